@@ -1,0 +1,1 @@
+"""Talking to a DataHub server (GMS): its address, credentials and API."""

@@ -1,0 +1,1 @@
+"""DataHub's vocabulary: URNs, proposals and aspects."""

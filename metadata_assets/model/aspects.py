@@ -1,0 +1,81 @@
+"""Facts about aspects, and the JSON they are stored as."""
+
+import json
+from typing import Any
+
+import msgspec
+
+Json = dict[str, Any]
+
+TIMESERIES = frozenset(
+    {
+        "assertionRunEvent",
+        "chartUsageStatistics",
+        "dashboardUsageStatistics",
+        "dataProcessInstanceRunEvent",
+        "datahubIngestionCheckpoint",
+        "datahubIngestionRunSummary",
+        "datasetProfile",
+        "datasetUsageStatistics",
+        "documentUsageStatistics",
+        "operation",
+        "queryUsageStatistics",
+    }
+)
+
+# Entity types that other aspects depend on. Each tier must be stored before the next is sent.
+PREREQUISITES = (
+    ("dataType", "entityType", "dataPlatform", "lifecycleStageType"),
+    ("structuredProperty",),
+)
+
+_skim = msgspec.json.Decoder(msgspec.Raw).decode
+
+
+def key_aspect(entity_type: str) -> str:
+    return "corpUserKey" if entity_type == "corpuser" else f"{entity_type}Key"
+
+
+def loads(raw: bytes) -> Any:
+    """Parse JSON with integers of any size. Raises ValueError."""
+    try:
+        return msgspec.json.decode(raw)
+    except (ValueError, RecursionError):
+        return _loads_as_java_does(raw)
+
+
+def dumps(value: Any) -> bytes:
+    try:
+        return msgspec.json.encode(value)
+    except UnicodeEncodeError:
+        return json.dumps(value, separators=(",", ":")).encode()
+
+
+def syntax_error(raw: bytes) -> str | None:
+    """Why these bytes are not JSON, if they are not. Builds no objects, so it is quick."""
+    try:
+        _skim(raw)
+        if not raw.isascii():
+            raw.decode()
+    except (ValueError, RecursionError):
+        try:
+            _loads_as_java_does(raw)
+        except ValueError as error:
+            return str(error)
+    return None
+
+
+def _loads_as_java_does(raw: bytes) -> Any:
+    """A server stores half of a surrogate pair without complaint, and msgspec refuses it."""
+    try:
+        return json.loads(raw.decode(), parse_constant=_refuse_constant)
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+
+
+def _refuse_constant(name: str) -> None:
+    raise ValueError(f"{name} is not a JSON value")
+
+
+def audit_stamp(millis: int = 0, actor: str = "urn:li:corpuser:unknown") -> Json:
+    return {"time": millis, "actor": actor}

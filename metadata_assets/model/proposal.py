@@ -1,0 +1,97 @@
+"""The record that travels from source to sink, alone and in batches."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import msgspec
+
+from metadata_assets.model import aspects
+from metadata_assets.model.aspects import Json
+from metadata_assets.model.urn import entity_type
+
+Key = tuple[str, str]
+"""A URN and an aspect name."""
+
+
+class Proposal(msgspec.Struct, gc=False):
+    """One change to one aspect. `value` stays the bytes it was stored as, so nothing is lost.
+
+    An entity is deleted by a DELETE of its key aspect.
+    """
+
+    urn: str
+    aspect: str
+    value: bytes = b""
+    """Pegasus JSON, or a JSON patch for PATCH. Empty for DELETE."""
+    system_metadata: bytes | None = None
+    """A JSON object. Delivery stamps the run on a proposal that has none."""
+    change_type: str = "UPSERT"
+    headers: dict[str, str] | None = None
+    origin: Key | None = None
+    """The source record that a transformer made this from, where that has another key."""
+
+    @classmethod
+    def of(cls, urn: str, aspect: str, value: Any) -> "Proposal":
+        """An UPSERT of a value given as dicts and lists."""
+        return cls(urn, aspect, aspects.dumps(value))
+
+    @property
+    def key(self) -> Key:
+        return self.urn, self.aspect
+
+    @property
+    def entity_type(self) -> str:
+        return entity_type(self.urn)
+
+    @property
+    def content_type(self) -> str:
+        return "application/json-patch+json" if self.change_type == "PATCH" else "application/json"
+
+    @property
+    def is_timeseries(self) -> bool:
+        return self.aspect in aspects.TIMESERIES
+
+    @property
+    def is_key_aspect(self) -> bool:
+        return self.aspect == aspects.key_aspect(self.entity_type)
+
+    def json(self) -> Any:
+        return aspects.loads(self.value)
+
+    def with_value(self, value: Any) -> "Proposal":
+        return msgspec.structs.replace(self, value=aspects.dumps(value))
+
+
+class Refusal(NamedTuple):
+    """A record that cannot be delivered, and why."""
+
+    record: Proposal
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class Batch:
+    """What a source hands on at a time: about a thousand records, or a few megabytes."""
+
+    records: Sequence[Proposal] = ()
+    position: Json | None = None
+    """Where to resume. It is saved once this batch and all before it are acknowledged."""
+    refused: Sequence[Refusal] = ()
+    """Records that could not be read. They become dead letters."""
+    sync: bool = False
+    """The target must store these before it answers, each version of a key separately."""
+    barrier: bool = False
+    """Everything so far is acknowledged before the source is asked for its next batch."""
+    progress: float | None = None
+    """The share of the work done after this batch, from 0 to 1, where the source can tell."""
+
+
+def prerequisites_first(records: Iterable[Proposal]) -> Iterator[Batch]:
+    """These records as batches, with the definitions stored before the values that need them."""
+    rest = list(records)
+    for tier in aspects.PREREQUISITES:
+        if definitions := [record for record in rest if record.entity_type in tier]:
+            yield Batch(definitions, sync=True, barrier=True)
+            rest = [record for record in rest if record.entity_type not in tier]
+    yield Batch(rest)

@@ -1,0 +1,139 @@
+"""URNs stay plain strings. These functions build, take apart and check them."""
+
+import re
+from functools import lru_cache
+from urllib.parse import quote
+
+PREFIX = "urn:li:"
+MAX_ENCODED_LENGTH = 512
+MAX_STORED_LENGTH = 500
+
+ENVIRONMENTS = frozenset(
+    {"DEV", "TEST", "QA", "UAT", "EI", "PRE", "STG", "NON_PROD", "PROD", "CORP", "RVW"}
+    | {"PRD", "TST", "SIT", "SBX", "SANDBOX", "CERT"}
+)
+
+# The entity types whose key has several parts, and for each part whether it is itself a URN.
+_KEY_SHAPES: dict[str, tuple[bool, ...]] = {
+    "chart": (False, False),
+    "dashboard": (False, False),
+    "dataFlow": (False, False, False),
+    "dataHubRetention": (False, False),
+    "dataJob": (True, False),
+    "dataPlatformInstance": (True, False),
+    "dataProcess": (False, False, False),
+    "dataset": (True, False, False),
+    "metric": (True, False, False),
+    "mlFeature": (False, False),
+    "mlFeatureTable": (True, False),
+    "mlModel": (True, False, False),
+    "mlModelDeployment": (True, False, False),
+    "mlModelGroup": (True, False, False),
+    "mlPrimaryKey": (False, False),
+    "notebook": (False, False),
+    "schemaField": (True, False),
+    "semanticModel": (True, False, False),
+    "versionSet": (False, False),
+}
+TYPES_ENDING_IN_ENV = frozenset(
+    {"dataset", "dataProcess", "mlModel", "mlModelDeployment", "mlModelGroup"}
+)
+
+_FORM = re.compile(r"urn:li:(\w+):(.+)", re.ASCII | re.DOTALL)
+_PLAIN_DATASET = re.compile(r"urn:li:dataset:\(urn:li:dataPlatform:[^,()]+,[^,()]+,(\w+)\)")
+_PUNCTUATION = re.compile(r"[(),]")
+_RESERVED = str.maketrans({char: quote(char) for char in ",()␟"})
+
+
+def escape(part: str) -> str:
+    """Percent-encode the characters that would end a key part."""
+    return part.translate(_RESERVED)
+
+
+def make(entity_type: str, *parts: str) -> str:
+    """Join key parts as they are; `escape` the ones that are names."""
+    key = parts[0] if len(parts) == 1 else f"({','.join(parts)})"
+    return f"{PREFIX}{entity_type}:{key}"
+
+
+def platform(name: str) -> str:
+    return name if name.startswith(PREFIX) else make("dataPlatform", name)
+
+
+def dataset(platform_name: str, name: str, env: str = "PROD", instance: str | None = None) -> str:
+    full_name = f"{instance}.{name}" if instance else name
+    return make("dataset", platform(platform_name), escape(full_name), env)
+
+
+def schema_field(parent: str, field_path: str) -> str:
+    return make("schemaField", parent, escape(field_path))
+
+
+def entity_type(urn: str) -> str:
+    """The type that a URN names, or "" where the text is no URN."""
+    end = urn.find(":", len(PREFIX))
+    return urn[len(PREFIX) : end] if end > 0 and urn.startswith(PREFIX) else ""
+
+
+def parts(urn: str) -> list[str]:
+    """The key's parts, still escaped. Raises ValueError where the text is no URN."""
+    match = _FORM.fullmatch(urn)
+    if not match:
+        raise ValueError("it does not have the form urn:li:<type>:<key>")
+    key = match[2]
+    if not key.startswith("("):
+        return [key]
+    found, start, depth = [], 1, 0
+    for mark in _PUNCTUATION.finditer(key):
+        depth += {"(": 1, ")": -1, ",": 0}[mark[0]]
+        if depth == 0 or (depth == 1 and mark[0] == ","):
+            found.append(key[start : mark.start()])
+            start = mark.end()
+        if depth == 0:
+            break
+    if depth != 0 or start != len(key):
+        raise ValueError("its parentheses do not match")
+    return found
+
+
+@lru_cache(maxsize=8192)
+def problem(urn: str) -> str | None:
+    """Why a DataHub server would not store this URN, if it would not."""
+    if len(urn) > MAX_STORED_LENGTH:
+        return f"it is longer than {MAX_STORED_LENGTH} characters"
+    if urn != urn.strip():
+        return "it starts or ends with white space"
+    if "␟" in urn:
+        return "it contains the reserved character U+241F"
+    if _too_long_once_encoded(urn) and entity_type(urn) != "schemaField":
+        return f"it is longer than {MAX_ENCODED_LENGTH} characters once URL-encoded"
+    try:
+        _check_key(urn)
+    except ValueError as error:
+        return str(error)
+    return None
+
+
+def _too_long_once_encoded(urn: str) -> bool:
+    if urn.isascii() and len(urn) * 3 <= MAX_ENCODED_LENGTH:
+        return False
+    # As Java's URLEncoder counts: a space and "*" take one character, "~" takes three.
+    encoded = quote(urn, safe=" *", errors="replace")
+    return len(encoded) + 2 * urn.count("~") > MAX_ENCODED_LENGTH
+
+
+def _check_key(urn: str) -> None:
+    if (plain := _PLAIN_DATASET.fullmatch(urn)) and plain[1] in ENVIRONMENTS:
+        return
+    key, kind = parts(urn), entity_type(urn)
+    if not all(key):
+        raise ValueError("a part of its key is empty")
+    # Custom models add entity types, so an unknown one may have any number of parts.
+    shape = _KEY_SHAPES.get(kind, (False,) * len(key))
+    if len(key) != len(shape):
+        raise ValueError(f"a {kind} key has {len(shape)} parts, and this one has {len(key)}")
+    for part, is_urn in zip(key, shape, strict=True):
+        if is_urn:
+            _check_key(part)
+    if kind in TYPES_ENDING_IN_ENV and key[-1] not in ENVIRONMENTS:
+        raise ValueError(f"{key[-1]} is not an environment such as PROD or DEV")

@@ -1,0 +1,1 @@
+"""Recipes: the files that `datahub ingest` reads, loaded unchanged."""

@@ -1,0 +1,104 @@
+"""Keeps passwords and tokens out of everything we print or store.
+
+Secrets are remembered where they are read, and masked in free text where it leaves the process.
+"""
+
+import json
+import re
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import quote, quote_plus, unquote
+
+MASK = "***"
+
+_SECRET_KEY = re.compile(
+    r"pass(word|wd|phrase)|pwd|secret|token(?![_.](endpoint|file))|credential|authorization|cookie"
+    r"|jaas|user\.info|(api|access|private)[-_.]?key|key\.pem|oauthbearer\.config",
+    re.IGNORECASE,
+)
+# The password runs to the last "@", since people paste them into URLs unescaped.
+_URL_PASSWORD = re.compile(r"(://[^\s/:@]{0,256}:)(?!\d+(?:[/?\s]|$))(\S{1,1024})(@)")
+_PASSWORD_PARAMETER = re.compile(r"((?:password|pwd|secret|token)=)([^\s&;,]+)()", re.IGNORECASE)
+# A shorter secret is masked only as a whole word, or "a" would blot out every message.
+_UNMISTAKABLE_LENGTH = 8
+
+_known: dict[str, re.Pattern[str]] = {}
+
+
+def is_secret_key(key: object) -> bool:
+    return bool(_SECRET_KEY.search(str(key)))
+
+
+def remember(secret: str) -> None:
+    """Mask this value from now on, also as it looks in a URL, in JSON and in a repr."""
+    spellings = {
+        secret,
+        secret.strip(),
+        unquote(secret),
+        quote(secret, safe=""),
+        quote_plus(secret),
+    }
+    for text in spellings | {json.dumps(secret)[1:-1], repr(secret)[1:-1]}:
+        if text.strip() and text not in _known:
+            pattern = re.escape(text)
+            if len(text) < _UNMISTAKABLE_LENGTH:
+                pattern = rf"(?<![A-Za-z0-9]){pattern}(?![A-Za-z0-9])"
+            _known[text] = re.compile(pattern)
+
+
+def remember_all(settings: Any, secret: bool = False) -> None:
+    """Remember whatever looks like a secret in nested settings, by its key or its form."""
+    if isinstance(settings, Mapping):
+        for key, value in settings.items():
+            remember_all(value, _hides(key, value, secret))
+    elif isinstance(settings, list):
+        for item in settings:
+            remember_all(item, secret)
+    elif secret and _is_text(settings):
+        remember(str(settings))
+        # Servers echo the credential of "Bearer x" or "user:x" without its prefix.
+        if credential := re.fullmatch(r"(?:Bearer |Basic |[\w.-]+:)(.+)", str(settings)):
+            remember(credential[1])
+    elif isinstance(settings, str):
+        for form in (_URL_PASSWORD, _PASSWORD_PARAMETER):
+            for match in form.finditer(settings):
+                remember(match[2])
+
+
+def redact(text: str) -> str:
+    # Longest first, so that a secret inside another does not leave the rest showing.
+    for secret in sorted(_known.copy(), key=len, reverse=True):
+        if secret in text:
+            text = _known[secret].sub(MASK, text)
+    return mask_credentials(text)
+
+
+def mask_credentials(text: str) -> str:
+    """Mask the passwords that a URL or a connection string shows by its form."""
+    for form in (_URL_PASSWORD, _PASSWORD_PARAMETER):
+        text = form.sub(rf"\1{MASK}\3", text)
+    return text
+
+
+def redact_settings(settings: Any, secret: bool = False) -> Any:
+    """A copy of nested settings with the secret values masked."""
+    if isinstance(settings, Mapping):
+        return {
+            key: redact_settings(value, _hides(key, value, secret))
+            for key, value in settings.items()
+        }
+    if isinstance(settings, list):
+        return [redact_settings(item, secret) for item in settings]
+    if secret and _is_text(settings):
+        return MASK
+    return mask_credentials(settings) if isinstance(settings, str) else settings
+
+
+def _hides(key: object, value: object, inside_secret: bool) -> bool:
+    # A header or an inline file can hold a credential under any name.
+    opaque = key == "extra_headers" or str(key).startswith("__DATAHUB_TO_FILE_")
+    return inside_secret or opaque or (is_secret_key(key) and not isinstance(value, Mapping))
+
+
+def _is_text(value: object) -> bool:
+    return isinstance(value, str | int | float) and not isinstance(value, bool)

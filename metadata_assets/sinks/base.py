@@ -1,0 +1,95 @@
+"""What a sink is: a config model and a blocking `write`. Delivery owns threads and checkpoints."""
+
+import threading
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from typing import Generic, Protocol, TypeVar
+
+from pydantic import PositiveFloat
+
+from metadata_assets.errors import Error
+from metadata_assets.model.proposal import Proposal, Refusal
+from metadata_assets.recipe.config import Config
+from metadata_assets.report import Finding, Report
+
+
+class SinkConfig(Config):
+    max_records_per_second: PositiveFloat | None = None
+    """The most that all of a pipeline's runs and workers send together."""
+
+
+C = TypeVar("C", bound=SinkConfig)
+
+
+@dataclass(frozen=True)
+class Limits:
+    """How a sink likes to be fed."""
+
+    lanes: int = 1
+    """Threads that call `write` at once. One URN always takes the same lane."""
+    batch_records: int = 1000
+    batch_bytes: int = 4 << 20
+    """A single larger record still comes, alone."""
+    linger_seconds: float = 1
+    """The longest a part-filled batch waits."""
+    pending_records: int = 50_000
+    """The most that wait in memory. Their bytes are bounded too."""
+    retries: int = 0
+    """How often to try again after a doubtful `BatchRefused`."""
+
+
+class BatchRefused(Error):
+    """The target refused a whole batch. Delivery splits it until the culprit stands alone.
+
+    `doubtful` means that the fault may be the target's and not a record's.
+    """
+
+    def __init__(self, reason: str, *, doubtful: bool = False) -> None:
+        super().__init__(reason)
+        self.doubtful = doubtful
+
+
+class Writer(Protocol):
+    @property
+    def limits(self) -> Limits: ...
+
+    def write(self, records: Sequence[Proposal], *, sync: bool) -> Sequence[Refusal]:
+        """Write in order, and return once each record is acknowledged or refused.
+
+        An acknowledged record survives our being killed. A refusal holds the very object given.
+        `sync` is `Batch.sync`. An outage raises TransientError or PermanentError and refuses
+        nothing.
+        """
+
+
+@dataclass(frozen=True)
+class Step:
+    """Everything a sink is told about the step that opens it."""
+
+    run_id: str
+    report: Report
+    """The sink's figures go into `report.sink`."""
+    stopping: threading.Event = field(default_factory=threading.Event)
+    """Set when the step is ending early. Waits inside `write` should end with it."""
+
+
+@dataclass(frozen=True)
+class Sink(Generic[C]):
+    config: type[C]
+    kind: str
+    """The Dagster kind, which picks the icon."""
+    open: Callable[[C, Step], AbstractContextManager[Writer]]
+    """Fails at once where the target cannot be reached."""
+    identity: Callable[[C], str]
+    """Names the target, without credentials and without changing it. State made against another
+    is never reused. A run asks after `open`; a dry run asks without opening."""
+    check: Callable[[C], Iterable[Finding]]
+    checks: Mapping[str, str] = field(default_factory=dict)
+    """Asset checks, as in `Stream.checks`."""
+    resumable: bool = True
+    """False where each run's output stands alone, so that no checkpoint is kept."""
+    local: bool = False
+    """It writes to this machine's disk, so a run cannot be spread over several."""
+    finish: Callable[[C, str], None] = lambda config, run_id: None
+    """Called after a run's last step has closed the sink."""

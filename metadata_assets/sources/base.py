@@ -1,0 +1,98 @@
+"""What a source is: a config model and the streams it reads, each of which becomes an asset."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+
+from pydantic import Field
+
+from metadata_assets.gms.config import ServerConfig
+from metadata_assets.model.aspects import Json
+from metadata_assets.model.proposal import Batch, Key, Proposal
+from metadata_assets.recipe.config import Config, StatefulIngestion
+from metadata_assets.report import Finding, Report
+
+
+class SourceConfig(Config):
+    stateful_ingestion: StatefulIngestion = Field(default_factory=StatefulIngestion)
+    """What the pipeline remembers between runs."""
+
+
+C = TypeVar("C", bound=SourceConfig)
+
+
+class Window(NamedTuple):
+    """From `start` up to, but not including, `end`. Both carry a time zone."""
+
+    start: datetime
+    end: datetime
+
+
+class Notes(Protocol):
+    """JSON documents that one of a pipeline's steps leaves for another. They hold no secrets."""
+
+    def get(self, name: str) -> Any:
+        """The document, or None."""
+
+    def put(self, name: str, document: Any) -> None: ...
+
+
+@dataclass(frozen=True)
+class Scan:
+    """Everything a stream is told about the step that reads it."""
+
+    pipeline: str
+    run_id: str
+    stop_time: datetime
+    """When the run started, in UTC. The same for every step and retry."""
+    report: Report
+    notes: Notes
+    position: Json | None = None
+    """The last `Batch.position` that was saved for this source, target and window."""
+    window: Window | None = None
+    """Set in a backfill: read this span and nothing else."""
+    datahub_api: ServerConfig | None = None
+
+
+@dataclass(frozen=True)
+class Stream(Generic[C]):
+    name: str
+    """The asset's name."""
+    description: str
+    """For readers of the Dagster UI."""
+    read: Callable[[C, Scan], Iterator[Batch]]
+    origin: tuple[str, str] | None = None
+    """The name and Dagster kind of the external asset it reads, such as ("topic", "kafka")."""
+    when: Callable[[Mapping[str, Any]], bool] = lambda _: True
+    """Whether a recipe has this stream, judged from its config with variables unexpanded."""
+    writes: bool = True
+    """False for a stream that only leaves notes for the next one; no sink is opened for it."""
+    windowed: bool = False
+    """It honours `Scan.window`, and so also has a daily asset `<name>_by_day`."""
+    lists: bool = False
+    """It lists all there is, so what it no longer lists is stale. The entities it owns are those
+    it gives a `status`. Nothing is removed after a `report.fail`, so call that for a partial scan.
+    """
+    checks: Mapping[str, str] = field(default_factory=dict)
+    """Asset checks and their descriptions. One passes unless `report.warn` or `.fail` names it.
+    A figure in `report.source` with the check's name is shown with its result."""
+    current: Callable[[C, Scan, Sequence[Key]], list[Proposal]] | None = None
+    """Reads today's records for these keys, so that a retry never sends an old value. Keys that
+    are gone or filtered out are left out; one that is unparsable comes back as it is stored."""
+    overtaken: Callable[[C, Scan, datetime], Iterator[Key]] | None = None
+    """The keys of which `Scan.window`, read from this moment on, may have left an old value."""
+
+
+@dataclass(frozen=True)
+class Source(Generic[C]):
+    config: type[C]
+    streams: Sequence[Stream[C]]
+    """In the order they run. Each asset depends on the one before it."""
+    identity: Callable[[C], str]
+    """Names what is read, without credentials. State made against another is never reused."""
+    check: Callable[[C, Scan], Iterable[Finding]]
+    filters: tuple[str, ...] = ()
+    """The config keys that choose records. Changing one under a checkpoint gives a warning."""
+    preflight: Callable[[C, Scan], None] = lambda config, scan: None
+    """Called before a run's first step, to raise now what a later stream would run into."""
