@@ -5,6 +5,8 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.gms import GMS
+from tests.gms.tls import Certificates
 from tests.services.browser import browser_page
 from tests.services.kafka import kafka_broker
 from tests.services.mysql import mariadb_server, mysql_server
@@ -125,3 +127,14 @@ def official():
 def page():
     with browser_page() as page:
         yield page
+
+
+@pytest.fixture
+def gms():
+    with GMS() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def certificates(tmp_path_factory):
+    return Certificates(tmp_path_factory.mktemp("certificates"))
