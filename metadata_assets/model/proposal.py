@@ -56,6 +56,14 @@ class Proposal(msgspec.Struct, gc=False):
     def is_key_aspect(self) -> bool:
         return self.aspect == aspects.key_aspect(self.entity_type)
 
+    def syntax_error(self) -> str | None:
+        """Why this record's JSON cannot be sent, if it cannot."""
+        if self.change_type != "DELETE" and (error := aspects.syntax_error(self.value)):
+            return f"The aspect is not JSON: {error}"
+        if self.system_metadata and (error := aspects.syntax_error(self.system_metadata)):
+            return f"The system metadata is not JSON: {error}"
+        return None
+
     def json(self) -> Any:
         return aspects.loads(self.value)
 

@@ -53,6 +53,8 @@ class Scan:
     window: Window | None = None
     """Set in a backfill: read this span and nothing else."""
     datahub_api: ServerConfig | None = None
+    current: Callable[[Sequence[Key]], list[Proposal]] | None = None
+    """`Stream.current`, ready to call, for transformers that need an entity's other aspects."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,8 @@ class Stream(Generic[C]):
     description: str
     """For readers of the Dagster UI."""
     read: Callable[[C, Scan], Iterator[Batch]]
+    identity: Callable[[C], str]
+    """Names what is read, without credentials. State made against another is never reused."""
     origin: tuple[str, str] | None = None
     """The name and Dagster kind of the external asset it reads, such as ("topic", "kafka")."""
     when: Callable[[Mapping[str, Any]], bool] = lambda _: True
@@ -80,8 +84,9 @@ class Stream(Generic[C]):
     current: Callable[[C, Scan, Sequence[Key]], list[Proposal]] | None = None
     """Reads today's records for these keys, so that a retry never sends an old value. Keys that
     are gone or filtered out are left out; one that is unparsable comes back as it is stored."""
-    overtaken: Callable[[C, Scan, datetime], Iterator[Key]] | None = None
-    """The keys of which `Scan.window`, read from this moment on, may have left an old value."""
+    overtaken: Callable[[C, Scan, datetime, bool], Iterator[Key]] | None = None
+    """The keys that `Scan.window` may have left at an old value, given when its reading began and
+    whether it was read to its end."""
 
 
 @dataclass(frozen=True)
@@ -89,8 +94,6 @@ class Source(Generic[C]):
     config: type[C]
     streams: Sequence[Stream[C]]
     """In the order they run. Each asset depends on the one before it."""
-    identity: Callable[[C], str]
-    """Names what is read, without credentials. State made against another is never reused."""
     check: Callable[[C, Scan], Iterable[Finding]]
     filters: tuple[str, ...] = ()
     """The config keys that choose records. Changing one under a checkpoint gives a warning."""

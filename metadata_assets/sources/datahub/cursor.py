@@ -1,0 +1,72 @@
+"""Where an incremental scan starts, on the table's own clock.
+
+`createdon` is stamped before its row is committed, so a row can appear behind the cursor. Each
+scan therefore looks back, until one has started late enough for every such row to be there.
+"""
+
+import base64
+from collections.abc import Iterable
+from datetime import UTC, datetime, timedelta, tzinfo
+from hashlib import blake2b
+
+import msgspec
+
+from metadata_assets.model.aspects import Json
+from metadata_assets.sources.datahub.table import TICK, Row
+
+_FINGERPRINT_BYTES = 8
+# No zone moves its clocks by more than this.
+_LONGEST_SHIFT = timedelta(hours=2)
+
+
+class Cursor(msgspec.Struct, frozen=True, omit_defaults=True):
+    createdon: datetime
+    """The newest stamp that was delivered."""
+    moved_at: datetime
+    """When that last changed, on our clock."""
+    settled: bool = False
+    """No late row can turn up at or before `createdon` any more."""
+    seen: str = ""
+    """Fingerprints of the last rows delivered, so that looking back does not resend them."""
+
+    @classmethod
+    def read(cls, position: Json | None) -> "Cursor | None":
+        return msgspec.convert(position, cls) if position else None
+
+    @classmethod
+    def at(cls, createdon: datetime) -> "Cursor":
+        return cls(createdon, datetime.now(UTC))
+
+    def position(self) -> Json:
+        position: Json = msgspec.to_builtins(self)
+        return position
+
+    def restart(self, lookback: timedelta) -> datetime:
+        return self.createdon + TICK if self.settled else self.createdon - lookback
+
+    def fingerprints(self) -> set[bytes]:
+        packed, size = base64.b64decode(self.seen), _FINGERPRINT_BYTES
+        return {packed[start : start + size] for start in range(0, len(packed), size)}
+
+
+def fingerprint(row: Row) -> bytes:
+    # Without the version: a current row that has since become history is the same delivery.
+    name = f"{row.createdon} {row.record.aspect} {row.record.urn} ".encode()
+    return blake2b(name + row.record.value, digest_size=_FINGERPRINT_BYTES).digest()
+
+
+def pack(rows: Iterable[Row]) -> str:
+    return base64.b64encode(b"".join(map(fingerprint, rows))).decode()
+
+
+def on_clock(moment: datetime, zone: tzinfo) -> datetime:
+    """What the table's clock showed at this moment."""
+    return moment.astimezone(zone).replace(tzinfo=None)
+
+
+def lookback_at(stamp: datetime, seconds: float, zone: tzinfo) -> timedelta:
+    """The lookback behind a stamp, widened by any daylight-saving change close to it."""
+    lookback = timedelta(seconds=seconds)
+    around = (stamp - lookback - _LONGEST_SHIFT, stamp + _LONGEST_SHIFT)
+    before, after = (zone.utcoffset(moment) or timedelta() for moment in around)
+    return lookback + abs(after - before)

@@ -1,0 +1,50 @@
+"""What happens to a record that cannot be parsed: `commit_with_parse_errors` decides."""
+
+from typing import Any
+
+from metadata_assets.model.proposal import Proposal, Refusal
+from metadata_assets.report import Report
+
+CHECK = "parse_errors"
+CHECKS = {CHECK: "Every record that was read could be parsed."}
+
+_MAX_KINDS = 50
+_MAX_URNS = 20
+
+
+class ParseErrors:
+    """Reports them as `num_<stream>_parse_errors`, and samples in `<stream>_parse_errors`."""
+
+    def __init__(self, stream: str, report: Report, *, as_dead_letters: bool) -> None:
+        self._count, self._report = f"num_{stream}_parse_errors", report
+        self._as_dead_letters = as_dead_letters
+        self._samples: list[dict[str, Any]] = []
+        report.source.start(self._count)
+        report.source[f"{stream}_parse_errors"] = self._samples
+        self.holding = False
+        """The checkpoint must not move any more."""
+
+    def add(self, record: Proposal, error: str) -> list[Refusal]:
+        """Note one, and give the dead letter that it becomes, if it becomes one."""
+        self._report.source.add(self._count)
+        self._sample(record, error)
+        if self._as_dead_letters:
+            self._report.warn("Unparsable records became dead letters.", CHECK)
+            return [Refusal(record, error)]
+        if not self.holding:
+            self.holding = True
+            self._report.fail(
+                f"{record.aspect} of {record.urn}: {error}\nThe checkpoint stays before it, so "
+                "every run reads on from there. Mend or delete it at the source, or set "
+                "`commit_with_parse_errors: true` to make it a dead letter and move on.",
+                CHECK,
+            )
+        return []
+
+    def _sample(self, record: Proposal, error: str) -> None:
+        for sample in self._samples:
+            if (sample["error"], sample["aspect"]) == (error, record.aspect):
+                sample["urns"] = [*sample["urns"], record.urn][:_MAX_URNS]
+                return
+        if len(self._samples) < _MAX_KINDS:
+            self._samples.append({"error": error, "aspect": record.aspect, "urns": [record.urn]})

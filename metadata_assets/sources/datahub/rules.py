@@ -1,0 +1,130 @@
+"""Which of the source's records are copied, and the few changes they get on the way."""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import suppress
+from typing import Any
+
+from metadata_assets.model import aspects
+from metadata_assets.model.proposal import Key, Proposal
+from metadata_assets.model.urn import entity_type
+from metadata_assets.sources.datahub.config import (
+    CREDENTIALS,
+    INSTANCE_MARKS,
+    INSTANCE_TYPES,
+    DataHubConfig,
+)
+
+Lookup = Callable[[Sequence[Key]], Iterable[Proposal]]
+"""Reads the source's current records for some keys."""
+
+EXCLUDED = "exclude_aspects"
+UNMATCHED = "urn_pattern"
+SOFT_DELETED = "soft_deleted"
+INSTANCE_BOUND = "instance_entities"
+
+_SYSTEM_ACTOR = "urn:li:corpuser:__datahub_system"
+_INSTANCE_PREFIXES = tuple(f"urn:li:{name}:" for name in (*INSTANCE_TYPES, *INSTANCE_MARKS))
+_FIELD_LISTS = {"schemaMetadata": "fields", "editableSchemaMetadata": "editableSchemaFieldInfo"}
+
+
+class Filters:
+    """The recipe's filters, with a count of what each one skipped."""
+
+    def __init__(self, config: DataHubConfig, lookup: Lookup) -> None:
+        self._config, self._lookup = config, lookup
+        self.skipped = Counter(
+            dict.fromkeys((EXCLUDED, UNMATCHED, SOFT_DELETED, INSTANCE_BOUND), 0)
+        )
+        self._aspects = dict.fromkeys(config.exclude_aspects, EXCLUDED)
+        if not config.include_instance_entities & {"corpuser", CREDENTIALS}:
+            self._aspects[CREDENTIALS] = INSTANCE_BOUND
+
+    def verdicts(self, records: Sequence[Proposal]) -> list[str | None]:
+        """For each record, the filter that skips it, or None if it is copied."""
+        entities = self._skipped_entities({record.urn for record in records})
+        found = [entities.get(r.urn) or self._aspects.get(r.aspect) for r in records]
+        self.skipped.update(filter(None, found))
+        return found
+
+    def admit(self, records: Sequence[Proposal]) -> list[Proposal]:
+        return [r for r, skip in zip(records, self.verdicts(records), strict=True) if not skip]
+
+    def _skipped_entities(self, urns: Collection[str]) -> dict[str, str]:
+        pattern = self._config.urn_pattern
+        skipped = dict.fromkeys(self._instance_bound(urns), INSTANCE_BOUND)
+        if not pattern.admits_all:
+            skipped = {urn: UNMATCHED for urn in urns if not pattern.admits(urn)} | skipped
+        if not self._config.include_soft_deleted_entities:
+            statuses = self._lookup([(urn, "status") for urn in urns if urn not in skipped])
+            skipped |= {row.urn: SOFT_DELETED for row in statuses if is_removed(row)}
+        return skipped
+
+    def _instance_bound(self, urns: Iterable[str]) -> list[str]:
+        bound, undecided = [], []
+        for urn in urns:
+            if urn.startswith(_INSTANCE_PREFIXES):
+                kind = entity_type(urn)
+                if kind in self._config.include_instance_entities:
+                    continue
+                if kind in INSTANCE_TYPES or urn == _SYSTEM_ACTOR:
+                    bound.append(urn)
+                else:
+                    undecided.append((urn, INSTANCE_MARKS[kind][0]))
+        for record in self._lookup(undecided) if undecided else ():
+            _, name, mark = INSTANCE_MARKS[record.entity_type]
+            if _field(record, name) is mark:
+                bound.append(record.urn)
+        return bound
+
+
+def is_removed(status: Proposal) -> bool:
+    return _field(status, "removed") is True
+
+
+def _field(record: Proposal, name: str) -> Any:
+    with suppress(ValueError, AttributeError):  # The row's own turn reports it as unparsable.
+        return record.json().get(name)
+    return None
+
+
+def prepare(record: Proposal, config: DataHubConfig) -> str | None:
+    """Ready a stored record for replay, in place. Returns why it cannot be parsed, if so."""
+    if not config.preserve_system_metadata:
+        record.system_metadata = None
+    if error := record.syntax_error():
+        return error
+    system = record.system_metadata
+    if system and (system[0] != ord("{") or b'"properties"' in system):
+        record.system_metadata = _without_server_marks(system)
+    if record.aspect == "versionProperties" and _field(record, "isLatest") is not None:
+        # The server adds this field, and refuses a write that has it.
+        record.value = aspects.dumps({k: v for k, v in record.json().items() if k != "isLatest"})
+    elif config.drop_duplicate_schema_fields and record.aspect in _FIELD_LISTS:
+        _drop_duplicate_fields(record, _FIELD_LISTS[record.aspect])
+    return None
+
+
+def _without_server_marks(raw: bytes) -> bytes | None:
+    """Replayed, these marks would hide the row from search, break tracing or slow indexing."""
+    system = aspects.loads(raw)
+    if not isinstance(system, dict):
+        return None
+    properties = system.get("properties")
+    if not isinstance(properties, dict):
+        return raw
+    kept = {
+        name: value
+        for name, value in properties.items()
+        if name not in ("isNoOp", "appSource") and not name.startswith("telemetry")
+    }
+    return raw if len(kept) == len(properties) else aspects.dumps(system | {"properties": kept})
+
+
+def _drop_duplicate_fields(record: Proposal, name: str) -> None:
+    with suppress(AttributeError, KeyError, TypeError):  # Not a schema: the target will say so.
+        schema, first = record.json(), dict[str, Any]()
+        for field in schema[name]:
+            first.setdefault(field["fieldPath"], field)
+        if len(first) < len(schema[name]):
+            record.value = aspects.dumps(schema | {name: list(first.values())})

@@ -1,0 +1,236 @@
+"""The `versioned_aspects` stream: the aspect table's rows, definitions first."""
+
+import time
+from collections import deque
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from datetime import UTC, datetime, timedelta, tzinfo
+from zoneinfo import ZoneInfo
+
+from msgspec.structs import replace
+
+from metadata_assets.errors import Error
+from metadata_assets.model.aspects import PREREQUISITES, Json
+from metadata_assets.model.proposal import Batch, Key, Proposal
+from metadata_assets.report import Finding
+from metadata_assets.sources.base import Scan
+from metadata_assets.sources.datahub import history, rules
+from metadata_assets.sources.datahub.config import DataHubConfig
+from metadata_assets.sources.datahub.cursor import Cursor, fingerprint, lookback_at, on_clock, pack
+from metadata_assets.sources.datahub.parse_errors import ParseErrors
+from metadata_assets.sources.datahub.table import TICK, AspectTable, Row, Span
+
+INGESTED = "num_database_aspects_ingested"
+_DEFINITION_PREFIXES = tuple(f"urn:li:{name}:" for tier in PREREQUISITES for name in tier)
+_CLOCK_SKEW = timedelta(minutes=1)
+
+
+def read(config: DataHubConfig, scan: Scan) -> Iterator[Batch]:
+    with AspectTable(config) as table:
+        if not table.time_index:
+            scan.report.warn(_missing_index(config))
+        yield from _Reading(config, scan, table).batches()
+
+
+class _Reading:
+    """One scan of the table."""
+
+    def __init__(self, config: DataHubConfig, scan: Scan, table: AspectTable) -> None:
+        self.config, self.scan, self.table = config, scan, table
+        self.zone = _zone(config, table)
+        self.filters = rules.Filters(config, table.current)
+        self.errors = ParseErrors(
+            "database", scan.report, as_dead_letters=config.commit_with_parse_errors
+        )
+        self.first = self.cursor = Cursor.read(scan.position)
+        self.seen = self.first.fingerprints() if self.first else set()
+        self.rewound: set[Key] = set()
+        self.span = self._span()
+        scan.report.source.start(INGESTED)
+        scan.report.source["skipped"] = self.filters.skipped
+
+    def _span(self) -> Span:
+        start = self.first.restart(self._lookback(self.first)) if self.first else None
+        end = on_clock(self.scan.stop_time, self.zone) + TICK
+        if window := self.scan.window:
+            opens, closes = (on_clock(edge, self.zone) for edge in window)
+            return Span(max(opens, start or opens), min(closes, end))
+        return Span(start, end)
+
+    def _lookback(self, cursor: Cursor) -> timedelta:
+        return lookback_at(cursor.createdon, self.config.lookback_seconds, self.zone)
+
+    def batches(self) -> Iterator[Batch]:
+        definitions = yield from self._definitions()
+        all_versions = self.config.include_all_versions
+        pages = self.table.pages(self.span, history=all_versions)
+        if all_versions:
+            pages = history.ending_in_current(pages, self.table, self.span)
+        latest: deque[list[Row]] = deque(maxlen=2)
+        total, done = 0 if self.span.start else self.table.estimated_rows(), 0
+        for page in filter(None, pages):
+            latest.append(page)
+            done += len(page)
+            yield from self._restored_entities(page)
+            rows = self._unseen([row for row in page if not _is_definition(row.record)])
+            yield from self._batches_of(rows, sync=all_versions, advance=True)
+            reached = page[-1].createdon
+            progress = min(1, done / total) if total else self._share_of_span(reached)
+            yield Batch(position=self._advance(reached), sync=all_versions, progress=progress)
+        yield Batch(position=self._finish([*definitions, *(r for page in latest for r in page)]))
+
+    def _definitions(self) -> Generator[Batch, None, list[Row]]:
+        """Send the prerequisites, tier by tier, and return their rows."""
+        found: list[Row] = []
+        for tier in PREREQUISITES:
+            rows = [row for entity_type in tier for row in self._due_definitions(entity_type)]
+            found += rows
+            yield from self._batches_of(self._unseen(rows), sync=True, advance=False)
+            yield Batch(sync=True, barrier=True)
+        if self.scan.report.source[INGESTED]:
+            time.sleep(self.config.structured_properties_template_cache_invalidation_interval)
+        return found
+
+    def _due_definitions(self, entity_type: str) -> list[Row]:
+        rows = self.table.of_type(entity_type, history=self.config.include_all_versions)
+        rows = sorted((row for row in rows if _is_definition(row.record)), key=history.oldest_first)
+        older = [row for row in rows if row.version and self.span.holds(row.createdon)]
+        replayed = {row.record.key for row in older}
+        # No upper bound: a value in the span needs its definition even if that has changed since.
+        due = Span(None if self.scan.window else self.span.start, None)
+        return older + [
+            row
+            for row in rows
+            if not row.version and (due.holds(row.createdon) or row.record.key in replayed)
+        ]
+
+    def _restored_entities(self, page: list[Row]) -> Iterator[Batch]:
+        """An entity that comes back needs the aspects that were skipped while it was removed."""
+        if self.config.include_soft_deleted_entities or not self.first or self.scan.window:
+            return
+        statuses = [row for row in page if row.record.aspect == "status" and not row.version]
+        urns = [
+            row.record.urn for row in self._unseen(statuses) if not rules.is_removed(row.record)
+        ]
+        for rows in self.table.entities(urns):
+            earlier = [row for row in rows if row.createdon <= self.first.createdon]
+            yield from self._batches_of(
+                earlier, sync=self.config.include_all_versions, advance=False
+            )
+
+    def _unseen(self, rows: list[Row]) -> list[Row]:
+        """Without the rows that the last scan delivered, unless an older version precedes them."""
+        if not self.seen:
+            return rows
+        unseen = []
+        for row in rows:
+            if row.record.key in self.rewound or fingerprint(row) not in self.seen:
+                unseen.append(row)
+                if row.version:
+                    self.rewound.add(row.record.key)
+        if (
+            rows
+            and self.first
+            and rows[0].createdon > self.first.createdon
+            and not _is_definition(rows[0].record)
+        ):
+            self.seen, self.rewound = set(), set()
+        return unseen
+
+    def _batches_of(self, rows: list[Row], *, sync: bool, advance: bool) -> Iterator[Batch]:
+        config, size = self.config, self.config.commit_state_interval
+        verdicts = self.filters.verdicts([row.record for row in rows])
+        admitted = [row for row, skip in zip(rows, verdicts, strict=True) if not skip]
+        for start in range(0, len(admitted), size):
+            chunk, records, refused = admitted[start : start + size], [], []
+            for row in chunk:
+                if error := rules.prepare(row.record, config):
+                    refused += self.errors.add(row.record, error)
+                else:
+                    records.append(row.record)
+            self.scan.report.source.add(INGESTED, len(records))
+            position = self._advance(chunk[-1].createdon) if advance else None
+            yield Batch(records, position, refused, sync=sync)
+
+    def _advance(self, stamp: datetime) -> Json | None:
+        moves = self.span.holds(stamp) and (not self.cursor or stamp > self.cursor.createdon)
+        if self.errors.holding or not moves:
+            return None
+        self.cursor = Cursor.at(stamp)
+        return self.cursor.position()
+
+    def _finish(self, latest: list[Row]) -> Json | None:
+        cursor = self.cursor
+        if self.errors.holding or not cursor or self.scan.window:
+            return None
+        lookback = self._lookback(cursor)
+        if self.scan.stop_time >= cursor.moved_at + lookback and self.span.holds(cursor.createdon):
+            return replace(cursor, settled=True, seen="").position()
+        if cursor.settled:
+            return None
+        behind = [row for row in latest if row.createdon >= cursor.createdon - lookback]
+        return replace(cursor, seen=pack(behind)).position()
+
+    def _share_of_span(self, reached: datetime) -> float | None:
+        start, end = self.span
+        return min(1, max(0, (reached - start) / (end - start))) if start and end else None
+
+
+def _is_definition(record: Proposal) -> bool:
+    # Its status keeps its place in time: once it is soft-deleted, its values are refused.
+    return record.urn.startswith(_DEFINITION_PREFIXES) and record.aspect != "status"
+
+
+def _zone(config: DataHubConfig, table: AspectTable) -> tzinfo:
+    return UTC if table.stores_instants else ZoneInfo(config.database_timezone)
+
+
+def current(config: DataHubConfig, scan: Scan, keys: Sequence[Key]) -> list[Proposal]:
+    with AspectTable(config) as table:
+        records = rules.Filters(config, table.current).admit(table.current(keys))
+    for record in records:
+        rules.prepare(record, config)
+    return records
+
+
+def overtaken(config: DataHubConfig, scan: Scan, began: datetime, finished: bool) -> Iterator[Key]:
+    assert scan.window
+    with AspectTable(config) as table:
+        zone = _zone(config, table)
+        since = on_clock(began, zone)
+        # A change may have been stamped before the window began and committed after.
+        since -= lookback_at(since, config.lookback_seconds, zone)
+        for page in table.pages(Span(since, None), history=False):
+            yield from (row.record.key for row in page)
+        if config.include_all_versions and not finished:
+            span = Span(*(on_clock(edge, zone) for edge in scan.window))
+            for page in table.pages(span, history=True):
+                yield from {row.record.key for row in page if row.version}
+
+
+def check(config: DataHubConfig, scan: Scan) -> Iterable[Finding]:
+    try:
+        with AspectTable(config) as table:
+            newest, now = table.newest(), on_clock(scan.stop_time, _zone(config, table))
+            table.current([("urn:li:corpuser:datahub", "status")])
+    except Error as error:
+        yield Finding("source database", "failed", str(error))
+        return
+    yield Finding("source database", "ok", f"{table.place}, newest row {newest or 'none'}")
+    if table.time_index:
+        yield Finding("createdon index", "ok", table.time_index)
+    else:
+        yield Finding("createdon index", "warning", _missing_index(config))
+    if newest and newest > now + _CLOCK_SKEW:
+        yield Finding(
+            "source clock",
+            "warning",
+            f"The newest row is stamped {newest}, but it is {now:%Y-%m-%d %H:%M} there if the zone "
+            f"is {config.database_timezone}. Such rows wait until then. Check `database_timezone`.",
+        )
+
+
+def _missing_index(config: DataHubConfig) -> str:
+    return (
+        "There is no index on createdon, so every run reads the whole table. Create it with:\n"
+        f"CREATE INDEX timeIndex ON {config.database_table_name} (createdon);"
+    )
