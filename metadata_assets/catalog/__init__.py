@@ -1,0 +1,1 @@
+"""The local catalog: a small DataHub in one DuckDB file."""

@@ -1,0 +1,190 @@
+"""Opening the file. DuckDB admits one process, so everyone opens it briefly and in turn."""
+
+import contextlib
+import os
+import threading
+import time
+import uuid
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import filelock
+
+from metadata_assets.catalog import index, tables
+from metadata_assets.catalog.tables import Connection
+from metadata_assets.errors import PermanentError, TransientError, UsageError
+
+DEFAULT_FILE = "~/.datahub/lite/datahub.duckdb"
+PATIENCE_SECONDS = 600.0
+_POLL_SECONDS = 0.01
+
+_OFFLINE = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+_OFFICIAL_INDEX = "aspect_idx"
+
+
+@dataclass(frozen=True)
+class CatalogFile:
+    path: Path
+    options: Mapping[str, Any] = field(default_factory=dict)
+    """DuckDB settings."""
+    stopping: threading.Event = field(default_factory=threading.Event)
+
+    @classmethod
+    def at(cls, file: str | os.PathLike[str], **fields: Any) -> "CatalogFile":
+        return cls(Path(file).expanduser().resolve(), **fields)
+
+    @property
+    def exists(self) -> bool:
+        return self.path.exists() and self.path.stat().st_size > 0
+
+    def prepare(self) -> None:
+        """Make the file if there is none, and index it if it needs that."""
+        with self._explained():
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            with self._turn():
+                if not self.exists:
+                    self._create()
+                self._bring_up_to_date()
+
+    def stored_id(self) -> str | None:
+        """What tells this catalog from an earlier one at the same path. Changes nothing."""
+        if not self.exists:
+            return None
+        with self._explained(), self._turn(), self._connect(read_only=True) as db:
+            return _settings(db).get("id")
+
+    @contextlib.contextmanager
+    def reading(self) -> Iterator[Connection]:
+        if not self.exists:
+            raise UsageError(
+                f"There is no catalog at {self.path}. Name another file, or fill this one: "
+                "run a recipe with the sink `datahub-lite`."
+            )
+        with self._explained(), self._turn(), self._open(read_only=True) as db:
+            yield db
+
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[Connection]:
+        """One transaction. It is on disk when the block ends."""
+        if not self.exists:
+            raise PermanentError(f"The catalog {self.path} was removed while it was in use.")
+        with self._explained(), self._turn(), self._open(read_only=False) as db:
+            db.begin()
+            yield db
+            db.commit()
+
+    def _open(self, *, read_only: bool) -> Connection:
+        with contextlib.ExitStack() as closing:
+            db = closing.enter_context(self._connect(read_only=read_only))
+            if self._is_up_to_date(db):
+                closing.pop_all()
+                return db
+        self._bring_up_to_date()
+        return self._connect(read_only=read_only)
+
+    def _is_up_to_date(self, db: Connection) -> bool:
+        settings = _settings(db)
+        if int(settings.get("format", 0)) > tables.FORMAT:
+            raise PermanentError(
+                f"{self.path} was written by a newer metadata-assets (format {settings['format']}; "
+                f"this release knows {tables.FORMAT}). Upgrade metadata-assets."
+            )
+        # The official client makes its index whenever it opens a file to write, and we drop it.
+        # So where it exists, there may be aspects that our tables have not seen.
+        theirs = db.execute(f"FROM duckdb_indexes() WHERE index_name = '{_OFFICIAL_INDEX}'")
+        return not theirs.fetchall() and settings.get("index") == str(tables.INDEX_FORMAT)
+
+    def _bring_up_to_date(self) -> None:
+        with self._connect(read_only=False) as db:
+            if self._is_up_to_date(db):
+                return
+            names = {name for (name,) in db.execute("SHOW TABLES").fetchall()}
+            if names and "metadata_aspect_v2" not in names:
+                raise UsageError(f"{self.path} is a DuckDB file but no catalog. Name another file.")
+            _set_up(db)
+
+    def _create(self) -> None:
+        """Built aside and then renamed, so that a kill never leaves half a file."""
+        draft = CatalogFile(Path(f"{self.path}.new"), self.options)
+        for leftover in (draft.path, f"{draft.path}.wal", f"{self.path}.wal"):
+            Path(leftover).unlink(missing_ok=True)
+        with draft._connect(read_only=False) as db:
+            _set_up(db)
+        draft.path.replace(self.path)
+
+    def _connect(self, *, read_only: bool) -> Connection:
+        if self.exists and _starts_with(self.path, b"SQLite format 3"):
+            raise UsageError(
+                f"{self.path} is a SQLite file, and the catalog is DuckDB. Name another file. To "
+                "bring the contents over, run `datahub lite export` and read that with the source "
+                "`file`."
+            )
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while True:
+            try:
+                return duckdb.connect(self.path, read_only, {**self.options, **_OFFLINE})
+            except duckdb.IOException as error:
+                # A program that does not take turns, such as DuckDB's shell, has the file open.
+                if not any(sign in str(error) for sign in ("set lock", "already open")):
+                    raise
+                self._wait(deadline, str(error))
+
+    @contextlib.contextmanager
+    def _turn(self) -> Iterator[None]:
+        """Whoever is next holds the queue lock, so a busy writer cannot go twice in a row."""
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        with contextlib.ExitStack() as held:
+            # On a read-only disk nobody writes, and no lock file can be made.
+            if os.access(self.path.parent, os.W_OK):
+                with self._lock("queue", deadline):
+                    held.enter_context(self._lock("lock", deadline))
+            yield
+
+    def _lock(self, suffix: str, deadline: float) -> contextlib.AbstractContextManager[Any]:
+        lock = filelock.FileLock(f"{self.path}.{suffix}")
+        while True:
+            try:
+                return lock.acquire(blocking=False)
+            except filelock.Timeout:
+                self._wait(deadline, "Another run or reader holds it.")
+
+    def _wait(self, deadline: float, cause: str) -> None:
+        if self.stopping.wait(_POLL_SECONDS) or time.monotonic() > deadline:
+            raise TransientError(f"Gave up waiting for the catalog {self.path}. {cause}")
+
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (duckdb.Error, OSError) as error:
+            cause = str(error).splitlines()[0]
+            raise PermanentError(f"Cannot use the catalog {self.path}: {cause}") from error
+
+
+def _starts_with(path: Path, magic: bytes) -> bool:
+    with path.open("rb") as file:
+        return file.read(len(magic)) == magic
+
+
+def _settings(db: Connection) -> dict[str, str]:
+    try:
+        return dict(db.execute("SELECT name, value FROM catalog_setting").fetchall())
+    except duckdb.CatalogException:
+        return {}
+
+
+def _set_up(db: Connection) -> None:
+    """Turn an empty file, the official client's or an older one of ours into today's catalog."""
+    settings = {"id": uuid.uuid4().hex, **_settings(db)}
+    settings |= {"format": str(tables.FORMAT), "index": str(tables.INDEX_FORMAT)}
+    db.begin()
+    for name, columns in tables.STORED.items():
+        db.execute(f"CREATE TABLE IF NOT EXISTS {name} ({columns})")
+    db.execute(f"DROP INDEX IF EXISTS {_OFFICIAL_INDEX}")
+    index.rebuild(db)
+    db.execute("DELETE FROM catalog_setting")
+    tables.insert(db, "catalog_setting", list(settings.items()))
+    db.commit()

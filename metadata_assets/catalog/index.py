@@ -1,0 +1,109 @@
+"""Keeps the derived tables in step with the aspects."""
+
+from collections.abc import Collection, Iterable
+from typing import Any
+
+from metadata_assets.catalog import derive, names, tables
+from metadata_assets.catalog.tables import IDS, ROWS, TEXTS, Connection, id_of, packed
+from metadata_assets.model import aspects
+from metadata_assets.model.proposal import Key
+
+_REBUILD_ROWS = 20_000
+_EVENT_KEY = ("timestampMillis", "eventGranularity", "messageId", "partitionSpec")
+
+
+def known(db: Connection, urns: Iterable[str]) -> set[str]:
+    by_id = {id_of(urn): urn for urn in urns}
+    found = db.execute(f"SELECT id FROM catalog_entity WHERE id IN {IDS}", [packed(by_id)])
+    return {by_id[entity] for (entity,) in found.fetchall()}
+
+
+def add_entities(db: Connection, urns: Iterable[str]) -> None:
+    entities, facts = [], []
+    for urn in urns:
+        kind, _, platform, env = names.describe(urn)
+        entities.append((id_of(urn), urn, kind, platform, env))
+        facts.append(_fact_row(id_of(urn), "", derive.own_fact(urn)))
+    tables.insert(db, "catalog_entity", entities)
+    tables.insert(db, "catalog_fact", facts)
+
+
+def add_aspects(db: Connection, current: Iterable[tuple[str, str, str]]) -> None:
+    """Index these URNs, aspect names and stored values. Only aspects that matter are parsed."""
+    facts: list[tuple[Any, ...]] = []
+    flows = []
+    for urn, aspect, text in current:
+        if not derive.is_indexed(aspect) or type(value := aspects.loads(text.encode())) is not dict:
+            continue
+        entity = id_of(urn)
+        facts += (_fact_row(entity, aspect, fact) for fact in derive.facts(aspect, value))
+        for up, down, via, columns in derive.flows(urn, aspect, value):
+            pairs = packed(columns) if columns else None
+            flows.append((entity, aspect, id_of(up), id_of(down), up, down, via, pairs))
+    tables.insert(db, "catalog_fact", facts)
+    tables.insert(db, "catalog_lineage", flows)
+
+
+def _fact_row(entity: int, aspect: str, fact: derive.Fact) -> tuple[Any, ...]:
+    target = id_of(fact.value) if fact.is_link else None
+    return entity, aspect, fact.kind, fact.value, target, fact.words
+
+
+def forget_aspects(db: Connection, keys: Iterable[Key]) -> None:
+    if indexed := [(id_of(urn), aspect) for urn, aspect in keys if derive.is_indexed(aspect)]:
+        for table in ("catalog_fact", "catalog_lineage"):
+            db.execute(
+                f"DELETE FROM {table} USING {ROWS} WHERE id = r[1]::BIGINT AND aspect = r[2]",
+                [packed(indexed)],
+            )
+
+
+def forget_entities(db: Connection, urns: Collection[str]) -> None:
+    for table in tables.DERIVED:
+        tables.delete(db, table, "id", map(id_of, urns))
+
+
+def event_id(urn: str, aspect: str, event: aspects.Json) -> int:
+    """What a server hashes into an event's id, so that a replay overwrites."""
+    key = [event.get(name) for name in _EVENT_KEY]
+    return id_of(repr([urn, aspect, *(sorted(k.items()) if type(k) is dict else k for k in key)]))
+
+
+def rebuild(db: Connection) -> None:
+    """Derive everything again from the stored aspects, a slice at a time."""
+    for name, columns in tables.DERIVED.items():
+        db.execute(f"CREATE OR REPLACE TABLE {name} ({columns})")
+    _adopt_events(db)
+    [(last,)] = db.execute("SELECT coalesce(max(rowid), -1) FROM metadata_aspect_v2").fetchall()
+    for start in range(0, last + 1, _REBUILD_ROWS):
+        rows = db.execute(
+            "SELECT urn, aspect_name, metadata FROM metadata_aspect_v2 "
+            "WHERE rowid >= ? AND rowid < ? AND version = 0",
+            [start, start + _REBUILD_ROWS],
+        ).fetchall()
+        urns = dict.fromkeys(urn for urn, _, _ in rows)
+        seen = known(db, urns)
+        add_entities(db, (urn for urn in urns if urn not in seen))
+        add_aspects(db, rows)
+    only_events = "SELECT DISTINCT urn FROM catalog_event ANTI JOIN catalog_entity USING (id)"
+    add_entities(db, [urn for (urn,) in db.execute(only_events).fetchall()])
+
+
+def _adopt_events(db: Connection) -> None:
+    """The official client keeps timeseries events as versions. Those rows stay where they are."""
+    rows = db.execute(
+        "SELECT urn, aspect_name, metadata, system_metadata FROM metadata_aspect_v2 "
+        f"WHERE aspect_name IN {TEXTS} AND version > 0 ORDER BY version",
+        [packed(aspects.TIMESERIES)],
+    ).fetchall()
+    events = {}
+    for urn, aspect, text, system in rows:
+        event = aspects.loads(text.encode())
+        key = event_id(urn, aspect, event)
+        events[key] = (id_of(urn), key, urn, aspect, event.get("timestampMillis"), text, system)
+    held = db.execute(
+        f"SELECT event_id FROM catalog_event WHERE event_id IN {IDS}", [packed(events)]
+    )
+    for (key,) in held.fetchall():
+        del events[key]
+    tables.insert(db, "catalog_event", list(events.values()))

@@ -1,0 +1,74 @@
+"""What a URN or a field path says by itself, and text as search compares it."""
+
+import re
+import unicodedata
+from functools import lru_cache
+from typing import NamedTuple
+from urllib.parse import unquote
+
+from metadata_assets.model import urn as urns
+
+_WORD = re.compile(r"\w+")
+_ACCENT = re.compile("[\u0300-\u036f]")
+_ANNOTATION = re.compile(r"\[(?:version|type|key)=[^\]]*\]\.?")
+_FIELD_PREFIX = "urn:li:schemaField:("
+_NAMED_BY_SECOND_PART = urns.TYPES_ENDING_IN_ENV | {"dataFlow"}
+_PLATFORM_FIRST = {"chart", "dashboard", "dataFlow", "notebook", "dataPlatform"}
+
+
+class Described(NamedTuple):
+    type: str
+    name: str
+    platform: str | None
+    env: str | None
+
+
+@lru_cache(maxsize=4096)
+def describe(urn: str) -> Described:
+    kind = urns.entity_type(urn)
+    try:
+        key = urns.parts(urn)
+    except ValueError:
+        return Described(kind, urn, None, None)
+    name, platform, env = key[-1], None, None
+    if key[0].startswith(urns.PREFIX) and len(key) > 1:
+        parent = describe(key[0])
+        platform, env = parent.platform, parent.env
+    elif kind in _PLATFORM_FIRST:
+        platform = key[0]
+    if kind in _NAMED_BY_SECOND_PART and len(key) == 3:
+        name, env = key[1], key[2].upper()
+    name = column_name(name) if kind == "schemaField" else name
+    return Described(kind, unquote(name), platform, env)
+
+
+def column_name(field_path: str) -> str:
+    """`[version=2.0].[type=struct].a.[type=int].b` is the column `a.b`."""
+    if not field_path.startswith("[version="):
+        return field_path
+    return _ANNOTATION.sub("", field_path).rstrip(".") or field_path
+
+
+def split_field(field_urn: str) -> tuple[str, str] | None:
+    """The entity and the column that a schemaField URN names, if it is one."""
+    if not field_urn.startswith(_FIELD_PREFIX):
+        return None
+    parent, found, path = field_urn[len(_FIELD_PREFIX) : -1].rpartition("),")
+    if not found:
+        return None
+    for char in ",()␟" if "%" in path else "":
+        path = path.replace(urns.escape(char), char)
+    return f"{parent})", column_name(path)
+
+
+def tokens(text: str) -> list[str]:
+    """The distinct words, without case, accents or width. A run of Chinese stays one word."""
+    if not text.isascii():
+        text = _ACCENT.sub("", unicodedata.normalize("NFKD", text))
+        text = unicodedata.normalize("NFC", text)
+    return list(dict.fromkeys(_WORD.findall(text.casefold())))
+
+
+def words(text: str) -> str:
+    """The tokens with a space on both sides of each, so that `contains` can tell whole words."""
+    return f" {' '.join(tokens(text))} "

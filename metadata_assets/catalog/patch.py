@@ -1,0 +1,225 @@
+"""PATCH as a DataHub server applies it: JSON Patch, with arrays addressed by key.
+
+`/tags/urn:li:tag:a` names the element of `tags` whose `tag` is that URN. A path that gives only
+the first keys names every element that has them. Missing parents are made, and removing what is
+not there is no error. Elements that a patch does not name are left exactly as they were.
+"""
+
+import copy
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from metadata_assets.catalog.derive import pluck
+from metadata_assets.model.aspects import Json, audit_stamp
+
+Keys = Mapping[str, Sequence[str]]
+"""For an array's field name, the fields that key its elements. A string is its own key."""
+
+_SOURCE = "attribution␟source"
+_EDGE = ("destinationUrn",)
+_LABELS: Keys = {"tags": ("tag", _SOURCE), "terms": ("urn", _SOURCE)}
+_KEYS: dict[str, Keys] = {
+    "chartInfo": {"inputEdges": _EDGE, "inputs": ("string",)},
+    "dashboardInfo": {
+        **dict.fromkeys(("chartEdges", "datasetEdges", "dashboards"), _EDGE),
+        **dict.fromkeys(("charts", "datasets"), ()),
+    },
+    "dataJobInputOutput": {
+        **dict.fromkeys(("inputDatajobEdges", "inputDatasetEdges", "outputDatasetEdges"), _EDGE),
+        **dict.fromkeys(("inputDatasetFields", "outputDatasetFields"), ()),
+    },
+    "dataProductProperties": {"assets": _EDGE},
+    "datasetProperties": {"tags": ()},
+    "documentation": {"documentations": (_SOURCE,)},
+    "domains": {"domains": (), "domainAssociations": ("domain", _SOURCE)},
+    "editableSchemaMetadata": {"editableSchemaFieldInfo": ("fieldPath",), **_LABELS},
+    "formInfo": {"prompts": ("id",), "users": (), "groups": (), "ownershipTypes": ()},
+    "globalTags": _LABELS,
+    "glossaryTerms": _LABELS,
+    "institutionalMemory": {"elements": ("url",)},
+    "ownership": {"owners": ("owner", "type", "typeUrn", _SOURCE)},
+    "propertyDefinition": {"entityTypes": (), "allowedValues": ("value",)},
+    "schemaMetadata": {"fields": ("fieldPath",), **_LABELS},
+    "siblings": {"siblings": ()},
+    "structuredProperties": {"properties": ("propertyUrn", _SOURCE)},
+    "upstreamLineage": {"upstreams": ("dataset",)},
+}
+
+# The required fields of an aspect that a patch makes from nothing.
+_STAMP = audit_stamp(actor="urn:li:corpuser:__datahub_system")
+_EMPTY: dict[str, Json] = {
+    "dataJobInputOutput": {"inputDatasets": [], "outputDatasets": []},
+    "domains": {"domains": []},
+    "editableSchemaMetadata": {"editableSchemaFieldInfo": []},
+    "globalTags": {"tags": []},
+    "glossaryTerms": {"terms": [], "auditStamp": _STAMP},
+    "ownership": {"owners": [], "lastModified": _STAMP},
+    "siblings": {"siblings": [], "primary": False},
+    "structuredProperties": {"properties": []},
+    "upstreamLineage": {"upstreams": []},
+}
+
+_REMOVE: Any = object()
+_MAX_PATH = 100
+
+
+def apply(aspect: str, current: Json | None, patch: Any) -> Json:
+    """The patched value, which may share parts with `current`. Raises ValueError."""
+    keys = dict(_KEYS.get(aspect, {}))
+    if isinstance(patch, dict):
+        keys |= _given_keys(patch.get("arrayPrimaryKeys") or {})
+        patch = patch.get("patch")
+    if not isinstance(patch, list):
+        raise ValueError("it is neither a list of operations nor an object with one in `patch`")
+    value = copy.deepcopy(_EMPTY.get(aspect, {})) if current is None else current
+    for operation in patch:
+        path, new = _parse(operation)
+        if aspect == "domains" and path[0] == "domainAssociations":
+            _edit_domains(value, path, new, keys)
+        elif path[0] == "fineGrainedLineages" and len(path) > 1:
+            _edit_column_lineage(value, path[1:], new)
+        else:
+            _edit_object(value, path, new, keys)
+    return value
+
+
+def _given_keys(given: Any) -> Keys:
+    if isinstance(given, dict) and all(
+        isinstance(keys, list) and all(isinstance(key, str) for key in keys)
+        for keys in given.values()
+    ):
+        return given
+    raise ValueError("`arrayPrimaryKeys` must map each array to a list of field names")
+
+
+def _parse(operation: Any) -> tuple[list[str], Any]:
+    path = operation.get("path") if isinstance(operation, dict) else None
+    if not isinstance(path, str) or not path.startswith("/") or path.count("/") > _MAX_PATH:
+        raise ValueError(f"each operation needs a `path` like /a/b, of up to {_MAX_PATH} parts")
+    steps = [step.replace("~1", "/").replace("~0", "~") for step in path[1:].split("/")]
+    if operation.get("op") == "remove":
+        return steps, _REMOVE
+    if operation.get("op") not in ("add", "replace"):
+        raise ValueError(f"the operation `{operation.get('op')}` is not add, replace or remove")
+    if operation.get("value") is None:
+        raise ValueError(f"the operation on {path} has no `value`")
+    return steps, operation["value"]
+
+
+def _edit_object(node: Any, path: list[str], new: Any, keys: Keys) -> None:
+    name, *rest = path
+    if not isinstance(node, dict):
+        raise ValueError(f"`{name}` cannot be reached, since its parent is not an object")
+    if not rest:
+        if new is not _REMOVE:
+            node[name] = new
+        elif name in keys and name in node:
+            node[name] = []
+        else:
+            node.pop(name, None)
+    elif name in node or new is not _REMOVE:
+        child = node.setdefault(name, [] if name in keys or rest == ["-"] else _blank(name))
+        if not isinstance(child, list):
+            _edit_object(child, rest, new, keys)
+        elif name in keys and rest != ["-"]:
+            _edit_keyed(child, keys[name], rest, new, keys)
+        else:
+            _edit_indexed(child, rest, new, keys)
+
+
+def _blank(name: str) -> Json:
+    """A column's `glossaryTerms` has the required fields of the aspect."""
+    return copy.deepcopy(_EMPTY.get(name, {}))
+
+
+def _edit_keyed(
+    array: list[Any], fields: Sequence[str], path: list[str], new: Any, keys: Keys
+) -> None:
+    depth = len(fields) or 1
+    wanted, rest = path[:depth], path[depth:]
+    hits = [n for n, item in enumerate(array) if _key(item, fields)[: len(wanted)] == wanted]
+    if rest:
+        if not hits and new is not _REMOVE:
+            hits = [len(array)]
+            array.append({f: key for f, key in zip(fields, wanted, strict=False) if "␟" not in f})
+        for n in hits:
+            _edit_object(array[n], rest, new, keys)
+        return
+    for n in reversed(hits):
+        del array[n]
+    if new is not _REMOVE:
+        if fields and not isinstance(new, dict | list):
+            new = {fields[0]: new}
+        place = hits[0] if hits else len(array)
+        array[place:place] = new if isinstance(new, list) else [new]
+
+
+def _key(item: Any, fields: Sequence[str]) -> list[str]:
+    key = []
+    for field in fields:
+        node = item
+        for name in field.split("␟"):
+            node = node.get(name) if isinstance(node, dict) else None
+        key.append("" if node is None else str(node))
+    return key or [str(item)]
+
+
+def _edit_indexed(array: list[Any], path: list[str], new: Any, keys: Keys) -> None:
+    """An array without known keys. A server offers no more than appending to it safely."""
+    if path == ["-"] and new is not _REMOVE:
+        if new not in array:  # Delivery is at least once.
+            array.append(new)
+    elif not (path[0].isdecimal() and int(path[0]) < len(array)):
+        raise ValueError(f"`{path[0]}` names no element; give its array in `arrayPrimaryKeys`")
+    elif path[1:]:
+        _edit_object(array[int(path[0])], path[1:], new, keys)
+    else:
+        raise ValueError("an element cannot be added, replaced or removed by its position")
+
+
+def _edit_domains(value: Json, path: list[str], new: Any, keys: Keys) -> None:
+    """`domains` and `domainAssociations` say the same, and a server keeps them in step."""
+    value.setdefault("domainAssociations", [{"domain": urn} for urn in pluck(value, "domains")])
+    _edit_object(value, path, new, keys)
+    value["domains"] = list(dict.fromkeys(pluck(value, "domainAssociations.domain")))
+
+
+def _edit_column_lineage(value: Json, path: list[str], new: Any) -> None:
+    """The path is operation, downstream column, query and upstream column."""
+    if len(path) > 4 or (new is not _REMOVE and (len(path) < 4 or not isinstance(new, dict))):
+        raise ValueError("column lineage takes /operation/downstream/query/upstream and an object")
+    entries: list[Json] = []
+    hits: list[Json] = []
+    for entry in pluck(value, "fineGrainedLineages", dict):
+        targets = pluck(entry, "downstreams")
+        operation, query = entry.get("transformOperation", "NONE"), entry.get("query", "NONE")
+        named = [t for t in targets if [operation, t, query][: len(path)] == path[:3]]
+        if others := [target for target in targets if target not in named]:
+            entries.append({**entry, "downstreams": others})
+        elif not named:
+            entries.append(entry)
+        for target in named:
+            sources = pluck(entry, "upstreams")
+            kept = [s for s in sources if path[3:] and (s != path[3] or new is not _REMOVE)]
+            if kept:
+                hits.append({**entry, "upstreams": kept, "downstreams": [target]})
+                entries.append(hits[-1])
+    if new is not _REMOVE:
+        if not hits:
+            hits.append(_new_column_lineage(*path[:3]))
+            entries.append(hits[0])
+        hits[0].update({"confidenceScore": new.get("confidenceScore", 1.0)})
+        if not any(path[3] in entry["upstreams"] for entry in hits):
+            hits[0]["upstreams"].append(path[3])
+    value["fineGrainedLineages"] = entries
+
+
+def _new_column_lineage(operation: str, downstream: str, query: str) -> Json:
+    return {
+        "upstreamType": "FIELD_SET",
+        "upstreams": [],
+        "downstreamType": "FIELD",
+        "downstreams": [downstream],
+        "transformOperation": operation,
+        **({} if query == "NONE" else {"query": query}),
+    }

@@ -1,0 +1,86 @@
+"""What the file holds, and how rows get in and out in bulk."""
+
+import hashlib
+import re
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from typing import Any
+
+import msgspec
+from duckdb import DuckDBPyConnection as Connection
+
+__all__ = ["Connection"]
+
+FORMAT = 1
+"""Goes up when an older release could no longer write the file safely."""
+INDEX_FORMAT = 1
+"""Goes up when the derived tables change. They are then built again from the aspects."""
+
+# The first two are the official Lite's. Version 0 is current, and 1 to N are every value so far.
+STORED = {
+    "metadata_aspect_v2": "urn VARCHAR, aspect_name VARCHAR, version BIGINT, metadata JSON, "
+    "system_metadata JSON, createdon BIGINT",
+    "metadata_edge_v2": "src_id VARCHAR, relnship VARCHAR, dst_id VARCHAR, dst_label VARCHAR",
+    "catalog_event": "id BIGINT, event_id BIGINT, urn VARCHAR, aspect VARCHAR, time BIGINT, "
+    "metadata JSON, system_metadata JSON",
+    "catalog_setting": "name VARCHAR, value VARCHAR",
+}
+
+# Each row belongs to the entity `id`, and to the aspect that it was derived from.
+DERIVED = {
+    "catalog_entity": "id BIGINT, urn VARCHAR, type VARCHAR, platform VARCHAR, env VARCHAR",
+    "catalog_fact": "id BIGINT, aspect VARCHAR, kind VARCHAR, value VARCHAR, target BIGINT, "
+    "words VARCHAR",
+    "catalog_lineage": "id BIGINT, aspect VARCHAR, upstream_id BIGINT, downstream_id BIGINT, "
+    "upstream VARCHAR, downstream VARCHAR, via VARCHAR, columns VARCHAR",
+}
+
+# DuckDB converts Python lists value by value. One JSON string is many times quicker.
+IDS = """(SELECT unnest(from_json(?, '["BIGINT"]')))"""
+TEXTS = """(SELECT unnest(from_json(?, '["VARCHAR"]')))"""
+ROWS = """(SELECT unnest(from_json(?, '[["VARCHAR"]]')) AS r)"""
+
+_ROWS_PER_INSERT = 4096
+
+
+def packed(values: Iterable[Any]) -> str:
+    """The parameter for `IDS`, `TEXTS` or `ROWS`."""
+    return msgspec.json.encode(list(values)).decode()
+
+
+@lru_cache(maxsize=16384)
+def id_of(text: str) -> int:
+    """A 64-bit stand-in for a URN. No table has an index, and integers scan far quicker."""
+    digest = hashlib.blake2b(text.encode(errors="replace"), digest_size=8).digest()
+    return int.from_bytes(digest, signed=True)
+
+
+def insert(db: Connection, table: str, rows: Sequence[Sequence[Any]]) -> None:
+    for start in range(0, len(rows), _ROWS_PER_INSERT):
+        cells = ", ".join(f"r[{n + 1}]" for n in range(len(rows[0])))
+        chunk = packed(rows[start : start + _ROWS_PER_INSERT])
+        db.execute(f"INSERT INTO {table} SELECT {cells} FROM {ROWS}", [chunk])
+
+
+def delete(db: Connection, table: str, column: str, ids: Iterable[int]) -> None:
+    if chosen := list(ids):
+        db.execute(f"DELETE FROM {table} WHERE {column} IN {IDS}", [packed(chosen)])
+
+
+# A server stores half of a surrogate pair, and DuckDB's JSON type refuses it. We store the
+# noncharacter U+FDD0 followed by the half's four digits, and undo that on the way out.
+_ESCAPE = re.compile(r"\\u[dD][89abAB]..\\u[dD][c-fC-F]..|\\u([dD][89a-fA-F]..)|\\.")
+_MARKED = re.compile(r"\\ufdd0([dD][89a-fA-F][0-9a-fA-F]{2})|\\.")
+
+
+def to_stored(raw: bytes) -> str:
+    text = raw.decode()
+    if "\\ud" in text or "\\uD" in text:
+        return _ESCAPE.sub(lambda found: rf"\ufdd0{found[1]}" if found[1] else found[0], text)
+    return text
+
+
+def from_stored(text: str) -> bytes:
+    if "\\ufdd0" in text:
+        text = _MARKED.sub(lambda found: rf"\u{found[1]}" if found[1] else found[0], text)
+    return text.encode()

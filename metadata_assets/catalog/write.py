@@ -1,0 +1,272 @@
+"""A batch of proposals as one transaction: read what they touch, decide in memory, write once."""
+
+import time
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any
+
+from metadata_assets.catalog import index, patch, tables
+from metadata_assets.catalog.tables import IDS, ROWS, TEXTS, Connection, id_of, packed
+from metadata_assets.model import aspects
+from metadata_assets.model import urn as urns
+from metadata_assets.model.aspects import Json
+from metadata_assets.model.proposal import Key, Proposal, Refusal
+
+COUNTS = ("versions_written", "aspects_unchanged", "events_written", "deletes_applied")
+_WRITES = {"UPSERT", "UPDATE", "RESTATE", "CREATE", "CREATE_ENTITY", "PATCH"}
+_LAST_MILLISECOND = 253_402_300_799_999  # Of the year 9999.
+
+
+@dataclass(slots=True)
+class _Aspect:
+    """One aspect's current row as the batch has left it so far."""
+
+    value: str
+    system: str
+    time: int
+    version: int
+    row: int | None = None
+    """Where the current row is stored, if it was before this batch."""
+    touched: bool = False
+    new_versions: list[tuple[int, str, str, int]] = field(default_factory=list)
+
+
+def write(db: Connection, records: Sequence[Proposal]) -> tuple[list[Refusal], Counter[str]]:
+    """Apply the records in order. Returns those refused, and `COUNTS`."""
+    checked = [(record, _malformed(record)) for record in records]
+    batch = _Batch(db, [record for record, problem in checked if not problem])
+    refused = []
+    for record, problem in checked:
+        try:
+            if problem:
+                raise ValueError(problem)
+            batch.apply(record)
+        except ValueError as error:
+            refused.append(Refusal(record, str(error)))
+    batch.store()
+    return refused, batch.counts
+
+
+def _malformed(record: Proposal) -> str | None:
+    if not record.aspect or not record.aspect.isprintable():
+        return "The aspect has no usable name."
+    if not record.urn.isascii() and any("\ud800" <= char <= "\udfff" for char in record.urn):
+        return "The URN is not valid: it holds half of a surrogate pair."
+    if problem := urns.problem(record.urn):
+        return f"The URN is not valid: {problem}."
+    if record.change_type == "DELETE":
+        return None
+    if record.change_type not in _WRITES:
+        return f"The change type {record.change_type} is unknown."
+    if problem := aspects.syntax_error(record.value):
+        return f"The aspect is not JSON: {problem}"
+    if record.change_type != "PATCH" and not record.value.lstrip().startswith(b"{"):
+        return "The aspect is not a JSON object."
+    return None
+
+
+class _Batch:
+    def __init__(self, db: Connection, records: Sequence[Proposal]) -> None:
+        self.db = db
+        self.now = int(time.time() * 1000)
+        self.counts: Counter[str] = Counter()
+        self.stored_entities = index.known(db, {record.urn for record in records})
+        self.entities: dict[str, dict[str, _Aspect]] = {urn: {} for urn in self.stored_entities}
+        self.events: dict[str, dict[int, tuple[Any, ...]]] = {}
+        self.deleted_entities: set[str] = set()
+        self.deleted_aspects: set[Key] = set()
+        self._load({r.key for r in records if r.urn in self.entities and not r.is_timeseries})
+
+    def _load(self, keys: set[Key]) -> None:
+        """In two steps, so that the wide columns are read only where a key is already stored."""
+        if not keys:
+            return
+        found = self.db.execute(
+            "SELECT max(rowid) FILTER (version = 0), max(version) "
+            f"FROM metadata_aspect_v2 SEMI JOIN {ROWS} ON urn = r[1] AND aspect_name = r[2] "
+            "GROUP BY urn, aspect_name",
+            [packed(keys)],
+        ).fetchall()
+        if not (versions := dict(found)):
+            return
+        for row, urn, name, value, system, created in self.db.execute(
+            "SELECT rowid, urn, aspect_name, metadata, system_metadata, createdon "
+            f"FROM metadata_aspect_v2 WHERE rowid IN {IDS}",
+            [packed(versions)],
+        ).fetchall():
+            self.entities[urn][name] = _Aspect(value, system or "{}", created, versions[row], row)
+
+    def apply(self, record: Proposal) -> None:
+        """Raises ValueError, and changes nothing, where a server would refuse the record."""
+        if record.change_type == "DELETE":
+            self._delete(record)
+        elif record.is_timeseries:
+            self._add_event(record)
+        else:
+            current = self.entities.get(record.urn, {}).get(record.aspect)
+            if self._is_wanted(record, current):
+                self._set(record, current)
+
+    def _is_wanted(self, record: Proposal, current: _Aspect | None) -> bool:
+        headers = {name.lower(): value for name, value in (record.headers or {}).items()}
+        if (record.change_type == "CREATE" and current) or (
+            record.change_type == "CREATE_ENTITY" and record.urn in self.entities
+        ):
+            if headers.get("if-none-match") != "*":
+                raise ValueError(f"{record.change_type} is refused, since it already exists.")
+            self.counts["aspects_unchanged"] += 1
+            return False
+        for name, wanted in headers.items():
+            if not _holds(name, wanted, current):
+                raise ValueError(f"The condition {name}: {wanted} does not hold.")
+        return True
+
+    def _set(self, record: Proposal, current: _Aspect | None) -> None:
+        value = tables.to_stored(_new_value(record, current))
+        system = self._system_metadata(record)
+        if current and _is_same(current.value, value):
+            # As on a server, the current row notes that it was seen again, and by which run.
+            seen = {name: system[name] for name in ("lastObserved", "runId") if name in system}
+            stored = aspects.loads(tables.from_stored(current.system))
+            if (refreshed := stored | seen) != stored:
+                current.system, current.touched = _stored(refreshed), True
+            self.counts["aspects_unchanged"] += 1
+            return
+        if not current:
+            current = _Aspect("", "", 0, 0)
+            self.entities.setdefault(record.urn, {})[record.aspect] = current
+        current.version += 1
+        properties = system.get("properties")
+        # The official client reads the version from here.
+        system["properties"] = properties if isinstance(properties, dict) else {}
+        system["properties"]["sysVersion"] = str(current.version)
+        current.value, current.system, current.touched = value, _stored(system), True
+        current.time = _changed_at(system)
+        current.new_versions.append((current.version, value, current.system, current.time))
+        self.counts["versions_written"] += 1
+
+    def _system_metadata(self, record: Proposal) -> Json:
+        try:
+            system = aspects.loads(record.system_metadata or b"{}")
+        except ValueError as error:
+            raise ValueError(f"The system metadata is not JSON: {error}") from None
+        if not isinstance(system, dict):
+            raise ValueError("The system metadata is not a JSON object.")
+        if not _is_time(system.get("lastObserved")):
+            system["lastObserved"] = self.now
+        return system
+
+    def _add_event(self, record: Proposal) -> None:
+        if record.change_type not in ("UPSERT", "RESTATE"):
+            raise ValueError(f"A timeseries aspect takes UPSERT, not {record.change_type}.")
+        event = record.json()
+        when = event.get("timestampMillis")
+        if type(when) is not int or abs(when) >= 2**63:
+            raise ValueError("A timeseries aspect needs a whole number in timestampMillis.")
+        urn, key = record.urn, index.event_id(record.urn, record.aspect, event)
+        value, system = tables.to_stored(record.value), _stored(self._system_metadata(record))
+        row = (id_of(urn), key, urn, record.aspect, when, value, system)
+        self.entities.setdefault(urn, {})
+        self.events.setdefault(urn, {})[key] = row
+        self.counts["events_written"] += 1
+
+    def _delete(self, record: Proposal) -> None:
+        urn, name = record.key
+        if record.is_key_aspect:
+            self.entities.pop(urn, None)
+            self.events.pop(urn, None)
+            self.deleted_entities.add(urn)
+        else:
+            self.entities.get(urn, {}).pop(name, None)
+            self.events[urn] = {k: e for k, e in self.events.get(urn, {}).items() if e[3] != name}
+            self.deleted_aspects.add(record.key)
+        self.counts["deletes_applied"] += 1
+
+    def store(self) -> None:
+        self._store_deletes()
+        self._store_aspects()
+        events = {key: row for rows in self.events.values() for key, row in rows.items()}
+        tables.delete(self.db, "catalog_event", "event_id", events)
+        tables.insert(self.db, "catalog_event", list(events.values()))
+        indexed = self.stored_entities - self.deleted_entities
+        index.add_entities(self.db, (urn for urn in self.entities if urn not in indexed))
+        if emptied := {urn for urn, _ in self.deleted_aspects}:
+            left = self.db.execute(
+                f"SELECT urn FROM metadata_aspect_v2 WHERE urn IN {TEXTS} "
+                f"UNION SELECT urn FROM catalog_event WHERE urn IN {TEXTS}",
+                [packed(emptied)] * 2,
+            )
+            index.forget_entities(self.db, emptied - {urn for (urn,) in left.fetchall()})
+
+    def _store_deletes(self) -> None:
+        for table, column in (("metadata_aspect_v2", "aspect_name"), ("catalog_event", "aspect")):
+            if self.deleted_entities:
+                sql = f"DELETE FROM {table} WHERE urn IN {TEXTS}"
+                self.db.execute(sql, [packed(self.deleted_entities)])
+            if self.deleted_aspects:
+                sql = f"DELETE FROM {table} USING {ROWS} WHERE urn = r[1] AND {column} = r[2]"
+                self.db.execute(sql, [packed(self.deleted_aspects)])
+        index.forget_entities(self.db, self.deleted_entities)
+        index.forget_aspects(self.db, self.deleted_aspects)
+
+    def _store_aspects(self) -> None:
+        touched = [
+            (urn, name, aspect)
+            for urn, entity in self.entities.items()
+            for name, aspect in entity.items()
+            if aspect.touched
+        ]
+        changed = [(urn, name, aspect) for urn, name, aspect in touched if aspect.new_versions]
+        replaced = [aspect.row for _, _, aspect in touched if aspect.row is not None]
+        tables.delete(self.db, "metadata_aspect_v2", "rowid", replaced)
+        rows = [(urn, name, 0, a.value, a.system, a.time) for urn, name, a in touched]
+        rows += [(urn, name, *version) for urn, name, a in changed for version in a.new_versions]
+        tables.insert(self.db, "metadata_aspect_v2", rows)
+        index.forget_aspects(self.db, ((u, name) for u, name, a in changed if a.row is not None))
+        index.add_aspects(self.db, ((urn, name, a.value) for urn, name, a in changed))
+
+
+def _new_value(record: Proposal, current: _Aspect | None) -> bytes:
+    if record.change_type != "PATCH":
+        return record.value
+    value = aspects.loads(tables.from_stored(current.value)) if current else None
+    try:
+        return aspects.dumps(patch.apply(record.aspect, value, record.json()))
+    except ValueError as error:
+        raise ValueError(f"The patch cannot be applied: {error}.") from None
+
+
+def _is_same(old: str, new: str) -> bool:
+    """Spacing, key order and 1.0 for 1 are no change. Python takes true for 1, and we do not."""
+    return old == new or (
+        aspects.loads(old.encode()) == aspects.loads(new.encode())
+        and all(old.count(word) == new.count(word) for word in ("true", "false"))
+    )
+
+
+def _holds(header: str, wanted: str, current: _Aspect | None) -> bool:
+    if header == "if-version-match":
+        return wanted == str(current.version if current else -1)
+    if current and header in ("if-modified-since", "if-unmodified-since"):
+        since = datetime.fromisoformat(wanted)
+        modified = current.time > since.replace(tzinfo=since.tzinfo or UTC).timestamp() * 1000
+        return modified == (header == "if-modified-since")
+    return True
+
+
+def _changed_at(system: Json) -> int:
+    """A copy keeps the time at which the value changed in its source."""
+    stamp = system.get("aspectModified")
+    modified = stamp.get("time") if isinstance(stamp, dict) else None
+    when: Any = modified if _is_time(modified) else system["lastObserved"]
+    return int(when)
+
+
+def _is_time(millis: Any) -> bool:
+    return type(millis) is int and 0 < millis <= _LAST_MILLISECOND
+
+
+def _stored(value: Json) -> str:
+    return tables.to_stored(aspects.dumps(value))

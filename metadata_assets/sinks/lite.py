@@ -1,0 +1,152 @@
+"""The sink `datahub-lite`: the local catalog."""
+
+import contextlib
+import dataclasses
+import os
+import shlex
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import duckdb
+from pydantic import Field, field_validator
+
+from metadata_assets.catalog import write
+from metadata_assets.catalog.file import DEFAULT_FILE, CatalogFile
+from metadata_assets.errors import PermanentError
+from metadata_assets.model.proposal import Proposal, Refusal
+from metadata_assets.recipe.config import Config
+from metadata_assets.report import Figures, Finding, probe
+from metadata_assets.sinks import SinkChoice
+from metadata_assets.sinks.base import Limits, Sink, SinkConfig, Step, Writer
+
+# Each write opens the file and scans for its keys, so large batches pay.
+_LIMITS = Limits(batch_records=20_000, batch_bytes=8 << 20, pending_records=40_000)
+# Left alone, DuckDB caches up to most of the machine's memory.
+_FRUGAL = {"memory_limit": "96MB", "threads": 1}
+
+
+class FileConfig(Config):
+    """The catalog's file."""
+
+    file: str = Field(DEFAULT_FILE, min_length=1)
+    """It is made if it does not exist."""
+    options: dict[str, str | bool | int | float] = Field(default_factory=dict)
+    """DuckDB settings for writing, such as `memory_limit` and `threads`."""
+    read_only: bool = False
+    """Must be false, since a sink writes."""
+
+    @field_validator("read_only")
+    @classmethod
+    def _writable(cls, read_only: bool) -> bool:
+        if read_only:
+            raise ValueError("a sink writes to its file. Remove this key.")
+        return read_only
+
+
+class LiteConfig(SinkConfig):
+    """The local catalog."""
+
+    type: str = "duckdb"
+    """Only `duckdb`."""
+    config: FileConfig = Field(default_factory=FileConfig)
+    """Where the catalog is kept."""
+    forward_to: SinkChoice | None = None
+    """Another sink that gets every record first. The catalog keeps those that it accepts."""
+
+    @field_validator("type")
+    @classmethod
+    def _duckdb_only(cls, name: str) -> str:
+        if name.lower() != "duckdb":
+            raise ValueError(
+                f"the catalog is kept in DuckDB, not `{name}`. Set `type: duckdb`, and give "
+                f"`config.file` a new file or leave it out for {DEFAULT_FILE}."
+            )
+        return "duckdb"
+
+    def warnings(self) -> Iterable[str]:
+        if self.forward_to and self.forward_to.config.max_records_per_second:
+            yield "forward_to: its max_records_per_second has no effect. Set it beside forward_to."
+
+    @property
+    def catalog_file(self) -> CatalogFile:
+        return CatalogFile.at(self.config.file, options=self.config.options)
+
+
+@dataclass(frozen=True)
+class _Writer:
+    file: CatalogFile
+    figures: Figures
+    forward: Writer | None
+
+    @property
+    def limits(self) -> Limits:
+        return self.forward.limits if self.forward else _LIMITS
+
+    def write(self, records: Sequence[Proposal], *, sync: bool) -> Sequence[Refusal]:
+        # The other sink goes first: it may raise, and the batch then comes again.
+        refused = list(self.forward.write(records, sync=sync)) if self.forward else []
+        turned_down = {id(refusal.record) for refusal in refused}
+        records = [record for record in records if id(record) not in turned_down]
+        try:
+            return refused + self._store(records, _FRUGAL)
+        except PermanentError as error:
+            if "memory" not in str(error).lower() or not isinstance(error.__cause__, duckdb.Error):
+                raise
+        return refused + self._store(records, {})  # An aspect of many megabytes needs more.
+
+    def _store(self, records: Sequence[Proposal], defaults: dict[str, Any]) -> list[Refusal]:
+        file = dataclasses.replace(self.file, options={**defaults, **self.file.options})
+        with file.writing() as db:
+            refused, counts = write.write(db, records)
+        for name, count in counts.items():
+            self.figures.add(name, count)
+        return refused
+
+
+@contextlib.contextmanager
+def _open(config: LiteConfig, step: Step) -> Iterator[Writer]:
+    file = dataclasses.replace(config.catalog_file, stopping=step.stopping)
+    file.prepare()
+    step.report.sink.start(*write.COUNTS)
+    other = config.forward_to
+    with other.plugin.open(other.config, step) if other else contextlib.nullcontext() as forward:
+        path = shlex.quote(str(file.path))
+        step.report.sink["open_with"] = f"metadata-assets catalog serve --file {path}"
+        yield _Writer(file, step.report.sink, forward)
+
+
+def _identity(config: LiteConfig) -> str:
+    file, other = config.catalog_file, config.forward_to
+    forwarded = f" and {other.plugin.identity(other.config)}" if other else ""
+    return f"{file.path}#{file.stored_id() or 'new'}{forwarded}"
+
+
+def _check(config: LiteConfig) -> Iterator[Finding]:
+    yield probe("Catalog", lambda: _try_file(config.catalog_file))
+    if other := config.forward_to:
+        yield from other.plugin.check(other.config)
+
+
+def _try_file(file: CatalogFile) -> str:
+    nearest = next(path for path in (file.path, *file.path.parents) if path.exists())
+    if not os.access(nearest, os.W_OK) or (nearest != file.path and not nearest.is_dir()):
+        raise PermanentError(f"Cannot write to {nearest}. Set `config.file` to another place.")
+    file.stored_id()
+    return f"{file.path} can be written" if file.exists else f"{file.path} will be made"
+
+
+def _finish(config: LiteConfig, run_id: str) -> None:
+    if other := config.forward_to:
+        other.plugin.finish(other.config, run_id)
+
+
+SINK = Sink(
+    config=LiteConfig,
+    kind="duckdb",
+    open=_open,
+    identity=_identity,
+    check=_check,
+    local=True,
+    finish=_finish,
+)
