@@ -1,0 +1,14 @@
+"""Where we keep things on this machine."""
+
+import os
+from pathlib import Path
+
+
+def home() -> Path:
+    return (
+        Path(os.environ.get("METADATA_ASSETS_HOME") or "~/.metadata-assets").expanduser().resolve()
+    )
+
+
+def recipes_folder() -> Path:
+    return Path(os.environ.get("METADATA_ASSETS_RECIPES") or "recipes").expanduser().resolve()

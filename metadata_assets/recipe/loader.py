@@ -1,0 +1,164 @@
+"""Turns a recipe file into a pipeline that can run, or an outline that Dagster can draw."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from metadata_assets import redaction
+from metadata_assets.errors import UsageError
+from metadata_assets.gms.config import ServerConfig, default_server
+from metadata_assets.model.aspects import Json
+from metadata_assets.recipe import variables
+from metadata_assets.recipe.config import warnings_in
+from metadata_assets.recipe.files import read_document
+from metadata_assets.recipe.schema import Orchestration, Recipe, Verification
+from metadata_assets.sinks import SinkChoice
+from metadata_assets.sinks.base import Sink
+from metadata_assets.sources import SourceChoice
+from metadata_assets.sources.base import Source, Stream
+
+SUFFIXES = (".yml", ".yaml", ".json", ".toml")
+
+
+@dataclass(frozen=True)
+class Outline:
+    """What a recipe's assets look like. It needs no variable set, and holds no secret."""
+
+    name: str
+    path: Path
+    source_type: str
+    source: Source[Any]
+    streams: list[Stream[Any]]
+    sink: Sink[Any]
+    orchestration: Orchestration
+    verify_after_run: bool
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    name: str
+    path: Path
+    recipe: Recipe
+    streams: list[Stream[Any]]
+    redacted: Json
+    """The recipe as written, without its secrets."""
+    warnings: list[str]
+
+    @property
+    def datahub_api(self) -> ServerConfig | None:
+        """The recipe's own block, or else the server that it writes to."""
+        sink = self.recipe.sink.config
+        return self.recipe.datahub_api or (sink if isinstance(sink, ServerConfig) else None)
+
+    def stream(self, name: str) -> Stream[Any]:
+        for stream in self.streams:
+            if stream.name == name:
+                return stream
+        raise UsageError(f"{self.path} no longer reads {name}. Reload the code location.")
+
+
+def load(path: str | Path) -> Pipeline:
+    path = Path(path).expanduser()
+    written = read_document(path)
+    try:
+        document = variables.expand_all(written)
+    except ValueError as error:
+        raise _refusal(path, str(error).splitlines()) from None
+    redaction.remember_all(document)
+    document = variables.with_inline_files(document, variables.temporary_file)
+    document["sink"] = document.get("sink") or _default_sink(path)
+    try:
+        recipe = Recipe.model_validate(document)
+    except ValidationError as error:
+        raise _refusal(path, map(_explain, error.errors())) from None
+    return Pipeline(
+        recipe.pipeline_name or path.stem,
+        path.resolve(),
+        recipe,
+        _streams(recipe.source.plugin, document),
+        redaction.redact_settings(written),
+        [redaction.redact(warning) for warning in warnings_in(recipe)],
+    )
+
+
+def outline(path: Path) -> Outline:
+    """Refuses the faults that show without the variables' values."""
+    document = variables.expand_those_set(read_document(path))
+    redaction.remember_all(document)
+    document = variables.with_inline_files(document, lambda _: "$")
+    document["sink"] = document.get("sink") or {"type": _default_sink_type(), "config": "$"}
+    try:
+        Recipe.model_validate(document)
+    except ValidationError as error:
+        if faults := [fault for fault in error.errors() if not _may_be_a_variable(fault)]:
+            raise _refusal(path, map(_explain, faults)) from None
+    source: Source[Any] = SourceChoice.find(document["source"]["type"])
+    return Outline(
+        _known(document).get("pipeline_name", "").strip() or path.stem,
+        path.resolve(),
+        document["source"]["type"],
+        source,
+        _streams(source, document),
+        SinkChoice.find(document["sink"]["type"]),
+        Orchestration.model_validate(_known(document.get("orchestration"))),
+        Verification.model_validate(_known(document.get("verification"))).after_run,
+    )
+
+
+def _streams(source: Source[Any], document: Json) -> list[Stream[Any]]:
+    block = document["source"].get("config") or {}
+    return [stream for stream in source.streams if stream.when(block)]
+
+
+def _known(block: Json | None) -> dict[str, str]:
+    """A block's plain values that wait for no variable."""
+    return {
+        key: str(value)
+        for key, value in (block or {}).items()
+        if not isinstance(value, dict | list | None) and "$" not in str(value)
+    }
+
+
+def _may_be_a_variable(fault: ErrorDetails) -> bool:
+    if fault["type"] in ("unknown_key", "missing") or fault["loc"][1:] in ((), ("type",)):
+        return False
+    return "$" in str(fault["input"])
+
+
+def _default_sink_type() -> str:
+    name = os.environ.get("DATAHUB_INGESTION_DEFAULT_SINK", "").strip().lower()
+    return name if name == "datahub-kafka" else "datahub-rest"
+
+
+def _default_sink(path: Path) -> Json:
+    if _default_sink_type() == "datahub-kafka":
+        from metadata_assets.sinks.kafka import default_config
+
+        return {"type": "datahub-kafka", "config": default_config()}
+    if server := default_server():
+        return {"type": "datahub-rest", "config": server}
+    raise UsageError(
+        f"{path}: it has no `sink`, and neither DATAHUB_GMS_URL nor ~/.datahubenv names a server. "
+        "Set one of them, or add `sink: {type: datahub-lite}` for the local catalog."
+    )
+
+
+def _explain(fault: ErrorDetails) -> str:
+    place = [*fault["loc"], *([fault["ctx"]["key"]] if fault["type"] == "unknown_key" else [])]
+    message = fault["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+    if fault["type"] == "missing":
+        message = "this key is required."
+    elif fault["type"] in ("model_type", "dict_type"):
+        message = "it should hold keys and values."
+    elif fault["type"] in ("tuple_type", "list_type", "frozen_set_type"):
+        message = "it should be a list, such as [a, b]."
+    return f"{'.'.join(map(str, place))}: {message}"
+
+
+def _refusal(path: Path, problems: Iterable[str]) -> UsageError:
+    return UsageError("\n".join(f"{path}: {problem}" for problem in problems))

@@ -1,0 +1,66 @@
+"""The top level of a recipe."""
+
+from datetime import date
+from typing import Annotated
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, StringConstraints
+
+from metadata_assets.database import DatabaseConfig
+from metadata_assets.gms.config import ServerConfig
+from metadata_assets.recipe.config import Config
+from metadata_assets.sinks import SinkChoice
+from metadata_assets.sources import SourceChoice
+from metadata_assets.transformers import TransformerChoice
+
+PipelineName = Annotated[
+    str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)
+]
+
+
+class Orchestration(Config):
+    """How Dagster runs the pipeline."""
+
+    schedule: str | None = None
+    """A cron expression, in UTC. Without it the schedule is hourly, and stopped."""
+    history_start: date = date(2020, 1, 1)
+    """The first daily partition."""
+    retries: NonNegativeInt = 3
+    """How often a step is tried again after an outage. `run` retries only if this is set."""
+    sensor_interval_seconds: PositiveInt = 60
+    """How often the Flink sensor looks at the cluster."""
+
+
+class Verification(Config):
+    """How `verify` reads the target."""
+
+    after_run: bool = False
+    """Verify after each run and each backfill window."""
+    database_connection: DatabaseConfig | None = None
+    """The target's database. It is the fastest way, and the way to check a Kafka sink."""
+    database_table_name: str = "metadata_aspect_v2"
+    """The target's table, or `schema.table`."""
+    wait_seconds: NonNegativeFloat = 60
+    """How long to wait for asynchronous writes once the differences stop going down."""
+
+
+class Recipe(Config):
+    """A pipeline: where metadata comes from, what is done to it, and where it goes."""
+
+    IGNORED = ("failure_log", "flags", "recording", "reporting", "deployment")
+
+    source: SourceChoice
+    """Its `type` and `config`."""
+    sink: SinkChoice
+    """Its `type` and `config`. Left out, it is the server in the environment or ~/.datahubenv."""
+    transformers: tuple[TransformerChoice, ...] = ()
+    """Each one's `type` and `config`, applied in order."""
+    pipeline_name: PipelineName | None = None
+    """Names the assets and the state. By default it is the file's name without its ending."""
+    run_id: str | None = None
+    """The run id stamped on records that have none. By default it is Dagster's."""
+    datahub_api: ServerConfig | None = None
+    """The server to read from, where a source or `verify` needs one."""
+    orchestration: Orchestration = Field(default_factory=Orchestration)
+    """Schedule, partitions and retries."""
+    verification: Verification = Field(default_factory=Verification)
+    """How the copy is proved."""

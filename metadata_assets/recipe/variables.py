@@ -1,0 +1,105 @@
+"""Environment variables in a recipe's values, by the official client's rules."""
+
+import atexit
+import os
+import re
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import expandvars
+
+from metadata_assets import redaction
+
+MAX_LENGTH = 100_000
+"""Of a value that holds a variable."""
+
+_TO_FILE = "__DATAHUB_TO_FILE_"
+_NAME = re.compile(r"\$\{?(\w+)", re.ASCII)
+
+
+def expand(text: str) -> str:
+    """Raises ValueError, which never quotes the text: it may be a password."""
+    braced = "}" in text.partition("${")[2]
+    if not braced and not text.startswith("$"):
+        return text
+    if len(text) > MAX_LENGTH:
+        raise ValueError(f"a value with variables may have at most {MAX_LENGTH:,} characters.")
+    names = _NAME.findall(text)
+    for name in filter(redaction.is_secret_key, names):
+        redaction.remember(os.environ.get(name, ""))
+    try:
+        # A copy, since `${V:=d}` assigns.
+        return str(expandvars.expand(text, nounset=True, environ=dict(os.environ)))
+    except (expandvars.UnboundVariable, expandvars.ParameterNullOrNotSet) as error:
+        if not braced:
+            return text
+        name = re.match(r"\W*(\w*)", str(error))
+        raise ValueError(f"the variable {name and name[1]} is not set.") from None
+    except (expandvars.ExpandvarsException, RecursionError, ValueError, IndexError):
+        if not braced:
+            return text
+        raise ValueError(
+            "its ${...} is not valid. Write ${NAME} or ${NAME:-default}, and \\$ for a dollar sign."
+        ) from None
+
+
+def expand_all(document: Any) -> Any:
+    """A copy with its variables expanded. Raises ValueError with a line for each key at fault."""
+    problems: list[str] = []
+
+    def attempt(text: str, path: str) -> str:
+        try:
+            return expand(text)
+        except ValueError as error:
+            problems.append(f"{path}: {error}")
+            return text
+
+    expanded = _map_text(document, attempt)
+    if problems:
+        raise ValueError("\n".join(problems))
+    return expanded
+
+
+def expand_those_set(document: Any) -> Any:
+    """A copy in which a value that cannot be expanded stays as it is."""
+
+    def attempt(text: str, _: str) -> str:
+        try:
+            return expand(text)
+        except ValueError:
+            return text
+
+    return _map_text(document, attempt)
+
+
+def _map_text(value: Any, change: Callable[[str, str], str], path: str = "") -> Any:
+    if isinstance(value, dict):
+        return {key: _map_text(item, change, f"{path}{key}.") for key, item in value.items()}
+    if isinstance(value, list):
+        return [_map_text(item, change, f"{path}{n}.") for n, item in enumerate(value)]
+    return change(value, path[:-1]) if isinstance(value, str) else value
+
+
+def with_inline_files(value: Any, save: Callable[[str], str]) -> Any:
+    """A copy in which `__DATAHUB_TO_FILE_key: text` has become `key: <what save returns>`."""
+    if isinstance(value, list):
+        return [with_inline_files(item, save) for item in value]
+    if not isinstance(value, dict):
+        return value
+    copy = {}
+    for key, item in value.items():
+        if str(key).startswith(_TO_FILE):
+            copy[key.removeprefix(_TO_FILE)] = save(str(item))
+        else:
+            copy[key] = with_inline_files(item, save)
+    return copy
+
+
+def temporary_file(text: str) -> str:
+    """A file that only this user can read, removed when the process ends."""
+    with tempfile.NamedTemporaryFile("w", encoding="utf-8", delete=False) as file:
+        file.write(text)
+    atexit.register(Path(file.name).unlink, missing_ok=True)
+    return file.name
