@@ -1,38 +1,33 @@
 """Aspects as they were written, in bulk. Each call takes its own turn on the file."""
 
 from collections.abc import Collection, Iterator
+from typing import Any
 
 from metadata_assets.catalog.file import CatalogFile
 from metadata_assets.catalog.tables import ROWS, TEXTS, from_stored, id_of, packed
+from metadata_assets.model import aspects
 from metadata_assets.model.proposal import Key, Proposal
 
 URNS_PER_PAGE = 50_000
 _ENTITIES_PER_EXPORT = 2_000
 
 
-def current_values(file: CatalogFile, keys: Collection[Key]) -> dict[Key, bytes]:
-    """The current value of each of these keys that is stored. Ask for 10,000 or so at a time."""
+def lookup(file: CatalogFile, keys: Collection[Key]) -> list[Proposal]:
+    """The current value of each stored key, or all its timeseries events, oldest first.
+
+    Each call scans the file, so ask for 10,000 or so at a time.
+    """
+    versioned = [key for key in keys if key[1] not in aspects.TIMESERIES]
+    timeseries = [(id_of(urn), aspect) for urn, aspect in keys if aspect in aspects.TIMESERIES]
     with file.reading() as db:
         rows = db.execute(
-            f"SELECT urn, aspect_name, metadata FROM metadata_aspect_v2 SEMI JOIN {ROWS} "
-            "ON urn = r[1] AND aspect_name = r[2] WHERE version = 0",
-            [packed(keys)],
+            "SELECT urn, aspect_name, metadata, system_metadata, version FROM metadata_aspect_v2 "
+            f"SEMI JOIN {ROWS} ON urn = r[1] AND aspect_name = r[2] WHERE version = 0 "
+            "UNION ALL SELECT urn, aspect, metadata, system_metadata, time FROM catalog_event "
+            f"SEMI JOIN {ROWS} ON id = r[1]::BIGINT AND aspect = r[2] ORDER BY 5",
+            [packed(versioned), packed(timeseries)],
         ).fetchall()
-    return {(urn, aspect): from_stored(value) for urn, aspect, value in rows}
-
-
-def events(file: CatalogFile, keys: Collection[Key]) -> dict[Key, list[bytes]]:
-    """The timeseries events of each of these keys that has any, oldest first."""
-    with file.reading() as db:
-        rows = db.execute(
-            f"SELECT urn, aspect, metadata FROM catalog_event SEMI JOIN {ROWS} "
-            "ON id = r[1]::BIGINT AND aspect = r[2] ORDER BY time, event_id",
-            [packed((id_of(urn), aspect) for urn, aspect in keys)],
-        ).fetchall()
-    found: dict[Key, list[bytes]] = {}
-    for urn, aspect, value in rows:
-        found.setdefault((urn, aspect), []).append(from_stored(value))
-    return found
+    return list(map(_proposal, rows))
 
 
 def urns(file: CatalogFile) -> Iterator[str]:
@@ -42,27 +37,39 @@ def urns(file: CatalogFile) -> Iterator[str]:
 
 
 def proposals(file: CatalogFile, *, all_versions: bool = False) -> Iterator[Proposal]:
-    """Every current aspect and event, or every version oldest first, entity by entity."""
-    for page in _pages(file, _ENTITIES_PER_EXPORT):
-        with file.reading() as db:
-            rows = db.execute(
-                "SELECT urn, aspect_name, metadata, system_metadata, version "
-                f"FROM metadata_aspect_v2 WHERE urn IN {TEXTS} AND (version > 0) = ? "
-                "UNION ALL SELECT urn, aspect, metadata, system_metadata, time "
-                f"FROM catalog_event WHERE urn IN {TEXTS} ORDER BY 1, 2, 5",
-                [packed(page), all_versions, packed(page)],
-            ).fetchall()
-        for urn, aspect, value, system, _ in rows:
-            yield Proposal(urn, aspect, from_stored(value), system and from_stored(system))
+    """Every current aspect and event, or every version oldest first, entity by entity.
+
+    Definitions come before the values that need them, so a server takes them in this order.
+    """
+    definitions = [kind for tier in aspects.PREREQUISITES for kind in tier]
+    choices = [f"type IN {tier!r}" for tier in aspects.PREREQUISITES]
+    for choice in (*choices, f"type NOT IN {definitions!r}"):
+        for page in _pages(file, _ENTITIES_PER_EXPORT, choice):
+            with file.reading() as db:
+                rows = db.execute(
+                    "SELECT urn, aspect_name, metadata, system_metadata, version "
+                    f"FROM metadata_aspect_v2 WHERE urn IN {TEXTS} AND (version > 0) = ? "
+                    f"AND aspect_name NOT IN {TEXTS} "
+                    "UNION ALL SELECT urn, aspect, metadata, system_metadata, time "
+                    f"FROM catalog_event WHERE urn IN {TEXTS} ORDER BY 1, 2, 5",
+                    [packed(page), all_versions, packed(aspects.TIMESERIES), packed(page)],
+                ).fetchall()
+            yield from map(_proposal, rows)
 
 
-def _pages(file: CatalogFile, size: int) -> Iterator[list[str]]:
+def _proposal(row: tuple[Any, ...]) -> Proposal:
+    urn, aspect, value, system, _ = row
+    return Proposal(urn, aspect, from_stored(value), system and from_stored(system))
+
+
+def _pages(file: CatalogFile, size: int, choice: str = "true") -> Iterator[list[str]]:
+    sql = f"SELECT urn FROM catalog_entity WHERE {choice} AND urn > ? ORDER BY urn LIMIT ?"
     after = ""
     while True:
         with file.reading() as db:
-            sql = "SELECT urn FROM catalog_entity WHERE urn > ? ORDER BY urn LIMIT ?"
             page = [urn for (urn,) in db.execute(sql, [after, size]).fetchall()]
-        if not page:
+        if page:
+            yield page
+        if len(page) < size:
             return
-        yield page
         after = page[-1]
