@@ -1,0 +1,1 @@
+"""The steps from each stored format to the next."""

@@ -1,0 +1,38 @@
+"""Documents that one of a pipeline's steps leaves for another."""
+
+import json
+from dataclasses import dataclass, field
+from typing import Any
+
+import sqlalchemy as sa
+
+from metadata_assets.state.store import StateStore, put
+from metadata_assets.state.tables import notes
+
+
+@dataclass(frozen=True)
+class StoredNotes:
+    store: StateStore
+    pipeline: str
+
+    def get(self, name: str) -> Any:
+        query = sa.select(notes.c.document).filter_by(pipeline=self.pipeline, name=name)
+        with self.store.transaction() as connection:
+            return json.loads(connection.scalar(query) or "null")
+
+    def put(self, name: str, document: Any) -> None:
+        with self.store.transaction() as connection:
+            put(connection, notes, pipeline=self.pipeline, name=name, document=json.dumps(document))
+
+
+@dataclass(frozen=True)
+class PassingNotes:
+    """For a run that must leave no trace."""
+
+    documents: dict[str, str] = field(default_factory=dict)
+
+    def get(self, name: str) -> Any:
+        return json.loads(self.documents.get(name, "null"))
+
+    def put(self, name: str, document: Any) -> None:
+        self.documents[name] = json.dumps(document)

@@ -1,0 +1,64 @@
+"""The reports of past runs, with the recipes they ran."""
+
+import json
+from datetime import datetime
+
+import sqlalchemy as sa
+
+from metadata_assets.model.aspects import Json
+from metadata_assets.state.store import put
+from metadata_assets.state.tables import steps
+
+KEPT_STEPS = 1000
+OUTCOMES = ("succeeded", "incomplete", "unfinished", "failed")
+"""From best to worst. A step is unfinished while it runs, and stays so if it is killed."""
+
+
+def record(
+    connection: sa.Connection,
+    pipeline: str,
+    run_id: str,
+    step: str,
+    stop_time: datetime,
+    began: datetime,
+    recipe: Json,
+    report: Json,
+) -> None:
+    put(
+        connection,
+        steps,
+        pipeline=pipeline,
+        run_id=run_id,
+        step=step,
+        stop_time=stop_time.isoformat(),
+        began=began.isoformat(timespec="microseconds"),
+        recipe=json.dumps(recipe, default=str),
+        report=json.dumps(report, default=str),
+    )
+    ours = steps.c.pipeline == pipeline
+    newest = sa.select(steps.c.began).where(ours).order_by(steps.c.began.desc())
+    if too_old := connection.scalar(newest.offset(KEPT_STEPS).limit(1)):
+        connection.execute(steps.delete().where(ours, steps.c.began <= too_old))
+
+
+def latest(connection: sa.Connection, pipeline: str, count: int) -> list[Json]:
+    """The last runs' reports, newest first."""
+    query = sa.select(steps.c.run_id).where(steps.c.pipeline == pipeline).group_by(steps.c.run_id)
+    run_ids = connection.scalars(query.order_by(sa.func.max(steps.c.began).desc()).limit(count))
+    return [run for run_id in run_ids.all() if (run := report(connection, pipeline, run_id))]
+
+
+def report(connection: sa.Connection, pipeline: str, run_id: str) -> Json | None:
+    query = steps.select().where(steps.c.pipeline == pipeline, steps.c.run_id == run_id)
+    rows = connection.execute(query.order_by(steps.c.began)).all()
+    if not rows:
+        return None
+    reports = {row.step: json.loads(row.report) for row in rows}
+    return {
+        "pipeline": pipeline,
+        "run_id": run_id,
+        "stop_time": rows[0].stop_time,
+        "outcome": max((step["outcome"] for step in reports.values()), key=OUTCOMES.index),
+        "steps": reports,
+        "recipe": json.loads(rows[0].recipe),
+    }

@@ -1,0 +1,148 @@
+"""Opens the state store, and brings its format up to date."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Self
+
+import sqlalchemy as sa
+from sqlalchemy.dialects import postgresql, sqlite
+
+from metadata_assets import redaction
+from metadata_assets.database import CONNECT_TIMEOUT_SECONDS, DatabaseConfig, database_errors
+from metadata_assets.errors import PermanentError, UsageError
+from metadata_assets.home import home
+from metadata_assets.state import tables
+from metadata_assets.state.locks import AdvisoryLock, FileLock, Lock
+
+URL_VARIABLE = "METADATA_ASSETS_STATE_URL"
+_BUSY_SECONDS = 60
+
+
+class StateStore:
+    """Safe to share between threads."""
+
+    def __init__(self, url: str | None = None) -> None:
+        address = _address(url or os.environ.get(URL_VARIABLE))
+        self.shared = address.get_backend_name() == "postgresql"
+        """Several machines can use it."""
+        self.place = f"The state store {address.set(query={}).render_as_string()}"
+        with self._errors():
+            self._engine = _postgres(address) if self.shared else _sqlite(address)
+        try:
+            self._upgrade()
+        except BaseException:
+            self.close()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+    @contextmanager
+    def transaction(self) -> Iterator[sa.Connection]:
+        with self._errors(), self._engine.begin() as connection:
+            yield connection
+
+    def lock(self, name: str) -> Lock:
+        """A lock that dies with its process."""
+        if self.shared:
+            return AdvisoryLock(self._engine, name, self.place)
+        return FileLock(Path(f"{self._engine.url.database}.locks"), name)
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            with database_errors(self.place):
+                yield
+        except OSError as error:
+            raise PermanentError(f"{self.place}: {error}") from None
+
+    def _upgrade(self) -> None:
+        if self._version() == tables.VERSION:
+            return
+        from alembic import command, config, util  # Slow to import, and seldom needed.
+
+        settings = config.Config()
+        settings.set_main_option("script_location", f"{__package__}:migrations")
+        with self.lock("upgrade").held(_BUSY_SECONDS), self.transaction() as connection:
+            if not self.shared:  # The driver opens no transaction for DDL on its own.
+                connection.exec_driver_sql("PRAGMA journal_mode = WAL")
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            settings.attributes["connection"] = connection
+            try:
+                command.upgrade(settings, "head")
+            except util.CommandError:
+                raise PermanentError(
+                    f"{self.place} was written by a newer metadata-assets. Upgrade this one."
+                ) from None
+
+    def _version(self) -> str | None:
+        with self.transaction() as connection:
+            if not sa.inspect(connection).has_table(tables.VERSION_TABLE):
+                return None
+            version = sa.select(sa.column("version_num")).select_from(
+                sa.table(tables.VERSION_TABLE)
+            )
+            return str(connection.scalar(version))
+
+
+def insert(connection: sa.Connection, table: sa.Table) -> postgresql.Insert | sqlite.Insert:
+    """An INSERT that can say what to do on a conflict."""
+    return sqlite.insert(table) if connection.dialect.name == "sqlite" else postgresql.insert(table)
+
+
+def put(connection: sa.Connection, table: sa.Table, **row: Any) -> None:
+    keys = table.primary_key.columns
+    changed = {name: value for name, value in row.items() if name not in keys}
+    statement = insert(connection, table).values(row)
+    connection.execute(statement.on_conflict_do_update(index_elements=keys, set_=changed))
+
+
+def _address(url: str | None) -> sa.URL:
+    if not url:
+        return sa.URL.create("sqlite", database=str(home() / "state.sqlite"))
+    redaction.remember_all(url)
+    try:
+        address = DatabaseConfig(sqlalchemy_uri=url).url
+        if address.get_backend_name() in ("sqlite", "postgresql"):
+            return address
+    except ValueError:
+        pass
+    raise UsageError(
+        f"{URL_VARIABLE} must be sqlite:///<file> or postgresql://<user>:<password>@<host>/<db>."
+    )
+
+
+def _postgres(address: sa.URL) -> sa.Engine:
+    return sa.create_engine(
+        address,
+        hide_parameters=True,
+        pool_pre_ping=True,
+        max_overflow=-1,
+        connect_args={"connect_timeout": CONNECT_TIMEOUT_SECONDS, "keepalives_idle": 30},
+    )
+
+
+def _sqlite(address: sa.URL) -> sa.Engine:
+    file = Path(str(address.database)).expanduser().resolve()
+    file.parent.mkdir(parents=True, exist_ok=True)
+    engine = sa.create_engine(
+        address.set(database=str(file)),
+        hide_parameters=True,
+        max_overflow=-1,
+        connect_args={"timeout": _BUSY_SECONDS},
+    )
+
+    @sa.event.listens_for(engine, "connect")
+    def skip_most_fsyncs(driver: Any, _: object) -> None:
+        # A power cut may then undo the last commits, whole. An older checkpoint only resends.
+        driver.execute("PRAGMA synchronous = NORMAL")
+
+    return engine

@@ -1,0 +1,70 @@
+"""The state store's tables as they are today. A change here needs a migration."""
+
+import sqlalchemy as sa
+
+VERSION = "1"
+VERSION_TABLE = "metadata_assets_version"
+
+metadata = sa.MetaData()
+
+checkpoints = sa.Table(
+    "metadata_assets_checkpoints",
+    metadata,
+    sa.Column("pipeline", sa.Text, primary_key=True),
+    sa.Column("route", sa.Text, primary_key=True),
+    sa.Column("name", sa.Text, primary_key=True),
+    sa.Column("stream", sa.Text, nullable=False),
+    sa.Column("source", sa.Text, nullable=False),
+    sa.Column("target", sa.Text, nullable=False),
+    sa.Column("document", sa.Text, nullable=False),
+)
+
+dead_letters = sa.Table(
+    "metadata_assets_dead_letters",
+    metadata,
+    sa.Column("seq", sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True),
+    sa.Column("pipeline", sa.Text, nullable=False),
+    sa.Column("route", sa.Text, nullable=False),
+    sa.Column("id", sa.Text().with_variant(sa.Text(collation="C"), "postgresql"), nullable=False),
+    sa.Column("stream", sa.Text, nullable=False),
+    sa.Column("target", sa.Text, nullable=False),
+    sa.Column("envelope", sa.Text, nullable=False),
+    sa.Column("value", sa.LargeBinary, nullable=False),
+    sa.Column("system_metadata", sa.LargeBinary),
+    sa.Column("reason", sa.Text, nullable=False),
+    sa.Column("readable", sa.Boolean, nullable=False),
+    sa.Column("attempts", sa.Integer, nullable=False),
+    sa.Column("first_failed", sa.Text, nullable=False),
+    sa.Column("run_id", sa.Text, nullable=False),
+    sa.UniqueConstraint("pipeline", "route", "id", name="metadata_assets_dead_letter_id"),
+    sa.Index("metadata_assets_dead_letter_order", "pipeline", "route", "seq"),
+    sqlite_autoincrement=True,
+)
+
+steps = sa.Table(
+    "metadata_assets_steps",
+    metadata,
+    sa.Column("pipeline", sa.Text, primary_key=True),
+    sa.Column("run_id", sa.Text, primary_key=True),
+    sa.Column("step", sa.Text, primary_key=True),
+    sa.Column("stop_time", sa.Text, nullable=False),
+    sa.Column("began", sa.Text, nullable=False),
+    sa.Column("recipe", sa.Text, nullable=False),
+    sa.Column("report", sa.Text, nullable=False),
+    sa.Index("metadata_assets_step_order", "pipeline", "began"),
+)
+
+notes = sa.Table(
+    "metadata_assets_notes",
+    metadata,
+    sa.Column("pipeline", sa.Text, primary_key=True),
+    sa.Column("name", sa.Text, primary_key=True),
+    sa.Column("document", sa.Text, nullable=False),
+)
+
+rates = sa.Table(
+    "metadata_assets_rates",
+    metadata,
+    sa.Column("pipeline", sa.Text, primary_key=True),
+    sa.Column("busy_until", sa.Double, nullable=False),
+)
