@@ -105,7 +105,7 @@ def newest_values(http: Http, key: Key, limit: int, narrowing: Json) -> list[Pro
 
 
 def _batch_get(http: Http, wanted: dict[str, Any]) -> Iterator[Proposal]:
-    by_type = defaultdict(list)
+    by_type: dict[str, list[Json]] = defaultdict(list)
     for name, names in wanted.items():
         by_type[urn.entity_type(name)].append({"urn": name} | {aspect: {} for aspect in names})
     for entity_type, items in by_type.items():
