@@ -1,0 +1,32 @@
+"""What a server adds to the records it stores, and must not be sent again."""
+
+from metadata_assets.model import aspects
+from metadata_assets.model.proposal import Proposal
+
+
+def remove_server_marks(record: Proposal) -> None:
+    """Change in place a record whose JSON is valid."""
+    system = record.system_metadata
+    if system and (system[0] != ord("{") or b'"properties"' in system):
+        record.system_metadata = _without_marks(system)
+    if record.aspect == "versionProperties" and b'"isLatest"' in record.value:
+        value = record.json()
+        # The server adds this field, and refuses a write that has it.
+        if isinstance(value, dict) and value.pop("isLatest", None) is not None:
+            record.value = aspects.dumps(value)
+
+
+def _without_marks(raw: bytes) -> bytes | None:
+    """Replayed, these marks would hide the row from search, break tracing or slow indexing."""
+    system = aspects.loads(raw)
+    if not isinstance(system, dict):
+        return None
+    properties = system.get("properties")
+    if not isinstance(properties, dict):
+        return raw
+    kept = {
+        name: value
+        for name, value in properties.items()
+        if name not in ("isNoOp", "appSource") and not name.startswith("telemetry")
+    }
+    return raw if len(kept) == len(properties) else aspects.dumps(system | {"properties": kept})

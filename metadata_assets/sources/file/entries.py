@@ -1,0 +1,138 @@
+"""Cuts a metadata file into its entries, holding little more than one of them in memory.
+
+An array, JSON Lines and a lone object are all read as objects with brackets and commas between
+them. After broken JSON, reading goes on at the next thing that starts like an entry.
+"""
+
+import codecs
+import io
+import json
+import re
+from collections.abc import Iterator
+from typing import BinaryIO, NamedTuple, cast
+
+from metadata_assets.recipe.text import encoding_of
+
+MAX_ENTRY_CHARACTERS = 64 << 20
+CHUNK_CHARACTERS = 128 << 10
+
+# Files that were joined end to end have byte order marks in the middle.
+_BETWEEN = re.compile(r"[\s,\[\]\ufeff\x1a]*")
+_ENTRY_START = re.compile(
+    r'\{\s*"(?:entityType|entityUrn|entityKeyAspect|changeType|aspectName|aspect|systemMetadata'
+    r'|headers|auditHeader|proposedSnapshot|proposedDelta)"\s*:'
+)
+# More than the longest token, or start of an entry, that the end of a chunk can cut in two.
+_MARGIN = 200
+_parse = json.JSONDecoder(parse_int=len).raw_decode  # Only its end matters, not its value.
+
+# What does not decode becomes half of a surrogate pair, which then fails to encode in its entry.
+_SPOIL_ENTRY = "metadata-assets-spoil"
+codecs.register_error(_SPOIL_ENTRY, lambda error: ("\udcff", cast(UnicodeDecodeError, error).end))
+
+
+class Entry(NamedTuple):
+    number: int
+    line: int
+    offset: int
+    """About how many bytes of the file have been read."""
+    raw: bytes
+    error: str | None
+    """Why it cannot be read. `raw` is then empty."""
+
+
+def entries(file: BinaryIO) -> Iterator[Entry]:
+    text = _Text(file)
+    for number, (line, raw, error) in enumerate(_cut(text), 1):
+        yield Entry(number, line, text.offset, raw, error)
+
+
+def _cut(text: "_Text") -> Iterator[tuple[int, bytes, str | None]]:
+    open_arrays = text.skip_separators()
+    while not text.at_end:
+        line = text.line
+        try:
+            yield line, text.take_value().encode(), None
+        except UnicodeEncodeError:
+            yield line, b"", "it is not UTF-8 or UTF-16. Save the file as UTF-8"
+        except _Broken as error:
+            text.skip_to_next_entry()
+            if text.at_end:
+                yield line, b"", f"{error}. Skipped to the end of the file"
+                return
+            yield line, b"", f"{error}. Skipped to line {text.line}"
+        open_arrays += text.skip_separators()
+    if open_arrays > 0:
+        yield text.line, b"", "the closing ] is missing, so the file may have been cut off"
+
+
+class _Broken(Exception):
+    pass
+
+
+class _Text:
+    """A window that slides over a file's text."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        encoding = encoding_of(file.read(4))
+        file.seek(0)
+        self._file = file
+        self._reader = io.TextIOWrapper(file, encoding, _SPOIL_ENTRY)
+        self._window = ""
+        self._at = 0
+        self.line = 1
+        self.offset = 0
+
+    @property
+    def at_end(self) -> bool:
+        return self._at == len(self._window) and not self._read_more()
+
+    def skip_separators(self) -> int:
+        """Returns how many more arrays were opened than closed."""
+        opened = 0
+        while not self.at_end and (found := _BETWEEN.match(self._window, self._at)) and found[0]:
+            opened += found[0].count("[") - found[0].count("]")
+            self._move_to(found.end())
+        return opened
+
+    def take_value(self) -> str:
+        while True:
+            try:
+                end = _parse(self._window, self._at)[1]
+            except json.JSONDecodeError as error:
+                cut = error.pos > len(self._window) - _MARGIN or error.msg.startswith("Unterm")
+                if cut and len(self._window) - self._at > MAX_ENTRY_CHARACTERS:
+                    raise _Broken(f"it is larger than {MAX_ENTRY_CHARACTERS >> 20} MB") from None
+                if cut and self._read_more():
+                    continue
+                line = self.line + self._window.count("\n", self._at, error.pos)
+                cause = error.msg.removesuffix(" at").removesuffix(" starting")
+                raise _Broken(f"line {line} is not valid JSON ({cause})") from None
+            except RecursionError:
+                raise _Broken("it is nested too deeply") from None
+            if self._window[self._at] != "{":
+                raise _Broken("a record must be a JSON object")
+            value = self._window[self._at : end]
+            self._move_to(end)
+            return value
+
+    def skip_to_next_entry(self) -> None:
+        self._move_to(self._at + 1)
+        while not (found := _ENTRY_START.search(self._window, self._at)):
+            self._move_to(max(self._at, len(self._window) - _MARGIN))
+            if not self._read_more():
+                self._move_to(len(self._window))
+                return
+        self._move_to(found.start())
+
+    def _move_to(self, position: int) -> None:
+        self.line += self._window.count("\n", self._at, position)
+        self._at = position
+
+    def _read_more(self) -> bool:
+        # Doubling keeps the work on one large entry linear.
+        more = self._reader.read(max(CHUNK_CHARACTERS, len(self._window) - self._at))
+        if more:
+            self.offset = self._file.tell()
+            self._window, self._at = self._window[self._at :] + more, 0
+        return bool(more)
