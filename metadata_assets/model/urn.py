@@ -41,6 +41,7 @@ TYPES_ENDING_IN_ENV = frozenset(
 
 _FORM = re.compile(r"urn:li:(\w+):(.+)", re.ASCII | re.DOTALL)
 _PLAIN_DATASET = re.compile(r"urn:li:dataset:\(urn:li:dataPlatform:[^,()]+,[^,()]+,(\w+)\)")
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
 _PUNCTUATION = re.compile(r"[(),]")
 _RESERVED = str.maketrans({char: quote(char) for char in ",()␟"})
 
@@ -105,6 +106,8 @@ def problem(urn: str) -> str | None:
         return "it starts or ends with white space"
     if "␟" in urn:
         return "it contains the reserved character U+241F"
+    if not urn.isascii() and _SURROGATE.search(urn):
+        return "it holds half of a surrogate pair"
     if _too_long_once_encoded(urn) and entity_type(urn) != "schemaField":
         return f"it is longer than {MAX_ENCODED_LENGTH} characters once URL-encoded"
     try:

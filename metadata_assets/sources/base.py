@@ -84,9 +84,11 @@ class Stream(Generic[C]):
     current: Callable[[C, Scan, Sequence[Key]], list[Proposal]] | None = None
     """Reads today's records for these keys, so that a retry never sends an old value. Keys that
     are gone or filtered out are left out; one that is unparsable comes back as it is stored."""
+    sync: Callable[[C], bool] = lambda config: False
+    """Whether its batches are synchronous. A resend must be too, or it could be overtaken."""
     overtaken: Callable[[C, Scan, datetime, bool], Iterator[Key]] | None = None
-    """The keys that `Scan.window` may have left at an old value, given when its reading began and
-    whether it was read to its end."""
+    """The keys that a window or a resend may have left at an old value, given when it began and
+    whether it ran to its end."""
 
 
 @dataclass(frozen=True)

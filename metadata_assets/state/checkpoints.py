@@ -44,11 +44,8 @@ class Checkpoint(msgspec.Struct, omit_defaults=True):
     witness: Key | None = None
     """A record that the target has accepted."""
     began: datetime | None = None
-    """When a window was started. Its checkpoint goes once it has caught up with what changed."""
-    run_id: str | None = None
-    """The run that may resume this window."""
-    healed_at: datetime | None = None
-    """When an incremental run last caught up for this window, which had been abandoned."""
+    """Set while a run that races the incremental one may have left older values in the target."""
+    window: tuple[datetime, datetime] | None = None
 
 
 def load(connection: sa.Connection, route: Route, name: str = INCREMENTAL) -> Checkpoint | None:

@@ -31,6 +31,7 @@ SOURCE = Source(
             windowed=True,
             checks=parse_errors.CHECKS,
             current=versioned.current,
+            sync=lambda config: config.include_all_versions,
             overtaken=versioned.overtaken,
         ),
     ],

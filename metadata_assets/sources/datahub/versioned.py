@@ -193,7 +193,6 @@ def current(config: DataHubConfig, scan: Scan, keys: Sequence[Key]) -> list[Prop
 
 
 def overtaken(config: DataHubConfig, scan: Scan, began: datetime, finished: bool) -> Iterator[Key]:
-    assert scan.window
     with AspectTable(config) as table:
         zone = _zone(config, table)
         since = on_clock(began, zone)
@@ -201,7 +200,7 @@ def overtaken(config: DataHubConfig, scan: Scan, began: datetime, finished: bool
         since -= lookback_at(since, config.lookback_seconds, zone)
         for page in table.pages(Span(since, None), history=False):
             yield from (row.record.key for row in page)
-        if config.include_all_versions and not finished:
+        if scan.window and config.include_all_versions and not finished:
             span = Span(*(on_clock(edge, zone) for edge in scan.window))
             for page in table.pages(span, history=True):
                 yield from {row.record.key for row in page if row.version}

@@ -1,0 +1,36 @@
+"""The sink `console`: one line of JSON for each record, on standard output."""
+
+import sys
+from collections.abc import Sequence
+from contextlib import nullcontext
+
+from metadata_assets.errors import PermanentError
+from metadata_assets.model.file_format import encode_entry
+from metadata_assets.model.proposal import Proposal, Refusal
+from metadata_assets.sinks.base import Limits, Sink, SinkConfig
+
+
+class ConsoleConfig(SinkConfig):
+    """Standard output, as JSON Lines."""
+
+
+class _Writer:
+    limits = Limits(pending_records=2000)
+
+    def write(self, records: Sequence[Proposal], *, sync: bool) -> Sequence[Refusal]:
+        try:
+            sys.stdout.buffer.write(b"".join(encode_entry(record) + b"\n" for record in records))
+            sys.stdout.flush()
+        except OSError as error:
+            raise PermanentError(f"Cannot write to standard output: {error.strerror}.") from None
+        return ()
+
+
+SINK = Sink(
+    ConsoleConfig,
+    "json",
+    open=lambda config, step: nullcontext(_Writer()),
+    identity=lambda config: "console",
+    check=lambda config: (),
+    resumable=False,
+)

@@ -1,0 +1,125 @@
+"""The sink `file`: one JSON array for each run, in DataHub's file format."""
+
+import glob
+import os
+import shutil
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+from pydantic import Field
+
+from metadata_assets.errors import PermanentError
+from metadata_assets.model.file_format import encode_entry
+from metadata_assets.model.proposal import Proposal, Refusal
+from metadata_assets.report import Finding, probe
+from metadata_assets.sinks.base import Limits, Sink, SinkConfig, Step, Writer
+
+_SEPARATOR = b",\n"
+_ABANDONED_SECONDS = 7 * 24 * 3600
+
+
+class FileConfig(SinkConfig):
+    """A file that each run replaces when it ends."""
+
+    filename: str = Field(min_length=1)
+    """Its folder is made if it does not exist."""
+    legacy_nested_json_string: bool = False
+    """Write each aspect as JSON text inside a string."""
+
+    @property
+    def path(self) -> Path:
+        return Path(self.filename).expanduser().resolve()
+
+    def parts(self, run_id: str = "*") -> list[Path]:
+        """What a run's steps have written so far, in order."""
+        return sorted(self.path.parent.glob(f".{glob.escape(self.path.name)}.{run_id}.*.part"))
+
+
+@dataclass(frozen=True)
+class _Writer:
+    config: FileConfig
+    part: BinaryIO
+    limits = Limits(pending_records=5000)
+
+    def write(self, records: Sequence[Proposal], *, sync: bool) -> Sequence[Refusal]:
+        nested = self.config.legacy_nested_json_string
+        with _file_errors(self.config):
+            self.part.writelines(
+                _SEPARATOR + encode_entry(r, nested_string=nested) for r in records
+            )
+            self.part.flush()
+        return ()
+
+
+@contextmanager
+def _open(config: FileConfig, step: Step) -> Iterator[Writer]:
+    _writable(config)
+    path = config.path.with_name(f".{config.path.name}.{step.run_id}.{time.time_ns()}.part")
+    step.report.sink["file"] = str(config.path)
+    with _file_errors(config):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        part = path.open("wb", buffering=1 << 20)
+    try:
+        with part:
+            yield _Writer(config, part)
+    except BaseException:
+        path.unlink(missing_ok=True)  # A retry writes it all again.
+        raise
+
+
+def _finish(config: FileConfig, run_id: str) -> None:
+    """Join the steps' parts, and put the file in place in one move."""
+    if not (parts := config.parts(run_id)):
+        return
+    whole = parts[-1].with_suffix(".whole.part")
+    with _file_errors(config):
+        with whole.open("wb") as output:
+            output.write(b"[")
+            for number, path in enumerate(path for path in parts if path.stat().st_size):
+                with path.open("rb") as part:
+                    part.seek(0 if number else len(b","))
+                    shutil.copyfileobj(part, output)
+            output.write(b"\n]\n")
+            output.flush()
+            os.fsync(output.fileno())
+        whole.replace(config.path)
+        for path in config.parts():
+            if path in parts or time.time() - path.stat().st_mtime > _ABANDONED_SECONDS:
+                path.unlink()
+
+
+def _writable(config: FileConfig) -> str:
+    folder = next(path for path in config.path.parents if path.exists())
+    if config.path.exists() and not config.path.is_file():
+        raise PermanentError(f"{config.path} is not a file. Give `filename` a file's name.")
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise PermanentError(f"Cannot write to {folder}. Set `filename` to another place.")
+    return f"{config.path} can be written"
+
+
+@contextmanager
+def _file_errors(config: FileConfig) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise PermanentError(f"Cannot write {config.path}: {error.strerror}.") from None
+
+
+def _check(config: FileConfig) -> Iterator[Finding]:
+    yield probe("target file", lambda: _writable(config))
+
+
+SINK = Sink(
+    FileConfig,
+    "file",
+    _open,
+    identity=lambda config: str(config.path),
+    check=_check,
+    resumable=False,
+    local=True,
+    finish=_finish,
+)

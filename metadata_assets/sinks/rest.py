@@ -1,0 +1,187 @@
+"""The sink `datahub-rest`: a DataHub server's Rest.li API."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import groupby
+from typing import Annotated, Literal
+
+import requests
+from pydantic import Field, NonNegativeFloat, PositiveInt
+
+from metadata_assets.errors import PermanentError, TransientError
+from metadata_assets.gms import restli
+from metadata_assets.gms.config import ServerConfig
+from metadata_assets.http import Http, reason
+from metadata_assets.model import urn
+from metadata_assets.model.proposal import Proposal, Refusal
+from metadata_assets.recipe.config import AnyCase
+from metadata_assets.report import Finding, probe
+from metadata_assets.sinks.base import BatchRefused, Limits, Sink, SinkConfig, Step, Writer
+
+_BATCH_BYTES = 4 << 20
+_SYNC_MARKER = re.compile(rb'"emitModeMarker"\s*:\s*"sync"')
+_NO_BATCH_ACTION = "ingestProposalBatch not supported"
+_UNKNOWN_ASPECT = re.compile(r"Unknown aspect (\w+) for entity (\w+)")
+_UNKNOWN_ENTITY = re.compile(r"Failed to find entity with name (\w+)")
+
+
+class RestConfig(ServerConfig, SinkConfig):
+    """A DataHub server, written to over HTTP."""
+
+    IGNORED = (*ServerConfig.IGNORED, "endpoint")
+
+    mode: Annotated[Literal["SYNC", "ASYNC", "ASYNC_BATCH"], AnyCase] = "ASYNC_BATCH"
+    """`SYNC` waits until a batch is stored. The others wait until it is queued at the server:
+    `ASYNC_BATCH` in batches, `ASYNC` one record at a time."""
+    max_threads: int = Field(15, ge=1, le=500)
+    """Requests in flight."""
+    max_pending_requests: PositiveInt = 2000
+    """Records that may wait in memory."""
+    max_per_batch: int = Field(100, ge=1, le=200)
+    """Records in one request."""
+    min_process_interval_seconds: NonNegativeFloat = 30
+    """The longest a part-filled batch waits."""
+
+    def warnings(self) -> Iterable[str]:
+        asked = os.environ.get("DATAHUB_EMIT_MODE", "").strip().upper()
+        if asked and asked.startswith("SYNC") != (self.mode == "SYNC"):
+            yield f"mode: DATAHUB_EMIT_MODE={asked} is ignored, since the mode is {self.mode}."
+
+
+class _Writer:
+    def __init__(self, config: RestConfig, http: Http, step: Step) -> None:
+        self._config, self._http, self._report = config, http, step.report
+        self._takes_batches = config.mode != "ASYNC"
+        self._max_bytes = _BATCH_BYTES
+        self._unsupported: dict[tuple[str, str | None], str] = {}
+        """The server's words on each entity type, or type and aspect, that its model lacks."""
+        self.limits = Limits(
+            lanes=config.max_threads,
+            batch_records=config.max_per_batch,
+            batch_bytes=_BATCH_BYTES,
+            linger_seconds=config.min_process_interval_seconds,
+            pending_records=config.max_pending_requests,
+            retries=config.retry_max_times if 500 in config.retry_status_codes else 0,
+        )
+
+    def write(self, records: Sequence[Proposal], *, sync: bool) -> Sequence[Refusal]:
+        records, refused = self._screen(records)
+        sync = sync or self._config.mode == "SYNC" or self._marked_sync(records)
+        for deleting, run in groupby(records, lambda record: record.change_type == "DELETE"):
+            if deleting:
+                refused += self._one_by_one(list(run), sync)
+            else:
+                refused += self._ingest(list(run), sync)
+        return refused
+
+    def _screen(self, records: Sequence[Proposal]) -> tuple[list[Proposal], list[Refusal]]:
+        """Hold back what the server would drop with a 200, and what it has said it cannot take."""
+        sendable, refused = [], []
+        for record in records:
+            if problem := urn.problem(record.urn):
+                refused.append(Refusal(record, f"The server would drop this URN: {problem}."))
+            elif self._unsupported and (words := self._why_unsupported(record)):
+                refused.append(Refusal(record, words))
+            else:
+                sendable.append(record)
+        return sendable, refused
+
+    def _why_unsupported(self, record: Proposal) -> str | None:
+        kind = record.entity_type.lower()
+        return self._unsupported.get((kind, record.aspect)) or self._unsupported.get((kind, None))
+
+    def _marked_sync(self, records: Sequence[Proposal]) -> bool:
+        return self._config.respect_mcp_sync_marker and any(
+            _SYNC_MARKER.search(record.system_metadata or b"") for record in records
+        )
+
+    def _ingest(self, records: list[Proposal], sync: bool) -> list[Refusal]:
+        if not self._takes_batches or not records:
+            return self._one_by_one(records, sync)
+        request = restli.ingest_batch(records, sync=sync)
+        if len(request.body) > self._max_bytes and len(records) > 1:
+            return self._in_halves(records, sync)
+        response = self._send(request)
+        if response.status_code == 413 and len(records) > 1:
+            self._max_bytes = min(self._max_bytes, len(request.body) * 3 // 4)
+            self._report.sink.add("async_batches_split")
+            return self._in_halves(records, sync)
+        if response.status_code == 400 and _NO_BATCH_ACTION in response.text:
+            self._report.warn("The server takes no batches, so each record is its own request.")
+            self._takes_batches = False
+            return self._one_by_one(records, sync)
+        if response.status_code == 422 and self._learn_unsupported(response):
+            rest, refused = self._screen(records)
+            if refused:
+                return refused + self._ingest(rest, sync)
+        _raise_unless_accepted(self._http, response)
+        return []
+
+    def _in_halves(self, records: list[Proposal], sync: bool) -> list[Refusal]:
+        half = len(records) // 2
+        return self._ingest(records[:half], sync) + self._ingest(records[half:], sync)
+
+    def _one_by_one(self, records: list[Proposal], sync: bool) -> list[Refusal]:
+        refused = []
+        for record in records:
+            deleting = record.change_type == "DELETE"
+            try:
+                request = restli.delete(record) if deleting else restli.ingest(record, sync=sync)
+                _raise_unless_accepted(self._http, self._send(request))
+            except BatchRefused as refusal:
+                if refusal.doubtful:
+                    raise
+                refused.append(Refusal(record, str(refusal)))
+            except ValueError as error:
+                refused.append(Refusal(record, str(error)))
+        return refused
+
+    def _learn_unsupported(self, response: requests.Response) -> bool:
+        words = reason(response)
+        if found := _UNKNOWN_ASPECT.search(words):
+            self._unsupported[found[2].lower(), found[1]] = words
+        elif found := _UNKNOWN_ENTITY.search(words):
+            self._unsupported[found[1].lower(), None] = words
+        return bool(found)
+
+    def _send(self, request: restli.Request) -> requests.Response:
+        self._report.sink.add("requests")
+        # A 500 may be one record's fault. Delivery finds out before anything is retried at length.
+        return self._http.send(request.method, request.path, request.body or None, expect=(500,))
+
+
+def _raise_unless_accepted(http: Http, response: requests.Response) -> None:
+    status = response.status_code
+    if status in (400, 403, 409, 412, 413, 422, 500):
+        raise BatchRefused(reason(response), doubtful=status in (403, 500))
+    if not response.ok:
+        kind = TransientError if status == 408 or status > 500 else PermanentError
+        raise kind(f"{http.endpoint.url} answered {reason(response)}")
+    if response.content:
+        http.parse(response)  # A proxy's login page also comes with a 200.
+
+
+@contextmanager
+def _open(config: RestConfig, step: Step) -> Iterator[Writer]:
+    figures = step.report.sink
+    with Http(config.http_endpoint(), step.stopping) as http:
+        figures["gms_version"] = restli.server_version(http)
+        figures["mode"] = config.mode
+        figures.start("requests", "async_batches_split")
+        try:
+            yield _Writer(config, http, step)
+        finally:
+            figures["requests_throttled"] = http.throttled
+
+
+def _check(config: RestConfig) -> Iterator[Finding]:
+    with Http(config.http_endpoint()) as http:
+        server = probe("target server", lambda: f"{config.identity}, {restli.server_version(http)}")
+        yield server
+        if server.status == "ok":
+            yield probe("target token", lambda: restli.try_credentials(http))
+
+
+SINK = Sink(RestConfig, "datahub", _open, identity=lambda config: config.identity, check=_check)
