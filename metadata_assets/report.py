@@ -49,6 +49,14 @@ class Report:
         """Something was not read or not delivered. The step goes on and the run exits 1."""
         self._note(self.failures, logging.ERROR, message, check)
 
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "source": dict(self.source),
+            "sink": dict(self.sink),
+            "warnings": self.warnings,
+            "failures": self.failures,
+        }
+
     def _note(self, messages: list[str], level: int, message: str, check: str | None) -> None:
         message = redact(message)
         if check:

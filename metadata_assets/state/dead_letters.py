@@ -8,11 +8,14 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from metadata_assets.model.proposal import Proposal, Refusal
+from metadata_assets.model.proposal import Key, Proposal, Refusal
 from metadata_assets.redaction import redact
 from metadata_assets.state.checkpoints import Route
 from metadata_assets.state.store import StateStore, insert
 from metadata_assets.state.tables import dead_letters
+
+ENTITY_PREFIX = 16
+"""The length of the part of a letter's id that names its entity."""
 
 _PAGE_ROWS = 1000
 _PAGE_BYTES = 16 << 20
@@ -34,18 +37,19 @@ class DeadLetter(NamedTuple):
 def letter_id(record: Proposal) -> str:
     """Starts with its entity's part and then its aspect's, so that a prefix finds either."""
     stands_alone = record.is_timeseries or record.change_type not in ("UPSERT", "RESTATE", "DELETE")
-    return _key_id(record) + (_digest(record.value, 8) if stands_alone else "")
+    key = entity_prefix(record.urn) + _digest(_bytes(record.aspect), 4)
+    return key + (_digest(record.value, 8) if stands_alone else "")
 
 
 def superseded_by(record: Proposal) -> str:
     """The prefix of the letters that no longer matter once this record is delivered."""
     if record.change_type == "DELETE" and record.is_key_aspect:
-        return _digest(_bytes(record.urn), 8)
+        return entity_prefix(record.urn)
     return letter_id(record)
 
 
-def _key_id(record: Proposal) -> str:
-    return _digest(_bytes(record.urn), 8) + _digest(_bytes(record.aspect), 4)
+def entity_prefix(urn: str) -> str:
+    return _digest(_bytes(urn), ENTITY_PREFIX // 2)
 
 
 def _bytes(text: str) -> bytes:
@@ -115,6 +119,14 @@ def reasons(connection: sa.Connection, *conditions: sa.ColumnElement[bool]) -> d
     count = sa.func.count()
     query = sa.select(_c.reason, count).where(*conditions).group_by(_c.reason)
     return dict(connection.execute(query.order_by(count.desc(), _c.reason)).tuples().all())
+
+
+def keys(store: StateStore, route: Route) -> Iterator[Key]:
+    query = sa.select(_c.envelope).where(route.rows_of(dead_letters))
+    with store.transaction() as connection:
+        for envelope in connection.scalars(query.execution_options(yield_per=_PAGE_ROWS)):
+            urn, aspect, *_ = json.loads(envelope)
+            yield urn, aspect
 
 
 def pages(store: StateStore, *conditions: sa.ColumnElement[bool]) -> Iterator[list[DeadLetter]]:

@@ -2,6 +2,7 @@
 
 import json
 from datetime import datetime
+from typing import NamedTuple
 
 import sqlalchemy as sa
 
@@ -14,28 +15,27 @@ OUTCOMES = ("succeeded", "incomplete", "unfinished", "failed")
 """From best to worst. A step is unfinished while it runs, and stays so if it is killed."""
 
 
-def record(
-    connection: sa.Connection,
-    pipeline: str,
-    run_id: str,
-    step: str,
-    stop_time: datetime,
-    began: datetime,
-    recipe: Json,
-    report: Json,
-) -> None:
+class Step(NamedTuple):
+    pipeline: str
+    run_id: str
+    name: str
+    stop_time: datetime
+    began: datetime
+
+
+def record(connection: sa.Connection, step: Step, recipe: Json, report: Json) -> None:
     put(
         connection,
         steps,
-        pipeline=pipeline,
-        run_id=run_id,
-        step=step,
-        stop_time=stop_time.isoformat(),
-        began=began.isoformat(timespec="microseconds"),
+        pipeline=step.pipeline,
+        run_id=step.run_id,
+        step=step.name,
+        stop_time=step.stop_time.isoformat(),
+        began=step.began.isoformat(timespec="microseconds"),
         recipe=json.dumps(recipe, default=str),
         report=json.dumps(report, default=str),
     )
-    ours = steps.c.pipeline == pipeline
+    ours = steps.c.pipeline == step.pipeline
     newest = sa.select(steps.c.began).where(ours).order_by(steps.c.began.desc())
     if too_old := connection.scalar(newest.offset(KEPT_STEPS).limit(1)):
         connection.execute(steps.delete().where(ours, steps.c.began <= too_old))

@@ -1,0 +1,157 @@
+"""Bounded queues, each with a thread that empties it. One URN always takes the same lane."""
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Self
+
+from metadata_assets.model.proposal import Proposal
+from metadata_assets.sinks.base import Limits
+
+PENDING_BYTES = 32 << 20
+_JOIN_SECONDS = 45
+
+Mark = tuple[int, ...]
+"""How many records each lane had been given at some moment."""
+
+
+def lane_of(urn: str, lanes: int) -> int:
+    return hash(urn) % lanes
+
+
+@dataclass
+class _Lane:
+    wake: threading.Condition
+    queue: list[Proposal] = field(default_factory=list)
+    bytes: int = 0
+    due: float = 0
+    """When the oldest queued record has lingered long enough."""
+    given: int = 0
+    done: int = 0
+
+
+class Lanes:
+    """`send` is called on a lane's thread. What it raises comes back out of `put` and `drain`."""
+
+    def __init__(
+        self,
+        send: Callable[[list[Proposal], bool], None],
+        limits: Limits,
+        stopping: threading.Event,
+    ) -> None:
+        self._send, self._limits, self._stopping = send, limits, stopping
+        lock = threading.RLock()
+        self._progress = threading.Condition(lock)
+        self._lanes = [_Lane(threading.Condition(lock)) for _ in range(limits.lanes)]
+        self._threads = [
+            threading.Thread(target=self._work, args=[lane], name="lane", daemon=True)
+            for lane in self._lanes
+        ]
+        self._sync = False
+        self._waited_on = False
+        self._failure: BaseException | None = None
+
+    def __enter__(self) -> Self:
+        for thread in self._threads:
+            thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._progress:
+            self._stopping.set()
+            self._wake_all()
+        # A write still in flight could land after the next run's newer one.
+        give_up = time.monotonic() + _JOIN_SECONDS
+        for thread in self._threads:
+            thread.join(max(0, give_up - time.monotonic()))
+
+    def put(self, records: Sequence[Proposal], *, sync: bool) -> None:
+        """Blocks while the queues are full."""
+        if sync != self._sync:
+            self.drain()
+            self._sync = sync
+        shares: list[list[Proposal]] = [[] for _ in self._lanes]
+        for record in records:
+            shares[hash(record.urn) % len(shares)].append(record)  # `lane_of`, without the call.
+        with self._progress:
+            self._wait_until(self._has_room)
+            for lane, share in zip(self._lanes, shares, strict=True):
+                if share and not lane.queue:
+                    lane.due = time.monotonic() + self._limits.linger_seconds
+                lane.queue += share
+                lane.bytes += _size(share)
+                lane.given += len(share)
+                lane.wake.notify()
+
+    def mark(self) -> Mark:
+        return tuple(lane.given for lane in self._lanes)
+
+    def reached(self, mark: Mark) -> bool:
+        """Whether everything put before the mark has been sent."""
+        return all(lane.done >= given for lane, given in zip(self._lanes, mark, strict=True))
+
+    def drain(self) -> None:
+        with self._progress:
+            self._wait_until(lambda: self.reached(self.mark()))
+
+    def _has_room(self) -> bool:
+        return (
+            sum(len(lane.queue) for lane in self._lanes) < self._limits.pending_records
+            and sum(lane.bytes for lane in self._lanes) < PENDING_BYTES
+        )
+
+    def _wait_until(self, condition: Callable[[], bool]) -> None:
+        """While the source waits, no lane waits to fill its batch."""
+        if not condition():
+            self._waited_on = True
+            self._wake_all()
+            self._progress.wait_for(lambda: self._failure or condition())
+            self._waited_on = False
+        if self._failure:
+            raise self._failure
+
+    def _wake_all(self) -> None:
+        for lane in self._lanes:
+            lane.wake.notify()
+
+    def _work(self, lane: _Lane) -> None:
+        try:
+            while batch := self._take(lane):
+                self._send(batch, self._sync)
+                with self._progress:
+                    lane.done += len(batch)
+                    self._progress.notify()
+                del batch
+        except BaseException as error:
+            with self._progress:
+                self._failure = self._failure or error
+                self._stopping.set()
+                self._progress.notify()
+
+    def _take(self, lane: _Lane) -> list[Proposal]:
+        limits = self._limits
+        with lane.wake:
+            while not self._stopping.is_set() and not self._is_due(lane):
+                lane.wake.wait(lane.due - time.monotonic() if lane.queue else None)
+            if self._stopping.is_set():
+                return []
+            batch = lane.queue[: limits.batch_records]
+            while (size := _size(batch)) > limits.batch_bytes and len(batch) > 1:
+                del batch[max(1, len(batch) * limits.batch_bytes // size) :]
+            del lane.queue[: len(batch)]
+            lane.bytes -= size
+            self._progress.notify()
+            return batch
+
+    def _is_due(self, lane: _Lane) -> bool:
+        return bool(lane.queue) and (
+            self._waited_on
+            or len(lane.queue) >= self._limits.batch_records
+            or lane.bytes >= self._limits.batch_bytes
+            or time.monotonic() >= lane.due
+        )
+
+
+def _size(records: Sequence[Proposal]) -> int:
+    return sum([len(record.value) for record in records])

@@ -1,0 +1,69 @@
+"""Keeps a window, a retry or a repair from leaving an older value over the incremental run's.
+
+Such a run notes when it began, and ends by resending the keys that changed since. If it dies
+first, its note stays, and the next incremental run resends them.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from datetime import UTC, datetime
+
+from metadata_assets.delivery.channel import Channel
+from metadata_assets.delivery.keyset import KeySet
+from metadata_assets.delivery.resend import resend
+from metadata_assets.sources.base import Window
+from metadata_assets.state import checkpoints
+from metadata_assets.state.checkpoints import Checkpoint
+from metadata_assets.state.locks import Lock
+
+
+@contextmanager
+def racing(channel: Channel, name: str, *, sync: bool = False) -> Iterator[Checkpoint]:
+    """Gives the checkpoint of this name, which is removed when the block has ended well."""
+    store, route, overtaken = channel.run.store, channel.route, channel.stream.overtaken
+    channel.run.hold(_lock(channel, name), f"Another run over {name}")
+    with store.transaction() as connection:
+        checkpoint = checkpoints.load(connection, route, name) or Checkpoint()
+        # What an earlier attempt sent is not known, so after one every changed key is resent.
+        channel.touched = touched = None if checkpoint.began else KeySet()
+        checkpoint.began = began = checkpoint.began or datetime.now(UTC)
+        checkpoint.window = channel.scan.window
+        checkpoints.save(connection, route, checkpoint, name)
+    yield checkpoint
+    if overtaken and (touched is None or touched):
+        changed = overtaken(channel.config, channel.scan, began, True)
+        resend(channel, (key for key in changed if touched is None or key in touched), sync=sync)
+    with store.transaction() as connection:
+        checkpoints.remove(connection, route, name)
+
+
+def heal_abandoned(channel: Channel) -> None:
+    store, route, overtaken = channel.run.store, channel.route, channel.stream.overtaken
+    with store.transaction() as connection:
+        stored = checkpoints.of_pipeline(connection, route.pipeline)
+    for name in [name for other, name, kept in stored if other == route and kept.began]:
+        lock = _lock(channel, name)
+        if not lock.acquire():
+            continue
+        try:
+            with store.transaction() as connection:
+                checkpoint = checkpoints.load(connection, route, name)
+            if not checkpoint or not checkpoint.began:
+                continue
+            if overtaken:
+                scan = replace(
+                    channel.scan, window=checkpoint.window and Window(*checkpoint.window)
+                )
+                resend(channel, overtaken(channel.config, scan, checkpoint.began, False))
+            checkpoint.began = None
+            with store.transaction() as connection:
+                checkpoints.remove(connection, route, name)
+                if checkpoint.position:
+                    checkpoints.save(connection, route, checkpoint, name)
+        finally:
+            lock.release()
+
+
+def _lock(channel: Channel, name: str) -> Lock:
+    return channel.run.store.lock(f"{channel.route.pipeline} {channel.route.digest} {name}")

@@ -1,0 +1,81 @@
+"""Sends keys again, always at the source's current value."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+from metadata_assets.delivery.channel import Channel, chunks
+from metadata_assets.model.proposal import Batch, Key, Proposal, Refusal, prerequisites_first
+from metadata_assets.state import dead_letters
+from metadata_assets.state.dead_letters import DeadLetter
+from metadata_assets.state.tables import dead_letters as letters_table
+
+DEAD_LETTERS = "dead_letters"
+CHECKS = {DEAD_LETTERS: "No record waits as a dead letter."}
+
+_MAX_ROUNDS = 10
+_REASONS_SHOWN = 20
+
+
+def resend(channel: Channel, keys: Iterable[Key], *, sync: bool = False) -> None:
+    """A key that changes meanwhile is sent again, since another run may have been quicker."""
+    current = channel.scan.current
+    assert current
+    for chunk in chunks(keys):
+        records = current(list(dict.fromkeys(chunk)))
+        for _ in range(_MAX_ROUNDS):
+            if not records:
+                break
+            sent = {record.key: record.value for record in records}
+            channel.scan.report.sink.add("records_resent", len(records))
+            channel.send(channel.transformed(_batches(channel, records, sync)))
+            records = [r for r in current(list(sent)) if r.value != sent.get(r.key)]
+
+
+def _batches(channel: Channel, records: Sequence[Proposal], sync: bool = False) -> Iterator[Batch]:
+    errors = [record.syntax_error() for record in records]
+    sync = sync or channel.stream.sync(channel.config)
+    for batch in prerequisites_first(r for r, e in zip(records, errors, strict=True) if not e):
+        yield replace(batch, sync=batch.sync or sync)
+    yield Batch(refused=[Refusal(r, e) for r, e in zip(records, errors, strict=True) if e])
+
+
+def retry_dead_letters(channel: Channel) -> None:
+    """Also those of this run, since what they needed may have arrived. Reports what is left."""
+    channel.sender.lenient = True
+    for page in dead_letters.pages(channel.run.store, channel.route.rows_of(letters_table)):
+        _retry(channel, page)
+    channel.sender.lenient = False
+    _report(channel)
+
+
+def _retry(channel: Channel, letters: list[DeadLetter]) -> None:
+    rereadable, stored = [], []
+    for letter in letters:
+        if channel.scan.current and not letter.record.is_timeseries:
+            rereadable.append(letter)
+        elif letter.readable:
+            stored.append(letter.record)
+    channel.send(_batches(channel, stored))
+    if rereadable:
+        channel.ledger.refused_ids = refused = set()
+        resend(channel, [letter.record.origin or letter.record.key for letter in rereadable])
+        channel.ledger.refused_ids = None
+        # Delivered, or no longer at the source.
+        channel.ledger.close(letter.id for letter in rereadable if letter.id not in refused)
+        channel.save()
+
+
+def _report(channel: Channel) -> None:
+    report, ours = channel.scan.report, channel.route.rows_of(letters_table)
+    with channel.run.store.transaction() as connection:
+        reasons = dead_letters.reasons(connection, ours)
+    total = report.sink[DEAD_LETTERS] = sum(reasons.values())
+    if total:
+        report.sink["dead_letters_by_reason"] = dict(list(reasons.items())[:_REASONS_SHOWN])
+        first = next(dead_letters.pages(channel.run.store, ours), [])[:3]
+        report.fail(
+            f"{total:,} {'record was' if total == 1 else 'records were'} not delivered. Every run "
+            "tries again, and `metadata-assets dead-letters list` shows them all."
+            + "".join(f"\n{it.record.aspect} of {it.record.urn}: {it.reason}" for it in first),
+            DEAD_LETTERS,
+        )

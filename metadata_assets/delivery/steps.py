@@ -1,0 +1,186 @@
+"""What a run can do with one stream: copy it, retry its dead letters, or only read it."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import sqlalchemy as sa
+from pydantic_core import to_jsonable_python
+
+from metadata_assets.delivery import stale
+from metadata_assets.delivery.channel import Channel, open_channel
+from metadata_assets.delivery.progress import Meter
+from metadata_assets.delivery.racing import heal_abandoned, racing
+from metadata_assets.delivery.resend import retry_dead_letters
+from metadata_assets.delivery.run import Run
+from metadata_assets.model.aspects import Json
+from metadata_assets.model.proposal import Batch
+from metadata_assets.recipe.loader import Pipeline
+from metadata_assets.report import Report
+from metadata_assets.sources.base import Notes, Scan, Stream, Window
+from metadata_assets.state import checkpoints, dead_letters
+from metadata_assets.state.checkpoints import INCREMENTAL, Checkpoint
+from metadata_assets.state.tables import dead_letters as letters_table
+from metadata_assets.transformers import transform
+
+
+def step_name(stream: Stream[Any], windowed: bool) -> str:
+    return f"{stream.name}_by_day" if windowed else stream.name
+
+
+def copy(run: Run, stream: Stream[Any], window: Window | None = None) -> Report:
+    """Deliver what is new in the stream, or all that lies in a window."""
+    source = run.pipeline.recipe.source
+    lock = None if window else run.hold_pipeline()
+    with run.step(step_name(stream, bool(window)), window) as report:
+        scan = run.scan(report, stream, window)
+        if stream is run.pipeline.streams[0]:
+            source.plugin.preflight(source.config, scan)
+        if not stream.writes:
+            for _ in stream.read(source.config, scan):
+                pass
+            return report
+        with open_channel(run, stream, scan) as channel:
+            if lock:
+                _copy_new(channel, lock.confirm)
+            elif window:
+                _copy_window(channel, window)
+    return report
+
+
+def retry(run: Run, stream: Stream[Any]) -> Report:
+    with (
+        run.step(f"{stream.name}_dead_letters") as report,
+        open_channel(run, stream, run.scan(report, stream)) as channel,
+        racing(channel, "the dead letters"),
+    ):
+        _trust_last_witness(channel)
+        retry_dead_letters(channel)
+    return report
+
+
+def _copy_new(channel: Channel, confirm_lock: Callable[[], None]) -> None:
+    run, report = channel.run, channel.scan.report
+    checkpoint = _trust_last_witness(channel)
+    filters = _filters(run.pipeline)
+    if _resumes(run.pipeline) and checkpoint.position and checkpoint.filters != filters:
+        changed = [key for key in filters if filters[key] != checkpoint.filters.get(key)]
+        report.warn(
+            f"{', '.join(changed)} changed since the checkpoint, and what was read before it is "
+            "not read again. To start over, run `metadata-assets state reset`."
+        )
+    checkpoint.filters = filters
+
+    def save(connection: sa.Connection, position: Json | None) -> None:
+        if _saves(run.pipeline):
+            confirm_lock()
+            checkpoint.position = position
+            checkpoint.witness = channel.sender.witness or checkpoint.witness
+            checkpoints.save(connection, channel.route, checkpoint)
+
+    batches = _read(channel, checkpoint)
+    if channel.stream.lists and channel.config.stateful_ingestion.enabled:
+        listed: set[str] = set()
+        channel.send(stale.noting(batches, listed), save)
+        stale.remove_stale(channel, listed)
+    else:
+        channel.send(batches, save)
+    with run.store.transaction() as connection:
+        if not report.failures:
+            checkpoint.caught_up_to = run.stop_time
+        if not checkpoint.position and not channel.scan.current:
+            # It read everything afresh, so what it could not parse before is mended or gone.
+            c, ours = letters_table.c, channel.route.rows_of(letters_table)
+            dead_letters.drop(connection, ours, ~c.readable, c.run_id != run.id)
+        save(connection, checkpoint.position)
+    heal_abandoned(channel)
+    retry_dead_letters(channel)
+
+
+def _copy_window(channel: Channel, window: Window) -> None:
+    name = f"{window.start.isoformat()}/{window.end.isoformat()}"
+    filters = _filters(channel.run.pipeline)
+    with racing(channel, name) as checkpoint:
+        _trust_last_witness(channel)
+        if checkpoint.filters != filters:
+            checkpoint.position, checkpoint.filters = None, filters
+
+        def save(connection: sa.Connection, position: Json) -> None:
+            if _saves(channel.run.pipeline):
+                checkpoint.position = position
+                checkpoints.save(connection, channel.route, checkpoint, name)
+
+        channel.send(_read(channel, checkpoint), save)
+        retry_dead_letters(channel)
+
+
+def _read(channel: Channel, checkpoint: Checkpoint) -> Iterator[Batch]:
+    position = checkpoint.position if _resumes(channel.run.pipeline) else None
+    return read(channel.run.pipeline, channel.stream, replace(channel.scan, position=position))
+
+
+def read(pipeline: Pipeline, stream: Stream[Any], scan: Scan) -> Iterator[Batch]:
+    """The stream's batches, as the sink is to get them."""
+    batches = stream.read(pipeline.recipe.source.config, scan)
+    return transform(pipeline.recipe.transformers, batches, scan)
+
+
+def _trust_last_witness(channel: Channel) -> Checkpoint:
+    """Returns the incremental checkpoint, which names the witness."""
+    with channel.run.store.transaction() as connection:
+        checkpoint = checkpoints.load(connection, channel.route, INCREMENTAL) or Checkpoint()
+    if checkpoint.witness and channel.scan.current:
+        records = [r for r in channel.scan.current([checkpoint.witness]) if not r.syntax_error()]
+        with suppress(StopIteration):
+            record = next(r for b in channel.transformed([Batch(records)]) for r in b.records)
+            channel.sender.trust(record, sync=channel.stream.sync(channel.config))
+            if channel.touched is not None:
+                channel.touched.update([checkpoint.witness])
+    return checkpoint
+
+
+def rehearse(run: Run, stream: Stream[Any], window: Window | None, notes: Notes) -> Report:
+    """Read what `copy` would deliver, and count it. Nothing is sent or saved."""
+    report, pipeline = Report(), run.pipeline
+    scan = run.scan(report, stream, window, notes)
+    if _resumes(pipeline) and not window:
+        with run.store.transaction() as connection:
+            checkpoint = checkpoints.load(connection, run.route(stream)) or Checkpoint()
+        scan = replace(scan, position=checkpoint.position)
+    aspects, meter = Counter[str](), Meter(stream.name)
+    for batch in read(pipeline, stream, scan):
+        aspects.update(record.aspect for record in batch.records)
+        for record, reason in batch.refused:
+            report.fail(f"{record.aspect} of {record.urn}: {reason}")
+        meter.update(aspects.total(), batch.progress)
+    if stream.writes:
+        report.sink["records_not_sent"] = aspects.total()
+        report.sink["records_by_aspect"] = dict(aspects.most_common())
+    return report
+
+
+def _keeps_state(pipeline: Pipeline) -> bool:
+    enabled = pipeline.recipe.source.config.stateful_ingestion.enabled
+    return pipeline.recipe.sink.plugin.resumable and enabled is not False
+
+
+def _resumes(pipeline: Pipeline) -> bool:
+    settings = pipeline.recipe.source.config.stateful_ingestion
+    return _keeps_state(pipeline) and not settings.ignore_old_state
+
+
+def _saves(pipeline: Pipeline) -> bool:
+    settings = pipeline.recipe.source.config.stateful_ingestion
+    return _keeps_state(pipeline) and not settings.ignore_new_state
+
+
+def _filters(pipeline: Pipeline) -> Json:
+    source = pipeline.recipe.source
+    values = {key: getattr(source.config, key) for key in source.plugin.filters}
+    values["transformers"] = pipeline.redacted.get("transformers") or []
+    return {
+        key: to_jsonable_python(sorted(value) if isinstance(value, frozenset) else value)
+        for key, value in values.items()
+    }
