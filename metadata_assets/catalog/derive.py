@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from metadata_assets.catalog import names
+from metadata_assets.model import urn as urns
 
 # For each aspect, the paths to its values, and the kind of fact that each one is.
 _TITLED = {"name": "name", "title": "name", "displayName": "name", "description": "description"}
@@ -16,6 +17,7 @@ _COLUMN_NOTES = {
 }
 _FACTS: dict[str, dict[str, str]] = {
     "container": {"container": "container"},
+    "containerProperties": {**_TITLED, "env": "env"},
     "corpGroupInfo": {"displayName": "name", "description": "description"},
     "corpUserInfo": {"displayName": "name", "fullName": "name", "title": "description"},
     "corpUserEditableInfo": {"displayName": "name"},
@@ -89,10 +91,10 @@ class Flow(NamedTuple):
 
 
 def is_indexed(aspect: str) -> bool:
-    return aspect in _FACTS or aspect in _LINEAGE or _is_titled(aspect)
+    return aspect in _FACTS or aspect in _LINEAGE or is_titled(aspect)
 
 
-def _is_titled(aspect: str) -> bool:
+def is_titled(aspect: str) -> bool:
     """DataHub's convention, which custom models follow too."""
     return aspect.endswith(("Properties", "Info")) and aspect != "structuredProperties"
 
@@ -108,18 +110,19 @@ def pluck(value: Any, path: str, wanted: type = str) -> list[Any]:
     return [node for node in found if type(node) is wanted]
 
 
-def own_fact(urn: str) -> Fact:
-    """An entity is found by the name in its URN even if no aspect names it."""
-    kind, name, platform, _ = names.describe(urn)
-    short = name.rpartition(".")[2] if kind == "dataset" else name
-    return Fact("urn", short, _name_words(f"{name} {platform or ''}"))
+def own_facts(urn: str) -> Iterator[Fact]:
+    """What the URN says: a name, even if no aspect gives one, and the flow that holds a job."""
+    own = names.describe(urn)
+    yield Fact("urn", own.name, _name_words(f"{own.name} {own.platform or ''}"))
+    if own.type == "dataJob" and own.platform:
+        yield _link("container", urns.parts(urn)[0])
 
 
-def facts(aspect: str, value: Any) -> Iterator[Fact]:
+def facts(urn: str, aspect: str, value: Any) -> Iterator[Fact]:
     if aspect == "status" and value.get("removed") is True:
         yield Fact("removed")
     by_kind: dict[str, list[str]] = defaultdict(list)
-    for path, kind in _FACTS.get(aspect, _TITLED if _is_titled(aspect) else {}).items():
+    for path, kind in _FACTS.get(aspect, _TITLED if is_titled(aspect) else {}).items():
         by_kind[kind] += filter(None, pluck(value, path))
     for kind, texts in by_kind.items():
         if not texts:
@@ -131,8 +134,9 @@ def facts(aspect: str, value: Any) -> Iterator[Fact]:
         elif kind == "description":
             yield Fact(kind, texts[0][:500], names.words(" ".join(texts)))
         elif kind == "platform":
-            yield Fact(kind, names.describe(texts[0]).name)
-        elif kind == "subtype":
+            if not names.describe(urn).platform:
+                yield Fact(kind, names.describe(texts[0]).name)
+        elif kind in ("subtype", "env"):
             yield Fact(kind, texts[0])
         elif kind == "column":
             yield Fact(kind, None, names.words(" ".join(map(names.column_name, texts))))

@@ -17,7 +17,6 @@ from metadata_assets.catalog import index, tables
 from metadata_assets.catalog.tables import Connection
 from metadata_assets.errors import PermanentError, TransientError, UsageError
 
-DEFAULT_FILE = "~/.datahub/lite/datahub.duckdb"
 PATIENCE_SECONDS = 600.0
 _POLL_SECONDS = 0.01
 

@@ -19,11 +19,12 @@ def known(db: Connection, urns: Iterable[str]) -> set[str]:
 
 
 def add_entities(db: Connection, urns: Iterable[str]) -> None:
-    entities, facts = [], []
+    entities = []
+    facts: list[tuple[Any, ...]] = []
     for urn in urns:
         kind, _, platform, env = names.describe(urn)
         entities.append((id_of(urn), urn, kind, platform, env))
-        facts.append(_fact_row(id_of(urn), "", derive.own_fact(urn)))
+        facts += (_fact_row(id_of(urn), "", fact) for fact in derive.own_facts(urn))
     tables.insert(db, "catalog_entity", entities)
     tables.insert(db, "catalog_fact", facts)
 
@@ -36,7 +37,7 @@ def add_aspects(db: Connection, current: Iterable[tuple[str, str, str]]) -> None
         if not derive.is_indexed(aspect) or type(value := aspects.loads(text.encode())) is not dict:
             continue
         entity = id_of(urn)
-        facts += (_fact_row(entity, aspect, fact) for fact in derive.facts(aspect, value))
+        facts += (_fact_row(entity, aspect, fact) for fact in derive.facts(urn, aspect, value))
         for up, down, via, columns in derive.flows(urn, aspect, value):
             pairs = packed(columns) if columns else None
             flows.append((entity, aspect, id_of(up), id_of(down), up, down, via, pairs))

@@ -22,6 +22,13 @@ class Described(NamedTuple):
     platform: str | None
     env: str | None
 
+    @property
+    def short_name(self) -> str:
+        """A table's name without its database and schema. A file keeps its extension."""
+        if self.type != "dataset" or "/" in self.name:
+            return self.name.rstrip("/").rpartition("/")[2] or self.name
+        return self.name.rpartition(".")[2] or self.name
+
 
 @lru_cache(maxsize=4096)
 def describe(urn: str) -> Described:
@@ -59,6 +66,11 @@ def split_field(field_urn: str) -> tuple[str, str] | None:
     for char in ",()␟" if "%" in path else "":
         path = path.replace(urns.escape(char), char)
     return f"{parent})", column_name(path)
+
+
+def typed(text: str) -> str:
+    """What a user typed or pasted, without stray spaces or bytes that are no text."""
+    return text.strip().encode(errors="replace").decode()
 
 
 def tokens(text: str) -> list[str]:

@@ -1,11 +1,16 @@
 """Aspects as they were written, in bulk. Each call takes its own turn on the file."""
 
-from collections.abc import Collection, Iterator
-from typing import Any
+import contextlib
+import os
+from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
+from typing import Any, BinaryIO
 
 from metadata_assets.catalog.file import CatalogFile
 from metadata_assets.catalog.tables import ROWS, TEXTS, from_stored, id_of, packed
+from metadata_assets.errors import PermanentError, UsageError
 from metadata_assets.model import aspects
+from metadata_assets.model.file_format import encode_entry
 from metadata_assets.model.proposal import Key, Proposal
 
 URNS_PER_PAGE = 50_000
@@ -55,6 +60,32 @@ def proposals(file: CatalogFile, *, all_versions: bool = False) -> Iterator[Prop
                     [packed(page), all_versions, packed(aspects.TIMESERIES), packed(page)],
                 ).fetchall()
             yield from map(_proposal, rows)
+
+
+def export(file: CatalogFile, target: str | os.PathLike[str], *, all_versions: bool) -> int:
+    """Write `proposals` to a file, which appears only once it is whole. Returns their number."""
+    path = Path(target).expanduser().resolve()
+    if path == file.path or path.is_dir():
+        raise UsageError(f"{path} is the catalog itself or a folder. Name a file to export to.")
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        with draft.open("wb") as out:
+            count = write_entries(proposals(file, all_versions=all_versions), out)
+        draft.replace(path)
+    except OSError as error:
+        raise PermanentError(f"Cannot write {path}: {error.strerror}.") from None
+    finally:
+        with contextlib.suppress(OSError):
+            draft.unlink()
+    return count
+
+
+def write_entries(records: Iterable[Proposal], out: BinaryIO) -> int:
+    count = 0
+    for count, record in enumerate(records, 1):
+        out.write((b"[\n" if count == 1 else b",\n") + encode_entry(record))
+    out.write(b"\n]\n" if count else b"[]\n")
+    return count
 
 
 def _proposal(row: tuple[Any, ...]) -> Proposal:

@@ -9,6 +9,8 @@ from typing import Any
 import msgspec
 from duckdb import DuckDBPyConnection as Connection
 
+from metadata_assets.model import aspects
+
 __all__ = ["Connection"]
 
 FORMAT = 1
@@ -84,3 +86,7 @@ def from_stored(text: str) -> bytes:
     if "\\ufdd0" in text:
         text = _MARKED.sub(lambda found: rf"\u{found[1]}" if found[1] else found[0], text)
     return text.encode()
+
+
+def parsed(text: str) -> Any:
+    return aspects.loads(from_stored(text))

@@ -129,7 +129,7 @@ class _Batch:
         if current and _is_same(current.value, value):
             # As on a server, the current row notes that it was seen again, and by which run.
             seen = {name: system[name] for name in ("lastObserved", "runId") if name in system}
-            stored = aspects.loads(tables.from_stored(current.system))
+            stored = tables.parsed(current.system)
             if (refreshed := stored | seen) != stored:
                 current.system, current.touched = _stored(refreshed), True
             self.counts["aspects_unchanged"] += 1
@@ -231,7 +231,7 @@ class _Batch:
 def _new_value(record: Proposal, current: _Aspect | None) -> bytes:
     if record.change_type != "PATCH":
         return record.value
-    value = aspects.loads(tables.from_stored(current.value)) if current else None
+    value = tables.parsed(current.value) if current else None
     try:
         return aspects.dumps(patch.apply(record.aspect, value, record.json()))
     except ValueError as error:

@@ -11,8 +11,8 @@ from typing import Any
 import duckdb
 from pydantic import Field, field_validator
 
-from metadata_assets.catalog import write
-from metadata_assets.catalog.file import DEFAULT_FILE, CatalogFile
+from metadata_assets.catalog import DEFAULT_FILE, write
+from metadata_assets.catalog.file import CatalogFile
 from metadata_assets.errors import PermanentError
 from metadata_assets.model.proposal import Proposal, Refusal
 from metadata_assets.recipe.config import Config

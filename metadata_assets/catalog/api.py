@@ -1,0 +1,111 @@
+"""The catalog from Python."""
+
+import dataclasses
+import os
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
+
+from metadata_assets.catalog import (
+    DEFAULT_FILE,
+    browse,
+    entities,
+    history,
+    index,
+    lineage,
+    search,
+    stored,
+)
+from metadata_assets.catalog.file import CatalogFile
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+
+class Catalog:
+    """A local catalog, as the sink `datahub-lite` writes it.
+
+    The file is open only during a call, so runs can write to it meanwhile. An `entity` is a URN,
+    or a name that only one entity has.
+    """
+
+    def __init__(self, file: str | os.PathLike[str] = DEFAULT_FILE) -> None:
+        self._file = CatalogFile.at(file)
+
+    def __repr__(self) -> str:
+        return f"Catalog({str(self._file.path)!r})"
+
+    def search(
+        self,
+        query: str = "",
+        *,
+        type: str | None = None,
+        platform: str | None = None,
+        env: str | None = None,
+        include_removed: bool = False,
+        limit: int | None = 20,
+    ) -> "DataFrame":
+        """The entities that match every word, best first. No words match everything."""
+        wanted = search.Query(query, type, platform, env, include_removed)
+        with self._file.reading() as db:
+            return _frame(search.Hit, search.search(db, wanted, limit).hits)
+
+    def get(
+        self, entity: str, *, aspects: str | Sequence[str] = (), as_of: datetime | None = None
+    ) -> dict[str, Any]:
+        """The URN and each aspect's value by name. A timeseries gives its newest event."""
+        with self._file.reading() as db:
+            urn = entities.resolve(db, entity)
+            return {"urn": urn, **entities.values(db, urn, _names(aspects), as_of)}
+
+    def ls(self, path: str = "/", *, include_removed: bool = False) -> "DataFrame":
+        """What is at a path such as `/mysql/shop`, or in the container with this URN."""
+        with self._file.reading() as db:
+            return _frame(browse.Entry, browse.entries(db, path, include_removed))
+
+    def lineage(
+        self,
+        entity: str,
+        *,
+        direction: lineage.Direction = "both",
+        depth: int | None = 3,
+        column: str | None = None,
+        include_removed: bool = False,
+    ) -> "DataFrame":
+        """The edges within `depth` hops of the entity or of one of its columns, nearest first."""
+        with self._file.reading() as db:
+            urn = entities.resolve(db, entity)
+            edges = lineage.walk(db, urn, direction, depth, column, include_removed)
+            return _frame(lineage.Edge, edges)
+
+    def history(
+        self, entity: str, *, aspects: str | Sequence[str] = (), column: str | None = None
+    ) -> "DataFrame":
+        """What changed from version to version, newest first."""
+        with self._file.reading() as db:
+            urn = entities.resolve(db, entity)
+            return _frame(history.Change, history.changes(db, urn, _names(aspects), column))
+
+    def export(self, file: str | os.PathLike[str], *, all_versions: bool = False) -> int:
+        """Write everything in DataHub's file format. Returns the number of records."""
+        return stored.export(self._file, file, all_versions=all_versions)
+
+    def reindex(self) -> None:
+        """Derive search and lineage again from the aspects, after editing them with SQL."""
+        with self._file.writing() as db:
+            index.rebuild(db)
+
+
+def _names(aspects: str | Sequence[str]) -> Sequence[str]:
+    return [aspects] if isinstance(aspects, str) else aspects
+
+
+def _frame(record: type, rows: Iterable[Any]) -> "DataFrame":
+    import pandas
+
+    columns = [field.name for field in dataclasses.fields(record)]
+    frame = pandas.DataFrame(map(vars, rows), columns=columns, dtype=object)
+    # Left to itself, pandas would turn the integers among a value's versions into floats.
+    typed = [field.name for field in dataclasses.fields(record) if field.type is not Any]
+    frame[typed] = frame[typed].infer_objects()
+    return frame

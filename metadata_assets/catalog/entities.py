@@ -1,0 +1,168 @@
+"""An entity in brief, and an entity in full."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from metadata_assets.catalog import names
+from metadata_assets.catalog.tables import IDS, Connection, id_of, packed, parsed
+from metadata_assets.errors import UsageError
+from metadata_assets.model import aspects
+from metadata_assets.model.aspects import Json
+from metadata_assets.model.urn import PREFIX
+
+REMOVED = "(SELECT id FROM catalog_fact WHERE kind = 'removed')"
+"""The soft-deleted entities, as a subquery."""
+PLACED = """(
+    SELECT id, urn, type, coalesce(own.platform, said.platform) AS platform,
+        coalesce(own.env, said.env) AS env
+    FROM catalog_entity own LEFT JOIN (
+        SELECT id, max(value) FILTER (kind = 'platform') AS platform,
+            max(value) FILTER (kind = 'env') AS env
+        FROM catalog_fact WHERE kind IN ('platform', 'env') GROUP BY id
+    ) said USING (id)
+)"""
+"""Every entity, with the platform and env from its URN or else from its aspects."""
+
+_CANDIDATES_SHOWN = 10
+_EPOCH = datetime.fromtimestamp(0, UTC)
+
+
+class NotFound(UsageError):
+    """The catalog has no such entity, column or path."""
+
+
+@dataclass(frozen=True)
+class Summary:
+    urn: str
+    name: str
+    type: str
+    subtype: str | None
+    platform: str | None
+    env: str | None
+    description: str | None
+    """The first 500 characters."""
+    removed: bool
+
+
+def summaries(db: Connection, urns: Iterable[str]) -> dict[str, Summary]:
+    """An entity that is only referred to is described from its URN."""
+    ids = {urn: id_of(urn) for urn in urns}
+    facts: dict[int, dict[str, Any]] = defaultdict(dict)
+    for entity, kind, value in db.execute(
+        f"SELECT id, kind, value FROM catalog_fact WHERE id IN {IDS} AND target IS NULL "
+        "ORDER BY aspect ILIKE '%editable%', aspect",  # What a person wrote overrides a scan.
+        [packed(ids.values())],
+    ).fetchall():
+        facts[entity][kind] = value
+    return {urn: _summary(urn, facts[entity]) for urn, entity in ids.items()}
+
+
+def _summary(urn: str, facts: dict[str, Any]) -> Summary:
+    own = names.describe(urn)
+    return Summary(
+        urn=urn,
+        name=facts.get("name") or own.short_name,
+        type=own.type,
+        subtype=facts.get("subtype"),
+        platform=own.platform or facts.get("platform"),
+        env=own.env or facts.get("env"),
+        description=facts.get("description"),
+        removed="removed" in facts,
+    )
+
+
+def is_known(db: Connection, urn: str) -> bool:
+    """Lineage may name an entity of which nothing else is stored."""
+    found = db.execute(
+        "SELECT 1 FROM catalog_entity WHERE id = $id UNION ALL "
+        "SELECT 1 FROM catalog_lineage WHERE upstream_id = $id OR downstream_id = $id LIMIT 1",
+        {"id": id_of(urn)},
+    )
+    return bool(found.fetchall())
+
+
+def resolve(db: Connection, entity: str) -> str:
+    """The URN of an entity given by its URN, or by a name that only it has."""
+    entity = names.typed(entity)
+    if entity.startswith(PREFIX):
+        if not is_known(db, entity):
+            raise NotFound(f"The catalog has no entity {entity}. Look for it with search.")
+        return entity
+    named = db.execute(
+        f"SELECT urn, id IN {REMOVED} FROM catalog_entity WHERE type <> 'schemaField' AND id IN "
+        "(SELECT id FROM catalog_fact WHERE kind IN ('urn', 'name') "
+        "AND (lower(value) = lower($name) OR ends_with(lower(value), '.' || lower($name)))) "
+        "ORDER BY urn",
+        {"name": entity},
+    ).fetchall()
+    found: list[str] = [urn for urn, removed in named if not removed] or [urn for urn, _ in named]
+    if not found:
+        raise NotFound(f"No entity is named `{entity}`. Look for it with search.")
+    if len(found) > 1:
+        shown = "".join(f"\n  {urn}" for urn in found[:_CANDIDATES_SHOWN])
+        more = "\n  ..." if len(found) > _CANDIDATES_SHOWN else ""
+        raise UsageError(f"{len(found)} entities are named `{entity}`. Give a URN:{shown}{more}")
+    return found[0]
+
+
+def values(
+    db: Connection, urn: str, wanted: Collection[str] = (), as_of: datetime | None = None
+) -> dict[str, Json]:
+    """Each aspect's value, now or at an earlier time. A timeseries gives its newest event."""
+    until = 2**63 - 1 if as_of is None else to_millis(as_of)
+    rows = db.execute(
+        "SELECT aspect_name, arg_max(metadata, version) FROM metadata_aspect_v2 "
+        "WHERE urn = $urn AND version > 0 AND createdon <= $until "
+        "AND aspect_name NOT IN $timeseries GROUP BY ALL UNION ALL "
+        "SELECT aspect, arg_max(metadata, time) FROM catalog_event "
+        "WHERE id = $id AND time <= $until GROUP BY ALL ORDER BY 1",
+        {"urn": urn, "id": id_of(urn), "until": until, "timeseries": list(aspects.TIMESERIES)},
+    ).fetchall()
+    return {name: parsed(value) for name, value in rows if not wanted or name in wanted}
+
+
+def events(db: Connection, urns: Iterable[str], aspect: str, limit: int) -> list[tuple[str, Json]]:
+    """These entities' newest events of one timeseries, newest first, each with its URN."""
+    rows = db.execute(
+        f"SELECT urn, metadata FROM catalog_event WHERE id IN {IDS} AND aspect = ? "
+        "ORDER BY time DESC, rowid DESC LIMIT ?",
+        [packed(map(id_of, urns)), aspect, limit],
+    ).fetchall()
+    return [(urn, parsed(value)) for urn, value in rows]
+
+
+def links_from(db: Connection, urn: str) -> dict[str, list[str]]:
+    """What this entity links to, by the kind of link."""
+    rows = db.execute(
+        "SELECT kind, list(DISTINCT value ORDER BY value) FROM catalog_fact "
+        "WHERE id = ? AND target IS NOT NULL GROUP BY kind",
+        [id_of(urn)],
+    )
+    return dict(rows.fetchall())
+
+
+def links_to(db: Connection, urn: str, limit: int) -> dict[str, tuple[int, list[str]]]:
+    """For each kind of link to this entity: how many there are, and the first of their sources."""
+    rows = db.execute(
+        "SELECT kind, count(*), min(urn, ?) FROM catalog_entity JOIN "
+        "(SELECT DISTINCT id, kind FROM catalog_fact WHERE target = ?) USING (id) "
+        f"WHERE id NOT IN {REMOVED} GROUP BY kind ORDER BY kind",
+        [limit, id_of(urn)],
+    )
+    return {kind: (count, urns) for kind, count, urns in rows.fetchall()}
+
+
+def to_millis(time: datetime) -> int:
+    """A time without a zone is UTC."""
+    return (time.replace(tzinfo=time.tzinfo or UTC) - _EPOCH) // timedelta(milliseconds=1)
+
+
+def to_time(millis: Any) -> datetime | None:
+    """None where the value is no time that a calendar holds."""
+    try:
+        return _EPOCH + timedelta(milliseconds=millis)
+    except (TypeError, OverflowError):
+        return None

@@ -1,0 +1,119 @@
+"""Walking the lineage graph, one query for each hop. Each node is left once, so cycles end."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+import msgspec
+
+from metadata_assets.catalog import entities, names
+from metadata_assets.catalog.derive import pluck
+from metadata_assets.catalog.entities import REMOVED, NotFound
+from metadata_assets.catalog.tables import IDS, Connection, id_of, packed
+from metadata_assets.errors import UsageError
+from metadata_assets.recipe.config import suggest
+
+Direction = Literal["upstream", "downstream", "both"]
+WAYS: tuple[Direction, ...] = ("upstream", "downstream")
+Node = tuple[str, str | None]
+"""An entity, and one of its columns where columns are followed."""
+
+
+@dataclass(frozen=True)
+class Edge:
+    direction: str
+    depth: int
+    upstream: str
+    upstream_column: str | None
+    downstream: str
+    downstream_column: str | None
+    via: str | None
+    """The job that carries a column. Between whole entities, a job is a node like any other."""
+    operation: str | None
+
+    @property
+    def ends(self) -> tuple[Node, Node]:
+        return (self.upstream, self.upstream_column), (self.downstream, self.downstream_column)
+
+    @property
+    def far_end(self) -> Node:
+        return self.ends[self.direction == "downstream"]
+
+    @property
+    def near_end(self) -> Node:
+        return self.ends[self.direction == "upstream"]
+
+
+def walk(
+    db: Connection,
+    urn: str,
+    direction: Direction = "both",
+    depth: int | None = None,
+    column: str | None = None,
+    include_removed: bool = False,
+) -> Iterator[Edge]:
+    """Every edge within `depth` hops, nearest first."""
+    if direction not in (*WAYS, "both"):
+        raise UsageError(f"The direction is upstream, downstream or both, not `{direction}`.")
+    if depth is not None and depth < 1:
+        raise UsageError("The depth must be 1 or more.")
+    column = find_column(db, urn, column) if column else None
+    for way in WAYS if direction == "both" else (direction,):
+        frontier: set[Node] = {(urn, column)}
+        seen, hops = set(frontier), 0
+        while frontier and hops != depth:
+            hops += 1
+            edges = sorted(set(_hop(db, frontier, way, hops, include_removed)), key=_in_order)
+            yield from edges
+            frontier = {edge.far_end for edge in edges} - seen
+            seen |= frontier
+
+
+def _in_order(edge: Edge) -> list[str]:
+    return [str(value) for value in vars(edge).values()]
+
+
+def _hop(
+    db: Connection, frontier: set[Node], way: str, depth: int, include_removed: bool
+) -> Iterator[Edge]:
+    near = "downstream" if way == "upstream" else "upstream"
+    by_column = any(column is not None for _, column in frontier)
+    # `id` is the entity that states the edge: one of its ends, or the job between them.
+    live = f"{way}_id NOT IN {REMOVED} AND (via IS NULL OR id NOT IN {REMOVED})"
+    rows = db.execute(
+        f"SELECT upstream, downstream, via, columns FROM catalog_lineage WHERE {near}_id IN {IDS} "
+        f"AND (columns IS NOT NULL) = {by_column} AND {include_removed or live}",
+        [packed({id_of(urn) for urn, _ in frontier})],
+    ).fetchall()
+    for up, down, via, columns in rows:
+        for source, target, operation in msgspec.json.decode(columns or "[[null,null,null]]"):
+            if ((down, target) if way == "upstream" else (up, source)) in frontier:
+                yield Edge(way, depth, up, source, down, target, via, operation)
+
+
+def linked_columns(db: Connection, urns: Iterable[str]) -> dict[str, list[str]]:
+    """Each entity's columns that have lineage in either direction."""
+    rows = db.execute(
+        f"SELECT upstream, columns, 0 FROM catalog_lineage WHERE upstream_id IN {IDS} UNION ALL "
+        f"SELECT downstream, columns, 1 FROM catalog_lineage WHERE downstream_id IN {IDS}",
+        [packed(map(id_of, urns))] * 2,
+    ).fetchall()
+    found: dict[str, set[str]] = defaultdict(set)
+    for urn, pairs, end in rows:
+        found[urn].update(pair[end] for pair in msgspec.json.decode(pairs or "[]"))
+    return {urn: sorted(columns, key=str.casefold) for urn, columns in found.items()}
+
+
+def find_column(db: Connection, urn: str, column: str) -> str:
+    """The column as the catalog spells it. Letter case counts only where it tells two apart."""
+    wanted = names.column_name(names.typed(column))
+    known = linked_columns(db, [urn]).get(urn, [])
+    if wanted not in known:
+        schema = entities.values(db, urn).get("schemaMetadata")
+        known += map(names.column_name, pluck(schema, "fields.fieldPath"))
+    for spelling in (str, str.casefold):
+        if found := [name for name in known if spelling(name) == spelling(wanted)]:
+            return found[0]
+    hint = suggest(wanted, known) if known else "None of its columns is known."
+    raise NotFound(f"{urn} has no column `{wanted}`. {hint}")

@@ -1,0 +1,104 @@
+"""The catalog's answers as text for people and as JSON for scripts."""
+
+import json
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from typing import Any
+
+from rich.cells import cell_len, set_cell_size
+from rich.console import Console
+from rich.text import Text
+
+from metadata_assets.catalog.browse import Entry
+from metadata_assets.catalog.history import Change, brief
+from metadata_assets.catalog.lineage import Edge
+from metadata_assets.catalog.search import Results
+
+# Metadata must not steer the terminal, or reorder what it shows.
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def as_json(value: Any) -> None:
+    print(indented(value))
+
+
+def indented(value: Any) -> str:
+    text = json.dumps(value, indent=2, ensure_ascii=False, default=_as_builtin)
+    return "\n".join(map(_escaped, text.split("\n")))
+
+
+def _as_builtin(value: Any) -> Any:
+    return value.isoformat() if isinstance(value, datetime) else vars(value)
+
+
+def note(message: str) -> None:
+    print(_escaped(message), file=sys.stderr)
+
+
+def results(found: Results) -> None:
+    rows = [
+        (
+            f"{hit.name} (removed)" if hit.removed else hit.name,
+            *(hit.type, hit.platform, hit.env, ", ".join(hit.matched[:2]), hit.urn),
+        )
+        for hit in found.hits
+    ]
+    _table(("Name", "Type", "Platform", "Env", "Found in", "URN"), rows, "Nothing matches.")
+    if found.total > len(rows):
+        note(f"{len(rows)} of {found.total:,} matches. Raise --limit for more.")
+
+
+def entries(found: Iterable[Entry]) -> None:
+    rows = [
+        (e.name if e.path == e.urn else e.path, e.type, e.children or None, e.urn) for e in found
+    ]
+    _table(("Path", "Type", "Holds", "URN"), rows, "The catalog is empty.")
+
+
+def edges(found: Iterable[Edge]) -> None:
+    rows = []
+    for edge in found:
+        far, near = edge.far_end, edge.near_end
+        rows.append(
+            (edge.direction, edge.depth, far[1], far[0], near[1], near[0], edge.operation, edge.via)
+        )
+    headers = ("Direction", "Depth", "Column", "Entity", "From column", "Reached from")
+    _table((*headers, "Operation", "Through"), rows, "No lineage is known.")
+
+
+def changes(found: Iterable[Change]) -> None:
+    rows = [
+        (
+            *(c.time and f"{c.time:%Y-%m-%d %H:%M:%S}", c.aspect, c.version, c.run_id, c.actor),
+            _sentence(c),
+        )
+        for c in found
+    ]
+    _table(("Time (UTC)", "Aspect", "Version", "Run", "By", "Change"), rows, "No versions match.")
+
+
+def _sentence(change: Change) -> str:
+    before, after = (brief(value, change.path) for value in (change.before, change.after))
+    detail = f"{before} -> {after}" if before and after else before or after
+    return f"{change.change} {change.path}{': ' if detail else ''}{detail}".strip()
+
+
+def _table(headers: Sequence[str], rows: Sequence[Sequence[Any]], if_empty: str) -> None:
+    """Never cut or wrapped, so that a URN can be copied. Empty columns are left out."""
+    if not rows:
+        note(if_empty)
+        return
+    cells = [[_escaped("" if cell is None else str(cell)) for cell in row] for row in rows]
+    columns = [column for column in zip(headers, *cells, strict=True) if any(column[1:])]
+    widths = [max(map(cell_len, column)) for column in columns]
+    heading, *lines = (
+        "  ".join(map(set_cell_size, row, widths)).rstrip() for row in zip(*columns, strict=True)
+    )
+    Console(soft_wrap=True).print(Text(heading, style="bold"))
+    print("\n".join(lines))
+
+
+def _escaped(text: str) -> str:
+    return _CONTROL.sub(lambda found: f"\\u{ord(found[0]):04x}", text)

@@ -1,0 +1,80 @@
+"""Templates and their filters. Everything is escaped, and only http(s) addresses become links."""
+
+import re
+import zlib
+from datetime import datetime
+from typing import Any
+from urllib.parse import urlencode
+
+import jinja2
+
+from metadata_assets.catalog import entities, history, terminal
+
+_HUES = 8
+_WORD_START = re.compile(r"(?<=[a-z])(?=[A-Z])")
+_TYPE_LABELS = {"corpuser": "User", "corpGroup": "Group", "dataProcessInstance": "Run"}
+
+
+def render(template: str, **values: Any) -> str:
+    return _ENVIRONMENT.get_template(template).render(values)
+
+
+def _address(path: str, **parameters: Any) -> str:
+    query = urlencode({k: v for k, v in parameters.items() if v}, errors="replace")
+    return f"{path}?{query}" if query else path
+
+
+def _entity_address(urn: str, **parameters: Any) -> str:
+    return _address("/entity", urn=urn, **parameters)
+
+
+def _is_web_address(text: Any) -> bool:
+    return isinstance(text, str) and bool(re.fullmatch(r"https?://\S+", text, re.IGNORECASE))
+
+
+def _type_label(name: str) -> str:
+    return _TYPE_LABELS.get(name) or _WORD_START.sub(" ", name).capitalize()
+
+
+def _when(time: Any) -> str:
+    time = time if isinstance(time, datetime) else entities.to_time(time)
+    return f"{time:%Y-%m-%d %H:%M:%S}" if time else ""
+
+
+def _number(value: Any) -> str:
+    return f"{value:,}" if type(value) is int else "" if value is None else str(value)
+
+
+def _duration(millis: Any) -> str:
+    if type(millis) is not int or millis < 0:
+        return ""
+    minutes, seconds = divmod(millis // 1000, 60)
+    if minutes >= 60:
+        return f"{minutes // 60} h {minutes % 60} min"
+    return f"{minutes} min {seconds} s" if minutes else f"{millis / 1000:.1f} s"
+
+
+def _hue(name: str | None) -> str:
+    """The class that gives a platform or a type its colour."""
+    return f"hue{zlib.crc32((name or '').encode(errors='replace')) % _HUES}"
+
+
+_ENVIRONMENT = jinja2.Environment(
+    loader=jinja2.PackageLoader(__package__),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    finalize=lambda value: "" if value is None else value,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_ENVIRONMENT.globals.update(address=_address, entity_address=_entity_address)
+_ENVIRONMENT.tests.update(web_address=_is_web_address, list=lambda value: isinstance(value, list))
+_ENVIRONMENT.filters.update(
+    brief=history.brief,
+    duration=_duration,
+    hue=_hue,
+    indented=terminal.indented,
+    number=_number,
+    type_label=_type_label,
+    when=_when,
+)

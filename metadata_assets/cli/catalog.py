@@ -1,0 +1,162 @@
+"""`metadata-assets catalog`. Commands import what they need, which keeps `--help` quick."""
+
+import sys
+from datetime import datetime
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from metadata_assets.catalog import DEFAULT_FILE
+
+if TYPE_CHECKING:
+    from metadata_assets.catalog.file import CatalogFile
+
+app = typer.Typer(help="Search and browse the local catalog.", no_args_is_help=True)
+
+
+class Direction(StrEnum):
+    upstream = "upstream"
+    downstream = "downstream"
+    both = "both"
+
+
+File = Annotated[Path, typer.Option(help="The catalog's DuckDB file.")]
+Entity = Annotated[str, typer.Argument(help="A URN, or a name that only one entity has.")]
+Aspects = Annotated[
+    list[str] | None, typer.Option("--aspect", "-a", help="Only this aspect. May be repeated.")
+]
+Column = Annotated[str | None, typer.Option(help="Only this column.")]
+Removed = Annotated[bool, typer.Option("--include-removed", help="Show soft-deleted entities.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+_DEFAULT = Path(DEFAULT_FILE)
+
+
+def _at(file: Path) -> "CatalogFile":
+    from metadata_assets.catalog.file import CatalogFile
+
+    return CatalogFile.at(file)
+
+
+@app.command()
+def search(
+    words: Annotated[list[str] | None, typer.Argument(help="None lists everything.")] = None,
+    type: Annotated[str | None, typer.Option(help="Such as dataset or dataJob.")] = None,
+    platform: Annotated[str | None, typer.Option(help="Such as mysql.")] = None,
+    env: Annotated[str | None, typer.Option(help="Such as PROD.")] = None,
+    limit: Annotated[int, typer.Option(min=1, max=2**31, help="The most to show.")] = 20,
+    include_removed: Removed = False,
+    as_json: AsJson = False,
+    file: File = _DEFAULT,
+) -> None:
+    """Find entities by name, description, column, tag, term, domain or owner."""
+    from metadata_assets.catalog import search, terminal
+
+    query = search.Query(" ".join(words or ()), type, platform, env, include_removed)
+    with _at(file).reading() as db:
+        results = search.search(db, query, limit)
+    terminal.as_json(results.hits) if as_json else terminal.results(results)
+
+
+@app.command()
+def get(
+    entity: Entity,
+    aspects: Aspects = None,
+    as_of: Annotated[
+        datetime | None,
+        typer.Option(
+            parser=datetime.fromisoformat,
+            metavar="TIME",
+            help="As it was at this ISO 8601 time (UTC unless it names a zone).",
+        ),
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="The output is JSON anyway.")] = False,
+    file: File = _DEFAULT,
+) -> None:
+    """Print an entity's aspects as JSON."""
+    from metadata_assets.catalog import terminal
+    from metadata_assets.catalog.api import Catalog
+
+    terminal.as_json(Catalog(file).get(entity, aspects=aspects or (), as_of=as_of))
+
+
+@app.command()
+def ls(
+    path: Annotated[str, typer.Argument(help="Such as /mysql/shop, or a container's URN.")] = "/",
+    include_removed: Removed = False,
+    as_json: AsJson = False,
+    file: File = _DEFAULT,
+) -> None:
+    """List platforms, containers and what they hold."""
+    from metadata_assets.catalog import browse, terminal
+
+    with _at(file).reading() as db:
+        entries = browse.entries(db, path, include_removed)
+    terminal.as_json(entries) if as_json else terminal.entries(entries)
+
+
+@app.command()
+def lineage(
+    entity: Entity,
+    direction: Annotated[Direction, typer.Option(help="Which way to walk.")] = Direction.both,
+    depth: Annotated[int, typer.Option(min=1, help="The most hops to take.")] = 3,
+    column: Column = None,
+    include_removed: Removed = False,
+    as_json: AsJson = False,
+    file: File = _DEFAULT,
+) -> None:
+    """Show where an entity or one of its columns comes from and goes to."""
+    from metadata_assets.catalog import entities, lineage, terminal
+
+    with _at(file).reading() as db:
+        urn = entities.resolve(db, entity)
+        edges = list(lineage.walk(db, urn, direction.value, depth, column, include_removed))
+    terminal.as_json(edges) if as_json else terminal.edges(edges)
+
+
+@app.command()
+def history(
+    entity: Entity,
+    aspects: Aspects = None,
+    column: Column = None,
+    as_json: AsJson = False,
+    file: File = _DEFAULT,
+) -> None:
+    """Show what changed, when, and in which run."""
+    from metadata_assets.catalog import entities, history, terminal
+
+    with _at(file).reading() as db:
+        changes = history.changes(db, entities.resolve(db, entity), aspects or (), column)
+    terminal.as_json(changes) if as_json else terminal.changes(changes)
+
+
+@app.command()
+def export(
+    target: Annotated[str, typer.Argument(help="The file to write; - is standard output.")] = "-",
+    all_versions: Annotated[
+        bool, typer.Option("--all-versions", help="Earlier versions too, oldest first.")
+    ] = False,
+    file: File = _DEFAULT,
+) -> None:
+    """Write everything in DataHub's file format, which the source `file` reads."""
+    from metadata_assets.catalog import stored, terminal
+
+    if target == "-":
+        records = stored.proposals(_at(file), all_versions=all_versions)
+        stored.write_entries(records, sys.stdout.buffer)
+    else:
+        count = stored.export(_at(file), target, all_versions=all_versions)
+        terminal.note(f"Wrote {count:,} records to {target}.")
+
+
+@app.command()
+def serve(
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8979,
+    file: File = _DEFAULT,
+) -> None:
+    """Serve the catalog's pages, read-only."""
+    from metadata_assets.catalog.web import server
+
+    server.serve(_at(file), host, port)
