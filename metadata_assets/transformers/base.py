@@ -1,0 +1,66 @@
+"""What a transformer is: a config model that turns batches into batches."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+
+from pydantic import AfterValidator
+
+from metadata_assets.errors import Error, describe
+from metadata_assets.model import urn
+from metadata_assets.model.proposal import Batch, Proposal, Refusal
+from metadata_assets.recipe.config import Config
+from metadata_assets.sources.base import Scan
+
+Change = Callable[[Proposal], Iterable[Proposal]]
+"""The records to send in place of one."""
+
+
+class TransformerConfig(Config):
+    def apply(self, batches: Iterator[Batch], scan: Scan) -> Iterator[Batch]:
+        raise NotImplementedError
+
+    @property
+    def patches(self) -> bool:
+        """Whether it makes patches, which some servers need to have merged for them."""
+        return False
+
+
+def changed(batch: Batch, change: Change, only: str | None = None) -> Batch:
+    """The batch with `change` made to each record, or `only` to those of one aspect.
+
+    A record that it fails on is refused. A record that it makes under another key is given its
+    origin, so that a retry can make it again.
+    """
+    records: list[Proposal] = []
+    refused = list(batch.refused)
+    for record in batch.records:
+        if only and record.aspect != only:
+            records.append(record)
+            continue
+        try:
+            results = list(change(record))
+        except Error:
+            raise
+        except Exception as error:  # Users' code, or an aspect of any wrong shape.
+            refused.append(Refusal(record, f"A transformer failed on it: {describe(error)}"))
+            continue
+        for result in results:
+            if result is not record:
+                result.origin = record.origin or (None if result.key == record.key else record.key)
+        records += results
+    return replace(batch, records=records, refused=refused)
+
+
+def urn_of(*entity_types: str) -> AfterValidator:
+    """Annotates a config value that has to be the URN of one of these types."""
+
+    def check(text: str) -> str:
+        text = text.strip()
+        if urn.entity_type(text) not in entity_types:
+            starts = " or ".join(f"{urn.PREFIX}{kind}:" for kind in entity_types)
+            raise ValueError(f"`{text}` must start with {starts}")
+        if cause := urn.problem(text):
+            raise ValueError(f"`{text}` is not a valid URN: {cause}")
+        return text
+
+    return AfterValidator(check)

@@ -1,0 +1,72 @@
+"""A user's own transformer, which a recipe names by its dotted path."""
+
+import pkgutil
+import sys
+from collections.abc import Iterable, Iterator
+from copy import copy
+from pathlib import Path
+from typing import Any, Protocol
+
+from metadata_assets.errors import UsageError, describe
+from metadata_assets.model.proposal import Batch, Proposal
+from metadata_assets.transformers.base import changed
+
+
+class Transformer(Protocol):
+    """A class that is made once for each step, from the recipe's `config` block."""
+
+    def __init__(self, config: dict[str, Any]) -> None: ...
+
+    def transform(self, record: Proposal) -> Iterable[Proposal]:
+        """The records to send in place of this one: itself, none, or others.
+
+        Retries and `verify` call it again, so the same record must give the same result.
+        """
+
+
+def load(path: str) -> type[Transformer]:
+    """Raises ValueError."""
+    if str(Path.cwd()) not in sys.path:  # An installed command does not look there by itself.
+        sys.path.append(str(Path.cwd()))
+    try:
+        found: type[Transformer] = pkgutil.resolve_name(path)
+    except Exception as error:  # Importing runs the user's code.
+        raise ValueError(
+            f"cannot load `{path}` ({describe(error)}). "
+            "Its module must be installed, on PYTHONPATH or in the working directory."
+        ) from None
+    if hasattr(found, "create") and hasattr(found, "__abstractmethods__"):
+        raise ValueError(
+            f"`{path}` is written for the official client. Give it `__init__(self, config)` and "
+            "`transform(self, record)`, and no base class."
+        )
+    if not isinstance(found, type) or not hasattr(found, "transform"):
+        raise ValueError(f"`{path}` must be a class with a method `transform(self, record)`")
+    return found
+
+
+def applied(path: str, config: dict[str, Any], batches: Iterator[Batch]) -> Iterator[Batch]:
+    try:
+        transformer = load(path)(dict(config))
+    except Exception as error:
+        raise UsageError(f"The transformer `{path}` did not start: {describe(error)}") from None
+
+    def change(record: Proposal) -> Iterator[Proposal]:
+        # Copies, so that it may change a record in place, or give one out many times.
+        results = transformer.transform(copy(record))
+        if results is None or isinstance(results, Proposal):
+            raise TypeError(f"{path}.transform must yield records, or return a list of them")
+        for result in results:
+            if result != record and (fault := _fault(result)):
+                raise TypeError(f"{path}.transform gave a faulty record. {fault}")
+            yield copy(result)
+
+    return (changed(batch, change) for batch in batches)
+
+
+def _fault(result: object) -> str | None:
+    if not isinstance(result, Proposal):
+        return f"It is a {type(result).__name__}, not a Proposal."
+    if not isinstance(result.value, bytes):
+        return "Its value is not bytes: use `Proposal.of` or `with_value`."
+    return result.syntax_error()

@@ -1,0 +1,91 @@
+"""The official transformers for domains."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from metadata_assets.errors import UsageError
+from metadata_assets.gms import reads
+from metadata_assets.gms.config import ServerConfig
+from metadata_assets.gms.domains import domain_urns
+from metadata_assets.http import Http
+from metadata_assets.model.proposal import Batch
+from metadata_assets.recipe.config import AnyCase
+from metadata_assets.sources.base import Scan
+from metadata_assets.transformers.adding import ASSETS, Adding, EntityTypes, Rules, Things
+from metadata_assets.transformers.shapes import DOMAINS
+
+
+class _Domains(Adding):
+    SHAPE = DOMAINS
+
+    entity_types: EntityTypes = ("dataset",)
+    """The entity types to add to."""
+
+    @property
+    def concerned(self) -> Collection[str]:
+        return self.entity_types
+
+
+class SimpleDatasetDomains(_Domains):
+    """Puts every dataset into domains."""
+
+    domains: tuple[str, ...]
+    """Their URNs, or with a server to ask, their ids or names."""
+    on_conflict: Annotated[Literal["DO_UPDATE", "DO_NOTHING"], AnyCase] = "DO_UPDATE"
+    """`DO_NOTHING` leaves alone an entity that already has a domain on the server."""
+
+    def things(self, scan: Scan) -> Things:
+        domains = list(domain_urns(self.domains, scan.datahub_api).values())
+        return lambda name: domains
+
+    def apply(self, batches: Iterator[Batch], scan: Scan) -> Iterator[Batch]:
+        batches = super().apply(batches, scan)
+        if self.on_conflict == "DO_UPDATE":
+            return batches
+        if scan.datahub_api is None:
+            raise UsageError(
+                "`on_conflict: DO_NOTHING` has to ask a server. Add `datahub_api` to the recipe."
+            )
+        return self._where_none_is_set(batches, scan.datahub_api)
+
+    def _where_none_is_set(self, batches: Iterator[Batch], server: ServerConfig) -> Iterator[Batch]:
+        with Http(server.http_endpoint()) as http:
+            for batch in batches:
+                ours = [r for r in batch.records if r.aspect == DOMAINS.aspect]
+                keys = [r.key for r in ours if r.entity_type in self.concerned]
+                taken = {r.key for r in reads.current(http, keys) if r.json().get("domains")}
+                yield replace(batch, records=[r for r in batch.records if r.key not in taken])
+
+
+class PatternDatasetDomains(_Domains):
+    """Puts the datasets that match into domains."""
+
+    domain_pattern: Rules[str] = Field(default_factory=Rules[str])
+    """The domains for each pattern: URNs, or with a server to ask, ids or names."""
+    is_container: bool = False
+    """Add them also to the containers in each entity's browse path."""
+
+    @property
+    def also_containers(self) -> bool:
+        return self.is_container
+
+    def things(self, scan: Scan) -> Things:
+        urns = domain_urns(self.domain_pattern.all_values, scan.datahub_api)
+        return lambda name: [urns[domain] for domain in self.domain_pattern.values(name)]
+
+
+class SimpleDomains(SimpleDatasetDomains):
+    """Puts every entity of the given types into domains."""
+
+    entity_types: EntityTypes = (*ASSETS, "container")
+    """The entity types to add to."""
+
+
+class PatternDomains(PatternDatasetDomains):
+    """Puts the entities of the given types that match into domains."""
+
+    entity_types: EntityTypes = (*ASSETS, "container")
+    """The entity types to add to."""

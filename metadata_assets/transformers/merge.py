@@ -1,0 +1,63 @@
+"""Where a server cannot apply a patch, we read its aspect, apply the patch and send the whole."""
+
+import re
+from collections.abc import Iterator
+from itertools import islice
+
+from msgspec.structs import replace
+
+from metadata_assets.catalog import patch
+from metadata_assets.gms import reads
+from metadata_assets.gms.config import ServerConfig
+from metadata_assets.http import Http
+from metadata_assets.model import aspects
+from metadata_assets.model.proposal import Batch, Key, Proposal
+from metadata_assets.transformers.base import changed
+
+# The release from which we rely on a server to apply the patches that we make.
+_PATCHED_SINCE = {
+    "ownership": (1, 3),
+    "globalTags": (1, 3),
+    "glossaryTerms": (1, 3),
+    "domains": (1, 7),
+    "browsePaths": None,
+}
+_REMEMBERED_VALUES = 50_000
+
+
+def merged(batches: Iterator[Batch], server: ServerConfig) -> Iterator[Batch]:
+    with Http(server.http_endpoint()) as http:
+        release = _release(http)
+        unpatched = {name for name, since in _PATCHED_SINCE.items() if not since or release < since}
+        # What we sent lately may not be stored yet, so it counts for more than what is.
+        latest: dict[Key, bytes] = {}
+
+        def merge(record: Proposal) -> list[Proposal]:
+            if record.aspect in unpatched:
+                before = latest.pop(record.key, b"")
+                if record.change_type == "PATCH":
+                    record = _applied(record, before)
+                latest[record.key] = record.value
+            return [record]
+
+        for batch in batches:
+            keys = [
+                r.key for r in batch.records if r.change_type == "PATCH" and r.aspect in unpatched
+            ]
+            stored = reads.current(http, [key for key in keys if key not in latest])
+            latest.update((record.key, record.value) for record in stored)
+            yield changed(batch, merge)
+            for key in list(islice(latest, max(0, len(latest) - _REMEMBERED_VALUES))):
+                del latest[key]
+
+
+def _applied(record: Proposal, before: bytes) -> Proposal:
+    value = patch.apply(record.aspect, aspects.loads(before) if before else None, record.json())
+    return replace(record.with_value(value), change_type="UPSERT")
+
+
+def _release(http: Http) -> tuple[int, ...]:
+    """A build that names no release counts as an old one."""
+    versions = http.json("GET", "/config").get("versions", {})
+    named = re.match(r"v?(\d+)\.(\d+)", str(versions.get("acryldata/datahub", {}).get("version")))
+    return tuple(map(int, named.groups())) if named else ()

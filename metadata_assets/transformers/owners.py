@@ -1,0 +1,105 @@
+"""The official transformers for ownership."""
+
+from collections.abc import Collection, Iterable, Iterator
+from typing import Annotated
+
+from pydantic import Field, field_validator
+
+from metadata_assets.model import urn
+from metadata_assets.model.aspects import Json
+from metadata_assets.model.proposal import Batch, Proposal
+from metadata_assets.recipe.config import suggest
+from metadata_assets.sources.base import Scan
+from metadata_assets.transformers.adding import ASSETS, Adding, EntityTypes, Rules, Things
+from metadata_assets.transformers.base import TransformerConfig, changed, urn_of
+from metadata_assets.transformers.shapes import OWNERS
+
+Owner = Annotated[str, urn_of("corpuser", "corpGroup")]
+
+_TYPES = (
+    *("TECHNICAL_OWNER", "BUSINESS_OWNER", "DATA_STEWARD", "NONE", "CUSTOM", "DATAOWNER"),
+    *("DEVELOPER", "DELEGATE", "PRODUCER", "CONSUMER", "STAKEHOLDER"),
+)
+
+
+class _Owners(Adding):
+    SHAPE = OWNERS
+    IGNORED = ("default_actor",)
+
+    ownership_type: str = "DATAOWNER"
+    """Such as `TECHNICAL_OWNER`, or the URN of an ownership type."""
+    entity_types: EntityTypes = ASSETS
+    """The entity types to add to."""
+
+    @field_validator("ownership_type")
+    @classmethod
+    def _known_type(cls, text: str) -> str:
+        if urn.entity_type(text) == "ownershipType":
+            return text
+        if text.upper() not in _TYPES:
+            raise ValueError(f"`{text}` is not an ownership type. {suggest(text, _TYPES)}")
+        return text.upper()
+
+    @property
+    def concerned(self) -> Collection[str]:
+        return self.entity_types
+
+    def _as_owners(self, names: Iterable[str]) -> list[Json]:
+        kind = self.ownership_type
+        role = {"type": kind} if kind in _TYPES else {"type": "CUSTOM", "typeUrn": kind}
+        return [{"owner": name, **role} for name in names]
+
+
+class SimpleDatasetOwners(_Owners):
+    """Adds owners to every dataset, job, flow, chart and dashboard."""
+
+    owner_urns: tuple[Owner, ...]
+    """Users and groups, such as `urn:li:corpuser:ana`."""
+
+    def things(self, scan: Scan) -> Things:
+        return lambda name: self._as_owners(self.owner_urns)
+
+
+class PatternDatasetOwners(_Owners):
+    """Adds owners to the datasets, jobs, flows, charts and dashboards that match."""
+
+    owner_pattern: Rules[Owner] = Field(default_factory=Rules[Owner])
+    """The owners' URNs for each pattern."""
+    is_container: bool = False
+    """Add them also to the containers in each entity's browse path."""
+
+    @property
+    def also_containers(self) -> bool:
+        return self.is_container
+
+    def things(self, scan: Scan) -> Things:
+        return lambda name: self._as_owners(self.owner_pattern.values(name))
+
+
+class SimpleOwners(SimpleDatasetOwners):
+    """Adds owners to every entity of the given types."""
+
+    entity_types: EntityTypes = (*ASSETS, "container")
+    """The entity types to add to."""
+
+
+class PatternOwners(PatternDatasetOwners):
+    """Adds owners to the entities of the given types that match."""
+
+    entity_types: EntityTypes = (*ASSETS, "container")
+    """The entity types to add to."""
+
+
+class RemoveOwners(TransformerConfig):
+    """Discards the owners that the source gives datasets, jobs, flows, charts and dashboards."""
+
+    def apply(self, batches: Iterator[Batch], scan: Scan) -> Iterator[Batch]:
+        return (changed(batch, _without_owners, only=OWNERS.aspect) for batch in batches)
+
+
+def _without_owners(record: Proposal) -> list[Proposal]:
+    if record.entity_type not in ASSETS or record.change_type == "DELETE":
+        return [record]
+    return (
+        [] if record.change_type == "PATCH" else [record.with_value(OWNERS.emptied(record.json()))]
+    )

@@ -1,0 +1,160 @@
+"""`rewrite_urns`: moves entities to another environment or platform instance."""
+
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import NamedTuple, Self
+
+from msgspec.structs import replace
+from pydantic import Field, model_validator
+
+from metadata_assets.model import aspects, urn
+from metadata_assets.model.proposal import Batch, Proposal
+from metadata_assets.recipe.config import Environment
+from metadata_assets.sources.base import Scan
+from metadata_assets.transformers.base import TransformerConfig, changed
+
+
+class _Key(NamedTuple):
+    """The fields of a key aspect, in the order of the URN's parts, and what they hold."""
+
+    fields: tuple[str, ...]
+    platform: int = 0
+    name: int = 1
+    """It starts with the platform instance, if there is one. A third part is the environment."""
+
+
+_LIKE_DATASET = _Key(("platform", "name", "origin"))
+_KEYS = {
+    **dict.fromkeys(("dataset", "mlModel", "mlModelDeployment", "mlModelGroup"), _LIKE_DATASET),
+    "chart": _Key(("dashboardTool", "chartId")),
+    "dashboard": _Key(("dashboardTool", "dashboardId")),
+    "dataFlow": _Key(("orchestrator", "flowId", "cluster")),
+    "dataPlatformInstance": _Key(("platform", "instance")),
+    "dataProcess": _Key(("name", "orchestrator", "origin"), platform=1, name=0),
+}
+_WITH_ENV = frozenset({"containerProperties", "dataFlowInfo", "dataJobInfo"})
+_FREE_TEXT = (
+    *("description", "definition", "documentation", "text", "title", "name", "displayName"),
+    *("message", "viewLogic", "formattedViewLogic", "rawSchema", "transformOperation"),
+)
+_URN_STRING = rb'"urn:li:[^"\\]*(?:\\.[^"\\]*)*"'
+# Only a quote that opens a string can be unescaped and have a letter after it.
+_URN_IN_JSON = re.compile(
+    rb'"(?<!\\")(?:(?:%s)"\s*:\s*%s|(%s))'
+    % ("|".join(_FREE_TEXT).encode(), _URN_STRING, _URN_STRING[1:])
+)
+_REMEMBERED_URNS = 20_000
+
+
+class RewriteUrns(TransformerConfig):
+    """Maps environments and platform instances wherever a URN occurs."""
+
+    env: dict[Environment, Environment] = Field(default_factory=dict)
+    """Each environment and its new one, such as `{PROD: STG}`."""
+    platform_instance: dict[str, str] = Field(default_factory=dict)
+    """Each instance and its new name."""
+    platforms: tuple[str, ...] = ()
+    """Rewrite only these platforms, such as `[mysql]`. By default it is all."""
+
+    @model_validator(mode="after")
+    def _does_something(self) -> Self:
+        if not self.env and not self.platform_instance:
+            raise ValueError("give `env` or `platform_instance`, such as `env: {PROD: STG}`")
+        if not all(map(all, self.platform_instance.items())):
+            raise ValueError("`platform_instance` renames instances, so no name can be empty")
+        return self
+
+    def apply(self, batches: Iterator[Batch], scan: Scan) -> Iterator[Batch]:
+        rewrite = _Rewriter(self).record
+        return (changed(batch, rewrite) for batch in batches)
+
+
+class _Rewriter:
+    def __init__(self, config: RewriteUrns) -> None:
+        self._envs = config.env
+        self._platforms = {urn.platform(name) for name in config.platforms}
+        # An instance's name may hold a dot, and so start with another's.
+        self._instances = sorted(config.platform_instance.items(), key=lambda pair: -len(pair[0]))
+        self._urn = lru_cache(_REMEMBERED_URNS)(self._rewritten_urn)
+        self._string = lru_cache(_REMEMBERED_URNS)(self._rewritten_string)
+
+    def record(self, record: Proposal) -> list[Proposal]:
+        name, value = self._urn(record.urn), record.value
+        if record.change_type == "PATCH":
+            value = self._patch(record)
+        elif value:
+            value = self._in_json(value)
+            if record.aspect in _WITH_ENV or record.aspect.endswith("Key"):
+                value = self._plain_fields(record, value)
+        same = name == record.urn and value == record.value
+        return [record if same else replace(record, urn=name, value=value)]
+
+    def _rewritten_string(self, quoted: bytes) -> bytes:
+        name = aspects.loads(quoted)
+        return quoted if self._urn(name) == name else aspects.dumps(self._urn(name))
+
+    def _rewritten_urn(self, name: str) -> str:
+        if "(" not in name:
+            return name
+        try:
+            parts = urn.parts(name)
+        except ValueError:  # Text that only starts like a URN.
+            return name
+        kind = urn.entity_type(name)
+        new = [self._urn(p) if p.startswith(urn.PREFIX) else p for p in self._key(kind, parts)]
+        return name if new == parts else urn.make(kind, *new)
+
+    def _key(self, kind: str, parts: list[str]) -> list[str]:
+        key = _KEYS.get(kind)
+        if not key or len(parts) != len(key.fields) or not self._concerns(parts[key.platform]):
+            return parts
+        new = [*parts[:2], *map(self._env, parts[2:])]
+        name, alone = parts[key.name], kind == "dataPlatformInstance"
+        for old, instance in self._instances:
+            if name == urn.escape(old) if alone else name.startswith(f"{urn.escape(old)}."):
+                new[key.name] = urn.escape(instance) + name.removeprefix(urn.escape(old))
+                break
+        return new
+
+    def _concerns(self, platform: str) -> bool:
+        return not self._platforms or urn.platform(platform) in self._platforms
+
+    def _env(self, env: str) -> str:
+        """A flow's cluster is often the environment in lower case."""
+        new = self._envs.get(env.upper(), env)
+        return new.lower() if env.islower() else new
+
+    def _plain_fields(self, record: Proposal, raw: bytes) -> bytes:
+        """Key aspects and a few others repeat parts of the URN outside any URN."""
+        before, kind = aspects.loads(raw), record.entity_type
+        after = dict(before)
+        if record.is_key_aspect and kind in _KEYS and before.keys() >= set(_KEYS[kind].fields):
+            fields = _KEYS[kind].fields
+            after |= zip(fields, self._key(kind, [before[name] for name in fields]), strict=True)
+        elif record.aspect in _WITH_ENV and "env" in before:
+            named = re.search(r"dataFlow:\(([^,]*)", record.urn)
+            platform = named[1] if named else before.get("customProperties", {}).get("platform", "")
+            if self._concerns(platform):
+                after["env"] = self._env(before["env"])
+        return raw if after == before else aspects.dumps(after)
+
+    def _patch(self, record: Proposal) -> bytes:
+        patch = record.json()
+        for step in patch["patch"] if isinstance(patch, dict) else patch:
+            path = step["path"].split("/")
+            step["path"] = "/".join(map(self._path_step, path))
+            if "value" in step and path[-1] not in _FREE_TEXT:
+                step["value"] = aspects.loads(self._in_json(aspects.dumps(step["value"])))
+        return record.value if patch == record.json() else aspects.dumps(patch)
+
+    def _path_step(self, step: str) -> str:
+        name = step.replace("~1", "/").replace("~0", "~")
+        new = self._urn(name)
+        return step if new == name else new.replace("~", "~0").replace("/", "~1")
+
+    def _in_json(self, raw: bytes) -> bytes:
+        """Every byte stays as it is, but for the strings that are a URN and nothing else."""
+        if b":(" not in raw:  # Only a URN with several parts can change.
+            return raw
+        return _URN_IN_JSON.sub(lambda found: self._string(found[0]) if found[1] else found[0], raw)
