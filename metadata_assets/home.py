@@ -10,5 +10,5 @@ def home() -> Path:
     )
 
 
-def recipes_folder() -> Path:
-    return Path(os.environ.get("METADATA_ASSETS_RECIPES") or "recipes").expanduser().resolve()
+def demo_folder() -> Path:
+    return home() / "demo"

@@ -20,6 +20,7 @@ def resend(channel: Channel, keys: Iterable[Key], *, sync: bool = False) -> None
     """A key that changes meanwhile is sent again, since another run may have been quicker."""
     current = channel.scan.current
     assert current
+    sync = sync or channel.stream.sync(channel.config)
     for chunk in chunks(keys):
         records = current(list(dict.fromkeys(chunk)))
         for _ in range(_MAX_ROUNDS):
@@ -27,13 +28,13 @@ def resend(channel: Channel, keys: Iterable[Key], *, sync: bool = False) -> None
                 break
             sent = {record.key: record.value for record in records}
             channel.scan.report.sink.add("records_resent", len(records))
-            channel.send(channel.transformed(_batches(channel, records, sync)))
+            channel.send(channel.transformed(checked(records, sync=sync)))
             records = [r for r in current(list(sent)) if r.value != sent.get(r.key)]
 
 
-def _batches(channel: Channel, records: Sequence[Proposal], sync: bool = False) -> Iterator[Batch]:
+def checked(records: Sequence[Proposal], *, sync: bool = False) -> Iterator[Batch]:
+    """Loose records as batches: definitions first, and those that are not JSON refused."""
     errors = [record.syntax_error() for record in records]
-    sync = sync or channel.stream.sync(channel.config)
     for batch in prerequisites_first(r for r, e in zip(records, errors, strict=True) if not e):
         yield replace(batch, sync=batch.sync or sync)
     yield Batch(refused=[Refusal(r, e) for r, e in zip(records, errors, strict=True) if e])
@@ -55,9 +56,9 @@ def _retry(channel: Channel, letters: list[DeadLetter]) -> None:
             rereadable.append(letter)
         elif letter.readable:
             stored.append(letter.record)
-    channel.send(_batches(channel, stored))
+    channel.send(checked(stored))
     if rereadable:
-        channel.ledger.refused_ids = refused = set()
+        channel.ledger.refused_ids = refused = set[str]()
         resend(channel, [letter.record.origin or letter.record.key for letter in rereadable])
         channel.ledger.refused_ids = None
         # Delivered, or no longer at the source.

@@ -1,7 +1,7 @@
 """What a run can do with one stream: copy it, retry its dead letters, or only read it."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -10,13 +10,13 @@ import sqlalchemy as sa
 from pydantic_core import to_jsonable_python
 
 from metadata_assets.delivery import stale
-from metadata_assets.delivery.channel import Channel, open_channel
+from metadata_assets.delivery.channel import Channel, chunks, open_channel
 from metadata_assets.delivery.progress import Meter
 from metadata_assets.delivery.racing import heal_abandoned, racing
-from metadata_assets.delivery.resend import retry_dead_letters
+from metadata_assets.delivery.resend import checked, retry_dead_letters
 from metadata_assets.delivery.run import Run
 from metadata_assets.model.aspects import Json
-from metadata_assets.model.proposal import Batch
+from metadata_assets.model.proposal import Batch, Proposal
 from metadata_assets.recipe.loader import Pipeline
 from metadata_assets.report import Report
 from metadata_assets.sources.base import Notes, Scan, Stream, Window
@@ -24,6 +24,13 @@ from metadata_assets.state import checkpoints, dead_letters
 from metadata_assets.state.checkpoints import INCREMENTAL, Checkpoint
 from metadata_assets.state.tables import dead_letters as letters_table
 from metadata_assets.transformers import transform
+
+OWN_RECORDS = Stream[Any](
+    "own_records",
+    "What a user's assets write.",
+    read=lambda config, scan: iter(()),
+    identity=lambda config: "a user's assets",
+)
 
 
 def step_name(stream: Stream[Any], windowed: bool) -> str:
@@ -57,6 +64,17 @@ def retry(run: Run, stream: Stream[Any]) -> Report:
         racing(channel, "the dead letters"),
     ):
         _trust_last_witness(channel)
+        retry_dead_letters(channel)
+    return report
+
+
+def write(run: Run, proposals: Iterable[Proposal]) -> Report:
+    """Deliver a user's own records."""
+    with (
+        run.step(OWN_RECORDS.name) as report,
+        open_channel(run, OWN_RECORDS, run.scan(report)) as channel,
+    ):
+        channel.send(channel.transformed(b for part in chunks(proposals) for b in checked(part)))
         retry_dead_letters(channel)
     return report
 

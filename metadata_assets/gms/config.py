@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 from urllib.parse import urlsplit
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
@@ -18,7 +18,7 @@ from metadata_assets.recipe.files import read_document
 class ServerConfig(Config):
     """A DataHub server."""
 
-    IGNORED = (
+    IGNORED: ClassVar[tuple[str, ...]] = (
         "client_mode",
         "datahub_component",
         "default_emit_mode",

@@ -3,7 +3,15 @@
 from datetime import date
 from typing import Annotated
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, StringConstraints
+from croniter import croniter
+from pydantic import (
+    AfterValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveInt,
+    StringConstraints,
+)
 
 from metadata_assets.database import DatabaseConfig
 from metadata_assets.gms.config import ServerConfig
@@ -17,10 +25,18 @@ PipelineName = Annotated[
 ]
 
 
+def _valid_cron(text: str) -> str:
+    fields = len(text.split())
+    named = text in ("@hourly", "@daily", "@weekly", "@monthly")
+    if not named and (fields != 5 or not croniter.is_valid(text, strict=True)):
+        raise ValueError(f"`{text}` is not a cron expression. Give five fields, as in `0 * * * *`.")
+    return text
+
+
 class Orchestration(Config):
     """How Dagster runs the pipeline."""
 
-    schedule: str | None = None
+    schedule: Annotated[str, AfterValidator(_valid_cron)] | None = None
     """A cron expression, in UTC. Without it the schedule is hourly, and stopped."""
     history_start: date = date(2020, 1, 1)
     """The first daily partition."""

@@ -87,7 +87,7 @@ class StateStore:
         with self.transaction() as connection:
             if not sa.inspect(connection).has_table(tables.VERSION_TABLE):
                 return None
-            version = sa.select(sa.column("version_num")).select_from(
+            version = sa.select(sa.column("version_num", sa.Text)).select_from(
                 sa.table(tables.VERSION_TABLE)
             )
             return str(connection.scalar(version))

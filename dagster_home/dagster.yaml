@@ -1,0 +1,1 @@
+../metadata_assets/orchestration/dagster.yaml

@@ -1,0 +1,8 @@
+"""The Dagster code location: every recipe in METADATA_ASSETS_RECIPES."""
+
+import dagster as dg
+
+from metadata_assets.orchestration.executors import chosen_executor
+from metadata_assets.orchestration.factory import build_definitions
+
+defs = dg.Definitions.merge(build_definitions(), dg.Definitions(executor=chosen_executor()))

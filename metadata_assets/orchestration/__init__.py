@@ -1,0 +1,1 @@
+"""Recipes as Dagster assets. Nothing else in the package imports Dagster."""

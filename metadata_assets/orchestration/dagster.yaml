@@ -1,0 +1,18 @@
+telemetry:
+  enabled: false
+
+concurrency:
+  runs:
+    max_concurrent_runs: 8
+  pools:
+    # Backfill runs of one pipeline that may go side by side.
+    default_limit: 2
+    granularity: run
+
+run_monitoring:
+  enabled: true
+
+retention:
+  sensor:
+    purge_after_days:
+      skipped: 7

@@ -1,0 +1,68 @@
+"""Runs a step's work inside Dagster: its log, its errors and its result."""
+
+import logging
+import traceback
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+import dagster as dg
+
+from metadata_assets.errors import Error, TransientError, describe
+from metadata_assets.redaction import redact
+from metadata_assets.report import Report, log
+
+T = TypeVar("T")
+
+COMPLETE = "complete"
+CHECKS = {COMPLETE: "Everything that was asked for was read and delivered."}
+
+
+class _ToDagster(logging.Handler):
+    def __init__(self, context: dg.AssetExecutionContext) -> None:
+        super().__init__(logging.INFO)
+        self._log = context.log
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._log.log(record.levelno, redact(record.getMessage()))
+
+
+def execute(context: dg.AssetExecutionContext, work: Callable[[], T]) -> T:
+    """Only a transient error is left to the retry policy."""
+    handler = _ToDagster(context)
+    log.addHandler(handler)
+    log.setLevel(log.level or logging.INFO)
+    try:
+        return work()
+    except Exception as error:
+        message, transient = describe(error), isinstance(error, TransientError)
+        trace = redact(traceback.format_exc())
+        log.debug("%s", trace)
+        if not isinstance(error, Error):
+            context.log.error(trace)
+    finally:
+        log.removeHandler(handler)
+    # Raised out here: Dagster stores an exception's whole chain, which is not redacted.
+    raise dg.Failure(message, allow_retries=transient)
+
+
+def result(report: Report, checks: Mapping[str, str]) -> dg.MaterializeResult[Any]:
+    figures = {**report.source, **report.sink}
+    metadata: dict[str, Any] = {
+        name: value for name, value in figures.items() if isinstance(value, int | float | str)
+    }
+    return dg.MaterializeResult(
+        metadata=metadata | {"report": dg.MetadataValue.json(report.to_json())},
+        check_results=[_check_result(name, report, figures.get(name)) for name in checks],
+    )
+
+
+def _check_result(name: str, report: Report, figure: Any) -> dg.AssetCheckResult:
+    problem = "\n".join(report.failures) if name == COMPLETE else report.failed_checks.get(name)
+    only_warns = problem in report.warnings
+    return dg.AssetCheckResult(
+        check_name=name,
+        passed=not problem,
+        description=problem or None,
+        severity=dg.AssetCheckSeverity.WARN if only_warns else dg.AssetCheckSeverity.ERROR,
+        metadata={} if figure is None else {name: figure},
+    )

@@ -1,0 +1,29 @@
+"""Where steps run: in their run's process, or on Celery workers."""
+
+import os
+from functools import cache
+
+import dagster as dg
+
+BROKER_VARIABLE = "METADATA_ASSETS_CELERY_BROKER"
+
+
+def chosen_executor() -> dg.ExecutorDefinition:
+    """A pipeline's steps run in turn, so a process for each would only add its start-up time."""
+    return _celery() if os.environ.get(BROKER_VARIABLE) else dg.in_process_executor
+
+
+@cache
+def _celery() -> dg.ExecutorDefinition:
+    try:
+        from dagster_celery import celery_executor
+    except ModuleNotFoundError:
+        raise RuntimeError(
+            f"{BROKER_VARIABLE} is set. Install metadata-assets with its `celery` extra."
+        ) from None
+    # By the variable's name, since the address may hold a password.
+    address = {"env": BROKER_VARIABLE}
+    executor: dg.ExecutorDefinition = celery_executor.configured(
+        {"broker": address, "backend": address}, name="celery"
+    )
+    return executor

@@ -1,0 +1,92 @@
+"""One group of assets, with its jobs and schedule, for each recipe."""
+
+import importlib
+import os
+import warnings
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import dagster as dg
+
+from metadata_assets.errors import Error, UsageError
+from metadata_assets.orchestration.assets import external_assets, resource_key, stream_assets
+from metadata_assets.orchestration.executors import chosen_executor
+from metadata_assets.orchestration.names import PIPELINE_TAG, asset_key, identifier
+from metadata_assets.orchestration.orphans import orphan_sensor
+from metadata_assets.orchestration.resources import PipelineResource
+from metadata_assets.orchestration.schedules import schedule
+from metadata_assets.recipe.loader import SUFFIXES, Outline, outline
+
+RECIPES_VARIABLE = "METADATA_ASSETS_RECIPES"
+# Sources that add definitions of their own, through a function `definitions(outline)`.
+_EXTRAS = {"flink": "metadata_assets.orchestration.flink"}
+
+
+def build_definitions(*recipes: str | Path) -> dg.Definitions:
+    """The assets, jobs, schedules and sensors of these recipes, or folders of recipes.
+
+    It makes no network call and needs no variable set.
+    """
+    places = recipes or (os.environ.get(RECIPES_VARIABLE) or "recipes").split(os.pathsep)
+    parts, taken = [dg.Definitions(sensors=[orphan_sensor])], dict[str, Path]()
+    for number, path in enumerate(dict.fromkeys(_recipe_files(places))):
+        try:
+            drawn = outline(path)
+            if (other := taken.setdefault(identifier(drawn.name), path)) != path:
+                raise UsageError(f"{path}: {other} has the same name. Set `pipeline_name`.")
+            parts.append(pipeline_definitions(drawn, chosen_executor()))
+            if drawn.source_type in _EXTRAS:
+                parts.append(importlib.import_module(_EXTRAS[drawn.source_type]).definitions(drawn))
+        except Error as error:
+            parts.append(_broken(path, error, number))
+    return dg.Definitions.merge(*parts, dg.Definitions())
+
+
+def _recipe_files(places: Sequence[str | Path]) -> Iterator[Path]:
+    for place in places:
+        path = Path(place).expanduser().resolve()
+        if not path.is_dir():
+            yield path
+            continue
+        for file in sorted(path.iterdir()):
+            if file.suffix.lower() in SUFFIXES and not file.name.startswith("."):
+                yield file
+
+
+def _broken(path: Path, error: Error, number: int) -> dg.Definitions:
+    key = asset_key("broken_recipes", f"{number}_{identifier(path.name)}")
+    description = f"This recipe cannot be loaded.\n\n```\n{str(error).replace('```', '')}\n```"
+    return dg.Definitions([dg.AssetSpec(key, description=description, group_name="broken_recipes")])
+
+
+def job_name(outline: Outline, *, by_day: bool = False) -> str:
+    return identifier(outline.name, "backfill" if by_day else "run")
+
+
+def pipeline_definitions(outline: Outline, executor: dg.ExecutorDefinition) -> dg.Definitions:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*backfill_policy", dg.BetaWarning)
+        incremental = stream_assets(outline, by_day=False)
+        daily = stream_assets(outline, by_day=True)
+    written = [
+        asset.key
+        for asset, stream in zip(incremental, outline.streams, strict=True)
+        if stream.writes
+    ] + [asset.key for asset in daily]
+    selections = {job_name(outline): incremental, job_name(outline, by_day=True): daily}
+    jobs = [
+        dg.define_asset_job(
+            name, assets, executor_def=executor, tags={PIPELINE_TAG: identifier(outline.name)}
+        )
+        for name, assets in selections.items()
+        if assets
+    ]
+    on_workers = executor is not dg.in_process_executor
+    return dg.Definitions(
+        assets=[*incremental, *daily, *external_assets(outline, written)],
+        jobs=jobs,
+        schedules=[schedule(outline, job_name(outline))],
+        resources={
+            resource_key(outline): PipelineResource(recipe=str(outline.path), on_workers=on_workers)
+        },
+    )

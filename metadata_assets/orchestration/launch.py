@@ -1,0 +1,101 @@
+"""Starts Dagster runs, and the Dagster UI, for the command line."""
+
+import os
+import shutil
+import sys
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime, time, timedelta
+from pathlib import Path
+
+import dagster as dg
+import filelock
+
+from metadata_assets.errors import PermanentError, UsageError
+from metadata_assets.home import home
+from metadata_assets.model.aspects import Json
+from metadata_assets.orchestration.assets import WINDOW_TAG
+from metadata_assets.orchestration.factory import RECIPES_VARIABLE, job_name, pipeline_definitions
+from metadata_assets.orchestration.orphans import fail_orphans, life_tags
+from metadata_assets.recipe.loader import Outline, Pipeline, outline
+from metadata_assets.sources.base import Window
+from metadata_assets.state import runs
+from metadata_assets.state.store import StateStore
+
+# The command line shows our own log. Dagster's is kept with the run.
+_QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
+
+
+def dagster_home() -> Path:
+    if given := os.environ.get("DAGSTER_HOME"):
+        if not (folder := Path(given).expanduser().resolve()).is_dir():
+            raise UsageError(f"DAGSTER_HOME names {folder}, which is not a folder.")
+        return folder
+    settings = home() / "dagster" / "dagster.yaml"
+    if not settings.exists():
+        settings.parent.mkdir(parents=True, exist_ok=True)
+        draft = shutil.copy(Path(__file__).with_name(settings.name), f"{settings}.{os.getpid()}")
+        Path(draft).replace(settings)
+    return settings.parent
+
+
+def open_instance() -> dg.DagsterInstance:
+    folder = dagster_home()
+    # Two first runs would both create its tables.
+    with filelock.FileLock(home() / "dagster.lock", timeout=120):
+        instance = dg.DagsterInstance.from_config(str(folder))
+        instance.get_runs_count(), instance.all_asset_keys()
+    return instance
+
+
+def materialize(pipeline: Pipeline, window: Window | None = None) -> Json:
+    """Run the pipeline's job in this process, and return the run's report."""
+    drawn = outline(pipeline.path)
+    return _execute(pipeline, drawn, job_name(drawn, by_day=bool(window)), _tags(drawn, window))
+
+
+def _execute(pipeline: Pipeline, drawn: Outline, job: str, tags: Mapping[str, str]) -> Json:
+    # Someone at a terminal would rather see an outage than wait through it.
+    if "retries" not in drawn.orchestration.model_fields_set:
+        drawn = replace(drawn, orchestration=drawn.orchestration.model_copy(update={"retries": 0}))
+    definitions = pipeline_definitions(drawn, dg.in_process_executor)
+    with StateStore() as store, open_instance() as instance, life_tags(store) as life:
+        fail_orphans(instance, store)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", dg.BetaWarning)
+            result = definitions.resolve_job_def(job).execute_in_process(
+                _QUIET, instance, raise_on_error=False, tags={**tags, **life}
+            )
+        with store.transaction() as connection:
+            report = runs.report(connection, pipeline.name, result.run_id)
+    if report and (result.success or report["outcome"] != "succeeded"):
+        return report
+    failures = [event.step_failure_data for event in result.get_step_failure_events()]
+    causes = [it.user_failure_data.description for it in failures if it.user_failure_data]
+    raise PermanentError("\n".join(filter(None, causes)) or f"Run {result.run_id} did not finish.")
+
+
+def _tags(drawn: Outline, window: Window | None) -> dict[str, str]:
+    """A window of whole days also counts as those partitions."""
+    if not window:
+        return {}
+    start, end = (edge.astimezone(UTC) for edge in window)
+    tags = {WINDOW_TAG: f"{start.isoformat()}/{end.isoformat()}"}
+    known = drawn.orchestration.history_start <= start.date() and end <= datetime.now(UTC)
+    if known and start.time() == end.time() == time():
+        tags["dagster/asset_partition_range_start"] = f"{start:%Y-%m-%d}"
+        tags["dagster/asset_partition_range_end"] = f"{end - timedelta(days=1):%Y-%m-%d}"
+    return tags
+
+
+def ui_command(recipes: Sequence[Path], host: str, port: int) -> tuple[list[str], dict[str, str]]:
+    """The command line and the environment that start the UI with its daemon."""
+    open_instance().dispose()
+    environment = os.environ | {
+        "DAGSTER_HOME": str(dagster_home()),
+        RECIPES_VARIABLE: os.pathsep.join(map(str, recipes)),
+        "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")]),
+    }
+    target = ["--module-name", "metadata_assets.definitions", "--host", host, "--port", str(port)]
+    return [sys.executable, "-m", "dagster", "dev", *target], environment
