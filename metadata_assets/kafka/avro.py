@@ -74,10 +74,9 @@ def _record(fields: list[dict[str, Any]], named: dict[str, Any]) -> Write:
     for field in fields:
         write = _writer(field["type"], named)
         # Absent stays absent wherever the type allows: a default would add to the record.
-        if isinstance(field["type"], list) and "null" in field["type"]:
-            missing = write(None)
-        else:
-            missing = write(field["default"]) if "default" in field else None
+        nullable = isinstance(field["type"], list) and "null" in field["type"]
+        default = None if nullable else field.get("default")
+        missing = write(default) if nullable or "default" in field else None
         plan.append((field["name"], write, missing))
 
     def write_record(record: dict[str, Any]) -> bytes:

@@ -14,7 +14,7 @@ from confluent_kafka import (
     TopicCollection,
     TopicPartition,
 )
-from confluent_kafka.admin import AdminClient, OffsetSpec
+from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
 
 from metadata_assets.errors import Error, PermanentError, TransientError, UsageError
 from metadata_assets.kafka.config import Connection
@@ -125,8 +125,8 @@ class Cluster:
         return None if found == _NO_TOPIC_ID else found
 
     def extents(self, topic: str, partitions: Iterable[int]) -> dict[int, Extent]:
-        lows = self._offsets(topic, partitions, OffsetSpec.earliest())
-        highs = self._offsets(topic, lows, OffsetSpec.latest())
+        lows = self._offsets(topic, partitions, OffsetSpec.earliest())  # type: ignore[no-untyped-call]
+        highs = self._offsets(topic, lows, OffsetSpec.latest())  # type: ignore[no-untyped-call]
         return {partition: Extent(low, highs[partition]) for partition, low in lows.items()}
 
     def offsets_at(self, topic: str, partitions: Iterable[int], millis: int) -> Offsets:

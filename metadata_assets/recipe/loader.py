@@ -76,6 +76,8 @@ def load(path: str | Path) -> Pipeline:
         recipe = Recipe.model_validate(document)
     except ValidationError as error:
         raise _refusal(path, map(_explain, error.errors())) from None
+    if (key := recipe.source.config.needs_datahub_api) and not recipe.datahub_api:
+        raise _refusal(path, [f"source.config.{key}: name the server to read in `datahub_api`."])
     return Pipeline(
         recipe.pipeline_name or path.stem,
         path.resolve(),

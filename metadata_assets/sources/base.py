@@ -18,6 +18,11 @@ class SourceConfig(Config):
     stateful_ingestion: StatefulIngestion = Field(default_factory=StatefulIngestion)
     """What the pipeline remembers between runs."""
 
+    @property
+    def needs_datahub_api(self) -> str | None:
+        """The key, if one is set, that reads from the recipe's own `datahub_api`."""
+        return None
+
 
 C = TypeVar("C", bound=SourceConfig)
 

@@ -1,10 +1,11 @@
 """The `datahub` source: copies another DataHub instance."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from metadata_assets.report import Finding
 from metadata_assets.sources.base import Scan, Source, Stream
-from metadata_assets.sources.datahub import parse_errors, versioned
+from metadata_assets.sources.datahub import api, parse_errors, timeseries, versioned
 from metadata_assets.sources.datahub.config import DataHubConfig
 
 
@@ -16,6 +17,23 @@ def _identity(config: DataHubConfig) -> str:
 def _check(config: DataHubConfig, scan: Scan) -> Iterable[Finding]:
     if config.database_connection:
         yield from versioned.check(config, scan)
+    if config.pull_from_datahub_api:
+        yield from api.check(scan)
+    if config.kafka_connection:
+        yield from timeseries.check(config)
+
+
+def _preflight(config: DataHubConfig, scan: Scan) -> None:
+    if config.pull_from_datahub_api:
+        api.preflight(scan)
+    if config.kafka_connection:
+        timeseries.preflight(config)
+
+
+def _pulls_from_api(block: Mapping[str, Any]) -> bool:
+    # Text where it comes from a variable. These are the words that pydantic reads as false.
+    flag = str(block.get("pull_from_datahub_api") or False).lower()
+    return flag not in ("false", "f", "no", "n", "off", "0")
 
 
 SOURCE = Source(
@@ -34,8 +52,29 @@ SOURCE = Source(
             sync=lambda config: config.include_all_versions,
             overtaken=versioned.overtaken,
         ),
+        Stream(
+            "api_aspects",
+            "The current versioned aspects of every entity, read through the source's API.",
+            api.read,
+            identity=lambda config: "datahub_api",  # The position names the server.
+            origin=("api", "datahub"),
+            when=_pulls_from_api,
+            checks=parse_errors.CHECKS,
+            current=api.current,
+        ),
+        Stream(
+            "timeseries_aspects",
+            "Profiles, usage and run events, from the source's change log on Kafka.",
+            timeseries.read,
+            identity=timeseries.identity,
+            origin=("topic", "kafka"),
+            when=lambda block: block.get("kafka_connection") is not None,
+            windowed=True,
+            checks=timeseries.CHECKS,
+        ),
     ],
     check=_check,
+    preflight=_preflight,
     filters=(
         "exclude_aspects",
         "include_all_versions",

@@ -1,5 +1,6 @@
 """The `datahub` source's block of a recipe."""
 
+import os
 from collections.abc import Iterable
 from typing import Annotated, Self
 from zoneinfo import ZoneInfo, available_timezones
@@ -15,6 +16,7 @@ from pydantic import (
 )
 
 from metadata_assets.database import DatabaseConfig
+from metadata_assets.kafka.config import ConsumerConnection, Topic
 from metadata_assets.recipe.config import Pattern, suggest
 from metadata_assets.sources.base import SourceConfig
 
@@ -74,6 +76,14 @@ class DataHubConfig(SourceConfig):
     """How far behind the checkpoint to look for rows that were committed late."""
     query_timeout: PositiveFloat | None = None
     """The longest one query may take, in seconds."""
+    kafka_connection: ConsumerConnection | None = None
+    """The cluster that holds the timeseries aspects."""
+    kafka_topic_name: Topic = "MetadataChangeLog_Timeseries_v1"
+    """The topic of their change log."""
+    pull_from_datahub_api: bool = False
+    """Read the versioned aspects from the server in `datahub_api`, all of them in every run."""
+    max_workers: int = Field(default_factory=lambda: 5 * (os.cpu_count() or 4), ge=1, le=1000)
+    """Requests in flight to `datahub_api`. By default five for each CPU."""
     include_all_versions: bool = False
     """Copy each aspect's history too, oldest first."""
     include_soft_deleted_entities: bool = True
@@ -101,14 +111,27 @@ class DataHubConfig(SourceConfig):
 
     @model_validator(mode="after")
     def _reads_something(self) -> Self:
-        if not self.database_connection:
+        if self.database_connection:
+            return self
+        if not (self.kafka_connection or self.pull_from_datahub_api):
             raise ValueError(
                 "it reads nothing. Give `database_connection`, `kafka_connection` or "
                 "`pull_from_datahub_api`."
             )
+        if self.kafka_connection and not self.include_soft_deleted_entities:
+            raise ValueError(
+                "`include_soft_deleted_entities: false` needs `database_connection`, since the "
+                "topic does not tell which entities are removed."
+            )
         return self
 
+    @property
+    def needs_datahub_api(self) -> str | None:
+        return "pull_from_datahub_api" if self.pull_from_datahub_api else None
+
     def warnings(self) -> Iterable[str]:
+        if self.include_all_versions and not self.database_connection:
+            yield "include_all_versions: only `database_connection` can read history."
         for aspect in sorted(name for name in self.exclude_aspects if name.endswith("Key")):
             yield (
                 f"exclude_aspects: leaving out the key aspect {aspect} does not leave out its "

@@ -1,0 +1,165 @@
+"""The `api_aspects` stream: every entity of a server whose database is out of reach.
+
+The API cannot tell what changed, so each run reads it all. Only an interrupted run is resumed.
+"""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+from typing import NamedTuple
+
+from metadata_assets.errors import Error
+from metadata_assets.gms import reads, restli
+from metadata_assets.gms.config import ServerConfig
+from metadata_assets.http import Http
+from metadata_assets.model.aspects import PREREQUISITES, key_aspect
+from metadata_assets.model.proposal import Batch, Key, Proposal
+from metadata_assets.model.urn import entity_type
+from metadata_assets.report import Finding, probe
+from metadata_assets.sources.base import Scan
+from metadata_assets.sources.datahub import parse_errors, rules
+from metadata_assets.sources.datahub.config import DataHubConfig
+
+INGESTED = "num_api_aspects_ingested"
+ENTITIES = "num_api_entities_read"
+UNREADABLE = "num_api_parse_errors"
+UNMATCHED = "num_api_entities_unmatched"
+
+_OTHER_TYPES = [name for name in reads.ENTITY_TYPES if not any(name in t for t in PREREQUISITES)]
+
+
+class _Fetched(NamedTuple):
+    last_urn: str
+    records: list[Proposal]
+    failures: list[str]
+
+
+def _server(scan: Scan) -> ServerConfig:
+    assert scan.datahub_api
+    return scan.datahub_api
+
+
+def read(config: DataHubConfig, scan: Scan) -> Iterator[Batch]:
+    stopping = threading.Event()
+    with (
+        Http(_server(scan).http_endpoint(), stopping) as http,
+        ThreadPoolExecutor(config.max_workers, "api") as pool,
+    ):
+        try:
+            yield from _Reading(config, scan, http, pool).batches()
+        finally:
+            stopping.set()
+
+
+class _Reading:
+    def __init__(
+        self, config: DataHubConfig, scan: Scan, http: Http, pool: ThreadPoolExecutor
+    ) -> None:
+        self.config, self.scan, self.http, self.pool = config, scan, http, pool
+        self.figures = scan.report.source
+        self.in_hand: dict[Key, Proposal] = {}
+        # Whole entities are fetched, so what the filters ask about is always in hand.
+        self.filters = rules.Filters(config, lambda keys: filter(None, map(self.in_hand.get, keys)))
+        self.figures.start(INGESTED, ENTITIES, UNREADABLE, UNMATCHED)
+        self.figures["skipped"] = self.filters.skipped
+
+    def batches(self) -> Iterator[Batch]:
+        # Also when resuming, since a definition may have been added meanwhile.
+        for tier in PREREQUISITES:
+            for fetched in self._fetch(page for name in tier for page in self._pages(name)):
+                yield Batch(self._admit(fetched), sync=True)
+            yield Batch(sync=True, barrier=True)
+        if self.figures[INGESTED]:
+            time.sleep(self.config.structured_properties_template_cache_invalidation_interval)
+        start = {"server": _server(self.scan).identity}
+        saved = self.scan.position or {}
+        after = saved.get("after") if saved.get("server") == start["server"] else None
+        for fetched in self._fetch(self._pages_after(after)):
+            records = self._admit(fetched)
+            position = None if self.figures[UNREADABLE] else start | {"after": fetched.last_urn}
+            yield Batch(records, position)
+        yield Batch(position=start)
+
+    def _pages(self, name: str) -> Iterator[list[str]]:
+        size = min(reads.URNS_PER_LISTING, max(2, self.config.database_query_batch_size))
+        return reads.urn_pages(self.http, name, size)
+
+    def _pages_after(self, last: str | None) -> Iterator[list[str]]:
+        names = _OTHER_TYPES
+        if last and entity_type(last) in names:
+            names = names[names.index(entity_type(last)) :]
+            # We cannot compare URNs as the server's database does, so we look for the last one.
+            # If it is gone, its type is read from the start.
+            pages = self._pages(names[0])
+            if page := next((page for page in pages if last in page), None):
+                yield page[page.index(last) + 1 :]
+                yield from pages
+                names = names[1:]
+        for name in names:
+            yield from self._pages(name)
+
+    def _fetch(self, pages: Iterable[list[str]]) -> Iterator[_Fetched]:
+        """In the order listed, and no further ahead than the workers reach."""
+        ahead: deque[Future[_Fetched]] = deque()
+        for page in pages:
+            urns = [urn for urn in page if self.config.urn_pattern.admits(urn)]
+            self.figures.add(UNMATCHED, len(page) - len(urns))
+            for start in range(0, len(urns), reads.URNS_PER_READ):
+                chunk = urns[start : start + reads.URNS_PER_READ]
+                ahead.append(self.pool.submit(_entities, self.http, chunk))
+                if len(ahead) >= self.config.max_workers:
+                    yield ahead.popleft().result()
+        while ahead:
+            yield ahead.popleft().result()
+
+    def _admit(self, fetched: _Fetched) -> list[Proposal]:
+        for failure in fetched.failures:
+            self.figures.add(UNREADABLE)
+            self.scan.report.fail(failure, parse_errors.CHECK)
+        self.in_hand = {record.key: record for record in fetched.records}
+        records = _prepared(self.filters.admit(fetched.records), self.config)
+        self.figures.add(ENTITIES, len({record.urn for record in fetched.records}))
+        self.figures.add(INGESTED, len(records))
+        return records
+
+
+def _entities(http: Http, urns: list[str]) -> _Fetched:
+    """One broken aspect fails a whole request, and must cost no more than its entity."""
+    try:
+        return _Fetched(urns[-1], reads.entities(http, urns), [])
+    except Error as error:
+        # If the server cannot give a bare key either, the fault is its own, and this raises.
+        reads.current(http, [(urns[0], key_aspect(entity_type(urns[0])))])
+        if len(urns) == 1:
+            advice = "Mend or delete it at the source, or leave it out with `urn_pattern`."
+            return _Fetched(urns[0], [], [f"{urns[0]} cannot be read: {error}\n{advice}"])
+    singles = [_entities(http, [urn]) for urn in urns]
+    records = [record for single in singles for record in single.records]
+    return _Fetched(urns[-1], records, [text for single in singles for text in single.failures])
+
+
+def _prepared(records: list[Proposal], config: DataHubConfig) -> list[Proposal]:
+    for record in records:
+        rules.prepare(record, config)  # The server has parsed it, so this finds no error.
+    return records
+
+
+def current(config: DataHubConfig, scan: Scan, keys: Sequence[Key]) -> list[Proposal]:
+    with Http(_server(scan).http_endpoint()) as http:
+        lookup = partial(reads.current, http)
+        return _prepared(rules.Filters(config, lookup).admit(lookup(keys)), config)
+
+
+def preflight(scan: Scan) -> str:
+    with Http(_server(scan).http_endpoint()) as http:
+        version = restli.server_version(http)
+        next(reads.urn_pages(http, "corpuser", 2), None)
+        reads.current(http, [("urn:li:corpuser:datahub", "status")])
+    return f"{_server(scan).identity}, {version}"
+
+
+def check(scan: Scan) -> Iterator[Finding]:
+    yield probe("source API", lambda: preflight(scan))

@@ -1,0 +1,200 @@
+"""The `timeseries_aspects` stream: the change log on the source's Kafka topic."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
+from datetime import datetime
+from functools import partial
+from typing import Any
+
+from metadata_assets.errors import Error, PermanentError
+from metadata_assets.http import Http
+from metadata_assets.kafka import registry
+from metadata_assets.kafka.cluster import Cluster, Extent, Offsets
+from metadata_assets.kafka.config import ConsumerConnection
+from metadata_assets.kafka.messages import LogDecoder
+from metadata_assets.model.proposal import Batch, Proposal, Refusal
+from metadata_assets.report import Finding, probe
+from metadata_assets.sources.base import Scan, Window
+from metadata_assets.sources.datahub import offsets, parse_errors, rules, topic
+from metadata_assets.sources.datahub.config import DataHubConfig
+from metadata_assets.sources.datahub.table import AspectTable
+
+LOST = "lost_messages"
+CHECKS = parse_errors.CHECKS | {LOST: "The topic still had every message that was due."}
+
+INGESTED = "num_kafka_aspects_ingested"
+DELETIONS = "num_timeseries_deletions_dropped"
+TOMBSTONES = "num_kafka_messages_with_none_value"
+_SKIPPED = {
+    rules.EXCLUDED: "num_kafka_excluded_aspects",
+    rules.SOFT_DELETED: "num_timeseries_soft_deleted_aspects_dropped",
+}
+
+
+def connection(config: DataHubConfig) -> ConsumerConnection:
+    assert config.kafka_connection
+    return config.kafka_connection
+
+
+def identity(config: DataHubConfig) -> str:
+    return f"kafka://{connection(config).brokers} topic {config.kafka_topic_name}"
+
+
+def read(config: DataHubConfig, scan: Scan) -> Iterator[Batch]:
+    with ExitStack() as stack:
+        cluster = stack.enter_context(Cluster(connection(config)))
+        http = stack.enter_context(Http(connection(config).registry_endpoint()))
+        table = stack.enter_context(AspectTable(config)) if config.database_connection else None
+        filters = rules.Filters(config, table.current if table else lambda keys: ())
+        decoder = LogDecoder(partial(registry.schema_by_id, http))
+        yield from _Reading(config, scan, cluster, decoder, filters).batches()
+
+
+class _Reading:
+    """One scan of the topic, up to where it ended when the scan began."""
+
+    def __init__(
+        self,
+        config: DataHubConfig,
+        scan: Scan,
+        cluster: Cluster,
+        decoder: LogDecoder,
+        filters: rules.Filters,
+    ) -> None:
+        self.config, self.scan, self.cluster = config, scan, cluster
+        self.decoder, self.filters = decoder, filters
+        self.topic, self.figures = config.kafka_topic_name, scan.report.source
+        self.errors = parse_errors.ParseErrors(
+            "kafka", scan.report, as_dead_letters=config.commit_with_parse_errors
+        )
+        self.figures.start(INGESTED, DELETIONS, TOMBSTONES, LOST, *_SKIPPED.values())
+        self.figures["skipped"] = filters.skipped
+
+    def batches(self) -> Iterator[Batch]:
+        extents = extents_of(self.config, self.cluster)
+        topic_id = self.cluster.topic_id(self.topic)
+        reached = starts = self._starts(topic_id, extents)
+        ends = {partition: extent.high for partition, extent in extents.items()}
+        self.figures["kafka_lag_at_start"] = lag = _lag(extents, starts)
+        # From here on, whatever retention takes is a loss that the next run can count.
+        yield Batch(position=offsets.Bookmark(starts, topic_id).position())
+        group, size = f"datahub_source-{self.scan.pipeline}", self.config.commit_state_interval
+        for page, reached in topic.pages(self.cluster, group, self.topic, starts, ends, size):
+            records, refused = self._records(page)
+            position = (
+                None if self.errors.holding else offsets.Bookmark(reached, topic_id).position()
+            )
+            self.figures["kafka_lag"] = left = _lag(extents, reached)
+            yield Batch(records, position, refused, progress=1 - _total(left) / _total(lag))
+        with suppress(Error):  # Only a figure: it must not fail a scan that is complete.
+            extents = self.cluster.extents(self.topic, extents)
+        self.figures["kafka_lag"] = _lag(extents, reached)
+
+    def _starts(self, topic_id: str | None, extents: dict[int, Extent]) -> Offsets:
+        saved = offsets.Bookmark.read(self.scan.position)
+        starts, losses, count = offsets.resume(saved, topic_id, extents)
+        if losses:
+            self.figures.add(LOST, count)
+            lines = [f"{self.topic} has lost messages that we had not read.", *losses]
+            lines.append("Their values are missing from the copy, and only the source has them.")
+            self.scan.report.fail("\n".join(lines), LOST)
+        if window := self.scan.window:
+            return self._window_starts(window, extents, starts)
+        return starts
+
+    def _window_starts(self, window: Window, extents: dict[int, Extent], least: Offsets) -> Offsets:
+        """Timestamps give a start but no end, since one message stamped in the future may stand
+        before any number that belong to the window."""
+        first = self.cluster.offsets_at(self.topic, extents, _millis(window.start))
+        if cut := [n for n, offset in first.items() if 0 < offset == extents[n].low]:
+            self.scan.report.warn(
+                f"{self.topic} no longer reaches back before {window.start:%Y-%m-%d %H:%M} in "
+                f"partition {', '.join(map(str, sorted(cut)))}, so retention may have removed "
+                "part of this window.",
+                LOST,
+            )
+        return {n: max(least[n], first.get(n, high)) for n, (_, high) in extents.items()}
+
+    def _records(self, page: list[Any]) -> tuple[list[Proposal], list[Refusal]]:
+        if window := self.scan.window:
+            opens, closes = map(_millis, window)
+            page = [message for message in page if opens <= message.timestamp()[1] < closes]
+        decoded, records, refused = [], [], []
+        for message in page:
+            if (value := message.value()) is None:
+                self.figures.add(TOMBSTONES)
+                continue
+            try:
+                record = self.decoder.decode(value)
+            except ValueError as error:
+                refused += self.errors.add(_unreadable(message), str(error))
+                continue
+            if record.change_type == "DELETE":
+                self.figures.add(DELETIONS)
+            else:
+                decoded.append(record)
+        for record in self.filters.admit(decoded):
+            if problem := rules.prepare(record, self.config):
+                refused += self.errors.add(record, problem)
+            else:
+                records.append(record)
+        self.figures.add(INGESTED, len(records))
+        self.figures.update({name: self.filters.skipped[why] for why, name in _SKIPPED.items()})
+        return records, refused
+
+
+def _unreadable(message: Any) -> Proposal:
+    """Named by its place, so that each one is a dead letter of its own."""
+    urn = (message.key() or b"no key").decode(errors="replace")
+    place = f"message {message.offset()} in partition {message.partition()}"
+    return Proposal(urn, place, message.value())
+
+
+def _lag(extents: dict[int, Extent], reached: Offsets) -> dict[str, int]:
+    return {str(n): max(0, extent.high - reached[n]) for n, extent in extents.items()}
+
+
+def _total(lag: dict[str, int]) -> int:
+    return sum(lag.values())
+
+
+def _millis(moment: datetime) -> int:
+    return round(moment.timestamp() * 1000)
+
+
+def extents_of(config: DataHubConfig, cluster: Cluster) -> dict[int, Extent]:
+    name = config.kafka_topic_name
+    if not (partitions := cluster.partitions(name)):
+        raise PermanentError(f"{cluster.name} has no topic {name}. Check `kafka_topic_name`.")
+    return cluster.extents(name, partitions)
+
+
+def preflight(config: DataHubConfig) -> None:
+    _try_registry(config)
+    with Cluster(connection(config)) as cluster:
+        extents_of(config, cluster)
+
+
+def check(config: DataHubConfig) -> Iterator[Finding]:
+    try:
+        with Cluster(connection(config)) as cluster:
+            yield Finding("source broker", "ok", connection(config).brokers)
+            yield probe("source topic", lambda: _try_topic(config, cluster))
+    except Error as error:
+        yield Finding("source broker", "failed", str(error))
+    yield probe("source registry", lambda: _try_registry(config))
+
+
+def _try_topic(config: DataHubConfig, cluster: Cluster) -> str:
+    extents = extents_of(config, cluster).values()
+    messages = sum(high - low for low, high in extents)
+    return f"{config.kafka_topic_name}, partitions: {len(extents)}, messages: {messages:,}"
+
+
+def _try_registry(config: DataHubConfig) -> str:
+    """Messages name their schema by id, so the topic need not have a subject."""
+    with Http(connection(config).registry_endpoint()) as http:
+        if served := registry.latest(http, config.kafka_topic_name):
+            return f"{http.endpoint.url}, schema {served.id}"
+        registry.subjects(http)
+        return f"{http.endpoint.url}, which has no subject for {config.kafka_topic_name}"
