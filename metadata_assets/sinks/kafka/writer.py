@@ -1,0 +1,125 @@
+"""Sends each record by Kafka, or by the REST fallback where the topic cannot carry it."""
+
+import time
+from collections.abc import Callable, Sequence
+from itertools import groupby
+
+from metadata_assets.errors import Error
+from metadata_assets.model import urn
+from metadata_assets.model.proposal import Proposal, Refusal
+from metadata_assets.sinks.base import BatchRefused, Limits, Step, Writer
+from metadata_assets.sinks.kafka.config import KafkaConfig
+from metadata_assets.sinks.kafka.producer import Rejected, TopicProducer
+
+FALLBACKS = "rest_fallback_records"
+
+# A target drops any other change that it finds on its topic.
+_CARRIED = frozenset({"UPSERT", "UPDATE", "CREATE", "CREATE_ENTITY", "PATCH"})
+_BACKLOG_POLL_SECONDS = 0.2
+
+
+class KafkaWriter:
+    def __init__(
+        self,
+        config: KafkaConfig,
+        step: Step,
+        producer: TopicProducer,
+        encode: Callable[[Proposal], bytes],
+        fallback: Callable[[], Writer] | None,
+    ) -> None:
+        self._producer, self._encode, self._fallback = producer, encode, fallback
+        self._report, self._stopping = step.report, step.stopping
+        self._patience = config.connection.client_timeout_seconds
+        self._report.sink.start(FALLBACKS)
+        # One lane: librdkafka already writes to all partitions at once.
+        self.limits = Limits(
+            batch_records=5000,
+            pending_records=10_000,
+            retries=config.rest_fallback.retry_max_times if config.rest_fallback else 0,
+        )
+
+    def write(self, records: Sequence[Proposal], *, sync: bool) -> Sequence[Refusal]:
+        if sync and self._fallback:
+            return self._by_rest(records, "")
+        if sync:
+            self._report.warn(
+                "Definitions, history and repairs go by Kafka, which cannot wait until they are "
+                "stored. The target may then drop a value whose definition it has not read yet, "
+                "or merge versions. Set `rest_fallback`, or run `verify` afterwards."
+            )
+        refused: list[Refusal] = []
+        for obstacle, run in groupby(records, self._obstacle):
+            part = list(run)
+            try:
+                refused += self._by_rest(part, obstacle) if obstacle else self._by_kafka(part)
+            except BatchRefused:
+                raise
+            except Error:
+                self._report_skipped_deletions(records, part[-1])
+                raise
+        return refused
+
+    def _obstacle(self, record: Proposal) -> str | None:
+        """Why the topic cannot carry this record, where we can tell beforehand."""
+        change = record.change_type
+        if change != "UPSERT" and (change not in _CARRIED or record.is_timeseries):
+            return f"A target ignores this {change} on its Kafka topic."
+        if len(record.value) > self._producer.max_bytes:
+            return f"It is larger than a Kafka message may be ({self._producer.max_bytes:,} bytes)."
+        return None
+
+    def _by_kafka(self, records: list[Proposal]) -> list[Refusal]:
+        messages, refused = [], []
+        for record in records:
+            if problem := urn.problem(record.urn):
+                refused.append(Refusal(record, f"The server would drop this URN: {problem}."))
+                continue
+            try:
+                messages.append((record.urn.encode(), self._encode(record)))
+            except ValueError as error:
+                refused.append(Refusal(record, str(error)))
+        try:
+            self._producer.send(messages)
+        except Rejected as rejection:
+            # A broker rejects a message together with its neighbours. Sending them again in
+            # halves, in order, finds the culprit and still ends on each key's newest value.
+            if len(records) > 1:
+                half = len(records) // 2
+                return self._by_kafka(records[:half]) + self._by_kafka(records[half:])
+            return self._by_rest(records, f"Kafka rejects it: {rejection}.")
+        return refused
+
+    def _by_rest(self, records: Sequence[Proposal], obstacle: str) -> list[Refusal]:
+        if not self._fallback:
+            return [Refusal(record, f"{obstacle} Set `rest_fallback`.") for record in records]
+        self._let_target_catch_up()
+        rest, refused = self._fallback(), list[Refusal]()
+        size = rest.limits.batch_records
+        for start in range(0, len(records), size):
+            refused += rest.write(records[start : start + size], sync=True)
+        self._report.sink.add(FALLBACKS, len(records) - len(refused))
+        return refused
+
+    def _let_target_catch_up(self) -> None:
+        """A REST write overtakes what waits on the topic, which could then undo it."""
+        give_up, written = time.monotonic() + self._patience, self._producer.written
+        while written and (consumed := self._producer.consumed()):
+            if all(consumed.get(partition, 0) >= end for partition, end in written.items()):
+                break
+            if time.monotonic() >= give_up or self._stopping.wait(_BACKLOG_POLL_SECONDS):
+                self._patience = 0  # Once is enough: the copy must not crawl behind a backlog.
+                self._report.warn(
+                    "The target is behind on its topic, so writes by `rest_fallback` overtake "
+                    "earlier ones. Run `verify` once it has caught up."
+                )
+                break
+        written.clear()
+
+    def _report_skipped_deletions(self, records: Sequence[Proposal], failed: Proposal) -> None:
+        after = next(index for index, record in enumerate(records) if record is failed) + 1
+        for record in records[after:]:
+            if record.change_type == "DELETE":
+                self._report.warn(
+                    f"The DELETE of {record.aspect} of {record.urn} was skipped, since earlier "
+                    "writes are undelivered. The next run sends them and then it."
+                )
