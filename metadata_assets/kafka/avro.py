@@ -39,7 +39,7 @@ def _writer(schema: Any, named: dict[str, Any]) -> Write:
         case {"type": "map", "values": values}:
             return _map(_writer(values, named))
         case other:
-            return _by_fastavro(fastavro.parse_schema(other, dict(named)))
+            return _by_fastavro(other, named)
 
 
 def _long(number: int) -> bytes:
@@ -105,10 +105,14 @@ def _map(write: Write) -> Write:
     return write_map
 
 
-def _by_fastavro(schema: Any) -> Write:
+def _by_fastavro(schema: Any, named: dict[str, Any]) -> Write:
+    # Only a parsed record remembers the named types, and it adds no bytes of its own.
+    holder = {"type": "record", "name": "_", "fields": [{"name": "value", "type": schema}]}
+    parsed = fastavro.parse_schema(holder, dict(named))
+
     def write(value: Any) -> bytes:
         stream = io.BytesIO()
-        fastavro.schemaless_writer(stream, schema, value)
+        fastavro.schemaless_writer(stream, parsed, {"value": value})
         return stream.getvalue()
 
     return write

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 from typing import Any, Self
 
-from pydantic import AliasChoices, Field, NonNegativeFloat, model_validator
+from pydantic import Field, NonNegativeFloat, model_validator
 
 from metadata_assets.errors import UsageError
 from metadata_assets.gms.config import default_server
@@ -25,9 +25,9 @@ _TUNING = {
 class TopicRoutes(Config):
     """The target's topics."""
 
-    proposals: Topic = Field(validation_alias=AliasChoices("MetadataChangeProposal", "mcp"))
+    proposals: Topic = Field(validation_alias="MetadataChangeProposal")
     """The topic that the target reads proposals from."""
-    events: Topic | None = Field(None, validation_alias=AliasChoices("MetadataChangeEvent", "mce"))
+    events: Topic | None = Field(None, validation_alias="MetadataChangeEvent")
     """Not written to, since events are split into proposals."""
 
 
