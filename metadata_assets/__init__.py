@@ -1,0 +1,43 @@
+"""DataHub metadata ingestion as Dagster assets.
+
+These names are the public Python API. Each is imported on first use, to keep start-up short.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from metadata_assets.catalog.api import Catalog
+    from metadata_assets.errors import Error, PermanentError, TransientError, UsageError
+    from metadata_assets.model.proposal import Proposal
+    from metadata_assets.orchestration.factory import build_definitions
+    from metadata_assets.orchestration.resources import SinkResource, StateResource
+    from metadata_assets.transformers.custom import Transformer
+
+__all__ = [
+    "Catalog",
+    "Error",
+    "PermanentError",
+    "Proposal",
+    "SinkResource",
+    "StateResource",
+    "Transformer",
+    "TransientError",
+    "UsageError",
+    "build_definitions",
+]
+
+_HOMES = {
+    "Catalog": "catalog.api",
+    "Proposal": "model.proposal",
+    "SinkResource": "orchestration.resources",
+    "StateResource": "orchestration.resources",
+    "Transformer": "transformers.custom",
+    "build_definitions": "orchestration.factory",
+} | dict.fromkeys(("Error", "PermanentError", "TransientError", "UsageError"), "errors")
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -49,6 +49,10 @@ class Report:
         """Something was not read or not delivered. The step goes on and the run exits 1."""
         self._note(self.failures, logging.ERROR, message, check)
 
+    @property
+    def outcome(self) -> str:
+        return "incomplete" if self.failures else "succeeded"
+
     def to_json(self) -> dict[str, Any]:
         return {
             "source": dict(self.source),

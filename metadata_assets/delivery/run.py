@@ -103,7 +103,7 @@ class Run:
                 record("failed")
             self.release()  # A retry takes its locks afresh, in case one was lost.
             raise
-        record("incomplete" if report.failures else "succeeded")
+        record(report.outcome)
 
     def finish(self) -> None:
         """Call it after the last step."""

@@ -1,6 +1,5 @@
 """What a run can do with one stream: copy it, retry its dead letters, or only read it."""
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -11,7 +10,6 @@ from pydantic_core import to_jsonable_python
 
 from metadata_assets.delivery import stale
 from metadata_assets.delivery.channel import Channel, chunks, open_channel
-from metadata_assets.delivery.progress import Meter
 from metadata_assets.delivery.racing import heal_abandoned, racing
 from metadata_assets.delivery.resend import checked, retry_dead_letters
 from metadata_assets.delivery.run import Run
@@ -19,7 +17,7 @@ from metadata_assets.model.aspects import Json
 from metadata_assets.model.proposal import Batch, Proposal
 from metadata_assets.recipe.loader import Pipeline
 from metadata_assets.report import Report
-from metadata_assets.sources.base import Notes, Scan, Stream, Window
+from metadata_assets.sources.base import Scan, Stream, Window
 from metadata_assets.state import checkpoints, dead_letters
 from metadata_assets.state.checkpoints import INCREMENTAL, Checkpoint
 from metadata_assets.state.tables import dead_letters as letters_table
@@ -83,7 +81,7 @@ def _copy_new(channel: Channel, confirm_lock: Callable[[], None]) -> None:
     run, report = channel.run, channel.scan.report
     checkpoint = _trust_last_witness(channel)
     filters = _filters(run.pipeline)
-    if _resumes(run.pipeline) and checkpoint.position and checkpoint.filters != filters:
+    if resumes(run.pipeline) and checkpoint.position and checkpoint.filters not in ({}, filters):
         changed = [key for key in filters if filters[key] != checkpoint.filters.get(key)]
         report.warn(
             f"{', '.join(changed)} changed since the checkpoint, and what was read before it is "
@@ -135,7 +133,7 @@ def _copy_window(channel: Channel, window: Window) -> None:
 
 
 def _read(channel: Channel, checkpoint: Checkpoint) -> Iterator[Batch]:
-    position = checkpoint.position if _resumes(channel.run.pipeline) else None
+    position = checkpoint.position if resumes(channel.run.pipeline) else None
     return read(channel.run.pipeline, channel.stream, replace(channel.scan, position=position))
 
 
@@ -159,32 +157,12 @@ def _trust_last_witness(channel: Channel) -> Checkpoint:
     return checkpoint
 
 
-def rehearse(run: Run, stream: Stream[Any], window: Window | None, notes: Notes) -> Report:
-    """Read what `copy` would deliver, and count it. Nothing is sent or saved."""
-    report, pipeline = Report(), run.pipeline
-    scan = run.scan(report, stream, window, notes)
-    if _resumes(pipeline) and not window:
-        with run.store.transaction() as connection:
-            checkpoint = checkpoints.load(connection, run.route(stream)) or Checkpoint()
-        scan = replace(scan, position=checkpoint.position)
-    aspects, meter = Counter[str](), Meter(stream.name)
-    for batch in read(pipeline, stream, scan):
-        aspects.update(record.aspect for record in batch.records)
-        for record, reason in batch.refused:
-            report.fail(f"{record.aspect} of {record.urn}: {reason}")
-        meter.update(aspects.total(), batch.progress)
-    if stream.writes:
-        report.sink["records_not_sent"] = aspects.total()
-        report.sink["records_by_aspect"] = dict(aspects.most_common())
-    return report
-
-
 def _keeps_state(pipeline: Pipeline) -> bool:
     enabled = pipeline.recipe.source.config.stateful_ingestion.enabled
     return pipeline.recipe.sink.plugin.resumable and enabled is not False
 
 
-def _resumes(pipeline: Pipeline) -> bool:
+def resumes(pipeline: Pipeline) -> bool:
     settings = pipeline.recipe.source.config.stateful_ingestion
     return _keeps_state(pipeline) and not settings.ignore_old_state
 

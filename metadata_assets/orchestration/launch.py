@@ -2,6 +2,8 @@
 
 import os
 import shutil
+import signal
+import subprocess
 import sys
 import warnings
 from collections.abc import Mapping, Sequence
@@ -89,13 +91,21 @@ def _tags(drawn: Outline, window: Window | None) -> dict[str, str]:
     return tags
 
 
-def ui_command(recipes: Sequence[Path], host: str, port: int) -> tuple[list[str], dict[str, str]]:
-    """The command line and the environment that start the UI with its daemon."""
+def serve_ui(recipes: Sequence[Path], host: str, port: int) -> int:
+    """Run the UI with its daemon until it is interrupted. Returns its exit code."""
     open_instance().dispose()
     environment = os.environ | {
         "DAGSTER_HOME": str(dagster_home()),
         RECIPES_VARIABLE: os.pathsep.join(map(str, recipes)),
-        "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")]),
     }
     target = ["--module-name", "metadata_assets.definitions", "--host", host, "--port", str(port)]
-    return [sys.executable, "-m", "dagster", "dev", *target], environment
+    command = [sys.executable, "-m", "dagster", "dev", *target, "--log-level", "warning"]
+    # In a session of its own, so that it is interrupted once, by us, and can stop its children.
+    with subprocess.Popen(command, env=environment, start_new_session=True) as dagster:
+        signal.signal(signal.SIGHUP, lambda *_: signal.raise_signal(signal.SIGINT))
+        try:
+            return dagster.wait()
+        except KeyboardInterrupt:
+            dagster.send_signal(signal.SIGINT)
+            dagster.wait()
+            return 0

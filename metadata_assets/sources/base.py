@@ -89,6 +89,8 @@ class Stream(Generic[C]):
     current: Callable[[C, Scan, Sequence[Key]], list[Proposal]] | None = None
     """Reads today's records for these keys, so that a retry never sends an old value. Keys that
     are gone or filtered out are left out; one that is unparsable comes back as it is stored."""
+    position_at: Callable[[C, Scan, datetime], Json] | None = None
+    """The position of a run that had delivered everything before this moment."""
     sync: Callable[[C], bool] = lambda config: False
     """Whether its batches are synchronous. A resend must be too, or it could be overtaken."""
     overtaken: Callable[[C, Scan, datetime, bool], Iterator[Key]] | None = None

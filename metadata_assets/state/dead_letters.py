@@ -149,6 +149,14 @@ def pages(store: StateStore, *conditions: sa.ColumnElement[bool]) -> Iterator[li
         yield page
 
 
+def by_reason(store: StateStore, *conditions: sa.ColumnElement[bool]) -> Iterator[DeadLetter]:
+    query = dead_letters.select().where(*conditions).order_by(_c.reason, _c.seq)
+    with store.transaction() as connection:
+        yield from map(
+            _letter, connection.execute(query.execution_options(yield_per=20)).mappings()
+        )
+
+
 def _letter(row: sa.RowMapping) -> DeadLetter:
     urn, aspect, change_type, headers, origin = json.loads(row["envelope"])
     origin = tuple(origin) if origin else None

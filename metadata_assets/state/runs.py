@@ -54,11 +54,17 @@ def report(connection: sa.Connection, pipeline: str, run_id: str) -> Json | None
     if not rows:
         return None
     reports = {row.step: json.loads(row.report) for row in rows}
+    return summary(pipeline, run_id, rows[0].stop_time, reports, json.loads(rows[0].recipe))
+
+
+def summary(pipeline: str, run_id: str, stop_time: str, reports: Json, recipe: Json) -> Json:
+    """A run's report, as `--report-to` writes it."""
+    outcomes = [step["outcome"] for step in reports.values()]
     return {
         "pipeline": pipeline,
         "run_id": run_id,
-        "stop_time": rows[0].stop_time,
-        "outcome": max((step["outcome"] for step in reports.values()), key=OUTCOMES.index),
+        "stop_time": stop_time,
+        "outcome": max(outcomes, key=OUTCOMES.index, default=OUTCOMES[0]),
         "steps": reports,
-        "recipe": json.loads(rows[0].recipe),
+        "recipe": recipe,
     }

@@ -27,7 +27,8 @@ class StateStore:
         address = _address(url or os.environ.get(URL_VARIABLE))
         self.shared = address.get_backend_name() == "postgresql"
         """Several machines can use it."""
-        self.place = f"The state store {address.set(query={}).render_as_string()}"
+        self.address = address.set(query={}).render_as_string()
+        self.place = f"The state store {self.address}"
         with self._errors():
             self._engine = _postgres(address) if self.shared else _sqlite(address)
         try:

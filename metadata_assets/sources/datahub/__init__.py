@@ -50,6 +50,7 @@ SOURCE = Source(
             checks=parse_errors.CHECKS,
             current=versioned.current,
             sync=lambda config: config.include_all_versions,
+            position_at=versioned.position_at,
             overtaken=versioned.overtaken,
         ),
         Stream(

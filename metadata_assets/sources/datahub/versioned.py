@@ -192,6 +192,11 @@ def current(config: DataHubConfig, scan: Scan, keys: Sequence[Key]) -> list[Prop
     return records
 
 
+def position_at(config: DataHubConfig, scan: Scan, moment: datetime) -> Json:
+    with AspectTable(config) as table:
+        return Cursor.at(on_clock(moment, _zone(config, table))).position()
+
+
 def overtaken(config: DataHubConfig, scan: Scan, began: datetime, finished: bool) -> Iterator[Key]:
     with AspectTable(config) as table:
         zone = _zone(config, table)

@@ -1,0 +1,3 @@
+from metadata_assets.cli import main
+
+main()

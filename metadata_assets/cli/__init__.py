@@ -1,0 +1,59 @@
+"""The `metadata-assets` command. Commands import what they need, which keeps `--help` quick."""
+
+import os
+import signal
+import sys
+import traceback
+from typing import Annotated
+
+import typer
+
+from metadata_assets.cli import catalog, dead_letters, demo, output, run, state
+from metadata_assets.errors import Error, UsageError, describe
+from metadata_assets.redaction import redact
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+for command in (demo.demo, demo.ui, run.check, run.run):
+    app.command()(command)
+app.add_typer(state.app, name="state")
+app.add_typer(dead_letters.app, name="dead-letters")
+app.add_typer(catalog.app, name="catalog")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(version("metadata-assets"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    debug: Annotated[bool, typer.Option("--debug", help="Show an error's traceback.")] = False,
+    version: Annotated[
+        bool, typer.Option("--version", help="Show the version.", callback=_print_version)
+    ] = False,
+) -> None:
+    """DataHub metadata ingestion as Dagster assets.
+
+    Exit 0: all was delivered. Exit 1: something was not. Exit 2: the recipe or command is wrong.
+    """
+
+
+def main() -> None:
+    arguments = [argument for argument in sys.argv[1:] if argument != "--debug"]
+    debug = len(arguments) < len(sys.argv) - 1  # It may stand after the command too.
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    try:
+        with output.showing_log(debug):
+            app(arguments, prog_name="metadata-assets")
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)
+    except Exception as error:
+        if debug:
+            output.say(redact(traceback.format_exc()), error=True)
+        hint = "" if debug or isinstance(error, Error) else "\nAdd --debug to see where."
+        output.say(f"Error: {describe(error)}{hint}", "red", error=True)
+        sys.exit(2 if isinstance(error, UsageError) else 1)

@@ -1,0 +1,66 @@
+"""`metadata-assets dead-letters`."""
+
+import json
+from typing import Annotated
+
+import typer
+
+from metadata_assets.cli import output
+from metadata_assets.cli.options import RecipeFile, ReportFile
+from metadata_assets.errors import UsageError
+
+app = typer.Typer(help="Records that could not be delivered.", no_args_is_help=True)
+
+
+@app.command("list")
+def list_(
+    recipe: RecipeFile,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print each with its value, as JSON Lines.")
+    ] = False,
+) -> None:
+    """Show them, grouped by reason."""
+    from metadata_assets.delivery import upkeep
+
+    reason, count = None, 0
+    with upkeep.opened(recipe) as run:
+        for count, letter in enumerate(upkeep.letters(run, values=as_json), 1):
+            if as_json:
+                print(json.dumps(letter))
+                continue
+            if letter["reason"] != reason:
+                output.say(reason := letter["reason"], "yellow")
+            output.say(f"  {letter['id']}  {letter['aspect']}  {letter['urn']}")
+    if not as_json:
+        output.say(f"Dead letters: {count:,}")
+
+
+@app.command()
+def retry(recipe: RecipeFile, report_to: ReportFile = None) -> None:
+    """Send them again now, at the source's current value."""
+    from metadata_assets.delivery import upkeep
+
+    with upkeep.opened(recipe) as run:
+        output.reserve(report_to)
+        report = upkeep.retry_letters(run)
+    output.save(report, report_to)
+    output.run_report(report)
+    raise typer.Exit(int(report["outcome"] != "succeeded"))
+
+
+@app.command()
+def drop(
+    recipe: RecipeFile,
+    ids: Annotated[list[str] | None, typer.Argument(help="Ids from `list`, or URNs.")] = None,
+    reason: Annotated[str | None, typer.Option(help="Those whose reason has this text.")] = None,
+    everything: Annotated[bool, typer.Option("--all", help="All of them.")] = False,
+) -> None:
+    """Give up on some. They are sent again only if they change at the source."""
+    from metadata_assets.delivery import upkeep
+
+    if everything == bool(ids or reason):
+        raise UsageError("Say which to drop: ids or URNs, --reason, or else --all.")
+    with upkeep.opened(recipe) as run:
+        dropped = upkeep.drop_letters(run, ids or (), reason)
+    output.say(f"Dropped: {dropped:,}")
+    raise typer.Exit(int(not dropped and not everything))

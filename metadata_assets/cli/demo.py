@@ -1,0 +1,50 @@
+"""`demo` and `ui`."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from metadata_assets.cli import output
+
+Host = Annotated[str, typer.Option(help="The address to listen on.")]
+Port = Annotated[int, typer.Option(min=1, max=65535, help="The port to listen on.")]
+
+
+def demo(
+    with_ui: Annotated[bool, typer.Option("--ui", help="Then open Dagster.")] = False,
+    host: Host = "127.0.0.1",
+    port: Port = 3000,
+) -> None:
+    """Copy a sample DataHub into the local catalog. It needs no server."""
+    from metadata_assets import demo
+
+    with demo.stage() as stage:
+        for title, report in demo.perform(stage):
+            output.say(f"\n{title}", "cyan")
+            output.run_report(report)
+            if report["outcome"] != "succeeded":
+                raise typer.Exit(1)
+        output.say(f"\n{demo.next_steps(stage)}")
+        if with_ui:
+            _serve([stage.recipes], host, port)
+
+
+def ui(host: Host = "127.0.0.1", port: Port = 3000) -> None:
+    """Open Dagster on the recipes in METADATA_ASSETS_RECIPES, or else ./recipes and the demo's."""
+    from metadata_assets.home import demo_folder
+    from metadata_assets.orchestration.factory import RECIPES_VARIABLE
+
+    if given := os.environ.get(RECIPES_VARIABLE):
+        return _serve([Path(place) for place in given.split(os.pathsep)], host, port)
+    found = [folder for folder in (Path("recipes"), demo_folder() / "recipes") if folder.is_dir()]
+    return _serve(found or [Path("recipes")], host, port)
+
+
+def _serve(recipes: Sequence[Path], host: str, port: int) -> None:
+    from metadata_assets.orchestration.launch import serve_ui
+
+    output.say(f"Starting Dagster at http://{host}:{port}. Press Ctrl+C to stop it.")
+    raise typer.Exit(serve_ui(recipes, host, port))

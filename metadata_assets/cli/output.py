@@ -1,0 +1,108 @@
+"""What the command line prints. Nothing is wrapped or cut, so a URN can be piped and copied."""
+
+import json
+import logging
+import os
+import re
+import shutil
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import typer
+
+from metadata_assets.errors import UsageError
+from metadata_assets.redaction import redact
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_ERASE_LINE = "\r\x1b[K"
+_COLOURS = {"succeeded": "green", "incomplete": "yellow", "unfinished": "yellow", "failed": "red"}
+_ENTRIES_SHOWN = 10
+
+
+def say(text: str = "", colour: str | None = None, *, error: bool = False) -> None:
+    """Metadata may hold terminal escapes, which are shown and not obeyed."""
+    if sys.stderr.isatty():
+        print(_ERASE_LINE, end="", file=sys.stderr, flush=True)
+    visible = _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
+    typer.secho(visible, fg=None if os.environ.get("NO_COLOR") else colour, err=error)
+
+
+def as_json(document: Any) -> None:
+    print(json.dumps(document, indent=2, default=str))
+
+
+class _Terminal(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        message = redact(record.getMessage())
+        if not record.name.endswith(".progress"):
+            label = {logging.WARNING: "Warning: ", logging.ERROR: "Error: "}.get(record.levelno, "")
+            colour = {logging.WARNING: "yellow", logging.ERROR: "red"}.get(record.levelno)
+            say(label + message, colour, error=True)
+        elif sys.stderr.isatty():
+            line = message[: shutil.get_terminal_size().columns - 1]
+            print(_ERASE_LINE + line, end="", file=sys.stderr, flush=True)
+        elif record.levelno >= logging.INFO:
+            say(message, error=True)
+
+
+@contextmanager
+def showing_log(debug: bool) -> Iterator[None]:
+    log, handler = logging.getLogger("metadata_assets"), _Terminal()
+    log.setLevel(logging.DEBUG if debug else logging.INFO)
+    log.getChild("progress").setLevel(logging.DEBUG)
+    log.addHandler(handler)
+    log.propagate = False
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        log.propagate = True
+
+
+def run_report(report: Mapping[str, Any], *, error: bool = False) -> None:
+    """Warnings and failures are not repeated: the log has shown them."""
+    for name, step in report["steps"].items():
+        took = f" in {step['seconds']:.1f} s" if "seconds" in step else ""
+        say(f"{name}: {step['outcome']}{took}", _COLOURS[step["outcome"]], error=error)
+        for line in _figure_lines(step["source"] | step["sink"]):
+            say(f"  {line}", error=error)
+        if "error" in step:
+            say(f"Error: {step['error']}", "red", error=True)
+
+
+def _figure_lines(figures: Mapping[str, Any]) -> Iterator[str]:
+    for name, value in figures.items():
+        if isinstance(value, dict):
+            entries = [(key, it) for key, it in value.items() if it and _is_plain(it)]
+            yield from [f"{name}:"] if entries else []
+            yield from (f"  {key}: {_shown(it)}" for key, it in entries[:_ENTRIES_SHOWN])
+            if len(entries) > _ENTRIES_SHOWN:
+                yield f"  and {len(entries) - _ENTRIES_SHOWN} more"
+        elif _is_plain(value):
+            yield f"{name}: {_shown(value)}"
+
+
+def _is_plain(value: object) -> bool:
+    return isinstance(value, int | float | str)
+
+
+def _shown(value: float | str) -> str:
+    return value if isinstance(value, str) else f"{value:,}"
+
+
+def reserve(path: Path | None) -> None:
+    """Find out before the run, not after it, that its report cannot be written."""
+    try:
+        if path:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text("")
+    except OSError as error:
+        raise UsageError(f"--report-to: cannot write {path}: {error.strerror}.") from None
+
+
+def save(document: Any, path: Path | None) -> None:
+    if path:
+        path.write_text(json.dumps(document, indent=2, default=str) + "\n")

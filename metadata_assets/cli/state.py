@@ -1,0 +1,75 @@
+"""`metadata-assets state`."""
+
+from datetime import datetime
+from typing import Annotated, Any
+
+import typer
+
+from metadata_assets.cli import options, output
+from metadata_assets.cli.options import AsJson, RecipeFile
+
+app = typer.Typer(help="See or change what a pipeline remembers.", no_args_is_help=True)
+
+
+@app.command()
+def show(
+    recipe: RecipeFile,
+    runs: Annotated[int, typer.Option(min=0, max=1000, help="How many past runs.")] = 10,
+    as_json: AsJson = False,
+) -> None:
+    """Show each stream's position and lag, and the last runs with their recipes."""
+    from metadata_assets.delivery import upkeep
+
+    with upkeep.opened(recipe) as run:
+        state = upkeep.describe(run, runs)
+    if as_json:
+        return output.as_json(state)
+    for checkpoint in state["checkpoints"]:
+        _show_checkpoint(checkpoint)
+    if not state["checkpoints"]:
+        output.say("No checkpoint: the next run starts at the beginning.")
+    output.say(f"Dead letters: {state['dead_letters']:,}")
+    return _show_runs(state["runs"])
+
+
+def _show_checkpoint(checkpoint: dict[str, Any]) -> None:
+    from datetime import timedelta
+
+    unused = "" if checkpoint["in_use"] else ", not used: made for another source or target"
+    output.say(f"{checkpoint['stream']} ({checkpoint['name']}{unused})", "cyan")
+    output.say(f"  from {checkpoint['source']}\n  to {checkpoint['target']}")
+    for name, value in checkpoint["position"].items():
+        output.say(f"  {name}: {value}")
+    if checkpoint["caught_up_to"]:
+        lag = timedelta(seconds=checkpoint["lag_seconds"])
+        output.say(f"  lag: {lag} (caught up to {checkpoint['caught_up_to']})")
+
+
+def _show_runs(runs: list[dict[str, Any]]) -> None:
+    import yaml
+
+    for run, earlier in zip(runs, [*runs[1:], None], strict=False):
+        written = sum(it["sink"].get("total_records_written", 0) for it in run["steps"].values())
+        when = run["stop_time"][:19].replace("T", " ")
+        output.say(f"{when} UTC  {run['outcome']:10} {written:>11,} written  {run['run_id']}")
+        if not earlier or earlier["recipe"] != run["recipe"]:
+            recipe = yaml.safe_dump(run["recipe"], sort_keys=False, allow_unicode=True)
+            output.say("  The recipe since then:\n    " + recipe.strip().replace("\n", "\n    "))
+
+
+@app.command()
+def reset(
+    recipe: RecipeFile,
+    to: Annotated[
+        datetime | None,
+        typer.Option(
+            parser=options.moment, metavar="TIME", help="Go on from here, such as a backfill's end."
+        ),
+    ] = None,
+) -> None:
+    """Make the next run start at the beginning. Dead letters and past runs stay."""
+    from metadata_assets.delivery import upkeep
+
+    with upkeep.opened(recipe) as run:
+        upkeep.reset(run, to)
+    output.say(f"The next run of {run.pipeline.name} starts at {to or 'the beginning'}.")
