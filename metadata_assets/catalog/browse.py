@@ -32,10 +32,11 @@ def entries(db: Connection, path: str = "/", include_removed: bool = False) -> l
         return [_under(entry, None) for entry in _inside(db, [leaf])] or [leaf]
     sql = "SELECT folder, count(*) FROM tree WHERE parent IS NULL GROUP BY ALL ORDER BY 1"
     level = [Entry(f"/{_step(f)}", f, "folder", n, None) for f, n in db.execute(sql).fetchall()]
+    chosen: list[Entry] = []
     for step in filter(None, path.split("/")):
-        chosen = _choose(level, step, path)
-        level = [_under(entry, chosen[0].path) for entry in _inside(db, chosen)] or chosen
-    return level
+        chosen = _choose(level, step.strip(), path)
+        level = [_under(entry, chosen[0].path) for entry in _inside(db, chosen)]
+    return level or chosen
 
 
 def _plant_tree(db: Connection, include_removed: bool) -> None:
@@ -59,7 +60,7 @@ def _choose(level: list[Entry], step: str, path: str) -> list[Entry]:
         if chosen := [entry for entry in level if spelling(_step(entry.name)) == spelling(step)]:
             return chosen
     choices = [_step(entry.name) for entry in level[:_MOST_SUGGESTED]]
-    hint = suggest(step, choices) if choices else "The catalog is empty."
+    hint = suggest(step, choices) if choices else "What comes before it holds nothing."
     raise NotFound(f"There is no `{step}` in the path {path}. {hint[:500]}")
 
 
@@ -83,4 +84,4 @@ def _under(entry: Entry, parent: str | None) -> Entry:
 
 
 def _step(name: str) -> str:
-    return name.replace("%", "%25").replace("/", "%2F")
+    return name.strip().replace("%", "%25").replace("/", "%2F")

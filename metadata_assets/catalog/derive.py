@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from metadata_assets.catalog import names
+from metadata_assets.catalog.values import pluck
 from metadata_assets.model import urn as urns
 
 # For each aspect, the paths to its values, and the kind of fact that each one is.
@@ -99,17 +100,6 @@ def is_titled(aspect: str) -> bool:
     return aspect.endswith(("Properties", "Info")) and aspect != "structuredProperties"
 
 
-def pluck(value: Any, path: str, wanted: type = str) -> list[Any]:
-    """The values of one type at a dotted path, through any arrays on the way."""
-    found = [value]
-    for name in path.split("."):
-        level, found = found, []
-        for node in level:
-            if type(node) is dict and (child := node.get(name)) is not None:
-                found += child if type(child) is list else (child,)
-    return [node for node in found if type(node) is wanted]
-
-
 def own_facts(urn: str) -> Iterator[Fact]:
     """What the URN says: a name, even if no aspect gives one, and the flow that holds a job."""
     own = names.describe(urn)
@@ -176,7 +166,7 @@ _Column = tuple[str, str]
 
 def _column_pairs(urn: str, value: Any) -> Iterator[tuple[_Column, _Column, str | None]]:
     for entry in pluck(value, "fineGrainedLineages", dict):
-        operation = next(iter(pluck(entry, "transformOperation")), None)
+        operation = next((op for op in pluck(entry, "transformOperation") if op != "NONE"), None)
         sources = _columns(entry, "upstreams")
         for target in _columns(entry, "downstreams"):
             yield from ((source, target, operation) for source in sources)

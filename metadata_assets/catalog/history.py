@@ -6,8 +6,8 @@ from datetime import datetime
 from typing import Any
 
 from metadata_assets.catalog import entities, names
-from metadata_assets.catalog.derive import pluck
 from metadata_assets.catalog.tables import Connection, parsed
+from metadata_assets.catalog.values import is_same, pluck
 from metadata_assets.model import aspects
 from metadata_assets.model.aspects import Json
 
@@ -15,8 +15,6 @@ from metadata_assets.model.aspects import Json
 _KEYS = ("fieldPath", "owner", "tag", "urn", "dataset", "destinationUrn", "propertyUrn", "url")
 _STAMPS = {"lastModified", "auditStamp", "created", "hash"}
 _NOBODY = {"urn:li:corpuser:unknown", "no-run-id-provided"}
-_MAX_DEPTH = 50
-"""Below this, values are compared whole."""
 _BRIEF = 300
 _ABSENT: Any = object()
 
@@ -50,16 +48,17 @@ def changes(
         [urn, list(aspects.TIMESERIES)],
     ).fetchall()
     found: list[tuple[int, int, Change]] = []
-    latest: dict[str, Json] = {}
+    latest: dict[str, tuple[Json, int]] = {}
     for aspect, version, text, system, millis in rows:
         if wanted and aspect not in wanted:
             continue
-        value = parsed(text)
+        value, (old, old_rank) = parsed(text), latest.get(aspect, (None, 0))
+        rank = max(millis, old_rank)  # Writers' clocks may disagree; the versions' order holds.
         time, origin = entities.to_time(millis), _origin(parsed(system or "{}"), value)
-        for change, path, before, after in _described(latest.get(aspect), value, column):
+        for change, path, before, after in _described(old, value, column):
             detail = (change, _spelt(path), before, after, _column_in(path))
-            found.append((millis, version, Change(time, aspect, version, *detail, *origin)))
-        latest[aspect] = value
+            found.append((rank, version, Change(time, aspect, version, *detail, *origin)))
+        latest[aspect] = value, rank
     found.sort(key=lambda entry: entry[:2], reverse=True)
     return [change for _, _, change in found]
 
@@ -93,7 +92,7 @@ def _described(
         else:
             yield "changed", path, before, after
     if not differences and column is None:
-        yield "changed", (), None, None  # The value is spelt differently and means the same.
+        yield "changed", (), old, new
 
 
 def _differences(
@@ -101,8 +100,8 @@ def _differences(
 ) -> Iterator[tuple[tuple[_Step, ...], Any, Any]]:
     old, new = _plain(old), _plain(new)
     olds, news = (_members(value, other) for value, other in ((old, new), (new, old)))
-    if olds is None or news is None or len(path) > _MAX_DEPTH:
-        if old != new or isinstance(old, bool) != isinstance(new, bool):
+    if olds is None or news is None:
+        if not is_same(old, new):
             yield path, old, new
         return
     for step in {**news, **olds}:
@@ -139,7 +138,8 @@ def _members(value: Any, other: Any) -> dict[Any, Any] | None:
         if all(len(set(k)) == len(k) == len(a) for k, a in zip(keys, both, strict=True)):
             return {(key,): item for key, item in zip(keys[0], value, strict=True)}
     texts = [item if isinstance(item, str) else aspects.dumps(item).decode() for item in value]
-    return {(text,): item for text, item in zip(texts, value, strict=True)}
+    members = {(text,): item for text, item in zip(texts, value, strict=True)}
+    return members if len(members) == len(value) else None
 
 
 def _spelt(path: tuple[_Step, ...]) -> str:

@@ -8,9 +8,9 @@ from typing import Literal
 import msgspec
 
 from metadata_assets.catalog import entities, names
-from metadata_assets.catalog.derive import pluck
 from metadata_assets.catalog.entities import REMOVED, NotFound
 from metadata_assets.catalog.tables import IDS, Connection, id_of, packed
+from metadata_assets.catalog.values import pluck
 from metadata_assets.errors import UsageError
 from metadata_assets.recipe.config import suggest
 

@@ -11,7 +11,8 @@ from metadata_assets.model import urn as urns
 _WORD = re.compile(r"\w+")
 _ACCENT = re.compile("[\u0300-\u036f]")
 _ANNOTATION = re.compile(r"\[(?:version|type|key)=[^\]]*\]\.?")
-_FIELD_PREFIX = "urn:li:schemaField:("
+# Some writers leave commas and parentheses in a field path unescaped.
+_FIELD = re.compile(r"urn:li:schemaField:\(([^(,]+\((?:[^()]++|\([^()]*+\))*+\)),(.+)\)", re.DOTALL)
 _NAMED_BY_SECOND_PART = urns.TYPES_ENDING_IN_ENV | {"dataFlow"}
 _PLATFORM_FIRST = {"chart", "dashboard", "dataFlow", "notebook", "dataPlatform"}
 
@@ -44,7 +45,8 @@ def describe(urn: str) -> Described:
     elif kind in _PLATFORM_FIRST:
         platform = key[0]
     if kind in _NAMED_BY_SECOND_PART and len(key) == 3:
-        name, env = key[1], key[2].upper()
+        name = key[1]
+        env = key[2].upper() if key[2].upper() in urns.ENVIRONMENTS else None
     name = column_name(name) if kind == "schemaField" else name
     return Described(kind, unquote(name), platform, env)
 
@@ -58,14 +60,12 @@ def column_name(field_path: str) -> str:
 
 def split_field(field_urn: str) -> tuple[str, str] | None:
     """The entity and the column that a schemaField URN names, if it is one."""
-    if not field_urn.startswith(_FIELD_PREFIX):
+    if not (found := _FIELD.fullmatch(field_urn)):
         return None
-    parent, found, path = field_urn[len(_FIELD_PREFIX) : -1].rpartition("),")
-    if not found:
-        return None
+    parent, path = found.groups()
     for char in ",()␟" if "%" in path else "":
         path = path.replace(urns.escape(char), char)
-    return f"{parent})", column_name(path)
+    return parent, column_name(path)
 
 
 def typed(text: str) -> str:

@@ -9,7 +9,7 @@ import copy
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from metadata_assets.catalog.derive import pluck
+from metadata_assets.catalog.values import pluck
 from metadata_assets.model.aspects import Json, audit_stamp
 
 Keys = Mapping[str, Sequence[str]]

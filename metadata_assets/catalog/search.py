@@ -13,8 +13,17 @@ from metadata_assets.model.urn import PREFIX
 MAX_WORDS = 32
 
 _WEIGHTS = {
-    "name": 10, "urn": 8, "tag": 5, "term": 5, "owner": 4, "domain": 4, "column": 4,
-    "description": 3, "column tag": 2, "column term": 2, "column description": 1,
+    "name": 10,
+    "urn": 8,
+    "tag": 5,
+    "term": 5,
+    "owner": 4,
+    "domain": 4,
+    "column": 4,
+    "description": 3,
+    "column tag": 2,
+    "column term": 2,
+    "column description": 1,
 }
 _WEIGHT = f"CASE kind {' '.join(f'WHEN {k!r} THEN {w}' for k, w in _WEIGHTS.items())} END"
 _WHOLE_NAME_BONUS = 20

@@ -70,14 +70,14 @@ def delete(db: Connection, table: str, column: str, ids: Iterable[int]) -> None:
 
 
 # A server stores half of a surrogate pair, and DuckDB's JSON type refuses it. We store the
-# noncharacter U+FDD0 followed by the half's four digits, and undo that on the way out.
-_ESCAPE = re.compile(r"\\u[dD][89abAB]..\\u[dD][c-fC-F]..|\\u([dD][89a-fA-F]..)|\\.")
-_MARKED = re.compile(r"\\ufdd0([dD][89a-fA-F][0-9a-fA-F]{2})|\\.")
+# noncharacter U+FDD0 followed by the half's four digits (or its own), and undo that on the way out.
+_ESCAPE = re.compile(r"\\u[dD][89abAB]..\\u[dD][c-fC-F]..|\\u([dD][89a-fA-F]..|fdd0)|\\.")
+_MARKED = re.compile(r"\\ufdd0([dD][89a-fA-F][0-9a-fA-F]{2}|fdd0)|\\.")
 
 
 def to_stored(raw: bytes) -> str:
     text = raw.decode()
-    if "\\ud" in text or "\\uD" in text:
+    if "\\u" in text:
         return _ESCAPE.sub(lambda found: rf"\ufdd0{found[1]}" if found[1] else found[0], text)
     return text
 

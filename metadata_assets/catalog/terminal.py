@@ -3,7 +3,7 @@
 import json
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -12,6 +12,7 @@ from rich.console import Console
 from rich.text import Text
 
 from metadata_assets.catalog.browse import Entry
+from metadata_assets.catalog.entities import Summary
 from metadata_assets.catalog.history import Change, brief
 from metadata_assets.catalog.lineage import Edge
 from metadata_assets.catalog.search import Results
@@ -34,6 +35,7 @@ def _as_builtin(value: Any) -> Any:
 
 
 def note(message: str) -> None:
+    sys.stdout.flush()
     print(_escaped(message), file=sys.stderr)
 
 
@@ -57,15 +59,19 @@ def entries(found: Iterable[Entry]) -> None:
     _table(("Path", "Type", "Holds", "URN"), rows, "The catalog is empty.")
 
 
-def edges(found: Iterable[Edge]) -> None:
-    rows = []
-    for edge in found:
-        far, near = edge.far_end, edge.near_end
-        rows.append(
-            (edge.direction, edge.depth, far[1], far[0], near[1], near[0], edge.operation, edge.via)
+def edges(found: Iterable[Edge], about: Mapping[str, Summary]) -> None:
+    def name(urn: str | None, column: str | None = None) -> str:
+        return ".".join(filter(None, (urn and about[urn].name, column)))
+
+    rows = [
+        (
+            *(edge.direction, edge.depth, name(*edge.far_end), about[edge.far_end[0]].platform),
+            *(name(*edge.near_end), name(edge.via), edge.operation, edge.far_end[0]),
         )
-    headers = ("Direction", "Depth", "Column", "Entity", "From column", "Reached from")
-    _table((*headers, "Operation", "Through"), rows, "No lineage is known.")
+        for edge in found
+    ]
+    headers = ("Direction", "Depth", "Name", "Platform", "Reached from", "Through", "Operation")
+    _table((*headers, "URN"), rows, "No lineage is known.")
 
 
 def changes(found: Iterable[Change]) -> None:

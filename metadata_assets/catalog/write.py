@@ -4,18 +4,16 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from typing import Any
 
-from metadata_assets.catalog import index, patch, tables
+from metadata_assets.catalog import index, patch, rules, tables
 from metadata_assets.catalog.tables import IDS, ROWS, TEXTS, Connection, id_of, packed
+from metadata_assets.catalog.values import is_same
 from metadata_assets.model import aspects
-from metadata_assets.model import urn as urns
 from metadata_assets.model.aspects import Json
 from metadata_assets.model.proposal import Key, Proposal, Refusal
 
 COUNTS = ("versions_written", "aspects_unchanged", "events_written", "deletes_applied")
-_WRITES = {"UPSERT", "UPDATE", "RESTATE", "CREATE", "CREATE_ENTITY", "PATCH"}
 _LAST_MILLISECOND = 253_402_300_799_999  # Of the year 9999.
 
 
@@ -35,7 +33,7 @@ class _Aspect:
 
 def write(db: Connection, records: Sequence[Proposal]) -> tuple[list[Refusal], Counter[str]]:
     """Apply the records in order. Returns those refused, and `COUNTS`."""
-    checked = [(record, _malformed(record)) for record in records]
+    checked = [(record, rules.problem(record)) for record in records]
     batch = _Batch(db, [record for record, problem in checked if not problem])
     refused = []
     for record, problem in checked:
@@ -47,24 +45,6 @@ def write(db: Connection, records: Sequence[Proposal]) -> tuple[list[Refusal], C
             refused.append(Refusal(record, str(error)))
     batch.store()
     return refused, batch.counts
-
-
-def _malformed(record: Proposal) -> str | None:
-    if not record.aspect or not record.aspect.isprintable():
-        return "The aspect has no usable name."
-    if not record.urn.isascii() and any("\ud800" <= char <= "\udfff" for char in record.urn):
-        return "The URN is not valid: it holds half of a surrogate pair."
-    if problem := urns.problem(record.urn):
-        return f"The URN is not valid: {problem}."
-    if record.change_type == "DELETE":
-        return None
-    if record.change_type not in _WRITES:
-        return f"The change type {record.change_type} is unknown."
-    if problem := aspects.syntax_error(record.value):
-        return f"The aspect is not JSON: {problem}"
-    if record.change_type != "PATCH" and not record.value.lstrip().startswith(b"{"):
-        return "The aspect is not a JSON object."
-    return None
 
 
 class _Batch:
@@ -110,23 +90,22 @@ class _Batch:
                 self._set(record, current)
 
     def _is_wanted(self, record: Proposal, current: _Aspect | None) -> bool:
-        headers = {name.lower(): value for name, value in (record.headers or {}).items()}
         if (record.change_type == "CREATE" and current) or (
             record.change_type == "CREATE_ENTITY" and record.urn in self.entities
         ):
-            if headers.get("if-none-match") != "*":
-                raise ValueError(f"{record.change_type} is refused, since it already exists.")
+            rules.check_conflict(record)
             self.counts["aspects_unchanged"] += 1
             return False
-        for name, wanted in headers.items():
-            if not _holds(name, wanted, current):
-                raise ValueError(f"The condition {name}: {wanted} does not hold.")
+        if record.headers:
+            rules.check_conditions(record, current and (current.version, current.time))
         return True
 
     def _set(self, record: Proposal, current: _Aspect | None) -> None:
         value = tables.to_stored(_new_value(record, current))
         system = self._system_metadata(record)
-        if current and _is_same(current.value, value):
+        if current and (
+            current.value == value or is_same(*map(tables.parsed, (current.value, value)))
+        ):
             # As on a server, the current row notes that it was seen again, and by which run.
             seen = {name: system[name] for name in ("lastObserved", "runId") if name in system}
             stored = tables.parsed(current.system)
@@ -148,12 +127,7 @@ class _Batch:
         self.counts["versions_written"] += 1
 
     def _system_metadata(self, record: Proposal) -> Json:
-        try:
-            system = aspects.loads(record.system_metadata or b"{}")
-        except ValueError as error:
-            raise ValueError(f"The system metadata is not JSON: {error}") from None
-        if not isinstance(system, dict):
-            raise ValueError("The system metadata is not a JSON object.")
+        system = rules.json_object(record.system_metadata or b"{}", "system metadata")
         if not _is_time(system.get("lastObserved")):
             system["lastObserved"] = self.now
         return system
@@ -233,27 +207,11 @@ def _new_value(record: Proposal, current: _Aspect | None) -> bytes:
         return record.value
     value = tables.parsed(current.value) if current else None
     try:
-        return aspects.dumps(patch.apply(record.aspect, value, record.json()))
+        patched = aspects.dumps(patch.apply(record.aspect, value, record.json()))
     except ValueError as error:
         raise ValueError(f"The patch cannot be applied: {error}.") from None
-
-
-def _is_same(old: str, new: str) -> bool:
-    """Spacing, key order and 1.0 for 1 are no change. Python takes true for 1, and we do not."""
-    return old == new or (
-        aspects.loads(old.encode()) == aspects.loads(new.encode())
-        and all(old.count(word) == new.count(word) for word in ("true", "false"))
-    )
-
-
-def _holds(header: str, wanted: str, current: _Aspect | None) -> bool:
-    if header == "if-version-match":
-        return wanted == str(current.version if current else -1)
-    if current and header in ("if-modified-since", "if-unmodified-since"):
-        since = datetime.fromisoformat(wanted)
-        modified = current.time > since.replace(tzinfo=since.tzinfo or UTC).timestamp() * 1000
-        return modified == (header == "if-modified-since")
-    return True
+    rules.json_object(patched, "patched aspect")
+    return patched
 
 
 def _changed_at(system: Json) -> int:

@@ -112,7 +112,9 @@ def lineage(
     with _at(file).reading() as db:
         urn = entities.resolve(db, entity)
         edges = list(lineage.walk(db, urn, direction.value, depth, column, include_removed))
-    terminal.as_json(edges) if as_json else terminal.edges(edges)
+        named = {end for edge in edges for end in (edge.upstream, edge.downstream, edge.via) if end}
+        about = entities.summaries(db, named)
+    terminal.as_json(edges) if as_json else terminal.edges(edges, about)
 
 
 @app.command()

@@ -4,8 +4,9 @@ import contextlib
 import dataclasses
 import os
 import shlex
+import threading
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import duckdb
@@ -73,11 +74,20 @@ class LiteConfig(SinkConfig):
         return CatalogFile.at(self.config.file, options=self.config.options)
 
 
+@dataclass(eq=False)
+class _Request:
+    records: Sequence[Proposal]
+    refused: list[Refusal] | None = None
+    """None until the records are stored."""
+
+
 @dataclass(frozen=True)
 class _Writer:
     file: CatalogFile
     figures: Figures
     forward: Writer | None
+    waiting: list[_Request] = field(default_factory=list)
+    committing: threading.Lock = field(default_factory=threading.Lock)
 
     @property
     def limits(self) -> Limits:
@@ -87,13 +97,30 @@ class _Writer:
         # The other sink goes first: it may raise, and the batch then comes again.
         refused = list(self.forward.write(records, sync=sync)) if self.forward else []
         turned_down = {id(refusal.record) for refusal in refused}
-        records = [record for record in records if id(record) not in turned_down]
+        return refused + self._commit(_Request([r for r in records if id(r) not in turned_down]))
+
+    def _commit(self, mine: _Request) -> list[Refusal]:
+        """The other sink's lanes bring many small batches, so whoever is next commits them all."""
+        self.waiting.append(mine)
+        with self.committing:
+            try:
+                if mine.refused is None:
+                    group = [request for request in self.waiting[:] if request.refused is None]
+                    refused = self._store_frugally([r for each in group for r in each.records])
+                    for request in group:
+                        own = set(map(id, request.records)) if refused else ()
+                        request.refused = [no for no in refused if id(no.record) in own]
+                return mine.refused or []
+            finally:
+                self.waiting.remove(mine)
+
+    def _store_frugally(self, records: Sequence[Proposal]) -> list[Refusal]:
         try:
-            return refused + self._store(records, _FRUGAL)
+            return self._store(records, _FRUGAL)
         except PermanentError as error:
             if "memory" not in str(error).lower() or not isinstance(error.__cause__, duckdb.Error):
                 raise
-        return refused + self._store(records, {})  # An aspect of many megabytes needs more.
+        return self._store(records, {})  # An aspect of many megabytes needs more.
 
     def _store(self, records: Sequence[Proposal], defaults: dict[str, Any]) -> list[Refusal]:
         file = dataclasses.replace(self.file, options={**defaults, **self.file.options})

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from metadata_assets.catalog import entities, names
-from metadata_assets.catalog.derive import is_titled, pluck
+from metadata_assets.catalog.derive import is_titled
 from metadata_assets.catalog.entities import Summary
 from metadata_assets.catalog.tables import Connection, id_of
+from metadata_assets.catalog.values import pluck
 from metadata_assets.model.aspects import Json
 
 _PROFILES_SHOWN = 12

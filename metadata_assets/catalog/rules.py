@@ -1,0 +1,75 @@
+"""What the catalog refuses, as a server would."""
+
+from datetime import datetime
+from typing import Any
+
+from metadata_assets.catalog.entities import to_millis
+from metadata_assets.catalog.values import depth
+from metadata_assets.model import aspects
+from metadata_assets.model import urn as urns
+from metadata_assets.model.aspects import Json
+from metadata_assets.model.proposal import Proposal
+
+MAX_DEPTH = 200
+_WRITES = {"UPSERT", "UPDATE", "RESTATE", "CREATE", "CREATE_ENTITY", "PATCH"}
+
+
+def problem(record: Proposal) -> str | None:
+    """Why this record cannot be stored whatever the catalog holds, if it cannot."""
+    if not record.aspect or not record.aspect.isprintable():
+        return "The aspect has no usable name."
+    if not record.urn.isascii() and any("\ud800" <= char <= "\udfff" for char in record.urn):
+        return "The URN is not valid: it holds half of a surrogate pair."
+    if reason := urns.problem(record.urn):
+        return f"The URN is not valid: {reason}."
+    if record.change_type == "DELETE":
+        return None
+    if record.change_type not in _WRITES:
+        return f"The change type {record.change_type} is unknown."
+    try:
+        (_json if record.change_type == "PATCH" else json_object)(record.value, "aspect")
+    except ValueError as error:
+        return str(error)
+    return None
+
+
+def json_object(raw: bytes, what: str) -> Json:
+    if type(value := _json(raw, what)) is not dict:
+        raise ValueError(f"The {what} is not a JSON object.")
+    return value
+
+
+def _json(raw: bytes, what: str) -> Any:
+    try:
+        value = aspects.loads(raw)
+    except ValueError as error:
+        raise ValueError(f"The {what} is not JSON: {error}") from None
+    if raw.count(b"{") + raw.count(b"[") > MAX_DEPTH and depth(value) > MAX_DEPTH:
+        raise ValueError(f"The {what} is nested more than {MAX_DEPTH} levels deep.")
+    return value
+
+
+def check_conflict(record: Proposal) -> None:
+    """A CREATE of what exists raises ValueError, unless it asks to be dropped quietly."""
+    if _headers(record).get("if-none-match") != "*":
+        raise ValueError(f"{record.change_type} is refused, since it already exists.")
+
+
+def check_conditions(record: Proposal, stored: tuple[int, int] | None) -> None:
+    """Raises ValueError unless the headers' conditions hold for the stored version and its time."""
+    for name, wanted in _headers(record).items():
+        if not _holds(name, wanted, *(stored or (-1, None))):
+            raise ValueError(f"The condition {name}: {wanted} does not hold.")
+
+
+def _holds(header: str, wanted: str, version: int, modified: int | None) -> bool:
+    if header == "if-version-match":
+        return wanted == str(version)
+    if modified is not None and header in ("if-modified-since", "if-unmodified-since"):
+        is_newer = modified > to_millis(datetime.fromisoformat(wanted))
+        return is_newer == (header == "if-modified-since")
+    return True
+
+
+def _headers(record: Proposal) -> dict[str, str]:
+    return {name.lower(): str(value) for name, value in (record.headers or {}).items()}

@@ -1,0 +1,36 @@
+"""Reading parsed JSON whose shape nobody has checked."""
+
+from typing import Any
+
+
+def pluck(value: Any, path: str, wanted: type = str) -> list[Any]:
+    """The values of one type at a dotted path, through any arrays on the way."""
+    found = [value]
+    for name in path.split("."):
+        level, found = found, []
+        for node in level:
+            if type(node) is dict and (child := node.get(name)) is not None:
+                found += child if type(child) is list else (child,)
+        if not found:
+            return found
+    return [node for node in found if type(node) is wanted]
+
+
+def is_same(old: Any, new: Any) -> bool:
+    """Key order and 1.0 for 1 are no difference. Python takes true for 1, and we do not."""
+    if type(old) is dict and type(new) is dict:
+        return old.keys() == new.keys() and all(is_same(old[name], new[name]) for name in old)
+    if type(old) is list and type(new) is list:
+        return len(old) == len(new) and all(map(is_same, old, new))
+    return bool(old == new) and (type(old) is bool) == (type(new) is bool)
+
+
+def depth(value: Any) -> int:
+    """How many objects and arrays lie inside one another."""
+    level, levels = [value], 0
+    while level := [node for node in level if type(node) in (dict, list)]:
+        level = [
+            child for node in level for child in (node.values() if type(node) is dict else node)
+        ]
+        levels += 1
+    return levels

@@ -1,0 +1,81 @@
+from datetime import UTC, datetime
+
+import pytest
+
+from metadata_assets.errors import UsageError
+from tests.catalog import shop as s
+from tests.catalog.shelf import change, schema, table
+
+A = table("a")
+
+
+def changes(frame):
+    return [(row.change, row.path, row.before, row.after) for row in frame.itertuples()]
+
+
+def test_who_turned_this_column_into_an_enum(shop):
+    history = shop.history(s.ORDERS, column="state")
+    [row] = history[history.after == "EnumType"].itertuples()
+    assert (row.path, row.before, row.version) == ("fields[state].type", "StringType", 2)
+    assert (row.time, row.run_id, row.actor) == (datetime(2024, 2, 1, tzinfo=UTC), "scan-2", s.ADA)
+    assert set(history.column) == {"state"}
+    assert (history.change.iloc[-1], history.run_id.iloc[-1]) == ("added", "scan-1")
+
+
+def test_columns_are_matched_by_name_not_by_place(shop):
+    history = shop.history(s.ORDERS, aspects="schemaMetadata")
+    assert list(zip(history.change, history.path, strict=True)) == [
+        ("changed", "fields[state].nativeDataType"),
+        ("changed", "fields[state].type"),
+        ("added", "fields[state].description"),
+        ("added", "fields[region]"),
+        ("removed", "fields[fax]"),
+        ("created", ""),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "expected"),
+    [
+        ({"n": 2**63}, {"n": 2**63 + 1}, [("changed", "n", 2**63, 2**63 + 1)]),
+        ({"n": 1}, {"n": True}, [("changed", "n", 1, True)]),
+        (
+            {"v": ["a"]},
+            {"v": ["b"]},
+            [("added", "v[b]", None, "b"), ("removed", "v[a]", "a", None)],
+        ),
+        ({"v": ["a", "b"]}, {"v": ["b", "a"]}, [("changed", "v.order", ["a", "b"], ["b", "a"])]),
+        ({"v": ["a"]}, {"v": ["a", "a"]}, [("changed", "v", ["a"], ["a", "a"])]),
+        ({"v": {"a": 1}}, {"v": [1]}, [("changed", "v", {"a": 1}, [1])]),
+        ({}, {"v": []}, [("added", "v", None, [])]),
+    ],
+)
+def test_differences(shelf, old, new, expected):
+    shelf.put(change(A, "custom", old), change(A, "custom", new))
+    assert changes(shelf.history(A))[:-1] == expected
+
+
+def test_versions_keep_their_order_when_their_clocks_disagree(shelf):
+    shelf.put(schema(A, "a", lastObserved=2000), schema(A, "b", lastObserved=1000))
+    assert list(shelf.history(A).version) == [2, 2, 1]
+    assert shelf.get(A)["schemaMetadata"]["fields"][0]["fieldPath"] == "b"
+
+
+def test_get_as_of_an_earlier_time(shop):
+    then = shop.get(s.ORDERS, as_of=datetime(2024, 1, 1, 12))
+    assert list(then) == ["urn", "datasetProfile", "schemaMetadata"]
+    assert then["datasetProfile"]["rowCount"] == 900
+    assert then["schemaMetadata"]["fields"][-1]["fieldPath"] == "fax"
+
+
+def test_a_name_stands_for_a_urn_only_if_it_is_unique(shop):
+    assert shop.get(" Shop.Customers", aspects=["container"]) == {
+        "urn": s.CUSTOMERS,
+        "container": {"container": s.DATABASE},
+    }
+    with pytest.raises(UsageError, match="2 entities are named") as error:
+        shop.get("orders")
+    assert s.ORDERS in str(error.value) and s.DRAFT in str(error.value)
+    for unknown in ("nobody", A):
+        with pytest.raises(UsageError, match="search"):
+            shop.get(unknown)

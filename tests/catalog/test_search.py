@@ -1,0 +1,88 @@
+import pytest
+
+from metadata_assets.catalog import search
+from metadata_assets.errors import UsageError
+from tests.catalog import shop as s
+from tests.catalog.shelf import change, removed, table
+
+
+def test_a_whole_name_outranks_part_of_one_and_that_a_description(shop):
+    hits = shop.search("orders")
+    assert list(hits.urn) == [s.ORDERS, s.DRAFT, s.ARCHIVE, s.CUSTOMERS]
+    assert [places[0] for places in hits.matched] == ["name", "urn", "urn", "description"]
+
+
+@pytest.mark.parametrize(
+    ("query", "expected"),
+    [
+        ("  PURCHASES ", [s.ORDERS]),
+        ("purch", [s.ORDERS]),
+        ("buyers", [s.REVENUE]),
+        ("stands", [s.ORDERS]),
+        ("gold", [s.GOLD, s.ORDERS]),
+        ("ada muller", [s.ADA, s.ORDERS]),
+        ("personal", [s.PERSONAL, s.CUSTOMERS]),
+        ("gold amount", [s.ORDERS]),
+        ("gold email", []),
+        ("fax", []),
+        ("退款", [s.REFUNDS]),
+        ("用户退款", [s.REFUNDS]),
+        ("mysql退款申请和", [s.REFUNDS]),
+        ("退货", []),
+        ("ＢＵＹＥＲＳ", [s.REVENUE]),
+        (s.REPORT, [s.REPORT]),
+        ("%", []),
+        ("'; DROP TABLE catalog_fact; --", []),
+        ("\udcff", []),
+    ],
+)
+def test_what_a_query_finds(shop, query, expected):
+    assert shop.found(query) == expected
+
+
+def test_filters(shop):
+    assert shop.found("orders", env="dev") == [s.DRAFT]
+    assert shop.found("revenue", type="DATAJOB") == [s.JOB]
+    assert shop.found("*", platform="urn:li:dataPlatform:kafka") == [s.REVENUE]
+    assert shop.found(type="container", platform="mysql", env="PROD") == [s.DATABASE]
+
+
+def test_pages_share_one_order_and_the_counts_cover_them_all(shop):
+    with shop.file.reading() as db:
+        pages = [search.search(db, search.Query("orders"), 3, offset) for offset in (0, 3)]
+    assert [hit.urn for page in pages for hit in page.hits] == shop.found("orders")
+    assert pages[1].total == 4
+    assert pages[1].facets["env"] == {"PROD": 3, "DEV": 1}
+
+
+def test_soft_deleted_entities_are_hidden_unless_asked_for(shop):
+    assert shop.found("2019") == []
+    [hit] = shop.search("2019", include_removed=True).itertuples()
+    assert (hit.urn, hit.removed) == (s.RETIRED, True)
+
+
+def test_search_follows_each_change(shelf):
+    a, tag = table("a"), "urn:li:tag:t"
+    shelf.put(change(a, "globalTags", {"tags": [{"tag": tag}]}), removed(a))
+    shelf.put(removed(a, False), change(tag, "tagProperties", {"name": "Fresh"}))
+    assert shelf.found("fresh") == [tag, a]
+    shelf.put(change(a, "globalTags", {"tags": []}))
+    assert shelf.found("fresh") == [tag]
+
+
+def test_what_a_person_wrote_is_shown_and_both_are_searched(shelf):
+    a = table("a")
+    shelf.put(
+        change(a, "editableDatasetProperties", {"description": "Written"}),
+        change(a, "datasetProperties", {"description": "Scanned"}),
+    )
+    assert list(shelf.search("scanned").description) == ["Written"]
+
+
+def test_no_match_is_an_empty_frame_with_its_columns(shop):
+    assert list(shop.search("nothing_like_it").columns) == list(shop.search("gold").columns)
+
+
+def test_a_query_of_too_many_words_is_refused(shop):
+    with pytest.raises(UsageError, match="up to 32 words"):
+        shop.search(" ".join(f"w{n}" for n in range(33)))
