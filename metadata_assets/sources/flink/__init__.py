@@ -1,0 +1,89 @@
+"""Flink jobs, their runs, and their lineage down to columns, from the cluster's own APIs.
+
+discovery   rest -> descriptions -> plan         each run as a graph of operators
+resolve     ends, targets, catalogs, connectors  its sources and sinks as datasets
+            columns, rows, expressions           the columns that flow between them
+publish                                          DataHub's aspects
+"""
+
+from collections.abc import Iterator
+
+from metadata_assets.errors import PermanentError
+from metadata_assets.report import Finding, probe
+from metadata_assets.sources.base import Scan, Source, Stream
+from metadata_assets.sources.flink import discovery, publish, resolve, rest, snapshot
+from metadata_assets.sources.flink.config import FlinkConfig
+from metadata_assets.sources.flink.gateway import Gateway, Refused
+from metadata_assets.sources.flink.scripts import Scripts
+
+
+def _identity(config: FlinkConfig) -> str:
+    return f"flink:{rest.address(config.connection.rest_api_url)}"
+
+
+def _check(config: FlinkConfig, scan: Scan) -> Iterator[Finding]:
+    connection = config.connection
+    with rest.connect(connection, connection.rest_api_url) as http:
+        cluster = rest.Cluster(http)
+        yield probe("Flink JobManager", lambda: f"Flink {cluster.version()}")
+        yield probe("Flink jobs", lambda: _count_jobs(config, cluster))
+    if url := connection.sql_gateway_url:
+        yield probe("Flink SQL Gateway", lambda: _list_catalogs(config, url))
+    elif config.include_lineage:
+        message = (
+            "No `sql_gateway_url`: tables resolve only through `jobs` and `catalog_platform_map`."
+        )
+        yield Finding("Flink SQL Gateway", "warning", message)
+    if any(facts.sql_files for facts in config.jobs.values()):
+        yield probe("SQL files", lambda: f"{sum(map(len, Scripts(config).files.values()))} read")
+
+
+def _count_jobs(config: FlinkConfig, cluster: rest.Cluster) -> str:
+    jobs = cluster.jobs()
+    chosen = [job for job in jobs if config.job_name_pattern.admits(job.name)]
+    chosen = [job for job in chosen if job.state in config.include_job_states]
+    return f"{len(jobs)} listed, {len(chosen)} chosen by name and state"
+
+
+def _list_catalogs(config: FlinkConfig, url: str) -> str:
+    with Gateway(config.connection, url) as gateway:
+        try:
+            return f"catalogs: {', '.join(row[0] for row in gateway.rows('SHOW CATALOGS'))}"
+        except Refused as refusal:
+            raise PermanentError(f"SHOW CATALOGS failed: {refusal}") from None
+
+
+def _preflight(config: FlinkConfig, scan: Scan) -> None:
+    Scripts(config)
+
+
+SOURCE = Source(
+    FlinkConfig,
+    streams=[
+        Stream(
+            snapshot.JOBS,
+            "The cluster's jobs, each with its state, its settings and its graph of operators.",
+            discovery.read,
+            _identity,
+            origin=("cluster", "flink"),
+            writes=False,
+        ),
+        Stream(
+            snapshot.LINEAGE,
+            "The datasets and columns that each job reads and writes.",
+            resolve.read,
+            _identity,
+            writes=False,
+            checks={resolve.CHECK: "The share of sources and sinks that were tied to a dataset."},
+        ),
+        Stream(
+            "flink_metadata",
+            "Flows, jobs, runs and lineage, published to DataHub.",
+            publish.read,
+            _identity,
+            lists=True,
+        ),
+    ],
+    check=_check,
+    preflight=_preflight,
+)

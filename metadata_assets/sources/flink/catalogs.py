@@ -1,0 +1,192 @@
+"""Finds the table that a plan names, and the datasets behind it."""
+
+import itertools
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+from metadata_assets.sources.flink import connectors, ddl
+from metadata_assets.sources.flink.config import CatalogPlatform, FlinkConfig
+from metadata_assets.sources.flink.connectors import Dataset, Unknown
+from metadata_assets.sources.flink.ddl import Table, TablePath
+from metadata_assets.sources.flink.gateway import Gateway, Refused, quoted
+from metadata_assets.sources.flink.scripts import Script
+
+MAX_SPLITS = 45
+"""How many ways to read a name with dots or commas in its parts are tried."""
+
+T = TypeVar("T")
+
+
+class CatalogTrouble(Unknown):
+    """A catalog failed to answer, so what is unknown now may have been known before."""
+
+
+class Catalogs:
+    """What the gateway knows. Each question is put to it once, whichever thread asks."""
+
+    def __init__(self, gateway: Gateway | None) -> None:
+        self.gateway = gateway
+        self.tables_described = 0
+        self._answers: dict[Any, Future[Any]] = {}
+        self._lock = threading.Lock()
+
+    def names(self) -> list[str]:
+        return self._once("catalogs", lambda: [row[0] for row in self._rows("SHOW CATALOGS")])
+
+    def options(self, catalog: str) -> dict[str, str]:
+        """Empty before Flink 1.20, which cannot describe a catalog."""
+
+        def ask() -> dict[str, str]:
+            rows = self._rows(f"DESCRIBE CATALOG EXTENDED {quoted(catalog)}")
+            pairs = {row[0].removeprefix("option:"): row[1] or "" for row in rows}
+            return connectors.naming_options(pairs)
+
+        return self._once(("catalog", catalog), ask) if catalog in self.names() else {}
+
+    def table(self, path: TablePath) -> Table | None:
+        def ask() -> Table | None:
+            with self._lock:
+                self.tables_described += 1
+            rows = self._rows(f"SHOW CREATE TABLE {quoted(*path)}")
+            try:
+                return ddl.parse_table(rows[0][0]) if rows else None
+            except ddl.SqlError as error:
+                raise Unknown(f"its definition cannot be read: {error}") from None
+
+        return self._once(path, ask) if path.catalog in self.names() else None
+
+    def called(self, name: str) -> list[TablePath]:
+        """The tables whose path ends in this name. The first call lists every catalog."""
+        index = self._once("index", self._index)
+        return [path for path in index.get(name.rpartition(".")[2], ()) if ends_in(path, name)]
+
+    def _index(self) -> dict[str, list[TablePath]]:
+        index: dict[str, list[TablePath]] = {}
+        for catalog in self.names():
+            databases = self._rows(f"SHOW DATABASES IN {quoted(catalog)}") or self._rows(
+                f"USE CATALOG {quoted(catalog)}", "SHOW DATABASES"
+            )
+            for database, *_ in databases:
+                for table, *_ in self._rows(f"SHOW TABLES FROM {quoted(catalog, database)}"):
+                    path = TablePath(catalog, database, table)
+                    index.setdefault(table.rpartition(".")[2], []).append(path)
+        return index
+
+    def _rows(self, *statements: str) -> list[list[Any]]:
+        try:
+            return self.gateway.rows(*statements) if self.gateway else []
+        except Refused as refusal:
+            if refusal.absent:
+                return []
+            raise CatalogTrouble(f"{statements[0]} failed: {refusal}") from None
+
+    def _once(self, question: Any, ask: Callable[[], T]) -> T:
+        mine: Future[T] = Future()
+        answer: Future[T] = self._answers.setdefault(question, mine)
+        if answer is mine:
+            try:
+                mine.set_result(ask())
+            except BaseException as error:
+                mine.set_exception(error)
+        return answer.result()
+
+
+def ends_in(path: TablePath, name: str) -> bool:
+    return name in (path.table, f"{path.database}.{path.table}", str(path))
+
+
+class Tables:
+    """The tables as one job sees them: its SQL files hide the catalogs, as temporary tables do."""
+
+    def __init__(self, config: FlinkConfig, catalogs: Catalogs, script: Script) -> None:
+        self.script = script
+        self._mapped = config.catalog_platform_map
+        self._catalogs = catalogs
+
+    def definition(self, path: TablePath) -> Table | None:
+        if path in self.script.disputed:
+            raise Unknown("the job's SQL files define it in more than one way")
+        return self.script.tables.get(path) or self._catalogs.table(path)
+
+    def defines(self, text: str) -> bool:
+        """Whether this dotted name is a table's."""
+        paths = itertools.islice(_splits(text, "."), MAX_SPLITS)
+        return any(path.catalog == "default_catalog" or self.definition(path) for path in paths)
+
+    def _has_catalog(self, name: str) -> bool:
+        known = [*self._mapped, *self.script.catalogs, "default_catalog"]
+        return name in known or name in self._catalogs.names()
+
+    def path(self, text: str, separator: str = ".") -> TablePath:
+        """The one table that this text can name. Flink prints the parts unquoted."""
+        readings = list(itertools.islice(_splits(text, separator), MAX_SPLITS))
+        if len(readings) > 1:
+            readings = [path for path in readings if self._has_catalog(path.catalog)]
+        if len(readings) > 1:
+            # Postgres catalogs call their tables `schema.table`.
+            mirrored = [
+                p for p in readings if self._platform(p.catalog) and separator not in p.database
+            ]
+            readings = [path for path in readings if self.definition(path)] or mirrored
+        if len(readings) != 1:
+            anonymous = "*anonymous" in text
+            raise Unknown("the job defines it in code" if anonymous else self._not_visible())
+        return readings[0]
+
+    def called(self, name: str) -> list[TablePath]:
+        """The tables that an operator may mean by the end of a path."""
+        own = [path for path in self.script.tables if ends_in(path, name)]
+        return own or [path for path in self._catalogs.called(name) if self.definition(path)]
+
+    def datasets(self, path: TablePath, hints: dict[str, str]) -> list[Dataset]:
+        """Raises Unknown."""
+        platform = self._platform(path.catalog)
+        table = self.definition(path)
+        options = (table.options if table else {}) | hints
+        if platform and not self._speaks_for_itself(path, platform, options):
+            return [connectors.in_catalog(platform, path.database, path.table)]
+        if table is None:
+            raise Unknown(self._not_visible())
+        if self._catalog_options(path.catalog).get("type") == "hive":
+            options.setdefault("connector", "hive")
+        return connectors.datasets(options, path.database, path.table)
+
+    def _speaks_for_itself(self, path: TablePath, platform: str, options: dict[str, str]) -> bool:
+        """Whether a table in a catalog of one platform has options that name its dataset better."""
+        temporary = path in self.script.tables and "connector" in options
+        if not self._mapping(path.catalog).platform:
+            return temporary
+        try:
+            return connectors.datasets(options, path.database, path.table)[0].platform == platform
+        except Unknown:
+            return False
+
+    def _mapping(self, catalog: str) -> CatalogPlatform:
+        return self._mapped.get(catalog) or CatalogPlatform()
+
+    def _catalog_options(self, catalog: str) -> dict[str, str]:
+        return self.script.catalogs.get(catalog) or self._catalogs.options(catalog)
+
+    def _platform(self, catalog: str) -> str | None:
+        """The platform of a catalog that holds one kind of table."""
+        if platform := self._mapping(catalog).platform:
+            return platform
+        options = self._catalog_options(catalog)
+        kind = options.get("type", "").lower()
+        if kind == "jdbc":
+            return connectors.dialect_of(options.get("base-url", "")).platform
+        return kind if kind in ("iceberg", "paimon", "hudi") else None
+
+    def _not_visible(self) -> str:
+        if not self._catalogs.gateway:
+            return "no `sql_gateway_url` is set, so nothing says what the table stands for"
+        return "the gateway cannot see it: it is temporary, or its catalog is private to the job"
+
+
+def _splits(text: str, separator: str) -> Iterator[TablePath]:
+    pieces = text.split(separator)
+    for first, second in itertools.combinations(range(1, len(pieces)), 2):
+        parts = pieces[:first], pieces[first:second], pieces[second:]
+        yield TablePath(*map(separator.join, parts))

@@ -1,0 +1,218 @@
+"""Names the dataset behind a table as DataHub's own source for that platform does."""
+
+import re
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+Options = Mapping[str, str]
+
+
+class Unknown(Exception):
+    """Why a source or a sink cannot be tied to a dataset."""
+
+
+class Dataset(NamedTuple):
+    platform: str
+    name: str
+    folds_case: bool = False
+    """DataHub has its name and its columns in lower case."""
+
+
+class Dialect(NamedTuple):
+    platform: str
+    parts: int
+    """How many of database, schema and table make a name. With two, the first is either."""
+    default_schema: str | None = None
+    folds_case: bool = False
+
+
+DIALECTS = {
+    "postgresql": Dialect("postgres", 3, "public", folds_case=True),
+    "redshift": Dialect("redshift", 3, "public", folds_case=True),
+    "snowflake": Dialect("snowflake", 3, "public", folds_case=True),
+    "sqlserver": Dialect("mssql", 3, "dbo"),
+    "db2": Dialect("db2", 3),
+    "trino": Dialect("trino", 3),
+    "oracle": Dialect("oracle", 2, folds_case=True),
+    "mysql": Dialect("mysql", 2),
+    "mariadb": Dialect("mariadb", 2),
+    "clickhouse": Dialect("clickhouse", 2),
+}
+
+# A connector's platform and how its options make a name. `a|b` takes the first that is set,
+# `a?` may be left out, and `@db` and `@table` are the table's own names in Flink.
+CONNECTORS = {
+    "kafka": ("kafka", "{topic}"),
+    "upsert-kafka": ("kafka", "{topic}"),
+    "pulsar": ("pulsar", "{topics|topic}"),
+    "upsert-pulsar": ("pulsar", "{topics|topic}"),
+    "rabbitmq": ("rabbitmq", "{queue|queue-name}"),
+    "kinesis": ("kinesis", "{aws.region}.{stream}"),
+    "kinesis-legacy": ("kinesis", "{aws.region}.{stream}"),
+    "dynamodb": ("dynamodb", "{aws.region}.{table-name}"),
+    "mysql-cdc": ("mysql", "{database-name}.{table-name}"),
+    "tidb-cdc": ("tidb", "{database-name}.{table-name}"),
+    "oceanbase-cdc": ("oceanbase", "{database-name}.{table-name}"),
+    "vitess-cdc": ("vitess", "{keyspace}.{table-name}"),
+    "postgres-cdc": ("postgres", "{database-name}.{schema-name}.{table-name}"),
+    "sqlserver-cdc": ("mssql", "{database-name}.{schema-name?}{table-name}"),
+    "db2-cdc": ("db2", "{database-name}.{schema-name?}{table-name}"),
+    "oracle-cdc": ("oracle", "{schema-name}.{table-name}"),
+    "mongodb-cdc": ("mongodb", "{database}.{collection}"),
+    "mongodb": ("mongodb", "{database}.{collection}"),
+    "hive": ("hive", "{@db}.{@table}"),
+    "iceberg": ("iceberg", "{catalog-database|@db}.{catalog-table|@table}"),
+    "paimon": ("paimon", "{@db}.{@table}"),
+    "hudi": ("hudi", "{hoodie.database.name|hive_sync.db|@db}.{hoodie.table.name|@table}"),
+    "elasticsearch": ("elasticsearch", "{index}"),
+    "opensearch": ("opensearch", "{index}"),
+    "hbase": ("hbase", "{table-name}"),
+    "clickhouse": ("clickhouse", "{database-name|@default}.{table-name}"),
+    "doris": ("doris", "{table.identifier}"),
+    "starrocks": ("starrocks", "default_catalog.{database-name}.{table-name}"),
+    "cassandra": ("cassandra", "{keyspace}.{table|table-name}"),
+    "datagen": ("datagen", "{@db}.{@table}"),
+    "print": ("print", "{@db}.{@table}"),
+    "blackhole": ("blackhole", "{@db}.{@table}"),
+}
+FILE_SYSTEMS = {
+    **dict.fromkeys(("s3", "s3a", "s3n", "s3p"), "s3"),
+    **dict.fromkeys(("abfs", "abfss", "wasb", "wasbs"), "abs"),
+    **dict.fromkeys(("hdfs", "viewfs", "webhdfs"), "hdfs"),
+    **dict.fromkeys(("file", ""), "file"),
+    "gs": "gcs",
+}
+
+_SLOT = re.compile(r"\{([^}?]+)(\??)\}")
+_NAMING_KEYS = {
+    key
+    for _, form in CONNECTORS.values()
+    for slot, _ in _SLOT.findall(form)
+    for key in slot.split("|")
+} | {"connector", "type", "path", "url", "base-url", "default-database", "stream.arn"}
+_URL_SETTING = re.compile(r"[?&;:](databaseName|database|db|currentSchema|schema)=([^&;,]+)", re.I)
+_NOT_A_NAME = re.compile(r"[*+?|\\^\[\](){}]")
+
+
+def naming_options(options: Options) -> dict[str, str]:
+    """The options that say where the data is. Credentials are dropped here and go no further."""
+    kept = {key: value for key, value in options.items() if key in _NAMING_KEYS}
+    for key in kept.keys() & {"url", "base-url"}:
+        kept[key] = _bare_url(kept[key])
+    if "path" in kept:
+        kept["path"] = _bare_path(kept["path"])
+    return kept
+
+
+def _bare_url(url: str) -> str:
+    """Any dialect's JDBC URL as `jdbc:dialect:///database/schema`."""
+    if not (dialect := re.match(r"jdbc:(\w+):", url)):
+        return ""
+    settings = {key.lower(): value for key, value in _URL_SETTING.findall(url)}
+    address = re.split(r"[?;]", re.sub(r"//[^/=]*:[^=]*@", "//", url))[0]
+    path = re.search(r"//[^/]*/([\w$.{} -]+)(?:$|[:/])", address)
+    database = path[1] if path and dialect[1] != "oracle" else ""
+    database = next(
+        (settings[k] for k in ("databasename", "database", "db") if k in settings), database
+    )
+    schema = settings.get("currentschema") or settings.get("schema", "")
+    return f"jdbc:{dialect[1]}:///{database}/{schema}"
+
+
+def _bare_path(path: str) -> str:
+    return re.sub(r"//[^/:@]*:(?!\d+/).*@", "//", path).split("?")[0]
+
+
+def dialect_of(url: str) -> Dialect:
+    name = url.split(":")[1] if url else ""
+    if name not in DIALECTS:
+        raise Unknown(f"its JDBC URL is of no dialect we know ({name or 'none'})")
+    return DIALECTS[name]
+
+
+def in_catalog(platform: str, database: str, table: str) -> Dataset:
+    """A table of a catalog that mirrors one platform."""
+    dialect = next((d for d in DIALECTS.values() if d.platform == platform), None)
+    if dialect and dialect.default_schema and "." not in table:
+        table = f"{dialect.default_schema}.{table}"
+    return Dataset(platform, f"{database}.{table}")
+
+
+def datasets(options: Options, database: str, table: str) -> list[Dataset]:
+    """What a table with these naming options reads or writes. Raises Unknown."""
+    if any("${" in value or "{{" in value for value in options.values()):
+        raise Unknown("its options hold a variable that is filled in elsewhere")
+    # elasticsearch-7 and hbase-2.2 name their datasets as their other versions do.
+    connector = re.sub(r"-[\d.]+$", "", options.get("connector", "").lower())
+    if connector in _BY_ADDRESS:
+        return [_BY_ADDRESS[connector](options)]
+    if connector not in CONNECTORS:
+        raise Unknown(f"we do not know what the connector `{connector or '(none)'}` points at")
+    platform, form = CONNECTORS[connector]
+    values = {**options, "@db": database, "@table": table, "@default": "default"}
+    if stream := re.fullmatch(
+        r"arn:[^:]+:kinesis:([^:]+):\d*:stream/(.+)", values.get("stream.arn", "")
+    ):
+        values |= {"aws.region": stream[1], "stream": stream[2]}
+
+    def fill(slot: re.Match[str]) -> str:
+        key = next((key for key in slot[1].split("|") if values.get(key)), None)
+        if key is None:
+            if slot[2]:
+                return ""
+            raise Unknown(f"it has no `{slot[1].split('|')[0]}` option")
+        if not key.startswith("@") and _NOT_A_NAME.search(values[key]):
+            raise Unknown(f"its `{key}` is a pattern, not a name")
+        return values[key] + ("." if slot[2] else "")
+
+    name = _SLOT.sub(fill, form)
+    if platform == "oracle":
+        return [Dataset(platform, name.lower(), folds_case=True)]
+    if platform not in ("kafka", "pulsar"):
+        return [Dataset(platform, name)]
+    topics = filter(None, map(str.strip, name.split(";")))
+    return [Dataset(platform, _pulsar_topic(t) if platform == "pulsar" else t) for t in topics]
+
+
+def _pulsar_topic(topic: str) -> str:
+    if "://" in topic:
+        return topic
+    return f"persistent://{topic if '/' in topic else f'public/default/{topic}'}"
+
+
+def _jdbc(options: Options) -> Dataset:
+    url = options.get("url", "")
+    dialect = dialect_of(url)
+    database, _, schema = url.partition(":///")[2].partition("/")
+    written = options.get("table-name", "")
+    if not written or "(" in written:
+        raise Unknown("its `table-name` is missing or is a query")
+    # Flink passes the name on as it is, so the database folds what is not quoted.
+    parts = [
+        part[1:-1] if part[0] in '"`[' else part.lower() if dialect.folds_case else part
+        for part in re.findall(r'"[^"]+"|`[^`]+`|\[[^\]]+\]|[^.]+', written)
+    ]
+    defaults = (
+        [database, schema or dialect.default_schema] if dialect.parts == 3 else [database or schema]
+    )
+    full = [*defaults[: max(dialect.parts - len(parts), 0)], *parts]
+    if not parts or not all(full):
+        raise Unknown("neither its URL nor its `table-name` gives the database and schema")
+    name = ".".join(filter(None, full))
+    keeps_case = not dialect.folds_case or dialect.platform == "postgres"
+    return Dataset(dialect.platform, name if keeps_case else name.lower(), dialect.folds_case)
+
+
+def _files(options: Options) -> Dataset:
+    scheme, host, path = re.findall(r"(?s)^(?:(\w+):(?://([^/]*))?)?(.*)", options.get("path", ""))[
+        0
+    ]
+    platform = FILE_SYSTEMS.get(scheme.lower(), scheme.lower())
+    # A bucket or a container is part of the name. A name node is not.
+    name = path if platform in ("hdfs", "file") else host.split("@")[0] + path
+    if not name.strip("/"):
+        raise Unknown("it has no `path` option")
+    return Dataset(platform, name.strip("/"))
+
+
+_BY_ADDRESS: dict[str, Callable[[Options], Dataset]] = {"jdbc": _jdbc, "filesystem": _files}

@@ -1,0 +1,135 @@
+"""`flink_jobs`: lists the cluster's jobs and reads each one's plan."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+from metadata_assets.errors import Error
+from metadata_assets.model.proposal import Batch
+from metadata_assets.report import Report
+from metadata_assets.sources.base import Scan
+from metadata_assets.sources.flink import descriptions, plan, rest, snapshot
+from metadata_assets.sources.flink.config import PASSING_STATES, FlinkConfig
+from metadata_assets.sources.flink.descriptions import Line, PlanError
+from metadata_assets.sources.flink.snapshot import Run, Snapshot, Vertex
+
+NO_CHECKPOINTS = 2**63 - 1
+"""The interval that Flink reports for a streaming job that takes none."""
+
+
+def read(config: FlinkConfig, scan: Scan) -> Iterator[Batch]:
+    figures = scan.report.source
+    figures.start(
+        "jobs_filtered_by_name", "jobs_filtered_by_state", "jobs_processed", "jobs_failed"
+    )
+    last = snapshot.load(scan.notes, snapshot.JOBS)
+    earlier = {run.id: run for run in last.runs} if last else {}
+    url = config.connection.rest_api_url
+    with (
+        rest.connect(config.connection, url) as http,
+        ThreadPoolExecutor(config.max_workers) as pool,
+    ):
+        cluster = rest.Cluster(http)
+        found = Snapshot(rest.address(url), cluster.version(), [])
+        listed = cluster.jobs()
+        figures["jobs_discovered"] = len(listed)
+        named = [job for job in listed if config.job_name_pattern.admits(job.name)]
+        figures.add("jobs_filtered_by_name", len(listed) - len(named))
+        reading = {
+            job.jid: pool.submit(_run, cluster, job.jid, found.cluster, scan.report)
+            for job in named
+            if job.state in config.include_job_states
+        }
+        figures.add("jobs_filtered_by_state", len(named) - len(reading))
+        for job in named:
+            # A job that is restarting, or cannot be read just now, stays as it was last seen.
+            run = (
+                earlier.get(job.jid) if job.jid in reading or job.state in PASSING_STATES else None
+            )
+            try:
+                if job.jid in reading:
+                    run = _with_known_topics(reading[job.jid].result(), run)
+                    figures.add("jobs_processed")
+            except Error as error:
+                figures.add("jobs_failed")
+                message = f"Job `{job.name}` ({job.jid}) was not read: {error}"
+                scan.report.warn(message)
+                if not isinstance(error, rest.Gone):
+                    found.failures.append(message)
+            if run:
+                found.runs.append(run)
+    figures["flink_version"] = found.flink_version
+    found.save(scan.notes, snapshot.JOBS)
+    yield from ()
+
+
+def _run(cluster: rest.Cluster, job_id: str, url: str, report: Report) -> Run:
+    job = cluster.job(job_id)
+    page = "completed" if job.end_time > 0 else "running"
+    link = f"{url}/#/job/{page}/{job.jid}/overview"
+    run = Run(job.jid, job.name, job.state, job.start_time, job.end_time, link, _properties(job))
+    run.vertices = [
+        Vertex(node.id, node.parallelism, list(dict.fromkeys(edge.id for edge in node.inputs)))
+        for node in (job.plan.nodes if job.plan else ())
+    ]
+    try:
+        run.operators = plan.operators(nodes(job))
+    except PlanError as error:
+        run.plan_error = str(error)
+    try:
+        run.properties |= _checkpoint_properties(cluster.checkpointing(job_id))
+        if job.state == "RUNNING" and run.properties.get("job_type") != "BATCH":
+            for vertex in run.vertices:
+                vertex.topics = [] if vertex.inputs else cluster.topics(job_id, vertex.id)
+    except Error as error:
+        report.warn(f"Job `{job.name}` lacks its checkpoint settings or metrics: {error}")
+    return run
+
+
+def nodes(job: rest.Job) -> list[plan.Node]:
+    def inputs(node: rest.PlanNode) -> list[str]:
+        return [edge.id for edge in sorted(node.inputs, key=lambda edge: edge.num)]
+
+    if job.stream_graph and job.stream_graph.nodes:
+        return [
+            plan.Node(
+                node.id, node.job_vertex_id or "", [Line(node.description, None)], inputs(node)
+            )
+            for node in job.stream_graph.nodes
+        ]
+    return [
+        plan.Node(node.id, node.id, descriptions.chain(node.description), inputs(node))
+        for node in (job.plan.nodes if job.plan else ())
+    ]
+
+
+def _with_known_topics(run: Run, earlier: Run | None) -> Run:
+    """Metrics end with the job, and what they said about its topics stays true."""
+    known = {vertex.id: vertex.topics for vertex in earlier.vertices} if earlier else {}
+    for vertex in run.vertices:
+        vertex.topics = sorted({*vertex.topics, *known.get(vertex.id, ())})
+    return run
+
+
+def _properties(job: rest.Job) -> dict[str, str]:
+    numbers = {
+        "max_parallelism": job.max_parallelism,
+        "start_time": job.start_time,
+        "duration_ms": job.duration,
+    }
+    kind = job.job_type or (job.plan.type if job.plan else None)
+    return {
+        **({"job_type": kind} if kind else {}),
+        **{name: str(number) for name, number in numbers.items() if number > 0},
+    }
+
+
+def _checkpoint_properties(settings: rest.Checkpointing) -> dict[str, str]:
+    externalized = settings.externalization.enabled
+    values: dict[str, object] = {"state_backend": settings.state_backend}
+    if settings.interval != NO_CHECKPOINTS:
+        values |= {
+            "checkpoint_interval_ms": settings.interval,
+            "checkpoint_mode": settings.mode,
+            "externalized_checkpoints": None if externalized is None else str(externalized).lower(),
+        }
+    return {name: str(value) for name, value in values.items() if value is not None}

@@ -1,0 +1,159 @@
+"""One job's lineage, from its operators and its tables."""
+
+import sys
+from collections.abc import Collection, Sequence
+from typing import Any, Literal
+
+import yaml
+
+from metadata_assets.model import urn
+from metadata_assets.sources.flink import columns, ends, targets
+from metadata_assets.sources.flink.catalogs import CatalogTrouble, Tables
+from metadata_assets.sources.flink.config import DeclaredDataset, FlinkConfig
+from metadata_assets.sources.flink.connectors import Dataset, Unknown
+from metadata_assets.sources.flink.ends import End, UnknownTopics
+from metadata_assets.sources.flink.rows import LOST
+from metadata_assets.sources.flink.snapshot import Lineage, Output, Run, Unresolved
+
+Side = Literal["inputs", "outputs"]
+
+
+class Resolution:
+    """Raises one of our errors if the gateway cannot be reached."""
+
+    def __init__(
+        self, config: FlinkConfig, run: Run, tables: Tables, topics: Collection[str]
+    ) -> None:
+        self._config, self._run = config, run
+        sources = ends.sources(run, tables, topics)
+        self._sources = {end.operator or 0: end for end in sources}
+        read = {index: end.table for index, end in self._sources.items()}
+        # A row's width helps to name its sink, and a sink's table helps to find what feeds it.
+        sinks = ends.sinks(run.operators)
+        first = columns.Trace(run.operators, read, {end.operator or 0: None for end in sinks})
+        sinks = targets.settle(run, sinks, first.rows, tables)
+        written = {end.operator: end.table for end in sinks if end.operator is not None}
+        self._trace = columns.Trace(run.operators, read, written)
+
+        everything = [*sources, *sinks]
+        for end in everything:
+            if problem := next(filter(None, map(urn.problem, self._urns(end))), None):
+                end.datasets, end.problem = [], Unknown(f"DataHub would refuse its URN: {problem}")
+        self.troubled = any(isinstance(end.problem, CatalogTrouble) for end in everything)
+        self.wants_topics = any(isinstance(end.problem, UnknownTopics) for end in everything)
+        self.topics = {d.name for end in everything for d in end.datasets if d.platform == "kafka"}
+        self.lineage = self._assemble(sources, sinks)
+
+    def _assemble(self, sources: list[End], sinks: list[End]) -> Lineage:
+        lineage = Lineage()
+        declared_inputs, declared_outputs = self._declared("inputs"), self._declared("outputs")
+        unknown = [end for end in sinks if not end.datasets and end.operator is not None]
+        unplaced = [end for end in sinks if end.operator is None]
+        if len(unplaced) >= len(unknown):  # They are the same sinks, seen from the job's name.
+            sinks = [end for end in sinks if end not in unknown or end.path]
+        self._account(lineage, "inputs", sources, bool(declared_inputs))
+        self._account(lineage, "outputs", sinks, bool(declared_outputs))
+
+        lineage.inputs = {name: [] for name in declared_inputs}
+        for end in sources:
+            for name in self._urns(end) + declared_inputs * bool(end.problem):
+                lineage.inputs.setdefault(name, []).extend(filter(None, [self._vertex(end)]))
+
+        def feeding(sink: End) -> set[str]:
+            upstream = self._trace.upstream(sink.operator or 0) & self._sources.keys()
+            reached = [self._sources[index] for index in upstream]
+            open_ended = any(end.problem for end in reached) or not any(e.problem for e in sources)
+            return {name for end in reached for name in self._urns(end)} | {
+                *declared_inputs * open_ended
+            }
+
+        # Whichever of the unknown sinks an output is, it gets what they all get.
+        common = set.intersection(*map(feeding, unknown)) if unknown else set(lineage.inputs)
+        for end in sinks:
+            placed = end.operator is not None
+            links = self._columns(end, lineage) if placed and end.datasets else {}
+            inputs = sorted(feeding(end) if placed else common)
+            lineage.outputs += [
+                Output(name, self._vertex(end), inputs, links) for name in self._urns(end)
+            ]
+        vertex = self._vertex(unknown[0]) if len(unknown) == 1 else None
+        for name in sorted({*declared_outputs} - {*lineage.output_urns}):
+            lineage.outputs.append(Output(name, vertex, sorted(common)))
+        return lineage
+
+    def _account(self, lineage: Lineage, side: Side, found: Sequence[End], declared: bool) -> None:
+        for end in found:
+            if end.problem and not declared:
+                fix = _fix(self._config, self._run.name, side, end)
+                lineage.unresolved.append(Unresolved(side, end.label, str(end.problem), fix))
+            else:
+                lineage.resolved += 1
+            for name, dataset in zip(self._urns(end), end.datasets, strict=True):
+                schema = (
+                    {_field(dataset, c.name): c.type for c in end.table.columns}
+                    if end.table
+                    else {}
+                )
+                lineage.schemas[name] = lineage.schemas.get(name, {}) | schema
+
+    def _columns(self, sink: End, lineage: Lineage) -> dict[str, list[tuple[str, str]]]:
+        row = self._trace.rows[sink.operator or 0]
+        if not sink.table or (found := columns.written(sink.table, row)) is None:
+            if sink.path:
+                lineage.untraced.append(f"{sink.path}: no column can be placed")
+            return {}
+        if lost := [name for name, origins in found.items() if LOST in origins]:
+            lineage.untraced.append(f"{sink.path}: {', '.join(lost)}")
+        links = {
+            _field(sink.datasets[0], name): sorted(
+                (source, _field(dataset, column))
+                for index, column in origins
+                if (end := self._sources.get(index))
+                for source, dataset in zip(self._urns(end), end.datasets, strict=True)
+            )
+            for name, origins in found.items()
+        }
+        return {name: list(dict.fromkeys(origins)) for name, origins in links.items() if origins}
+
+    def _vertex(self, end: End) -> str | None:
+        return None if end.operator is None else self._run.operators[end.operator].vertex or None
+
+    def _urns(self, end: End) -> list[str]:
+        mapped = self._config.catalog_platform_map.get(end.path.catalog) if end.path else None
+        instance = mapped.platform_instance if mapped else None
+        return [self._urn(dataset, instance) for dataset in end.datasets]
+
+    def _urn(self, dataset: Dataset | DeclaredDataset, instance: str | None) -> str:
+        instance = instance or self._config.platform_instance_map.get(dataset.platform)
+        return urn.dataset(dataset.platform, dataset.name, self._config.env, instance)
+
+    def _declared(self, side: Side) -> list[str]:
+        entries = self._config.facts_about(self._run.name).values()
+        return [
+            self._urn(d, d.platform_instance) for facts in entries for d in getattr(facts, side)
+        ]
+
+
+def _field(dataset: Dataset, column: str) -> str:
+    return column.lower() if dataset.folds_case else column
+
+
+def _fix(config: FlinkConfig, job: str, side: Side, end: End) -> str:
+    """Lines for `source.config` that would resolve this end."""
+
+    def lines(block: dict[str, Any]) -> str:
+        return yaml.safe_dump(block, sort_keys=False, allow_unicode=True, width=sys.maxsize)
+
+    if isinstance(end.problem, UnknownTopics):
+        return lines(
+            {"kafka_topics": [f"<{name} as Kafka spells it>" for name in end.problem.spelled]}
+        )
+    is_table = end.mention.naming not in ("none", "topic") or end.mention.platform == "files"
+    if end.table or not (is_table or end.path) or "*anonymous" in end.label:
+        return lines({"jobs": {job: {side: [{"platform": "<platform>", "name": "<dataset>"}]}}})
+    ways: list[dict[str, Any]] = [{"jobs": {job: {"sql_files": ["<the job's script>.sql"]}}}]
+    if end.path and end.path.catalog != "default_catalog":
+        ways.append({"catalog_platform_map": {end.path.catalog: {"platform": "<platform>"}}})
+    if not config.connection.sql_gateway_url:
+        ways.insert(0, {"connection": {"sql_gateway_url": "http://<gateway>:8083"}})
+    return "# or\n".join(map(lines, ways))

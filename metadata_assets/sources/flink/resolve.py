@@ -1,0 +1,102 @@
+"""`flink_lineage`: resolves the lineage of every run that discovery found."""
+
+import contextlib
+import textwrap
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+from metadata_assets.errors import Error, PermanentError
+from metadata_assets.model.proposal import Batch
+from metadata_assets.report import Report
+from metadata_assets.sources.base import Scan
+from metadata_assets.sources.flink import snapshot
+from metadata_assets.sources.flink.catalogs import Catalogs, Tables
+from metadata_assets.sources.flink.config import FlinkConfig
+from metadata_assets.sources.flink.gateway import Gateway
+from metadata_assets.sources.flink.lineage import Resolution
+from metadata_assets.sources.flink.scripts import Scripts
+from metadata_assets.sources.flink.snapshot import Run, Snapshot
+
+CHECK = "lineage_resolved"
+
+
+def read(config: FlinkConfig, scan: Scan) -> Iterator[Batch]:
+    found = snapshot.require(scan.notes, snapshot.JOBS)
+    if config.include_lineage:
+        _resolve(config, found, snapshot.load(scan.notes, snapshot.LINEAGE), scan.report)
+        _report(found, scan.report)
+    found.save(scan.notes, snapshot.LINEAGE)
+    yield from ()
+
+
+def _resolve(config: FlinkConfig, found: Snapshot, last: Snapshot | None, report: Report) -> None:
+    scripts = Scripts(config)
+    url = config.connection.sql_gateway_url
+    with (
+        Gateway(config.connection, url) if url else contextlib.nullcontext() as gateway,
+        ThreadPoolExecutor(config.max_workers) as pool,
+    ):
+        catalogs, topics = Catalogs(gateway), set(config.kafka_topics)
+
+        def attempt(run: Run) -> Resolution | Error:
+            try:
+                if run.plan_error:
+                    raise PermanentError(f"Its plan cannot be read: {run.plan_error}.")
+                return Resolution(
+                    config, run, Tables(config, catalogs, scripts.of(run.name)), topics
+                )
+            except Error as error:
+                return error
+
+        results = list(pool.map(attempt, found.runs))
+        # One job may spell out a topic that another shows only in its metrics.
+        topics.update(*(result.topics for result in results if isinstance(result, Resolution)))
+        results = [
+            attempt(run) if isinstance(result, Resolution) and result.wants_topics else result
+            for run, result in zip(found.runs, results, strict=True)
+        ]
+
+    earlier = {run.id: run.lineage for run in last.runs} if last else {}
+    report.source.start("lineage_extracted", "lineage_failed")
+    report.source["tables_described"] = catalogs.tables_described
+    for run, result in zip(found.runs, results, strict=True):
+        # A run's tables do not change, so an outage must not replace what was known of them.
+        if isinstance(result, Error):
+            run.lineage = earlier.get(run.id)
+            report.source.add("lineage_failed")
+            found.failures.append(f"The lineage of job `{run.name}` was not read. {result}")
+            report.warn(found.failures[-1], CHECK)
+        else:
+            run.lineage = (earlier.get(run.id) if result.troubled else None) or result.lineage
+            report.source.add("lineage_extracted")
+
+
+def _report(found: Snapshot, report: Report) -> None:
+    """Older runs of a job would only repeat what is said of the newest."""
+    jobs = {name: run.lineage for name, run in found.newest.items() if run.lineage}
+    resolved = sum(lineage.resolved for lineage in jobs.values())
+    unresolved = [(name, end) for name, lineage in jobs.items() for end in lineage.unresolved]
+    outputs = [output for lineage in jobs.values() for output in lineage.outputs]
+    share = resolved / (resolved + len(unresolved)) if unresolved else 1.0
+    report.source.update(
+        {
+            "lineage_sources_found": sum(len(lineage.inputs) for lineage in jobs.values()),
+            "lineage_sinks_found": sum(len(lineage.output_urns) for lineage in jobs.values()),
+            "lineage_unclassified_nodes": len(unresolved),
+            "column_links_found": sum(
+                len(c) for output in outputs for c in output.columns.values()
+            ),
+            CHECK: round(share, 4),
+        }
+    )
+    for name, end in unresolved:
+        report.warn(
+            f"Job `{name}`: the {end.side[:-1]} `{end.subject}` is unresolved: {end.reason}. "
+            f"To resolve it, add to source.config:\n{textwrap.indent(end.fix.rstrip(), '    ')}",
+            CHECK,
+        )
+    for name, lineage in jobs.items():
+        if lineage.untraced:
+            report.warn(
+                f"Job `{name}` has incomplete column lineage: {'; '.join(lineage.untraced)}."
+            )

@@ -1,0 +1,171 @@
+"""The JobManager's REST API. Its paths go without `/v1`, which a history server lacks."""
+
+import base64
+import re
+import time
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Struct, field
+
+from metadata_assets import redaction
+from metadata_assets.errors import PermanentError
+from metadata_assets.http import Endpoint, Http
+from metadata_assets.sources.flink.config import Connection
+
+METRIC_PAUSES = (0.3, 1.0, 0.0)
+"""Asking for metrics is what makes the JobManager fetch them, so the first answer can be empty."""
+
+_TOPIC_METRIC = re.compile(r"\.(?:KafkaSourceReader|KafkaConsumer)\.topic\.([^.]+)\.partition\.")
+_OPTION = re.compile(r"('([\w.-]+)'\s*=\s*')(?:[^']|'')*+")
+
+T = TypeVar("T")
+
+
+class Gone(PermanentError):
+    """The cluster no longer knows this job."""
+
+
+class Listed(Struct, rename="kebab"):
+    jid: str
+    name: str
+    state: str
+    start_time: int = -1
+
+    def __post_init__(self) -> None:
+        self.name = without_secrets(self.name)
+
+
+class Edge(Struct):
+    id: str
+    num: int = 0
+
+
+class PlanNode(Struct):
+    id: str
+    description: str = ""
+    parallelism: int = -1
+    inputs: list[Edge] = field(default_factory=list)
+    job_vertex_id: str | None = None
+
+
+class Plan(Struct):
+    nodes: list[PlanNode] = field(default_factory=list)
+    type: str | None = None
+
+
+class Job(Listed, rename="kebab"):
+    end_time: int = -1
+    duration: int = -1
+    job_type: str | None = None
+    max_parallelism: int = field(default=-1, name="maxParallelism")
+    plan: Plan | None = None
+    stream_graph: Plan | None = None
+    """In Flink 2, all of a batch job. Its plan holds only the stages scheduled so far."""
+
+
+class Externalization(Struct):
+    enabled: bool | None = None
+
+
+class Checkpointing(Struct):
+    mode: str | None = None
+    interval: int | None = None
+    state_backend: str | None = None
+    externalization: Externalization = field(default_factory=Externalization)
+
+
+class _Overview(Struct):
+    jobs: list[Listed]
+
+
+class _About(Struct, rename="kebab"):
+    flink_version: str
+
+
+class _Metric(Struct):
+    id: str
+
+
+def without_secrets(text: str) -> str:
+    """Masks the credentials among `'key' = 'value'` pairs. A SELECT job is named by its query."""
+
+    def masked(option: re.Match[str]) -> str:
+        return option[1] + redaction.MASK if redaction.is_secret_key(option[2]) else option[0]
+
+    return redaction.mask_credentials(_OPTION.sub(masked, text))
+
+
+def connect(connection: Connection, url: str) -> Http:
+    header = None
+    if connection.token:
+        header = f"Bearer {connection.token.get_secret_value()}"
+    elif connection.password:
+        pair = f"{connection.username}:{connection.password.get_secret_value()}"
+        header = f"Basic {base64.b64encode(pair.encode()).decode()}"
+    redaction.remember_all({"authorization": header})
+    return Http(
+        Endpoint(
+            url,
+            authorization=lambda renew: header,
+            timeout=connection.timeout_seconds,
+            attempts=max(connection.max_retries, 1),
+            verify=connection.verify_ssl,
+        )
+    )
+
+
+def address(url: str) -> str:
+    """The URL without any credentials in it."""
+    return re.sub(r"//.*@", "//", url)
+
+
+def typed(http: Http, path: str, answer: Any, shape: type[T]) -> T:
+    try:
+        return msgspec.convert(answer, shape)
+    except msgspec.ValidationError as error:
+        raise PermanentError(
+            f"{http.endpoint.url}{path} did not answer as Flink does: {error}. "
+            "Is it the address of another service?"
+        ) from None
+
+
+class Cluster:
+    def __init__(self, http: Http) -> None:
+        self._http = http
+
+    def version(self) -> str:
+        return self._get("/config", _About).flink_version
+
+    def jobs(self) -> list[Listed]:
+        """Oldest first."""
+        jobs = self._get("/jobs/overview", _Overview).jobs
+        return sorted(jobs, key=lambda job: (job.start_time, job.jid))
+
+    def job(self, job_id: str) -> Job:
+        if job := self._find(f"/jobs/{job_id}", Job):
+            return job
+        raise Gone("the cluster no longer knows it")
+
+    def checkpointing(self, job_id: str) -> Checkpointing:
+        return self._find(f"/jobs/{job_id}/checkpoints/config", Checkpointing) or Checkpointing()
+
+    def topics(self, job_id: str, vertex: str) -> list[str]:
+        """The Kafka topics that a running vertex reads, as its metrics spell them."""
+        for pause in METRIC_PAUSES:
+            metrics = self._find(
+                f"/jobs/{job_id}/vertices/{vertex}/subtasks/metrics", list[_Metric]
+            )
+            if metrics != []:
+                break
+            time.sleep(pause)
+        return sorted({t for metric in metrics or () for t in _TOPIC_METRIC.findall(metric.id)})
+
+    def _get(self, path: str, shape: type[T]) -> T:
+        return typed(self._http, path, self._http.json("GET", path), shape)
+
+    def _find(self, path: str, shape: type[T]) -> T | None:
+        response = self._http.send("GET", path)
+        if response.status_code == 404:
+            return None
+        return typed(self._http, path, self._http.parse(response), shape)

@@ -1,0 +1,285 @@
+"""What each kind of operator does to a row, as far as lineage is concerned.
+
+A rule is given the operator's text and its inputs. It yields every reading that the text allows.
+"""
+
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from metadata_assets.sources.flink import expressions
+from metadata_assets.sources.flink.descriptions import attribute
+
+Origin = tuple[int, str]
+"""The operator that read a column from a table, and the column's name."""
+LOST: Origin = (-1, "")
+"""Among a column's origins, it says that there are more than we could find."""
+_LOST = frozenset({LOST})
+
+
+class Column(NamedTuple):
+    name: str
+    origins: frozenset[Origin]
+
+
+class Row(NamedTuple):
+    columns: Sequence[Column] = ()
+    exact: bool = True
+    """False where the real row may hold only some of these columns, in any order."""
+    misfits: int = 0
+    """How often this reading contradicts the operator's text."""
+
+    @property
+    def names(self) -> list[str]:
+        return [column.name for column in self.columns]
+
+
+OPAQUE = Row(exact=False)
+
+
+class Step(NamedTuple):
+    text: str
+    inputs: Sequence[Row]
+    vocabulary: Collection[str]
+    """The column names of the job's tables that could be mistaken for syntax."""
+
+    def value(self, key: str) -> str:
+        return attribute(self.text, key) or ""
+
+    def scope(self) -> set[str]:
+        return {*self.vocabulary, *(name for row in self.inputs for name in row.names)}
+
+
+class _Scope:
+    """Looks up the names in expressions, and counts those it lacks."""
+
+    def __init__(self, row: Row, vocabulary: Collection[str]) -> None:
+        self.origins = dict(row.columns)
+        if row.exact:
+            by_position = {f"${i}": column.origins for i, column in enumerate(row.columns)}
+            self.origins = by_position | self.origins
+        self.known = {*self.origins, *vocabulary}
+        self.misfits = 0
+
+    def of(self, names: Iterable[str]) -> frozenset[Origin]:
+        found = [self.origins.get(name) for name in names]
+        self.misfits += found.count(None)
+        return frozenset().union(*(_LOST if origins is None else origins for origins in found))
+
+    def mentioned(self, text: str) -> frozenset[Origin]:
+        return self.of(name for name in expressions.reads(text, self.known) if name in self.origins)
+
+    def columns(self, items: Iterable[expressions.Item]) -> list[Column]:
+        return [Column(name, self.of(item.reads)) for item in items for name in item.names]
+
+    def select(self, text: str) -> list[Column]:
+        return self.columns(expressions.items(text, self.known))
+
+    def row(self, columns: Sequence[Column]) -> Row:
+        return Row(columns, misfits=self.misfits)
+
+
+def lost(names: Iterable[str]) -> list[Column]:
+    return [Column(name, _LOST) for name in names]
+
+
+def renamed(row: Row, names: Sequence[str]) -> Row:
+    """The row under the names that a consumer lists for it. A clash there adds digits to one."""
+    if row.exact and len(names) == len(row.columns):
+        misfits = sum(not new.startswith(old) for new, old in zip(names, row.names, strict=True))
+        return Row(
+            [c._replace(name=n) for n, c in zip(names, row.columns, strict=True)], True, misfits
+        )
+    if row.exact:
+        return Row(lost(names), misfits=len(names) + len(row.columns))
+    left = dict(row.columns)
+    columns = []
+    for name in names:
+        old = next((n for n in (name, name[:-1] if name[-1:].isdigit() else "") if n in left), None)
+        columns.append(Column(name, _LOST if old is None else left.pop(old)))
+    return Row(columns, misfits=sum(c.origins == _LOST for c in columns) if row.columns else 0)
+
+
+def union(rows: Sequence[Row]) -> Row:
+    """Merges by position, under the first row's names."""
+    if len(rows) == 1:
+        return rows[0]
+    exact = [row for row in rows if row.exact]
+    if not exact:
+        return OPAQUE
+    width = len(exact[0].columns)
+    fitting = [row for row in exact if len(row.columns) == width]
+    missing = _LOST if len(fitting) < len(rows) else frozenset()
+    columns = [
+        Column(same[0].name, missing.union(*(column.origins for column in same)))
+        for same in zip(*(row.columns for row in fitting), strict=True)
+    ]
+    return Row(columns, misfits=len(exact) - len(fitting))
+
+
+def _unchanged(step: Step) -> Iterator[Row]:
+    row = step.inputs[0]
+    scope = _Scope(row, step.vocabulary)
+    for key in ("key", "orderBy", "rowtime") if row.columns else ():
+        scope.of(expressions.reads(step.value(key), scope.known))
+    yield row._replace(misfits=scope.misfits)
+
+
+def _select(step: Step) -> Iterator[Row]:
+    scope = _Scope(step.inputs[0], step.vocabulary)
+    yield scope.row(scope.select(step.value("select")))
+
+
+def _window_time(step: Step, scope: _Scope) -> frozenset[Origin]:
+    window = step.text.partition("window=[")[2]
+    columns = re.findall(r"(?:time_col|win_start|win_end|slice_end)=\[(.*?)\][,)]", window)
+    return scope.of(columns or re.findall(r"GroupWindow\('[^,]*, (.*?), \d", window))
+
+
+def _window_aggregate(step: Step) -> Iterator[Row]:
+    scope = _Scope(step.inputs[0], step.vocabulary)
+    time = scope.origins["$window"] = _window_time(step, scope)
+    columns = scope.select(re.sub(r"\w+\('[\w$]+\)", "$window", step.value("select")))
+    # In batch the bounds are listed apart, and the first phase hands on the time unannounced.
+    bounds = expressions.names(step.value("properties"), ())
+    if step.text.startswith("Local"):
+        bounds += re.findall(r"GroupWindow\('[^,]*, (.*?), \d", step.text)
+    listed = {column.name for column in columns}
+    yield scope.row(columns + [Column(name, time) for name in bounds if name not in listed])
+
+
+def _window_function(step: Step) -> Iterator[Row]:
+    row = step.inputs[0]
+    scope = _Scope(row, step.vocabulary)
+    time = _window_time(step, scope)
+    added = [Column(f"window_{bound}", time) for bound in ("start", "end", "time")]
+    yield Row([*row.columns, *added], row.exact, scope.misfits)
+
+
+def _keys(step: Step, scope: _Scope) -> frozenset[Origin]:
+    return scope.mentioned(step.value("partitionBy")) | scope.mentioned(step.value("orderBy"))
+
+
+def _over(step: Step) -> Iterator[Row]:
+    scope = _Scope(step.inputs[0], step.vocabulary)
+    keys, passed = _keys(step, scope), set(scope.origins)
+    # Batch plans define the aggregates in `window#0=[SUM(a) AS w0$o0 ROWS BETWEEN ...]`.
+    for key in re.findall(r", (window#\d+)=\[", step.text):
+        calls = re.sub(r" (?:ROWS|RANGE?) (?:BETWEEN|UNBOUNDED|CURRENT|\d).*", "", step.value(key))
+        scope.origins |= {c.name: c.origins for c in scope.select(calls)}
+    columns = scope.select(step.value("select"))
+    yield scope.row([c if c.name in passed else Column(c.name, c.origins | keys) for c in columns])
+
+
+def _appending(row: Row, names: list[str], added: frozenset[Origin]) -> Row:
+    known = set(row.names)
+    width = (
+        len(row.columns)
+        if row.exact
+        else next((i for i, n in enumerate(names) if n not in known), len(names))
+    )
+    kept = renamed(row, names[:width])
+    new = (
+        lost(names[width:])
+        if not row.columns and not row.exact
+        else [Column(n, added) for n in names[width:]]
+    )
+    return kept._replace(columns=[*kept.columns, *new])
+
+
+def _rank(step: Step) -> Iterator[Row]:
+    row = step.inputs[0]
+    scope = _Scope(row, step.vocabulary)
+    keys = _keys(step, scope) | _window_time(step, scope)
+    yield _appending(row, expressions.names(step.value("select"), scope.known), keys)
+
+
+def _correlate(step: Step) -> Iterator[Row]:
+    row = step.inputs[0]
+    scope = _Scope(row, step.vocabulary)
+    names = expressions.names(step.value("select"), scope.known, separator=",")
+    yield _appending(row, names, scope.mentioned(step.value("invocation")))
+
+
+def _expand(step: Step) -> Iterator[Row]:
+    scope = _Scope(step.inputs[0], step.vocabulary)
+    projections = step.value("projects")[1:-1].split("}, {")
+    yield scope.row(union([Row(scope.select(text)) for text in projections]).columns)
+
+
+def _match(step: Step) -> Iterator[Row]:
+    scope = _Scope(step.inputs[0], step.vocabulary)
+    variables = re.findall(r"'([^']+)'", step.value("pattern"))
+    prefix = rf"(?<![\w$.])(?:{'|'.join(map(re.escape, ['*', *variables]))})\."
+    measures = scope.select(re.sub(prefix, "", step.value("measures")))
+    yield scope.row(scope.select(step.value("partitionBy")) + measures)
+
+
+def _cuts(left: Row, width: int) -> Iterable[int]:
+    return [len(left.columns)] if left.exact else range(width + 1)
+
+
+def _beside(left: Row, right: Row) -> Row:
+    return Row([*left.columns, *right.columns], misfits=left.misfits + right.misfits)
+
+
+def _join(step: Step) -> Iterator[Row]:
+    left, right = step.inputs
+    names = expressions.names(step.value("select"), step.scope())
+    if re.search("Semi|Anti", step.value("joinType")):
+        yield renamed(left, names)
+        return
+    for cut in _cuts(left, len(names)):
+        yield _beside(renamed(left, names[:cut]), renamed(right, names[cut:]))
+
+
+def _lookup(step: Step) -> Iterator[Row]:
+    """The second input is the table. Its columns are listed before clashes are renamed."""
+    left, table = step.inputs
+    items = expressions.items(step.value("select"), step.scope())
+    for cut in _cuts(left, len(items)):
+        scope = _Scope(table, step.vocabulary)
+        kept = renamed(left, [item.names[0] for item in items[:cut]])
+        taken = set(kept.names)
+        added = []
+        for name, origins in scope.columns(items[cut:]):
+            free = next(
+                n for i in range(-1, len(items)) if (n := name + str(i) * (i >= 0)) not in taken
+            )
+            taken.add(free)
+            added.append(Column(free, origins))
+        yield _beside(kept, scope.row(added))
+
+
+def _values(step: Step) -> Iterator[Row]:
+    yield Row(
+        [
+            Column(name, frozenset())
+            for name in expressions.names(step.value("values"), step.scope())
+        ]
+    )
+
+
+Rule = Callable[[Step], Iterator[Row]]
+
+# The first pattern that matches an operator's whole kind gives its rule and its number of inputs.
+RULES: list[tuple[str, Rule, int]] = [
+    (r"\w*LookupJoin", _lookup, 1),
+    (r"(?!Multi)\w*Join", _join, 2),
+    (r"\w*Calc", _select, 1),
+    (r"\w*OverAggregate", _over, 1),
+    (r"\w*Window\w*Aggregate", _window_aggregate, 1),
+    (r"\w*Aggregate", _select, 1),
+    (r"WindowTableFunction", _window_function, 1),
+    (r"\w*Rank", _rank, 1),
+    (r"\w*Correlate", _correlate, 1),
+    (r"Expand", _expand, 1),
+    (r"Match", _match, 1),
+    (r"Values", _values, 0),
+    (
+        r"\w*(Assigner|Deduplicate|Sort|Limit|Enforcer|Materializer|Inserter|Sink)"
+        r"|ChangelogNormalize|DropUpdateBefore|Exchange|Union",
+        _unchanged,
+        1,
+    ),
+]

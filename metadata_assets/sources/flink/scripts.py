@@ -1,0 +1,76 @@
+"""The SQL files that a recipe names for its jobs."""
+
+import glob
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from metadata_assets.errors import UsageError
+from metadata_assets.recipe import text
+from metadata_assets.sources.flink import ddl
+from metadata_assets.sources.flink.config import FlinkConfig
+from metadata_assets.sources.flink.ddl import Insert, Session, Table, TablePath
+
+
+@dataclass
+class Script:
+    """What a job's files say, taken together."""
+
+    tables: dict[TablePath, Table] = field(default_factory=dict)
+    catalogs: dict[str, dict[str, str]] = field(default_factory=dict)
+    inserts: list[Insert] = field(default_factory=list)
+    disputed: set[TablePath] = field(default_factory=set)
+    """The tables that two files define differently."""
+
+
+class Scripts:
+    def __init__(self, config: FlinkConfig) -> None:
+        """Reads every file now, so that a wrong one is found whichever jobs are running."""
+        self._config = config
+        self._scripts: dict[tuple[str, ...], Script] = {}
+        self.files = {
+            key: [file for pattern in facts.sql_files for file in _matching(pattern, key)]
+            for key, facts in config.jobs.items()
+        }
+        for key in self.files:
+            self._script((key,))
+
+    def of(self, job_name: str) -> Script:
+        return self._script(tuple(self._config.facts_about(job_name)))
+
+    def _script(self, keys: tuple[str, ...]) -> Script:
+        if keys not in self._scripts:
+            session, disputed = Session(), set()
+            for key in keys:
+                for file in self.files[key]:
+                    before, inserts = dict(session.tables), list(session.inserts)
+                    _run(session, file)
+                    disputed |= {
+                        p for p, table in before.items() if session.tables.get(p, table) != table
+                    }
+                    if key == "*":  # These files serve every job, so their INSERTs describe none.
+                        session.inserts = inserts
+            self._scripts[keys] = Script(
+                session.tables, session.catalogs, session.inserts, disputed
+            )
+        return self._scripts[keys]
+
+
+def _matching(pattern: str, job: str) -> list[Path]:
+    path = Path(pattern).expanduser()
+    names = [str(path)] if path.exists() else glob.glob(str(path), recursive=True)  # noqa: PTH207
+    if not names:
+        raise UsageError(f"jobs.{job}.sql_files: no file matches {path.absolute()}.")
+    return sorted(map(Path, names))
+
+
+def _run(session: Session, file: Path) -> None:
+    try:
+        with file.open("rb") as stream:
+            raw = stream.read(ddl.MAX_LENGTH + 1)
+        if len(raw) > ddl.MAX_LENGTH:
+            raise ValueError(f"it is larger than {ddl.MAX_LENGTH >> 20} MB")
+        session.run(text.decode(raw))
+    except OSError as error:
+        raise UsageError(f"{file}: cannot read it: {error.strerror}.") from None
+    except ValueError as error:
+        raise UsageError(f"{file}: {str(error).rstrip('.')}.") from None

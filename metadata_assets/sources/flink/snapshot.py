@@ -1,0 +1,135 @@
+"""What one step hands to the next, and to Dagster's graph. It is stored, so it holds no secrets."""
+
+from typing import Literal
+from urllib.parse import unquote
+
+import msgspec
+from msgspec import Struct, field
+
+from metadata_assets.errors import PermanentError
+from metadata_assets.model import urn
+from metadata_assets.sources.base import Notes
+
+VERSION = 1
+JOBS = "flink_jobs"
+LINEAGE = "flink_lineage"
+
+
+class Feed(Struct, omit_defaults=True):
+    """An edge into an operator. A plan names the chain it comes from, not the operator in it."""
+
+    candidates: list[int]
+    likely: int | None = None
+    """The candidate that the shape of the chain and the planner's numbering point to."""
+
+    @property
+    def best(self) -> int:
+        return self.candidates[0] if self.likely is None else self.likely
+
+
+class Operator(Struct, omit_defaults=True):
+    text: str
+    """Its description, without its number and hints."""
+    vertex: str
+    number: int | None = None
+    """The planner's count. An operator's inputs have lower numbers."""
+    feeds: list[Feed] = field(default_factory=list)
+    hints: dict[str, str] = field(default_factory=dict)
+    """The options of an OPTIONS hint that say where the data is."""
+
+
+class Vertex(Struct, omit_defaults=True):
+    id: str
+    parallelism: int
+    inputs: list[str] = field(default_factory=list)
+    topics: list[str] = field(default_factory=list)
+    """The Kafka topics it reads, as metric names spell them."""
+
+
+class Unresolved(Struct):
+    side: Literal["inputs", "outputs"]
+    subject: str
+    reason: str
+    fix: str
+    """Lines for the recipe's `source.config`."""
+
+
+class Output(Struct):
+    urn: str
+    vertex: str | None
+    inputs: list[str]
+    """The datasets whose rows reach this one."""
+    columns: dict[str, list[tuple[str, str]]] = field(default_factory=dict)
+    """For each column that was traced, the datasets and columns that flow into it."""
+
+
+class Lineage(Struct):
+    inputs: dict[str, list[str]] = field(default_factory=dict)
+    """Each dataset that is read, with the vertices that read it."""
+    outputs: list[Output] = field(default_factory=list)
+    schemas: dict[str, dict[str, str]] = field(default_factory=dict)
+    """Each dataset's columns and their types, as Flink sees them."""
+    resolved: int = 0
+    """How many sources and sinks were resolved."""
+    unresolved: list[Unresolved] = field(default_factory=list)
+    untraced: list[str] = field(default_factory=list)
+    """Where column lineage is incomplete, and why."""
+
+    @property
+    def output_urns(self) -> list[str]:
+        return sorted({output.urn for output in self.outputs})
+
+
+class Run(Struct, omit_defaults=True):
+    """One submission of a job."""
+
+    id: str
+    name: str
+    state: str
+    start: int
+    end: int
+    link: str
+    properties: dict[str, str] = field(default_factory=dict)
+    vertices: list[Vertex] = field(default_factory=list)
+    operators: list[Operator] = field(default_factory=list)
+    """Each after the ones that feed it."""
+    plan_error: str | None = None
+    lineage: Lineage | None = None
+    """None where it is switched off or could not be read."""
+
+
+class Snapshot(Struct):
+    cluster: str
+    flink_version: str
+    runs: list[Run]
+    """Oldest first."""
+    failures: list[str] = field(default_factory=list)
+    """What could not be read. With any, the scan is partial."""
+    version: int = VERSION
+
+    @property
+    def newest(self) -> dict[str, Run]:
+        """By name, the run that defines each job."""
+        return {run.name: run for run in self.runs}
+
+    def save(self, notes: Notes, name: str) -> None:
+        notes.put(name, msgspec.to_builtins(self))
+
+
+def load(notes: Notes, name: str) -> Snapshot | None:
+    """The stored snapshot, unless another release wrote it in another form."""
+    document = notes.get(name)
+    if not document or document.get("version") != VERSION:
+        return None
+    return msgspec.convert(document, Snapshot)
+
+
+def require(notes: Notes, name: str) -> Snapshot:
+    if found := load(notes, name):
+        return found
+    raise PermanentError(f"This step works on what `{name}` found. Materialize that asset first.")
+
+
+def platform_and_name(dataset_urn: str) -> tuple[str, str]:
+    platform, name, _ = urn.parts(dataset_urn)
+    return urn.parts(platform)[0], unquote(name)

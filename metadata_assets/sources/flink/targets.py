@@ -1,0 +1,150 @@
+"""Pairs a job's sinks with the tables it is known to write.
+
+Many sinks give only the last part of their table's name, or none. The default job name and the
+INSERT statements of the job's SQL files list the full names, in statement order.
+"""
+
+import contextlib
+import re
+from collections.abc import Sequence
+
+from metadata_assets.sources.flink import columns, forms
+from metadata_assets.sources.flink.catalogs import Tables, ends_in
+from metadata_assets.sources.flink.connectors import Unknown
+from metadata_assets.sources.flink.ddl import Insert
+from metadata_assets.sources.flink.ends import End
+from metadata_assets.sources.flink.forms import Mention
+from metadata_assets.sources.flink.rows import Row
+from metadata_assets.sources.flink.snapshot import Operator, Run
+
+
+def settle(run: Run, sinks: Sequence[End], rows: Sequence[Row], tables: Tables) -> list[End]:
+    """Resolves the sinks. Returns them, with any table written by a sink that stays unknown."""
+    listed = _in_job_name(run.name, sinks, tables)
+    free = _with_hints(listed, tables.script.inserts) if listed else list(tables.script.inserts)
+    place = {id(sink): _place(run.operators, sink) for sink in sinks}
+    waiting = sorted(sinks, key=lambda sink: place[id(sink)] or 0)
+
+    def fits(sink: End, target: Insert) -> bool:
+        return _fits(sink, rows[sink.operator or 0], target, tables)
+
+    def pair(sink: End, target: Insert) -> None:
+        waiting.remove(sink)
+        free.remove(target)
+        sink.hints = target.hints | sink.hints
+        sink.settle(target.target, tables)
+
+    # A sink without a name may belong to the DataStream part of the job, or to another script.
+    complete = len(free) == len(sinks) or (bool(listed) and not _has_streams(run))
+    for _ in sinks:
+        for sink in list(waiting):
+            options = [target for target in free if fits(sink, target)]
+            named = sink.mention.naming != "none"
+            if (
+                (named or complete)
+                and options
+                and all(o.target == options[0].target for o in options)
+            ):
+                pair(sink, options[0])
+    in_order = list(zip(waiting, free, strict=False))
+    ordered = (
+        all(place[id(sink)] for sink in waiting) or len({_feeders(run, s) for s in waiting}) == 1
+    )
+    if complete and ordered and len(waiting) == len(free) and all(fits(*both) for both in in_order):
+        for sink, target in in_order:
+            pair(sink, target)
+
+    for sink in waiting:
+        sink.settle_by_name(tables)
+        if sink.mention.naming == "suffix" and not columns.accepts(
+            sink.table, rows[sink.operator or 0]
+        ):
+            sink.problem = Unknown(f"the only table of that name, {sink.path}, has other columns")
+            sink.path, sink.table, sink.datasets = None, None, []
+    if not listed:
+        return list(sinks)
+    unplaced = []
+    for target in free:
+        if all(sink.path != target.target for sink in sinks):
+            unplaced.append(End(None, Mention("path"), str(target.target), target.hints))
+            unplaced[-1].settle(target.target, tables)
+    return [*sinks, *unplaced]
+
+
+def _has_streams(run: Run) -> bool:
+    return any(forms.is_bridge(operator.text) for operator in run.operators)
+
+
+def _feeders(run: Run, sink: End) -> tuple[int | None, ...]:
+    return tuple(feed.best for feed in run.operators[sink.operator or 0].feeds)
+
+
+def _place(operators: Sequence[Operator], sink: End) -> int | None:
+    """The sink's number, which follows statement order. A sink without one counts on from its
+    feeder, unless another operator has taken that number: the feeder is then a shared one."""
+    operator = operators[sink.operator or 0]
+    if operator.number is not None:
+        return operator.number
+    while operator.number is None and operator.feeds:
+        if any(feed.likely is None for feed in operator.feeds):
+            return None
+        operator = max((operators[f.best] for f in operator.feeds), key=lambda op: op.number or 0)
+    if operator.number is None or any(op.number == operator.number + 1 for op in operators):
+        return None
+    return operator.number + 1
+
+
+def _fits(sink: End, row: Row, target: Insert, tables: Tables) -> bool:
+    naming, name, platform = sink.mention
+    path = target.target
+    if naming != "none":
+        return ", ".join(path) == name if naming == "parts" else ends_in(path, name)
+    try:
+        table = tables.definition(path)
+    except Unknown:
+        return True
+    connector = table.options.get("connector") if table else None
+    if connector and (platform == "files") != (connector in ("filesystem", "hive")):
+        return False
+    return columns.accepts(table, row)
+
+
+def _in_job_name(job_name: str, sinks: Sequence[End], tables: Tables) -> list[Insert]:
+    if not job_name.startswith(forms.DEFAULT_NAME):
+        return []
+    names: list[str] = []
+    for piece in job_name.removeprefix(forms.DEFAULT_NAME).split(","):
+        if names and piece.count(".") < 2 and not piece.startswith("*"):
+            names[-1] += f",{piece}"
+        else:
+            names.append(piece)
+    found = []
+    for name in names:
+        with contextlib.suppress(Unknown):
+            found.append(Insert(tables.path(_without_count(name, names, sinks, tables)), {}))
+    return found if len(found) == len(names) else []
+
+
+def _without_count(name: str, names: list[str], sinks: Sequence[End], tables: Tables) -> str:
+    """A table that is written twice is listed as `t_1` and `t_2`, which could be two tables."""
+    stem = re.sub(r"_\d+$", "", name)
+    if stem == name or not {f"{stem}_1", f"{stem}_2"} <= set(names):
+        return name
+    mentioned = [f".{sink.mention.name}" for sink in sinks if sink.mention.name]
+    for reading in (name, stem):
+        if f".{reading}".endswith(tuple(mentioned)):
+            return reading
+    for reading in (name, stem):
+        if tables.definition(tables.path(reading)):
+            return reading
+    raise Unknown("it may be a count or a part of the name")
+
+
+def _with_hints(listed: list[Insert], inserts: Sequence[Insert]) -> list[Insert]:
+    """Most sinks do not show their hints, and the SQL files do."""
+    rest = list(inserts)
+    found = []
+    for target in listed:
+        position = next((i for i, own in enumerate(rest) if own.target == target.target), None)
+        found.append(target if position is None else rest.pop(position))
+    return found
