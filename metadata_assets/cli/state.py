@@ -1,6 +1,8 @@
 """`metadata-assets state`."""
 
+import shlex
 from datetime import datetime
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -73,3 +75,23 @@ def reset(
     with upkeep.opened(recipe) as run:
         upkeep.reset(run, to)
     output.say(f"The next run of {run.pipeline.name} starts at {to or 'the beginning'}.")
+
+
+@app.command("import")
+def import_(
+    recipe: RecipeFile,
+    file: Annotated[
+        Path | None, typer.Option(help="The file of its `file` state provider, if it used one.")
+    ] = None,
+) -> None:
+    """Go on from the checkpoint that `datahub ingest` left for this recipe."""
+    from metadata_assets.delivery import takeover, upkeep
+
+    with upkeep.opened(recipe) as run:
+        starts = takeover.take_over(run, file)
+    for stream, start in starts.items():
+        output.say(f"{stream} starts at {start}.")
+    output.say(
+        "That client saves its checkpoint before it writes, so earlier records may be missing. "
+        f"After the next run, find them with:\n  metadata-assets verify {shlex.quote(str(recipe))}"
+    )

@@ -72,6 +72,7 @@ SOURCE = Source(
             when=lambda block: block.get("kafka_connection") is not None,
             windowed=True,
             checks=timeseries.CHECKS,
+            position_at=timeseries.position_at,
         ),
     ],
     check=_check,

@@ -12,6 +12,7 @@ from metadata_assets.kafka import registry
 from metadata_assets.kafka.cluster import Cluster, Extent, Offsets
 from metadata_assets.kafka.config import ConsumerConnection
 from metadata_assets.kafka.messages import LogDecoder
+from metadata_assets.model.aspects import Json
 from metadata_assets.model.proposal import Batch, Proposal, Refusal
 from metadata_assets.report import Finding, probe
 from metadata_assets.sources.base import Scan, Window
@@ -167,6 +168,14 @@ def extents_of(config: DataHubConfig, cluster: Cluster) -> dict[int, Extent]:
     if not (partitions := cluster.partitions(name)):
         raise PermanentError(f"{cluster.name} has no topic {name}. Check `kafka_topic_name`.")
     return cluster.extents(name, partitions)
+
+
+def position_at(config: DataHubConfig, scan: Scan, moment: datetime) -> Json:
+    name = config.kafka_topic_name
+    with Cluster(connection(config)) as cluster:
+        ends = {partition: high for partition, (_, high) in extents_of(config, cluster).items()}
+        starts = ends | cluster.offsets_at(name, ends, _millis(moment))
+        return offsets.Bookmark(starts, cluster.topic_id(name)).position()
 
 
 def preflight(config: DataHubConfig) -> None:
