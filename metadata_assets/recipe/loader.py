@@ -52,7 +52,7 @@ class Pipeline:
     @property
     def datahub_api(self) -> ServerConfig | None:
         """The recipe's own block, or else the server that it writes to."""
-        sink = self.recipe.sink.config
+        sink = getattr(self.recipe.sink.config, "rest_fallback", self.recipe.sink.config)
         return self.recipe.datahub_api or (sink if isinstance(sink, ServerConfig) else None)
 
     def stream(self, name: str) -> Stream[Any]:
