@@ -1,0 +1,59 @@
+"""The `mysql` and `mariadb` sources: a server's schemas, and profiles of its tables."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from metadata_assets.gms.domains import domain_urns
+from metadata_assets.report import Finding, probe
+from metadata_assets.sources.base import Scan, Source, Stream
+from metadata_assets.sources.mysql import profiles, schemas
+from metadata_assets.sources.mysql.config import MariaDBConfig, MySQLConfig
+from metadata_assets.sources.mysql.server import connected
+
+
+def _check(config: MySQLConfig, scan: Scan) -> Iterator[Finding]:
+    def look() -> str:
+        with connected(config) as server:
+            return f"version {server.version}; databases to read: {len(server.databases())}"
+
+    def look_up_domains() -> str:
+        return ", ".join(domain_urns(config.domain, scan.datahub_api).values())
+
+    yield probe(config.identity, look)
+    if config.domain:
+        yield probe("domain", look_up_domains)
+
+
+def _may_profile(block: Mapping[str, Any]) -> bool:
+    profiling = block.get("profiling")
+    enabled = profiling.get("enabled") if isinstance(profiling, Mapping) else None
+    return str(enabled).lower() not in ("none", "false", "no", "off", "0")
+
+
+def _source(config: type[MySQLConfig]) -> Source[MySQLConfig]:
+    origin = ("server", config.PLATFORM)
+    streams: list[Stream[MySQLConfig]] = [
+        Stream(
+            "schemas",
+            "Databases, tables, views and stored procedures, with their columns and lineage.",
+            schemas.read,
+            identity=lambda config: config.identity,
+            origin=origin,
+            lists=True,
+            checks={schemas.READABLE: "Every table, view and procedure could be read in full."},
+        ),
+        Stream(
+            "profiles",
+            "Row counts, sizes and column statistics of tables.",
+            profiles.read,
+            identity=lambda config: config.identity,
+            origin=origin,
+            when=_may_profile,
+            checks={profiles.PROFILED: "No table's profile was denied or ran out of time."},
+        ),
+    ]
+    return Source(config, streams, _check)
+
+
+SOURCE = _source(MySQLConfig)
+MARIADB = _source(MariaDBConfig)

@@ -1,0 +1,190 @@
+"""Which tables and columns a view or a statement reads and writes."""
+
+import logging
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import sqlglot
+from sqlglot import exp
+from sqlglot.optimizer.qualify import qualify
+from sqlglot.optimizer.scope import Scope, traverse_scope, walk_in_scope
+from sqlglot.schema import MappingSchema
+
+from metadata_assets.sources.mysql.server import Table
+
+Name = tuple[str, str]
+"""A database and a table."""
+ColumnName = tuple[str, str, str]
+Find = Callable[[str, str], Table | None]
+
+_QUOTED = r"`((?:[^`]|``)+)`"
+
+# It logs the SQL that it does not understand; we report that ourselves.
+logging.getLogger("sqlglot").setLevel(logging.ERROR)
+
+
+class Derivation(NamedTuple):
+    """Where one column's values come from."""
+
+    column: ColumnName
+    sources: list[ColumnName]
+    operation: str
+
+
+@dataclass
+class Lineage:
+    reads: set[Name] = field(default_factory=set)
+    writes: set[Name] = field(default_factory=set)
+    columns: list[Derivation] = field(default_factory=list)
+    fault: str | None = None
+    """Why it is incomplete, if it is."""
+
+
+def of_view(view: Table, definition: str, find: Find, with_columns: bool) -> Lineage:
+    lineage = Lineage()
+    try:
+        query = parse(definition)
+        lineage.reads = set(tables_read(query, view.database, find))
+        if with_columns:
+            columns = [column.name for column in view.columns]
+            lineage.columns = derivations(query, view, columns, view.database, find)
+    except Exception as error:  # sqlglot raises all sorts on SQL that it does not expect.
+        lineage.fault = fault(error)
+        # The server quotes and qualifies every table's name, so these show without a parser.
+        for pair in re.findall(rf"(?<!\.){_QUOTED}\.{_QUOTED}(?!\.)", definition):
+            if table := find(*(name.replace("``", "`") for name in pair)):
+                lineage.reads.add((table.database, table.name))
+    return lineage
+
+
+def parse(sql: str) -> exp.Expr:
+    tree = sqlglot.parse_one(sql, dialect="mysql")
+    if isinstance(tree, exp.Command):
+        raise ValueError("the statement is not supported")
+    return tree
+
+
+def fault(error: Exception) -> str:
+    """Without the SQL around the place, which sqlglot quotes on further lines."""
+    return (str(error) or type(error).__name__).splitlines()[0][:200]
+
+
+def tables_read(tree: exp.Expr, database: str, find: Find) -> list[Name]:
+    """Every table that a statement names, but for its own common table expressions."""
+    own = {cte.alias for cte in tree.find_all(exp.CTE)}
+    names = []
+    for node in tree.find_all(exp.Table):
+        if isinstance(node.this, exp.Identifier) and (node.db or node.name not in own):
+            table = find(node.db or database, node.name)
+            names.append(
+                (table.database, table.name) if table else (node.db or database, node.name)
+            )
+    return names
+
+
+def derivations(
+    query: exp.Expr, target: Table, columns: list[str], database: str, find: Find
+) -> list[Derivation]:
+    """For the `columns` of `target`, which `query` fills in that order. It changes `query`."""
+    query = query.unnest()
+    if not isinstance(query, exp.Query):
+        return []
+    written = [selected.sql("mysql") for selected in query.selects]
+    _qualify(query, database, find)
+    if len(query.selects) != len(columns):  # A `*` over a table that we cannot see.
+        return []
+    tracer, found = _Tracer(query, find), []
+    for index, column in enumerate(columns):
+        sources, is_copy = tracer.output(query, index)
+        if sources:
+            text = written[index] if len(written) == len(columns) else column
+            operation = f"{'COPY' if is_copy else 'SQL'}: {text}"
+            made = (target.database, target.name, column)
+            found.append(Derivation(made, sorted(sources), operation))
+    return found
+
+
+def _qualify(query: exp.Query, database: str, find: Find) -> None:
+    """Expand each `*`, and give each column its table."""
+    schema: dict[str, Any] = {}
+    for node in query.find_all(exp.Table):
+        if node.name and (table := find(node.db or database, node.name)) and table.columns:
+            names = {column.name.lower(): "unknown" for column in table.columns}
+            schema.setdefault(node.db or database, {})[node.name] = names
+    # MySQL ignores the case of columns but not of tables, and sqlglot treats both alike.
+    for name in query.find_all(exp.Identifier):
+        of_column = isinstance(name.parent, exp.Column) and name.arg_key == "this"
+        if of_column or isinstance(name.parent, exp.Alias) or name.arg_key in ("columns", "using"):
+            name.set("this", name.name.lower())
+    qualify(
+        query,
+        dialect="mysql",
+        db=exp.to_identifier(database, quoted=True).sql("mysql"),
+        schema=MappingSchema(schema, dialect="mysql", normalize=False),
+        validate_qualify_columns=False,
+        allow_partial_qualification=True,
+        quote_identifiers=False,
+    )
+
+
+class _Trace(NamedTuple):
+    sources: frozenset[ColumnName] = frozenset()
+    is_copy: bool = False
+
+
+def _combined(traces: list[_Trace], is_copy: bool = False) -> _Trace:
+    sources = frozenset(source for trace in traces for source in trace.sources)
+    return _Trace(sources, is_copy and all(trace.is_copy for trace in traces))
+
+
+class _Tracer:
+    """Follows a qualified query's columns back to those of tables, each of them once."""
+
+    def __init__(self, query: exp.Query, find: Find) -> None:
+        self._scopes = {id(scope.expression): scope for scope in traverse_scope(query)}
+        self._find = find
+        self._traces: dict[tuple[int, int], _Trace] = {}
+
+    def output(self, query: exp.Expr, index: int) -> _Trace:
+        query = query.unnest()
+        key = id(query), index
+        if key not in self._traces:
+            self._traces[key] = _Trace()  # What a recursive query finds on meeting itself.
+            if isinstance(query, exp.SetOperation):
+                sides = [self.output(side, index) for side in (query.left, query.right)]
+                self._traces[key] = _combined(sides)
+            elif isinstance(query, exp.Select) and index < len(query.selects):
+                value = query.selects[index].unalias()
+                self._traces[key] = self._value(value, self._scopes[id(query)])
+        return self._traces[key]
+
+    def _value(self, value: exp.Expr, scope: Scope) -> _Trace:
+        traces = []
+        for node in walk_in_scope(value):
+            if isinstance(node, exp.Column):
+                traces.append(self._column(node, scope))
+            elif isinstance(node, exp.Select | exp.SetOperation):
+                traces += [self.output(node, index) for index in range(len(node.selects))]
+        return _combined(traces, isinstance(value, exp.Column))
+
+    def _column(self, column: exp.Column, scope: Scope) -> _Trace:
+        while column.table not in scope.sources:
+            if scope.parent is None:  # A procedure's variable.
+                return _Trace()
+            scope = scope.parent
+        source = scope.sources[column.table]
+        if isinstance(source, Scope):
+            query = source.expression
+            names = query.named_selects if isinstance(query, exp.Query) else []
+            return (
+                self.output(query, names.index(column.name)) if column.name in names else _Trace()
+            )
+        if not isinstance(source.this, exp.Identifier):  # JSON_TABLE, of another column.
+            return self._value(source.this.this, scope)._replace(is_copy=False)
+        if table := self._find(source.db, source.name):
+            for known in table.columns:
+                if known.name.lower() == column.name:
+                    return _Trace(frozenset({(table.database, table.name, known.name)}), True)
+        return _Trace()

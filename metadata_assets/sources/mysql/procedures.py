@@ -1,0 +1,107 @@
+"""The lineage of a stored procedure: its statements, picked out from between its control flow."""
+
+import re
+from collections.abc import Iterator
+
+from sqlglot import exp
+
+from metadata_assets.sources.mysql.lineage import (
+    Derivation,
+    Find,
+    Lineage,
+    Name,
+    derivations,
+    fault,
+    parse,
+    tables_read,
+)
+
+_NAME = r"`(?:[^`]|``)+`|[\w$]+"
+_TOKEN = re.compile(
+    r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|`[^`]*`|/\*.*?\*/|(?:--\s|\#)[^\n]*"""
+    r"|(?P<mark>[();])|(?P<word>[\w$@.]+)(?P<call>\s*\()?",
+    re.DOTALL,
+)
+_CALL = re.compile(rf"CALL\s+(?:({_NAME})\s*\.\s*)?({_NAME})", re.IGNORECASE)
+_STARTS = frozenset({"SELECT", "WITH", "INSERT", "REPLACE", "UPDATE", "DELETE", "CREATE", "CALL"})
+_ALSO_FUNCTIONS = frozenset({"INSERT", "REPLACE"})
+_MODIFIERS = re.compile(
+    r"^(INSERT|REPLACE|UPDATE|DELETE)(?:\s+(?:LOW_PRIORITY|HIGH_PRIORITY|DELAYED|QUICK|IGNORE)\b)*",
+    re.IGNORECASE,
+)
+_INTO_VARIABLES = re.compile(r"\bINTO\s+@?[\w$]+(?:\s*,\s*@?[\w$]+)*", re.IGNORECASE)
+
+
+def of_procedure(body: str, database: str, find: Find) -> tuple[Lineage, list[Name]]:
+    """Its lineage among the tables that exist, and the procedures that it calls."""
+    lineage, calls = Lineage(), []
+    for sql in statements(body):
+        if call := _CALL.match(sql):
+            calls.append((_unquoted(call[1] or "") or database, _unquoted(call[2])))
+            continue
+        try:
+            _add(lineage, parse(_plain(sql)), database, find)
+        except Exception as error:  # sqlglot raises all sorts on SQL that it does not expect.
+            lineage.fault = fault(error)
+    return lineage, calls
+
+
+def statements(body: str) -> Iterator[str]:
+    """Those that touch tables, and the queries in conditions and assignments."""
+    start: int | None = None
+    depth = start_depth = 0
+    for token in _TOKEN.finditer(f"{body}\n;"):
+        word = (token["word"] or "").upper()
+        if start is None and word in _STARTS and not (token["call"] and word in _ALSO_FUNCTIONS):
+            start, start_depth = token.start(), depth
+        depth += (token["mark"] == "(" or bool(token["call"])) - (token["mark"] == ")")
+        if start is not None and (token["mark"] == ";" or depth < start_depth):
+            yield body[start : token.start()]
+            start = None
+
+
+def _plain(sql: str) -> str:
+    """Without the words that sqlglot stumbles on and lineage does not need."""
+    if sql[:6].upper() == "SELECT":
+        return _INTO_VARIABLES.sub("", sql)
+    return _MODIFIERS.sub(lambda verb: verb[1].upper().replace("REPLACE", "INSERT"), sql)
+
+
+def _add(lineage: Lineage, statement: exp.Expr, database: str, find: Find) -> None:
+    targets = _targets(statement)
+    named = tables_read(statement, database, find)
+    for node in targets:
+        if table := find(node.db or database, node.name):
+            lineage.writes.add((table.database, table.name))
+            named.remove((table.database, table.name))
+    lineage.reads.update(name for name in named if find(*name))
+    if isinstance(statement, exp.Insert) and statement.expression:
+        lineage.columns += _inserted(statement, targets[0], database, find)
+
+
+def _targets(statement: exp.Expr) -> list[exp.Table]:
+    if isinstance(statement, exp.Insert | exp.Create):
+        return list(statement.this.find_all(exp.Table))[:1]
+    if not isinstance(statement, exp.Update | exp.Delete):
+        return []
+    # With joins, the aliases that are set or deleted from say which tables change.
+    if isinstance(statement, exp.Update):
+        aliases = {assignment.this.table for assignment in statement.expressions}
+    else:
+        aliases = {table.name for table in statement.args.get("tables") or ()}
+    joined = list(statement.this.find_all(exp.Table))
+    return [table for table in joined if table.alias_or_name in aliases] or joined[:1]
+
+
+def _inserted(insert: exp.Insert, node: exp.Table, database: str, find: Find) -> list[Derivation]:
+    target = find(node.db or database, node.name)
+    if target is None:
+        return []
+    spelt = {column.name.lower(): column.name for column in target.columns}
+    listed = insert.this.expressions if isinstance(insert.this, exp.Schema) else ()
+    columns = [spelt.get(name.name.lower(), name.name) for name in listed] or list(spelt.values())
+    return derivations(insert.expression.copy(), target, columns, database, find)
+
+
+def _unquoted(name: str) -> str:
+    return name[1:-1].replace("``", "`") if name.startswith("`") else name

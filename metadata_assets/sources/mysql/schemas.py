@@ -1,0 +1,108 @@
+"""The asset `schemas`: everything that the recipe admits, a database at a time."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+from metadata_assets.errors import PermanentError
+from metadata_assets.gms.domains import domain_urns
+from metadata_assets.model.proposal import Batch, Proposal
+from metadata_assets.report import Report
+from metadata_assets.sources.base import Scan
+from metadata_assets.sources.mysql.config import MySQLConfig
+from metadata_assets.sources.mysql.entities import Entities
+from metadata_assets.sources.mysql.server import Server, Table, connected
+
+BATCH_RECORDS = 1000
+READABLE = "objects_readable"
+
+
+def read(config: MySQLConfig, scan: Scan) -> Iterator[Batch]:
+    report = scan.report
+    report.source.start("databases", "tables", "views", "procedures")
+    domains = domain_urns(config.domain, scan.datahub_api)
+    with connected(config) as server:
+        reader = _Reader(config, server, Entities(config, server, domains), report)
+        databases = server.databases()
+        if not databases:
+            report.warn(f"{config.identity}: this account sees no database that the recipe admits.")
+        for done, database in enumerate(databases):
+            try:
+                records = reader.database(database)
+                while chunk := list(islice(records, BATCH_RECORDS)):
+                    yield Batch(chunk, progress=done / len(databases))
+            except PermanentError as error:
+                report.fail(f"The database {database} was not read to its end. {error}", READABLE)
+
+
+class _Reader:
+    def __init__(
+        self, config: MySQLConfig, server: Server, entities: Entities, report: Report
+    ) -> None:
+        self._config = config
+        self._server = server
+        self._entities = entities
+        self._report = report
+
+    def database(self, name: str) -> Iterator[Proposal]:
+        self._report.source.add("databases")
+        yield from self._entities.database(name)
+        tables = self._server.tables(name).values()
+        admitted = [t for t in tables if self._config.admits(t.full_name, t.is_view)]
+        has_views = any(table.is_view for table in admitted)
+        definitions = self._server.view_definitions(name) if has_views else {}
+        for table in admitted:
+            self._report.source.add("views" if table.is_view else "tables")
+            if table.is_view:
+                yield from self._view(table, definitions.get(table.name) or "")
+            else:
+                yield from self._entities.table(table)
+            # It still exists, so it is listed: left out, it would be removed as stale.
+            if not table.columns or (table.is_view and table.comment not in ("", "VIEW")):
+                cause = table.comment or "the account has no SELECT right on it"
+                self._warn(f"{table.full_name} cannot be read in full: {cause}.")
+        if self._config.include_stored_procedures:
+            yield from self._procedures(name)
+
+    def _view(self, view: Table, definition: str) -> Iterator[Proposal]:
+        yield from self._entities.table(view, definition)
+        if not definition:
+            if view.database != "information_schema":
+                self._warn(
+                    f"Views in {view.database} have no definition or lineage. "
+                    "Grant the account SHOW VIEW."
+                )
+        elif self._config.include_view_lineage:
+            from metadata_assets.sources.mysql.lineage import of_view
+
+            with_columns = self._config.include_view_column_lineage
+            lineage = of_view(view, definition, self._server.find, with_columns)
+            if lineage.fault:
+                self._warn(f"The view {view.full_name} has no column lineage: {lineage.fault}")
+            yield from self._entities.view_lineage(view, definition, lineage)
+
+    def _procedures(self, database: str) -> Iterator[Proposal]:
+        procedures = self._server.procedures(database)
+        spelt = {(database, found.name.lower()): found.name for found in procedures}
+        pattern = self._config.procedure_pattern
+        admitted = [found for found in procedures if pattern.admits(f"{database}.{found.name}")]
+        if not admitted:
+            return
+        from metadata_assets.sources.mysql.procedures import of_procedure
+
+        yield from self._entities.flow(database)
+        for procedure in admitted:
+            self._report.source.add("procedures")
+            lineage, calls = of_procedure(procedure.body or "", database, self._server.find)
+            if procedure.body is None:
+                self._warn(
+                    f"Procedures in {database} have no code or lineage. Grant the account "
+                    "SHOW_ROUTINE (MySQL) or SELECT on mysql.proc (MariaDB)."
+                )
+            elif lineage.fault:
+                name = f"{database}.{procedure.name}"
+                self._warn(f"The lineage of the procedure {name} is incomplete: {lineage.fault}")
+            calls = [(place, spelt.get((place, name.lower()), name)) for place, name in calls]
+            yield from self._entities.procedure(database, procedure, lineage, calls)
+
+    def _warn(self, message: str) -> None:
+        self._report.warn(message, READABLE)

@@ -1,0 +1,188 @@
+"""Reads information_schema on one connection, with a fixed number of queries for each database."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+
+from metadata_assets.database import database_errors
+from metadata_assets.errors import PermanentError
+from metadata_assets.sources.mysql.config import MySQLConfig
+
+READ_TIMEOUT_SECONDS = 900
+_REMEMBERED_DATABASES = 16
+
+
+class Column(NamedTuple):
+    name: str
+    type: str
+    """As the server spells it, such as `int(5) unsigned`."""
+    nullable: bool
+    comment: str
+    collation: str | None
+
+
+class ForeignKey(NamedTuple):
+    database: str
+    table: str
+    columns: list[tuple[str, str]]
+    """Each of ours, with the one it refers to."""
+
+
+@dataclass(slots=True)
+class Table:
+    database: str
+    name: str
+    is_view: bool
+    comment: str
+    """For a view, or a table that cannot be opened, the server may put its complaint here."""
+    collation: str | None
+    columns: list[Column] = field(default_factory=list)
+    primary_key: set[str] = field(default_factory=set)
+    foreign_keys: dict[str, ForeignKey] = field(default_factory=dict)
+
+    @property
+    def full_name(self) -> str:
+        return f"{self.database}.{self.name}"
+
+
+class Procedure(NamedTuple):
+    name: str
+    body: str | None
+    comment: str
+
+
+class Server:
+    def __init__(self, connection: sa.Connection, config: MySQLConfig) -> None:
+        self._connection = connection
+        self._config = config
+        # Lineage looks into other databases than the one that is being read.
+        self.tables = lru_cache(_REMEMBERED_DATABASES)(self._read_tables)
+
+    def query(self, sql: str, *values: object) -> Sequence[Any]:
+        with database_errors(self._config.identity):
+            options = {"no_parameters": not values}
+            result = self._connection.exec_driver_sql(sql, values or None, options)
+            return result.all() if result.returns_rows else []
+
+    @cached_property
+    def version(self) -> str:
+        return str(self.query("SELECT version()")[0][0])
+
+    @property
+    def is_mariadb(self) -> bool:
+        return "mariadb" in self.version.lower()
+
+    @cached_property
+    def default_collations(self) -> frozenset[str]:
+        rows = self.query("SELECT default_collate_name FROM information_schema.character_sets")
+        return frozenset(name for (name,) in rows)
+
+    def databases(self) -> list[str]:
+        """Those that the recipe admits."""
+        rows = self.query("SELECT schema_name FROM information_schema.schemata")
+        names = sorted(name for (name,) in rows)
+        if wanted := self._config.database:
+            # Some servers take a name in any letter case.
+            names = [wanted] if wanted in names else [n for n in names if n == wanted.lower()]
+            if not names:
+                raise PermanentError(
+                    f"{self._config.identity}: the database `{wanted}` does not exist, "
+                    "or this account may not see it."
+                )
+        return [name for name in names if self._config.admits_database(name)]
+
+    def view_definitions(self, database: str) -> dict[str, str]:
+        """A definition is empty without the SHOW VIEW right."""
+        return dict(self._rows("views", "table_name, view_definition", database))
+
+    def procedures(self, database: str) -> list[Procedure]:
+        rows = self._rows(
+            "routines",
+            "routine_name, routine_definition, routine_comment",
+            database,
+            "AND routine_type = 'PROCEDURE' ORDER BY routine_name",
+        )
+        return [Procedure(*row) for row in rows]
+
+    def sizes(self, database: str) -> dict[str, tuple[int | None, int | None]]:
+        """Each table's estimated rows and its bytes."""
+        rows = self._rows("tables", "table_name, table_rows, data_length", database)
+        return {name: (count, size) for name, count, size in rows}
+
+    def find(self, database: str, name: str) -> Table | None:
+        """The table that SQL text means by this name."""
+        if self._ignores_case:
+            database = self._spellings.get(database.lower(), database)
+            tables = self.tables(database)
+            return tables.get(name) or {n.lower(): t for n, t in tables.items()}.get(name.lower())
+        return self.tables(database).get(name)
+
+    @cached_property
+    def _ignores_case(self) -> bool:
+        return bool(self.query("SELECT @@lower_case_table_names")[0][0])
+
+    @cached_property
+    def _spellings(self) -> dict[str, str]:
+        return {name.lower(): name for (name,) in self.query("SHOW DATABASES")}
+
+    def _read_tables(self, database: str) -> dict[str, Table]:
+        listed = self._rows(
+            "tables", "table_name, table_type, table_comment, table_collation", database
+        )
+        tables = {
+            name: Table(database, name, "VIEW" in kind, comment or "", collation)
+            for name, kind, comment, collation in sorted(listed, key=lambda row: row[0])
+            if kind not in ("SEQUENCE", "TEMPORARY")
+        }
+        columns = self._rows(
+            "columns",
+            "table_name, column_name, column_type, is_nullable, column_comment, collation_name",
+            database,
+            "ORDER BY ordinal_position",
+        )
+        for table, name, kind, nullable, comment, collation in columns:
+            if table in tables:  # It may have been made since they were listed.
+                column = Column(name, kind, nullable == "YES", comment, collation)
+                tables[table].columns.append(column)
+        self._add_keys(database, tables)
+        return tables
+
+    def _add_keys(self, database: str, tables: dict[str, Table]) -> None:
+        rows = self._rows(
+            "key_column_usage",
+            "table_name, constraint_name, column_name, "
+            "referenced_table_schema, referenced_table_name, referenced_column_name",
+            database,
+            "ORDER BY constraint_name, ordinal_position",
+        )
+        for table, key, column, other_database, other_table, other_column in rows:
+            if table in tables and other_table:
+                blank = ForeignKey(other_database, other_table, [])
+                tables[table].foreign_keys.setdefault(key, blank).columns.append(
+                    (column, other_column)
+                )
+            elif table in tables and key == "PRIMARY":
+                tables[table].primary_key.add(column)
+
+    def _rows(self, view: str, columns: str, database: str, rest: str = "") -> Sequence[Any]:
+        schema = "routine_schema" if view == "routines" else "table_schema"
+        # The first test finds the rows quickly, and the second tells `shop` from `Shop`.
+        where = f"{schema} = %s AND CAST({schema} AS BINARY) = CAST(%s AS BINARY)"
+        sql = f"SELECT {columns} FROM information_schema.{view} WHERE {where} {rest}"
+        return self.query(sql, database, database)
+
+
+@contextmanager
+def connected(config: MySQLConfig) -> Iterator[Server]:
+    patience = READ_TIMEOUT_SECONDS + config.profiling.query_timeout_seconds
+    engine = config.engine(read_timeout=patience)
+    try:
+        with database_errors(config.identity), engine.connect() as connection:
+            # An open transaction would keep each table it has read locked against ALTER.
+            yield Server(connection.execution_options(isolation_level="AUTOCOMMIT"), config)
+    finally:
+        engine.dispose()
