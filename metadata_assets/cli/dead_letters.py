@@ -24,7 +24,8 @@ def list_(
 
     reason, count = None, 0
     with upkeep.opened(recipe) as run:
-        for count, letter in enumerate(upkeep.letters(run, values=as_json), 1):
+        for letter in upkeep.letters(run, values=as_json):
+            count += 1
             if as_json:
                 print(json.dumps(letter))
                 continue

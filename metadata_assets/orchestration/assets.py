@@ -1,6 +1,6 @@
 """A recipe's streams as assets, between its source and its target."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -101,9 +101,9 @@ def pipeline_asset(
         pool=identifier(outline.name, "backfill") if by_day else None,
         retry_policy=dg.RetryPolicy(settings.retries, delay=10, backoff=dg.Backoff.EXPONENTIAL),
     )
-    def materialize(context: dg.AssetExecutionContext) -> dg.MaterializeResult[Any]:
+    def materialize(context: dg.AssetExecutionContext) -> Iterator[dg.MaterializeResult[Any]]:
         pipeline: PipelineResource = getattr(context.resources, resource)
-        return execution.execute(context, lambda: work(context, pipeline.current_run(context)))
+        yield execution.execute(context, lambda: work(context, pipeline.current_run(context)))
 
     return materialize
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from metadata_assets.model import aspects
 from metadata_assets.model.proposal import Key, Proposal
+from metadata_assets.model.replay import remove_server_marks
 from metadata_assets.model.urn import entity_type
 from metadata_assets.sources.datahub.config import (
     CREDENTIALS,
@@ -94,31 +95,10 @@ def prepare(record: Proposal, config: DataHubConfig) -> str | None:
         record.system_metadata = None
     if error := record.syntax_error():
         return error
-    system = record.system_metadata
-    if system and (system[0] != ord("{") or b'"properties"' in system):
-        record.system_metadata = _without_server_marks(system)
-    if record.aspect == "versionProperties" and _field(record, "isLatest") is not None:
-        # The server adds this field, and refuses a write that has it.
-        record.value = aspects.dumps({k: v for k, v in record.json().items() if k != "isLatest"})
-    elif config.drop_duplicate_schema_fields and record.aspect in _FIELD_LISTS:
+    remove_server_marks(record)
+    if config.drop_duplicate_schema_fields and record.aspect in _FIELD_LISTS:
         _drop_duplicate_fields(record, _FIELD_LISTS[record.aspect])
     return None
-
-
-def _without_server_marks(raw: bytes) -> bytes | None:
-    """Replayed, these marks would hide the row from search, break tracing or slow indexing."""
-    system = aspects.loads(raw)
-    if not isinstance(system, dict):
-        return None
-    properties = system.get("properties")
-    if not isinstance(properties, dict):
-        return raw
-    kept = {
-        name: value
-        for name, value in properties.items()
-        if name not in ("isNoOp", "appSource") and not name.startswith("telemetry")
-    }
-    return raw if len(kept) == len(properties) else aspects.dumps(system | {"properties": kept})
 
 
 def _drop_duplicate_fields(record: Proposal, name: str) -> None:

@@ -1,0 +1,45 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+# The demo keeps its state and its Dagster runs inside the checkout, where git ignores them.
+demo ui: export METADATA_ASSETS_HOME := $(CURDIR)/.demo
+demo ui: export DAGSTER_HOME := $(CURDIR)/dagster_home
+
+.PHONY: demo ui test test-fast lint bench soak docs constraints
+
+demo: .venv/installed
+	@$(BIN)/metadata-assets demo
+
+ui: .venv/installed
+	@$(BIN)/metadata-assets demo --ui
+
+test: .venv/installed
+	$(BIN)/pytest -n 2 --dist loadfile
+
+test-fast: .venv/installed
+	$(BIN)/pytest -q -n 2 -m "not slow"
+
+lint: .venv/installed
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+bench: .venv/installed
+	$(BIN)/python -m benchmarks $(if $(SIZE),--size $(SIZE))
+
+soak: .venv/installed
+	$(BIN)/python -m benchmarks.soak
+
+docs: .venv/installed
+	$(BIN)/python -m tests.reference > docs/reference.md
+
+constraints:
+	$(BIN)/uv pip compile -q --all-extras --universal --python-version 3.11 --no-header \
+		--no-annotate --upgrade pyproject.toml -o constraints.txt
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install -q --disable-pip-version-check -c constraints.txt uv
+	$(BIN)/uv pip install -q --compile-bytecode -p .venv -c constraints.txt -e '.[dev,postgres,celery]'
+	@touch $@

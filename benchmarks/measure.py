@@ -1,0 +1,84 @@
+"""Times a whole process, ours or the official client's, and reads its peak memory."""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+from tests.pipeline import COMMAND
+from tests.services.official import official_client
+
+# A child's peak memory starts at its parent's size, so a small process stands in between.
+_LAUNCHER = """
+import os, sys
+pid = os.fork()
+if not pid:
+    os.execv(sys.argv[2], sys.argv[2:])
+_, status, usage = os.wait4(pid, 0)
+open(sys.argv[1], "w").write(f"{usage.ru_utime + usage.ru_stime} {usage.ru_maxrss}")
+sys.exit(os.waitstatus_to_exitcode(status))
+"""
+
+
+class Measured(NamedTuple):
+    seconds: float
+    cpu_seconds: float
+    peak_mb: float
+    output: str
+
+    def __str__(self):
+        return f"{self.seconds:.1f} s ({self.cpu_seconds:.1f} s of CPU), {self.peak_mb:.0f} MB"
+
+
+def measure(command, env=None, exit_code=0):
+    with tempfile.NamedTemporaryFile("r") as usage:
+        started = time.monotonic()
+        done = subprocess.run(
+            [sys.executable, "-S", "-c", _LAUNCHER, usage.name, *map(str, command)],
+            env=os.environ | (env or {}),
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            check=False,
+        )
+        seconds = time.monotonic() - started
+        if done.returncode != exit_code:
+            raise SystemExit(f"It exited with {done.returncode}:\n{done.stdout[-3000:]}")
+        cpu, peak = map(float, usage.read().split())
+    return Measured(
+        seconds, cpu, peak / (2**20 if sys.platform == "darwin" else 2**10), done.stdout
+    )
+
+
+def own_home(folder: Path):
+    """An environment whose state and Dagster instance live in this folder."""
+    (folder / "home" / "dagster").mkdir(parents=True, exist_ok=True)
+    for name in ("DAGSTER_HOME", "METADATA_ASSETS_STATE_URL"):
+        os.environ.pop(name, None)
+    return {"METADATA_ASSETS_HOME": str(folder / "home"), "DATAHUB_SKIP_CONFIG": "true"}
+
+
+def ours(recipe: Path, *arguments, command="run", exit_code=0):
+    """State is kept beside the recipe."""
+    return measure([*COMMAND, command, recipe, *arguments], own_home(recipe.parent), exit_code)
+
+
+def official(recipe: Path):
+    arguments = ("ingest", "-c", recipe, "--no-progress", "--no-spinner", "--no-default-report")
+    return measure(official_client().command(*arguments), {"DATAHUB_SKIP_CONFIG": "true"})
+
+
+def compare(work: str, count: int, we: Measured, they: Measured):
+    print(f"{work}, {count:,} records: {they.seconds / we.seconds:.1f} times as fast")
+    for name, run in (("metadata-assets", we), ("datahub ingest", they)):
+        print(f"  {name:16}{run}, {count / run.seconds:,.0f} a second", flush=True)
+
+
+def size_argument(default: int) -> int:
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--size", type=int, default=default)
+    return parser.parse_args().size

@@ -1,0 +1,54 @@
+"""A DataHub aspect table in SQLite, holding a year of a made-up shop's metadata."""
+
+import json
+import random
+import sqlite3
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import closing
+from datetime import UTC, date, datetime, timedelta
+from pathlib import Path
+
+from metadata_assets.demo import shop
+from metadata_assets.model.aspects import Json
+from metadata_assets.model.proposal import Key
+
+DAYS = 365
+
+_SCHEMA = """
+CREATE TABLE metadata_aspect_v2 (
+    urn TEXT NOT NULL, aspect TEXT NOT NULL, version INTEGER NOT NULL, metadata TEXT NOT NULL,
+    systemmetadata TEXT, createdon TEXT NOT NULL, createdby TEXT NOT NULL, createdfor TEXT,
+    PRIMARY KEY (urn, aspect, version)
+);
+CREATE INDEX timeIndex ON metadata_aspect_v2 (createdon);
+"""
+
+
+def write_table(path: Path) -> date:
+    """Returns the day of its oldest row."""
+    first_day = datetime.now(UTC).date() - timedelta(days=DAYS)
+    with closing(sqlite3.connect(path)) as db, db:
+        db.executescript(_SCHEMA)
+        insert = "INSERT INTO metadata_aspect_v2 VALUES (?, ?, ?, ?, ?, ?, ?, NULL)"
+        db.executemany(insert, _rows(datetime(*first_day.timetuple()[:3], tzinfo=UTC)))
+    return first_day
+
+
+def _rows(start: datetime) -> Iterator[tuple[object, ...]]:
+    """As a server stores them: the newest value is version 0, and older ones count up from 1."""
+    versions: defaultdict[Key, list[tuple[int, Json]]] = defaultdict(list)
+    for day, urn, aspects in shop.writes(random.Random(7), DAYS):
+        for aspect, value in aspects.items():
+            versions[urn, aspect].append((day, value))
+    for (urn, aspect), history in versions.items():
+        for number, (day, value) in enumerate(history, 1):
+            moment = start + timedelta(days=day, hours=2, seconds=len(urn))
+            system = {
+                "lastObserved": int(moment.timestamp() * 1000),
+                "runId": f"nightly-{moment:%Y-%m-%d}",
+                "version": str(number),
+            }
+            version = 0 if number == len(history) else number
+            stamp = f"{moment:%Y-%m-%d %H:%M:%S.%f}"
+            yield urn, aspect, version, json.dumps(value), json.dumps(system), stamp, shop.INGESTION
