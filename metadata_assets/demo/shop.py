@@ -27,7 +27,7 @@ TABLES = {
     "payments": (
         "finance",
         "Charges and refunds, as the payment provider confirms them.",
-        "payment_id:bigint order_id:bigint amount:decimal(10,2) method:varchar(16) paid_at:datetime",
+        "payment_id:bigint order_id:bigint amount:decimal(10,2) method:varchar(9) paid_at:datetime",
     ),
     "customers": (
         "growth",
