@@ -46,7 +46,7 @@ class Trace:
 
     def _add(self, index: int, operator: Operator) -> None:
         options = [[f.best, *(c for c in f.candidates if c != f.best)] for f in operator.feeds]
-        readings: list[tuple[tuple[int, int, int], Sequence[int], Row]] = []
+        readings: list[tuple[tuple[int, int, int], tuple[int, ...], Row]] = []
         for wiring in itertools.islice(itertools.product(*options), MAX_WIRINGS):
             pairs = zip(operator.feeds, wiring, strict=True)
             surprises = sum(feed.likely not in (None, chosen) for feed, chosen in pairs)

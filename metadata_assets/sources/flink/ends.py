@@ -166,7 +166,7 @@ def sinks(operators: Sequence[Operator]) -> list[End]:
 
 
 def _ancestors(operators: Sequence[Operator], index: int) -> set[int]:
-    found, pending = set(), [index]
+    found, pending = set[int](), [index]
     while pending:
         new = {feed.best for feed in operators[pending.pop()].feeds} - found
         found |= new

@@ -57,8 +57,7 @@ def items(text: str, scope: Collection[str]) -> list[Item]:
             found.append(_unnamed(text[start : token.start()], reads))
             start, reads = position, []
         elif kind in ("word", "name") and type_depth is None and previous != "dot":
-            if word in scope or not _is_keyword(word):
-                reads.append(word)
+            reads += [word] if word in scope or not _is_keyword(word) else []
         previous = str(kind)
     if text[start:].strip():
         found.append(_unnamed(text[start:], reads))

@@ -1,4 +1,4 @@
-"""`flink_metadata`: the flows, jobs and runs, under the URNs that the official source gives them."""
+"""`flink_metadata`: flows, jobs and runs, under the URNs that the official source gives them."""
 
 import hashlib
 import json

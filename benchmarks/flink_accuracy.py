@@ -1,0 +1,74 @@
+"""Scores Flink lineage on recordings of real clusters, beside the official source.
+
+    python -m benchmarks.flink_accuracy [--faults] [--no-official] [RECORDING ...]
+
+Both read the same replayed cluster and gateway. A dataset is right only under the URN that
+DataHub's own source for its platform gives it. Ours runs with `operator_granularity: sink`.
+"""
+
+import argparse
+import json
+import logging
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+from metadata_assets.demo.flink_replay import Replay
+from tests.services.official import official_client
+from tests.sources.flink import harness, recordings
+
+TITLES = {"ends": "inputs and outputs", "edges": "table edges", "columns": "column links"}
+
+
+def official_aspects(connection, **settings):
+    """What the official source publishes, as (urn, name, value)."""
+    with tempfile.TemporaryDirectory() as folder:
+        recipe, output = Path(folder, "recipe.yml"), Path(folder, "output.json")
+        source = {"type": "flink", "config": {"connection": connection, **settings}}
+        sink = {"type": "file", "config": {"filename": str(output)}}
+        recipe.write_text(json.dumps({"source": source, "sink": sink}))
+        done = official_client().run_cli("ingest", "-c", recipe, "--no-default-report")
+        if done.returncode:
+            raise RuntimeError(done.stdout[-2000:] + done.stderr[-2000:])
+        entries = json.loads(output.read_text())
+    return [(entry["entityUrn"], entry["aspectName"], entry["aspect"]["json"]) for entry in entries]
+
+
+def show(title, counts):
+    for kind, words in TITLES.items():
+        true, identified, right, wrong = (
+            counts[kind, part] for part in ("true", "identified", "right", "wrong")
+        )
+        print(
+            f"{title:28}{words:20}{right:5} of {identified:4} ({right / identified:6.1%})"
+            f"{wrong:5} wrong  ({true - identified} more that no response identifies)"
+        )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", default=recordings.names())
+    parser.add_argument("--faults", action="store_true", help="list what we miss or get wrong")
+    parser.add_argument("--no-official", action="store_true")
+    arguments = parser.parse_args()
+    logging.disable()
+    ours, theirs = Counter(), Counter()
+    for name in arguments.names:
+        recording = recordings.load(name)
+        with Replay(recording) as cluster:
+            found = harness.Scanned(cluster.connection, operator_granularity="sink").found()
+            counts, faults = harness.score(recording, found)
+            ours += counts
+            show(name, counts)
+            if arguments.faults and faults:
+                print(*faults, sep="\n")
+            if not arguments.no_official:
+                found = harness.found(official_aspects(cluster.connection))
+                theirs += harness.score(recording, found)[0]
+    show("all, metadata-assets", ours)
+    if theirs:
+        show("all, acryl-datahub", theirs)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,144 @@
+"""Plays a recorded Flink cluster and its SQL Gateway on loopback.
+
+A recording is a JSON object:
+
+    version   Flink's
+    catalogs  for each name, the rows of DESCRIBE CATALOG EXTENDED, or null where that fails
+    tables    [catalog, database, table, the answer to SHOW CREATE TABLE]
+    jobs      each with `job`, `checkpoints` (or null) and `metrics` (names by vertex)
+"""
+
+import json
+import re
+import threading
+import uuid
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any, Self
+
+from metadata_assets.model.aspects import Json
+
+Answer = tuple[int, Any]
+
+_NOT_FOUND: Answer = 404, {"errors": ["Not found."]}
+_LISTED = ("jid", "name", "state", "start-time", "end-time", "duration")
+
+
+class Replay:
+    """Changes to `recording` show in the next answer."""
+
+    def __init__(self, recording: Json, port: int = 0) -> None:
+        self.recording = recording
+        self._operations: dict[str, str] = {}
+        self._server = _Server(("127.0.0.1", port), _Handler)
+        self._server.replay = self
+        self.url = f"http://127.0.0.1:{self._server.server_port}"
+        self.connection = {"rest_api_url": self.url, "sql_gateway_url": self.url}
+
+    def __enter__(self) -> Self:
+        threading.Thread(target=self._server.serve_forever, args=[0.005], daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._server.shutdown()
+        self._server.server_close()
+
+    def answer(self, method: str, path: str, body: Any, authorization: str | None) -> Answer:
+        parts = path.removeprefix("/v1").strip("/").split("/")
+        if parts[0] == "sessions":
+            return self._gateway(parts[1:], body)
+        jobs = self.recording["jobs"]
+        match parts:
+            case ["config"]:
+                about = {"timezone-name": "UTC", "flink-version": self.recording["version"]}
+                return 200, about
+            case ["jobs", "overview"]:
+                return 200, {"jobs": [{key: job["job"][key] for key in _LISTED} for job in jobs]}
+            case ["jobs", job_id, *rest]:
+                job = next((job for job in jobs if job["job"]["jid"] == job_id), None)
+                return _of_job(job, rest) if job else _NOT_FOUND
+        return _NOT_FOUND
+
+    def _gateway(self, parts: list[str], body: Any) -> Answer:
+        handle = str(uuid.uuid4())
+        match parts:
+            case []:
+                return 200, {"sessionHandle": handle}
+            case [_]:
+                return 200, {"status": "CLOSED"}
+            case [_, "statements"]:
+                self._operations[handle] = body["statement"]
+                return 200, {"operationHandle": handle}
+            case [_, "operations", operation, "status"]:
+                failed = isinstance(self.rows(self._operations[operation]), str)
+                return 200, {"status": "ERROR" if failed else "FINISHED"}
+            case [session, "operations", operation, "result", "0"]:
+                rows = self.rows(self._operations[operation])
+                if isinstance(rows, str):
+                    cause = f"Caused by: org.apache.flink.table.api.ValidationException: {rows}"
+                    return 500, {"errors": ["Internal server error.", cause]}
+                return 200, {
+                    "resultType": "PAYLOAD",
+                    "results": {"data": [{"kind": "INSERT", "fields": row} for row in rows]},
+                    "nextResultUri": f"/v1/sessions/{session}/operations/{operation}/result/1",
+                }
+            case [_, "operations", _, "result", _]:
+                return 200, {"resultType": "EOS", "results": {"data": []}}
+        return _NOT_FOUND
+
+    def rows(self, statement: str) -> list[list[Any]] | str:
+        """A statement's rows, or why it fails."""
+        command = statement.partition("`")[0].strip()
+        names = [name.replace("``", "`") for name in re.findall(r"`((?:[^`]|``)*)`", statement)]
+        catalogs = self.recording["catalogs"]
+        tables = [table for table in self.recording["tables"] if table[: len(names)] == names]
+        if command == "SHOW CATALOGS":
+            return [[name] for name in catalogs]
+        if command in ("DESCRIBE CATALOG EXTENDED", "DESC CATALOG EXTENDED"):
+            return catalogs.get(names[0]) or "Cannot obtain metadata information from Catalog."
+        if command in ("SHOW DATABASES IN", "SHOW TABLES FROM"):
+            return [[name] for name in sorted({table[len(names)] for table in tables})]
+        if command == "SHOW CREATE TABLE":
+            return [[tables[0][3]]] if tables else "The table does not exist."
+        return "SQL parse failed."
+
+
+def _of_job(job: Json, path: list[str]) -> Answer:
+    match path:
+        case []:
+            return 200, job["job"]
+        case ["checkpoints", "config"] if job["checkpoints"]:
+            return 200, job["checkpoints"]
+        case ["vertices", vertex, "subtasks", "metrics"]:
+            return 200, [{"id": name} for name in ("numRecordsIn", *job["metrics"].get(vertex, ()))]
+    return _NOT_FOUND
+
+
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 128
+    replay: Replay
+
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        """A client that hangs up is not worth a traceback."""
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+    server: _Server
+
+    def _respond(self) -> None:
+        raw = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        status, answer = self.server.replay.answer(
+            self.command, self.path, json.loads(raw or "null"), self.headers["Authorization"]
+        )
+        body = json.dumps(answer).encode()
+        self.send_response(status)
+        self.send_header("Content-Type", "application/json")
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+    do_GET = do_POST = do_DELETE = _respond
+
+    def log_message(self, format: str, *args: Any) -> None:
+        """The demo's output is not a request log."""

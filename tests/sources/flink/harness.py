@@ -1,0 +1,101 @@
+"""Runs the Flink source's three streams in process, and scores what they publish."""
+
+from collections import Counter, defaultdict
+from datetime import UTC, datetime
+from itertools import product
+from urllib.parse import unquote
+
+from metadata_assets.model import urn
+from metadata_assets.report import Report
+from metadata_assets.sources.base import Scan
+from metadata_assets.sources.flink import SOURCE, snapshot
+from metadata_assets.state.notes import PassingNotes
+
+KINDS = ("ends", "edges", "columns")
+
+
+class Scanned:
+    """One scan. Give the `notes` of an earlier one to follow it."""
+
+    def __init__(self, connection, notes=None, **settings):
+        config = SOURCE.config.model_validate({"connection": connection, **settings})
+        self.report, self.notes = Report(), notes or PassingNotes()
+        scan = Scan("flink", "run", datetime.now(UTC), self.report, self.notes)
+        batches = [batch for stream in SOURCE.streams for batch in stream.read(config, scan)]
+        self.records = [record for batch in batches for record in batch.records]
+        self.figures = self.report.source
+        self.runs = snapshot.require(self.notes, snapshot.LINEAGE).runs
+
+    def aspects(self, name):
+        return {record.urn: record.json() for record in self.records if record.aspect == name}
+
+    def found(self):
+        return found((record.urn, record.aspect, record.json()) for record in self.records)
+
+    def only_job(self):
+        (lineage,) = self.found().values()
+        return lineage
+
+
+def short(name):
+    """A dataset's URN as "platform:name", and a column's as "platform:name#column"."""
+    if urn.entity_type(name) == "schemaField":
+        dataset, column = urn.parts(name)
+        return f"{short(dataset)}#{unquote(column)}"
+    return ":".join(snapshot.platform_and_name(name))
+
+
+def found(aspects):
+    """By Flink job id, the lineage that DataHub would draw from these (urn, name, value)."""
+    aspects = list(aspects)
+    job_ids = {
+        entity: value["customProperties"]["flink_job_id"]
+        for entity, name, value in aspects
+        if name == "dataJobInfo"
+    }
+    jobs = {job_id: defaultdict(set) for job_id in job_ids.values()}
+    for entity, name, value in aspects:
+        if name == "dataJobInputOutput":
+            job = jobs[job_ids[entity]]
+            inputs, outputs = (set(map(short, value[f"{s}putDatasets"])) for s in ("in", "out"))
+            job["inputs"] |= inputs
+            job["outputs"] |= outputs
+            job["edges"] |= {f"{a} > {b}" for a, b in product(inputs, outputs)}
+            for link in value.get("fineGrainedLineages", ()):
+                pairs = product(link["upstreams"], link["downstreams"])
+                job["columns"] |= {f"{short(a)} > {short(b)}" for a, b in pairs}
+    return jobs
+
+
+def differences(expected, lineage):
+    """For each kind of fact: those that are true, those the responses identify, and those found."""
+    hidden = set(expected["hidden"])
+
+    def visible(fact):
+        return not hidden & {end.partition("#")[0] for end in fact.split(" > ")}
+
+    def facts(source, kind):
+        if kind == "ends":
+            return {f"{s} > " for s in source["inputs"]} | {f" > {s}" for s in source["outputs"]}
+        return set(source[kind])
+
+    for kind in KINDS:
+        true = facts(expected, kind)
+        yield kind, true, set(filter(visible, true)), facts(lineage, kind)
+
+
+def score(recording, jobs):
+    """Counts by (kind, "true" | "identified" | "right" | "wrong"), and a line for each fault."""
+    counts, faults = Counter(), []
+    for job in recording["jobs"]:
+        if "expected" not in job:
+            continue
+        lineage = jobs.get(job["job"]["jid"], defaultdict(set))
+        for kind, true, identified, claimed in differences(job["expected"], lineage):
+            counts[kind, "true"] += len(true)
+            counts[kind, "identified"] += len(identified)
+            counts[kind, "right"] += len(claimed & identified)
+            counts[kind, "wrong"] += len(claimed - true)
+            faults += [f"{job['case']}: wrong {fact}" for fact in sorted(claimed - true)]
+            faults += [f"{job['case']}: missed {fact}" for fact in sorted(identified - claimed)]
+    return counts, faults

@@ -1,0 +1,13 @@
+CREATE CATALOG hub WITH ('type'='shared');
+CREATE DATABASE hub.fleet;
+CREATE DATABASE hub.mart;
+CREATE CATALOG pg WITH ('type'='jdbc', 'base-url'='$postgres', 'default-database'='depot', $login);
+CREATE TABLE hub.fleet.trips (id BIGINT, driver_id BIGINT, city STRING, km DOUBLE, fare DECIMAL(10, 2), cur STRING, ts TIMESTAMP(3), pt AS PROCTIME(), WATERMARK FOR ts AS ts - INTERVAL '1' SECOND) WITH ($kafka, 'topic'='fleet.trips');
+CREATE TABLE hub.fleet.tips (id BIGINT, trip_id BIGINT, fare DECIMAL(10, 2), note STRING, ts TIMESTAMP(3), WATERMARK FOR ts AS ts) WITH ($kafka, 'topic'='fleet.tips');
+CREATE TABLE hub.fleet.fx (cur STRING, rate DECIMAL(10, 4), ts TIMESTAMP(3), WATERMARK FOR ts AS ts, PRIMARY KEY (cur) NOT ENFORCED) WITH ($upsert, 'topic'='fx-rates');
+CREATE TABLE hub.fleet.pings (sent TIMESTAMP_LTZ(3) METADATA FROM 'timestamp', car STRING, pos ROW<lat DOUBLE, lon DOUBLE>, readings MAP<STRING, DOUBLE>, stops ARRAY<ROW<name STRING, wait INT>>, body STRING, headers MAP<STRING, BYTES> METADATA, part INT METADATA FROM 'partition' VIRTUAL) WITH ($kafka, 'topic'='car_pings');
+CREATE TABLE hub.fleet.drivers (id BIGINT, name STRING, city STRING, rating DOUBLE, PRIMARY KEY (id) NOT ENFORCED) WITH ($jdbc, 'table-name'='drivers');
+CREATE TABLE hub.fleet.cars (id BIGINT, driver_id BIGINT, name STRING, seats INT) WITH ($jdbc, 'table-name'='garage.cars');
+CREATE TABLE hub.fleet.shifts (id BIGINT, driver_id BIGINT, hours DOUBLE, name STRING, dt STRING) PARTITIONED BY (dt) WITH ($files, 'path'='$data/shifts');
+CREATE TABLE hub.fleet.fines (id BIGINT, driver_id BIGINT, amount DOUBLE, name STRING) WITH ($files, 'path'='$data/fines');
+CREATE TABLE hub.fleet.days (dt STRING, holiday BOOLEAN, label STRING) WITH ($files, 'path'='$data/days');
