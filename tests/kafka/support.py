@@ -1,7 +1,9 @@
 """Change logs to put on a topic, and ways to read a topic back."""
 
 import json
+from datetime import datetime, timedelta
 
+import sqlalchemy as sa
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, Producer, TopicPartition
 
 from tests.services.kafka import MAX_MESSAGE_BYTES
@@ -28,6 +30,29 @@ def change_log(number=0, *, urn=None, value=None, **fields):
         "aspect": {"value": raw, "contentType": "application/json"},
         "created": STAMP,
     } | fields
+
+
+def aspect_table(database, rows):
+    """A source that holds these (urn, aspect, value), written an hour apart from 2024 on."""
+    text = "longtext" if database.engine.name != "postgresql" else "text"
+    database.execute(
+        "CREATE TABLE metadata_aspect_v2 (urn varchar(500), aspect varchar(200), version bigint, "
+        f"metadata {text}, systemmetadata text, createdon timestamp(6) NULL, "
+        "PRIMARY KEY (urn, aspect, version))",
+        "CREATE INDEX timeIndex ON metadata_aspect_v2 (createdon)",
+    )
+    system = json.dumps({"runId": "first", "lastObserved": 5, "aspectCreated": STAMP})
+    insert = "INSERT INTO metadata_aspect_v2 VALUES (:urn, :aspect, 0, :value, :system, :stamp)"
+    with database.engine.begin() as connection:
+        connection.execute(
+            sa.text(insert),
+            [
+                {"urn": urn, "aspect": aspect, "value": json.dumps(value, ensure_ascii=False)}
+                | {"system": system, "stamp": datetime(2024, 1, 1) + timedelta(hours=number)}
+                for number, (urn, aspect, value) in enumerate(rows)
+            ],
+        )
+    return database.connection
 
 
 class Topic:

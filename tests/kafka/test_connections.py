@@ -1,0 +1,173 @@
+import pytest
+
+from metadata_assets.errors import Error, PermanentError, UsageError
+from metadata_assets.recipe.loader import load
+from tests.gms import MCP_TOPIC
+from tests.kafka.support import change_log, dataset, profile
+from tests.pipeline import deliver, invoke, rest, source, write_recipe
+from tests.services.process import HOST, free_port
+
+CONSOLE = {"type": "console"}
+COPIED = {(dataset(1), "datasetProfile"): profile(1)}
+
+
+def relay(folder, log, inbox, client=None, **connection):
+    """A recipe from topic to topic, with the same connection at both ends."""
+    connection = log.connection | connection
+    return write_recipe(
+        folder,
+        log.source(kafka_connection=connection | {"consumer_config": client}),
+        inbox.sink(connection=connection | {"producer_config": client}),
+    )
+
+
+def statuses(result):
+    lines = (line.partition(":")[0].split(maxsplit=1) for line in result.stdout.splitlines())
+    return {line[1]: line[0] for line in lines if line[0] in ("ok", "warning", "failed")}
+
+
+def test_check_covers_broker_topic_and_registry_at_both_ends(tmp_path, log, inbox, gms):
+    result = invoke("check", relay(tmp_path, log, inbox))
+    parts = [
+        f"{end} {it}" for end in ("source", "target") for it in ("broker", "topic", "registry")
+    ]
+    assert result.returncode == 0
+    assert [statuses(result)[part] for part in parts] == ["ok"] * 6
+    log.name = inbox.name = "misspelt"
+    result = invoke("check", relay(tmp_path, log, inbox))
+    assert [statuses(result)[part] for part in parts] == [
+        "ok",
+        "failed",
+        "ok",
+        "ok",
+        *["failed"] * 2,
+    ]
+    assert "`kafka_topic_name`" in result.stdout
+    assert {request.method for request in gms.requests} == {"GET"}
+
+
+@pytest.mark.parametrize("login", ["plain", "oauth"])
+def test_sasl_and_a_registry_behind_a_password(tmp_path, log, inbox, kafka, gms, login):
+    gms.registry.basic_auth = "reader:p@ss:wörd"
+    log.add(change_log(1))
+    oauth = kafka.oauth_config | {"oauth_cb": "tests.services.kafka:unsecured_token"}
+    recipe = relay(
+        tmp_path,
+        log,
+        inbox,
+        kafka.plain_config if login == "plain" else oauth,
+        bootstrap=kafka.sasl_bootstrap,
+        schema_registry_config={"basic.auth.user.info": gms.registry.basic_auth},
+    )
+    assert deliver(recipe)["outcome"] == "succeeded"
+    assert inbox.values() == COPIED
+
+
+def test_wrong_passwords_are_permanent_and_never_shown(tmp_path, log, inbox, kafka, gms, capfd):
+    client = kafka.plain_config | {"sasl.password": "wrong-s3cret"}
+    recipe = relay(tmp_path, log, inbox, client, bootstrap=kafka.sasl_bootstrap)
+    with pytest.raises(PermanentError, match=r"(?s)Authentication failed.*`consumer_config`"):
+        deliver(recipe)
+    gms.registry.basic_auth = "reader:right"
+    result = invoke("check", recipe)
+    assert {statuses(result)[it] for it in ("target broker", "source registry")} == {"failed"}
+    assert "s3cret" not in result.stdout + invoke("state", "show", recipe).stdout
+    assert capfd.readouterr().err == ""
+
+
+def test_a_setting_that_librdkafka_lacks_is_named(tmp_path, log, inbox):
+    with pytest.raises(UsageError, match=r"consumer_config: .*sasl\.usernam"):
+        deliver(relay(tmp_path, log, inbox, {"sasl.usernam": "a"}))
+
+
+def test_settings_that_could_lose_records_are_overruled_aloud(tmp_path, log, inbox):
+    log.add(change_log(1))
+    sink = inbox.sink(connection=inbox.connection | {"producer_config": {"acks": 0}})
+    step = deliver(write_recipe(tmp_path, log.source(), sink))["steps"]["timeseries_aspects"]
+    assert "producer_config.acks" in step["warnings"][0]
+    assert inbox.values() == COPIED
+
+
+def test_a_missing_registry_is_found_before_the_database_is_copied(tmp_path, gms, monkeypatch):
+    monkeypatch.setenv("KAFKA_SCHEMAREGISTRY_URL", f"{gms.url}/elsewhere")
+    copy = source(
+        "datahub",
+        database_connection={"scheme": "sqlite", "database": str(tmp_path / "never-opened")},
+        kafka_connection={"bootstrap": f"{HOST}:{free_port()}", "client_timeout_seconds": 0.2},
+    )
+    recipe = write_recipe(tmp_path, copy, rest(gms))
+    with pytest.raises(Error, match=r"not a schema registry.*`schema_registry_url`"):
+        deliver(recipe)
+    found = statuses(invoke("check", recipe))
+    assert (found["source registry"], found["source broker"]) == ("failed", "failed")
+    assert not gms.writes
+
+
+@pytest.mark.parametrize(
+    ("config", "words"),
+    [
+        ({"kafka_connection": {}, "include_soft_deleted_entities": False}, "database_connection"),
+        ({"kafka_connection": {"bootstrap": "http//host:x"}}, "host:port"),
+        ({"kafka_connection": {}, "kafka_topic_name": "a/b"}, "not a topic name"),
+        ({"kafka_connection": {"consumer_config": {"oauth_cb": "json:absent"}}}, "cannot load"),
+        ({"kafka_connection": {"consumer_config": {"oauth_cb": "json"}}}, "module:function"),
+        ({"kafka_connection": {"consumer_config": {"sasl": {"username": "a"}}}}, "with dots"),
+        ({"kafka_connection": {"schema_registry_config": {"basic.auth": "a"}}}, "Did you mean"),
+        ({"pull_from_datahub_api": True}, "datahub_api"),
+    ],
+)
+def test_a_wrong_source_is_refused_at_load(tmp_path, gms, config, words):
+    with pytest.raises(UsageError, match=words):
+        load(write_recipe(tmp_path, source("datahub", **config), rest(gms)))
+
+
+@pytest.mark.parametrize(
+    ("config", "variables", "words"),
+    [
+        ({"topic_routes": {"MetadataChangeEvent": "a"}}, {}, "MetadataChangeProposal: this key"),
+        ({"rest_when_unreachable": True}, {}, "needs `rest_fallback`"),
+        ({}, {"DATAHUB_KAFKA_SINK_LINGER_MS": "soon"}, "LINGER_MS must be a whole number"),
+    ],
+)
+def test_a_wrong_sink_is_refused_at_load(tmp_path, monkeypatch, config, variables, words):
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    with pytest.raises(UsageError, match=words):
+        load(write_recipe(tmp_path, source("file", path="a"), source("datahub-kafka", **config)))
+
+
+@pytest.fixture
+def sinkless(tmp_path, gms, monkeypatch):
+    monkeypatch.setenv("DATAHUB_INGESTION_DEFAULT_SINK", "datahub-kafka")
+    monkeypatch.setenv("DATAHUB_KAFKA_SINK_INIT_PROBE_TIMEOUT", "1")
+    monkeypatch.setenv("DATAHUB_GMS_URL", gms.url)
+    monkeypatch.setenv("KAFKA_SCHEMAREGISTRY_URL", gms.registry.url)
+    return lambda copy: write_recipe(tmp_path, copy, None)
+
+
+def test_the_default_sink_degrades_to_rest_and_keeps_its_checkpoint(
+    sinkless, log, inbox, kafka, gms, monkeypatch
+):
+    def run(number):
+        log.add(change_log(number))
+        return deliver(sinkless(log.source()))["steps"]["timeseries_aspects"]
+
+    inbox.name = kafka.create_topic(MCP_TOPIC, partitions=3)
+    assert "KAFKA_BOOTSTRAP_SERVER" in run(0)["failed_checks"]["kafka_reachable"]
+    monkeypatch.setenv("KAFKA_BOOTSTRAP_SERVER", kafka.bootstrap)
+    assert not run(1)["failed_checks"]
+    monkeypatch.setenv("KAFKA_SCHEMAREGISTRY_URL", f"http://{HOST}:{free_port()}")
+    assert "Schema registry" in run(2)["warnings"][0]
+    monkeypatch.setenv("KAFKA_BOOTSTRAP_SERVER", f"{HOST}:{free_port()}")
+    step = run(3)
+    assert step["outcome"] == "succeeded"
+    assert "cannot be reached" in step["warnings"][0]
+    assert inbox.values() == COPIED
+    assert [sent.value["rowCount"] for sent in gms.proposals] == [0, 2, 3]
+    kafka.delete_topic(MCP_TOPIC)
+
+
+def test_an_explicit_sink_wins_over_the_default(tmp_path, sinkless, gms):
+    files = source("file", path="a")
+    assert load(sinkless(files)).datahub_api.server == gms.url
+    assert load(write_recipe(tmp_path, files, CONSOLE)).recipe.sink.type == "console"
