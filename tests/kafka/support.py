@@ -1,6 +1,7 @@
 """Change logs to put on a topic, and ways to read a topic back."""
 
 import json
+import time
 from datetime import datetime, timedelta
 
 import sqlalchemy as sa
@@ -30,6 +31,13 @@ def change_log(number=0, *, urn=None, value=None, **fields):
         "aspect": {"value": raw, "contentType": "application/json"},
         "created": STAMP,
     } | fields
+
+
+def until(condition):
+    give_up = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < give_up
+        time.sleep(0.02)
 
 
 def aspect_table(database, rows):

@@ -80,7 +80,7 @@ def test_a_topic_that_the_registry_or_the_broker_lacks_points_at_topic_routes(in
     with pytest.raises(PermanentError, match=rf"404 .* `topic_routes`.*{MCP_TOPIC}"):
         write(inbox, [], topic_routes={"MetadataChangeProposal": "misspelt"})
     inbox.registry.add_topic("absent", "mcp")
-    with pytest.raises(PermanentError, match="no topic absent. Check `topic_routes`"):
+    with pytest.raises(PermanentError, match=r"no topic absent\. Check `topic_routes`"):
         write(inbox, [], topic_routes={"MetadataChangeProposal": "absent"})
 
 

@@ -1,4 +1,3 @@
-import time
 from datetime import UTC, datetime
 
 import pytest
@@ -7,8 +6,9 @@ from confluent_kafka.admin import NewPartitions
 
 from metadata_assets.errors import TransientError
 from metadata_assets.sources.base import Window
+from metadata_assets.sources.datahub import topic
 from tests.gms import LAYOUTS
-from tests.kafka.support import Topic, aspect_table, change_log, dataset, profile
+from tests.kafka.support import Topic, aspect_table, change_log, dataset, profile, until
 from tests.pipeline import deliver, invoke, letters, rest, write_recipe
 
 MARCH = [datetime(2024, 3, day, tzinfo=UTC) for day in range(1, 5)]
@@ -90,13 +90,6 @@ def test_transactions_leave_gaps_and_an_open_one_waits(copy, log):
     assert copy(log)["numbers"] == [2]
 
 
-def until(condition):
-    give_up = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < give_up
-        time.sleep(0.1)
-
-
 def test_compaction_is_not_a_loss(copy, kafka, gms):
     settings = {"cleanup.policy": "compact", "segment.ms": 1, "min.cleanable.dirty.ratio": 0}
     log = Topic(kafka, gms.registry, config=settings)
@@ -136,8 +129,6 @@ def test_what_retention_took_is_counted_once(copy, log):
 
 
 def test_retention_during_a_run_stops_it_and_the_next_counts(copy, log, monkeypatch):
-    from metadata_assets.sources.datahub import topic
-
     log.add(*logs(0, 1, 2), partition=0)
     pages = topic.pages
     with monkeypatch.context() as patch, pytest.raises(TransientError, match="while we read"):
