@@ -14,7 +14,7 @@ from metadata_assets.model import urn
 from tests.table import START, AspectTable
 
 _PLATFORMS = ("snowflake", "dbt", "postgres", "s3")
-_WORDS = [
+_WORDS = ("order", "customer", "amount", "status", "region", "product", "total", "line", "price")
     "order",
     "customer",
     "amount",

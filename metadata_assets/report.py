@@ -34,7 +34,8 @@ class Figures(dict[str, Any]):
 class Report:
     """One step's figures and messages. Messages are redacted here, figures are not."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, quiet: bool = False) -> None:
+        self._quiet = quiet
         self.source = Figures()
         self.sink = Figures()
         self.warnings: list[str] = []
@@ -70,7 +71,7 @@ class Report:
         if len(messages) == MAX_MESSAGES:
             message = f"More than {MAX_MESSAGES} messages; the rest are left out."
         messages.append(message)
-        log.log(level, "%s", message)
+        log.log(logging.DEBUG if self._quiet else level, "%s", message)
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from metadata_assets.errors import Error, UsageError, describe
 from metadata_assets.redaction import redact
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (demo.demo, demo.ui, run.check, run.run):
+for command in (demo.demo, demo.ui, run.check, run.run, run.verify):
     app.command()(command)
 app.add_typer(state.app, name="state")
 app.add_typer(dead_letters.app, name="dead-letters")

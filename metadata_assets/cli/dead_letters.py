@@ -44,9 +44,7 @@ def retry(recipe: RecipeFile, report_to: ReportFile = None) -> None:
     with upkeep.opened(recipe) as run:
         output.reserve(report_to)
         report = upkeep.retry_letters(run)
-    output.save(report, report_to)
-    output.run_report(report)
-    raise typer.Exit(int(report["outcome"] != "succeeded"))
+    output.conclude(report, report_to)
 
 
 @app.command()

@@ -6,10 +6,11 @@ import os
 import re
 import shutil
 import sys
+import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import typer
 
@@ -20,6 +21,7 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _ERASE_LINE = "\r\x1b[K"
 _COLOURS = {"succeeded": "green", "incomplete": "yellow", "unfinished": "yellow", "failed": "red"}
 _ENTRIES_SHOWN = 10
+_SIDES = ("source", "target")
 
 
 def say(text: str = "", colour: str | None = None, *, error: bool = False) -> None:
@@ -69,6 +71,8 @@ def run_report(report: Mapping[str, Any], *, error: bool = False) -> None:
         say(f"{name}: {step['outcome']}{took}", _COLOURS[step["outcome"]], error=error)
         for line in _figure_lines(step["source"] | step["sink"]):
             say(f"  {line}", error=error)
+        for line in _finding_lines(step["source"]):
+            say(f"  {line}", "yellow", error=error)
         if "error" in step:
             say(f"Error: {step['error']}", "red", error=True)
 
@@ -83,6 +87,17 @@ def _figure_lines(figures: Mapping[str, Any]) -> Iterator[str]:
                 yield f"  and {len(entries) - _ENTRIES_SHOWN} more"
         elif _is_plain(value):
             yield f"{name}: {_shown(value)}"
+
+
+def _finding_lines(figures: Mapping[str, Any]) -> Iterator[str]:
+    for aspect, counts in figures.get("by_aspect", {}).items():
+        if set(counts) != {"matched"}:
+            yield f"{aspect}: " + ", ".join(f"{count:,} {kind}" for kind, count in counts.items())
+    for finding in figures.get("findings", ())[:_ENTRIES_SHOWN]:
+        yield " ".join(finding[key] for key in ("kind", "aspect", "urn") if key in finding)
+        for field in finding.get("fields", ())[:3]:
+            sides = (json.dumps(field[it]) if it in field else "nothing" for it in _SIDES)
+            yield f"  {field['path']}: " + " at the source, ".join(sides) + " at the target"
 
 
 def _is_plain(value: object) -> bool:
@@ -103,6 +118,24 @@ def reserve(path: Path | None) -> None:
         raise UsageError(f"--report-to: cannot write {path}: {error.strerror}.") from None
 
 
-def save(document: Any, path: Path | None) -> None:
+def conclude(report: dict[str, Any], path: Path | None, *, error: bool = False) -> NoReturn:
     if path:
-        path.write_text(json.dumps(document, indent=2, default=str) + "\n")
+        _save(report, path)
+    run_report(report, error=error)
+    raise typer.Exit(int(report["outcome"] != "succeeded"))
+
+
+def _save(report: dict[str, Any], path: Path) -> None:
+    """A verification's findings are copied in from their file, however many there are."""
+    figures = report["steps"].get("verification", {}).get("source", {})
+    with path.open("w") as file:
+        if "findings_file" not in figures:
+            print(json.dumps(report, indent=2), file=file)
+            return
+        first, figures["findings"] = figures["findings"], [gap := str(uuid.uuid4())]
+        head, tail = json.dumps(report, indent=2).split(f'"{gap}"')
+        figures["findings"] = first
+        with Path(figures["findings_file"]).open() as findings:
+            file.write(head + next(findings).rstrip())
+            file.writelines(f",\n          {line.rstrip()}" for line in findings)
+        print(tail, file=file)

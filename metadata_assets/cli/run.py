@@ -1,6 +1,8 @@
-"""`check` and `run`."""
+"""`check`, `run` and `verify`."""
 
-from typing import TYPE_CHECKING, Annotated, Any
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -38,25 +40,51 @@ def run(
     report_to: ReportFile = None,
 ) -> None:
     """Deliver what is new since the last run, or all that lies in a window."""
+    pipeline, window = _load(recipe, start, end)
+    if pipeline.recipe.verification.after_run and not dry_run:
+        _refuse_unless_verifiable(pipeline)
+    output.reserve(report_to)
+    if dry_run:
+        from metadata_assets.delivery.rehearsal import rehearse
+
+        report = rehearse(pipeline, window)
+    else:
+        from metadata_assets.orchestration.launch import materialize
+
+        report = materialize(pipeline, window)
+    output.conclude(report, report_to, error=pipeline.recipe.sink.type == "console")
+
+
+def verify(
+    recipe: RecipeFile,
+    start: Start = None,
+    end: End = None,
+    repair: Annotated[
+        bool, typer.Option("--repair", help="Resend what is missing or different.")
+    ] = False,
+    report_to: ReportFile = None,
+) -> None:
+    """Compare the target with the source: all of it, or a window."""
+    from metadata_assets.orchestration import launch
+
+    pipeline, window = _load(recipe, start, end)
+    _refuse_unless_verifiable(pipeline)
+    output.reserve(report_to)
+    output.conclude(launch.verify(pipeline, window, repair=repair), report_to)
+
+
+def _load(
+    recipe: Path, start: datetime | None, end: datetime | None
+) -> tuple["Pipeline", "Window | None"]:
     from metadata_assets.recipe.loader import load
 
     pipeline, window = load(recipe), options.window(start, end)
     if window and not any(stream.windowed for stream in pipeline.streams):
         raise UsageError(f"{recipe} reads nothing that has a time. Leave out --from and --to.")
-    output.reserve(report_to)
-    report = _rehearse(pipeline, window) if dry_run else _materialize(pipeline, window)
-    output.save(report, report_to)
-    output.run_report(report, error=pipeline.recipe.sink.type == "console")
-    raise typer.Exit(int(report["outcome"] != "succeeded"))
+    return pipeline, window
 
 
-def _rehearse(pipeline: "Pipeline", window: "Window | None") -> dict[str, Any]:
-    from metadata_assets.delivery.rehearsal import rehearse
+def _refuse_unless_verifiable(pipeline: "Pipeline") -> None:
+    from metadata_assets.verification.targets import refuse_unless_readable
 
-    return rehearse(pipeline, window)
-
-
-def _materialize(pipeline: "Pipeline", window: "Window | None") -> dict[str, Any]:
-    from metadata_assets.orchestration.launch import materialize
-
-    return materialize(pipeline, window)
+    refuse_unless_readable(pipeline)

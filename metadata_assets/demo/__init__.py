@@ -14,7 +14,7 @@ import yaml
 from metadata_assets.demo import sample
 from metadata_assets.home import demo_folder
 from metadata_assets.model.aspects import Json
-from metadata_assets.orchestration.launch import materialize
+from metadata_assets.orchestration.launch import materialize, verify
 from metadata_assets.recipe.loader import load
 
 
@@ -65,6 +65,7 @@ def stage() -> Iterator[Stage]:
 def perform(stage: Stage) -> Iterator[tuple[str, Json]]:
     for title, recipe in stage.acts.items():
         yield title, materialize(load(recipe))
+    yield "Verify the copy", verify(load(next(iter(stage.acts.values()))))
 
 
 def next_steps(stage: Stage) -> str:

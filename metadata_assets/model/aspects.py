@@ -29,11 +29,20 @@ PREREQUISITES = (
     ("structuredProperty",),
 )
 
+FIELD_LISTS = {"schemaMetadata": "fields", "editableSchemaMetadata": "editableSchemaFieldInfo"}
+
 _skim = msgspec.json.Decoder(msgspec.Raw).decode
 
 
 def key_aspect(entity_type: str) -> str:
     return "corpUserKey" if entity_type == "corpuser" else f"{entity_type}Key"
+
+
+def first_of_each_path(fields: list[Json]) -> list[Json]:
+    first: dict[str, Json] = {}
+    for field in fields:
+        first.setdefault(field["fieldPath"], field)
+    return list(first.values())
 
 
 def loads(raw: bytes) -> Any:

@@ -75,6 +75,7 @@ def pipeline_asset(
     by_day: bool,
     scheduled: bool = True,
     blocking: bool = False,
+    config: Mapping[str, dg.Field] | None = None,
 ) -> dg.AssetsDefinition:
     key, resource = asset_key(outline.name, name), resource_key(outline)
     settings = outline.orchestration
@@ -96,6 +97,7 @@ def pipeline_asset(
             dg.AssetCheckSpec(check, asset=key, description=meaning, blocking=blocking)
             for check, meaning in checks.items()
         ],
+        config_schema=config,
         required_resource_keys={resource},
         backfill_policy=dg.BackfillPolicy.multi_run(DAYS_PER_RUN) if by_day else None,
         pool=identifier(outline.name, "backfill") if by_day else None,

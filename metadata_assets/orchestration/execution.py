@@ -45,13 +45,13 @@ def execute(context: dg.AssetExecutionContext, work: Callable[[], T]) -> T:
     raise dg.Failure(message, allow_retries=transient)
 
 
-def result(report: Report, checks: Mapping[str, str]) -> dg.MaterializeResult[Any]:
+def result(
+    report: Report, checks: Mapping[str, str], tables: Mapping[str, Any] | None = None
+) -> dg.MaterializeResult[Any]:
     figures = {**report.source, **report.sink}
-    metadata: dict[str, Any] = {
-        name: value for name, value in figures.items() if isinstance(value, int | float | str)
-    }
+    metadata = {name: it for name, it in figures.items() if isinstance(it, int | float | str)}
     return dg.MaterializeResult(
-        metadata=metadata | {"report": dg.MetadataValue.json(report.to_json())},
+        metadata={**metadata, **(tables or {}), "report": dg.MetadataValue.json(report.to_json())},
         check_results=[_check_result(name, report, figures.get(name)) for name in checks],
     )
 

@@ -5,6 +5,7 @@ import os
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Literal
 
 import dagster as dg
 
@@ -15,6 +16,7 @@ from metadata_assets.orchestration.names import PIPELINE_TAG, asset_key, identif
 from metadata_assets.orchestration.orphans import orphan_sensor
 from metadata_assets.orchestration.resources import PipelineResource
 from metadata_assets.orchestration.schedules import schedule
+from metadata_assets.orchestration.verification import verification_asset
 from metadata_assets.recipe.loader import SUFFIXES, Outline, outline
 
 RECIPES_VARIABLE = "METADATA_ASSETS_RECIPES"
@@ -39,7 +41,7 @@ def build_definitions(*recipes: str | Path) -> dg.Definitions:
                 parts.append(importlib.import_module(_EXTRAS[drawn.source_type]).definitions(drawn))
         except Error as error:
             parts.append(_broken(path, error, number))
-    return dg.Definitions.merge(*parts, dg.Definitions())
+    return dg.Definitions.merge(*parts)
 
 
 def _recipe_files(places: Sequence[str | Path]) -> Iterator[Path]:
@@ -59,32 +61,36 @@ def _broken(path: Path, error: Error, number: int) -> dg.Definitions:
     return dg.Definitions([dg.AssetSpec(key, description=description, group_name="broken_recipes")])
 
 
-def job_name(outline: Outline, *, by_day: bool = False) -> str:
-    return identifier(outline.name, "backfill" if by_day else "run")
+def job_name(outline: Outline, job: Literal["run", "backfill", "verify"] = "run") -> str:
+    return identifier(outline.name, job)
 
 
 def pipeline_definitions(outline: Outline, executor: dg.ExecutorDefinition) -> dg.Definitions:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*backfill_policy", dg.BetaWarning)
-        incremental = stream_assets(outline, by_day=False)
-        daily = stream_assets(outline, by_day=True)
-    written = [
-        asset.key
-        for asset, stream in zip(incremental, outline.streams, strict=True)
-        if stream.writes
-    ] + [asset.key for asset in daily]
-    selections = {job_name(outline): incremental, job_name(outline, by_day=True): daily}
-    jobs = [
-        dg.define_asset_job(
-            name, assets, executor_def=executor, tags={PIPELINE_TAG: identifier(outline.name)}
-        )
-        for name, assets in selections.items()
-        if assets
-    ]
+        run, backfill = (stream_assets(outline, by_day=by_day) for by_day in (False, True))
+        writing = [a for a, stream in zip(run, outline.streams, strict=True) if stream.writes]
+        external = external_assets(outline, [asset.key for asset in (*writing, *backfill)])
+        verify = []
+        if outline.source.verifiable:
+            verify = [verification_asset(outline, run[-1].key, by_day=False)]
+        if verify and outline.verify_after_run:
+            run += verify
+            backfill += [verification_asset(outline, a.key, by_day=True) for a in backfill[-1:]]
+    jobs = {
+        job_name(outline): run,
+        job_name(outline, "backfill"): backfill,
+        job_name(outline, "verify"): verify,
+    }
+    tags = {PIPELINE_TAG: identifier(outline.name)}
     on_workers = executor is not dg.in_process_executor
     return dg.Definitions(
-        assets=[*incremental, *daily, *external_assets(outline, written)],
-        jobs=jobs,
+        assets=[*{asset.key: asset for asset in (*run, *backfill, *verify)}.values(), *external],
+        jobs=[
+            dg.define_asset_job(name, assets, executor_def=executor, tags=tags)
+            for name, assets in jobs.items()
+            if assets
+        ],
         schedules=[schedule(outline, job_name(outline))],
         resources={
             resource_key(outline): PipelineResource(recipe=str(outline.path), on_workers=on_workers)

@@ -17,8 +17,10 @@ import filelock
 from metadata_assets.errors import PermanentError, UsageError
 from metadata_assets.home import home
 from metadata_assets.model.aspects import Json
+from metadata_assets.orchestration import verification
 from metadata_assets.orchestration.assets import WINDOW_TAG
 from metadata_assets.orchestration.factory import RECIPES_VARIABLE, job_name, pipeline_definitions
+from metadata_assets.orchestration.names import identifier
 from metadata_assets.orchestration.orphans import fail_orphans, life_tags
 from metadata_assets.recipe.loader import Outline, Pipeline, outline
 from metadata_assets.sources.base import Window
@@ -26,7 +28,7 @@ from metadata_assets.state import runs
 from metadata_assets.state.store import StateStore
 
 # The command line shows our own log. Dagster's is kept with the run.
-_QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
+_QUIET: Json = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 
 
 def dagster_home() -> Path:
@@ -54,10 +56,19 @@ def open_instance() -> dg.DagsterInstance:
 def materialize(pipeline: Pipeline, window: Window | None = None) -> Json:
     """Run the pipeline's job in this process, and return the run's report."""
     drawn = outline(pipeline.path)
-    return _execute(pipeline, drawn, job_name(drawn, by_day=bool(window)), _tags(drawn, window))
+    job = job_name(drawn, "backfill" if window else "run")
+    return _execute(pipeline, drawn, job, _window_tag(window) | _partition_tags(drawn, window), {})
 
 
-def _execute(pipeline: Pipeline, drawn: Outline, job: str, tags: Mapping[str, str]) -> Json:
+def verify(pipeline: Pipeline, window: Window | None = None, *, repair: bool = False) -> Json:
+    drawn = outline(pipeline.path)
+    ops = {identifier(drawn.name, verification.NAME): {"config": {"repair": repair}}}
+    return _execute(pipeline, drawn, job_name(drawn, "verify"), _window_tag(window), ops)
+
+
+def _execute(
+    pipeline: Pipeline, drawn: Outline, job: str, tags: Mapping[str, str], ops: Json
+) -> Json:
     # Someone at a terminal would rather see an outage than wait through it.
     if "retries" not in drawn.orchestration.model_fields_set:
         drawn = replace(drawn, orchestration=drawn.orchestration.model_copy(update={"retries": 0}))
@@ -67,7 +78,7 @@ def _execute(pipeline: Pipeline, drawn: Outline, job: str, tags: Mapping[str, st
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", dg.BetaWarning)
             result = definitions.resolve_job_def(job).execute_in_process(
-                _QUIET, instance, raise_on_error=False, tags={**tags, **life}
+                _QUIET | {"ops": ops}, instance, raise_on_error=False, tags={**tags, **life}
             )
         with store.transaction() as connection:
             report = runs.report(connection, pipeline.name, result.run_id)
@@ -78,17 +89,22 @@ def _execute(pipeline: Pipeline, drawn: Outline, job: str, tags: Mapping[str, st
     raise PermanentError("\n".join(filter(None, causes)) or f"Run {result.run_id} did not finish.")
 
 
-def _tags(drawn: Outline, window: Window | None) -> dict[str, str]:
+def _window_tag(window: Window | None) -> dict[str, str]:
+    return {WINDOW_TAG: "/".join(edge.isoformat() for edge in window)} if window else {}
+
+
+def _partition_tags(drawn: Outline, window: Window | None) -> dict[str, str]:
     """A window of whole days also counts as those partitions."""
     if not window:
         return {}
     start, end = (edge.astimezone(UTC) for edge in window)
-    tags = {WINDOW_TAG: f"{start.isoformat()}/{end.isoformat()}"}
     known = drawn.orchestration.history_start <= start.date() and end <= datetime.now(UTC)
-    if known and start.time() == end.time() == time():
-        tags["dagster/asset_partition_range_start"] = f"{start:%Y-%m-%d}"
-        tags["dagster/asset_partition_range_end"] = f"{end - timedelta(days=1):%Y-%m-%d}"
-    return tags
+    if not known or not start.time() == end.time() == time():
+        return {}
+    return {
+        "dagster/asset_partition_range_start": f"{start:%Y-%m-%d}",
+        "dagster/asset_partition_range_end": f"{end - timedelta(days=1):%Y-%m-%d}",
+    }
 
 
 def serve_ui(recipes: Sequence[Path], host: str, port: int) -> int:

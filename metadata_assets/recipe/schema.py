@@ -55,7 +55,7 @@ class Verification(Config):
     """The target's database. It is the fastest way, and the way to check a Kafka sink."""
     database_table_name: str = "metadata_aspect_v2"
     """The target's table, or `schema.table`."""
-    wait_seconds: NonNegativeFloat = 60
+    wait_seconds: NonNegativeFloat = 30
     """How long to wait for asynchronous writes once the differences stop going down."""
 
 

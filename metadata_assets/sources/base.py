@@ -57,6 +57,8 @@ class Scan:
     """The last `Batch.position` that was saved for this source, target and window."""
     window: Window | None = None
     """Set in a backfill: read this span and nothing else."""
+    verifying: bool = False
+    """Read only what is current at `stop_time`, and refuse what cannot be parsed."""
     datahub_api: ServerConfig | None = None
     current: Callable[[Sequence[Key]], list[Proposal]] | None = None
     """`Stream.current`, ready to call, for transformers that need an entity's other aspects."""
@@ -106,5 +108,7 @@ class Source(Generic[C]):
     check: Callable[[C, Scan], Iterable[Finding]]
     filters: tuple[str, ...] = ()
     """The config keys that choose records. Changing one under a checkpoint gives a warning."""
+    verifiable: bool = False
+    """Reading it again gives the same records, so a target can be compared with it."""
     preflight: Callable[[C, Scan], None] = lambda config, scan: None
     """Called before a run's first step, to raise now what a later stream would run into."""

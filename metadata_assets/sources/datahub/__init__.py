@@ -76,6 +76,7 @@ SOURCE = Source(
         ),
     ],
     check=_check,
+    verifiable=True,
     preflight=_preflight,
     filters=(
         "exclude_aspects",

@@ -3,7 +3,8 @@
 from typing import Any
 
 from metadata_assets.model.proposal import Proposal, Refusal
-from metadata_assets.report import Report
+from metadata_assets.sources.base import Scan
+from metadata_assets.sources.datahub.config import DataHubConfig
 
 CHECK = "parse_errors"
 CHECKS = {CHECK: "Every record that was read could be parsed."}
@@ -15,9 +16,10 @@ _MAX_URNS = 20
 class ParseErrors:
     """Reports them as `num_<stream>_parse_errors`, and samples in `<stream>_parse_errors`."""
 
-    def __init__(self, stream: str, report: Report, *, as_dead_letters: bool) -> None:
+    def __init__(self, stream: str, config: DataHubConfig, scan: Scan) -> None:
+        report = scan.report
         self._count, self._report = f"num_{stream}_parse_errors", report
-        self._as_dead_letters = as_dead_letters
+        self._as_dead_letters = config.commit_with_parse_errors or scan.verifying
         self._samples: list[dict[str, Any]] = []
         report.source.start(self._count)
         report.source[f"{stream}_parse_errors"] = self._samples

@@ -26,7 +26,6 @@ INSTANCE_BOUND = "instance_entities"
 
 _SYSTEM_ACTOR = "urn:li:corpuser:__datahub_system"
 _INSTANCE_PREFIXES = tuple(f"urn:li:{name}:" for name in (*INSTANCE_TYPES, *INSTANCE_MARKS))
-_FIELD_LISTS = {"schemaMetadata": "fields", "editableSchemaMetadata": "editableSchemaFieldInfo"}
 
 
 class Filters:
@@ -96,15 +95,13 @@ def prepare(record: Proposal, config: DataHubConfig) -> str | None:
     if error := record.syntax_error():
         return error
     remove_server_marks(record)
-    if config.drop_duplicate_schema_fields and record.aspect in _FIELD_LISTS:
-        _drop_duplicate_fields(record, _FIELD_LISTS[record.aspect])
+    if config.drop_duplicate_schema_fields and record.aspect in aspects.FIELD_LISTS:
+        _drop_duplicate_fields(record, aspects.FIELD_LISTS[record.aspect])
     return None
 
 
 def _drop_duplicate_fields(record: Proposal, name: str) -> None:
     with suppress(AttributeError, KeyError, TypeError):  # Not a schema: the target will say so.
-        schema, first = record.json(), dict[str, Any]()
-        for field in schema[name]:
-            first.setdefault(field["fieldPath"], field)
-        if len(first) < len(schema[name]):
-            record.value = aspects.dumps(schema | {name: list(first.values())})
+        schema = record.json()
+        if len(first := aspects.first_of_each_path(schema[name])) < len(schema[name]):
+            record.value = aspects.dumps(schema | {name: first})

@@ -178,6 +178,14 @@ class AspectTable:
         for chunk in _chunks(urns):
             yield self._fetch(self._rows(False).where(self._c.urn.in_(chunk)))[0]
 
+    def urns(self) -> Iterator[str]:
+        urn, size = self._c.urn, self._config.database_query_batch_size
+        query = sa.select(urn).group_by(urn).order_by(urn).limit(size)
+        page = self._all(query)
+        while page:
+            yield from (name for (name,) in page)
+            page = self._all(query.where(urn > page[-1][0]))
+
     def of_type(self, entity_type: str, *, history: bool) -> list[Row]:
         """All rows of a type that has few. The range is on letters, which every collation sorts
         alike, so that it can use the primary key."""

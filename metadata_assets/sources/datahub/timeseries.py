@@ -65,9 +65,7 @@ class _Reading:
         self.config, self.scan, self.cluster = config, scan, cluster
         self.decoder, self.filters = decoder, filters
         self.topic, self.figures = config.kafka_topic_name, scan.report.source
-        self.errors = parse_errors.ParseErrors(
-            "kafka", scan.report, as_dead_letters=config.commit_with_parse_errors
-        )
+        self.errors = parse_errors.ParseErrors("kafka", config, scan)
         self.figures.start(INGESTED, DELETIONS, TOMBSTONES, LOST, *_SKIPPED.values())
         self.figures["skipped"] = filters.skipped
 

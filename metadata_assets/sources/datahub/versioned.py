@@ -25,6 +25,8 @@ _CLOCK_SKEW = timedelta(minutes=1)
 
 
 def read(config: DataHubConfig, scan: Scan) -> Iterator[Batch]:
+    if scan.verifying:
+        config = config.model_copy(update={"include_all_versions": False})
     with AspectTable(config) as table:
         if not table.time_index:
             scan.report.warn(_missing_index(config))
@@ -38,9 +40,7 @@ class _Reading:
         self.config, self.scan, self.table = config, scan, table
         self.zone = _zone(config, table)
         self.filters = rules.Filters(config, table.current)
-        self.errors = ParseErrors(
-            "database", scan.report, as_dead_letters=config.commit_with_parse_errors
-        )
+        self.errors = ParseErrors("database", config, scan)
         self.first = self.cursor = Cursor.read(scan.position)
         self.seen = self.first.fingerprints() if self.first else set()
         self.rewound: set[Key] = set()
@@ -86,7 +86,7 @@ class _Reading:
             found += rows
             yield from self._batches_of(self._unseen(rows), sync=True, advance=False)
             yield Batch(sync=True, barrier=True)
-        if self.scan.report.source[INGESTED]:
+        if self.scan.report.source[INGESTED] and not self.scan.verifying:
             time.sleep(self.config.structured_properties_template_cache_invalidation_interval)
         return found
 
@@ -97,6 +97,8 @@ class _Reading:
         replayed = {row.record.key for row in older}
         # No upper bound: a value in the span needs its definition even if that has changed since.
         due = Span(None if self.scan.window else self.span.start, None)
+        if self.scan.verifying:
+            due = self.span
         return older + [
             row
             for row in rows

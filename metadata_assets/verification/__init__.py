@@ -1,0 +1,1 @@
+"""Proves a copy complete, by reading the target back."""

@@ -1,0 +1,191 @@
+"""Compares all of the source with the target, then looks again at what did not match."""
+
+import time
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
+from typing import Any
+
+from metadata_assets.delivery import steps
+from metadata_assets.delivery.channel import chunks
+from metadata_assets.delivery.keyset import KeySet
+from metadata_assets.delivery.progress import Meter
+from metadata_assets.delivery.run import Run
+from metadata_assets.model.proposal import Batch, Proposal
+from metadata_assets.report import Report, log
+from metadata_assets.sources.base import Scan, Stream, Window
+from metadata_assets.sources.datahub.rules import is_removed
+from metadata_assets.transformers import transform
+from metadata_assets.verification.compare import (
+    DIFFERENT,
+    MATCHED,
+    MISSING,
+    Difference,
+    Verdict,
+    compare,
+    event_id,
+)
+from metadata_assets.verification.evidence import StoredFields
+from metadata_assets.verification.targets import Target
+from metadata_assets.verification.worksheet import Suspect, Worksheet
+
+UNREADABLE = "unreadable"
+"""The source's own record cannot be parsed."""
+CHANGED = "changed_meanwhile"
+NOT_CHECKED = "not_checked"
+FAULTS = (MISSING, DIFFERENT, UNREADABLE)
+
+_BATCH_BYTES = 12 << 20
+_LONGEST_PAUSE_SECONDS = 5
+
+
+class Audit:
+    def __init__(
+        self, run: Run, report: Report, window: Window | None, target: Target, sheet: Worksheet
+    ) -> None:
+        self.run, self.window, self.target, self.sheet = run, window, target, sheet
+        self.streams = [it for it in run.pipeline.streams if it.windowed or not window]
+        self.cleared = Counter[tuple[str, str]]()
+        """The records that are no suspects, by aspect and kind."""
+        self._report, self._fields, self._suspected = report, StoredFields(), KeySet()
+        self._share: float | None = None
+
+    def scan(self, stream: Stream[Any]) -> Scan:
+        # What the source says of its reading belongs to the copy's report, not to this one.
+        return replace(self.run.scan(Report(quiet=True), stream, self.window), verifying=True)
+
+    def compare_all(self) -> None:
+        meter = Meter("verification")
+        for stream in self.streams:
+            scan = self.scan(stream)
+            batches = self._readable(stream, steps.read(self.run.pipeline, stream, scan))
+            for records, stored in self._with_stored(batches):
+                self._judge(stream, records, stored)
+                meter.update(self.cleared.total(), self._share)
+            for message in scan.report.failures:
+                self._report.fail(message)
+
+    def _readable(self, stream: Stream[Any], batches: Iterable[Batch]) -> Iterator[list[Proposal]]:
+        """The records that can be compared, in the size that the target likes to be asked in."""
+        records, size = list[Proposal](), 0
+        for batch in batches:
+            self._share = batch.progress or self._share
+            for record, reason in batch.refused:
+                verdict = Verdict(UNREADABLE, (Difference((), reason, ...),))
+                self.sheet.add(stream.name, Suspect(Proposal(record.urn, record.aspect), verdict))
+            if not self.window:
+                self.sheet.note_entities(record.urn for record in batch.records)
+            records += batch.records
+            size += sum([len(record.value) for record in batch.records])
+            if len(records) >= self.target.batch_records or size >= _BATCH_BYTES:
+                yield from map(list, chunks(records, self.target.batch_records))
+                records, size = [], 0
+        yield from filter(None, [records])
+
+    def _with_stored(
+        self, batches: Iterable[list[Proposal]]
+    ) -> Iterator[tuple[list[Proposal], list[Proposal]]]:
+        """The target is read while the source is."""
+        asked: deque[tuple[list[Proposal], Future[list[Proposal]]]] = deque()
+        with ThreadPoolExecutor(self.target.threads) as pool:
+            for records in batches:
+                asked.append((records, pool.submit(self._stored, records)))
+                if len(asked) > self.target.threads:
+                    oldest, answer = asked.popleft()
+                    yield oldest, answer.result()
+            yield from ((records, answer.result()) for records, answer in asked)
+
+    def _stored(self, records: Sequence[Proposal]) -> list[Proposal]:
+        versioned = [record for record in records if not record.is_timeseries]
+        stored = self.target.versioned(versioned) if versioned else []
+        if self.target.timeseries and len(versioned) < len(records):
+            stored += self.target.timeseries([r for r in records if r.is_timeseries])
+        return stored
+
+    def _judge(
+        self,
+        stream: Stream[Any],
+        records: Sequence[Proposal],
+        stored: Sequence[Proposal],
+        hidden: frozenset[str] = frozenset(),
+    ) -> None:
+        server, cleared = self.target.server, self.cleared
+        if server:
+            self._fields.learn(stored)
+        found = {(it.urn, it.aspect, event_id(it)): it for it in stored}
+        for record in records:
+            aspect, event = record.aspect, event_id(record)
+            if event and not self.target.timeseries:
+                cleared[aspect, NOT_CHECKED] += 1
+                continue
+            theirs = found.get((record.urn, aspect, event))
+            verdict = compare(record, theirs, server=server, hidden=hidden)
+            if verdict.kind == MATCHED:
+                cleared[aspect, MATCHED] += 1
+                if record.key in self._suspected:  # Also where a later event has replaced it.
+                    self.sheet.remove(record)
+            else:
+                self._suspected.update([record.key])
+                self.sheet.add(stream.name, Suspect(record, self._fields.judge(aspect, verdict)))
+
+    def settle(self, since: float) -> None:
+        """Look again until `wait_seconds` have passed with no write arriving."""
+        patience = self.run.pipeline.recipe.verification.wait_seconds if self.target.server else 0
+        open_faults, pause = self.sheet.count(MISSING, DIFFERENT), 0.0
+        if open_faults and patience:
+            log.info(f"Not there yet: {open_faults:,}. Waiting for asynchronous writes.")
+        while True:
+            for stream in self.streams:
+                for page in self.sheet.pages(stream.name):
+                    self._look_again(
+                        stream, [it.record for it in page if it.verdict.kind != UNREADABLE]
+                    )
+            before, open_faults = open_faults, self.sheet.count(MISSING, DIFFERENT)
+            if open_faults < before:
+                since = time.monotonic()
+            left = since + patience - time.monotonic()
+            # However long the first pass took, a backlog gets one pause in which to show itself.
+            if not open_faults or not patience or (left <= 0 and pause):
+                return
+            pause = min(2 * pause or 0.25, _LONGEST_PAUSE_SECONDS)
+            time.sleep(min(pause, left) if left > 0 else min(patience, _LONGEST_PAUSE_SECONDS))
+
+    def _look_again(self, stream: Stream[Any], records: list[Proposal]) -> None:
+        stored, scan = self._stored(records), self.scan(stream)
+        # After the target was read: it can only hold a newer value if the source does by now.
+        if scan.current and records:
+            rows = scan.current(list({record.origin or record.key for record in records}))
+            batches = iter([Batch([row for row in rows if not row.syntax_error()])])
+            batches = transform(self.run.pipeline.recipe.transformers, batches, scan)
+            now = {(record.key, record.value) for batch in batches for record in batch.records}
+            for record in (record for record in records if (record.key, record.value) not in now):
+                self.cleared[record.aspect, CHANGED] += self.sheet.remove(record)
+            records = [record for record in records if (record.key, record.value) in now]
+        self._judge(stream, records, stored, self._soft_deleted_properties(records))
+
+    def _soft_deleted_properties(self, records: Sequence[Proposal]) -> frozenset[str]:
+        named = {
+            name
+            for record in records
+            if record.aspect == "structuredProperties" and self.target.server
+            for name in _properties_of(record.json())
+        }
+        statuses = self._stored([Proposal(name, "status") for name in named])
+        return frozenset(status.urn for status in statuses if is_removed(status))
+
+    def only_on_target(self) -> Iterator[str]:
+        for stream in self.streams:
+            if stream.overtaken:  # An entity whose rows are all newer than this run was not read.
+                config, began = self.run.pipeline.recipe.source.config, self.run.stop_time
+                for keys in chunks(stream.overtaken(config, self.scan(stream), began, True)):
+                    self.sheet.note_entities(urn for urn, _ in keys)
+        for urns in chunks(self.target.urns(), 10_000):
+            yield from self.sheet.unnoted(urns)
+
+
+def _properties_of(value: Any) -> list[str]:
+    try:
+        return [str(item["propertyUrn"]) for item in value["properties"]]
+    except (KeyError, TypeError):
+        return []

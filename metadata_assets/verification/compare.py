@@ -1,0 +1,134 @@
+"""Whether the target's value is the source's, allowing for what a server does to a value."""
+
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from metadata_assets.catalog import patch
+from metadata_assets.model.aspects import FIELD_LISTS, dumps, first_of_each_path
+from metadata_assets.model.proposal import Proposal
+
+MATCHED = "matched"
+MISSING = "missing"
+DIFFERENT = "different"
+FIELDS_DROPPED = "fields_dropped"
+"""The target has the value without some fields, as a server with an older model stores it."""
+REWRITTEN = "rewritten"
+"""The server maintains this value itself."""
+
+ABSENT: Any = ...
+_SERVERS_ASPECTS = frozenset({"forms", "incidentsSummary", "siblings", "versionSetProperties"})
+_SERVERS_FIELDS = {
+    "domains": "domainAssociations",
+    "ownership": "ownerTypes",
+    "versionProperties": "isLatest",
+}
+_MAPS = ("customProperties", "properties")
+
+Path = tuple[str | int, ...]
+
+
+class Difference(NamedTuple):
+    path: Path
+    source: Any
+    target: Any
+
+    @property
+    def field(self) -> str:
+        """Its path, the same for each item of a list."""
+        return ".".join(step for step in self.path if isinstance(step, str))
+
+
+class Verdict(NamedTuple):
+    kind: str
+    differences: tuple[Difference, ...] = ()
+
+
+_MATCH = Verdict(MATCHED)
+
+
+def compare(
+    record: Proposal, stored: Proposal | None, *, server: bool, hidden: Collection[str] = ()
+) -> Verdict:
+    """`hidden` names the structured properties that are soft-deleted, whose values reads omit."""
+    if stored and (stored.value == record.value or (server and record.is_key_aspect)):
+        return _MATCH
+    if record.change_type == "DELETE":
+        return Verdict(DIFFERENT) if stored else _MATCH
+    try:
+        theirs = stored.json() if stored else None
+        ours = _expected(record, stored)
+    except ValueError as error:
+        return Verdict(DIFFERENT if stored else MISSING, (Difference((), str(error), ABSENT),))
+    if server:
+        ours = _as_a_server_keeps(record.aspect, ours, hidden)
+        theirs = _as_a_server_keeps(record.aspect, theirs, hidden)
+    if not stored:
+        return _MATCH if hidden and ours == {"properties": []} else Verdict(MISSING)
+    if not (found := tuple(_differences(ours, theirs, ()))):
+        return _MATCH
+    return Verdict(_kind(record.aspect, found) if server else DIFFERENT, found)
+
+
+def _expected(record: Proposal, stored: Proposal | None) -> Any:
+    """A patch has arrived if applying it again changes nothing."""
+    if record.change_type == "PATCH":
+        return patch.apply(record.aspect, stored.json() if stored else None, record.json())
+    return record.json()
+
+
+def _as_a_server_keeps(aspect: str, value: Any, hidden: Collection[str]) -> Any:
+    with suppress(AttributeError, KeyError, TypeError):  # An odd shape is compared as it is.
+        value.pop(_SERVERS_FIELDS.get(aspect), None)
+        if aspect == "domains":
+            value["domains"] = sorted(set(value["domains"]))
+        elif aspect in FIELD_LISTS:
+            value[FIELD_LISTS[aspect]] = first_of_each_path(value[FIELD_LISTS[aspect]])
+        elif aspect == "structuredProperties":
+            value["properties"] = [p for p in value["properties"] if p["propertyUrn"] not in hidden]
+    return value
+
+
+def _differences(ours: Any, theirs: Any, path: Path) -> Iterator[Difference]:
+    if isinstance(ours, dict) and isinstance(theirs, dict):
+        for name in ours | theirs:
+            if name in ours and name in theirs:
+                yield from _differences(ours[name], theirs[name], (*path, name))
+            elif not _may_be_a_default(name, ours.get(name, theirs.get(name))):
+                yield Difference((*path, name), ours.get(name, ABSENT), theirs.get(name, ABSENT))
+    elif isinstance(ours, list) and isinstance(theirs, list) and len(ours) == len(theirs):
+        for index, pair in enumerate(zip(ours, theirs, strict=True)):
+            yield from _differences(*pair, (*path, index))
+    elif ours != theirs or isinstance(ours, bool) != isinstance(theirs, bool):
+        yield Difference(path, ours, theirs)
+
+
+def _may_be_a_default(name: str, value: Any) -> bool:
+    # A dotted name is a union's member, where even an empty value says which type it is.
+    return "." not in name and (value is False or value in (None, [], {}))
+
+
+def _kind(aspect: str, differences: tuple[Difference, ...]) -> str:
+    undone = aspect == "status" and all(it.field.startswith("lifecycle") for it in differences)
+    if aspect in _SERVERS_ASPECTS or undone:
+        return REWRITTEN
+    if all(it.target is ABSENT and not set(it.path[-2:-1]) & set(_MAPS) for it in differences):
+        return FIELDS_DROPPED
+    return DIFFERENT
+
+
+def event_id(record: Proposal) -> bytes:
+    """What a server tells one key's timeseries values apart by. Empty for a versioned aspect."""
+    if not record.is_timeseries:
+        return b""
+    value = record.json()
+    if not isinstance(value, dict):
+        return record.value
+    parts = ("timestampMillis", "eventGranularity", "messageId", "partitionSpec")
+    return dumps([_sorted(value.get(part)) for part in parts])
+
+
+def _sorted(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _sorted(value[name]) for name in sorted(value)}
+    return int(value) if isinstance(value, float) and value.is_integer() else value

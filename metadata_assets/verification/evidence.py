@@ -1,0 +1,57 @@
+"""Tells a field that the target cannot store from one that a lost write should have added.
+
+Both leave the target's value short of a field. But a target that holds the field in some other
+entity can store it.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from metadata_assets.model.proposal import Proposal
+from metadata_assets.verification.compare import DIFFERENT, FIELDS_DROPPED, Verdict
+
+_SAMPLES_PER_ASPECT = 200
+_MAX_FIELDS = 10_000
+
+
+class StoredFields:
+    def __init__(self) -> None:
+        self._seen: defaultdict[str, set[str]] = defaultdict(set)
+        self._samples = Counter[str]()
+        self._sought: defaultdict[str, dict[str, bytes]] = defaultdict(dict)
+
+    def learn(self, stored: Iterable[Proposal]) -> None:
+        """Parses the first values of each aspect, and later ones only for a field in question."""
+        for record in stored:
+            aspect = record.aspect
+            if self._samples[aspect] < _SAMPLES_PER_ASPECT or (
+                aspect in self._sought
+                and any(n in record.value for n in self._sought[aspect].values())
+            ):
+                self._samples[aspect] += 1
+                if len(self._seen[aspect]) < _MAX_FIELDS and not record.syntax_error():
+                    self._seen[aspect].update(_fields(record.json(), ""))
+                for field in self._seen[aspect].intersection(self._sought.get(aspect, ())):
+                    del self._sought[aspect][field]
+
+    def judge(self, aspect: str, verdict: Verdict) -> Verdict:
+        if verdict.kind != FIELDS_DROPPED:
+            return verdict
+        if any(difference.field in self._seen[aspect] for difference in verdict.differences):
+            return verdict._replace(kind=DIFFERENT)
+        for difference in verdict.differences:
+            self._sought[aspect][difference.field] = f'"{difference.path[-1]}"'.encode(
+                errors="replace"
+            )
+        return verdict
+
+
+def _fields(value: Any, prefix: str) -> Iterator[str]:
+    if isinstance(value, dict):
+        for name, inner in value.items():
+            yield prefix + name
+            yield from _fields(inner, f"{prefix}{name}.")
+    elif isinstance(value, list):
+        for item in value:
+            yield from _fields(item, prefix)

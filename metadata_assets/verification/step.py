@@ -1,0 +1,57 @@
+"""The `verification` step, with its repair."""
+
+import time
+from collections.abc import Iterator
+from contextlib import closing
+from typing import Any
+
+from metadata_assets.delivery.channel import open_channel
+from metadata_assets.delivery.racing import racing
+from metadata_assets.delivery.resend import checked, resend
+from metadata_assets.delivery.run import Run
+from metadata_assets.model.proposal import Proposal
+from metadata_assets.report import Report
+from metadata_assets.sources.base import Stream, Window
+from metadata_assets.verification import findings
+from metadata_assets.verification.audit import Audit
+from metadata_assets.verification.compare import DIFFERENT, MISSING
+from metadata_assets.verification.targets import open_target
+from metadata_assets.verification.worksheet import Worksheet
+
+NAME = "verification"
+
+
+def verify(run: Run, window: Window | None = None, *, repair: bool = False) -> Report:
+    with (
+        run.step(NAME, window) as report,
+        open_target(run.pipeline) as target,
+        closing(Worksheet()) as sheet,
+    ):
+        audit, began = Audit(run, report, window, target, sheet), time.monotonic()
+        audit.compare_all()
+        # Before a repair too: a write that is still queued would land on top of it.
+        audit.settle(since=began)
+        if repair and (faults := sheet.count(MISSING, DIFFERENT)):
+            for stream in audit.streams:
+                _repair(audit, stream, report)
+            audit.settle(since=time.monotonic())
+            report.sink["repaired"] = faults - sheet.count(MISSING, DIFFERENT)
+        findings.record(audit, report)
+    return report
+
+
+def _repair(audit: Audit, stream: Stream[Any], report: Report) -> None:
+    def pages() -> Iterator[list[Proposal]]:
+        for page in audit.sheet.pages(stream.name):
+            yield [it.record for it in page if it.verdict.kind in (MISSING, DIFFERENT)]
+
+    if not any(pages()):
+        return
+    scan = audit.run.scan(report, stream)
+    with open_channel(audit.run, stream, scan) as channel, racing(channel, "a repair", sync=True):
+        channel.sender.lenient = True
+        for records in pages():
+            if scan.current:
+                resend(channel, [record.origin or record.key for record in records], sync=True)
+            else:
+                channel.send(checked(records, sync=True))
