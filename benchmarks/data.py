@@ -15,18 +15,6 @@ from tests.table import START, AspectTable
 
 _PLATFORMS = ("snowflake", "dbt", "postgres", "s3")
 _WORDS = ("order", "customer", "amount", "status", "region", "product", "total", "line", "price")
-    "order",
-    "customer",
-    "amount",
-    "status",
-    "region",
-    "product",
-    "total",
-    "created",
-    "line",
-    "price",
-    "quantity",
-]
 _STAMP = {"time": 1_700_000_000_000, "actor": "urn:li:corpuser:ingestion"}
 _ROWS_PER_STAMP = 50
 

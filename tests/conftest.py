@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, settings
 
 from tests.gms import GMS
 from tests.gms.tls import Certificates
+from tests.pipeline import rest, write_recipe
 from tests.services.browser import browser_page
 from tests.services.kafka import kafka_broker
 from tests.services.mysql import mariadb_server, mysql_server
@@ -14,6 +15,7 @@ from tests.services.official import official_client
 from tests.services.postgres import postgres_server
 from tests.services.process import Service, Unavailable
 from tests.services.redis import redis_server
+from tests.table import AspectTable
 
 settings.register_profile(
     "repeatable",
@@ -138,3 +140,22 @@ def gms():
 @pytest.fixture(scope="session")
 def certificates(tmp_path_factory):
     return Certificates(tmp_path_factory.mktemp("certificates"))
+
+
+@pytest.fixture
+def table(tmp_path):
+    """A source DataHub's aspect table, in SQLite."""
+    return AspectTable.in_sqlite(tmp_path)
+
+
+@pytest.fixture
+def copy_recipe(tmp_path, table, gms, monkeypatch):
+    """Writes the recipe that copies `table` to `gms`. Keywords are the source's config."""
+    monkeypatch.setattr("metadata_assets.delivery.sender.FIRST_PAUSE_SECONDS", 0.001)
+
+    def write(sink=(), top=(), **config):
+        settings = {"retry_max_times": 1, "max_threads": 4} | dict(sink)
+        top = {"verification": {"wait_seconds": 0}} | dict(top)
+        return write_recipe(tmp_path, table.source(**config), rest(gms, **settings), **top)
+
+    return write

@@ -152,7 +152,7 @@ def _dataset(
 def _schema(platform: str, name: str, columns: dict[str, str]) -> Json:
     def field(path: str, native: str) -> Json:
         kind = _TYPES.get(native.partition("(")[0], "String")
-        type = {"type": {f"com.linkedin.schema.{kind}Type": {}}}
+        type: Json = {"type": {f"com.linkedin.schema.{kind}Type": {}}}
         return {"fieldPath": path, "nativeDataType": native, "type": type}
 
     return {

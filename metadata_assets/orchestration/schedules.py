@@ -16,7 +16,7 @@ _RUN_TIME = timedelta(minutes=30)
 
 
 def schedule(outline: Outline, job_name: str) -> dg.ScheduleDefinition:
-    def tick() -> dg.RunRequest | dg.SkipReason:
+    def tick(context: dg.ScheduleEvaluationContext) -> dg.RunRequest | dg.SkipReason:
         with StateStore() as store:
             if pipeline_lock(store, outline.name).is_taken():
                 return dg.SkipReason("The last run is still under way.")

@@ -1,0 +1,158 @@
+"""Whatever happens, in whatever order, the target ends equal to the source."""
+
+import itertools
+import os
+import tempfile
+from contextlib import ExitStack, suppress
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from unittest import mock
+
+import pytest
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
+
+from metadata_assets.delivery import sender, upkeep
+from metadata_assets.delivery.channel import Channel
+from metadata_assets.errors import TransientError
+from metadata_assets.sources.base import Window
+from metadata_assets.verification.step import verify
+from tests.gms import GMS
+from tests.pipeline import deliver, letters, rest, write_recipe
+from tests.table import AspectTable, dataset, now
+
+KEYS = st.tuples(st.integers(0, 3).map(dataset), st.sampled_from(["status", "subTypes"]))
+DAYS = 4
+
+
+class Killed(BaseException):
+    pass
+
+
+class Copying(RuleBasedStateMachine):
+    @initialize(history=st.booleans(), page=st.sampled_from([2, 100]))
+    def start(self, history, page):
+        self.stack = ExitStack()
+        folder = Path(self.stack.enter_context(tempfile.TemporaryDirectory()))
+        self.stack.enter_context(mock.patch.dict(os.environ, METADATA_ASSETS_HOME=str(folder)))
+        self.gms, self.table = self.stack.enter_context(GMS()), AspectTable.in_sqlite(folder)
+        self.values, self.refusal, self.dropped = itertools.count(), None, False
+        self.first_day = now() - timedelta(days=DAYS - 1)
+        for day, n in itertools.product(range(DAYS - 1), range(3)):
+            at = self.first_day + timedelta(days=day, minutes=n)
+            self.table.write(dataset((n + day) % 4), "status", {"n": next(self.values)}, at=at)
+        source = self.table.source(
+            include_all_versions=history, database_query_batch_size=page, commit_state_interval=2
+        )
+        sink = rest(self.gms, max_threads=2, max_per_batch=2, retry_max_times=0)
+        self.recipe = write_recipe(folder, source, sink, verification={"wait_seconds": 0})
+
+    @rule(key=KEYS, late=st.sampled_from([0, 0, 100]))
+    def update(self, key, late=0):
+        """A late commit carries a stamp from before what has been copied already."""
+        stamps = self.table.execute("SELECT createdon, urn, aspect FROM metadata_aspect_v2")
+        own = [datetime.fromisoformat(stamp) for stamp, *other in stamps if tuple(other) == key]
+        at = max([now() - timedelta(seconds=late), *own])
+        self.table.write(*key, {"n": next(self.values)}, at=at)
+
+    def window(self, day, days):
+        start = self.first_day.replace(tzinfo=UTC) + timedelta(days=day)
+        return Window(start, start + timedelta(days=days))
+
+    def attempt(self, window=None):
+        with suppress(TransientError, Killed):
+            deliver(self.recipe, window)
+
+    RUNS = st.none() | st.tuples(st.integers(0, DAYS - 1), st.integers(1, DAYS))
+
+    @rule(span=RUNS)
+    def run(self, span):
+        self.attempt(span and self.window(*span))
+
+    @rule(
+        span=RUNS, after=st.integers(0, 4), status=st.sampled_from([500, 503]), stored=st.booleans()
+    )
+    def outage(self, span, after, status, stored):
+        writes = itertools.count()
+        when = lambda request: request.proposals and next(writes) >= after  # noqa: E731
+        with self.gms.faults.fail(status, times=None, when=when, after_commit=stored):
+            self.run(span)
+
+    @rule(span=RUNS, after=st.integers(0, 12))
+    def crash(self, span, after):
+        """Nothing is saved after the moment of death."""
+        saves, save = itertools.count(), Channel.save
+
+        def dying(channel):
+            if next(saves) >= after:
+                raise Killed
+            save(channel)
+
+        with mock.patch.object(Channel, "save", dying):
+            self.run(span)
+
+    @rule(day=st.integers(0, DAYS - 1), other=RUNS, dies=st.booleans())
+    def overtake_a_backfill(self, day, other, dies):
+        """While a backfill's write is on its way, its key changes and another run goes by."""
+        turns = itertools.count()
+
+        def meanwhile(request):
+            if not request.proposals or next(turns):
+                return False
+            self.update(request.proposals[0].key)
+            # A longer span than any other, since one window does not run twice at once.
+            self.run(other)
+            self.attempt()
+            return dies
+
+        with self.gms.faults.fail(503, times=None, when=meanwhile, after_commit=True):
+            self.attempt(self.window(day, DAYS + 1))
+
+    @rule(key=KEYS, status=st.sampled_from([422, 500]))
+    def refuse(self, key, status):
+        if self.refusal:
+            self.refusal.release()
+        self.refusal = self.gms.faults.refuse(lambda it: it.key == key, status, "no")
+
+    @rule()
+    def retry_dead_letters(self):
+        with upkeep.opened(self.recipe) as run, suppress(TransientError):
+            upkeep.retry_letters(run)
+
+    @rule(key=KEYS)
+    def drop_silently(self, key):
+        with self.gms.faults.discard(lambda proposal: proposal.key == key) as fault:
+            self.attempt()
+        self.dropped |= bool(fault.hits)
+
+    @precondition(lambda self: self.dropped)
+    @rule()
+    def repair(self):
+        with upkeep.opened(self.recipe) as run, suppress(TransientError):
+            self.dropped = verify(run, repair=True).outcome != "succeeded"
+
+    def teardown(self):
+        with getattr(self, "stack", ExitStack()):
+            if hasattr(self, "recipe"):
+                self.gms.faults.clear()
+                assert deliver(self.recipe)["outcome"] == "succeeded"
+                if self.dropped:  # Only a repair can make up for a server that lies.
+                    self.repair()
+                assert self.gms.aspects == self.table.current
+                assert letters(self.recipe) == []
+
+
+@pytest.mark.slow
+def test_the_target_ends_equal_to_the_source(monkeypatch):
+    monkeypatch.setattr(sender, "FIRST_PAUSE_SECONDS", 0.001)
+    examples = int(os.environ.get("EXAMPLES", 30))
+    run_state_machine_as_test(
+        Copying, settings=settings(max_examples=examples, stateful_step_count=12)
+    )
