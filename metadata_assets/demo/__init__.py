@@ -5,13 +5,13 @@ import shlex
 import shutil
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import yaml
 
-from metadata_assets.demo import sample
+from metadata_assets.demo import kafka, sample
 from metadata_assets.home import demo_folder
 from metadata_assets.model.aspects import Json
 from metadata_assets.orchestration.launch import materialize, verify
@@ -46,20 +46,22 @@ def stage() -> Iterator[Stage]:
     made.recipes.mkdir(parents=True)
     database = made.folder / "datahub.sqlite"
     first_day = sample.write_table(database)
-    copy = {
-        "database_connection": {"scheme": "sqlite", "database": str(database)},
-        "include_all_versions": True,
-        "structured_properties_template_cache_invalidation_interval": 0,
-    }
-    made.add(
-        "Copy a sample DataHub into the catalog",
-        "demo_copy",
-        {
-            "source": {"type": "datahub", "config": copy},
-            "orchestration": {"schedule": "*/10 * * * *", "history_start": first_day},
-        },
-    )
-    yield made
+    with ExitStack() as servers:
+        copy = {
+            "database_connection": {"scheme": "sqlite", "database": str(database)},
+            "kafka_connection": servers.enter_context(kafka.timeseries_topic()),
+            "include_all_versions": True,
+            "structured_properties_template_cache_invalidation_interval": 0,
+        }
+        made.add(
+            "Copy a sample DataHub into the catalog",
+            "demo_copy",
+            {
+                "source": {"type": "datahub", "config": copy},
+                "orchestration": {"schedule": "*/10 * * * *", "history_start": first_day},
+            },
+        )
+        yield made
 
 
 def perform(stage: Stage) -> Iterator[tuple[str, Json]]:

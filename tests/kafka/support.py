@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 import sqlalchemy as sa
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, Producer, TopicPartition
 
+from metadata_assets.delivery import steps, upkeep
 from tests.services.kafka import MAX_MESSAGE_BYTES
 
 STAMP = {"time": 1_700_000_000_000, "actor": "urn:li:corpuser:loader"}
@@ -31,6 +32,15 @@ def change_log(number=0, *, urn=None, value=None, **fields):
         "aspect": {"value": raw, "contentType": "application/json"},
         "created": STAMP,
     } | fields
+
+
+def last_step(recipe, window=None):
+    """Runs a recipe. Gives its last step's report, with the asset checks that it failed."""
+    with upkeep.opened(recipe) as run:
+        for stream in run.pipeline.streams:
+            report = steps.copy(run, stream, window)
+        step = run.report()["steps"][steps.step_name(stream, bool(window))]
+    return step | {"failed_checks": report.failed_checks}
 
 
 def until(condition):

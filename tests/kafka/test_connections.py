@@ -3,7 +3,7 @@ import pytest
 from metadata_assets.errors import Error, PermanentError, UsageError
 from metadata_assets.recipe.loader import load
 from tests.gms import MCP_TOPIC
-from tests.kafka.support import change_log, dataset, profile
+from tests.kafka.support import change_log, dataset, last_step, profile
 from tests.pipeline import deliver, invoke, rest, source, write_recipe
 from tests.services.process import HOST, free_port
 
@@ -83,7 +83,7 @@ def test_a_setting_that_librdkafka_lacks_is_named(tmp_path, log, inbox):
 def test_settings_that_could_lose_records_are_overruled_aloud(tmp_path, log, inbox):
     log.add(change_log(1))
     sink = inbox.sink(connection=inbox.connection | {"producer_config": {"acks": 0}})
-    step = deliver(write_recipe(tmp_path, log.source(), sink))["steps"]["timeseries_aspects"]
+    step = last_step(write_recipe(tmp_path, log.source(), sink))
     assert "producer_config.acks" in step["warnings"][0]
     assert inbox.values() == COPIED
 
@@ -150,7 +150,7 @@ def test_the_default_sink_degrades_to_rest_and_keeps_its_checkpoint(
 ):
     def run(number):
         log.add(change_log(number))
-        return deliver(sinkless(log.source()))["steps"]["timeseries_aspects"]
+        return last_step(sinkless(log.source()))
 
     inbox.name = kafka.create_topic(MCP_TOPIC, partitions=3)
     assert "KAFKA_BOOTSTRAP_SERVER" in run(0)["failed_checks"]["kafka_reachable"]

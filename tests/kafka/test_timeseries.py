@@ -8,7 +8,7 @@ from metadata_assets.errors import TransientError
 from metadata_assets.sources.base import Window
 from metadata_assets.sources.datahub import topic
 from tests.gms import LAYOUTS
-from tests.kafka.support import Topic, aspect_table, change_log, dataset, profile, until
+from tests.kafka.support import Topic, aspect_table, change_log, dataset, last_step, profile, until
 from tests.pipeline import deliver, invoke, letters, rest, write_recipe
 
 MARCH = [datetime(2024, 3, day, tzinfo=UTC) for day in range(1, 5)]
@@ -23,10 +23,9 @@ def copy(tmp_path, gms):
     def copy(topic, window=None, **config):
         gms.requests.clear()
         copy.recipe = write_recipe(tmp_path, topic.source(**config), rest(gms))
-        steps = deliver(copy.recipe, window)["steps"]
+        step = last_step(copy.recipe, window)
         sent = [it.value["rowCount"] for it in gms.proposals if it.aspect == "datasetProfile"]
-        name = "timeseries_aspects_by_day" if window else "timeseries_aspects"
-        return steps[name] | {"numbers": sorted(sent)}
+        return step | {"numbers": sorted(sent)}
 
     return copy
 

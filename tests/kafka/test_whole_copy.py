@@ -10,10 +10,13 @@ from fastavro.schema import to_parsing_canonical_form
 
 from metadata_assets.errors import TransientError
 from metadata_assets.kafka import schemas
+from metadata_assets.kafka.cluster import Cluster
+from metadata_assets.kafka.config import ConsumerConnection
 from metadata_assets.model.proposal import Proposal
 from metadata_assets.report import Report
 from metadata_assets.sinks.base import Step
 from metadata_assets.sinks.kafka import SINK, KafkaConfig
+from metadata_assets.sources.datahub import topic
 from tests.kafka.support import STAMP, aspect_table, change_log, dataset, profile, until
 from tests.pipeline import COMMAND, cli, deliver, letters, write_recipe
 
@@ -31,11 +34,12 @@ for line in sys.stdin:
     assert proposal.validate()
     wrapper = MetadataChangeProposalWrapper.try_from_mcpc(proposal)
     value = pre_json_transform(wrapper.aspect.to_obj())
-    print(json.dumps([wrapper.entityUrn, wrapper.aspectName, value, wrapper.systemMetadata.to_obj()]))
+    system = wrapper.systemMetadata.to_obj()
+    print(json.dumps([wrapper.entityUrn, wrapper.aspectName, value, system]))
 """
 SCHEMAS = """
-from datahub.metadata import schemas
-print("[", schemas.getMetadataChangeProposalSchema(), ",", schemas._load_schema("MetadataChangeLog"), "]")
+from datahub.metadata.schemas import _load_schema as load
+print("[", load("MetadataChangeProposal"), ",", load("MetadataChangeLog"), "]")
 """
 PARTITION = {"partitionSpec": {"type": "FULL_TABLE", "partition": "FULL_TABLE_SNAPSHOT"}}
 
@@ -44,7 +48,7 @@ PARTITION = {"partitionSpec": {"type": "FULL_TABLE", "partition": "FULL_TABLE_SN
 def whole(tmp_path, mysql, log, inbox):
     """Fills a database and a topic. Gives a recipe, and the values that the target must get."""
 
-    def whole(count, connection=None, **sink):
+    def whole(count, **sink):
         properties = {"customProperties": {"note": 'é表😀 \\ " \0'}, "tags": []}
         rows = [
             (dataset(n), "datasetProperties", properties | {"name": str(n)}) for n in range(count)
@@ -53,7 +57,6 @@ def whole(tmp_path, mysql, log, inbox):
         log.add(*(change_log(n, value=value) for n, value in enumerate(values)))
         copy = log.source(
             database_connection=aspect_table(mysql.create_database(), rows),
-            kafka_connection=log.connection | (connection or {}),
             commit_state_interval=20,
         )
         expected = {(urn, aspect): value for urn, aspect, value in rows}
@@ -99,14 +102,12 @@ def test_a_kill_in_either_stream_loses_nothing(whole, inbox):
 
 def test_a_broker_that_crashes_in_the_middle_loses_and_repeats_nothing(whole, inbox, kafka):
     def crash():
-        until(lambda: len(inbox.values()) > 1100)
+        until(lambda: len(inbox.values()) > 400)
         kafka.kill()
         sent_before.append(not finished.is_set())
         kafka.start()
 
-    # With so little fetched ahead, the consumer has to come back too.
-    frugal = {"consumer_config": {"queued.min.messages": 1, "max.partition.fetch.bytes": 1}}
-    recipe, expected = whole(1000, frugal, max_records_per_second=300)
+    recipe, expected = whole(400, max_records_per_second=150)
     sent_before, finished, saboteur = [], threading.Event(), threading.Thread(target=crash)
     saboteur.start()
     report = deliver(recipe)
@@ -115,6 +116,27 @@ def test_a_broker_that_crashes_in_the_middle_loses_and_repeats_nothing(whole, in
     assert (sent_before, report["outcome"], letters(recipe)) == ([True], "succeeded", [])
     assert inbox.values() == expected
     assert len(inbox.messages()) == len(expected)
+
+
+def test_a_reader_outlasts_a_restart_but_not_its_timeout(log, kafka):
+    def reading(timeout):
+        # With so little fetched ahead, the rest has to come from the restarted broker.
+        frugal = {"queued.min.messages": 1, "max.partition.fetch.bytes": 1}
+        settings = {"consumer_config": frugal, "client_timeout_seconds": timeout}
+        with Cluster(ConsumerConnection.model_validate(log.connection | settings)) as cluster:
+            for page, _ in topic.pages(cluster, "group", log.name, {0: 0}, {0: 20}, 1):
+                yield from (message.offset() for message in page)
+
+    producer = log.producer()
+    for number in range(20):
+        log.add(change_log(number), producer=producer, partition=0)
+    patient, impatient = reading(60), reading(2)
+    assert (next(patient), next(impatient)) == (0, 0)
+    kafka.stop()
+    with pytest.raises(TransientError, match="sent nothing"):
+        list(impatient)
+    kafka.start()
+    assert list(patient) == list(range(1, 20))
 
 
 def test_an_outage_stops_the_write_and_skips_the_deletion_behind_it(inbox, kafka, gms):

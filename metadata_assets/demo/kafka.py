@@ -1,0 +1,84 @@
+"""The sample DataHub's timeseries topic, on the mock cluster that is built into librdkafka."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from random import Random
+from typing import Any
+
+from confluent_kafka import Producer
+
+from metadata_assets.demo import shop
+from metadata_assets.errors import TransientError
+from metadata_assets.kafka import avro, schemas
+from metadata_assets.model import aspects, urn
+from metadata_assets.model.aspects import Json
+
+TOPIC = "MetadataChangeLog_Timeseries_v1"
+DAYS = 90
+
+_SCHEMA_ID = 19
+_SCHEMA = schemas.change_logs()[0]
+
+
+@contextmanager
+def timeseries_topic() -> Iterator[Json]:
+    """Gives a `kafka_connection`. The cluster lives as long as the producer that made it."""
+    producer = Producer({"test.mock.num.brokers": 1, "log_level": 0})
+    header, write = b"\0" + _SCHEMA_ID.to_bytes(4), avro.writer(_SCHEMA)
+    for log in _change_logs(Random(7)):
+        key, stamp = log["entityUrn"], log["created"]["time"]
+        producer.produce(TOPIC, header + write(log), key, timestamp=stamp)
+    if producer.flush(30):
+        raise TransientError("The demo's Kafka cluster did not start.")
+    (broker,) = producer.list_topics(timeout=30).brokers.values()
+    with HTTPServer(("127.0.0.1", 0), _Registry) as registry:
+        threading.Thread(target=registry.serve_forever, args=[0.02], daemon=True).start()
+        try:
+            yield {
+                "bootstrap": f"{broker.host}:{broker.port}",
+                "schema_registry_url": f"http://127.0.0.1:{registry.server_port}",
+            }
+        finally:
+            registry.shutdown()
+
+
+class _Registry(BaseHTTPRequestHandler):
+    """It has one schema, which answers any question."""
+
+    def do_GET(self) -> None:
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write(
+            aspects.dumps({"id": _SCHEMA_ID, "schema": aspects.dumps(_SCHEMA).decode()})
+        )
+
+    def log_message(self, format: str, *args: Any) -> None:
+        """The demo's output is not a request log."""
+
+
+def _change_logs(random: Random) -> Iterator[Json]:
+    """A nightly profile and a day's usage for each of the shop's tables."""
+    tonight = datetime.now(UTC).replace(hour=0, minute=0, second=0, microsecond=0)
+    rows = {name: random.randrange(10_000, 900_000) for name in shop.TABLES}
+    for days_ago in range(DAYS, 0, -1):
+        millis = int((tonight - timedelta(days=days_ago)).timestamp() * 1000)
+        for name, (_, _, columns) in shop.TABLES.items():
+            rows[name] += random.randrange(rows[name] // 100)
+            users = random.randrange(3, 40)
+            values = {
+                "datasetProfile": {"rowCount": rows[name], "columnCount": len(columns.split())},
+                "datasetUsageStatistics": {"uniqueUserCount": users, "totalSqlQueries": users * 17},
+            }
+            for aspect, value in values.items():
+                raw = aspects.dumps({"timestampMillis": millis} | value)
+                yield {
+                    "entityType": "dataset",
+                    "entityUrn": urn.dataset("mysql", f"shop.{name}"),
+                    "changeType": "UPSERT",
+                    "aspectName": aspect,
+                    "aspect": {"value": raw, "contentType": "application/json"},
+                    "created": aspects.audit_stamp(millis, shop.INGESTION),
+                }
