@@ -46,7 +46,7 @@ def from_avro(value: Any, aspect: str = "") -> Any:
             node = {chosen: node.get(chosen)}
         # A column's type is a union within a record, and both are named `type`.
         is_union = field in unions or parent == "hyperParameters" or field == parent == "type"
-        if len(node) == 1 and not is_union:
+        if len(node) == 1 and not is_union and not (aspect and node is value):
             [(name, inner)] = node.items()
             is_entry = field in _MAPS and not isinstance(inner, dict)
             if (name in _PRIMITIVES or name.startswith(_NAMESPACE)) and not is_entry:

@@ -14,7 +14,7 @@ from metadata_assets.model.replay import remove_server_marks
 from metadata_assets.report import Finding, Report, probe
 from metadata_assets.sources.base import Scan, Source, Stream
 from metadata_assets.sources.file.config import FileConfig
-from metadata_assets.sources.file.entries import Entry, entries
+from metadata_assets.sources.file.entries import Entry, read_entries
 from metadata_assets.sources.file.locate import File, local_files, located
 
 BATCH_RECORDS = 1000
@@ -105,7 +105,7 @@ def _records(config: FileConfig, entry: Entry) -> list[Proposal]:
 
 def _entries(file: File) -> Iterator[Entry]:
     with _opened(file) as content:
-        yield from entries(content)
+        yield from read_entries(content)
 
 
 @contextmanager

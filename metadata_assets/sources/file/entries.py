@@ -41,7 +41,7 @@ class Entry(NamedTuple):
     """Why it cannot be read. `raw` is then empty."""
 
 
-def entries(file: BinaryIO) -> Iterator[Entry]:
+def read_entries(file: BinaryIO) -> Iterator[Entry]:
     text = _Text(file)
     for number, (line, raw, error) in enumerate(_cut(text), 1):
         yield Entry(number, line, text.offset, raw, error)

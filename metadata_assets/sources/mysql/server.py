@@ -115,7 +115,7 @@ class Server:
 
     def find(self, database: str, name: str) -> Table | None:
         """The table that SQL text means by this name."""
-        if self._ignores_case:
+        if self._ignores_case or database.lower() == "information_schema":
             database = self._spellings.get(database.lower(), database)
             tables = self.tables(database)
             return tables.get(name) or {n.lower(): t for n, t in tables.items()}.get(name.lower())

@@ -1,0 +1,94 @@
+"""A user's own transformer."""
+
+import sys
+
+import pytest
+from pydantic import ValidationError
+
+from metadata_assets.errors import UsageError
+from metadata_assets.model.proposal import Batch, Proposal
+from metadata_assets.transformers import TransformerChoice
+from tests.transformers.chain import ORDERS, USERS, status, step, through, transformed
+
+MODULE = """
+import abc
+from metadata_assets import Proposal
+
+class Tier:
+    def __init__(self, config):
+        self.tier = config["tier"]
+
+    def transform(self, record):
+        if record.aspect == "status":
+            yield record
+            yield Proposal.of(record.urn, "subTypes", {"typeNames": [self.tier]})
+
+class Faulty:
+    def __init__(self, config):
+        self.result = config["result"]
+
+    def transform(self, record):
+        if "orders" not in record.urn:
+            return [record]
+        record.value = b"changed"
+        return {"none": None, "one": record, "dict": [{}], "broken": [record]}[self.result]
+
+class Official(abc.ABC):
+    def create(self): ...
+    def transform(self): ...
+"""
+
+
+@pytest.fixture(autouse=True)
+def users_module(tmp_path, monkeypatch):
+    (tmp_path / "our_transformers.py").write_text(MODULE)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    yield
+    sys.modules.pop("our_transformers", None)
+
+
+@pytest.mark.parametrize("path", ["our_transformers.Tier", "our_transformers:Tier"])
+def test_it_keeps_drops_and_adds_records(path):
+    given = [status(ORDERS), Proposal.of(ORDERS, "domains", {})]
+    kept, added = transformed([step(path, tier="gold")], given)
+    assert kept == status(ORDERS)
+    assert (added.json(), added.origin) == ({"typeNames": ["gold"]}, (ORDERS, "status"))
+
+
+@pytest.mark.parametrize(
+    ("result", "cause"),
+    [
+        ("none", "must yield records"),
+        ("one", "must yield records"),
+        ("dict", "It is a dict"),
+        ("broken", "not JSON"),
+        ("unknown", "KeyError"),
+    ],
+)
+def test_its_failure_costs_one_record(result, cause):
+    steps = [step("our_transformers.Faulty", result=result)]
+    [batch] = through(steps, [Batch([status(ORDERS), status(USERS)], {"at": 1})])
+    [refusal] = batch.refused
+    assert (batch.records, batch.position) == ([status(USERS)], {"at": 1})
+    assert refusal.record == status(ORDERS)
+    assert cause in refusal.reason
+
+
+def test_a_failure_to_start_stops_the_run():
+    with pytest.raises(UsageError, match="did not start: KeyError: 'tier'"):
+        through([step("our_transformers.Tier")], [])
+
+
+@pytest.mark.parametrize(
+    ("path", "cause"),
+    [
+        ("missing.Tier", "No module named 'missing'"),
+        ("our_transformers.Missing", "has no attribute"),
+        ("our_transformers.abc", "must be a class"),
+        ("our_transformers.Official", "written for the official client"),
+    ],
+)
+def test_a_wrong_path_is_refused_at_load(path, cause):
+    with pytest.raises(ValidationError, match=cause):
+        TransformerChoice.model_validate(step(path))
