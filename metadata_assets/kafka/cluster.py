@@ -119,8 +119,12 @@ class Cluster:
 
     def topic_id(self, topic: str) -> str | None:
         """It changes when the topic is made anew. Brokers before 2.8 have none."""
-        asked = self._admin.describe_topics(TopicCollection([topic]), request_timeout=self.timeout)
         with self._explained(f"did not describe {topic}"):
+            layout = self._admin.list_topics(topic, timeout=self.timeout)
+            if layout.controller_id not in layout.brokers:
+                return None  # librdkafka would wait for one, and some look-alikes name none.
+            topics = TopicCollection([topic])
+            asked = self._admin.describe_topics(topics, request_timeout=self.timeout)
             found = str(self._result(asked[topic]).topic_id)
         return None if found == _NO_TOPIC_ID else found
 
