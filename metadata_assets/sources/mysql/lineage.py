@@ -177,6 +177,7 @@ class _Tracer:
         source = scope.sources[column.table]
         if isinstance(source, Scope):
             query = source.expression
+            query = query.this.unnest() if isinstance(query, exp.Lateral) else query
             names = query.named_selects if isinstance(query, exp.Query) else []
             return (
                 self.output(query, names.index(column.name)) if column.name in names else _Trace()
