@@ -4,6 +4,7 @@ import contextlib
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, wait
+from datetime import datetime
 from typing import Any, NamedTuple, Self, TypeVar
 
 from confluent_kafka import (
@@ -133,10 +134,17 @@ class Cluster:
         highs = self._offsets(topic, lows, OffsetSpec.latest())  # type: ignore[no-untyped-call]
         return {partition: Extent(low, highs[partition]) for partition, low in lows.items()}
 
-    def offsets_at(self, topic: str, partitions: Iterable[int], millis: int) -> Offsets:
-        """Each partition's first message stamped then or later, where it has one."""
-        found = self._offsets(topic, partitions, OffsetSpec.for_timestamp(max(millis, 0)))
-        return {partition: offset for partition, offset in found.items() if offset >= 0}
+    def offsets_at(self, topic: str, extents: dict[int, Extent], moment: datetime) -> Offsets:
+        """In each partition, an offset before which every message is stamped earlier."""
+
+        def first_since(millis: int) -> Offsets:
+            found = self._offsets(topic, extents, OffsetSpec.for_timestamp(millis))
+            return {partition: offset for partition, offset in found.items() if offset >= 0}
+
+        found = first_since(max(0, round(moment.timestamp() * 1000)))
+        if not found and not first_since(0):  # A look-alike that cannot search by time.
+            return {partition: extent.low for partition, extent in extents.items()}
+        return {partition: found.get(partition, high) for partition, (_, high) in extents.items()}
 
     def committed(self, group: str, topic: str, partitions: Iterable[int]) -> Offsets:
         """How far a consumer group has come, in the partitions where it has committed."""

@@ -2,13 +2,13 @@
 
 import json
 import time
-from datetime import datetime, timedelta
+from datetime import timedelta
 
-import sqlalchemy as sa
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, Producer, TopicPartition
 
 from metadata_assets.delivery import steps, upkeep
 from tests.services.kafka import MAX_MESSAGE_BYTES
+from tests.table import START, AspectTable
 
 STAMP = {"time": 1_700_000_000_000, "actor": "urn:li:corpuser:loader"}
 
@@ -52,24 +52,11 @@ def until(condition):
 
 def aspect_table(database, rows):
     """A source that holds these (urn, aspect, value), written an hour apart from 2024 on."""
-    text = "longtext" if database.engine.name != "postgresql" else "text"
-    database.execute(
-        "CREATE TABLE metadata_aspect_v2 (urn varchar(500), aspect varchar(200), version bigint, "
-        f"metadata {text}, systemmetadata text, createdon timestamp(6) NULL, "
-        "PRIMARY KEY (urn, aspect, version))",
-        "CREATE INDEX timeIndex ON metadata_aspect_v2 (createdon)",
+    system = {"runId": "first", "lastObserved": 5, "aspectCreated": STAMP}
+    AspectTable(database).insert(
+        (urn, aspect, json.dumps(value, ensure_ascii=False), START + timedelta(hours=n), system)
+        for n, (urn, aspect, value) in enumerate(rows)
     )
-    system = json.dumps({"runId": "first", "lastObserved": 5, "aspectCreated": STAMP})
-    insert = "INSERT INTO metadata_aspect_v2 VALUES (:urn, :aspect, 0, :value, :system, :stamp)"
-    with database.engine.begin() as connection:
-        connection.execute(
-            sa.text(insert),
-            [
-                {"urn": urn, "aspect": aspect, "value": json.dumps(value, ensure_ascii=False)}
-                | {"system": system, "stamp": datetime(2024, 1, 1) + timedelta(hours=number)}
-                for number, (urn, aspect, value) in enumerate(rows)
-            ],
-        )
     return database.connection
 
 

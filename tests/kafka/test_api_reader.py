@@ -109,6 +109,8 @@ def test_an_entity_that_the_server_cannot_give_costs_only_itself(recipe, origin,
     assert (step["outcome"], step["source"]["num_api_parse_errors"]) == ("incomplete", 1)
     assert DATASETS[3] in step["failures"][0]
     assert origin.aspects.keys() - copied(gms).keys() == {(DATASETS[3], "datasetProperties")}
+    proof = invoke("verify", recipe())
+    assert (proof.returncode, DATASETS[3] in proof.stdout + proof.stderr) == (1, True)
 
 
 def test_a_dead_letter_is_retried_at_the_sources_current_value(recipe, origin, gms):

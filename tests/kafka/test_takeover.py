@@ -95,7 +95,7 @@ def test_a_copy_that_the_official_client_began_goes_on_here(
     assert began.returncode == 0, began.stdout + began.stderr
     database.execute(
         f"INSERT INTO metadata_aspect_v2 VALUES ('{dataset(60)}', 'status', 0, "
-        """'{"removed": false}', NULL, '2024-01-03 11:00:01')"""
+        """'{"removed": false}', NULL, '2024-01-03 11:00:01', 'test', NULL)"""
     )
     log.add(change_log(10), partition=0)
     log.add(change_log(11), partition=1)

@@ -1,15 +1,17 @@
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from confluent_kafka import TopicPartition
 from confluent_kafka.admin import NewPartitions
 
+from metadata_assets.demo import shop
+from metadata_assets.demo.kafka import timeseries_topic
 from metadata_assets.errors import TransientError
 from metadata_assets.sources.base import Window
 from metadata_assets.sources.datahub import topic
 from tests.gms import LAYOUTS
 from tests.kafka.support import Topic, aspect_table, change_log, dataset, last_step, profile, until
-from tests.pipeline import deliver, invoke, letters, rest, write_recipe
+from tests.pipeline import deliver, invoke, letters, rest, source, write_recipe
 
 MARCH = [datetime(2024, 3, day, tzinfo=UTC) for day in range(1, 5)]
 DAY = [int(moment.timestamp() * 1000) for moment in MARCH]
@@ -163,6 +165,25 @@ def test_a_window_that_retention_may_have_cut_warns(copy, log):
     log.delete_before(1)
     assert "no longer reaches back" in copy(log, Window(*MARCH[:2]))["warnings"][0]
     assert not copy(log, Window(*MARCH[2:]))["warnings"]
+
+
+def test_a_window_works_on_a_cluster_that_cannot_search_by_time(tmp_path, gms):
+    today = datetime.now(UTC).replace(hour=0, minute=0, second=0, microsecond=0)
+    with timeseries_topic() as mock_cluster:
+        recipe = write_recipe(tmp_path, source("datahub", kafka_connection=mock_cluster), rest(gms))
+        step = last_step(recipe, Window(today - timedelta(days=5), today - timedelta(days=3)))
+    assert step["source"]["num_kafka_aspects_ingested"] == 2 * 2 * len(shop.TABLES)
+
+
+def test_verify_names_a_lost_value_and_leaves_later_ones_to_the_next_run(tmp_path, log, gms):
+    log.add(*logs(0, 1))
+    recipe = write_recipe(tmp_path, log.source(), rest(gms), verification={"wait_seconds": 0})
+    with gms.faults.discard(lambda proposal: proposal.urn == dataset(1)):
+        deliver(recipe)
+    log.add(change_log(2), timestamp=FUTURE)
+    proof = invoke("verify", recipe)
+    named = [n for n in range(3) if dataset(n) in proof.stdout + proof.stderr]
+    assert (proof.returncode, named) == (1, [1])
 
 
 def test_reset_to_a_time_starts_there(copy, log):

@@ -8,6 +8,7 @@ import time
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ from metadata_assets.gms import reads, restli
 from metadata_assets.gms.config import ServerConfig
 from metadata_assets.http import Http
 from metadata_assets.model.aspects import PREREQUISITES, key_aspect
-from metadata_assets.model.proposal import Batch, Key, Proposal
+from metadata_assets.model.proposal import Batch, Key, Proposal, Refusal
 from metadata_assets.model.urn import entity_type
 from metadata_assets.report import Finding, probe
 from metadata_assets.sources.base import Scan
@@ -34,7 +35,7 @@ _OTHER_TYPES = [name for name in reads.ENTITY_TYPES if not any(name in t for t i
 class _Fetched(NamedTuple):
     last_urn: str
     records: list[Proposal]
-    failures: list[str]
+    unreadable: list[Refusal]
 
 
 def _server(scan: Scan) -> ServerConfig:
@@ -70,17 +71,17 @@ class _Reading:
         # Also when resuming, since a definition may have been added meanwhile.
         for tier in PREREQUISITES:
             for fetched in self._fetch(page for name in tier for page in self._pages(name)):
-                yield Batch(self._admit(fetched), sync=True)
+                yield replace(self._batch(fetched), sync=True)
             yield Batch(sync=True, barrier=True)
-        if self.figures[INGESTED]:
+        if self.figures[INGESTED] and not self.scan.verifying:
             time.sleep(self.config.structured_properties_template_cache_invalidation_interval)
         start = {"server": _server(self.scan).identity}
         saved = self.scan.position or {}
         after = saved.get("after") if saved.get("server") == start["server"] else None
         for fetched in self._fetch(self._pages_after(after)):
-            records = self._admit(fetched)
+            batch = self._batch(fetched)
             position = None if self.figures[UNREADABLE] else start | {"after": fetched.last_urn}
-            yield Batch(records, position)
+            yield replace(batch, position=position)
         yield Batch(position=start)
 
     def _pages(self, name: str) -> Iterator[list[str]]:
@@ -115,15 +116,20 @@ class _Reading:
         while ahead:
             yield ahead.popleft().result()
 
-    def _admit(self, fetched: _Fetched) -> list[Proposal]:
-        for failure in fetched.failures:
+    def _batch(self, fetched: _Fetched) -> Batch:
+        for record, reason in fetched.unreadable:
             self.figures.add(UNREADABLE)
-            self.scan.report.fail(failure, parse_errors.CHECK)
+            self.scan.report.fail(
+                f"{record.urn} cannot be read: {reason}\n"
+                "Mend or delete it at the source, or leave it out with `urn_pattern`.",
+                parse_errors.CHECK,
+            )
         self.in_hand = {record.key: record for record in fetched.records}
         records = _prepared(self.filters.admit(fetched.records), self.config)
         self.figures.add(ENTITIES, len({record.urn for record in fetched.records}))
         self.figures.add(INGESTED, len(records))
-        return records
+        # No dead letters in a copy: they would name no aspect to retry, and every run reads all.
+        return Batch(records, refused=fetched.unreadable if self.scan.verifying else ())
 
 
 def _entities(http: Http, urns: list[str]) -> _Fetched:
@@ -131,14 +137,14 @@ def _entities(http: Http, urns: list[str]) -> _Fetched:
     try:
         return _Fetched(urns[-1], reads.entities(http, urns), [])
     except Error as error:
+        key = Proposal(urns[0], key_aspect(entity_type(urns[0])))
         # If the server cannot give a bare key either, the fault is its own, and this raises.
-        reads.current(http, [(urns[0], key_aspect(entity_type(urns[0])))])
+        reads.current(http, [key.key])
         if len(urns) == 1:
-            advice = "Mend or delete it at the source, or leave it out with `urn_pattern`."
-            return _Fetched(urns[0], [], [f"{urns[0]} cannot be read: {error}\n{advice}"])
+            return _Fetched(key.urn, [], [Refusal(key, str(error))])
     singles = [_entities(http, [urn]) for urn in urns]
     records = [record for single in singles for record in single.records]
-    return _Fetched(urns[-1], records, [text for single in singles for text in single.failures])
+    return _Fetched(urns[-1], records, [one for single in singles for one in single.unreadable])
 
 
 def _prepared(records: list[Proposal], config: DataHubConfig) -> list[Proposal]:

@@ -104,7 +104,7 @@ class _Reading:
     def _window_starts(self, window: Window, extents: dict[int, Extent], least: Offsets) -> Offsets:
         """Timestamps give a start but no end, since one message stamped in the future may stand
         before any number that belong to the window."""
-        first = self.cluster.offsets_at(self.topic, extents, _millis(window.start))
+        first = self.cluster.offsets_at(self.topic, extents, window.start)
         if cut := [n for n, offset in first.items() if 0 < offset == extents[n].low]:
             self.scan.report.warn(
                 f"{self.topic} no longer reaches back before {window.start:%Y-%m-%d %H:%M} in "
@@ -112,12 +112,15 @@ class _Reading:
                 "part of this window.",
                 LOST,
             )
-        return {n: max(least[n], first.get(n, high)) for n, (_, high) in extents.items()}
+        return {partition: max(least[partition], offset) for partition, offset in first.items()}
 
     def _records(self, page: list[Any]) -> tuple[list[Proposal], list[Refusal]]:
         if window := self.scan.window:
             opens, closes = map(_millis, window)
             page = [message for message in page if opens <= message.timestamp()[1] < closes]
+        if self.scan.verifying:  # Later messages are the next run's to copy.
+            latest = _millis(self.scan.stop_time)
+            page = [message for message in page if message.timestamp()[1] <= latest]
         decoded, records, refused = [], [], []
         for message in page:
             if (value := message.value()) is None:
@@ -171,8 +174,7 @@ def extents_of(config: DataHubConfig, cluster: Cluster) -> dict[int, Extent]:
 def position_at(config: DataHubConfig, scan: Scan, moment: datetime) -> Json:
     name = config.kafka_topic_name
     with Cluster(connection(config)) as cluster:
-        ends = {partition: high for partition, (_, high) in extents_of(config, cluster).items()}
-        starts = ends | cluster.offsets_at(name, ends, _millis(moment))
+        starts = cluster.offsets_at(name, extents_of(config, cluster), moment)
         return offsets.Bookmark(starts, cluster.topic_id(name)).position()
 
 
