@@ -20,7 +20,7 @@ from metadata_assets.model.aspects import Json
 from metadata_assets.orchestration import verification
 from metadata_assets.orchestration.assets import WINDOW_TAG
 from metadata_assets.orchestration.factory import RECIPES_VARIABLE, job_name, pipeline_definitions
-from metadata_assets.orchestration.names import identifier
+from metadata_assets.orchestration.names import UI_VARIABLE, identifier
 from metadata_assets.orchestration.orphans import fail_orphans, life_tags
 from metadata_assets.recipe.loader import Outline, Pipeline, outline
 from metadata_assets.sources.base import Window
@@ -113,6 +113,7 @@ def serve_ui(recipes: Sequence[Path], host: str, port: int) -> int:
     environment = os.environ | {
         "DAGSTER_HOME": str(dagster_home()),
         RECIPES_VARIABLE: os.pathsep.join(map(str, recipes)),
+        UI_VARIABLE: f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}",
     }
     target = ["--module-name", "metadata_assets.definitions", "--host", host, "--port", str(port)]
     command = [sys.executable, "-m", "dagster", "dev", *target, "--log-level", "warning"]

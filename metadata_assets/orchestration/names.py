@@ -6,6 +6,7 @@ import zlib
 import dagster as dg
 
 PIPELINE_TAG = "metadata_assets/pipeline"
+UI_VARIABLE = "METADATA_ASSETS_UI_URL"
 
 
 def identifier(pipeline: str, *parts: str) -> str:
