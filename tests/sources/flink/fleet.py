@@ -103,7 +103,9 @@ class Fleet:
         self.flink.wait_for(job_id, "FINISHED", *([] if batch else ["RUNNING"]))
         if "datastream" in case:
             topics = case["datastream"][0][1].split(",")
-            wait_until(lambda: len(sum(self.metrics(job_id).values(), [])) >= len(topics), "topics")
+            wait_until(
+                lambda: sum(map(len, self.metrics(job_id).values())) >= len(topics), "topics"
+            )
         return job_id
 
     def metrics(self, job_id):

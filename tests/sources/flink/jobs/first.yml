@@ -12,7 +12,7 @@ interval_join:
 versioned_join:
   sql: |
     SET 'pipeline.name' = 'fares in euro';
-    CREATE TABLE mart.euro_fares (id BIGINT, euro DOUBLE, PRIMARY KEY (id) NOT ENFORCED) WITH ($jdbc, 'table-name'='report.euro_fares');
+    CREATE TABLE mart.euro_fares (id BIGINT, euro DOUBLE) WITH ($jdbc, 'table-name'='report.euro_fares');
     INSERT INTO mart.euro_fares SELECT t.id, t.fare * r.rate FROM trips t LEFT JOIN fx FOR SYSTEM_TIME AS OF t.ts r ON t.cur = r.cur
   datasets: {euro_fares: "postgres:depot.report.euro_fares"}
   writes:
@@ -20,11 +20,11 @@ versioned_join:
 
 deduplicate_then_over:
   sql: |
-    CREATE TABLE mart.running (id BIGINT, running_km DOUBLE, previous STRING) WITH ($blackhole);
+    CREATE TABLE mart.so_far (id BIGINT, running_km DOUBLE, previous STRING) WITH ($blackhole);
     CREATE TEMPORARY VIEW once AS SELECT * FROM (SELECT id, driver_id, km, city, pt, ROW_NUMBER() OVER (PARTITION BY id ORDER BY pt) AS n FROM trips) WHERE n = 1;
-    INSERT INTO mart.running SELECT id, SUM(km) OVER w, LAG(city) OVER w FROM once WINDOW w AS (PARTITION BY driver_id ORDER BY pt)
+    INSERT INTO mart.so_far SELECT id, SUM(km) OVER w, LAG(city) OVER w FROM once WINDOW w AS (PARTITION BY driver_id ORDER BY pt)
   writes:
-    running: {from: trips, id: trips.id, running_km: trips.km trips.driver_id, previous: trips.city trips.driver_id}
+    so_far: {from: trips, id: trips.id, running_km: trips.km trips.driver_id, previous: trips.city trips.driver_id}
 
 match_recognize:
   sql: |
