@@ -118,7 +118,7 @@ def reasons(connection: sa.Connection, *conditions: sa.ColumnElement[bool]) -> d
     """How many letters there are for each reason, commonest first."""
     count = sa.func.count()
     query = sa.select(_c.reason, count).where(*conditions).group_by(_c.reason)
-    return dict(connection.execute(query.order_by(count.desc(), _c.reason)).tuples().all())
+    return {row[0]: row[1] for row in connection.execute(query.order_by(count.desc(), _c.reason))}
 
 
 def keys(store: StateStore, route: Route) -> Iterator[Key]:

@@ -3,6 +3,8 @@
 import itertools
 import os
 import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -101,19 +103,20 @@ class Copying(RuleBasedStateMachine):
     @rule(day=st.integers(0, DAYS - 1), other=RUNS, dies=st.booleans())
     def overtake_a_backfill(self, day, other, dies):
         """While a backfill's write is on its way, its key changes and another run goes by."""
-        turns = itertools.count()
-
-        def meanwhile(request):
-            if not request.proposals or next(turns):
-                return False
-            self.update(request.proposals[0].key)
-            # A longer span than any other, since one window does not run twice at once.
-            self.run(other)
-            self.attempt()
-            return dies
-
-        with self.gms.faults.fail(503, times=None, when=meanwhile, after_commit=True):
-            self.attempt(self.window(day, DAYS + 1))
+        held = []
+        first_write = lambda request: request.proposals and not held.append(request)  # noqa: E731
+        with ThreadPoolExecutor() as pool, self.gms.faults.hold(times=1, when=first_write) as hold:
+            # Longer than any other span, since one window does not run twice at once.
+            backfill = pool.submit(self.attempt, self.window(day, DAYS + 1))
+            while not held and not backfill.done():
+                time.sleep(0.002)
+            for request in held:
+                self.update(request.proposals[0].key)
+                self.run(other)
+                self.attempt()
+            with self.gms.faults.fail(503, times=None if dies else 0, after_commit=True):
+                hold.release()
+                backfill.result()
 
     @rule(key=KEYS, status=st.sampled_from([422, 500]))
     def refuse(self, key, status):

@@ -1,0 +1,204 @@
+import json
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from metadata_assets.errors import UsageError
+from metadata_assets.recipe import variables
+from metadata_assets.recipe.loader import load, outline
+
+RECIPE = """\
+pipeline_name: copy
+source:
+  type: datahub
+  config:
+    database_connection:
+      scheme: mysql+pymysql
+      host_port: db:3306
+      password: 0123
+      database: datahub
+sink:
+  type: datahub-rest
+  config:
+    server: http://gms:8080/
+"""
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(text=RECIPE, source="", name="recipe.yml"):
+        text = text.replace("sink:", f"    {source}\nsink:") if source else text
+        (tmp_path / name).write_bytes(text.encode() if isinstance(text, str) else text)
+        return tmp_path / name
+
+    return save
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        RECIPE.encode("utf-8-sig"),
+        RECIPE.encode("utf-16"),
+        RECIPE.encode("utf-16-be"),
+        RECIPE.replace("\n", "\r\n").encode("utf-16-le"),
+        RECIPE.replace("\n", "\r").encode(),
+        ("\n \n" + RECIPE.replace("\n", "  \n\t\n")).encode(),
+    ],
+    ids=range(6),
+)
+def test_a_recipe_as_people_save_it(saved, content):
+    recipe = load(saved(content, name="other.yml")).recipe
+    assert recipe == load(saved()).recipe
+    assert recipe.source.config.database_connection.url.password == "0123"
+
+
+def test_json_toml_and_the_files_stem_as_name(saved):
+    document = {"source": {"type": "file", "config": {"path": "a"}}, "sink": {"type": "console"}}
+    toml = '[source]\ntype = "file"\nconfig.path = "a"\n[sink]\ntype = "console"'
+    first, second = (
+        load(saved(json.dumps(document), name="a.json")),
+        load(saved(toml, name="b.toml")),
+    )
+    assert (first.recipe, first.name, second.name) == (second.recipe, "a", "b")
+
+
+@pytest.mark.parametrize("read", [load, outline])
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        (
+            "include_all_version: true",
+            "config.include_all_version: unknown key. Did you mean `include_all_versions`",
+        ),
+        (
+            "urn_pattern: {deny: ['*_tmp']}",
+            "urn_pattern.deny.0: `*_tmp` is not a regular expression",
+        ),
+        ("urn_pattern: {deny: ['*_tmp']}", "Did you mean `.*_tmp`"),
+        ("urn_pattern: {allow: orders}", "urn_pattern.allow: it should be a list"),
+        ("database_timezone: Europe/Berln", "Did you mean `Europe/Berlin`"),
+        ("lookback_seconds: -1", "source.config.lookback_seconds"),
+        ("x: [", "is not valid YAML"),
+        ("x: &x [*x]", "nested deeper"),
+    ],
+)
+def test_a_fault_is_named_with_file_and_key(saved, read, line, words):
+    with pytest.raises(UsageError) as raised:
+        read(path := saved(source=line))
+    assert str(path) in str(raised.value) and words in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ("mysql+pymysql", "mysql", "must be `mysql+pymysql`"),
+        ("type: datahub\n", "type: datahb\n", "Did you mean `datahub`"),
+        ("pipeline_name: copy", "orchestration: {schedule: nightly}", "not a cron expression"),
+        ("pipeline_name: copy", "orchestration: {schedule: 0 0 31 2 *}", "not a cron expression"),
+        ("http://gms", "gms", "must start with http"),
+        ("source:", "sources:", "Did you mean `source`"),
+    ],
+)
+def test_other_faults(saved, old, new, words):
+    with pytest.raises(UsageError) as raised:
+        load(saved(RECIPE.replace(old, new)))
+    assert words in str(raised.value)
+
+
+def test_a_source_that_reads_nothing_is_refused(saved):
+    with pytest.raises(UsageError, match="reads nothing"):
+        load(saved("source: {type: datahub}\nsink: {type: console}"))
+
+
+@pytest.mark.parametrize(
+    "connection",
+    [
+        "{scheme: mysql+pymysql, host: DB, port: 3306, db: datahub}",
+        "{scheme: mysql+pymysql, host_port: db, database: datahub}",
+        "{sqlalchemy_uri: 'mysql+pymysql://u:p@ss@db/datahub'}",
+    ],
+)
+def test_a_database_is_the_same_however_it_is_spelt(saved, connection):
+    text = f"source: {{type: datahub, config: {{database_connection: {connection}}}}}\nsink: {{type: console}}"
+    database = load(saved(text)).recipe.source.config.database_connection
+    assert database.identity == "mysql://db:3306/datahub"
+
+
+def test_what_has_no_effect_gives_a_warning(saved):
+    text = RECIPE + "    endpoint: OPENAPI\nflags: {generate_browse_path_v2: false}\n"
+    warnings = load(saved(text, source="exclude_aspects: [datasetKey]")).warnings
+    assert [warning.partition(":")[0] for warning in warnings] == [
+        "flags",
+        "source.config.exclude_aspects",
+        "sink.config.endpoint",
+    ]
+    assert "urn_pattern" in warnings[1]
+
+
+@pytest.mark.parametrize(
+    ("text", "expanded"),
+    [
+        ("${A}/$A", "a/a"),
+        ("$A", "a"),
+        ("x$A", "x$A"),
+        ("$UNSET", "$UNSET"),
+        ("db.orders$", "db.orders$"),
+        ("${EMPTY:-${UNSET-d}}", "d"),
+        ("${A:+set}", "set"),
+        (r"${A}\$\.", r"a$\."),
+        ("${NESTED}", "${A}"),
+    ],
+)
+def test_variables(monkeypatch, text, expanded):
+    for name, value in {"A": "a", "EMPTY": "", "NESTED": "${A}"}.items():
+        monkeypatch.setenv(name, value)
+    assert variables.expand(text) == expanded
+
+
+@given(st.lists(st.sampled_from([*"${}:-=+?#\\/!A0 é", "${", "${PATH", "${A:-"]), max_size=12))
+def test_any_text_expands_or_is_refused_in_words(pieces):
+    before = dict(os.environ)
+    try:
+        assert isinstance(variables.expand("".join(pieces)), str)
+    except ValueError as error:
+        assert "not set" in str(error) or "not valid" in str(error)
+    assert dict(os.environ) == before
+
+
+@pytest.mark.parametrize("text", ["${A:-" * 10_000 + "}" * 10_000, "${A}" * 50_000], ids=range(2))
+def test_an_endless_value_is_refused(text):
+    with pytest.raises(ValueError, match=r"not valid|at most"):
+        variables.expand(text)
+
+
+def test_every_unset_variable_is_named_but_the_outline_needs_none(saved):
+    path = saved(RECIPE.replace("db:3306", "${NO_HOST}").replace("http://gms:8080/", "${NO_GMS}"))
+    with pytest.raises(UsageError, match=r"(?s)host_port: the variable NO_HOST.*server: .*NO_GMS"):
+        load(path)
+    assert [stream.name for stream in outline(path).streams] == ["versioned_aspects"]
+
+
+def test_an_inline_file(saved):
+    pipeline = load(saved(RECIPE + "    __DATAHUB_TO_FILE_ca_certificate_path: BEGIN-CERT\n"))
+    file = Path(pipeline.recipe.sink.config.ca_certificate_path)
+    assert (file.read_text(), file.stat().st_mode & 0o077) == ("BEGIN-CERT", 0)
+    assert "BEGIN-CERT" not in json.dumps(pipeline.redacted)
+
+
+def test_the_default_sink(saved, tmp_path, monkeypatch):
+    path = saved(RECIPE.partition("sink:")[0])
+    with pytest.raises(UsageError, match="DATAHUB_GMS_URL"):
+        load(path)
+    assert outline(path).sink.kind == "datahub"
+    monkeypatch.delenv("DATAHUB_SKIP_CONFIG")
+    (tmp_path / ".datahubenv").write_text("gms: {server: 'http://saved:8080', token: saved-token}")
+    assert load(path).recipe.sink.config.token.get_secret_value() == "saved-token"
+    monkeypatch.setenv("DATAHUB_GMS_URL", "http://url:8080")
+    assert load(path).recipe.sink.config.token is None
+    monkeypatch.setenv("DATAHUB_GMS_HOST", "host")
+    assert load(path).recipe.sink.config.server == "http://url:8080"
+    monkeypatch.setenv("DATAHUB_GMS_PORT", "99")
+    assert load(path).recipe.sink.config.server == "http://host:99"

@@ -1,0 +1,113 @@
+"""What every sink promises. With DATAHUB_TEST_GMS_URL set, it also runs against that server."""
+
+import json
+import os
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import pytest
+
+from metadata_assets import Proposal, SinkResource
+from metadata_assets.catalog import stored
+from metadata_assets.catalog.file import CatalogFile
+from metadata_assets.gms import reads
+from metadata_assets.gms.config import ServerConfig
+from metadata_assets.http import Http
+from metadata_assets.recipe.loader import load
+from tests.kafka.support import Topic
+from tests.pipeline import lite, rest, source, write_recipe
+
+REAL_SERVER = os.environ.get("DATAHUB_TEST_GMS_URL")
+
+
+@dataclass
+class Target:
+    sink: dict
+    read: Callable
+    """Gives {key: value} for some keys."""
+
+
+def last_of(entries):
+    return {(it["entityUrn"], it["aspectName"]): it["aspect"]["json"] for it in entries}
+
+
+def values(records):
+    return {record.key: record.json() for record in records}
+
+
+@pytest.fixture(
+    params=["SYNC", "ASYNC", "ASYNC_BATCH", "lite", "file", "console", "kafka"]
+    + ["real"] * bool(REAL_SERVER)
+)
+def target(request, tmp_path, gms, capfd):
+    file = tmp_path / "out"
+    match request.param:
+        case "lite":
+            return Target(
+                lite(file), lambda keys: values(stored.lookup(CatalogFile.at(file), keys))
+            )
+        case "file":
+            sink = {"type": "file", "config": {"filename": str(file)}}
+            return Target(sink, lambda _: last_of(json.loads(file.read_bytes())))
+        case "console":
+            lines = lambda: capfd.readouterr().out.split("\n")[:-1]  # noqa: E731
+            return Target({"type": "console"}, lambda _: last_of(map(json.loads, lines())))
+        case "kafka":
+            topic = Topic(request.getfixturevalue("kafka"), gms.registry, "mcp", partitions=3)
+            return Target(topic.sink(), lambda _: topic.values())
+        case "real":
+            server = {"server": REAL_SERVER, "token": os.environ.get("DATAHUB_TEST_GMS_TOKEN")}
+            http = Http(ServerConfig(**server).http_endpoint())
+            sink = {"type": "datahub-rest", "config": server | {"mode": "SYNC"}}
+            return Target(sink, lambda keys: values(reads.current(http, keys)))
+    return Target(rest(gms, mode=request.param), lambda _: gms.aspects)
+
+
+@pytest.fixture
+def recipe(tmp_path, target):
+    return write_recipe(tmp_path, source("file", path="unused"), target.sink)
+
+
+def tag(description, name=None):
+    name = name or f"contract-{uuid.uuid4()}"
+    return Proposal.of(
+        f"urn:li:tag:{name}", "tagProperties", {"name": name, "description": description}
+    )
+
+
+def arrives(target, recipe, records):
+    report, expected = SinkResource(recipe=str(recipe)).write(records), values(records)
+    assert (report["failures"], report["sink"]["total_records_written"]) == ([], len(records))
+    assert target.read(list(expected)) == expected
+
+
+def test_any_text_arrives_unchanged(target, recipe):
+    texts = ["é ÿ", "数据 😀", "'; DROP TABLE x; --", '"\\\n\t\u2028', "x" * 300_000]
+    arrives(target, recipe, [tag(text) for text in texts])
+
+
+def test_the_last_write_to_a_key_wins(target, recipe):
+    run = uuid.uuid4()
+    arrives(target, recipe, [tag(str(n), f"contract-{run}-{n % 7}") for n in range(150)])
+
+
+def test_nothing_to_write_is_no_error(target, recipe):
+    arrives(target, recipe, [])
+
+
+def test_a_record_that_is_not_json_costs_one_record(target, recipe):
+    good, bad = tag("fine"), Proposal("urn:li:tag:cut", "tagProperties", b'{"name')
+    report = SinkResource(recipe=str(recipe)).write([bad, good])
+    assert report["sink"]["dead_letters"] == 1
+    assert target.read([good.key, bad.key]) == values([good])
+
+
+def test_check_passes_and_the_identity_lasts(target, recipe):
+    sink = load(recipe).recipe.sink
+    assert "failed" not in [finding.status for finding in sink.plugin.check(sink.config)]
+    identities = set()
+    for _ in range(2):
+        SinkResource(recipe=str(recipe)).write([tag("a")])
+        identities.add(sink.plugin.identity(sink.config))
+    assert len(identities) == 1

@@ -1,0 +1,58 @@
+import json
+
+import pytest
+
+from metadata_assets.delivery import steps, upkeep
+from tests.pipeline import deliver, invoke, write_recipe
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "new folder" / "out[1].json"
+
+
+def to_file(out, **config):
+    return {"type": "file", "config": {"filename": str(out), **config}}
+
+
+def test_a_runs_steps_share_one_file_that_appears_at_the_end(tmp_path, table, out):
+    table.fill(3)
+    with upkeep.opened(write_recipe(tmp_path, table.source(), to_file(out))) as run:
+        for _ in range(2):
+            steps.copy(run, run.pipeline.streams[0])
+        assert not out.exists()
+        run.finish()
+    assert [entry["aspect"]["json"]["n"] for entry in json.loads(out.read_text())] == [0, 1, 2] * 2
+    assert list(out.parent.iterdir()) == [out]
+
+
+def test_a_failed_run_leaves_the_last_file(tmp_path, table, out):
+    table.fill(3)
+    recipe = write_recipe(tmp_path, table.source(), to_file(out))
+    assert invoke("run", recipe).returncode == 0
+    table.execute("DROP TABLE metadata_aspect_v2")
+    assert invoke("run", recipe).returncode == 1
+    assert len(json.loads(out.read_text())) == 3
+    assert list(out.parent.iterdir()) == [out]
+
+
+def test_the_legacy_form(tmp_path, table, out):
+    table.fill(1)
+    deliver(write_recipe(tmp_path, table.source(), to_file(out, legacy_nested_json_string=True)))
+    [entry] = json.loads(out.read_text())
+    assert entry["aspect"] == {"value": '{"n": 0}', "contentType": "application/json"}
+
+
+def test_a_folder_is_refused(tmp_path, table):
+    result = invoke("check", write_recipe(tmp_path, table.source(), to_file(tmp_path)))
+    assert (result.returncode, "is not a file" in result.stdout) == (1, True)
+
+
+def test_the_console_prints_only_records_on_standard_output(tmp_path, table):
+    table.fill(2)
+    result = invoke("run", write_recipe(tmp_path, table.source(), {"type": "console"}))
+    assert [json.loads(line)["aspect"]["json"]["n"] for line in result.stdout.splitlines()] == [
+        0,
+        1,
+    ]
+    assert "succeeded" in result.stderr

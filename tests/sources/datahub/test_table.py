@@ -1,0 +1,173 @@
+"""Reading the aspect table, on each database."""
+
+import json
+import os
+import time
+from datetime import UTC, datetime, timedelta
+
+import pytest
+import sqlalchemy as sa
+
+from metadata_assets.errors import PermanentError
+from metadata_assets.recipe.loader import load
+from metadata_assets.sources.datahub.table import AspectTable as Reader
+from metadata_assets.sources.datahub.table import Span
+from tests.pipeline import deliver, invoke, rest, write_recipe
+from tests.table import START, AspectTable, dataset, now
+
+AWKWARD = (
+    '{"big": 123456789012345678901234567890, "text": "é 数据 😀 \\ud83d \\u0000",\n "x": 1.50}'
+)
+
+
+@pytest.fixture(params=["sqlite", "mysql", "mariadb", "postgres"])
+def make_table(request, tmp_path):
+    if request.param == "sqlite":
+        return lambda **options: AspectTable.in_sqlite(tmp_path, **options)
+    database = request.getfixturevalue(request.param).create_database()
+    return lambda **options: AspectTable(database, **options)
+
+
+def reader(tmp_path, table, **config):
+    recipe = write_recipe(tmp_path, table.source(**config), {"type": "console"})
+    return Reader(load(recipe).recipe.source.config)
+
+
+def test_values_arrive_byte_for_byte(tmp_path, make_table, gms):
+    table, odd = make_table(), dataset("Ünï%2C名")
+    table.write(odd, "aspectFromTheFuture", AWKWARD, system={"runId": "é-1"})
+    table.write(dataset(1), "status", {})
+    deliver(write_recipe(tmp_path, table.source(), rest(gms)))
+    assert gms.raw(odd, "aspectFromTheFuture") == AWKWARD.encode()
+    assert gms.system_metadata(odd, "aspectFromTheFuture")["runId"] == "é-1"
+    assert gms.system_metadata(dataset(1), "status")["pipelineName"] == "copy"
+
+
+@pytest.mark.parametrize("index", [True, False])
+@pytest.mark.parametrize("history", [True, False])
+def test_each_row_comes_once_and_in_order(tmp_path, make_table, index, history):
+    table = make_table(index=index)
+    # Runs of equal stamps, shorter and longer than a page, with URNs that collations disagree on.
+    stamps = [START + timedelta(microseconds=n * n // 400) for n in range(120)]
+    names = [dataset(f"{'aB_Zé'[n % 5]}{n}") for n in range(120)]
+    table.insert((name, "status", {}, at) for name, at in zip(names, stamps, strict=True))
+    table.insert((name, "status", {}, START, None, 1) for name in names[:30])
+    with reader(tmp_path, table, database_query_batch_size=7) as rows:
+        read = [row for page in rows.pages(Span(None, None), history=history) for row in page]
+        assert sorted(rows.urns()) == sorted(names)
+    assert [row.createdon for row in read] == sorted([*stamps, *[START] * 30 * history])
+    assert len({(row.record.urn, row.version) for row in read}) == len(read)
+
+
+def test_every_option_works_with_a_read_only_account(tmp_path, database, gms):
+    table = AspectTable(database)
+    table.fill(5)
+    table.write(dataset(0), "status", {"removed": True})
+    table.write(dataset(1), "status", {"n": "newer"})
+    table.write("urn:li:structuredProperty:p", "propertyDefinition", {"qualifiedName": "p"})
+    source = table.source(
+        database_connection=database.reader(password="p@ss/:?#%é").connection,
+        include_soft_deleted_entities=False,
+        include_all_versions=True,
+        query_timeout=30,
+    )
+    recipe = write_recipe(tmp_path, source, rest(gms), verification={"wait_seconds": 0})
+    assert invoke("check", recipe).returncode == 0
+    deliver(recipe)
+    assert gms.aspects == {k: v for k, v in table.current.items() if k[0] != dataset(0)}
+
+
+def test_a_wrong_password_is_named_and_never_printed(tmp_path, database, gms):
+    source = AspectTable(database).source(
+        database_connection=database.connection | {"password": "wr0ng-p@ss"}
+    )
+    result = invoke("check", write_recipe(tmp_path, source, rest(gms)), "--debug")
+    assert result.returncode == 1
+    assert "denied" in result.stdout or "authentication failed" in result.stdout
+    assert "wr0ng" not in result.stdout + result.stderr
+
+
+def test_a_dropped_connection_resumes(tmp_path, database):
+    table = AspectTable(database)
+    table.fill(30)
+    with reader(tmp_path, table, database_query_batch_size=10) as rows:
+        pages = rows.pages(Span(None, None), history=False)
+        read = next(pages)
+        if "postgres" in database.url:
+            sessions = f"FROM pg_stat_activity WHERE datname = '{database.name}'"
+            assert database.server.execute(f"SELECT pg_terminate_backend(pid) {sessions}")
+        else:
+            sessions = f"SELECT id FROM information_schema.processlist WHERE db = '{database.name}'"
+            database.server.execute(*(f"KILL {id}" for (id,) in database.server.execute(sessions)))
+        read += [row for page in pages for row in page]
+    assert [row.record.urn for row in read] == [dataset(n) for n in range(30)]
+
+
+def test_query_timeout(tmp_path, make_table):
+    table = make_table()
+    table.fill(300)
+    slow = sa.text(
+        "SELECT count(*) FROM "
+        + ", ".join(f"metadata_aspect_v2 t{n}" for n in range(4))
+        + " WHERE t0.urn < t1.urn AND t1.urn <> t2.urn AND t2.urn <> t3.urn"
+    )
+    with (
+        reader(tmp_path, table, query_timeout=0.5) as rows,
+        pytest.raises(PermanentError, match="query_timeout"),
+    ):
+        rows._all(slow)
+
+
+@pytest.mark.parametrize("per_stamp", [1, 40, 3000])
+def test_mysql_examines_rows_in_proportion(tmp_path, mysql, per_stamp):
+    table = AspectTable(mysql.create_database())
+    table.insert(
+        (dataset(n), "status", {}, START + timedelta(seconds=n // per_stamp)) for n in range(3000)
+    )
+
+    def examined():
+        status = dict(mysql.execute("SHOW GLOBAL STATUS LIKE 'Handler_read_%'"))
+        return sum(
+            int(status[f"Handler_read_{how}"]) for how in ("key", "next", "prev", "rnd_next")
+        )
+
+    with reader(tmp_path, table, database_query_batch_size=500) as rows:
+        before = examined()
+        assert sum(map(len, rows.pages(Span(None, None), history=False))) == 3000
+    assert examined() - before < 3000 * (1.2 if per_stamp < 500 else 2.5) + 600
+
+
+@pytest.mark.parametrize("zone", ["Asia/Tokyo", "America/Los_Angeles"])
+def test_the_hosts_time_zone_changes_nothing(tmp_path, make_table, gms, zone):
+    table = make_table()
+    recipe, before = write_recipe(tmp_path, table.source(), rest(gms)), os.environ.copy()
+    try:
+        os.environ["TZ"] = zone
+        time.tzset()
+        for n in range(2):
+            table.write(dataset(n), "status", {})
+            table.write(dataset(f"future{n}"), "status", {}, at=now() + timedelta(hours=1))
+            deliver(recipe)
+    finally:
+        os.environ.pop("TZ")
+        os.environ.update(before)
+        time.tzset()
+    assert [proposal.urn for proposal in gms.proposals] == [dataset(0), dataset(1)]
+
+
+def test_a_mysql_timestamp_column_holds_instants(tmp_path, mysql, gms):
+    table = AspectTable(mysql.create_database(), stamp_type="timestamp(6)")
+    table.execute(
+        "INSERT INTO metadata_aspect_v2 VALUES "
+        f"('{dataset(1)}', 'status', 0, '{{}}', NULL, NOW(6) - INTERVAL 1 SECOND, 'x', NULL)"
+    )
+    recipe = write_recipe(tmp_path, table.source(database_timezone="Etc/GMT+9"), rest(gms))
+    deliver(recipe, stop_time=datetime.now(UTC))
+    assert len(gms.aspects) == 1
+
+
+def test_a_missing_index_is_named_with_its_remedy(tmp_path, make_table, gms):
+    recipe = write_recipe(tmp_path, make_table(index=False).source(), rest(gms))
+    remedy = "CREATE INDEX timeIndex ON metadata_aspect_v2 (createdon);"
+    assert remedy in invoke("check", recipe).stdout
+    assert remedy in json.dumps(deliver(recipe))

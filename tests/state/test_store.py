@@ -1,0 +1,126 @@
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta
+
+import pytest
+import sqlalchemy as sa
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+from metadata_assets.errors import PermanentError, TransientError, UsageError
+from metadata_assets.model.proposal import Proposal, Refusal
+from metadata_assets.state import dead_letters, rate, runs, tables
+from metadata_assets.state.checkpoints import Route
+from metadata_assets.state.store import StateStore
+from tests.pipeline import deliver, invoke, letters
+
+ROUTE = Route("pipeline", "stream", "source", "target")
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def url(request, tmp_path, monkeypatch):
+    if request.param == "sqlite":
+        url = f"sqlite:///{tmp_path}/new folder/state.db"
+    else:
+        url = request.getfixturevalue("postgres").create_database().url.replace("+psycopg2", "")
+    monkeypatch.setenv("METADATA_ASSETS_STATE_URL", url)
+    return url
+
+
+@pytest.fixture
+def store(url):
+    with StateStore() as store:
+        yield store
+
+
+def test_the_migrations_end_at_todays_tables(store):
+    with store.transaction() as connection:
+        context = MigrationContext.configure(
+            connection, opts={"version_table": tables.VERSION_TABLE}
+        )
+        assert compare_metadata(context, tables.metadata) == []
+        assert context.get_current_revision() == tables.VERSION
+
+
+def test_many_may_create_it_at_once(url):
+    with ThreadPoolExecutor() as pool:
+        assert len(set(pool.map(lambda _: StateStore().close(), range(6)))) == 1
+
+
+def test_a_newer_format_is_refused(store):
+    with store.transaction() as connection:
+        connection.execute(sa.text(f"UPDATE {tables.VERSION_TABLE} SET version_num = '99'"))
+    with pytest.raises(PermanentError, match="newer metadata-assets"):
+        StateStore()
+
+
+def test_a_wrong_address_is_not_echoed():
+    with pytest.raises(UsageError) as raised:
+        StateStore("mysql://user:hunter2-pw@host/db")
+    assert "hunter2" not in str(raised.value)
+
+
+def test_a_lock_dies_with_its_process(store):
+    holder = (
+        "from metadata_assets.state.store import StateStore\n"
+        "lock = StateStore().lock('a'); print(lock.acquire(), flush=True); input()"
+    )
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", holder], **pipes) as process:
+        assert process.stdout.readline() == b"True\n"
+        assert store.lock("a").is_taken() and not store.lock("b").is_taken()
+        process.kill()
+    assert store.lock("a").acquire(30)
+
+
+def test_a_lock_that_postgres_dropped_is_noticed(postgres):
+    database = postgres.create_database()
+    with StateStore(database.url) as store, (lock := store.lock("a")).held(0):
+        database.execute(
+            "SELECT pg_terminate_backend(pid, 5000) FROM pg_locks WHERE locktype = 'advisory'"
+        )
+        with pytest.raises(TransientError, match="dropped the lock"):
+            lock.confirm()
+
+
+def test_a_dead_letter_keeps_any_bytes_and_an_entitys_deletion_closes_it(store):
+    record = Proposal(
+        "urn:li:tag:\0\ud800", "a", b"\xff\0", b"{}", "UPSERT", {"h": "1"}, ("u", "a")
+    )
+    other = Proposal("urn:li:tag:other", "a")
+    with store.transaction() as connection:
+        refusals = [Refusal(it, "why\0\ud800") for it in (record, other)]
+        dead_letters.add(connection, ROUTE, "run", refusals, readable=True)
+    assert [it.record for page in dead_letters.pages(store) for it in page] == [record, other]
+    deletion = Proposal(record.urn, "tagKey", change_type="DELETE")
+    with store.transaction() as connection:
+        dead_letters.close(connection, ROUTE, [dead_letters.superseded_by(deletion)])
+    assert list(dead_letters.keys(store, ROUTE)) == [other.key]
+
+
+def test_the_rate_limit_is_shared_by_all_who_use_the_store(store):
+    with StateStore() as other:
+        waits = [rate.reserve(it, "pipeline", 1000) for it in (store, other, store)]
+    assert [round(wait, -3) for wait in waits] == [0, 1000, 2000]
+    assert rate.reserve(store, "another", 1) == pytest.approx(0, abs=1e-3)
+
+
+def test_only_the_last_steps_are_kept(store, monkeypatch):
+    monkeypatch.setattr(runs, "KEPT_STEPS", 3)
+    with store.transaction() as connection:
+        for n in range(5):
+            at = datetime(2024, 1, 1, tzinfo=UTC) + timedelta(days=n)
+            runs.record(connection, runs.Step("p", str(n), "s", at, at), {}, {"outcome": "failed"})
+        assert [run["run_id"] for run in runs.latest(connection, "p", 9)] == ["4", "3", "2"]
+
+
+def test_a_pipeline_lives_in_it(url, table, gms, copy_recipe):
+    table.fill(3, step=timedelta(days=1))
+    with gms.faults.refuse(lambda proposal: proposal.value == {"n": 1}):
+        deliver(recipe := copy_recipe())
+    assert len(letters(recipe)) == 1
+    deliver(recipe)
+    shown = invoke("state", "show", recipe).stdout
+    assert "createdon: 2024-01-03T00:00:00" in shown and "Dead letters: 0" in shown
+    assert shown.index("succeeded") < shown.index("incomplete") < shown.index("type: datahub")

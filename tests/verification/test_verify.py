@@ -1,0 +1,198 @@
+import json
+import threading
+from datetime import UTC, timedelta
+
+import pytest
+
+from metadata_assets import Proposal, SinkResource
+from metadata_assets.delivery import upkeep
+from metadata_assets.sources.base import Window
+from metadata_assets.verification import audit
+from metadata_assets.verification.step import verify
+from tests.pipeline import deliver, invoke, lite, write_recipe
+from tests.table import START, AspectTable, dataset
+
+DAY = timedelta(days=1)
+
+
+def check(recipe, window=None, repair=False):
+    with upkeep.opened(recipe) as run:
+        report = verify(run, window, repair=repair)
+    found = {(it["kind"], it["urn"]) for it in report.source["findings"]}
+    return report, found
+
+
+def test_a_record_that_was_discarded_with_a_200_is_named_and_repaired(table, gms, copy_recipe):
+    table.fill(50, step=DAY)
+    with gms.faults.discard(lambda proposal: proposal.urn == dataset(7)):
+        assert deliver(recipe := copy_recipe())["outcome"] == "succeeded"
+    gms.put(dataset(9), "status", {"n": [1, {"deep": True}]})
+    gms.put(dataset("extra"), "datasetKey", {})
+    report, found = check(recipe)
+    assert found == {
+        ("missing", dataset(7)),
+        ("different", dataset(9)),
+        ("only_on_target", dataset("extra")),
+    }
+    assert report.source["by_aspect"] == {"status": {"matched": 48, "missing": 1, "different": 1}}
+    assert report.source["findings"][1]["fields"] == [
+        {"path": "n", "source": 9, "target": [1, {"deep": True}]}
+    ]
+    before = len(gms.writes)
+    report, found = check(recipe, repair=True)
+    repairs = gms.writes[before:]
+    assert {it.urn for request in repairs for it in request.proposals} == {dataset(7), dataset(9)}
+    assert not any(request.is_async for request in repairs)
+    assert (report.outcome, report.sink["repaired"]) == ("succeeded", 2)
+    assert found == {("only_on_target", dataset("extra"))}
+
+
+def test_a_window_is_verified_alone(table, gms, copy_recipe):
+    table.fill(10, step=DAY)
+    start = START.replace(tzinfo=UTC)
+    deliver(recipe := copy_recipe(), Window(start, start + 3 * DAY))
+    assert check(recipe, Window(start, start + 3 * DAY))[1] == set()
+    assert check(recipe, Window(start, start + 4 * DAY))[1] == {("missing", dataset(3))}
+
+
+def test_what_a_server_rewrites_is_no_alarm(table, gms, copy_recipe):
+    gms.rewrites.enable_all()
+    for aspect, value in {
+        "datasetKey": {"name": "discarded"},
+        "ownership": {
+            "owners": [{"owner": "urn:li:corpGroup:a", "type": "NONE"}],
+            "ownerTypes": {},
+        },
+        "domains": {"domains": ["urn:li:domain:b", "urn:li:domain:a", "urn:li:domain:b"]},
+        "versionProperties": {"isLatest": False, "versionSet": "urn:li:versionSet:(a,dataset)"},
+        "datasetProperties": '{ "b": 1.0, "a": 1e2, "tags": [] }',
+        "siblings": {"siblings": []},
+    }.items():
+        table.write(dataset(1), aspect, value)
+    deliver(recipe := copy_recipe())
+    gms.put(dataset(1), "datasetProperties", {"a": 100, "b": 1})
+    gms.put(dataset(1), "siblings", {"siblings": [dataset(2)]})
+    report, found = check(recipe)
+    assert (report.outcome, found) == ("succeeded", {("rewritten", dataset(1))})
+    assert report.source["matched"] == 5
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [
+        ({"a": True}, {"a": 1}),
+        ({"a": [1, 2]}, {"a": [2, 1]}),
+        ({"a": 2**63 + 1}, {"a": float(2**63)}),
+        ({"t": {"com.linkedin.A": {}}}, {"t": {"com.linkedin.B": {}}}),
+        ({"customProperties": {"k": "v"}}, {"customProperties": {}}),
+        ({}, {"description": "left over"}),
+    ],
+)
+def test_small_differences_count(table, gms, copy_recipe, ours, theirs):
+    table.write(dataset(1), "datasetProperties", ours)
+    gms.put(dataset(1), "datasetProperties", theirs)
+    assert check(copy_recipe())[1] == {("different", dataset(1))}
+
+
+def test_fields_that_an_older_target_dropped_are_their_own_category(table, gms, copy_recipe):
+    gms.rewrites.unknown_fields = {"novel"}
+    for n in range(3):
+        table.write(dataset(n), "datasetProperties", {"description": "d", "novel": n})
+    deliver(recipe := copy_recipe())
+    report, found = check(recipe)
+    assert (report.outcome, {kind for kind, _ in found}) == ("succeeded", {"fields_dropped"})
+    assert "datasetProperties.novel" in report.warnings[0]
+    gms.put(dataset(0), "datasetProperties", {})
+    assert ("different", dataset(0)) in check(recipe)[1]
+
+
+def test_values_of_a_soft_deleted_property_may_be_hidden(table, gms, copy_recipe):
+    name = "urn:li:structuredProperty:old"
+    table.write(dataset(1), "structuredProperties", {"properties": [{"propertyUrn": name}]})
+    gms.put(dataset(1), "structuredProperties", {"properties": []})
+    assert check(recipe := copy_recipe())[0].outcome == "incomplete"
+    gms.put(name, "status", {"removed": True})
+    assert check(recipe)[0].outcome == "succeeded"
+
+
+def test_rows_that_change_during_the_run_are_no_alarm(table, gms, copy_recipe, monkeypatch):
+    table.fill(3)
+    deliver(recipe := copy_recipe())
+    stored = audit.Audit._stored
+
+    def after_a_change(self, records):
+        if len(table.current) == 3:
+            for name in (1, "new"):
+                table.write(dataset(name), "status", {"n": "newer"})
+            table.write(dataset("new"), "datasetKey", {})
+            deliver(recipe)
+        return stored(self, records)
+
+    monkeypatch.setattr(audit.Audit, "_stored", after_a_change)
+    report, found = check(recipe)
+    assert (report.outcome, found, report.source["changed_meanwhile"]) == ("succeeded", set(), 1)
+
+
+def test_writes_in_flight_are_waited_for_but_not_for_ever(table, gms, copy_recipe):
+    table.fill(5)
+    gms.backlog.hold()
+    deliver(copy_recipe())
+    assert check(copy_recipe(top={"verification": {"wait_seconds": 0.2}}))[0].source["missing"] == 5
+    threading.Timer(0.3, gms.backlog.release).start()
+    patient = copy_recipe(top={"verification": {"wait_seconds": 60}})
+    assert check(patient, repair=True)[0].source["matched"] == 5
+    assert all(request.is_async for request in gms.writes)
+
+
+def test_filters_transformers_and_history_are_allowed_for(table, gms, copy_recipe):
+    for version in range(3):
+        table.write(dataset(1), "status", {"v": version}, at=START + version * DAY)
+    table.write(dataset(2), "testResults", {})
+    rewrite = {"type": "rewrite_urns", "config": {"env": {"PROD": "DEV"}}}
+    deliver(recipe := copy_recipe(top={"transformers": [rewrite]}, include_all_versions=True))
+    assert check(recipe)[0].source["by_aspect"] == {"status": {"matched": 1}}
+    gms.remove(dataset(1).replace("PROD", "DEV"), "status")
+    assert check(recipe, repair=True)[0].sink["repaired"] == 1
+
+
+def test_a_row_that_cannot_be_parsed_fails_it(table, copy_recipe):
+    table.write(dataset(1), "status", "{cut")
+    report, found = check(copy_recipe())
+    assert (report.outcome, found) == ("incomplete", {("unreadable", dataset(1))})
+
+
+def test_the_catalog_as_target(tmp_path, table):
+    table.fill(5)
+    deliver(recipe := write_recipe(tmp_path, table.source(), lite(tmp_path / "c.duckdb")))
+    SinkResource(recipe=str(recipe)).write([Proposal.of(dataset(n), "status", {}) for n in (4, 5)])
+    assert check(recipe)[1] == {("different", dataset(4)), ("only_on_target", dataset(5))}
+    assert check(recipe, repair=True)[0].outcome == "succeeded"
+
+
+def test_the_targets_database(tmp_path, table, database):
+    table.fill(5)
+    target = AspectTable(database)
+    target.fill(4)
+    target.write(dataset(0), "status", {"n": "other"})
+    target.write(dataset("extra"), "status", {})
+    block = {"database_connection": database.reader().connection, "wait_seconds": 0}
+    recipe = write_recipe(tmp_path, table.source(), {"type": "console"}, verification=block)
+    assert check(recipe)[1] == {
+        ("missing", dataset(4)),
+        ("different", dataset(0)),
+        ("only_on_target", dataset("extra")),
+    }
+
+
+def test_the_command_exits_1_and_reports_every_finding(tmp_path, table, copy_recipe):
+    table.fill(120)
+    result = invoke("verify", recipe := copy_recipe(), "--report-to", file := tmp_path / "r.json")
+    assert result.returncode == 1
+    assert f"missing status {dataset(0)}" in result.stdout
+    assert len(json.loads(file.read_text())["steps"]["verification"]["source"]["findings"]) == 120
+    assert invoke("verify", recipe, "--repair").returncode == 0
+
+
+def test_a_target_that_cannot_be_read_is_refused(tmp_path, table):
+    result = invoke("verify", write_recipe(tmp_path, table.source(), {"type": "console"}))
+    assert (result.returncode, "verification.database_connection" in result.stderr) == (2, True)
