@@ -21,6 +21,8 @@ PATIENCE_SECONDS = 600.0
 _POLL_SECONDS = 0.01
 
 _OFFLINE = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+# A new file can be read by any DuckDB from 1.0 on, such as the official client's.
+_PORTABLE = {"storage_compatibility_version": "v1.0.0"}
 _OFFICIAL_INDEX = "aspect_idx"
 
 
@@ -47,6 +49,10 @@ class CatalogFile:
                 if not self.exists:
                     self._create()
                 self._bring_up_to_date()
+
+    def try_options(self) -> None:
+        with self._explained():
+            duckdb.connect(config={**self.options, **_OFFLINE}).close()
 
     def stored_id(self) -> str | None:
         """What tells this catalog from an earlier one at the same path. Changes nothing."""
@@ -115,16 +121,14 @@ class CatalogFile:
         draft.path.replace(self.path)
 
     def _connect(self, *, read_only: bool) -> Connection:
-        if self.exists and _starts_with(self.path, b"SQLite format 3"):
-            raise UsageError(
-                f"{self.path} is a SQLite file, and the catalog is DuckDB. Name another file. To "
-                "bring the contents over, run `datahub lite export` and read that with the source "
-                "`file`."
-            )
+        if self.exists:
+            _refuse_other_kinds(self.path)
         deadline = time.monotonic() + PATIENCE_SECONDS
         while True:
             try:
-                return duckdb.connect(self.path, read_only, {**self.options, **_OFFLINE})
+                return duckdb.connect(
+                    self.path, read_only, {**_PORTABLE, **self.options, **_OFFLINE}
+                )
             except duckdb.IOException as error:
                 # A program that does not take turns, such as DuckDB's shell, has the file open.
                 if not any(sign in str(error) for sign in ("set lock", "already open")):
@@ -163,9 +167,19 @@ class CatalogFile:
             raise PermanentError(f"Cannot use the catalog {self.path}: {cause}") from error
 
 
-def _starts_with(path: Path, magic: bytes) -> bool:
+def _refuse_other_kinds(path: Path) -> None:
+    """DuckDB would open a CSV file as a table in memory, and lose what is written to it."""
+    if path.is_dir():
+        raise UsageError(f"{path} is a folder. Name the catalog's file.")
     with path.open("rb") as file:
-        return file.read(len(magic)) == magic
+        head = file.read(16)
+    if head.startswith(b"SQLite format 3"):
+        raise UsageError(
+            f"{path} is a SQLite file, and the catalog is DuckDB. Name another file. To bring the "
+            "contents over, run `datahub lite export` and read that with the source `file`."
+        )
+    if head[8:12] != b"DUCK":
+        raise UsageError(f"{path} is not a DuckDB file. Name another file.")
 
 
 def _settings(db: Connection) -> dict[str, str]:

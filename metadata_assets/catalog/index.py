@@ -18,6 +18,13 @@ def known(db: Connection, urns: Iterable[str]) -> set[str]:
     return {by_id[entity] for (entity,) in found.fetchall()}
 
 
+def stored(db: Connection, keys: Collection[Key]) -> list[Key]:
+    """Those of the keys that have a current value, told without reading the wide aspect table."""
+    ids = packed({id_of(urn) for urn, _ in keys})
+    held = set(db.execute(f"FROM catalog_aspect WHERE id IN {IDS}", [ids]).fetchall())
+    return [(urn, aspect) for urn, aspect in keys if (id_of(urn), aspect) in held]
+
+
 def add_entities(db: Connection, urns: Iterable[str]) -> None:
     entities = []
     facts: list[tuple[Any, ...]] = []
@@ -32,15 +39,16 @@ def add_entities(db: Connection, urns: Iterable[str]) -> None:
 def add_aspects(db: Connection, current: Iterable[tuple[str, str, str]]) -> None:
     """Index these URNs, aspect names and stored values. Only aspects that matter are parsed."""
     facts: list[tuple[Any, ...]] = []
-    flows = []
+    keys, flows = [], []
     for urn, aspect, text in current:
+        keys.append((entity := id_of(urn), aspect))
         if not derive.is_indexed(aspect) or type(value := aspects.loads(text.encode())) is not dict:
             continue
-        entity = id_of(urn)
         facts += (_fact_row(entity, aspect, fact) for fact in derive.facts(urn, aspect, value))
         for up, down, via, columns in derive.flows(urn, aspect, value):
             pairs = packed(columns) if columns else None
             flows.append((entity, aspect, id_of(up), id_of(down), up, down, via, pairs))
+    tables.insert(db, "catalog_aspect", keys)
     tables.insert(db, "catalog_fact", facts)
     tables.insert(db, "catalog_lineage", flows)
 
@@ -51,17 +59,29 @@ def _fact_row(entity: int, aspect: str, fact: derive.Fact) -> tuple[Any, ...]:
 
 
 def forget_aspects(db: Connection, keys: Iterable[Key]) -> None:
-    if indexed := [(id_of(urn), aspect) for urn, aspect in keys if derive.is_indexed(aspect)]:
-        for table in ("catalog_fact", "catalog_lineage"):
+    if rows := [(id_of(urn), aspect) for urn, aspect in keys]:
+        for table in ("catalog_aspect", "catalog_fact", "catalog_lineage"):
             db.execute(
                 f"DELETE FROM {table} USING {ROWS} WHERE id = r[1]::BIGINT AND aspect = r[2]",
-                [packed(indexed)],
+                [packed(rows)],
             )
 
 
 def forget_entities(db: Connection, urns: Collection[str]) -> None:
     for table in tables.DERIVED:
         tables.delete(db, table, "id", map(id_of, urns))
+
+
+def forget_emptied(db: Connection, urns: Collection[str]) -> None:
+    """An entity goes with its last aspect."""
+    if urns:
+        left = db.execute(
+            f"SELECT id FROM catalog_aspect WHERE id IN {IDS} "
+            f"UNION SELECT id FROM catalog_event WHERE id IN {IDS}",
+            [packed(map(id_of, urns))] * 2,
+        ).fetchall()
+        ids = {entity for (entity,) in left}
+        forget_entities(db, [urn for urn in urns if id_of(urn) not in ids])
 
 
 def event_id(urn: str, aspect: str, event: aspects.Json) -> int:

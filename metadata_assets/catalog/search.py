@@ -120,7 +120,7 @@ def _scored(text: str) -> tuple[str, dict[str, Any]]:
     return (
         f"""
         WITH own AS MATERIALIZED (
-            SELECT id, kind, {", ".join(f"{_quality(n)} AS q{n}" for n in each)},
+            SELECT id, kind, {", ".join(f"{_quality(n, words[n])} AS q{n}" for n in each)},
                 CASE WHEN kind IN ('name', 'urn') THEN
                     lower(value) = $whole OR ends_with(lower(value), '.' || $whole) END AS whole
             FROM catalog_fact WHERE {" OR ".join(f"contains(words, $stem{n})" for n in each)}
@@ -140,12 +140,12 @@ def _scored(text: str) -> tuple[str, dict[str, Any]]:
     )
 
 
-def _quality(n: int) -> str:
+def _quality(n: int, word: str) -> str:
     """A whole word beats its singular, then the start of a word, then a part of one."""
+    singular = f"WHEN contains(words, ' ' || $stem{n} || ' ') THEN 0.7" * (word != _stem(word))
     return f"""CASE WHEN NOT contains(words, $stem{n}) THEN 0
-        WHEN contains(words, ' ' || $word{n} || ' ') THEN 1
-        WHEN contains(words, ' ' || $stem{n} || ' ') THEN 0.7
-        WHEN contains(words, ' ' || $stem{n}) THEN 0.5 ELSE 0.3 END::FLOAT"""
+        WHEN NOT contains(words, ' ' || $stem{n}) THEN 0.3
+        WHEN contains(words, ' ' || $word{n} || ' ') THEN 1 {singular} ELSE 0.5 END::FLOAT"""
 
 
 def _stem(word: str) -> str:

@@ -31,6 +31,7 @@ STORED = {
 # Each row belongs to the entity `id`, and to the aspect that it was derived from.
 DERIVED = {
     "catalog_entity": "id BIGINT, urn VARCHAR, type VARCHAR, platform VARCHAR, env VARCHAR",
+    "catalog_aspect": "id BIGINT, aspect VARCHAR",
     "catalog_fact": "id BIGINT, aspect VARCHAR, kind VARCHAR, value VARCHAR, target BIGINT, "
     "words VARCHAR",
     "catalog_lineage": "id BIGINT, aspect VARCHAR, upstream_id BIGINT, downstream_id BIGINT, "
@@ -57,9 +58,10 @@ def id_of(text: str) -> int:
     return int.from_bytes(digest, signed=True)
 
 
-def insert(db: Connection, table: str, rows: Sequence[Sequence[Any]]) -> None:
+def insert(db: Connection, table: str, rows: Sequence[Sequence[Any]], cells: str = "") -> None:
+    """`cells` selects each new row from the list `r`. By default it is that list as it stands."""
     for start in range(0, len(rows), _ROWS_PER_INSERT):
-        cells = ", ".join(f"r[{n + 1}]" for n in range(len(rows[0])))
+        cells = cells or ", ".join(f"r[{n + 1}]" for n in range(len(rows[0])))
         chunk = packed(rows[start : start + _ROWS_PER_INSERT])
         db.execute(f"INSERT INTO {table} SELECT {cells} FROM {ROWS}", [chunk])
 

@@ -14,6 +14,7 @@ from metadata_assets.model.aspects import Json
 from metadata_assets.model.proposal import Key, Proposal, Refusal
 
 COUNTS = ("versions_written", "aspects_unchanged", "events_written", "deletes_applied")
+_ROW_PER_VERSION = "r[1], r[2], unnest(string_split(r[3], ' ')), r[4]::JSON, r[5]::JSON, r[6]"
 _LAST_MILLISECOND = 253_402_300_799_999  # Of the year 9999.
 
 
@@ -29,6 +30,13 @@ class _Aspect:
     """Where the current row is stored, if it was before this batch."""
     touched: bool = False
     new_versions: list[tuple[int, str, str, int]] = field(default_factory=list)
+
+    def rows(self) -> list[tuple[Any, ...]]:
+        """The newest version is mostly the current row too, and is then sent to DuckDB once."""
+        current = (self.value, self.system, self.time)
+        if self.new_versions and self.new_versions[-1][1:] == current:
+            return [*self.new_versions[:-1], (f"0 {self.version}", *current)]
+        return [*self.new_versions, (0, *current)]
 
 
 def write(db: Connection, records: Sequence[Proposal]) -> tuple[list[Refusal], Counter[str]]:
@@ -57,10 +65,10 @@ class _Batch:
         self.events: dict[str, dict[int, tuple[Any, ...]]] = {}
         self.deleted_entities: set[str] = set()
         self.deleted_aspects: set[Key] = set()
-        self._load({r.key for r in records if r.urn in self.entities and not r.is_timeseries})
+        self._load(index.stored(db, {r.key for r in records if r.urn in self.entities}))
 
-    def _load(self, keys: set[Key]) -> None:
-        """In two steps, so that the wide columns are read only where a key is already stored."""
+    def _load(self, keys: list[Key]) -> None:
+        """In two steps, so that the wide columns are read for the current rows alone."""
         if not keys:
             return
         found = self.db.execute(
@@ -69,8 +77,7 @@ class _Batch:
             "GROUP BY urn, aspect_name",
             [packed(keys)],
         ).fetchall()
-        if not (versions := dict(found)):
-            return
+        versions = dict(found)
         for row, urn, name, value, system, created in self.db.execute(
             "SELECT rowid, urn, aspect_name, metadata, system_metadata, createdon "
             f"FROM metadata_aspect_v2 WHERE rowid IN {IDS}",
@@ -97,7 +104,7 @@ class _Batch:
             self.counts["aspects_unchanged"] += 1
             return False
         if record.headers:
-            rules.check_conditions(record, current and (current.version, current.time))
+            rules.check_conditions(record, (current.version, current.time) if current else None)
         return True
 
     def _set(self, record: Proposal, current: _Aspect | None) -> None:
@@ -166,13 +173,7 @@ class _Batch:
         tables.insert(self.db, "catalog_event", list(events.values()))
         indexed = self.stored_entities - self.deleted_entities
         index.add_entities(self.db, (urn for urn in self.entities if urn not in indexed))
-        if emptied := {urn for urn, _ in self.deleted_aspects}:
-            left = self.db.execute(
-                f"SELECT urn FROM metadata_aspect_v2 WHERE urn IN {TEXTS} "
-                f"UNION SELECT urn FROM catalog_event WHERE urn IN {TEXTS}",
-                [packed(emptied)] * 2,
-            )
-            index.forget_entities(self.db, emptied - {urn for (urn,) in left.fetchall()})
+        index.forget_emptied(self.db, {urn for urn, _ in self.deleted_aspects})
 
     def _store_deletes(self) -> None:
         for table, column in (("metadata_aspect_v2", "aspect_name"), ("catalog_event", "aspect")):
@@ -195,9 +196,8 @@ class _Batch:
         changed = [(urn, name, aspect) for urn, name, aspect in touched if aspect.new_versions]
         replaced = [aspect.row for _, _, aspect in touched if aspect.row is not None]
         tables.delete(self.db, "metadata_aspect_v2", "rowid", replaced)
-        rows = [(urn, name, 0, a.value, a.system, a.time) for urn, name, a in touched]
-        rows += [(urn, name, *version) for urn, name, a in changed for version in a.new_versions]
-        tables.insert(self.db, "metadata_aspect_v2", rows)
+        rows = [(urn, name, *row) for urn, name, aspect in touched for row in aspect.rows()]
+        tables.insert(self.db, "metadata_aspect_v2", rows, _ROW_PER_VERSION)
         index.forget_aspects(self.db, ((u, name) for u, name, a in changed if a.row is not None))
         index.add_aspects(self.db, ((urn, name, a.value) for urn, name, a in changed))
 

@@ -159,6 +159,7 @@ def _try_file(file: CatalogFile) -> str:
     nearest = next(path for path in (file.path, *file.path.parents) if path.exists())
     if not os.access(nearest, os.W_OK) or (nearest != file.path and not nearest.is_dir()):
         raise PermanentError(f"Cannot write to {nearest}. Set `config.file` to another place.")
+    file.try_options()
     file.stored_id()
     return f"{file.path} can be written" if file.exists else f"{file.path} will be made"
 

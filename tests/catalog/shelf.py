@@ -1,7 +1,6 @@
 """A catalog under test, written through the sink, and builders for what goes into it."""
 
 import json
-import sys
 from pathlib import Path
 
 from metadata_assets.catalog import stored
@@ -11,8 +10,6 @@ from metadata_assets.model.proposal import Proposal
 from metadata_assets.report import Report
 from metadata_assets.sinks.base import Step
 from metadata_assets.sinks.lite import SINK, LiteConfig
-
-COMMAND = [sys.executable, "-c", "from metadata_assets.cli.catalog import app; app()"]
 
 
 class Shelf(Catalog):

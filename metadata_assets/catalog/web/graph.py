@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, zip_longest
 
 from metadata_assets.catalog import entities, lineage
 from metadata_assets.catalog.entities import Summary
@@ -57,12 +57,9 @@ class Drawing:
 def draw(db: Connection, urn: str, depth: int, column: str | None) -> Drawing:
     """The entities within `depth` hops, or the whole path of one column."""
     column = lineage.find_column(db, urn, column) if column else None
-    edges = [
-        edge
-        for way in lineage.WAYS
-        for edge in _until_crowded(lineage.walk(db, urn, way, None if column else depth, column))
-    ]
-    edges.sort(key=lambda edge: edge.depth)
+    sides = (lineage.walk(db, urn, way, None if column else depth, column) for way in lineage.WAYS)
+    # The two sides take turns, so that a crowd on one leaves room for the other.
+    edges = [e for pair in zip_longest(*map(_until_crowded, sides)) for e in pair if e]
     lit, links, is_cut = _select((urn, column), edges)
     carriers = {edge.via for edge in edges}
     between = [(source[0], target[0]) for source, target in links]
@@ -116,7 +113,9 @@ def _select(
     for edge in edges:
         chain = list(edge.ends)
         if edge.via:
-            chain.insert(1, (edge.via, f"{edge.operation or '→'} {edge.downstream_column}"))
+            chain.insert(
+                1, (edge.via, f"{edge.operation or ''} → {edge.downstream_column}".strip())
+            )
         if edge.near_end[0] not in lit or len(lit.keys() | {e for e, _ in chain}) > MAX_CARDS:
             is_cut = True
             continue

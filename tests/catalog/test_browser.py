@@ -1,0 +1,34 @@
+import signal
+
+from playwright.sync_api import expect
+
+from tests.catalog import shop as s
+from tests.pipeline import COMMAND
+from tests.services.process import Process, free_port, port_open
+
+
+def test_search_open_and_follow_a_column_to_its_source(shop, page, tmp_path):
+    port, log = free_port(), tmp_path / "log"
+    address = f"http://127.0.0.1:{port}"
+    command = [*COMMAND, "catalog", "serve", "--file", shop.path, "--port", port]
+    asked, complaints = [], []
+    page.on("request", lambda request: asked.append(request.url))
+    page.on("console", lambda message: complaints.append(message.text))
+    with Process(command, log=log, ready=lambda: port_open(port), stop_signal=signal.SIGINT) as web:
+        page.goto(address)
+        page.get_by_role("searchbox").fill("orders")
+        page.keyboard.press("Enter")
+        page.get_by_role("link", name="orders", exact=True).first.click()
+        expect(page.locator(".entity code")).to_have_text(s.ORDERS)
+        expect(page.locator("#schema")).to_contain_text("ENUM('new','paid')")
+        expect(page.locator("#history")).to_contain_text("StringType → EnumType")
+
+        page.locator(".card", has_text="daily_report").get_by_role("link", name="income").click()
+        expect(page.locator(".lit")).to_have_text(["income", "total", "amount", "SUM → total"])
+        page.locator(".card", has_text="amount").locator(".head").click()
+        expect(page.locator("h1")).to_have_text("orders")
+
+        shop.put()  # The server holds no lock between requests.
+        web.stop()
+    assert all(url.startswith(address) for url in asked) and not complaints
+    assert address in log.read_text() and "Traceback" not in log.read_text()

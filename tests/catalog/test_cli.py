@@ -1,0 +1,88 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from metadata_assets.catalog import stored
+from tests.catalog import shop as s
+from tests.catalog.shelf import Shelf, change, removed, table
+from tests.pipeline import deliver, invoke, lite, source, write_recipe
+
+
+def catalog(shelf, *arguments):
+    done = invoke("catalog", *arguments, "--file", shelf.path)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words", "key", "value"),
+    [
+        (["search", "每个", "用户"], ["退款记录", "description", s.REFUNDS], "urn", s.REFUNDS),
+        (["ls", "/flink"], ["/flink/sum_revenue", "1", s.FLOW], "children", 1),
+        (
+            ["lineage", "revenue", "--column", "total", "--direction", "upstream"],
+            ["orders.amount", "revenue.total", "insert_revenue", "SUM", s.ORDERS],
+            *("via", s.JOB),
+        ),
+        (
+            ["history", s.ORDERS, "--column", "state", "-a", "schemaMetadata"],
+            ["2024-02-01", "scan-2", "VARCHAR(8)", "->", "ENUM('new','paid')"],
+            *("time", "2024-02-01T00:00:00+00:00"),
+        ),
+    ],
+)
+def test_a_table_for_people_and_json_for_scripts(shop, arguments, words, key, value, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "20")
+    first_row = catalog(shop, *arguments).splitlines()[1]
+    assert set(words) <= set(first_row.split())
+    assert json.loads(catalog(shop, *arguments, "--json"))[0][key] == value
+
+
+def test_get(shop):
+    answer = catalog(shop, "get", s.ORDERS, "-a", "datasetProfile", "--as-of", "2024-01-01T01:00Z")
+    assert json.loads(answer)["datasetProfile"]["rowCount"] == 900
+
+
+def test_metadata_cannot_steer_the_terminal(shelf):
+    name = "[bold]a\x1b[2J\nb\x9b\ud83d"
+    shelf.put(change(table("a"), "datasetProperties", {"name": name}))
+    assert catalog(shelf, "search").splitlines()[1].startswith("[bold]a\\u001b[2J\\u000ab\\u009b")
+    printed = catalog(shelf, "get", table("a"))
+    assert printed.isascii() and json.loads(printed)["datasetProperties"]["name"] == name
+
+
+@pytest.mark.parametrize(
+    "arguments", [["get", "nobody"], ["ls", "/nowhere"], ["get", s.ORDERS, "--as-of", "soon"]]
+)
+def test_a_wrong_command_exits_2_and_names_the_cause(shop, arguments):
+    done = invoke("catalog", *arguments, "--file", shop.path)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert arguments[-1] in done.stderr and "Traceback" not in done.stderr
+
+
+def test_an_export_fills_another_catalog_with_the_same_versions(shop, tmp_path):
+    target, copy = tmp_path / "export.json", Shelf(tmp_path / "copy.duckdb")
+    catalog(shop, "export", target, "--all-versions")
+    deliver(write_recipe(tmp_path, source("file", path=str(target)), lite(copy.path)))
+    ours, theirs = (
+        [(r.key, r.json()) for r in stored.proposals(shelf.file, all_versions=True)]
+        for shelf in (shop, copy)
+    )
+    assert ours == theirs and len(ours) == len(list(s.records()))
+
+
+def test_an_export_puts_definitions_first_and_never_replaces_the_catalog(shelf):
+    assert json.loads(catalog(shelf, "export")) == []
+    urns = ["urn:li:dataType:t", "urn:li:structuredProperty:p", "urn:li:chart:(a,b)"]
+    shelf.put(*map(removed, urns))
+    assert invoke("catalog", "export", shelf.path, "--file", shelf.path).returncode == 2
+    assert [entry["entityUrn"] for entry in json.loads(catalog(shelf, "export"))] == urns
+
+
+@pytest.mark.slow
+def test_the_commands_import_nothing_heavy_until_they_run():
+    code = "import sys, metadata_assets.cli.catalog; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"duckdb", "pandas", "starlette", "pydantic"} & set(loaded)

@@ -1,0 +1,94 @@
+"""DataHub's public showcase export, where DATAHUB_TEST_SHOWCASE names the folder that holds it."""
+
+import json
+import os
+from collections import defaultdict
+from pathlib import Path
+from urllib.parse import unquote
+
+import pytest
+
+from metadata_assets.catalog import lineage
+from metadata_assets.catalog.web import graph
+from tests.catalog.shelf import Shelf
+from tests.pipeline import deliver, lite, source, write_recipe
+
+FOLDER = os.environ.get("DATAHUB_TEST_SHOWCASE")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not FOLDER, reason="set DATAHUB_TEST_SHOWCASE to the showcase's folder"),
+]
+
+
+@pytest.fixture(scope="module")
+def aspects():
+    entries = [e for path in Path(FOLDER).glob("*.json") for e in json.loads(path.read_text())]
+    return {
+        (e["entityUrn"], e["aspectName"]): (
+            e["aspect"]["json"] if "json" in e["aspect"] else json.loads(e["aspect"]["value"])
+        )
+        for e in entries
+    }
+
+
+def texts(value):
+    if isinstance(value, str):
+        return [value]
+    inside = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return [text for child in inside for text in texts(child)]
+
+
+def entity_edges(aspects):
+    """Found by looking at every URN in the lineage aspects, not by the catalog's paths."""
+    flowing = ("urn:li:dataset:", "urn:li:dataJob:", "urn:li:chart:", "urn:li:dashboard:")
+    for (urn, name), value in aspects.items():
+        if name in ("upstreamLineage", "dataJobInputOutput", "chartInfo", "dashboardInfo"):
+            for key, part in value.items():
+                for other in (text for text in texts(part) if text.startswith(flowing)):
+                    ends = (urn, other) if key.startswith("output") else (other, urn)
+                    if key != "customProperties" and other != urn:  # An edge may name its owner.
+                        yield tuple((end, None) for end in ends)
+
+
+def column_edges(aspects):
+    def column(field):
+        parent, path = field.removeprefix("urn:li:schemaField:(")[:-1].split("),", 1)
+        return f"{parent})", unquote(path)
+
+    for (urn, name), value in aspects.items():
+        for entry in value.get("fineGrainedLineages", ()):
+            for up in entry.get("upstreams", ()):
+                yield from ((column(up), column(down)) for down in entry["downstreams"])
+        for entry in value["fields"] if name == "inputFields" else ():
+            if (up := column(entry["schemaFieldUrn"]))[0] != urn:
+                yield up, (urn, entry["schemaField"]["fieldPath"])
+
+
+def reachable(edges, start):
+    """Each edge on a path from `start`, with the fewest hops that reach it."""
+    distance, grown = defaultdict(lambda: float("inf"), {start: 0}), True
+    while grown:
+        shorter = {b: distance[a] + 1 for a, b in edges if distance[a] + 1 < distance[b]}
+        distance.update(shorter)
+        grown = bool(shorter)
+    return {(distance[a] + 1, a, b) for a, b in edges if distance[a] < float("inf")}
+
+
+def test_it_loads_whole_and_its_lineage_equals_an_independent_walk(aspects, tmp_path):
+    shelf = Shelf(tmp_path / "showcase.duckdb")
+    deliver(write_recipe(tmp_path, source("file", path=FOLDER), lite(shelf.path)))
+    assert {(urn, name): value for urn, name, value in shelf.contents()} == aspects
+
+    with shelf.file.reading() as db:
+        for edges in (set(entity_edges(aspects)), set(column_edges(aspects))):
+            nodes = {node for edge in edges for node in edge}
+            assert len(nodes) > 100
+            ways = {"downstream": edges, "upstream": {(b, a) for a, b in edges}}
+            for urn, column in nodes:
+                ours = list(lineage.walk(db, urn, column=column))
+                for way, directed in ways.items():
+                    found = {(e.depth, e.near_end, e.far_end) for e in ours if e.direction == way}
+                    assert found == reachable(directed, (urn, column)), (urn, column, way)
+                if column is None:
+                    assert graph.draw(db, urn, 10, None).lines
+            print(f"{len(edges)} edges, walked from each of {len(nodes)} nodes")
