@@ -9,6 +9,7 @@ import argparse
 import contextlib
 import json
 import re
+import time
 
 from tests.services.flink import RELEASES, flink_cluster
 from tests.services.kafka import kafka_broker
@@ -19,6 +20,7 @@ from tests.sources.flink import fleet, recordings
 def record_job(cluster, name, case):
     flink = cluster.flink
     job_id = cluster.start(name, case)
+    time.sleep(1)  # For the sources to register their metrics.
     entry = {"case": name, "job": flink.get(f"/jobs/{job_id}"), "checkpoints": None}
     with contextlib.suppress(RuntimeError):
         entry["checkpoints"] = flink.get(f"/jobs/{job_id}/checkpoints/config")
@@ -34,7 +36,9 @@ def record_catalogs(flink):
         with contextlib.suppress(RuntimeError):
             catalogs[catalog] = flink.sql(f"DESCRIBE CATALOG EXTENDED `{catalog}`")
         for (database,) in flink.sql(f"SHOW DATABASES IN `{catalog}`"):
-            for (table,) in flink.sql(f"SHOW TABLES FROM `{catalog}`.`{database}`"):
+            listed = [table for (table,) in flink.sql(f"SHOW TABLES FROM `{catalog}`.`{database}`")]
+            # A Postgres catalog also answers to a table's name without its schema.
+            for table in sorted({*listed, *(name.removeprefix("public.") for name in listed)}):
                 with contextlib.suppress(RuntimeError):  # A view.
                     rows = flink.sql(f"SHOW CREATE TABLE `{catalog}`.`{database}`.`{table}`")
                     tables.append([catalog, database, table, rows[0][0]])

@@ -57,7 +57,7 @@ class Trace:
                 break
         best = min(rank for rank, _, _ in readings)
         tied = [(wiring, row) for rank, wiring, row in readings if rank == best]
-        self.feeders.append(min(wiring for wiring, _ in tied))
+        self.feeders.append([*min(wiring for wiring, _ in tied), *operator.fused_inputs])
         self.rows.append(_agreed([row for _, row in tied]))
 
     def _readings(
@@ -142,6 +142,8 @@ def _arrangements(inputs: list[Row], arity: int) -> Iterator[tuple[int, list[Row
 
 def _agreed(readings: list[Row]) -> Row:
     first = readings[0]
+    if all(row == first for row in readings):
+        return first._replace(misfits=0)
     if any(len(row.columns) != len(first.columns) for row in readings):
         return OPAQUE
     columns = []

@@ -8,7 +8,7 @@ import graphlib
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from metadata_assets.sources.flink import descriptions, forms
@@ -19,7 +19,7 @@ MAX_OPERATORS = 10_000
 MAX_LENGTH = 16 << 20
 
 _FUSED = re.compile(r"(\[\d+\]:)?MultipleInput\(.{0,2000}?members=\[\\n", re.DOTALL)
-_PORT = re.compile(r"\[#(\d+)\] ")
+_PORT = re.compile(r"\[#(\d{1,9})\] ")
 
 
 class Node(NamedTuple):
@@ -58,8 +58,8 @@ class _Graph:
         self._loose_ends: dict[str, list[int]] = {}
         """The operators that nothing in their own chain reads, until a consumer claims them."""
         self._rank: dict[int, float] = {}
-        self._ports: dict[str, list[list[Feed]]] = {}
-        """For a fused head, each of its inputs as the feeds that wait for it."""
+        self._ports: dict[str, dict[int, list[Feed]]] = {}
+        """For a fused head, by port from top to bottom, the feeds that wait for an input."""
         self._scans: dict[str, set[str]] = defaultdict(set)
 
     def add(self, node: Node) -> None:
@@ -92,14 +92,14 @@ class _Graph:
     def _add_fused(self, node: Node, number: str, members: str) -> int:
         """Unfolds a MultipleInput, whose members form a tree with the last operator as its root."""
         lines = descriptions.tree(members.rpartition("\\n]")[0].split("\\n"))
-        ports: dict[str, list[Feed]] = {}
+        ports: dict[int, list[Feed]] = {}
         inputs: dict[int | None, list[Feed]] = defaultdict(list)
         for position, (text, parent) in reversed(list(enumerate(lines))):
             port = _PORT.match(text)
             text = text[port.end() :] if port else text
             if port and not forms.table_read(text):
                 feed = Feed([])
-                ports[port[1]] = [feed, *ports.pop(port[1], [])]
+                ports[int(port[1])] = [feed, *ports.pop(int(port[1]), [])]
             else:
                 index = self._append(
                     text if position else number + text, node.vertex, inputs[position]
@@ -109,7 +109,7 @@ class _Graph:
             inputs[parent].insert(0, feed)
         if not inputs[None][0].candidates:
             raise PlanError("a fused operator has no members")
-        self._ports[node.id] = list(ports.values())[::-1]
+        self._ports[node.id] = dict(reversed(ports.items()))
         return inputs[None][0].best
 
     def _can_feed(self, index: int) -> bool:
@@ -123,23 +123,32 @@ class _Graph:
     def connect(self, node: Node) -> None:
         head = self.operators[self._chains[node.id][0]]
         feeds = [self._feed(source, node) for source in reversed(node.inputs)][::-1]
-        if all(self._rank[feed.best] >= 0 for feed in feeds):
+        numbered = all(self._rank[feed.best] >= 0 for feed in feeds)
+        if numbered:
             feeds.sort(key=lambda feed: self._rank[feed.best])
         if node.id not in self._ports:
             head.feeds = feeds
             return
+        # The planner numbers the inputs from top to bottom. A plan lists them by port, and a
+        # stream graph gives them their ids by port.
+        ports = self._ports[node.id]
+        if not numbered:
+            ports = dict(sorted(ports.items()))
+            if all(source.isdigit() for source in node.inputs):
+                ids = sorted(range(len(feeds)), key=lambda i: node.inputs[i].zfill(20))
+                feeds = [feeds[i] for i in ids]
         # A scan is spelled out among the members even when it runs in a chain of its own.
         feeds = [f for f in feeds if self.operators[f.best].text not in self._scans[node.id]]
-        ports = self._ports[node.id]
-        everything = _unique(index for feed in feeds for index in feed.candidates)
         if ports and not feeds:
             raise PlanError("a fused operator lacks an input")
-        for position, port in enumerate(ports):
+        head.fused_inputs = [feed.best for feed in feeds]
+        everything = list(dict.fromkeys(index for feed in feeds for index in feed.candidates))
+        for position, port in enumerate(ports.values()):
             for waiting in port:
                 waiting.candidates = everything
                 waiting.likely = feeds[position].likely if len(feeds) == len(ports) else None
         if len(feeds) > len(ports):  # A union feeds one of the ports, and nothing says which.
-            head.text, head.feeds = "MultipleInput()", head.feeds + feeds
+            head.text = "MultipleInput()"
 
     def _feed(self, source: str, consumer: Node) -> Feed:
         chain, limit = self._chains[source], self.turn(consumer.id)
@@ -162,7 +171,3 @@ class _Graph:
 
     def _is_writer(self, index: int) -> bool:
         return forms.is_writer(self.operators[index].text)
-
-
-def _unique(values: Iterable[int]) -> list[int]:
-    return list(dict.fromkeys(values))

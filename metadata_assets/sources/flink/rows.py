@@ -3,11 +3,12 @@
 A rule is given the operator's text and its inputs. It yields every reading that the text allows.
 """
 
+import itertools
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from metadata_assets.sources.flink import expressions
+from metadata_assets.sources.flink import expressions, over_names
 from metadata_assets.sources.flink.descriptions import attribute
 
 Origin = tuple[int, str]
@@ -28,6 +29,7 @@ class Row(NamedTuple):
     """False where the real row may hold only some of these columns, in any order."""
     misfits: int = 0
     """How often this reading contradicts the operator's text."""
+    from_batch_over: bool = False
 
     @property
     def names(self) -> list[str]:
@@ -130,6 +132,17 @@ def _select(step: Step) -> Iterator[Row]:
     yield scope.row(scope.select(step.value("select")))
 
 
+def _calc(step: Step) -> Iterator[Row]:
+    row = step.inputs[0]
+    if not row.from_batch_over:
+        yield from _select(step)
+        return
+    unreadable = ["" if "$o" in name else name for name in row.names]
+    for names in list(over_names.true_names(row.names)) or [unreadable]:
+        columns = [c._replace(name=name) for c, name in zip(row.columns, names, strict=True)]
+        yield from _select(step._replace(inputs=[Row(columns)]))
+
+
 def _window_time(step: Step, scope: _Scope) -> frozenset[Origin]:
     window = step.text.partition("window=[")[2]
     columns = re.findall(r"(?:time_col|win_start|win_end|slice_end)=\[(.*?)\][,)]", window)
@@ -168,7 +181,8 @@ def _over(step: Step) -> Iterator[Row]:
         calls = re.sub(r" (?:ROWS|RANGE?) (?:BETWEEN|UNBOUNDED|CURRENT|\d).*", "", step.value(key))
         scope.origins |= {c.name: c.origins for c in scope.select(calls)}
     columns = scope.select(step.value("select"))
-    yield scope.row([c if c.name in passed else Column(c.name, c.origins | keys) for c in columns])
+    columns = [c if c.name in passed else Column(c.name, c.origins | keys) for c in columns]
+    yield scope.row(columns)._replace(from_batch_over="window#0=" in step.text)
 
 
 def _appending(row: Row, names: list[str], added: frozenset[Origin]) -> Row:
@@ -234,21 +248,23 @@ def _join(step: Step) -> Iterator[Row]:
 
 
 def _lookup(step: Step) -> Iterator[Row]:
-    """The second input is the table. Its columns are listed before clashes are renamed."""
+    """The second input is the table. A clash of names is shown renamed only in a plain lookup."""
     left, table = step.inputs
     items = expressions.items(step.value("select"), step.scope())
     for cut in _cuts(left, len(items)):
-        scope = _Scope(table, step.vocabulary)
         kept = renamed(left, [item.names[0] for item in items[:cut]])
-        taken = set(kept.names)
-        added = []
+        scope = _Scope(table, step.vocabulary)
+        clashes = {_unique(name, kept.names): origins for name, origins in table.columns}
+        scope.origins = clashes | scope.origins
+        added: list[Column] = []
         for name, origins in scope.columns(items[cut:]):
-            free = next(
-                n for i in range(-1, len(items)) if (n := name + str(i) * (i >= 0)) not in taken
-            )
-            taken.add(free)
-            added.append(Column(free, origins))
+            added.append(Column(_unique(name, [*kept.names, *(c.name for c in added)]), origins))
         yield _beside(kept, scope.row(added))
+
+
+def _unique(name: str, taken: Collection[str]) -> str:
+    numbered = (f"{name}{count}" for count in itertools.count())
+    return next(free for free in itertools.chain([name], numbered) if free not in taken)
 
 
 def _values(step: Step) -> Iterator[Row]:
@@ -266,7 +282,7 @@ Rule = Callable[[Step], Iterator[Row]]
 RULES: list[tuple[str, Rule, int]] = [
     (r"\w*LookupJoin", _lookup, 1),
     (r"(?!Multi)\w*Join", _join, 2),
-    (r"\w*Calc", _select, 1),
+    (r"\w*Calc", _calc, 1),
     (r"\w*OverAggregate", _over, 1),
     (r"\w*Window\w*Aggregate", _window_aggregate, 1),
     (r"\w*Aggregate", _select, 1),

@@ -36,6 +36,8 @@ class Operator(Struct, omit_defaults=True):
     feeds: list[Feed] = field(default_factory=list)
     hints: dict[str, str] = field(default_factory=dict)
     """The options of an OPTIONS hint that say where the data is."""
+    fused_inputs: list[int] = field(default_factory=list)
+    """On the last member of a fused operator, all that feeds any of the members."""
 
 
 class Vertex(Struct, omit_defaults=True):

@@ -65,7 +65,7 @@ class Fleet:
         self.flink, self.kafka, self.data = flink, kafka, flink.directory / "data"
         self.database = postgres.create_database("depot")
         self.database.execute(*POSTGRES_TABLES)
-        for dataset in DATASETS.values():
+        for dataset in [*DATASETS.values(), "kafka:raw_log"]:
             if dataset.startswith("kafka:"):
                 kafka.create_topic(dataset.removeprefix("kafka:"))
         for folder, row in FILES.items():
