@@ -11,7 +11,7 @@ from pathlib import Path
 
 import yaml
 
-from metadata_assets.demo import kafka, sample
+from metadata_assets.demo import flink, kafka, sample
 from metadata_assets.home import demo_folder
 from metadata_assets.model.aspects import Json
 from metadata_assets.orchestration.launch import materialize, verify
@@ -59,6 +59,15 @@ def stage() -> Iterator[Stage]:
             {
                 "source": {"type": "datahub", "config": copy},
                 "orchestration": {"schedule": "*/10 * * * *", "history_start": first_day},
+            },
+        )
+        jobs = {"connection": servers.enter_context(flink.cluster())}
+        made.add(
+            "Trace a Flink cluster's jobs down to columns",
+            "demo_flink",
+            {
+                "source": {"type": "flink", "config": jobs},
+                "orchestration": {"sensor_interval_seconds": 10},
             },
         )
         yield made
