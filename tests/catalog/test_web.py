@@ -106,7 +106,7 @@ def test_metadata_is_text_and_only_web_addresses_are_links(shelf):
         pages = [get("/entity", urn=odd, column=markup), get("/", q=markup), get("/", type=markup)]
         pages.append(get("/entity", urn=markup))
     for page in pages:
-        assert "&lt;script&gt;" in page.text and "<script" not in page.text
+        assert "&lt;script&gt;" in page.text and "<script>" not in page.text
         assert "default-src 'none'" in page.headers["Content-Security-Policy"]
     outside = re.findall(r'<a [^>]*href="([^/#][^"]*)"', pages[0].text)
     assert outside == ["https://example.com/?a&amp;b"]
@@ -153,3 +153,4 @@ def test_a_crowd_is_cut_on_both_sides_and_cycles_are_drawn(shelf):
     assert drawn.is_cut and len(drawn.cards) == graph.MAX_CARDS
     assert {A, B, table("z")} <= {card.about.urn for card in drawn.cards}
     assert len(drawn.lines) == graph.MAX_CARDS + 1
+    assert drawing(shelf, table("z"), depth=None).depth == 1

@@ -1,1 +1,1 @@
-"""The pages and routes of `catalog serve`. They need no script and no outside asset."""
+"""The pages and routes of `catalog serve`. They load no outside asset."""

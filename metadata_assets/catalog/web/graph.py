@@ -12,36 +12,48 @@ from metadata_assets.catalog.tables import Connection
 from metadata_assets.catalog.web import layout
 
 MAX_CARDS = 60
-_CARD_WIDTH = 200
+_USUAL_DEPTH = 3
+_COMFORTABLE = 24
+"""With more entities than this, a drawing starts with fewer hops."""
+_CARD_WIDTH = 208
 # style.css gives the same heights to a card's heading and rows.
 _HEADING = 52
 _ROW = 24
 _FOOT = 6
-_LAYER_WIDTH = _CARD_WIDTH + 56
+_LAYER_WIDTH = _CARD_WIDTH + 48
 _MARGIN = 24
 _ROWS_SHOWN = 8
 _ROOMY = 3
 """With no more cards than this in any layer, there is room for columns off the path."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Card:
     about: Summary
-    x: float
-    y: float
-    height: float
     rows: list[str]
     lit: list[str]
     """The rows on the chosen column's path."""
     is_carrier: bool
     """A job on the path. Its rows are operations, not columns."""
     more: int
+    x: int = 0
+    y: int = 0
     width: int = _CARD_WIDTH
+
+    @property
+    def height(self) -> int:
+        rows = len(self.rows) + bool(self.more)
+        return _HEADING + (rows and rows * _ROW + _FOOT)
+
+    def port(self, row: str | None) -> int:
+        """How far down the card a line meets this row, or the heading."""
+        return _HEADING // 2 if row is None else _HEADING + self.rows.index(row) * _ROW + _ROW // 2
 
 
 @dataclass(frozen=True)
 class Drawing:
     column: str | None
+    depth: int | None
     choices: list[str]
     """The columns that have lineage."""
     cards: list[Card]
@@ -54,40 +66,39 @@ class Drawing:
     """Some entities were left out to keep within `MAX_CARDS`."""
 
 
-def draw(db: Connection, urn: str, depth: int, column: str | None) -> Drawing:
-    """The entities within `depth` hops, or the whole path of one column."""
+def draw(db: Connection, urn: str, depth: int | None, column: str | None) -> Drawing:
+    """The whole path of one column, or the entities within `depth` hops: by default, what fits."""
     column = lineage.find_column(db, urn, column) if column else None
-    sides = (lineage.walk(db, urn, way, None if column else depth, column) for way in lineage.WAYS)
+    reach = None if column else depth or _USUAL_DEPTH
+    sides = (_until_crowded(lineage.walk(db, urn, way, reach, column)) for way in lineage.WAYS)
     # The two sides take turns, so that a crowd on one leaves room for the other.
-    edges = [e for pair in zip_longest(*map(_until_crowded, sides)) for e in pair if e]
+    edges = [edge for pair in zip_longest(*sides) for edge in pair if edge]
+    while reach and reach > 1 and not depth and len({e.far_end for e in edges}) > _COMFORTABLE:
+        reach -= 1
+        edges = [edge for edge in edges if edge.depth <= reach]
     lit, links, is_cut = _select((urn, column), edges)
-    carriers = {edge.via for edge in edges}
     between = [(source[0], target[0]) for source, target in links]
 
-    layers = layout.arrange(dict.fromkeys(lit, 0), between, urn).layer
+    layers = layout.arrange(dict.fromkeys(lit, (0, 0)), between, urn).layer
     roomy = max(Counter(layers.values()).values()) <= _ROOMY
     offered = lineage.linked_columns(db, lit if roomy else [urn])
-    rows = {e: _rows(lit[e], [] if e in carriers else offered.get(e, [])) for e in lit}
-    more = {e: len(set(offered.get(e, ())) - set(rows[e])) for e in lit}
-    counts = {e: len(rows[e]) + bool(more[e]) for e in lit}
-    heights = {e: _HEADING + (count and count * _ROW + _FOOT) for e, count in counts.items()}
-    placed = layout.arrange(heights, between, urn)
-
-    about = entities.summaries(db, lit)
+    carriers = {edge.via for edge in edges}
     cards = {
-        e: Card(
-            *(about[e], _left(placed.layer[e]), _MARGIN + round(placed.top[e]), heights[e]),
-            *(rows[e], lit[e], e in carriers, more[e]),
-        )
-        for e in lit
+        entity: _card(about, lit[entity], offered.get(entity, []), entity in carriers)
+        for entity, about in entities.summaries(db, lit).items()
     }
+    shapes = {e: (c.height, c.port(c.lit[0] if c.lit else None)) for e, c in cards.items()}
+    placed = layout.arrange(shapes, between, urn)
+    for entity, card in cards.items():
+        card.x, card.y = _left(placed.layer[entity]), _MARGIN + round(placed.top[entity])
     return Drawing(
         column=column,
+        depth=reach,
         choices=offered.get(urn, []),
         cards=list(cards.values()),
         lines=[_line(source, target, cards, placed) for source, target in links],
-        layers=max(placed.layer.values()) + 1,
-        width=_left(max(placed.layer.values())) + _CARD_WIDTH + _MARGIN,
+        layers=max(layers.values()) + 1,
+        width=_left(max(layers.values())) + _CARD_WIDTH + _MARGIN,
         height=round(placed.height) + 2 * _MARGIN,
         is_cut=is_cut,
     )
@@ -127,10 +138,12 @@ def _select(
     return lit, list(links), is_cut
 
 
-def _rows(lit: list[str], offered: list[str]) -> list[str]:
-    room = len(offered) if len(offered) <= _ROWS_SHOWN + 1 else _ROWS_SHOWN
-    others = [name for name in offered if name not in lit][: max(0, room - len(lit))]
-    return sorted([*lit, *others], key=str.casefold)
+def _card(about: Summary, lit: list[str], offered: list[str], is_carrier: bool) -> Card:
+    others = [] if is_carrier else [name for name in offered if name not in lit]
+    room = max(0, _ROWS_SHOWN - len(lit))
+    shown = others if len(others) <= room + 1 else others[:room]
+    rows = sorted([*lit, *shown], key=str.casefold)
+    return Card(about, rows, lit, is_carrier, more=len(others) - len(shown))
 
 
 def _left(layer: int) -> int:
@@ -138,11 +151,12 @@ def _left(layer: int) -> int:
 
 
 def _line(source: Node, target: Node, cards: dict[str, Card], placed: layout.Layout) -> str:
-    (left, y), (end, end_y) = (_anchor(cards[entity], row) for entity, row in (source, target))
-    x = left + _CARD_WIDTH
+    first, last = cards[source[0]], cards[target[0]]
+    x, y = first.x + _CARD_WIDTH, first.y + first.port(source[1])
+    end, end_y = last.x, last.y + last.port(target[1])
     crossings = placed.crossings.get((source[0], target[0]))
     if crossings is None:  # It closes a cycle, so it goes back above the cards.
-        above = min(c.y for c in cards.values() if end <= c.x <= left) - _MARGIN * 2 // 3
+        above = min(c.y for c in cards.values() if end <= c.x <= first.x) - _MARGIN * 2 // 3
         out, back = x + _MARGIN - 4, end - _MARGIN + 4
         return (
             f"M{x} {y}C{out} {y} {out} {above} {x} {above}"
@@ -155,8 +169,3 @@ def _line(source: Node, target: Node, cards: dict[str, Card], placed: layout.Lay
         x, y = next_x + _CARD_WIDTH, next_y
         path += f"H{x}" if next_x != end else ""
     return path
-
-
-def _anchor(card: Card, row: str | None) -> tuple[float, float]:
-    down = _HEADING / 2 if row is None else _HEADING + (card.rows.index(row) + 0.5) * _ROW
-    return card.x, card.y + down

@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from itertools import pairwise
 from statistics import fmean
 
-GAP = 18
+_GAP = 14
 _SWEEPS = 4
 
 Link = tuple[str, str]
+Shape = tuple[float, float]
+"""A node's height, and how far down it edges meet it. These ports are what is lined up."""
 _Slot = str | tuple[str, str, int]
 """A node, or the place where a long edge crosses a layer."""
 
@@ -23,11 +25,11 @@ class Layout:
     height: float
 
 
-def arrange(heights: Mapping[str, float], links: Iterable[Link], focus: str) -> Layout:
-    forward, order = _without_cycles(heights, links, focus)
+def arrange(shapes: Mapping[str, Shape], links: Iterable[Link], focus: str) -> Layout:
+    forward, order = _without_cycles(shapes, links, focus)
     layer = _layers(order, forward)
     slots: dict[int, list[_Slot]] = defaultdict(list)
-    for node in heights:
+    for node in shapes:
         slots[layer[node]].append(node)
     before: dict[_Slot, list[_Slot]] = defaultdict(list)
     after: dict[_Slot, list[_Slot]] = defaultdict(list)
@@ -40,22 +42,23 @@ def arrange(heights: Mapping[str, float], links: Iterable[Link], focus: str) -> 
             after[left].append(right)
             before[right].append(left)
 
-    size = {s: heights[s] if isinstance(s, str) else 0 for column in slots.values() for s in column}
-    middle: dict[_Slot, float] = {}
+    shape: dict[_Slot, Shape] = defaultdict(lambda: (0, 0), shapes.items())
+    port: dict[_Slot, float] = {}
     for column in slots.values():
-        middle |= _stacked(dict.fromkeys(column, 0), size)
+        port |= _stacked(dict.fromkeys(column, 0), shape)
     for sweep in range(_SWEEPS * 2):
         neighbours = after if sweep % 2 else before
         for n in sorted(slots, reverse=bool(sweep % 2)):
-            wishes = {s: fmean(middle[o] for o in neighbours[s] or [s]) for s in slots[n]}
-            middle |= _stacked(wishes, size)
+            wishes = {s: fmean(port[other] for other in neighbours[s] or [s]) for s in slots[n]}
+            port |= _stacked(wishes, shape)
 
-    highest = min(middle[slot] - size[slot] / 2 for slot in size)
+    top = {slot: port[slot] - shape[slot][1] for slot in port}
+    highest = min(top.values())
     return Layout(
         layer=layer,
-        top={node: middle[node] - size[node] / 2 - highest for node in heights},
-        crossings={k: [(s[2], middle[s] - highest) for s in v] for k, v in passing.items()},
-        height=max(middle[slot] + size[slot] / 2 for slot in size) - highest,
+        top={node: top[node] - highest for node in shapes},
+        crossings={k: [(s[2], top[s] - highest) for s in v] for k, v in passing.items()},
+        height=max(top[slot] + shape[slot][0] for slot in top) - highest,
     )
 
 
@@ -82,26 +85,26 @@ def _without_cycles(
 
 
 def _layers(order: list[str], links: list[Link]) -> dict[str, int]:
-    """Each node stands right of all that feed it. A pure source moves up to what it feeds."""
+    """Each node stands right of all that feed it. It moves on if that shortens its edges."""
     layer: dict[str, int] = {}
     for node in order:
         layer[node] = max((layer[a] + 1 for a, b in links if b == node), default=0)
     for node in reversed(order):
         fed = [layer[b] for a, b in links if a == node]
-        if len(fed) > sum(b == node for _, b in links):
+        if fed and len(fed) >= sum(b == node for _, b in links):
             layer[node] = min(fed) - 1
     lowest = min(layer.values())
     return {node: n - lowest for node, n in layer.items()}
 
 
-def _stacked(wishes: Mapping[_Slot, float], size: Mapping[_Slot, float]) -> dict[_Slot, float]:
-    """Middles as near to the wished ones as can be without overlap (pool adjacent violators)."""
+def _stacked(wishes: Mapping[_Slot, float], shape: Mapping[_Slot, Shape]) -> dict[_Slot, float]:
+    """Ports as near to the wished ones as can be without overlap (pool adjacent violators)."""
     ordered = sorted(wishes, key=wishes.__getitem__)
     offsets, edge = {}, 0.0
     pools: list[list[float]] = []
     for slot in ordered:
-        offsets[slot] = edge + size[slot] / 2
-        edge += size[slot] + GAP
+        offsets[slot] = edge + shape[slot][1]
+        edge += shape[slot][0] + _GAP
         pools.append([wishes[slot] - offsets[slot]])
         while len(pools) > 1 and fmean(pools[-2]) > fmean(pools[-1]):
             pools[-2:] = [pools[-2] + pools[-1]]

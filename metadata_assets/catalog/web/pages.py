@@ -13,7 +13,6 @@ from metadata_assets.errors import UsageError
 _HITS_PER_PAGE = 25
 _LINKS_SHOWN = 60
 _WRITES_SHOWN = 40
-_DEFAULT_DEPTH = 3
 
 
 def search_page(db: Connection, request: Request) -> str:
@@ -25,7 +24,7 @@ def search_page(db: Connection, request: Request) -> str:
         chosen["env"],
         bool(chosen["removed"]),
     )
-    page = _whole_number(request, "page", 1)
+    page = _whole_number(request, "page") or 1
     results = search.search(db, query, _HITS_PER_PAGE, (page - 1) * _HITS_PER_PAGE)
     pages = -(-results.total // _HITS_PER_PAGE)
     return render("search.html", chosen=chosen, results=results, page=page, pages=pages)
@@ -34,7 +33,7 @@ def search_page(db: Connection, request: Request) -> str:
 def entity_page(db: Connection, request: Request) -> str:
     urn = entities.resolve(db, request.query_params.get("urn", ""))
     values = entities.values(db, urn)
-    depth = _whole_number(request, "depth", _DEFAULT_DEPTH)
+    depth = _whole_number(request, "depth")
     column = request.query_params.get("column")
     outgoing, incoming = entities.links_from(db, urn), entities.links_to(db, urn, _LINKS_SHOWN)
     parents = sections.parents(db, urn)
@@ -58,7 +57,6 @@ def entity_page(db: Connection, request: Request) -> str:
         properties=sections.properties(values),
         columns=sections.columns(values),
         graph=graph.draw(db, urn, depth, column),
-        depth=depth,
         profile=sections.profile(db, urn),
         runs=sections.runs(db, urn),
         versions={(change.aspect, change.version) for change in changes},
@@ -74,8 +72,9 @@ def _write_of(change: history.Change) -> object:
     return change.aspect, change.version
 
 
-def _whole_number(request: Request, name: str, default: int) -> int:
-    text = request.query_params.get(name) or str(default)
+def _whole_number(request: Request, name: str) -> int | None:
+    if not (text := request.query_params.get(name)):
+        return None
     if not (text.isdecimal() and len(text) < 9 and int(text)):
         raise UsageError(f"`{name}` must be a whole number from 1 up.")
     return int(text)

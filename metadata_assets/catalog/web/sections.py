@@ -11,7 +11,7 @@ from metadata_assets.catalog.tables import Connection, id_of
 from metadata_assets.catalog.values import pluck
 from metadata_assets.model.aspects import Json
 
-_PROFILES_SHOWN = 12
+_PROFILES_SHOWN = 7
 _RUNS_SHOWN = 20
 _EVENTS_PER_RUN = 50
 
@@ -77,9 +77,13 @@ def properties(values: Aspects) -> list[tuple[str, Any]]:
     custom = pluck({"all": _titled(values)}, "all.customProperties", dict)
     found = sorted({name: text for block in custom for name, text in block.items()}.items())
     for entry in pluck(values, "structuredProperties.properties", dict):
-        given = (str(text) for union in pluck(entry, "values", dict) for text in union.values())
+        given = (_shown(it) for union in pluck(entry, "values", dict) for it in union.values())
         found.append((names.describe(_first(entry, "propertyUrn") or "").name, ", ".join(given)))
     return found
+
+
+def _shown(value: Any) -> str:
+    return f"{value:.15g}" if type(value) is float else str(value)
 
 
 def columns(values: Aspects) -> list[Column]:

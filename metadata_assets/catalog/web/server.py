@@ -23,8 +23,8 @@ from metadata_assets.errors import Error, UsageError
 from metadata_assets.model import aspects
 
 _HEADERS = {
-    "Content-Security-Policy": "default-src 'none'; style-src 'self'; img-src data:; "
-    "form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
+    "Content-Security-Policy": "default-src 'none'; style-src 'self'; script-src 'self'; "
+    "img-src data:; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "no-referrer",
 }
@@ -85,11 +85,11 @@ def application(file: CatalogFile, private: bool = True) -> Starlette:
 
         return answer
 
-    style = files(__package__).joinpath("style.css").read_bytes()
     routes: dict[str, _Endpoint] = {
         "/": page(pages.search_page),
         "/entity": page(pages.entity_page),
-        "/style.css": lambda _: Response(style, media_type="text/css"),
+        "/style.css": _asset("style.css", "text/css"),
+        "/canvas.js": _asset("canvas.js", "text/javascript"),
         "/ping": lambda _: _json({"ping": "pong"}),
         "/entities": data(lite_routes.list_entities),
         "/entities/{urn:path}": data(lite_routes.get_entity),
@@ -97,6 +97,11 @@ def application(file: CatalogFile, private: bool = True) -> Starlette:
         "/search": data(lite_routes.search_entities),
     }
     return Starlette(routes=[Route(path, guarded(view)) for path, view in routes.items()])
+
+
+def _asset(name: str, media_type: str) -> _Endpoint:
+    content = files(__package__).joinpath(name).read_bytes()
+    return lambda _: Response(content, media_type=media_type)
 
 
 def _json(value: object, status: int = 200) -> Response:
