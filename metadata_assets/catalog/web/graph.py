@@ -15,12 +15,12 @@ MAX_CARDS = 60
 _USUAL_DEPTH = 3
 _COMFORTABLE = 24
 """With more entities than this, a drawing starts with fewer hops."""
-_CARD_WIDTH = 208
+_WIDTHS = ((280, 400), (248, 336), (208, 256))
+"""Of a card and of a layer: with up to three layers, with four, and with more."""
 # style.css gives the same heights to a card's heading and rows.
 _HEADING = 52
 _ROW = 24
 _FOOT = 6
-_LAYER_WIDTH = _CARD_WIDTH + 48
 _MARGIN = 24
 _ROWS_SHOWN = 8
 _ROOMY = 3
@@ -38,7 +38,7 @@ class Card:
     more: int
     x: int = 0
     y: int = 0
-    width: int = _CARD_WIDTH
+    width: int = 0
 
     @property
     def height(self) -> int:
@@ -89,16 +89,20 @@ def draw(db: Connection, urn: str, depth: int | None, column: str | None) -> Dra
     }
     shapes = {e: (c.height, c.port(c.lit[0] if c.lit else None)) for e, c in cards.items()}
     placed = layout.arrange(shapes, between, urn)
+    count = max(layers.values()) + 1
+    width, step = _WIDTHS[(count > 3) + (count > 4)]
+    lefts = [_MARGIN + layer * step for layer in range(count)]
     for entity, card in cards.items():
-        card.x, card.y = _left(placed.layer[entity]), _MARGIN + round(placed.top[entity])
+        card.x, card.y = lefts[layers[entity]], _MARGIN + round(placed.top[entity])
+        card.width = width
     return Drawing(
         column=column,
         depth=reach,
         choices=offered.get(urn, []),
         cards=list(cards.values()),
-        lines=[_line(source, target, cards, placed) for source, target in links],
-        layers=max(layers.values()) + 1,
-        width=_left(max(layers.values())) + _CARD_WIDTH + _MARGIN,
+        lines=[_line(source, target, cards, placed, lefts) for source, target in links],
+        layers=count,
+        width=lefts[-1] + width + _MARGIN,
         height=round(placed.height) + 2 * _MARGIN,
         is_cut=is_cut,
     )
@@ -146,13 +150,11 @@ def _card(about: Summary, lit: list[str], offered: list[str], is_carrier: bool) 
     return Card(about, rows, lit, is_carrier, more=len(others) - len(shown))
 
 
-def _left(layer: int) -> int:
-    return _MARGIN + layer * _LAYER_WIDTH
-
-
-def _line(source: Node, target: Node, cards: dict[str, Card], placed: layout.Layout) -> str:
+def _line(
+    source: Node, target: Node, cards: dict[str, Card], placed: layout.Layout, lefts: list[int]
+) -> str:
     first, last = cards[source[0]], cards[target[0]]
-    x, y = first.x + _CARD_WIDTH, first.y + first.port(source[1])
+    x, y = first.x + first.width, first.y + first.port(source[1])
     end, end_y = last.x, last.y + last.port(target[1])
     crossings = placed.crossings.get((source[0], target[0]))
     if crossings is None:  # It closes a cycle, so it goes back above the cards.
@@ -163,9 +165,9 @@ def _line(source: Node, target: Node, cards: dict[str, Card], placed: layout.Lay
             f"H{end}C{back} {above} {back} {end_y} {end} {end_y}"
         )
     path = f"M{x} {y}"
-    for next_x, next_y in [*((_left(n), _MARGIN + round(h)) for n, h in crossings), (end, end_y)]:
+    for next_x, next_y in [*((lefts[n], _MARGIN + round(h)) for n, h in crossings), (end, end_y)]:
         half = (x + next_x) / 2
         path += f"C{half} {y} {half} {next_y} {next_x} {next_y}"
-        x, y = next_x + _CARD_WIDTH, next_y
+        x, y = next_x + first.width, next_y
         path += f"H{x}" if next_x != end else ""
     return path
