@@ -17,7 +17,7 @@ from confluent_kafka import (
 )
 from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
 
-from metadata_assets.errors import Error, PermanentError, TransientError, UsageError
+from metadata_assets.errors import Error, PermanentError, TransientError, UsageError, describe
 from metadata_assets.kafka.config import Connection
 
 T = TypeVar("T")
@@ -55,6 +55,7 @@ class Cluster:
         self._all_down = False
 
     def __enter__(self) -> Self:
+        self._try_oauth_callback()
         self._admin = self.client(AdminClient, {"allow.auto.create.topics": False})
         started = time.monotonic()
         while True:
@@ -72,15 +73,25 @@ class Cluster:
     def __exit__(self, *_: object) -> None:
         del self._admin  # It refers back to us, and would go on connecting until collected.
 
+    def _try_oauth_callback(self) -> None:
+        """Inside a client, a callback that raises shows only as a time-out."""
+        settings = self._connection.settings
+        try:
+            if callback := settings.get("oauth_cb"):
+                callback(settings.get("sasl.oauthbearer.config"))
+        except Exception as error:
+            place = f"{self._connection.SETTINGS_KEY}.oauth_cb"
+            raise TransientError(f"{place} gave no token. {describe(error)}") from None
+
     def client(self, kind: Callable[[dict[str, Any]], T], defaults: Mapping[str, Any]) -> T:
         """A client with these settings, unless the recipe has its own."""
         quiet = {} if "debug" in self._connection.settings else {"log_level": 0}
         ours = {"client.id": "metadata-assets", "error_cb": self._note, **quiet}
         try:
             return kind(ours | dict(defaults) | self._connection.settings)
-        except Exception as error:  # `oauth_cb` is called here, and may raise anything.
+        except (KafkaException, TypeError, ValueError) as error:
             cause = _cause(error)
-            words = cause.str() if cause else f"{type(error).__name__}: {error}"
+            words = cause.str() if cause else describe(error)
             wrong = cause is not None and cause.code() == KafkaError._INVALID_ARG
             kind_of_error = UsageError if wrong else PermanentError
             raise kind_of_error(f"{self._connection.SETTINGS_KEY}: {words}") from None

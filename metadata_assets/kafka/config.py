@@ -91,7 +91,7 @@ class RegistryConfig(Config):
         }
         fixed = self._fixed_authorization()
         return Endpoint(
-            self.url or url,
+            (self.url or url).split(",")[0],
             {name: value for name, value in cloud.items() if value},
             Bearer(self._client_credentials(), verify) if self.issuer else lambda renew: fixed,
             timeout=self.timeout,
@@ -156,6 +156,8 @@ class Connection(Config):
         return self.schema_registry_config.endpoint(self.schema_registry_url)
 
     def warnings(self) -> Iterable[str]:
+        if "," in self.schema_registry_url:
+            yield "schema_registry_url: only the first address is used."
         for key in getattr(self, self.SETTINGS_KEY):
             if key in self.OVERRULED:
                 yield f"{self.SETTINGS_KEY}.{key}: we set this ourselves, so that nothing is lost."

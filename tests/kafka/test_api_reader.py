@@ -35,6 +35,7 @@ def recipe(tmp_path, origin, gms):
             tmp_path,
             source("datahub", **{"pull_from_datahub_api": True} | settings | config),
             rest(gms, min_process_interval_seconds=0),
+            verification={"wait_seconds": 0},
             datahub_api={"server": origin.url, "token": origin.token, "retry_max_times": 0}
             | (api or {}),
         )

@@ -1,10 +1,14 @@
 import pytest
 
-from metadata_assets.errors import Error, PermanentError, UsageError
+from metadata_assets.errors import Error, PermanentError, TransientError, UsageError
+from metadata_assets.http import Http
+from metadata_assets.kafka import registry
+from metadata_assets.kafka.config import RegistryConfig
 from metadata_assets.recipe.loader import load
-from tests.gms import MCP_TOPIC
-from tests.kafka.support import change_log, dataset, last_step, profile
+from tests.gms import GMS, MCP_TOPIC
+from tests.kafka.support import Topic, change_log, dataset, last_step, profile
 from tests.pipeline import deliver, invoke, rest, source, write_recipe
+from tests.services.kafka import kafka_broker
 from tests.services.process import HOST, free_port
 
 CONSOLE = {"type": "console"}
@@ -61,6 +65,53 @@ def test_sasl_and_a_registry_behind_a_password(tmp_path, log, inbox, kafka, gms,
     )
     assert deliver(recipe)["outcome"] == "succeeded"
     assert inbox.values() == COPIED
+
+
+@pytest.mark.slow
+def test_mutual_tls_to_the_broker_and_the_registry(tmp_path, certificates):
+    ca, listeners = str(certificates.ca), "PLAINTEXT:PLAINTEXT,SASL:SSL,CONTROLLER:PLAINTEXT"
+    secured = {"listener.security.protocol.map": listeners, "ssl.client.auth": "required"}
+    for store, file in (("keystore", certificates.client), ("truststore", ca)):
+        secured |= {f"ssl.{store}.type": "PEM", f"ssl.{store}.location": file}
+    files = {
+        "ssl.ca.location": ca,
+        "ssl.certificate.location": str(certificates.client_certificate),
+        "ssl.key.location": str(certificates.client_key),
+    }
+    tls = certificates.server_context(require_client=True)
+    with kafka_broker(secured) as kafka, GMS(tls=tls) as gms:
+        log, inbox = Topic(kafka, gms.registry), Topic(kafka, gms.registry, "mcp")
+        log.add(change_log(1))
+        connection = {"bootstrap": kafka.sasl_bootstrap, "schema_registry_config": files}
+        client = {"security.protocol": "SSL"}
+        with pytest.raises(PermanentError, match="certificate verify failed"):
+            deliver(relay(tmp_path, log, inbox, client, **connection))
+        deliver(relay(tmp_path, log, inbox, client | files, **connection))
+        assert inbox.values() == COPIED
+
+
+def test_a_registry_gets_its_bearer_token(gms):
+    def authorization(**settings):
+        block = {f"bearer.auth.{key.replace('_', '.')}": value for key, value in settings.items()}
+        with Http(RegistryConfig.model_validate(block).endpoint(gms.registry.url)) as http:
+            assert registry.latest(http, MCP_TOPIC).id == 16
+        return gms.requests[-1].headers["Authorization"].removeprefix("Bearer ")
+
+    assert authorization(token="fixed-token", logical_cluster="lsrc-1") == "fixed-token"
+    assert gms.requests[-1].headers["target-sr-cluster"] == "lsrc-1"
+    issuer = gms.require_oauth()
+    login = {"client_id": issuer.client_id, "client_secret": issuer.client_secret}
+    assert authorization(issuer_endpoint_url=issuer.token_url, **login) in issuer.issued
+
+
+def test_a_failing_oauth_callback_is_named(tmp_path, log, inbox, kafka):
+    client = kafka.oauth_config | {"oauth_cb": f"{__name__}:no_token"}
+    with pytest.raises(TransientError, match="the identity provider is down"):
+        deliver(relay(tmp_path, log, inbox, client, bootstrap=kafka.sasl_bootstrap))
+
+
+def no_token(config):
+    raise OSError("the identity provider is down")
 
 
 def test_wrong_passwords_are_permanent_and_never_shown(tmp_path, log, inbox, kafka, gms, capfd):

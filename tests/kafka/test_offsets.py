@@ -23,7 +23,7 @@ def test_the_stored_form_is_plain_json():
     ],
 )
 def test_nothing_is_lost(saved, starts):
-    assert resume(saved, "id", EXTENTS) == (starts, [], 0)
+    assert resume(saved, "id", EXTENTS) == Bookmark(starts, "id")
 
 
 @pytest.mark.parametrize(
@@ -37,6 +37,7 @@ def test_nothing_is_lost(saved, starts):
     ],
 )
 def test_a_loss_is_told(saved, starts, words, count):
-    found, (loss,), lost = resume(saved, "id", EXTENTS)
-    assert (found, lost) == (starts, count)
+    start = resume(saved, "id", EXTENTS)
+    (loss,) = start.losses
+    assert (start.offsets, start.lost) == (starts, count)
     assert words in loss

@@ -6,7 +6,7 @@ from confluent_kafka.admin import NewPartitions
 
 from metadata_assets.demo import shop
 from metadata_assets.demo.kafka import timeseries_topic
-from metadata_assets.errors import TransientError
+from metadata_assets.errors import PermanentError, TransientError
 from metadata_assets.sources.base import Window
 from metadata_assets.sources.datahub import topic
 from tests.gms import LAYOUTS
@@ -116,12 +116,14 @@ def test_a_new_partition_is_read_from_its_start(copy, log, kafka):
     assert (step["numbers"], step["outcome"]) == ([2], "succeeded")
 
 
-def test_what_retention_took_is_counted_once(copy, log):
+def test_what_retention_took_is_counted_by_the_first_run_to_finish(copy, log, gms):
     log.add(*logs(0, 1), partition=0)
     log.delete_before(1)
     assert copy(log)["outcome"] == "succeeded"
     log.add(*logs(2, 3, 4, 5), partition=0)
     log.delete_before(5)
+    with gms.faults.fail(401), pytest.raises(PermanentError):
+        copy(log)  # Its position is past the loss, and the next run must tell of it all the same.
     step = copy(log)
     assert (step["numbers"], step["outcome"]) == ([5], "incomplete")
     assert step["source"]["lost_messages"] == 3

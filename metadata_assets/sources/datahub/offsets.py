@@ -8,10 +8,14 @@ from metadata_assets.kafka.cluster import Extent, Offsets
 from metadata_assets.model.aspects import Json
 
 
-class Bookmark(msgspec.Struct, frozen=True):
+class Bookmark(msgspec.Struct, frozen=True, omit_defaults=True):
     offsets: Offsets
     """The next to read in each partition."""
     topic_id: str | None = None
+    losses: tuple[str, ...] = ()
+    """In words. They stay until a scan has run to its end, or a retry would succeed in silence."""
+    lost: int = 0
+    """The number of messages in them, as far as it is known."""
 
     @classmethod
     def read(cls, position: Json | None) -> "Bookmark | None":
@@ -22,24 +26,23 @@ class Bookmark(msgspec.Struct, frozen=True):
         return position
 
 
-def resume(
-    saved: Bookmark | None, topic_id: str | None, extents: dict[int, Extent]
-) -> tuple[Offsets, list[str], int]:
-    """The offsets to start at, each loss in words, and the number of messages known to be lost."""
+def resume(saved: Bookmark | None, topic_id: str | None, extents: dict[int, Extent]) -> Bookmark:
+    """Where to start, with whatever is no longer there to read."""
     oldest = {partition: extent.low for partition, extent in extents.items()}
     if not saved:
-        return oldest, [], 0
-    renamed = bool(saved.topic_id and topic_id and saved.topic_id != topic_id)
-    if renamed or saved.offsets.keys() - extents.keys():
+        return Bookmark(oldest, topic_id)
+    replaced = bool(saved.topic_id and topic_id and saved.topic_id != topic_id)
+    if replaced or saved.offsets.keys() - extents.keys():
         loss = "It was deleted and made anew, with whatever was unread. We read it from its start."
-        return oldest, [loss], 0
+        return Bookmark(oldest, topic_id, (*saved.losses, loss), saved.lost)
     # A partition that the checkpoint does not know was added after it, and began at 0.
     wanted = {partition: saved.offsets.get(partition, 0) for partition in extents}
-    starts = {
-        n: wanted[n] if low <= wanted[n] <= high else low for n, (low, high) in extents.items()
-    }
-    removed = sum(max(0, oldest[partition] - offset) for partition, offset in wanted.items())
-    return starts, list(_losses(wanted, extents)), removed
+    return Bookmark(
+        {n: wanted[n] if low <= wanted[n] <= high else low for n, (low, high) in extents.items()},
+        topic_id,
+        (*saved.losses, *_losses(wanted, extents)),
+        saved.lost + sum(max(0, oldest[partition] - wanted[partition]) for partition in extents),
+    )
 
 
 def _losses(wanted: Offsets, extents: dict[int, Extent]) -> Iterator[str]:

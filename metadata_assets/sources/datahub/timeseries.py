@@ -6,6 +6,8 @@ from datetime import datetime
 from functools import partial
 from typing import Any
 
+from msgspec.structs import replace
+
 from metadata_assets.errors import Error, PermanentError
 from metadata_assets.http import Http
 from metadata_assets.kafka import registry
@@ -71,35 +73,36 @@ class _Reading:
 
     def batches(self) -> Iterator[Batch]:
         extents = extents_of(self.config, self.cluster)
-        topic_id = self.cluster.topic_id(self.topic)
-        reached = starts = self._starts(topic_id, extents)
+        bookmark = self._start(extents)
+        reached = starts = bookmark.offsets
         ends = {partition: extent.high for partition, extent in extents.items()}
-        self.figures["kafka_lag_at_start"] = lag = _lag(extents, starts)
+        self.figures["kafka_lag_at_start"] = due = _lag(extents, starts)
         # From here on, whatever retention takes is a loss that the next run can count.
-        yield Batch(position=offsets.Bookmark(starts, topic_id).position())
+        yield Batch(position=bookmark.position())
         group, size = f"datahub_source-{self.scan.pipeline}", self.config.commit_state_interval
         for page, reached in topic.pages(self.cluster, group, self.topic, starts, ends, size):
             records, refused = self._records(page)
-            position = (
-                None if self.errors.holding else offsets.Bookmark(reached, topic_id).position()
-            )
+            if not self.errors.holding:
+                bookmark = replace(bookmark, offsets=reached)
             self.figures["kafka_lag"] = left = _lag(extents, reached)
-            yield Batch(records, position, refused, progress=1 - _total(left) / _total(lag))
+            progress = 1 - sum(left.values()) / sum(due.values())
+            yield Batch(records, bookmark.position(), refused, progress=progress)
+        yield Batch(position=replace(bookmark, losses=(), lost=0).position())
         with suppress(Error):  # Only a figure: it must not fail a scan that is complete.
             extents = self.cluster.extents(self.topic, extents)
         self.figures["kafka_lag"] = _lag(extents, reached)
 
-    def _starts(self, topic_id: str | None, extents: dict[int, Extent]) -> Offsets:
+    def _start(self, extents: dict[int, Extent]) -> offsets.Bookmark:
         saved = offsets.Bookmark.read(self.scan.position)
-        starts, losses, count = offsets.resume(saved, topic_id, extents)
-        if losses:
-            self.figures.add(LOST, count)
-            lines = [f"{self.topic} has lost messages that we had not read.", *losses]
+        start = offsets.resume(saved, self.cluster.topic_id(self.topic), extents)
+        if start.losses:
+            self.figures.add(LOST, start.lost)
+            lines = [f"{self.topic} has lost messages that we had not read.", *start.losses]
             lines.append("Their values are missing from the copy, and only the source has them.")
             self.scan.report.fail("\n".join(lines), LOST)
         if window := self.scan.window:
-            return self._window_starts(window, extents, starts)
-        return starts
+            return replace(start, offsets=self._window_starts(window, extents, start.offsets))
+        return start
 
     def _window_starts(self, window: Window, extents: dict[int, Extent], least: Offsets) -> Offsets:
         """Timestamps give a start but no end, since one message stamped in the future may stand
@@ -154,10 +157,6 @@ def _unreadable(message: Any) -> Proposal:
 
 def _lag(extents: dict[int, Extent], reached: Offsets) -> dict[str, int]:
     return {str(n): max(0, extent.high - reached[n]) for n, extent in extents.items()}
-
-
-def _total(lag: dict[str, int]) -> int:
-    return sum(lag.values())
 
 
 def _millis(moment: datetime) -> int:
