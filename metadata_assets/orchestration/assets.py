@@ -16,6 +16,7 @@ from metadata_assets.recipe.loader import Outline
 from metadata_assets.sources.base import Stream, Window
 
 DAYS_PER_RUN = 31
+RETRY_DELAY_SECONDS = 10
 WINDOW_TAG = "metadata_assets/window"
 """`<start>/<end>`, for a run over a span that need not be whole days."""
 
@@ -101,7 +102,9 @@ def pipeline_asset(
         required_resource_keys={resource},
         backfill_policy=dg.BackfillPolicy.multi_run(DAYS_PER_RUN) if by_day else None,
         pool=identifier(outline.name, "backfill") if by_day else None,
-        retry_policy=dg.RetryPolicy(settings.retries, delay=10, backoff=dg.Backoff.EXPONENTIAL),
+        retry_policy=dg.RetryPolicy(
+            settings.retries, delay=RETRY_DELAY_SECONDS, backoff=dg.Backoff.EXPONENTIAL
+        ),
     )
     def materialize(context: dg.AssetExecutionContext) -> Iterator[dg.MaterializeResult[Any]]:
         pipeline: PipelineResource = getattr(context.resources, resource)

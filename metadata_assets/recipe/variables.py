@@ -12,8 +12,9 @@ import expandvars
 
 from metadata_assets import redaction
 
+# Of one value that holds variables.
 MAX_LENGTH = 100_000
-"""Of a value that holds a variable."""
+MAX_VARIABLES = 50
 
 _TO_FILE = "__DATAHUB_TO_FILE_"
 _NAME = re.compile(r"\$\{?(\w+)", re.ASCII)
@@ -24,8 +25,10 @@ def expand(text: str) -> str:
     braced = "}" in text.partition("${")[2]
     if not braced and not text.startswith("$"):
         return text
-    if len(text) > MAX_LENGTH:
-        raise ValueError(f"a value with variables may have at most {MAX_LENGTH:,} characters.")
+    if len(text) > MAX_LENGTH or text.count("${") > MAX_VARIABLES:
+        raise ValueError(
+            f"a value may have at most {MAX_VARIABLES} variables, in {MAX_LENGTH:,} characters."
+        )
     names = _NAME.findall(text)
     for name in filter(redaction.is_secret_key, names):
         redaction.remember(os.environ.get(name, ""))

@@ -122,7 +122,8 @@ def test_a_source_that_reads_nothing_is_refused(saved):
     ],
 )
 def test_a_database_is_the_same_however_it_is_spelt(saved, connection):
-    text = f"source: {{type: datahub, config: {{database_connection: {connection}}}}}\nsink: {{type: console}}"
+    text = f"source: {{type: datahub, config: {{database_connection: {connection}}}}}"
+    text += "\nsink: {type: console}"
     database = load(saved(text)).recipe.source.config.database_connection
     assert database.identity == "mysql://db:3306/datahub"
 
@@ -170,7 +171,7 @@ def test_any_text_expands_or_is_refused_in_words(pieces):
 
 @pytest.mark.parametrize("text", ["${A:-" * 10_000 + "}" * 10_000, "${A}" * 50_000], ids=range(2))
 def test_an_endless_value_is_refused(text):
-    with pytest.raises(ValueError, match=r"not valid|at most"):
+    with pytest.raises(ValueError, match="at most"):
         variables.expand(text)
 
 

@@ -24,8 +24,9 @@ def check(recipe, window=None, repair=False):
 
 def test_a_record_that_was_discarded_with_a_200_is_named_and_repaired(table, gms, copy_recipe):
     table.fill(50, step=DAY)
+    recipe = copy_recipe()
     with gms.faults.discard(lambda proposal: proposal.urn == dataset(7)):
-        assert deliver(recipe := copy_recipe())["outcome"] == "succeeded"
+        assert deliver(recipe)["outcome"] == "succeeded"
     gms.put(dataset(9), "status", {"n": [1, {"deep": True}]})
     gms.put(dataset("extra"), "datasetKey", {})
     report, found = check(recipe)
@@ -72,9 +73,12 @@ def test_what_a_server_rewrites_is_no_alarm(table, gms, copy_recipe):
     deliver(recipe := copy_recipe())
     gms.put(dataset(1), "datasetProperties", {"a": 100, "b": 1})
     gms.put(dataset(1), "siblings", {"siblings": [dataset(2)]})
-    report, found = check(recipe)
-    assert (report.outcome, found) == ("succeeded", {("rewritten", dataset(1))})
-    assert report.source["matched"] == 5
+    report, _ = check(recipe)
+    assert (report.outcome, report.source["matched"], report.source["rewritten"]) == (
+        "succeeded",
+        5,
+        1,
+    )
 
 
 @pytest.mark.parametrize(

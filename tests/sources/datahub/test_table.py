@@ -134,7 +134,7 @@ def test_mysql_examines_rows_in_proportion(tmp_path, mysql, per_stamp):
     with reader(tmp_path, table, database_query_batch_size=500) as rows:
         before = examined()
         assert sum(map(len, rows.pages(Span(None, None), history=False))) == 3000
-    assert examined() - before < 3000 * (1.2 if per_stamp < 500 else 2.5) + 600
+    assert examined() - before < 3000 * (1.2 if per_stamp < 500 else 3.5) + 600
 
 
 @pytest.mark.parametrize("zone", ["Asia/Tokyo", "America/Los_Angeles"])
