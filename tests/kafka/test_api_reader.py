@@ -101,6 +101,7 @@ def test_an_interrupted_run_goes_on_where_it_stopped(recipe, origin, gms, meanwh
     assert bool(resent) == (meanwhile == "the last one went")
 
 
+@pytest.mark.slow
 def test_an_entity_that_the_server_cannot_give_costs_only_itself(recipe, origin, gms):
     def broken(request):
         return reading(DATASETS[3])(request) and b"datasetKey" not in request.body

@@ -169,6 +169,7 @@ def test_a_window_that_retention_may_have_cut_warns(copy, log):
     assert not copy(log, Window(*MARCH[2:]))["warnings"]
 
 
+@pytest.mark.slow
 def test_a_window_works_on_a_cluster_that_cannot_search_by_time(tmp_path, gms):
     today = datetime.now(UTC).replace(hour=0, minute=0, second=0, microsecond=0)
     with timeseries_topic() as mock_cluster:
