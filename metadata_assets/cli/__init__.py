@@ -1,5 +1,7 @@
 """The `metadata-assets` command. Commands import what they need, which keeps `--help` quick."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -44,6 +46,8 @@ def _options(
 def main() -> None:
     arguments = [argument for argument in sys.argv[1:] if argument != "--debug"]
     debug = len(arguments) < len(sys.argv) - 1  # It may stand after the command too.
+    gc.set_threshold(50_000)  # With Dagster loaded, full collections cost a short run a second.
+    atexit.register(gc.freeze)
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     try:
         with output.showing_log(debug):
