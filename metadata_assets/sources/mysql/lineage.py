@@ -92,10 +92,11 @@ def derivations(
     if not isinstance(query, exp.Query):
         return []
     written = [selected.sql("mysql") for selected in query.selects]
-    _qualify(query, database, find)
+    if _fold_column_names(query):  # Most views need no more, since the server has qualified them.
+        _qualify(query, database, find)
     if len(query.selects) != len(columns):  # A `*` over a table that we cannot see.
         return []
-    tracer, found = _Tracer(query, find), []
+    tracer, found = _Tracer(query, database, find), []
     for index, column in enumerate(columns):
         sources, is_copy = tracer.output(query, index)
         if sources:
@@ -106,6 +107,23 @@ def derivations(
     return found
 
 
+def _fold_column_names(query: exp.Query) -> bool:
+    """MySQL ignores the case of columns but not of tables, and sqlglot treats both alike.
+
+    Returns whether any column's place has yet to be worked out.
+    """
+    unplaced = False
+    for node in query.walk():
+        if isinstance(node, exp.Identifier):
+            of_column = isinstance(node.parent, exp.Column) and node.arg_key == "this"
+            listed = node.arg_key in ("columns", "using")
+            if of_column or listed or isinstance(node.parent, exp.Alias):
+                node.set("this", node.name.lower())
+            unplaced |= listed
+        unplaced |= isinstance(node, exp.Star) or (isinstance(node, exp.Column) and not node.table)
+    return unplaced
+
+
 def _qualify(query: exp.Query, database: str, find: Find) -> None:
     """Expand each `*`, and give each column its table."""
     schema: dict[str, Any] = {}
@@ -113,11 +131,6 @@ def _qualify(query: exp.Query, database: str, find: Find) -> None:
         if node.name and (table := find(node.db or database, node.name)) and table.columns:
             names = {column.name.lower(): "unknown" for column in table.columns}
             schema.setdefault(node.db or database, {})[node.name] = names
-    # MySQL ignores the case of columns but not of tables, and sqlglot treats both alike.
-    for name in query.find_all(exp.Identifier):
-        of_column = isinstance(name.parent, exp.Column) and name.arg_key == "this"
-        if of_column or isinstance(name.parent, exp.Alias) or name.arg_key in ("columns", "using"):
-            name.set("this", name.name.lower())
     qualify(
         query,
         dialect="mysql",
@@ -142,7 +155,8 @@ def _combined(traces: list[_Trace], is_copy: bool = False) -> _Trace:
 class _Tracer:
     """Follows a qualified query's columns back to those of tables, each of them once."""
 
-    def __init__(self, query: exp.Query, find: Find) -> None:
+    def __init__(self, query: exp.Query, database: str, find: Find) -> None:
+        self._database = database
         self._scopes = {id(scope.expression): scope for scope in traverse_scope(query)}
         self._find = find
         self._traces: dict[tuple[int, int], _Trace] = {}
@@ -175,6 +189,8 @@ class _Tracer:
                 return _Trace()
             scope = scope.parent
         source = scope.sources[column.table]
+        if column.db:  # Two databases' tables of one name can be joined without aliases.
+            source = exp.table_(column.table, column.db, quoted=True)
         if isinstance(source, Scope):
             query = source.expression
             query = query.this.unnest() if isinstance(query, exp.Lateral) else query
@@ -184,7 +200,7 @@ class _Tracer:
             )
         if not isinstance(source.this, exp.Identifier):  # JSON_TABLE, of another column.
             return self._value(source.this.this, scope)._replace(is_copy=False)
-        if table := self._find(source.db, source.name):
+        if table := self._find(source.db or self._database, source.name):
             for known in table.columns:
                 if known.name.lower() == column.name:
                     return _Trace(frozenset({(table.database, table.name, known.name)}), True)

@@ -50,6 +50,7 @@ def names(tables):
             "a.x",
         ),
         ("select l.s, a.id from a, lateral (select y + a.x as s from b) l", "a.x b.y", "a.Id"),
+        ("select db.a.x, other.a.x from other.a join db.a", "a.x", None),
         ("select h.z, a.x from a join other.hidden h", None, "a.x"),
     ],
 )
