@@ -76,7 +76,8 @@ def stage() -> Iterator[Stage]:
 def perform(stage: Stage) -> Iterator[tuple[str, Json]]:
     for title, recipe in stage.acts.items():
         yield title, materialize(load(recipe))
-    yield "Verify the copy", verify(load(next(iter(stage.acts.values()))))
+        if recipe.stem == "demo_copy":  # Before other sources add to the catalog.
+            yield "Verify the copy", verify(load(recipe))
 
 
 def next_steps(stage: Stage) -> str:
