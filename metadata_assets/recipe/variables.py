@@ -13,7 +13,7 @@ import expandvars
 from metadata_assets import redaction
 
 # Of one value that holds variables.
-MAX_LENGTH = 100_000
+MAX_LENGTH = 32_000
 MAX_VARIABLES = 50
 
 _TO_FILE = "__DATAHUB_TO_FILE_"

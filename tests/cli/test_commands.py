@@ -69,7 +69,8 @@ def test_a_wrong_command_exits_2_and_sends_nothing(table, gms, copy_recipe, argu
 
 def test_a_dry_run_counts_what_is_due_and_leaves_no_trace(table, gms, copy_recipe):
     table.fill(3, step=DAY)
-    assert "records_not_sent: 3" in invoke("run", recipe := copy_recipe(), "--dry-run").stdout
+    recipe = copy_recipe()
+    assert "records_not_sent: 3" in invoke("run", recipe, "--dry-run").stdout
     state = json.loads(invoke("state", "show", recipe, "--json").stdout)
     assert (gms.requests, state["checkpoints"], state["runs"]) == ([], [], [])
     deliver(recipe)

@@ -8,7 +8,7 @@ from tests.table import dataset
 
 @pytest.fixture
 def scan(tmp_path, gms):
-    """Runs a source that lists these entities. Returns its step, and what the server holds removed."""
+    """Lists these entities. Returns the step, and the URNs that are removed at the server."""
 
     def run(numbers, extra=(), **settings):
         entries = [
