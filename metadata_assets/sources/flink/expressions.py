@@ -14,7 +14,8 @@ _PLAIN = re.compile(r"(?!\d)[\w$]+")
 _AFTER_LITERAL = r"$|[,)\]}]|:[A-Z]|\.\.|;| (?:AS|AND|OR|IS|NOT|LIKE|ESCAPE|SIMILAR|[-+*/%<>=|]+) "
 _TOKENS = rf"""
     (?P<literal>(?:_UTF-16LE|_UTF-8|[Xx])?'.*?(?:'(?={_AFTER_LITERAL.replace(" ", "[ ]")})|\Z))
-  | (?P<constant>\$cor\d+\.|(?<=EXTRACT\()\w+|FLAG\(\w+\)|:[A-Z][A-Z_]*(?:[ ](?!AS[ ])[A-Z_]+)*|"[\w-]+"|\d[\w.]*)
+  | (?P<syntax>\$cor\d+\.|(?<=EXTRACT\()\w+|FLAG\(\w+\))
+  | (?P<constant>:[A-Z][A-Z_]*(?:[ ](?!AS[ ])[A-Z_]+)*|"[\w-]+"|\d[\w.]*)
   | (?P<call>[\w$]+(?=\())
   | (?P<word>[\w$]+)
   | (?P<open>[(\[{{]) | (?P<close>[)\]}}]) | (?P<comma>,[ ]?) | (?P<alias>[ ]AS[ ]) | (?P<dot>\.)

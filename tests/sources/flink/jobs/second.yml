@@ -55,12 +55,12 @@ reused_right_side:
 
 unpivot:
   sql: |
-    CREATE TABLE mart.measures (id BIGINT, what STRING, val STRING) WITH ($kafka, 'topic'='measures');
-    INSERT INTO mart.measures SELECT id, 'city', city FROM trips UNION ALL SELECT id, 'cur', cur FROM trips
+    CREATE TABLE mart.facts (id BIGINT, what STRING, val STRING) WITH ($kafka, 'topic'='measures');
+    INSERT INTO mart.facts SELECT id, 'city', city FROM trips UNION ALL SELECT id, 'cur', cur FROM trips
     UNION ALL SELECT driver_id, 'km', CAST(km AS STRING) FROM trips UNION ALL SELECT trip_id, note, CAST(fare AS STRING) FROM tips
-  datasets: {measures: "kafka:measures"}
+  datasets: {facts: "kafka:measures"}
   writes:
-    measures: {from: trips tips, id: trips.id trips.driver_id tips.trip_id, what: tips.note, val: trips.city trips.cur trips.km tips.fare}
+    facts: {from: trips tips, id: trips.id trips.driver_id tips.trip_id, what: tips.note, val: trips.city trips.cur trips.km tips.fare}
 
 union_distinct_top:
   sql: |
