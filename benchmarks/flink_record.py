@@ -9,7 +9,6 @@ import argparse
 import contextlib
 import json
 import re
-import time
 
 from tests.services.flink import RELEASES, flink_cluster
 from tests.services.kafka import kafka_broker
@@ -20,7 +19,6 @@ from tests.sources.flink import fleet, recordings
 def record_job(cluster, name, case):
     flink = cluster.flink
     job_id = cluster.start(name, case)
-    time.sleep(1)  # For the sources to register their metrics.
     entry = {"case": name, "job": flink.get(f"/jobs/{job_id}"), "checkpoints": None}
     with contextlib.suppress(RuntimeError):
         entry["checkpoints"] = flink.get(f"/jobs/{job_id}/checkpoints/config")

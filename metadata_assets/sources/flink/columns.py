@@ -51,7 +51,8 @@ class Trace:
             pairs = zip(operator.feeds, wiring, strict=True)
             surprises = sum(feed.likely not in (None, chosen) for feed, chosen in pairs)
             for swapped, row in self._readings(index, operator, [self.rows[i] for i in wiring]):
-                readings.append(((row.misfits, surprises, swapped), wiring, row))
+                rank = row.misfits, surprises, swapped * operator.in_order
+                readings.append((rank, wiring, row))
             certain = all(feed.likely is not None for feed in operator.feeds)
             if certain and any(rank == (0, 0, 0) for rank, _, _ in readings):
                 break
@@ -68,7 +69,7 @@ class Trace:
         rule, arity = _rule(kind)
         if index in self._read and not kind.endswith("LookupJoin"):
             yield 0, self._scan(index, text)
-        elif forms.is_bridge(text) or len(inputs) < arity or (kind and not rule):
+        elif forms.is_bridge(text) or len(inputs) < min(arity, 2) or (kind and not rule):
             yield 0, OPAQUE
         elif index in self._written or not rule:
             # What a connector puts in front of its writer leaves the columns as they are.
@@ -133,6 +134,9 @@ def _arrangements(inputs: list[Row], arity: int) -> Iterator[tuple[int, list[Row
     elif arity == 1:
         for first in range(len(inputs)):
             yield int(first > 0), [rows.union(inputs[first:] + inputs[:first])]
+    elif arity == rows.MANY:
+        orders = itertools.islice(itertools.permutations(inputs), MAX_WIRINGS)
+        yield from ((int(number > 0), list(order)) for number, order in enumerate(orders))
     else:
         for cut in range(1, len(inputs)):
             left, right = rows.union(inputs[:cut]), rows.union(inputs[cut:])

@@ -92,7 +92,11 @@ def nodes(job: rest.Job) -> list[plan.Node]:
     if job.stream_graph and job.stream_graph.nodes:
         return [
             plan.Node(
-                node.id, node.job_vertex_id or "", [Line(node.description, None)], inputs(node)
+                node.id,
+                node.job_vertex_id or "",
+                [Line(node.description, None)],
+                inputs(node),
+                True,
             )
             for node in job.stream_graph.nodes
         ]

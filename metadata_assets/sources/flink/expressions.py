@@ -14,7 +14,8 @@ _PLAIN = re.compile(r"(?!\d)[\w$]+")
 _AFTER_LITERAL = r"$|[,)\]}]|:[A-Z]|\.\.|;| (?:AS|AND|OR|IS|NOT|LIKE|ESCAPE|SIMILAR|[-+*/%<>=|]+) "
 _TOKENS = rf"""
     (?P<literal>(?:_UTF-16LE|_UTF-8|[Xx])?'.*?(?:'(?={_AFTER_LITERAL.replace(" ", "[ ]")})|\Z))
-  | (?P<syntax>\$cor\d+\.|(?<=EXTRACT\()\w+|FLAG\(\w+\))
+  | (?P<syntax>\$cor\d+\.|(?<=EXTRACT\()\w+|FLAG\(\w+\)
+      | (?<=[\w)'\]][ ])(?:AND|OR|IS|NOT|NULL|TRUE|FALSE|FILTER|ASC|DESC)\b)
   | (?P<constant>:[A-Z][A-Z_]*(?:[ ](?!AS[ ])[A-Z_]+)*|"[\w-]+"|\d[\w.]*)
   | (?P<call>[\w$]+(?=\())
   | (?P<word>[\w$]+)

@@ -58,6 +58,7 @@ _SINKS = [
     Form(r"(?:Sink: )?KafkaSink-(.+?)(?:\[\d+\])?(?:: Writer)?$", "topic", "kafka"),
     Form(r"(?:Sink: )?IcebergSink (.+?)(?:: Writer)?$", "suffix", "iceberg"),
     Form(r"(?:Sink: )?(.+)\[\d+\](?:: Writer)?$", "suffix"),
+    Form(r"([^\s.]+\.[^\s.]+\.\S+): Writer$", "suffix"),  # Iceberg's second sink
     Form(r"Sink: Filesystem$", "none", "files"),
     Form(r"Sink: |.*: Writer$", "none"),
 ]

@@ -13,10 +13,16 @@ from collections.abc import Iterator, Sequence
 MAX_WINDOWS = 7
 
 _NAME = re.compile(r"w(\d{1,4})\$o(\d{1,4})")
+_RENAMED = re.compile(r"w\d+\$o\d+_\d+")
 
 
-def true_names(printed: Sequence[str]) -> Iterator[list[str]]:
-    """Every list of column names that the planner would print as this one."""
+def true_names(printed: Sequence[str], reordered: bool) -> Iterator[list[str]]:
+    """Every list of column names that the projection may be using for these columns."""
+    if any(_RENAMED.fullmatch(name) for name in printed):
+        return  # The projection calls two columns by one name.
+    if not reordered:
+        yield list(printed)
+        return
     places = [i for i, name in enumerate(printed) if _NAME.fullmatch(name)]
     shown = [printed[i] for i in places]
     original = sorted(shown, key=lambda name: [int(n) for n in re.findall(r"\d+", name)])
@@ -26,6 +32,8 @@ def true_names(printed: Sequence[str]) -> Iterator[list[str]]:
     position = {name: i for i, name in enumerate(original)}
     for order in itertools.permutations(windows):
         true = [name for window in order for name in window]
-        if [true[position[name]] for name in true] == shown:
+        # The planner leaves windows alone that it could only turn back to front.
+        reverses = len(windows) > 1 and list(order) == windows[::-1]
+        if not reverses and [true[position[name]] for name in true] == shown:
             at = dict(zip(places, true, strict=True))
             yield [at.get(i, name) for i, name in enumerate(printed)]

@@ -5,9 +5,10 @@ numbering, which counts each operator right after its inputs.
 """
 
 import graphlib
+import itertools
 import math
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -29,6 +30,8 @@ class Node(NamedTuple):
     vertex: str
     lines: list[Line]
     inputs: list[str]
+    single: bool = False
+    """It is from a stream graph, which keeps a join's inputs in order and counts its ids up."""
 
 
 def operators(nodes: Sequence[Node]) -> list[Operator]:
@@ -48,6 +51,7 @@ def operators(nodes: Sequence[Node]) -> list[Operator]:
     # Unnumbered heads come last, and take the ends that no numbered operator claimed.
     for node_id in sorted(order, key=graph.turn):
         graph.connect(by_id[node_id])
+    graph.arrange(nodes)
     return graph.operators
 
 
@@ -57,6 +61,7 @@ class _Graph:
         self._chains: dict[str, list[int]] = {}
         self._loose_ends: dict[str, list[int]] = {}
         """The operators that nothing in their own chain reads, until a consumer claims them."""
+        self._feeds: dict[str, list[Feed]] = {}
         self._rank: dict[int, float] = {}
         self._ports: dict[str, dict[int, list[Feed]]] = {}
         """For a fused head, by port from top to bottom, the feeds that wait for an input."""
@@ -121,34 +126,72 @@ class _Graph:
         return math.inf if self.operators[head].number is None else self._rank[head]
 
     def connect(self, node: Node) -> None:
+        self._feeds[node.id] = [self._feed(source, node) for source in reversed(node.inputs)][::-1]
+
+    def arrange(self, nodes: Sequence[Node]) -> None:
+        """Puts each head's feeds in order, once it is known which operators have several readers."""
+        chained = (feed for operator in self.operators for feed in operator.feeds)
+        feeds = [feed for feed in chained if feed.candidates]
+        feeds += itertools.chain.from_iterable(self._feeds.values())
+        readers = Counter(feed.best for feed in feeds)
+        for node in nodes:
+            feeds = self._feeds[node.id]
+            shared = [f for f in feeds if f.likely is None or readers[f.best] > 1]
+            if node.id in self._ports:
+                self._arrange_fused(node, feeds, shared)
+            else:
+                self._arrange(node, feeds, shared)
+
+    def _numbered(self, feeds: list[Feed]) -> bool:
+        return all(self._rank[feed.best] >= 0 for feed in feeds)
+
+    def _arrange(self, node: Node, feeds: list[Feed], shared: list[Feed]) -> None:
+        """An input that another reader reached first has a low number, whichever side it is on."""
         head = self.operators[self._chains[node.id][0]]
-        feeds = [self._feed(source, node) for source in reversed(node.inputs)][::-1]
-        numbered = all(self._rank[feed.best] >= 0 for feed in feeds)
-        if numbered:
-            feeds.sort(key=lambda feed: self._rank[feed.best])
-        if node.id not in self._ports:
-            head.feeds = feeds
+        head.feeds = feeds
+        if node.single or len(feeds) < 2:
             return
-        # The planner numbers the inputs from top to bottom. A plan lists them by port, and a
-        # stream graph gives them their ids by port.
-        ports = self._ports[node.id]
-        if not numbered:
+        head.in_order = not shared
+        if not self._numbered(feeds):
+            return
+        feeds.sort(key=lambda feed: self._rank[feed.best])
+        last = self._rank[feeds[-1].best]
+        if len(feeds) == 2 and shared == feeds[:1] and self.turn(node.id) == last + 3:
+            # Two exchanges, which have numbers but no lines, follow the fresh input: its own, and
+            # then that of the shared one. So the shared one is on the right.
+            head.in_order = not {last + 1, last + 2} & set(self._rank.values())
+            feeds.reverse()
+
+    def _arrange_fused(self, node: Node, feeds: list[Feed], shared: list[Feed]) -> None:
+        """The planner numbers the inputs from top to bottom. Without numbers they go by port."""
+        head, ports = self.operators[self._chains[node.id][0]], self._ports[node.id]
+        if self._numbered(feeds):
+            feeds = sorted(feeds, key=lambda feed: self._rank[feed.best])
+        else:
             ports = dict(sorted(ports.items()))
-            if all(source.isdigit() for source in node.inputs):
+            if node.single:
                 ids = sorted(range(len(feeds)), key=lambda i: node.inputs[i].zfill(20))
                 feeds = [feeds[i] for i in ids]
         # A scan is spelled out among the members even when it runs in a chain of its own.
-        feeds = [f for f in feeds if self.operators[f.best].text not in self._scans[node.id]]
+        feeds = [feed for feed in feeds if not self._is_among(self._scans[node.id], feed.best)]
         if ports and not feeds:
             raise PlanError("a fused operator lacks an input")
         head.fused_inputs = [feed.best for feed in feeds]
         everything = list(dict.fromkeys(index for feed in feeds for index in feed.candidates))
+        sure = len(feeds) == len(ports) and not any(feed in shared for feed in feeds)
         for position, port in enumerate(ports.values()):
             for waiting in port:
                 waiting.candidates = everything
-                waiting.likely = feeds[position].likely if len(feeds) == len(ports) else None
+                waiting.likely = feeds[position].likely if sure else None
         if len(feeds) > len(ports):  # A union feeds one of the ports, and nothing says which.
             head.text = "MultipleInput()"
+
+    def _is_among(self, scans: set[str], index: int) -> bool:
+        text = self.operators[index].text
+        table = forms.source(text).name.replace(".", ", ")
+        return text in scans or (
+            bool(table) and any(f"[[{table}" in s.replace(".", ", ") for s in scans)
+        )
 
     def _feed(self, source: str, consumer: Node) -> Feed:
         chain, limit = self._chains[source], self.turn(consumer.id)

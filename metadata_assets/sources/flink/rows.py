@@ -134,13 +134,10 @@ def _select(step: Step) -> Iterator[Row]:
 
 def _calc(step: Step) -> Iterator[Row]:
     row = step.inputs[0]
-    if not row.from_batch_over:
-        yield from _select(step)
-        return
     unreadable = ["" if "$o" in name else name for name in row.names]
-    for names in list(over_names.true_names(row.names)) or [unreadable]:
+    for names in list(over_names.true_names(row.names, row.from_batch_over)) or [unreadable]:
         columns = [c._replace(name=name) for c, name in zip(row.columns, names, strict=True)]
-        yield from _select(step._replace(inputs=[Row(columns)]))
+        yield from _select(step._replace(inputs=[Row(columns, row.exact)]))
 
 
 def _window_time(step: Step, scope: _Scope) -> frozenset[Origin]:
@@ -267,6 +264,14 @@ def _unique(name: str, taken: Collection[str]) -> str:
     return next(free for free in itertools.chain([name], numbered) if free not in taken)
 
 
+def _multi_join(step: Step) -> Iterator[Row]:
+    if all(row.exact for row in step.inputs):
+        row = Row([column for row in step.inputs for column in row.columns])
+        yield renamed(row, expressions.names(step.value("select"), step.scope()))
+    else:
+        yield OPAQUE
+
+
 def _values(step: Step) -> Iterator[Row]:
     yield Row(
         [
@@ -277,11 +282,13 @@ def _values(step: Step) -> Iterator[Row]:
 
 
 Rule = Callable[[Step], Iterator[Row]]
+MANY = 3
 
 # The first pattern that matches an operator's whole kind gives its rule and its number of inputs.
 RULES: list[tuple[str, Rule, int]] = [
     (r"\w*LookupJoin", _lookup, 1),
-    (r"(?!Multi)\w*Join", _join, 2),
+    (r"MultiJoin", _multi_join, MANY),
+    (r"\w*Join", _join, 2),
     (r"\w*Calc", _calc, 1),
     (r"\w*OverAggregate", _over, 1),
     (r"\w*Window\w*Aggregate", _window_aggregate, 1),

@@ -34,6 +34,8 @@ class Operator(Struct, omit_defaults=True):
     number: int | None = None
     """The planner's count. An operator's inputs have lower numbers."""
     feeds: list[Feed] = field(default_factory=list)
+    in_order: bool = True
+    """Whether the feeds are known to run from its left input to its right."""
     hints: dict[str, str] = field(default_factory=dict)
     """The options of an OPTIONS hint that say where the data is."""
     fused_inputs: list[int] = field(default_factory=list)

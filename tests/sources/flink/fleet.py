@@ -101,11 +101,8 @@ class Fleet:
             job_id = self.flink.submit("USE hub.fleet", *self._statements(case["sql"]))
         batch = self.flink.get(f"/jobs/{job_id}/plan")["plan"].get("type") == "BATCH"
         self.flink.wait_for(job_id, "FINISHED", *([] if batch else ["RUNNING"]))
-        if "datastream" in case:
-            topics = case["datastream"][0][1].split(",")
-            wait_until(
-                lambda: sum(map(len, self.metrics(job_id).values())) >= len(topics), "topics"
-            )
+        if "topics" in case:
+            wait_until(lambda: sum(map(len, self.metrics(job_id).values())) >= case["topics"], name)
         return job_id
 
     def metrics(self, job_id):

@@ -1,5 +1,6 @@
 # Each job's `writes` is model-labelled from its SQL: by output, its inputs and each column's.
 # An output is a blackhole table in hub.mart unless the job's `datasets` says otherwise.
+# `topics` is how many must show in its metrics before it counts as started.
 interval_join:
   sql: |
     CREATE TABLE mart.tipped (trip BIGINT, total DECIMAL(12, 2), lag_s INT, at_time TIMESTAMP(3)) WITH ($kafka, 'topic'='tipped');
@@ -238,12 +239,14 @@ from_iceberg:
     far_towns: {from: towns, km: towns.miles, name: towns.town}
 
 datastream_by_convention:
+  topics: 1
   datastream: [[KafkaSource-fleet.trips, fleet.trips], [KafkaSink-trips-copy, trips-copy]]
   datasets: {copy: "kafka:trips-copy"}
   writes:
     copy: {from: trips}
 
 datastream_by_metrics:
+  topics: 2
   datastream: [[Read the feeds, "fx-rates,fleet.tips"], [KafkaSink-feeds, feeds]]
   datasets: {feeds: "kafka:feeds"}
   writes:

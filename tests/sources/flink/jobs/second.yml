@@ -121,6 +121,7 @@ retracting_aggregates:
     histogram: {from: trips, n: trips.cur, drivers: trips.driver_id, mean: trips.km, top: trips.city}
 
 hinted_topics:
+  topics: 2
   sql: |
     CREATE TABLE mart.replayed (note STRING) WITH ($blackhole);
     INSERT INTO mart.replayed SELECT note FROM tips /*+ OPTIONS('topic'='fx-rates;car_pings', 'properties.ssl.key.password'='hint-pw') */
