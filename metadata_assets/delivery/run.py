@@ -73,6 +73,7 @@ class Run:
         notes = notes or StoredNotes(self.store, name)
         api = self.pipeline.datahub_api
         scan = Scan(name, self.id, self.stop_time, report, notes, window=window, datahub_api=api)
+        scan = replace(scan, target_api=self.pipeline.target_api)
         if stream and (current := stream.current):
             return replace(scan, current=lambda keys: current(config, scan, keys))
         return scan

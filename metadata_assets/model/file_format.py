@@ -1,5 +1,6 @@
 """Proposals as the entries of DataHub's file format, and back."""
 
+import re
 from typing import Any
 
 import msgspec
@@ -11,6 +12,7 @@ from metadata_assets.model.urn import entity_type, problem
 CHANGE_TYPES = ("UPSERT", "CREATE", "UPDATE", "DELETE", "PATCH", "RESTATE", "CREATE_ENTITY")
 
 _split = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_ASPECT_NAME = re.compile(r"[\w.-]+", re.ASCII)
 _NULL = b"null"
 _AVRO_NAME = f'"{snapshot.AVRO_NAMESPACE}'.encode()
 
@@ -50,6 +52,9 @@ def decode_entry(raw: bytes) -> list[Proposal]:
             records = [_proposal(entry, system)]
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
+    for record in records:
+        if not _ASPECT_NAME.fullmatch(record.aspect):
+            raise ValueError(f"{record.aspect[:200]!a} is not an aspect's name")
     if records and (cause := problem(records[0].urn)):
         raise ValueError(f"{records[0].urn[:200]!a} is not a valid URN: {cause}")
     return records

@@ -1,13 +1,17 @@
 """What a server adds to the records it stores, and must not be sent again."""
 
+import re
+
 from metadata_assets.model import aspects
 from metadata_assets.model.proposal import Proposal
+
+_MARK = re.compile(rb'"(?:isNoOp|appSource|telemetry)')
 
 
 def remove_server_marks(record: Proposal) -> None:
     """Change in place a record whose JSON is valid."""
     system = record.system_metadata
-    if system and (system[0] != ord("{") or b'"properties"' in system):
+    if system and (system[0] != ord("{") or (b'"properties"' in system and _MARK.search(system))):
         record.system_metadata = _without_marks(system)
     if record.aspect == "versionProperties" and b'"isLatest"' in record.value:
         value = record.json()

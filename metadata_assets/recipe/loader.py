@@ -55,6 +55,14 @@ class Pipeline:
         sink = getattr(self.recipe.sink.config, "rest_fallback", self.recipe.sink.config)
         return self.recipe.datahub_api or (sink if isinstance(sink, ServerConfig) else None)
 
+    @property
+    def target_api(self) -> ServerConfig | None:
+        sink = getattr(self.recipe.sink.config, "rest_fallback", self.recipe.sink.config)
+        if isinstance(sink, ServerConfig):
+            return sink
+        elsewhere = self.recipe.sink.plugin.local or self.recipe.source.config.needs_datahub_api
+        return None if elsewhere else self.recipe.datahub_api
+
     def stream(self, name: str) -> Stream[Any]:
         for stream in self.streams:
             if stream.name == name:

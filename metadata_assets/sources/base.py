@@ -60,6 +60,8 @@ class Scan:
     verifying: bool = False
     """Read only what is current at `stop_time`, and refuse what cannot be parsed."""
     datahub_api: ServerConfig | None = None
+    target_api: ServerConfig | None = None
+    """The server that the sink writes to, if that is known. `datahub_api` may be another."""
     current: Callable[[Sequence[Key]], list[Proposal]] | None = None
     """`Stream.current`, ready to call, for transformers that need an entity's other aspects."""
 

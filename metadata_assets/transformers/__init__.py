@@ -58,8 +58,8 @@ def transform(
             patches |= choice.config.patches
         else:
             batches = custom.applied(choice.type, choice.config.root, batches)
-    if patches and scan.datahub_api:
+    if patches and scan.target_api:
         from metadata_assets.transformers.merge import merged
 
-        batches = merged(batches, scan.datahub_api)
+        batches = merged(batches, scan.target_api)
     return batches

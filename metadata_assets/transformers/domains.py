@@ -38,18 +38,18 @@ class SimpleDatasetDomains(_Domains):
     """`DO_NOTHING` leaves alone an entity that already has a domain on the server."""
 
     def things(self, scan: Scan) -> Things:
-        domains = list(domain_urns(self.domains, scan.datahub_api).values())
+        domains = list(domain_urns(self.domains, _server(scan)).values())
         return lambda name: domains
 
     def apply(self, batches: Iterator[Batch], scan: Scan) -> Iterator[Batch]:
         batches = super().apply(batches, scan)
         if self.on_conflict == "DO_UPDATE":
             return batches
-        if scan.datahub_api is None:
+        if (server := _server(scan)) is None:
             raise UsageError(
                 "`on_conflict: DO_NOTHING` has to ask a server. Add `datahub_api` to the recipe."
             )
-        return self._where_none_is_set(batches, scan.datahub_api)
+        return self._where_none_is_set(batches, server)
 
     def _where_none_is_set(self, batches: Iterator[Batch], server: ServerConfig) -> Iterator[Batch]:
         with Http(server.http_endpoint()) as http:
@@ -73,7 +73,7 @@ class PatternDatasetDomains(_Domains):
         return self.is_container
 
     def things(self, scan: Scan) -> Things:
-        urns = domain_urns(self.domain_pattern.all_values, scan.datahub_api)
+        urns = domain_urns(self.domain_pattern.all_values, _server(scan))
         return lambda name: [urns[domain] for domain in self.domain_pattern.values(name)]
 
 
@@ -89,3 +89,7 @@ class PatternDomains(PatternDatasetDomains):
 
     entity_types: EntityTypes = (*ASSETS, "container")
     """The entity types to add to."""
+
+
+def _server(scan: Scan) -> ServerConfig | None:
+    return scan.target_api or scan.datahub_api

@@ -33,10 +33,10 @@ def merged(batches: Iterator[Batch], server: ServerConfig) -> Iterator[Batch]:
         latest: dict[Key, bytes] = {}
 
         def merge(record: Proposal) -> list[Proposal]:
-            if record.aspect in unpatched:
-                before = latest.pop(record.key, b"")
+            if record.aspect in unpatched and not record.change_type.startswith("CREATE"):
                 if record.change_type == "PATCH":
-                    record = _applied(record, before)
+                    record = _applied(record, latest.get(record.key, b""))
+                latest.pop(record.key, None)  # So that it is the last to be forgotten.
                 latest[record.key] = record.value
             return [record]
 

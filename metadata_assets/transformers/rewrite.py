@@ -76,6 +76,9 @@ class _Rewriter:
         self._platforms = {urn.platform(name) for name in config.platforms}
         # An instance's name may hold a dot, and so start with another's.
         self._instances = sorted(config.platform_instance.items(), key=lambda pair: -len(pair[0]))
+        # Plain letters and digits look the same however JSON or a URN escapes the rest.
+        olds = [*config.env, *config.platform_instance]
+        self._hints = [re.findall(b"[a-z0-9]*", old.encode().lower())[0] for old in olds]
         self._urn = lru_cache(_REMEMBERED_URNS)(self._rewritten_urn)
         self._string = lru_cache(_REMEMBERED_URNS)(self._rewritten_string)
 
@@ -155,6 +158,7 @@ class _Rewriter:
 
     def _in_json(self, raw: bytes) -> bytes:
         """Every byte stays as it is, but for the strings that are a URN and nothing else."""
-        if b":(" not in raw:  # Only a URN with several parts can change.
+        # Only a URN with several parts can change.
+        if b":(" not in raw or not any(map(raw.lower().__contains__, self._hints)):
             return raw
         return _URN_IN_JSON.sub(lambda found: self._string(found[0]) if found[1] else found[0], raw)

@@ -6,6 +6,7 @@ from metadata_assets.catalog import stored
 from metadata_assets.model.file_format import encode_entry
 from metadata_assets.model.proposal import Proposal
 from metadata_assets.recipe.loader import load
+from tests.gms import GMS
 from tests.pipeline import deliver, lite, rest, source, write_recipe
 from tests.scans import values
 from tests.transformers.chain import ANA, BO, ORDERS, TAG, USERS, owners, ownership, status, step
@@ -79,6 +80,16 @@ def test_a_server_gets_the_patches_it_can_apply_and_the_rest_merged(
     assert_nothing_is_lost(gms.aspects)
     sent = {proposal.aspect for proposal in gms.proposals if proposal.change_type == "PATCH"}
     assert sent == {*patched, "datasetProperties"}
+
+
+def test_merging_reads_the_target_and_not_the_server_that_is_copied(gms, tmp_path):
+    gms.put(ORDERS, "domains", EDITED["domains"])
+    with GMS() as copied:
+        copied.put(ORDERS, "status", {"removed": False})
+        api = source("datahub", pull_from_datahub_api=True)
+        top_level = {"transformers": STEPS, "datahub_api": rest(copied)["config"]}
+        deliver(write_recipe(tmp_path, api, rest(gms), **top_level))
+    assert gms.aspects[ORDERS, "domains"]["domains"] == ["urn:li:domain:edited", "urn:li:domain:d"]
 
 
 def test_the_local_catalog_merges(tmp_path):

@@ -127,6 +127,7 @@ def test_system_metadata_loses_its_nulls():
         ({"entityType": "chart"}, "`entityType` must be dataset"),
         ({"changeType": None}, "needs `changeType`"),
         ({"changeType": "upsert"}, "one of UPSERT"),
+        ({"aspectName": "status "}, "not an aspect's name"),
         ({"aspectName": 3}, "needs `aspectName`"),
         ({"aspect": {"removed": False}}, 'the form {"json"'),
         ({"aspect": "x"}, "`aspect` must be a JSON object"),
