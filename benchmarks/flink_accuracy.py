@@ -1,7 +1,8 @@
 """Scores Flink lineage on recordings of real clusters, beside the official source.
 
-    python -m benchmarks.flink_accuracy [--faults] [--no-official] [RECORDING ...]
+    python -m benchmarks.flink_accuracy [--faults] [--no-official] [PATH ...]
 
+A path is a recording or a folder of them, by default the tests' own.
 Both read the same replayed cluster and gateway. A dataset is right only under the URN that
 DataHub's own source for its platform gives it. Ours runs with `operator_granularity: sink`.
 """
@@ -47,19 +48,19 @@ def show(title, counts):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", default=recordings.names())
+    parser.add_argument("paths", nargs="*", type=Path, default=[recordings.FOLDER])
     parser.add_argument("--faults", action="store_true", help="list what we miss or get wrong")
     parser.add_argument("--no-official", action="store_true")
     arguments = parser.parse_args()
     logging.disable()
     ours, theirs = Counter(), Counter()
-    for name in arguments.names:
-        recording = recordings.load(name)
+    for file in (f for p in arguments.paths for f in sorted(p.glob("*.json")) or [p]):
+        recording = json.loads(file.read_text(encoding="utf-8"))
         with Replay(recording) as cluster:
             found = harness.Scanned(cluster.connection, operator_granularity="sink").found()
             counts, faults = harness.score(recording, found)
             ours += counts
-            show(name, counts)
+            show(file.stem, counts)
             if arguments.faults and faults:
                 print(*faults, sep="\n")
             if not arguments.no_official:

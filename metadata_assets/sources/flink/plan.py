@@ -91,7 +91,7 @@ class _Graph:
         if len(self.operators) >= MAX_OPERATORS:
             raise PlanError(f"it has more than {MAX_OPERATORS:,} operators")
         text, number, hints = descriptions.take_apart(line)
-        self.operators.append(Operator(text, vertex, number, feeds, hints))
+        self.operators.append(Operator(text, vertex, number, feeds, hints=hints))
         return len(self.operators) - 1
 
     def _add_fused(self, node: Node, number: str, members: str) -> int:
