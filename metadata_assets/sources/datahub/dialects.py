@@ -72,17 +72,18 @@ class MySql:
         return int(connection.scalar(query, {"schema": table.schema, "name": table.name}) or 0)
 
     def row_columns(self, table: sa.TableClause) -> Sequence[Column]:
-        return [
-            table.c.urn,
-            table.c.aspect,
-            table.c.version,
-            self.stamp(table.c.createdon),
-            table.c.metadata,
-            table.c.systemmetadata,
-        ]
+        """PyMySQL parses each column in Python, so the small ones come as one, split at a byte
+        that UTF-8 never has. The aspect stays apart: a function's result has a size limit."""
+        texts = ("urn", "aspect", "version", "createdon", "IFNULL(systemmetadata, '')")
+        parts = ", ".join(f"CAST(CONVERT({text} USING utf8mb4) AS BINARY)" for text in texts)
+        return [sa.literal_column(f"CONCAT_WS(x'FF', {parts})").label("packed"), table.c.metadata]
 
     def unpack(self, rows: Iterable[Any]) -> Iterable[Fields]:
-        return _encoded(rows)
+        return [
+            (urn.decode(), aspect.decode(), int(version), stamp.decode(), value.encode(), system)
+            for packed, value in rows
+            for urn, aspect, version, stamp, system in [packed.split(b"\xff")]
+        ]
 
 
 class Postgres:
@@ -126,7 +127,10 @@ class Postgres:
         ]
 
     def unpack(self, rows: Iterable[Any]) -> Iterable[Fields]:
-        return _encoded(rows)
+        return [
+            (urn, aspect, version, stamp, value.encode(), system.encode() if system else b"")
+            for urn, aspect, version, stamp, value, system in rows
+        ]
 
 
 class Sqlite:
@@ -161,13 +165,6 @@ class Sqlite:
 
     def unpack(self, rows: Iterable[Any]) -> Iterable[Fields]:
         return rows
-
-
-def _encoded(rows: Iterable[Any]) -> Iterable[Fields]:
-    return [
-        (urn, aspect, version, stamp, value.encode(), system.encode() if system else b"")
-        for urn, aspect, version, stamp, value, system in rows
-    ]
 
 
 def dialect_of(url: sa.URL) -> Dialect:
