@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from tests.pipeline import COMMAND
+from tests.pipeline import COMMAND, write_recipe
 from tests.services.official import official_client
 
 # A child's peak memory starts at its parent's size, so a small process stands in between.
@@ -31,7 +31,7 @@ class Measured(NamedTuple):
     output: str
 
     def __str__(self):
-        return f"{self.seconds:.1f} s ({self.cpu_seconds:.1f} s of CPU), {self.peak_mb:.0f} MB"
+        return f"{self.seconds:.2f} s ({self.cpu_seconds:.1f} s of CPU), {self.peak_mb:.0f} MB"
 
 
 def measure(command, env=None, exit_code=0):
@@ -70,6 +70,23 @@ def ours(recipe: Path, *arguments, command="run", exit_code=0):
 def official(recipe: Path):
     arguments = ("ingest", "-c", recipe, "--no-progress", "--no-spinner", "--no-default-report")
     return measure(official_client().command(*arguments), {"DATAHUB_SKIP_CONFIG": "true"})
+
+
+def measure_module(module, *arguments):
+    return measure([sys.executable, "-m", module, *arguments])
+
+
+def fresh_run(client, source, sink):
+    """One run of `ours` or `official`, from no state."""
+    if client is official:  # It keeps its checkpoint on a GMS, and there is none.
+        source = source | {"config": source["config"] | {"stateful_ingestion": {"enabled": False}}}
+    with tempfile.TemporaryDirectory() as folder:
+        return client(write_recipe(Path(folder), source, sink, pipeline_name="benchmark"))
+
+
+def expect(count, arrived):
+    if arrived < count:  # The official client adds a few records of its own.
+        raise SystemExit(f"{arrived:,} of {count:,} records arrived.")
 
 
 def compare(work: str, count: int, we: Measured, they: Measured):

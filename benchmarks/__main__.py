@@ -1,0 +1,12 @@
+"""Runs every benchmark in turn. `--size` is the number of aspects in a full copy."""
+
+from benchmarks import backfill, catalog, copy, kafka, mysql_scan, verify
+from benchmarks.measure import size_argument
+
+size = size_argument(1_000_000)
+copy.main(size)
+kafka.main(size // 5)
+catalog.main(size)
+mysql_scan.main(size // 500)
+verify.main(size)
+backfill.main(size // 100)

@@ -1,0 +1,96 @@
+"""Plants drops and changes in a copy, and has `verify` find and repair exactly those.
+
+The target is a second MySQL database, behind a server that writes what it is sent into it.
+"""
+
+import json
+import random
+import tempfile
+from pathlib import Path
+
+import sqlalchemy as sa
+
+from benchmarks import data
+from benchmarks.copy import MYSQL_FLAGS
+from benchmarks.counting_server import counting_server
+from benchmarks.measure import expect, fresh_run, ours, size_argument
+from tests.gms import GMS
+from tests.pipeline import rest, write_recipe
+from tests.services.mysql import mysql_server
+from tests.table import AspectTable
+
+PLANTED = 100
+
+
+def main(size):
+    with mysql_server(*MYSQL_FLAGS) as mysql, tempfile.TemporaryDirectory() as folder:
+        source = data.load_table(mysql.create_database(), size)
+        target = AspectTable(mysql.create_database())
+        target.execute(
+            f"INSERT INTO metadata_aspect_v2 SELECT * FROM {source.database.name}.metadata_aspect_v2"
+        )
+        with counting_server() as server:
+            copy = fresh_run(ours, source.source(), rest(server))
+            expect(size, server.take()["proposals"])
+        planted = _plant(target, size)
+        with GMS() as gms:
+            gms.faults.discard(lambda proposal: _store(target, proposal))
+            settings = {"database_connection": target.database.connection, "wait_seconds": 0}
+            recipe = write_recipe(Path(folder), source.source(), rest(gms), verification=settings)
+            verify, found = _verify(recipe, exit_code=1)
+            if found != planted:
+                raise SystemExit(f"Planted or found, but not both: {found ^ planted}")
+            repair, left = _verify(recipe, "--repair")
+            if left or sorted(p.key for p in gms.proposals) != sorted(it[1:] for it in planted):
+                raise SystemExit(f"The repair sent {len(gms.proposals)} records, and left {left}.")
+    print(
+        f"verify, {size:,} records: found the {PLANTED} planted faults and nothing else, at "
+        f"{copy.seconds / verify.seconds:.2f} times the copy's speed\n"
+        f"  run              {copy}\n  verify           {verify}\n  verify --repair  {repair}"
+    )
+
+
+def _plant(target, size):
+    """Half are dropped, and half get a value of their own. Returns (kind, URN, aspect) for each."""
+    chosen, planted, c = set(random.Random(7).sample(range(size), PLANTED)), set(), target.table.c
+    for number, (urn, aspect, value, *_) in enumerate(data.rows(size)):
+        if number in chosen:
+            key, kind = (
+                (c.urn == urn, c.aspect == aspect),
+                ("missing", "different")[len(planted) % 2],
+            )
+            changed = json.dumps(_changed(json.loads(value)))
+            update = sa.update(target.table).values(metadata=changed)
+            target.execute((sa.delete(target.table) if kind == "missing" else update).where(*key))
+            planted.add((kind, urn, aspect))
+    return planted
+
+
+def _changed(value):
+    """One leaf differs."""
+    if isinstance(value, dict):
+        name = next(iter(value))
+        return value | {name: _changed(value[name])}
+    if isinstance(value, list):
+        return [*value[:-1], _changed(value[-1])]
+    return not value if isinstance(value, bool) else value + type(value)(1)
+
+
+def _store(target, proposal):
+    c = target.table.c
+    target.execute(
+        sa.delete(target.table).where(c.urn == proposal.urn, c.aspect == proposal.aspect)
+    )
+    target.write(*proposal.key, proposal.raw.decode())
+    return True
+
+
+def _verify(recipe, *flags, exit_code=0):
+    file = recipe.with_name("report.json")
+    measured = ours(recipe, "--report-to", file, *flags, command="verify", exit_code=exit_code)
+    findings = json.loads(file.read_text())["steps"]["verification"]["source"]["findings"]
+    return measured, {(it["kind"], it["urn"], it.get("aspect")) for it in findings}
+
+
+if __name__ == "__main__":
+    main(size_argument(1_000_000))
