@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import replace
 from typing import Any
 
-from metadata_assets.delivery import steps
+from metadata_assets.delivery import stale, steps
 from metadata_assets.delivery.progress import Meter
 from metadata_assets.delivery.run import Run
 from metadata_assets.model.aspects import Json
@@ -37,11 +37,15 @@ def _count(run: Run, stream: Stream[Any], scan: Scan) -> Report:
             checkpoint = checkpoints.load(connection, run.route(stream))
         scan = replace(scan, position=checkpoint.position if checkpoint else None)
     aspects, meter = Counter[str](), Meter(stream.name)
-    for batch in steps.read(run.pipeline, stream, scan):
+    batches, listed = steps.read(run.pipeline, stream, scan), set[str]()
+    removes = stream.lists and run.pipeline.recipe.source.config.stateful_ingestion.enabled
+    for batch in stale.noting(batches, listed) if removes else batches:
         aspects.update(record.aspect for record in batch.records)
         for record, reason in batch.refused:
             scan.report.fail(f"{record.aspect} of {record.urn}: {reason}")
         meter.update(aspects.total(), batch.progress)
+    if removes:
+        stale.preview(run, run.route(stream), scan.report, listed)
     if stream.writes:
         scan.report.sink["records_not_sent"] = aspects.total()
         scan.report.sink["records_by_aspect"] = dict(aspects.most_common())

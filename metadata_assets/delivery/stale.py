@@ -3,12 +3,15 @@
 from collections.abc import Iterable, Iterator
 
 from metadata_assets.delivery.channel import Channel, chunks
+from metadata_assets.delivery.run import Run
 from metadata_assets.model.proposal import Batch, Proposal
 from metadata_assets.recipe.config import StatefulIngestion
+from metadata_assets.report import Report
 from metadata_assets.state import checkpoints, dead_letters
-from metadata_assets.state.checkpoints import LISTED, Checkpoint
+from metadata_assets.state.checkpoints import LISTED, Checkpoint, Route
 
 REMOVED = "num_stale_entities_removed"
+TO_REMOVE = "num_stale_entities_to_remove"
 # These record what happened, which stays true.
 _NEVER_STALE = ("query", "dataProcessInstance")
 
@@ -25,16 +28,14 @@ def noting(batches: Iterable[Batch], listed: set[str]) -> Iterator[Batch]:
 
 def remove_stale(channel: Channel, listed: set[str]) -> None:
     settings: StatefulIngestion = channel.config.stateful_ingestion
-    with channel.run.store.transaction() as connection:
-        last = checkpoints.load(connection, channel.route, LISTED)
-    before = set(last.position["urns"] if last and last.position else ())
-    gone = set() if settings.ignore_old_state else before - listed
-    channel.scan.report.source.start(REMOVED)
-    if gone and _may_remove(channel, settings, len(gone), len(before), bool(listed)):
+    report, before = channel.scan.report, _listed_before(channel.run, channel.route)
+    gone = before - listed
+    report.source.start(REMOVED)
+    if gone and _may_remove(report, settings, before, listed, bool(channel.ledger.refused_ids)):
         channel.ledger.close(map(dead_letters.entity_prefix, gone))
         removals = (Proposal.of(urn, "status", {"removed": True}) for urn in sorted(gone))
         channel.send(map(Batch, chunks(removals)))
-        channel.scan.report.source.add(REMOVED, len(gone))
+        report.source.add(REMOVED, len(gone))
         gone = set()
     if not settings.ignore_new_state:
         with channel.run.store.transaction() as connection:
@@ -42,15 +43,35 @@ def remove_stale(channel: Channel, listed: set[str]) -> None:
             checkpoints.save(connection, channel.route, kept, LISTED)
 
 
+def preview(run: Run, route: Route, report: Report, listed: set[str]) -> None:
+    """Says what a run would remove."""
+    settings = run.pipeline.recipe.source.config.stateful_ingestion
+    before = _listed_before(run, route)
+    gone = before - listed
+    report.source.start(TO_REMOVE)
+    if gone and _may_remove(report, settings, before, listed, refusals=False):
+        report.source.add(TO_REMOVE, len(gone))
+        for urn in sorted(gone):
+            report.warn(f"A run would remove {urn}")
+
+
+def _listed_before(run: Run, route: Route) -> set[str]:
+    if run.pipeline.recipe.source.config.stateful_ingestion.ignore_old_state:
+        return set()
+    with run.store.transaction() as connection:
+        last = checkpoints.load(connection, route, LISTED)
+    return set(last.position["urns"] if last and last.position else ())
+
+
 def _may_remove(
-    channel: Channel, settings: StatefulIngestion, gone: int, before: int, any_listed: bool
+    report: Report, settings: StatefulIngestion, known: set[str], listed: set[str], refusals: bool
 ) -> bool:
-    report = channel.scan.report
+    gone, before = len(known - listed), len(known)
     if not settings.remove_stale_metadata:
         return False
-    if report.failures:
-        report.warn(f"{gone:,} entities were not listed. They stay, since the scan had failures.")
-    elif not any_listed:
+    if report.failures or refusals:
+        report.warn(f"{gone:,} entities were not listed. They stay, since the run had failures.")
+    elif not listed:
         report.fail(f"The scan found nothing, so none of the {gone:,} known entities is removed.")
     elif 100 * gone / before > settings.fail_safe_threshold:
         report.fail(

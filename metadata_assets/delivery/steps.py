@@ -99,6 +99,7 @@ def _copy_new(channel: Channel, confirm_lock: Callable[[], None]) -> None:
     batches = _read(channel, checkpoint)
     if channel.stream.lists and channel.config.stateful_ingestion.enabled:
         listed: set[str] = set()
+        channel.ledger.refused_ids = set()
         channel.send(stale.noting(batches, listed), save)
         stale.remove_stale(channel, listed)
     else:

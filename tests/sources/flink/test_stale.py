@@ -1,0 +1,59 @@
+"""Jobs that leave the cluster leave DataHub, and nothing else does."""
+
+import json
+
+import pytest
+
+from tests.pipeline import deliver, invoke, rest, source, write_recipe
+from tests.sources.flink.made_up import cluster, copy
+
+FLOW = "urn:li:dataFlow:(flink,old,PROD)"
+ITS_OWN = {FLOW, f"urn:li:dataJob:({FLOW},old)"}
+
+
+@pytest.fixture
+def flink_jobs():
+    with cluster(copy("kept"), copy("old", "b", "c")) as flink:
+        yield flink
+
+
+@pytest.fixture
+def recipe(tmp_path, flink_jobs, gms):
+    """It has run once, and then the job `old` has gone."""
+    connection = flink_jobs.connection | {"max_retries": 1}
+    flink = source("flink", connection=connection, stateful_ingestion={"enabled": True})
+    path = write_recipe(tmp_path, flink, rest(gms))
+    assert deliver(path)["outcome"] == "succeeded"
+    flink_jobs.jobs.pop()
+    return path
+
+
+def removed(gms):
+    return {name for (name, _), value in gms.aspects.items() if value.get("removed")}
+
+
+def test_a_job_is_removed_without_its_datasets_and_runs_and_may_return(recipe, flink_jobs, gms):
+    deliver(recipe)
+    assert removed(gms) == ITS_OWN
+    flink_jobs.jobs.append(copy("old"))
+    deliver(recipe)
+    assert removed(gms) == set()
+
+
+@pytest.mark.parametrize("failing", ["job", "gateway", "write"])
+def test_nothing_is_removed_after_a_failure(recipe, flink_jobs, gms, failing):
+    place = {"job": flink_jobs.jobs[0]["job"]["jid"], "gateway": "/sessions"}.get(failing, "none")
+    flink_jobs.fault = lambda path: place in path and (503, {})
+    gms.faults.refuse(lambda proposal: failing == "write" and proposal.aspect == "dataJobInfo")
+    assert deliver(recipe)["outcome"] == "incomplete"
+    assert removed(gms) == set()
+
+
+def test_a_dry_run_previews_the_removal(recipe, gms, tmp_path):
+    result = invoke("run", recipe, "--dry-run", "--report-to", tmp_path / "report.json")
+    assert (result.returncode, removed(gms)) == (0, set())
+    step = json.loads((tmp_path / "report.json").read_text())["steps"]["flink_metadata"]
+    assert step["source"]["num_stale_entities_to_remove"] == 2
+    assert {warning.split()[-1] for warning in step["warnings"]} == ITS_OWN
+    deliver(recipe)
+    assert removed(gms) == ITS_OWN
