@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import yaml
 
+from metadata_assets.errors import TransientError
 from metadata_assets.model import urn
 from metadata_assets.sources.flink import columns, ends, targets
 from metadata_assets.sources.flink.catalogs import CatalogTrouble, Tables
@@ -19,7 +20,7 @@ Side = Literal["inputs", "outputs"]
 
 
 class Resolution:
-    """Raises one of our errors if the gateway cannot be reached."""
+    """Raises one of our errors if the gateway or a catalog does not answer."""
 
     def __init__(
         self, config: FlinkConfig, run: Run, tables: Tables, topics: Collection[str]
@@ -39,7 +40,6 @@ class Resolution:
         for end in everything:
             if problem := next(filter(None, map(urn.problem, self._urns(end))), None):
                 end.datasets, end.problem = [], Unknown(f"DataHub would refuse its URN: {problem}")
-        self.troubled = any(isinstance(end.problem, CatalogTrouble) for end in everything)
         self.wants_topics = any(isinstance(end.problem, UnknownTopics) for end in everything)
         self.topics = {d.name for end in everything for d in end.datasets if d.platform == "kafka"}
         self.lineage = self._assemble(sources, sinks)
@@ -83,6 +83,8 @@ class Resolution:
 
     def _account(self, lineage: Lineage, side: Side, found: Sequence[End], declared: bool) -> None:
         for end in found:
+            if isinstance(end.problem, CatalogTrouble) and not declared:
+                raise TransientError(str(end.problem))
             if end.problem and not declared:
                 fix = _fix(self._config, self._run.name, side, end)
                 lineage.unresolved.append(Unresolved(side, end.label, str(end.problem), fix))

@@ -32,8 +32,6 @@ def true_names(printed: Sequence[str], reordered: bool) -> Iterator[list[str]]:
     position = {name: i for i, name in enumerate(original)}
     for order in itertools.permutations(windows):
         true = [name for window in order for name in window]
-        # The planner leaves windows alone that it could only turn back to front.
-        reverses = len(windows) > 1 and list(order) == windows[::-1]
-        if not reverses and [true[position[name]] for name in true] == shown:
+        if [true[position[name]] for name in true] == shown:
             at = dict(zip(places, true, strict=True))
             yield [at.get(i, name) for i, name in enumerate(printed)]

@@ -129,7 +129,7 @@ class _Graph:
         self._feeds[node.id] = [self._feed(source, node) for source in reversed(node.inputs)][::-1]
 
     def arrange(self, nodes: Sequence[Node]) -> None:
-        """Puts each head's feeds in order, once it is known which operators have several readers."""
+        """Orders each head's feeds, once it is known which operators have several readers."""
         chained = (feed for operator in self.operators for feed in operator.feeds)
         feeds = [feed for feed in chained if feed.candidates]
         feeds += itertools.chain.from_iterable(self._feeds.values())

@@ -67,7 +67,7 @@ def _resolve(config: FlinkConfig, found: Snapshot, last: Snapshot | None, report
             found.failures.append(f"The lineage of job `{run.name}` was not read. {result}")
             report.warn(found.failures[-1], CHECK)
         else:
-            run.lineage = (earlier.get(run.id) if result.troubled else None) or result.lineage
+            run.lineage = result.lineage
             report.source.add("lineage_extracted")
 
 

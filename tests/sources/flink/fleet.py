@@ -65,9 +65,8 @@ class Fleet:
         self.flink, self.kafka, self.data = flink, kafka, flink.directory / "data"
         self.database = postgres.create_database("depot")
         self.database.execute(*POSTGRES_TABLES)
-        for dataset in [*DATASETS.values(), "kafka:raw_log"]:
-            if dataset.startswith("kafka:"):
-                kafka.create_topic(dataset.removeprefix("kafka:"))
+        self._topics = set()
+        self._create_topics(DATASETS.values())
         for folder, row in FILES.items():
             (self.data / folder).mkdir(parents=True)
             (self.data / folder / "rows.json").write_text(json.dumps(row))
@@ -88,6 +87,11 @@ class Fleet:
         }
         flink.sql(*self._statements((FOLDER / "setup.sql").read_text()))
 
+    def _create_topics(self, datasets):
+        for dataset in {name for name in datasets if name.startswith("kafka:")} - self._topics:
+            self.kafka.create_topic(dataset.removeprefix("kafka:"))
+            self._topics.add(dataset)
+
     def _statements(self, script):
         """A statement ends with its line, except inside a statement set."""
         script = string.Template(script).substitute(self._variables)
@@ -95,6 +99,7 @@ class Fleet:
 
     def start(self, name, case):
         """Submits the job, and waits until it has finished or is reading. Returns its id."""
+        self._create_topics(case.get("datasets", {}).values())
         if "datastream" in case:
             job_id = self.flink.copy_topics(name, self.kafka.bootstrap, *case["datastream"])
         else:

@@ -34,8 +34,8 @@ view_on_both_sides:
 wide_table:
   sql: |
     CREATE TABLE mart.trip_facts (trip BIGINT, driver STRING, car STRING, tip DECIMAL(10, 2), euro DOUBLE, verdict STRING) WITH ('connector'='print');
+    CREATE TEMPORARY VIEW tipped AS SELECT trip_id, SUM(fare) AS tip, MAX(note) AS note FROM tips GROUP BY trip_id;
     INSERT INTO mart.trip_facts (verdict, trip, driver, car, tip, euro)
-    WITH tipped AS (SELECT trip_id, SUM(fare) AS tip, MAX(note) AS note FROM tips GROUP BY trip_id)
     SELECT CASE WHEN d.rating < 3 THEN p.note ELSE 'ok' END, t.id, d.name, c.name, p.tip, t.fare * x.rate
     FROM trips t LEFT JOIN tipped p ON p.trip_id = t.id JOIN drivers d ON d.id = t.driver_id LEFT JOIN cars c ON c.driver_id = d.id JOIN fx x ON x.cur = t.cur
   datasets: {trip_facts: "print:mart.trip_facts"}

@@ -1,0 +1,72 @@
+"""Lineage from the recorded answers of real clusters."""
+
+import pytest
+
+from metadata_assets.demo.flink_replay import Replay
+from tests.sources.flink import harness, recordings
+
+# The outputs with columns that a plan does not give away. They are left out, and never guessed.
+UNTRACEABLE = {
+    "batch_top_and_lag": "Flink prints two of its columns under one name",
+    "two_windows": "Flink prints two OVER windows alike whether or not it has swapped them",
+    "view_on_both_sides": "nothing tells a shared input from another with the same column names",
+    "paimon_append_and_lookup": "the planner turns COUNT(key) into COUNT(*)",
+    "plain_copies": "Flink 2.3 does not show a projection that is pushed into a JDBC scan",
+}
+
+
+def scan(name, *cases, **settings):
+    with Replay(recordings.load(name, *cases)) as cluster:
+        return harness.Scanned(cluster.connection, **settings)
+
+
+@pytest.mark.parametrize("name", recordings.names())
+def test_all_that_the_answers_identify_is_found_and_nothing_else(name):
+    scanned = scan(name, operator_granularity="sink")
+    counts, faults = harness.score(recordings.load(name), scanned.found())
+
+    def excused(fault):
+        case, _, fact = fault.partition(": ")
+        return case in UNTRACEABLE and fact.startswith("missed") and "#" in fact
+
+    assert [fault for fault in faults if not excused(fault)] == []
+    assert counts["columns", "right"] > 0.75 * counts["columns", "identified"]
+    assert scanned.report.failures == []
+
+
+def test_a_statement_set_has_no_column_links_across_its_inserts():
+    found = scan("basics-1.20.5", "statement_set").only_job()
+    assert found["outputs"] == {"blackhole:mart.set_refunds", "print:mart.set_orders"}
+    assert {tuple(e.split("#")[0] for e in link.split(" > ")) for link in found["columns"]} == {
+        ("datagen:shop.orders", "print:mart.set_orders"),
+        ("datagen:shop.refunds", "blackhole:mart.set_refunds"),
+    }
+
+
+def test_columns_are_traced_through_a_table_function():
+    found = scan("second-1.20.3", "table_function").only_job()
+    assert "kafka:fleet.trips#km > blackhole:mart.words#w" in found["columns"]
+
+
+def test_a_column_that_cannot_be_traced_is_reported():
+    [warning] = scan("second-1.20.3", "batch_top_and_lag").report.warnings
+    assert "incomplete column lineage: hub.mart.longest: " in warning
+
+
+@pytest.mark.parametrize("name", ["basics-1.19.3", "basics-1.20.5", "basics-2.3.0"])
+def test_datastream_jobs_need_no_gateway(name):
+    with Replay(recordings.load(name, "ds_conventional_names")) as cluster:
+        found = harness.Scanned({"rest_api_url": cluster.url}).only_job()
+    assert found["edges"] == {"kafka:orders > kafka:audit", "kafka:orders > kafka:enriched"}
+
+
+def test_a_select_has_inputs_and_no_sink_to_resolve():
+    scanned = scan("basics-1.20.5", "select_collect")
+    assert scanned.only_job()["inputs"] == {"datagen:shop.refunds"}
+    assert scanned.report.warnings == []
+
+
+def test_a_running_batch_job_shows_the_sink_that_is_not_yet_scheduled():
+    mapped = {"default_catalog": {"platform": "hive"}}
+    found = scan("basics-2.3.0", "batch_running", catalog_platform_map=mapped).only_job()
+    assert found["edges"] == {"hive:default_database.slow > hive:default_database.counts"}
