@@ -26,9 +26,8 @@ def main(size):
     with mysql_server(*MYSQL_FLAGS) as mysql, tempfile.TemporaryDirectory() as folder:
         source = data.load_table(mysql.create_database(), size)
         target = AspectTable(mysql.create_database())
-        target.execute(
-            f"INSERT INTO metadata_aspect_v2 SELECT * FROM {source.database.name}.metadata_aspect_v2"
-        )
+        everything = f"SELECT * FROM {source.database.name}.metadata_aspect_v2"
+        target.execute(f"INSERT INTO metadata_aspect_v2 {everything}")
         with counting_server() as server:
             copy = fresh_run(ours, source.source(), rest(server))
             expect(size, server.take()["proposals"])
@@ -51,18 +50,19 @@ def main(size):
 
 
 def _plant(target, size):
-    """Half are dropped, and half get a value of their own. Returns (kind, URN, aspect) for each."""
-    chosen, planted, c = set(random.Random(7).sample(range(size), PLANTED)), set(), target.table.c
+    """Drops some rows and changes others. Returns (kind, URN, aspect) for each."""
+    rng, planted, c = random.Random(7), set(), target.table.c
+    chosen = set(rng.sample(range(size), PLANTED))
     for number, (urn, aspect, value, *_) in enumerate(data.rows(size)):
         if number in chosen:
-            key, kind = (
-                (c.urn == urn, c.aspect == aspect),
-                ("missing", "different")[len(planted) % 2],
+            # A server makes a key aspect from the URN, so it can be missing but not different.
+            drop = aspect.endswith("Key") or rng.random() < 0.3
+            update = sa.update(target.table).values(
+                metadata=json.dumps(_changed(json.loads(value)))
             )
-            changed = json.dumps(_changed(json.loads(value)))
-            update = sa.update(target.table).values(metadata=changed)
-            target.execute((sa.delete(target.table) if kind == "missing" else update).where(*key))
-            planted.add((kind, urn, aspect))
+            statement = sa.delete(target.table) if drop else update
+            target.execute(statement.where(c.urn == urn, c.aspect == aspect))
+            planted.add(("missing" if drop else "different", urn, aspect))
     return planted
 
 
@@ -88,7 +88,8 @@ def _store(target, proposal):
 def _verify(recipe, *flags, exit_code=0):
     file = recipe.with_name("report.json")
     measured = ours(recipe, "--report-to", file, *flags, command="verify", exit_code=exit_code)
-    findings = json.loads(file.read_text())["steps"]["verification"]["source"]["findings"]
+    listed = json.loads(file.read_text())["steps"]["verification"]["source"].get("findings_file")
+    findings = map(json.loads, Path(listed).read_text().splitlines()) if listed else ()
     return measured, {(it["kind"], it["urn"], it.get("aspect")) for it in findings}
 
 

@@ -3,14 +3,16 @@
 While a process works on a run it holds a lock, and a tag on the run names that lock.
 """
 
+import os
 import socket
 import uuid
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import dagster as dg
 
+from metadata_assets.orchestration.executors import BROKER_VARIABLE
 from metadata_assets.state.store import StateStore
 
 _TAG = ".dagster/metadata_assets_lock"  # Dagster hides tags that start like this.
@@ -47,9 +49,17 @@ def fail_orphans(instance: dg.DagsterInstance, store: StateStore) -> int:
             # It may have ended in the ordinary way since it was listed.
             now = instance.get_run_by_id(run.run_id)
             if now and now.status in _UNFINISHED and now.tags[_TAG] == run.tags[_TAG]:
+                _stop_waiting_for_worker(instance, now)
                 instance.report_run_failed(now, "Its process was killed. Nothing is lost.")
                 failed += 1
     return failed
+
+
+def _stop_waiting_for_worker(instance: dg.DagsterInstance, run: dg.DagsterRun) -> None:
+    """Celery's executor would wait for ever for the result of a worker that is gone."""
+    if os.environ.get(BROKER_VARIABLE) and run.remote_job_origin:
+        with suppress(Exception):  # The run's own process may be gone too.
+            instance.run_launcher.terminate(run.run_id)
 
 
 def _is_alive(run: dg.DagsterRun, store: StateStore) -> bool:

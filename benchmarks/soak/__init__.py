@@ -1,0 +1,1 @@
+"""Real processes on real MySQL and Kafka, under one fault after another."""

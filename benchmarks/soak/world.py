@@ -1,0 +1,155 @@
+"""A source that keeps changing, a target, and the ways to run a copy between them."""
+
+import contextlib
+import itertools
+import os
+import random
+import signal
+import subprocess
+import threading
+from pathlib import Path
+
+import sqlalchemy as sa
+
+from benchmarks.measure import own_home
+from tests.gms import GMS
+from tests.kafka import support as events
+from tests.pipeline import COMMAND, rest, write_recipe
+from tests.services.dagster_ui import UNFINISHED, dagster_ui
+from tests.services.kafka import kafka_broker
+from tests.services.mysql import mysql_server
+from tests.services.process import scratch
+from tests.table import AspectTable, dataset, now
+
+TIMEOUT_SECONDS = 3
+_HOT_KEYS = 200
+_ROWS, _EVENTS = 1500, 700
+
+
+class World:
+    def __init__(self, folder, mysql, kafka, gms):
+        self.folder, self.mysql, self.kafka, self.gms = folder, mysql, kafka, gms
+        self.table = AspectTable(mysql.create_database())
+        self.reader = self.table.database.reader()
+        self.topic = events.Topic(kafka, gms.registry, partitions=3)
+        self.oauth = gms.require_oauth()
+        self.rng, self.rows, self.events = random.Random(1), 0, 0
+        self.excused = set()
+        """What the server dropped after a 200, or stored after the client had given up."""
+        self.disk = folder / "disk"
+        self.env = own_home(folder) | {"METADATA_ASSETS_STATE_URL": f"sqlite:///{self.disk}/state"}
+        self.recipe = self._recipe()
+        self.small_disk, self.ui = False, None
+
+    def _recipe(self):
+        login = {"client_id": self.oauth.client_id, "client_secret": self.oauth.client_secret}
+        auth = {
+            "type": "oidc_client_credentials",
+            "config": login | {"token_endpoint": self.oauth.token_url},
+        }
+        small = {"max_threads": 4, "max_per_batch": 10, "max_pending_requests": 100}
+        source = self.topic.source(
+            database_connection=self.reader.connection,
+            database_query_batch_size=100,
+            commit_state_interval=50,
+            lookback_seconds=10,
+        )
+        sink = rest(self.gms, auth=auth, timeout_sec=TIMEOUT_SECONDS, retry_max_times=2, **small)
+        return write_recipe(self.folder, source, sink, verification={"wait_seconds": 1})
+
+    def grow(self):
+        """These are never written again, so no later write can hide the loss of one."""
+        rows = range(self.rows, self.rows + _ROWS)
+        self.table.insert((dataset(n), "status", {"n": n}, now()) for n in rows)
+        numbers = range(self.events, self.events + _EVENTS)
+        self.topic.add(*(events.change_log(n, urn=events.dataset(n % 40)) for n in numbers))
+        self.rows, self.events = rows.stop, numbers.stop
+
+    @contextlib.contextmanager
+    def changing(self):
+        """Rewrites a few keys again and again, so that an older value could win."""
+        done = threading.Event()
+
+        def rewrite():
+            for number in itertools.count():
+                if done.wait(0.1):
+                    return
+                with contextlib.suppress(sa.exc.DBAPIError):  # The database may be down.
+                    key = dataset(f"hot{number * 7 % _HOT_KEYS}"), "status"
+                    self.table.write(*key, {"at": str(now())})
+
+        writer = threading.Thread(target=rewrite)
+        writer.start()
+        try:
+            yield
+        finally:
+            done.set()
+            writer.join()
+
+    def differences(self):
+        """The keys whose value the target lacks, and the numbers of the events that it lacks."""
+        held, series = self.gms.aspects, self.gms.all_timeseries
+        wrong = {key for key, value in self.table.current.items() if held.get(key) != value}
+        seen = {value["rowCount"] for values in series.values() for value in values}
+        return wrong | (set(range(self.events)) - seen)
+
+
+class CommandRun:
+    def __init__(self, world, command="run", *arguments):
+        with (world.folder / "runs.log").open("ab") as log:
+            self.process = subprocess.Popen(
+                [*COMMAND, command, world.recipe, *arguments],
+                env=os.environ | world.env,
+                stdout=log,
+                stderr=log,
+            )
+
+    def ended(self):
+        return self.process.poll() is not None
+
+    def stop(self, how=signal.SIGKILL):
+        self.process.send_signal(how)
+
+
+class DagsterRun:
+    def __init__(self, world):
+        self._ui, self._id = world.ui, world.ui.launch("copy_run")
+
+    def ended(self):
+        return self._ui.status(self._id) not in UNFINISHED
+
+    def stop(self):
+        self._ui.terminate(self._id)
+
+
+@contextlib.contextmanager
+def open_world():
+    with (
+        scratch("soak") as folder,
+        mysql_server() as mysql,
+        kafka_broker() as kafka,
+        GMS() as gms,
+    ):
+        world = World(folder, mysql, kafka, gms)
+        with (
+            _small_disk(world.disk) as world.small_disk,
+            dagster_ui(world.recipe, world.env) as world.ui,
+        ):
+            try:
+                yield world
+            except BaseException:
+                print((folder / "runs.log").read_text()[-4000:])
+                raise
+
+
+@contextlib.contextmanager
+def _small_disk(folder: Path):
+    """A file system that can be filled. Gives False where this user may not mount one."""
+    folder.mkdir()
+    mount = ["mount", "-t", "tmpfs", "-o", "size=32m", "tmpfs", folder]
+    mounted = subprocess.run(mount, capture_output=True, check=False).returncode == 0
+    try:
+        yield mounted
+    finally:
+        if mounted:
+            subprocess.run(["umount", "--lazy", folder], check=True)
