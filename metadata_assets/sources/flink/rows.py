@@ -267,7 +267,7 @@ def _unique(name: str, taken: Collection[str]) -> str:
 def _multi_join(step: Step) -> Iterator[Row]:
     if all(row.exact for row in step.inputs):
         row = Row([column for row in step.inputs for column in row.columns])
-        yield renamed(row, expressions.names(step.value("select"), step.scope()))
+        yield renamed(row, expressions.names(step.value("select"), step.scope(), separator=","))
     else:
         yield OPAQUE
 

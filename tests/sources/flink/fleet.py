@@ -63,9 +63,9 @@ class Fleet:
 
     def __init__(self, flink, kafka, postgres):
         self.flink, self.kafka, self.data = flink, kafka, flink.directory / "data"
+        postgres.drop_database("depot")
         self.database = postgres.create_database("depot")
         self.database.execute(*POSTGRES_TABLES)
-        self._topics = set()
         self._create_topics(DATASETS.values())
         for folder, row in FILES.items():
             (self.data / folder).mkdir(parents=True)
@@ -88,9 +88,9 @@ class Fleet:
         flink.sql(*self._statements((FOLDER / "setup.sql").read_text()))
 
     def _create_topics(self, datasets):
-        for dataset in {name for name in datasets if name.startswith("kafka:")} - self._topics:
-            self.kafka.create_topic(dataset.removeprefix("kafka:"))
-            self._topics.add(dataset)
+        topics = {name.removeprefix("kafka:") for name in datasets if name.startswith("kafka:")}
+        for topic in topics - self.kafka.admin().list_topics(timeout=60).topics.keys():
+            self.kafka.create_topic(topic)
 
     def _statements(self, script):
         """A statement ends with its line, except inside a statement set."""

@@ -1,0 +1,149 @@
+"""The sensor and the graph that a Flink recipe adds to Dagster."""
+
+import threading
+
+import dagster as dg
+import pytest
+
+from metadata_assets import build_definitions
+from metadata_assets.orchestration import flink as sensors
+from metadata_assets.recipe.loader import outline
+from tests.pipeline import deliver, rest, source, write_recipe
+from tests.sources.flink.made_up import cluster, copy, job, scan_of, topic
+
+SUCCESS, FAILURE = dg.DagsterRunStatus.SUCCESS, dg.DagsterRunStatus.FAILURE
+
+
+@pytest.fixture
+def served():
+    with cluster(copy("j"), tables=[topic("März"), topic("M_rz")]) as flink:
+        yield flink
+
+
+@pytest.fixture
+def recipe(tmp_path, served, gms):
+    connection = served.connection | {"max_retries": 1}
+    flink = source("flink", connection=connection, job_name_pattern={"deny": ["tmp"]})
+    return write_recipe(tmp_path, flink, rest(gms), name="p")
+
+
+class Ticker:
+    """Does what Dagster's daemon does with a sensor, except that runs only get a status."""
+
+    def __init__(self, recipe, instance):
+        self.sensor = sensors.definitions(outline(recipe)).sensors[0]
+        self.instance, self.cursor, self.keys = instance, None, []
+
+    def __call__(self, outcome=SUCCESS):
+        """The reason to skip, or "run"."""
+        with dg.build_sensor_context(self.instance, self.cursor) as context:
+            answer, self.cursor = self.sensor(context), context.cursor
+        if isinstance(answer, dg.SkipReason):
+            return answer.skip_message
+        assert answer.run_key not in self.keys, "Dagster would drop this request"
+        self.keys.append(answer.run_key)
+        self.instance.add_run(dg.DagsterRun("p_run", status=outcome, tags=answer.tags))
+        return "run"
+
+
+@pytest.fixture
+def tick(recipe):
+    with dg.DagsterInstance.ephemeral() as instance:
+        yield Ticker(recipe, instance)
+
+
+def test_a_job_that_appears_changes_or_goes_asks_for_one_scan(tick, served):
+    assert "flink" in tick.sensor.name
+    running, failed, other = copy("j"), copy("j", state="FAILED"), copy("k")
+    for jobs in ([running], [failed], [running], [running, other], [other], []):
+        served.jobs[:] = jobs
+        assert (tick(), tick()) == ("run", f"None of the {len(jobs)} Flink jobs has changed.")
+    served.jobs.append(copy("tmp_1"))
+    assert "has changed" in tick()
+
+
+def test_a_failed_scan_is_asked_for_again_and_then_less_often(tick):
+    assert [tick(FAILURE), tick(FAILURE)] == ["run", "run"]
+    assert tick().startswith("The last scan failed. It is asked for again in")
+
+
+def test_scans_do_not_pile_up(tick, served):
+    tick(dg.DagsterRunStatus.STARTED)
+    served.jobs.append(copy("k"))
+    assert tick() == "A scan is under way."
+
+
+def test_an_unreachable_cluster_is_not_an_empty_one(tick, served):
+    tick()
+    served.fault = lambda path: (503, {})
+    assert "answered 503" in tick()
+    served.fault = lambda path: None
+    assert "has changed" in tick()
+
+
+def test_a_slow_cluster_ends_the_tick_and_keeps_the_cursor(tick, served, monkeypatch):
+    assert sensors.LISTING_SECONDS + sensors.RELOAD_SECONDS < 60
+    tick()
+    cursor, answering = tick.cursor, threading.Event()
+    monkeypatch.setattr(sensors, "LISTING_SECONDS", 0.01)
+    served.fault = lambda path: not answering.wait(70)
+    assert "did not list its jobs" in tick()
+    answering.set()
+    assert tick.cursor == cursor
+
+
+def drawn(recipe):
+    """The assets of the jobs and their datasets, after a scan."""
+    deliver(recipe)
+    definitions = build_definitions(recipe)
+    dg.Definitions.validate_loadable(definitions)
+    specs = definitions.resolve_all_asset_specs()
+    return {"/".join(s.key.path[1:]): s for s in specs if s.group_name == "p_lineage"}
+
+
+def upstream(specs):
+    return {name: [dep.asset_key.path[-1] for dep in spec.deps] for name, spec in specs.items()}
+
+
+def test_the_graph_has_kinds_links_and_columns(recipe, served):
+    specs = drawn(recipe)
+    assert upstream(specs) == {"datasets/kafka/a": [], "jobs/j": ["a"], "datasets/kafka/b": ["j"]}
+    flink_job, output = specs["jobs/j"], specs["datasets/kafka/b"]
+    assert (flink_job.kinds, output.kinds) == ({"flink"}, {"kafka"})
+    assert flink_job.metadata["Flink UI"].url.startswith(f"{served.url}/#/job/")
+    columns = output.metadata["dagster/column_schema"].columns
+    assert [(c.name, c.type) for c in columns] == [("id", "BIGINT"), ("note", "STRING")]
+    [origin] = output.metadata["dagster/column_lineage"].deps_by_column["note"]
+    assert origin == dg.TableColumnDep(specs["datasets/kafka/a"].key, "note")
+    served.requests.clear()
+    build_definitions(recipe)
+    assert served.requests == []
+
+
+def test_cycles_are_cut_so_that_backfills_can_order_the_assets(recipe, served):
+    served.jobs += [copy("back", "b", "a"), copy("itself", "c", "c")]
+    specs = drawn(recipe)
+    assert [name for name, deps in upstream(specs).items() if not deps] == [
+        "jobs/back",
+        "jobs/itself",
+    ]
+    assert specs["jobs/itself"].metadata["also reads (left out, as it closes a cycle)"] == "c"
+    graph = build_definitions(recipe).resolve_asset_graph()
+    assert {spec.key for spec in specs.values()} <= set(graph.toposorted_asset_keys)
+
+
+def test_any_names_give_distinct_assets(recipe, served):
+    names = ["a b", "a/b", "a_b", "", "订单", "x" * 500, "urn:li:dataset:(x)"]
+    served.jobs[:] = [copy(name, "März", "M_rz") for name in names]
+    served.jobs.append(job("unresolved", scan_of("private.db.t"), "Sink: Unnamed"))
+    specs = drawn(recipe)
+    assert len(specs) == len(served.jobs) + 2
+    assert "private.db.t" in specs["jobs/unresolved"].metadata["unresolved"]
+
+
+def test_a_check_shows_the_share_that_was_resolved(recipe, served):
+    served.jobs.append(job("half", scan_of("hub.db.a"), "Sink: Unnamed"))
+    result = build_definitions(recipe).resolve_job_def("p_run").execute_in_process()
+    [check] = [c for c in result.get_asset_check_evaluations() if "resolved" in c.check_name]
+    assert (check.passed, check.severity) == (False, dg.AssetCheckSeverity.WARN)
+    assert check.metadata["lineage_resolved"].value == 0.75
