@@ -148,7 +148,7 @@ def flows(urn: str, aspect: str, value: Any) -> Iterator[Flow]:
     if aspect not in _LINEAGE:
         return
     upstreams, downstreams = (
-        dict.fromkeys(other for path in paths for other in pluck(value, path))
+        dict.fromkeys(end for path in paths for end in pluck(value, path) if urns.entity_type(end))
         for paths in _LINEAGE[aspect]
     )
     yield from (Flow(other, urn) for other in upstreams)

@@ -113,7 +113,7 @@ class CatalogFile:
 
     def _create(self) -> None:
         """Built aside and then renamed, so that a kill never leaves half a file."""
-        draft = CatalogFile(Path(f"{self.path}.new"), self.options)
+        draft = CatalogFile(self.path.with_name(f".{self.path.name}.draft"), self.options)
         for leftover in (draft.path, f"{draft.path}.wal", f"{self.path}.wal"):
             Path(leftover).unlink(missing_ok=True)
         with draft._connect(read_only=False) as db:
@@ -138,6 +138,8 @@ class CatalogFile:
     @contextlib.contextmanager
     def _turn(self) -> Iterator[None]:
         """Whoever is next holds the queue lock, so a busy writer cannot go twice in a row."""
+        if self.path.is_dir():
+            raise UsageError(f"{self.path} is a folder. Name the catalog's file.")
         deadline = time.monotonic() + PATIENCE_SECONDS
         with contextlib.ExitStack() as held:
             # On a read-only disk nobody writes, and no lock file can be made.
@@ -169,8 +171,6 @@ class CatalogFile:
 
 def _refuse_other_kinds(path: Path) -> None:
     """DuckDB would open a CSV file as a table in memory, and lose what is written to it."""
-    if path.is_dir():
-        raise UsageError(f"{path} is a folder. Name the catalog's file.")
     with path.open("rb") as file:
         head = file.read(16)
     if head.startswith(b"SQLite format 3"):

@@ -42,6 +42,7 @@ def changes(
     db: Connection, urn: str, wanted: Collection[str] = (), column: str | None = None
 ) -> list[Change]:
     """Newest first. With `column`, only what happened to that column, from its first version."""
+    column = names.column_name(names.typed(column)) if column else None
     rows = db.execute(
         "SELECT aspect_name, version, metadata, system_metadata, createdon FROM metadata_aspect_v2 "
         "WHERE urn = ? AND version > 0 AND aspect_name NOT IN ? ORDER BY aspect_name, version",

@@ -1,5 +1,6 @@
 """Keeps the derived tables in step with the aspects."""
 
+import json
 from collections.abc import Collection, Iterable
 from typing import Any
 
@@ -85,9 +86,9 @@ def forget_emptied(db: Connection, urns: Collection[str]) -> None:
 
 
 def event_id(urn: str, aspect: str, event: aspects.Json) -> int:
-    """What a server hashes into an event's id, so that a replay overwrites."""
-    key = [event.get(name) for name in _EVENT_KEY]
-    return id_of(repr([urn, aspect, *(sorted(k.items()) if type(k) is dict else k for k in key)]))
+    """What a server hashes into an event's id, so that a replay overwrites. It is stored, and so
+    part of the file's format."""
+    return id_of(json.dumps([urn, aspect, *map(event.get, _EVENT_KEY)], sort_keys=True))
 
 
 def rebuild(db: Connection) -> None:
@@ -119,7 +120,7 @@ def _adopt_events(db: Connection) -> None:
     ).fetchall()
     events = {}
     for urn, aspect, text, system in rows:
-        event = aspects.loads(text.encode())
+        event = tables.parsed(text)
         key = event_id(urn, aspect, event)
         events[key] = (id_of(urn), key, urn, aspect, event.get("timestampMillis"), text, system)
     held = db.execute(

@@ -39,7 +39,8 @@ def describe(urn: str) -> Described:
     except ValueError:
         return Described(kind, urn, None, None)
     name, platform, env = key[-1], None, None
-    if key[0].startswith(urns.PREFIX) and len(key) > 1:
+    # Nothing has checked the URNs inside an aspect. The limit bounds how deep they nest.
+    if key[0].startswith(urns.PREFIX) and len(key) > 1 and len(key[0]) <= urns.MAX_STORED_LENGTH:
         parent = describe(key[0])
         platform, env = parent.platform, parent.env
     elif kind in _PLATFORM_FIRST:

@@ -18,8 +18,6 @@ def problem(record: Proposal) -> str | None:
     """Why this record cannot be stored whatever the catalog holds, if it cannot."""
     if not record.aspect or not record.aspect.isprintable():
         return "The aspect has no usable name."
-    if not record.urn.isascii() and any("\ud800" <= char <= "\udfff" for char in record.urn):
-        return "The URN is not valid: it holds half of a surrogate pair."
     if reason := urns.problem(record.urn):
         return f"The URN is not valid: {reason}."
     if record.change_type == "DELETE":

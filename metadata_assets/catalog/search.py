@@ -59,6 +59,8 @@ class Results:
 
 
 def search(db: Connection, query: Query, limit: int | None = None, offset: int = 0) -> Results:
+    if limit is not None and limit < 1:
+        raise UsageError("The limit must be 1 or more.")
     _find(db, query)
     rows = db.execute(
         "SELECT urn, score, kinds FROM found "

@@ -65,10 +65,9 @@ def proposals(file: CatalogFile, *, all_versions: bool = False) -> Iterator[Prop
 def export(file: CatalogFile, target: str | os.PathLike[str], *, all_versions: bool) -> int:
     """Write `proposals` to a file, which appears only once it is whole. Returns their number."""
     path = Path(target).expanduser().resolve()
-    if path == file.path or path.is_dir():
-        raise UsageError(f"{path} is the catalog itself or a folder. Name a file to export to.")
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    draft = path.parent / f".{path.name}.{os.getpid()}"
     try:
+        _refuse_to_replace(path)
         with draft.open("wb") as out:
             count = write_entries(proposals(file, all_versions=all_versions), out)
         draft.replace(path)
@@ -78,6 +77,19 @@ def export(file: CatalogFile, target: str | os.PathLike[str], *, all_versions: b
         with contextlib.suppress(OSError):
             draft.unlink()
     return count
+
+
+def _refuse_to_replace(path: Path) -> None:
+    """It is easy to give the catalog where the target belongs."""
+    if path.is_file():
+        with path.open("rb") as existing:
+            if existing.read(1) in (b"", b"["):
+                return
+    if path.exists():
+        raise UsageError(
+            f"{path} exists and is no earlier export. Name another file to write. "
+            "The catalog to read is given with --file."
+        )
 
 
 def write_entries(records: Iterable[Proposal], out: BinaryIO) -> int:

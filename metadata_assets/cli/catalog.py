@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from metadata_assets.catalog import DEFAULT_FILE
+from metadata_assets.cli.options import AsJson, moment
 
 if TYPE_CHECKING:
     from metadata_assets.catalog.file import CatalogFile
@@ -29,7 +30,6 @@ Aspects = Annotated[
 ]
 Column = Annotated[str | None, typer.Option(help="Only this column.")]
 Removed = Annotated[bool, typer.Option("--include-removed", help="Show soft-deleted entities.")]
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 _DEFAULT = Path(DEFAULT_FILE)
 
 
@@ -65,11 +65,7 @@ def get(
     aspects: Aspects = None,
     as_of: Annotated[
         datetime | None,
-        typer.Option(
-            parser=datetime.fromisoformat,
-            metavar="TIME",
-            help="As it was at this ISO 8601 time (UTC unless it names a zone).",
-        ),
+        typer.Option(parser=moment, metavar="TIME", help="As it was then; UTC by default."),
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="The output is JSON anyway.")] = False,
     file: File = _DEFAULT,

@@ -53,7 +53,8 @@ class LiteConfig(SinkConfig):
     config: FileConfig = Field(default_factory=FileConfig)
     """Where the catalog is kept."""
     forward_to: SinkChoice | None = None
-    """Another sink that gets every record first. The catalog keeps those that it accepts."""
+    """Another sink, but not `file`. It gets each record first, and the catalog keeps those that
+    it accepts."""
 
     @field_validator("type")
     @classmethod
@@ -64,6 +65,17 @@ class LiteConfig(SinkConfig):
                 f"`config.file` a new file or leave it out for {DEFAULT_FILE}."
             )
         return "duckdb"
+
+    @field_validator("forward_to")
+    @classmethod
+    def _no_file(cls, other: SinkChoice | None) -> SinkChoice | None:
+        if other and other.type == "file":
+            raise ValueError(
+                "a run into the catalog resumes from its checkpoint, and would replace the file "
+                "with the latest changes alone. Remove this key, and write the file with "
+                "`metadata-assets catalog export`."
+            )
+        return other
 
     def warnings(self) -> Iterable[str]:
         if self.forward_to and self.forward_to.config.max_records_per_second:

@@ -7,16 +7,17 @@ from tests.catalog.shelf import Shelf
 
 
 @pytest.fixture(scope="session")
-def _blank(tmp_path_factory):
-    blank = Shelf(tmp_path_factory.mktemp("blank") / "catalog.duckdb")
-    blank.file.prepare()
-    return blank.path
+def blank(tmp_path_factory):
+    """The file of an empty catalog, to be copied."""
+    shelf = Shelf(tmp_path_factory.mktemp("blank") / "catalog.duckdb")
+    shelf.file.prepare()
+    return shelf.path
 
 
 @pytest.fixture
-def shelf(_blank, tmp_path):
+def shelf(blank, tmp_path):
     """An empty catalog."""
-    return Shelf(shutil.copy(_blank, tmp_path))
+    return Shelf(shutil.copy(blank, tmp_path))
 
 
 @pytest.fixture(scope="session")

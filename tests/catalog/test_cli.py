@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from metadata_assets.catalog import stored
+from metadata_assets.errors import UsageError
 from tests.catalog import shop as s
 from tests.catalog.shelf import Shelf, change, removed, table
 from tests.pipeline import deliver, invoke, lite, source, write_recipe
@@ -54,12 +55,17 @@ def test_metadata_cannot_steer_the_terminal(shelf):
 
 
 @pytest.mark.parametrize(
-    "arguments", [["get", "nobody"], ["ls", "/nowhere"], ["get", s.ORDERS, "--as-of", "soon"]]
+    ("arguments", "cause"),
+    [
+        (["get", "nobody"], "`nobody`"),
+        (["ls", "/nowhere"], "/nowhere"),
+        (["get", s.ORDERS, "--as-of", "soon"], "give a time"),
+    ],
 )
-def test_a_wrong_command_exits_2_and_names_the_cause(shop, arguments):
+def test_a_wrong_command_exits_2_and_names_the_cause(shop, arguments, cause):
     done = invoke("catalog", *arguments, "--file", shop.path)
     assert (done.returncode, done.stdout) == (2, "")
-    assert arguments[-1] in done.stderr and "Traceback" not in done.stderr
+    assert cause in done.stderr and "Traceback" not in done.stderr
 
 
 def test_an_export_fills_another_catalog_with_the_same_versions(shop, tmp_path):
@@ -73,11 +79,24 @@ def test_an_export_fills_another_catalog_with_the_same_versions(shop, tmp_path):
     assert ours == theirs and len(ours) == len(list(s.records()))
 
 
-def test_an_export_puts_definitions_first_and_never_replaces_the_catalog(shelf):
+def test_an_export_replaces_nothing_but_an_earlier_export(shop, shelf, tmp_path):
+    notes, earlier = tmp_path / "notes.txt", tmp_path / "export.json"
+    notes.write_text("mine")
+    for target in (shop.path, shelf.path, notes):
+        before = target.read_bytes()
+        done = invoke("catalog", "export", target, "--file", shop.path)
+        assert done.returncode == 2 and "is no earlier export" in done.stderr
+        assert target.read_bytes() == before
+    with pytest.raises(UsageError, match="is no earlier export"):
+        shop.export(tmp_path)
+    assert shelf.export(earlier) == 0
+    assert shop.export(earlier) == len(json.loads(earlier.read_text())) > 0
+
+
+def test_an_export_puts_definitions_first(shelf):
     assert json.loads(catalog(shelf, "export")) == []
     urns = ["urn:li:dataType:t", "urn:li:structuredProperty:p", "urn:li:chart:(a,b)"]
     shelf.put(*map(removed, urns))
-    assert invoke("catalog", "export", shelf.path, "--file", shelf.path).returncode == 2
     assert [entry["entityUrn"] for entry in json.loads(catalog(shelf, "export"))] == urns
 
 

@@ -127,6 +127,14 @@ def test_files_that_are_no_catalog_are_named_and_left_alone(tmp_path):
         assert (tmp_path / name).read_bytes() == before
     with pytest.raises(UsageError, match="is a folder"):
         Shelf(tmp_path).ls()
+    assert not tmp_path.with_suffix(".lock").exists()
+
+
+def test_making_a_catalog_leaves_its_neighbours_alone(tmp_path):
+    neighbour = tmp_path / "shop.duckdb.new"
+    neighbour.write_text("mine")
+    Shelf(tmp_path / "shop.duckdb").put()
+    assert neighbour.read_text() == "mine"
 
 
 def test_reading_makes_no_catalog(tmp_path):

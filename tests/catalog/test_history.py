@@ -22,6 +22,11 @@ def test_who_turned_this_column_into_an_enum(shop):
     assert (history.change.iloc[-1], history.run_id.iloc[-1]) == ("added", "scan-1")
 
 
+def test_a_column_may_be_given_as_its_field_path(shop):
+    history = shop.history(s.REVENUE, column=" [version=2.0].[type=double].total ")
+    assert list(history.path) == ["fields[total]"]
+
+
 def test_columns_are_matched_by_name_not_by_place(shop):
     history = shop.history(s.ORDERS, aspects="schemaMetadata")
     assert list(zip(history.change, history.path, strict=True)) == [

@@ -62,6 +62,11 @@ def test_an_edge_goes_when_its_aspect_stops_naming_it(shelf):
     assert shelf.sql("FROM catalog_lineage WHERE columns IS NOT NULL") == []
 
 
+def test_text_that_is_no_urn_makes_no_edge(shelf):
+    shelf.put(reads(A, "", "b", B))
+    assert hops(shelf.lineage(A)) == [(1, B, A)]
+
+
 def test_a_soft_deleted_job_carries_nothing_unless_asked_for(shelf):
     ends = {"inputDatasets": [A], "outputDatasets": [B]}
     value = {**ends, "fineGrainedLineages": [carried(A, "x", B, "y")]}

@@ -86,3 +86,8 @@ def test_no_match_is_an_empty_frame_with_its_columns(shop):
 def test_a_query_of_too_many_words_is_refused(shop):
     with pytest.raises(UsageError, match="up to 32 words"):
         shop.search(" ".join(f"w{n}" for n in range(33)))
+
+
+def test_a_limit_below_one_is_refused(shop):
+    with pytest.raises(UsageError, match="1 or more"):
+        shop.search(limit=-1)

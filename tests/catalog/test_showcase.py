@@ -34,8 +34,9 @@ def aspects():
 def texts(value):
     if isinstance(value, str):
         return [value]
-    inside = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-    return [text for child in inside for text in texts(child)]
+    if isinstance(value, dict):  # An edge's `sourceUrn` is the entity that states it.
+        value = [child for key, child in value.items() if key != "sourceUrn"]
+    return [text for child in value for text in texts(child)] if isinstance(value, list) else []
 
 
 def entity_edges(aspects):
@@ -46,7 +47,7 @@ def entity_edges(aspects):
             for key, part in value.items():
                 for other in (text for text in texts(part) if text.startswith(flowing)):
                     ends = (urn, other) if key.startswith("output") else (other, urn)
-                    if key != "customProperties" and other != urn:  # An edge may name its owner.
+                    if key != "customProperties":
                         yield tuple((end, None) for end in ends)
 
 

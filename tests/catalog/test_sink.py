@@ -22,6 +22,7 @@ def test_the_default_file_is_the_official_duckdb_one(tmp_path):
     [
         ({"type": "sqlite"}, "Set `type: duckdb`"),
         ({"config": {"read_only": True}}, "Remove this key"),
+        ({"forward_to": {"type": "file", "config": {"filename": "a.json"}}}, "catalog export"),
         ({"forward_to": {"type": "datahub-rset"}}, "Did you mean `datahub-rest`"),
     ],
 )

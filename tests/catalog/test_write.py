@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import pytest
 from hypothesis import given, settings
@@ -111,6 +112,21 @@ def test_events_accumulate_and_a_replay_overwrites(shelf):
     assert shelf.get(A)["datasetProfile"]["rowCount"] == 31
 
 
+def test_the_order_of_an_events_fields_does_not_make_it_another(shelf):
+    def profile(window):
+        event = {"timestampMillis": 1, "partitionSpec": {"timePartition": window}}
+        return change(A, "datasetProfile", event)
+
+    shelf.put(profile({"start": 1, "length": 2}), profile({"length": 2, "start": 1}))
+    assert len(shelf.contents()) == 1
+
+
+def test_a_link_nested_without_end_costs_no_record(shelf):
+    deep = "urn:li:tag:(" * 1500 + "x" + ",y)" * 1500
+    shelf.put(change(A, "globalTags", {"tags": [{"tag": deep}]}), named("b", B))
+    assert shelf.found() == [A, B]
+
+
 def test_an_aspect_of_many_megabytes_is_stored(shelf):
     value = {"blob": "x" * 15_000_000}
     shelf.put(change(A, "custom", value))
@@ -143,9 +159,9 @@ _RECORD = st.one_of(
 @settings(max_examples=15)
 @given(st.lists(st.lists(_RECORD, min_size=2, max_size=6), min_size=2, max_size=3))
 def test_any_batches_give_what_a_dict_gives_and_the_index_that_a_rebuild_gives(
-    tmp_path_factory, batches
+    blank, tmp_path_factory, batches
 ):
-    shelf, model = Shelf(tmp_path_factory.mktemp("model") / "c.duckdb"), {}
+    shelf, model = Shelf(shutil.copy(blank, tmp_path_factory.mktemp("model"))), {}
     for batch in batches:
         shelf.put(*batch)
         for r in batch:
