@@ -23,8 +23,8 @@ _TOKEN = re.compile(
     re.DOTALL,
 )
 _CALL = re.compile(rf"CALL\s+(?:({_NAME})\s*\.\s*)?({_NAME})", re.IGNORECASE)
-_STARTS = frozenset({"SELECT", "WITH", "INSERT", "REPLACE", "UPDATE", "DELETE", "CREATE", "CALL"})
-_ALSO_FUNCTIONS = frozenset({"INSERT", "REPLACE"})
+_ALSO_FUNCTIONS = frozenset({"INSERT", "REPLACE", "TRUNCATE"})
+_STARTS = _ALSO_FUNCTIONS | {"SELECT", "WITH", "UPDATE", "DELETE", "CREATE", "CALL"}
 _MODIFIERS = re.compile(
     r"^(INSERT|REPLACE|UPDATE|DELETE)(?:\s+(?:LOW_PRIORITY|HIGH_PRIORITY|DELAYED|QUICK|IGNORE)\b)*",
     re.IGNORECASE,
@@ -82,6 +82,8 @@ def _add(lineage: Lineage, statement: exp.Expr, database: str, find: Find) -> No
 def _targets(statement: exp.Expr) -> list[exp.Table]:
     if isinstance(statement, exp.Insert | exp.Create):
         return list(statement.this.find_all(exp.Table))[:1]
+    if isinstance(statement, exp.TruncateTable):
+        return statement.expressions
     if not isinstance(statement, exp.Update | exp.Delete):
         return []
     # With joins, the aliases that are set or deleted from say which tables change.

@@ -25,7 +25,6 @@ def read(config: MySQLConfig, scan: Scan) -> Iterator[Batch]:
     scan.report.source.start(PROFILED, "tables_too_large")
     names = Names(config)
     with connected(config) as server:
-        _limit_time(server, config.profiling.query_timeout_seconds)
         profiler = _Profiler(config, server, scan)
         databases = server.databases()
         for done, database in enumerate(databases):
@@ -42,13 +41,6 @@ def read(config: MySQLConfig, scan: Scan) -> Iterator[Batch]:
 def _wanted(config: MySQLConfig, table: Table) -> bool:
     name = table.full_name
     return not table.is_view and config.admits(name, False) and config.profile_pattern.admits(name)
-
-
-def _limit_time(server: Server, seconds: float) -> None:
-    if server.is_mariadb:
-        server.query("SET SESSION max_statement_time = %s", seconds)
-    else:
-        server.query("SET SESSION max_execution_time = %s", max(1, round(seconds * 1000)))
 
 
 class _Profiler:
@@ -75,9 +67,7 @@ class _Profiler:
         }
         try:
             if not settings.profile_table_row_count_estimate_only:
-                [(profile["rowCount"],)] = self._server.query(
-                    f"SELECT count(*) FROM {_name(table)}"
-                )
+                [profile["rowCount"]] = self._select(f"count(*) FROM {_name(table)}")
             if not settings.profile_table_level_only:
                 profile |= self._of_columns(table)
         except PermanentError as error:
@@ -103,12 +93,15 @@ class _Profiler:
         selected = ", ".join(sql for measure in measures for sql in measure.values())
         names = ", ".join(_quoted(column.name) for column in columns)
         sample = f"SELECT {names} FROM {_name(table)} LIMIT {self._settings.limit}"
-        [(rows, *values)] = self._server.query(f"SELECT count(*), {selected} FROM ({sample}) s")
+        rows, *values = self._select(f"count(*), {selected} FROM ({sample}) s")
         answers = iter(values)
         return rows, [
             self._field(column, rows, {name: next(answers) for name in measure})
             for column, measure in zip(columns, measures, strict=True)
         ]
+
+    def _select(self, selection: str) -> Sequence[Any]:
+        return self._server.select_row(selection, self._settings.query_timeout_seconds)
 
     def _field(self, column: Column, rows: int, answers: dict[str, Any]) -> Json:
         filled = answers.pop("filled")

@@ -42,6 +42,7 @@ class _Reader:
         self._server = server
         self._entities = entities
         self._report = report
+        self._spellings: dict[str, str] = {}
 
     def database(self, name: str) -> Iterator[Proposal]:
         self._report.source.add("databases")
@@ -52,6 +53,8 @@ class _Reader:
         definitions = self._server.view_definitions(name) if has_views else {}
         for table in admitted:
             self._report.source.add("views" if table.is_view else "tables")
+            if self._config.convert_urns_to_lowercase:
+                self._warn_of_namesake(table.full_name)
             if table.is_view:
                 yield from self._view(table, definitions.get(table.name) or "")
             else:
@@ -62,6 +65,13 @@ class _Reader:
                 self._warn(f"{table.full_name} cannot be read in full: {cause}.")
         if self._config.include_stored_procedures:
             yield from self._procedures(name)
+
+    def _warn_of_namesake(self, name: str) -> None:
+        if (other := self._spellings.setdefault(name.lower(), name)) != name:
+            self._warn(
+                f"With `convert_urns_to_lowercase`, {other} and {name} have one URN, and the "
+                "second overwrites the first."
+            )
 
     def _view(self, view: Table, definition: str) -> Iterator[Proposal]:
         yield from self._entities.table(view, definition)

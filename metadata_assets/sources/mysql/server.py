@@ -68,6 +68,16 @@ class Server:
             result = self._connection.exec_driver_sql(sql, values or None, options)
             return result.all() if result.returns_rows else []
 
+    def select_row(self, selection: str, seconds: float) -> Sequence[Any]:
+        """The one row of `SELECT <selection>`, which the server stops after this long."""
+        millis = max(1, round(seconds * 1000))
+        if self.is_mariadb:
+            start = f"SET STATEMENT max_statement_time = {millis / 1000} FOR SELECT"
+        else:
+            start = f"SELECT /*+ MAX_EXECUTION_TIME({millis}) */"
+        row: Sequence[Any] = self.query(f"{start} {selection}")[0]
+        return row
+
     @cached_property
     def version(self) -> str:
         return str(self.query("SELECT version()")[0][0])
@@ -183,6 +193,9 @@ def connected(config: MySQLConfig) -> Iterator[Server]:
     try:
         with database_errors(config.identity), engine.connect() as connection:
             # An open transaction would keep each table it has read locked against ALTER.
-            yield Server(connection.execution_options(isolation_level="AUTOCOMMIT"), config)
+            server = Server(connection.execution_options(isolation_level="AUTOCOMMIT"), config)
+            # A server-wide limit would cut listings short in silence, and the rest look dropped.
+            server.query(f"SET SESSION sql_select_limit = {2**64 - 1}")
+            yield server
     finally:
         engine.dispose()

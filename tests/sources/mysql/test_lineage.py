@@ -84,6 +84,7 @@ def test_a_view_that_does_not_parse_keeps_its_tables():
         ("UPDATE a JOIN b t ON t.id = a.id SET t.y = a.x", "a", "b", {}),
         ("DELETE t FROM a JOIN b t ON t.id = a.id", "a", "b", {}),
         ("DELETE FROM a WHERE id IN (SELECT id FROM b)", "b", "a", {}),
+        ("BEGIN SET v = TRUNCATE(v, 2); TRUNCATE TABLE a; truncate db.b; END", "", "a b", {}),
         ("BEGIN SELECT x, id INTO v, @w FROM a; END", "a", "", {}),
         ("BEGIN DECLARE k CURSOR FOR SELECT x FROM a; OPEN k; END", "a", "", {}),
         ("IF (SELECT count(*) FROM a) > 0 THEN DELETE FROM b; END IF", "a", "b", {}),

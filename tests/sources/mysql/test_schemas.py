@@ -69,6 +69,19 @@ def test_names_that_differ_in_case_or_need_quoting_stay_apart(host):
     }
     assert (report.source["procedures"], report.warnings) == (1, [])
 
+    _, report = host.scan(database=upper.name, convert_urns_to_lowercase=True)
+    [warning] = report.warnings
+    assert f"{upper.name}.T and {upper.name}.t have one URN" in warning
+
+
+def test_a_server_wide_row_limit_cuts_no_listing_short(host, shop):
+    whole, _ = host.scan(database=shop.name)
+    host.server.execute("SET GLOBAL sql_select_limit = 3")
+    try:
+        assert host.scan(database=shop.name)[0] == whole
+    finally:
+        host.server.execute("SET GLOBAL sql_select_limit = DEFAULT")
+
 
 def test_the_number_of_queries_does_not_grow_with_the_tables(host):
     database = host.server.create_database()
