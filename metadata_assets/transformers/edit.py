@@ -72,6 +72,13 @@ def _at_source(record: Proposal) -> Key:
     return (record.origin or record.key)[0], record.aspect
 
 
+def _is_timeseries(record: Proposal) -> bool:
+    """Those of a custom model show only by the field that every timeseries value has."""
+    if record.is_timeseries or b'"timestampMillis"' not in record.value:
+        return record.is_timeseries
+    return isinstance(value := record.json(), dict) and "timestampMillis" in value
+
+
 class _Ledger:
     """Which entities have passed, and which of them without the aspect. It spills to disk."""
 
@@ -95,7 +102,7 @@ class _Ledger:
                 settled.discard(record.urn)
             elif record.aspect != self._aspect:
                 # A timeseries is read apart from the entity's other aspects.
-                if record.urn not in passed and record.aspect not in aspects.TIMESERIES:
+                if record.urn not in passed and not _is_timeseries(record):
                     passed[record.urn] = record
             elif record.change_type == "DELETE":
                 self._forget(record.urn)

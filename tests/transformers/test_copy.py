@@ -28,7 +28,7 @@ def test_a_transformed_copy_is_kept_up_retried_and_verified(gms, tmp_path):
 
     with gms.faults.refuse(lambda sent: sent.key == (users, "ownership"), 422, "not yet"):
         deliver(recipe)
-    assert [letter.record.key for letter in letters(recipe)] == [(users, "ownership")]
+    assert [(it["urn"], it["aspect"]) for it in letters(recipe)] == [(users, "ownership")]
 
     table.write(ORDERS, "status", {"removed": False})
     deliver(recipe)

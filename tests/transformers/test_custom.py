@@ -6,8 +6,10 @@ import pytest
 from pydantic import ValidationError
 
 from metadata_assets.errors import UsageError
+from metadata_assets.model.file_format import encode_entry
 from metadata_assets.model.proposal import Batch, Proposal
 from metadata_assets.transformers import TransformerChoice
+from tests.pipeline import deliver, rest, source, write_recipe
 from tests.transformers.chain import ORDERS, USERS, status, step, through, transformed
 
 MODULE = """
@@ -73,6 +75,16 @@ def test_its_failure_costs_one_record(result, cause):
     assert (batch.records, batch.position) == ([status(USERS)], {"at": 1})
     assert refusal.record == status(ORDERS)
     assert cause in refusal.reason
+
+
+def test_an_entity_that_it_fails_on_is_not_removed_as_stale(tmp_path, gms):
+    file = tmp_path / "metadata.json"
+    file.write_bytes(b"\n".join(encode_entry(status(name)) for name in (ORDERS, USERS)))
+    files = source("file", path=str(file), stateful_ingestion={"enabled": True})
+    deliver(write_recipe(tmp_path, files, rest(gms)))
+    steps = [step("our_transformers.Faulty", result="none")]
+    report = deliver(write_recipe(tmp_path, files, rest(gms), transformers=steps))
+    assert (report["outcome"], gms.aspects[ORDERS, "status"]) == ("incomplete", {"removed": False})
 
 
 def test_a_failure_to_start_stops_the_run():

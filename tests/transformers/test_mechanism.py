@@ -73,7 +73,12 @@ def test_an_incremental_run_does_not_overwrite_an_aspect_that_it_did_not_read():
 
 
 def test_a_timeseries_value_makes_no_aspect():
-    assert len(transformed(ADD_ANA, [Proposal.of(ORDERS, "datasetProfile", {})])) == 1
+    values = [
+        Proposal.of(ORDERS, "datasetProfile", {}),
+        Proposal.of(ORDERS, "ourOwnMetric", {"timestampMillis": 1}),
+    ]
+    schema = Proposal.of(USERS, "schemaMetadata", {"fields": [{"fieldPath": "timestampMillis"}]})
+    assert owned(through(ADD_ANA, [Batch([*values, schema])])) == [(USERS, owners(ANA))]
 
 
 def test_a_deleted_entity_is_not_brought_back():
