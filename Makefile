@@ -30,6 +30,7 @@ bench: .venv/installed
 
 soak: .venv/installed
 	$(BIN)/python -m benchmarks.soak
+	$(BIN)/python -m benchmarks.workers
 
 docs: .venv/installed
 	$(BIN)/python -m tests.reference > docs/reference.md

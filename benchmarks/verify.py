@@ -26,6 +26,7 @@ def main(size):
     with mysql_server(*MYSQL_FLAGS) as mysql, tempfile.TemporaryDirectory() as folder:
         source = data.load_table(mysql.create_database(), size)
         target = AspectTable(mysql.create_database())
+        target.engine = sa.create_engine(target.database.url)  # With a pool.
         everything = f"SELECT * FROM {source.database.name}.metadata_aspect_v2"
         target.execute(f"INSERT INTO metadata_aspect_v2 {everything}")
         with counting_server() as server:

@@ -37,7 +37,7 @@ def main(size):
         recipe = write_recipe(folder, table.source(lookback_seconds=5), sink)
         env = _environment(folder, recipe, postgres, redis)
         follow_from = (START + timedelta(DAYS)).isoformat()
-        measure([*COMMAND, "state", "reset", recipe, "--to", follow_from, "--yes"], env)
+        measure([*COMMAND, "state", "reset", recipe, "--to", follow_from], env)
         ui = stack.enter_context(dagster_ui(recipe, env))
         workers = {name: stack.enter_context(_worker(folder, name, env)) for name in ("a", "b")}
 
@@ -67,14 +67,14 @@ def main(size):
         print(
             f"Worker {killed} was killed. The backfill of {size:,} records ended well after "
             f"{seconds:.0f} s, beside {len(follows)} incremental runs. All workers together sent "
-            f"at most {_peak_rate(gms):.0f} records a second, under a limit of {RECORDS_PER_SECOND}."
+            f"at most {_peak_rate(gms):.0f} a second, under a limit of {RECORDS_PER_SECOND}."
             f" Runs still waiting for a worker: {_waiting(ui)}."
         )
 
 
 def _environment(folder, recipe, postgres, redis):
     shutil.copy(Path(__file__).parents[1] / "deploy" / "dagster.yaml", folder)
-    state, dagster = (postgres.create_database().url.replace("+psycopg2", "") for _ in range(2))
+    state, dagster = (postgres.create_database().url for _ in range(2))
     return {
         "DAGSTER_HOME": str(folder),
         "DAGSTER_POSTGRES_URL": dagster,
@@ -98,7 +98,8 @@ def _worker(folder, name, env):
 
 def _worker_of(ui, run_id):
     query = """query($id: ID!) { logsForRun(runId: $id) { ... on EventConnection { events {
-        ... on EngineEvent { metadataEntries { label ... on TextMetadataEntry { text } } } } } } }"""
+        ... on EngineEvent { metadataEntries { label ... on TextMetadataEntry { text } } }
+    } } } }"""
     events = ui.ask(query, id=run_id)["events"]
     entries = [entry for event in events for entry in event.get("metadataEntries", ())]
     return next((it["text"][0] for it in entries if it["label"] == "Celery worker"), None)

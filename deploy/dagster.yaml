@@ -2,7 +2,7 @@
 storage:
   postgres:
     postgres_url:
-      env: DAGSTER_POSTGRES_URL
+      env: DAGSTER_POSTGRES_URL  # postgresql+psycopg2://user:password@host/database
 
 concurrency:
   runs:

@@ -71,9 +71,16 @@ class Run:
     ) -> Scan:
         name, config = self.pipeline.name, self.pipeline.recipe.source.config
         notes = notes or StoredNotes(self.store, name)
-        api = self.pipeline.datahub_api
-        scan = Scan(name, self.id, self.stop_time, report, notes, window=window, datahub_api=api)
-        scan = replace(scan, target_api=self.pipeline.target_api)
+        scan = Scan(
+            name,
+            self.id,
+            self.stop_time,
+            report,
+            notes,
+            window=window,
+            datahub_api=self.pipeline.datahub_api,
+            target_api=self.pipeline.target_api,
+        )
         if stream and (current := stream.current):
             return replace(scan, current=lambda keys: current(config, scan, keys))
         return scan

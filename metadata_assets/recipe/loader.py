@@ -52,11 +52,11 @@ class Pipeline:
     @property
     def datahub_api(self) -> ServerConfig | None:
         """The recipe's own block, or else the server that it writes to."""
-        sink = getattr(self.recipe.sink.config, "rest_fallback", self.recipe.sink.config)
-        return self.recipe.datahub_api or (sink if isinstance(sink, ServerConfig) else None)
+        return self.recipe.datahub_api or self.target_api
 
     @property
     def target_api(self) -> ServerConfig | None:
+        """The server that it writes to. Where the source reads `datahub_api`, that is another."""
         sink = getattr(self.recipe.sink.config, "rest_fallback", self.recipe.sink.config)
         if isinstance(sink, ServerConfig):
             return sink

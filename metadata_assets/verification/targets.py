@@ -8,7 +8,6 @@ from functools import partial
 
 from metadata_assets.errors import UsageError
 from metadata_assets.gms import reads
-from metadata_assets.gms.config import ServerConfig
 from metadata_assets.http import Http
 from metadata_assets.model.proposal import Key, Proposal
 from metadata_assets.recipe.loader import Pipeline
@@ -36,7 +35,7 @@ def refuse_unless_readable(pipeline: Pipeline) -> None:
     if not pipeline.recipe.source.plugin.verifiable:
         raise UsageError(f"{pipeline.path}: only a copy from the source `datahub` can be verified.")
     has_database = pipeline.recipe.verification.database_connection
-    if sink != "datahub-lite" and not has_database and not _server(pipeline):
+    if sink != "datahub-lite" and not has_database and not pipeline.target_api:
         raise UsageError(
             f"{pipeline.path}: the sink {sink} cannot be read back. Name the target's database "
             "in `verification.database_connection`, or its server in `datahub_api`."
@@ -46,7 +45,7 @@ def refuse_unless_readable(pipeline: Pipeline) -> None:
 @contextmanager
 def open_target(pipeline: Pipeline) -> Iterator[Target]:
     refuse_unless_readable(pipeline)
-    settings, server = pipeline.recipe.verification, _server(pipeline)
+    settings, server = pipeline.recipe.verification, pipeline.target_api
     if pipeline.recipe.sink.type == "datahub-lite" and not settings.database_connection:
         yield _catalog(pipeline)
         return
@@ -63,16 +62,6 @@ def open_target(pipeline: Pipeline) -> Iterator[Target]:
         elif http and server:
             current, urns = _by_key(partial(reads.current, http)), partial(_served_urns, http)
             yield Target(server.identity, current, events, urns, 500, threads=8)
-
-
-def _server(pipeline: Pipeline) -> ServerConfig | None:
-    recipe = pipeline.recipe
-    if isinstance(
-        own := getattr(recipe.sink.config, "rest_fallback", recipe.sink.config), ServerConfig
-    ):
-        return own
-    # Where the source reads from it, it is not the target.
-    return None if recipe.source.config.needs_datahub_api else recipe.datahub_api
 
 
 def _catalog(pipeline: Pipeline) -> Target:
