@@ -13,6 +13,8 @@ from metadata_assets.sources.flink.snapshot import Operator
 
 MAX_WIRINGS = 64
 """How many ways to feed one operator are compared."""
+MAX_ITEMS = 5000
+"""An operator that lists more columns and arguments is not traced."""
 
 
 class Trace:
@@ -50,7 +52,8 @@ class Trace:
         for wiring in itertools.islice(itertools.product(*options), MAX_WIRINGS):
             pairs = zip(operator.feeds, wiring, strict=True)
             surprises = sum(feed.likely not in (None, chosen) for feed, chosen in pairs)
-            for swapped, row in self._readings(index, operator, [self.rows[i] for i in wiring]):
+            found = list(self._readings(index, operator, [self.rows[i] for i in wiring]))
+            for swapped, row in found or [(0, OPAQUE)]:
                 rank = row.misfits, surprises, swapped * operator.in_order
                 readings.append((rank, wiring, row))
             certain = all(feed.likely is not None for feed in operator.feeds)
@@ -67,7 +70,9 @@ class Trace:
         text = operator.text
         kind = kind_of(text) or (text if operator.number is not None and text.isalnum() else "")
         rule, arity = _rule(kind)
-        if index in self._read and not kind.endswith("LookupJoin"):
+        if text.count(",") > MAX_ITEMS:
+            yield 0, OPAQUE
+        elif index in self._read and not kind.endswith("LookupJoin"):
             yield 0, self._scan(index, text)
         elif forms.is_bridge(text) or len(inputs) < min(arity, 2) or (kind and not rule):
             yield 0, OPAQUE
@@ -75,7 +80,7 @@ class Trace:
             # What a connector puts in front of its writer leaves the columns as they are.
             yield 0, self._delivered(index, text, rows.union(inputs) if inputs else OPAQUE)
         else:
-            table = [self._table_row(index)] if index in self._read else []
+            table = [self._table_row(index)] if kind.endswith("LookupJoin") else []
             for swapped, arranged in _arrangements(inputs, arity):
                 extra = sum(row.misfits for row in arranged)
                 for row in rule(Step(text, [*arranged, *table], self._vocabulary)):
@@ -83,7 +88,7 @@ class Trace:
 
     def _table_row(self, index: int) -> Row:
         """The table's columns, of which the planner may have pushed a choice into the connector."""
-        table = self._read[index] or Table()
+        table = self._read.get(index) or Table()
         ordered = sorted(table.columns, key=lambda column: column.metadata is not None)
         whole = table.options.get("connector", "").endswith("kafka") and bool(ordered)
         return Row([Column(c.name, frozenset({(index, c.name)})) for c in ordered], exact=whole)

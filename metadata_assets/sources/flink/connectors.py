@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 Options = Mapping[str, str]
+MAX_ADDRESS_LENGTH = 8192
 
 
 class Unknown(Exception):
@@ -97,10 +98,9 @@ _NOT_A_NAME = re.compile(r"[*+?|\\^\[\](){}]")
 def naming_options(options: Options) -> dict[str, str]:
     """The options that say where the data is. Credentials are dropped here and go no further."""
     kept = {key: value for key, value in options.items() if key in _NAMING_KEYS}
-    for key in kept.keys() & {"url", "base-url"}:
-        kept[key] = _bare_url(kept[key])
-    if "path" in kept:
-        kept["path"] = _bare_path(kept["path"])
+    for key in kept.keys() & {"url", "base-url", "path"}:
+        bare = _bare_path if key == "path" else _bare_url
+        kept[key] = bare(kept[key]) if len(kept[key]) <= MAX_ADDRESS_LENGTH else ""
     return kept
 
 

@@ -3,6 +3,7 @@
 Only what names and columns need is parsed, so the rest of a statement may be in any dialect.
 """
 
+import itertools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -12,6 +13,7 @@ from metadata_assets.sources.flink.connectors import naming_options
 
 MAX_LENGTH = 8 << 20
 
+_AFTER_TYPE = ("METADATA", "PRIMARY", "CONSTRAINT", "COMMENT")
 _TOKEN = re.compile(
     r"""(?P<skip>\s+|--[^\n]*|//[^\n]*|/\*(?!\+).*?\*/)
       | (?P<text>'(?:[^']|'')*+')
@@ -241,8 +243,9 @@ def _column(tokens: list[Token]) -> Column | None:
     constraint = name.is_("CONSTRAINT", "PRIMARY", "UNIQUE")
     if constraint or not rest or rest[0].is_("AS", "FOR"):
         return None
-    ends = (i for i, t in enumerate(rest) if t.is_("METADATA", "PRIMARY", "CONSTRAINT", "COMMENT"))
-    end = next((i for i in ends if not _inside_type(rest[:i])), len(rest))
+    depths = itertools.accumulate(token.is_("<", "(") - token.is_(">", ")") for token in rest)
+    outside = (i for i, depth in enumerate(depths) if depth <= 0)
+    end = next((i for i in outside if rest[i].is_(*_AFTER_TYPE)), len(rest))
     words = " ".join(token.value for token in rest[:end])
     kind = re.sub(r" ?([(<]) | (?=[)>,])", r"\1", words).replace("VARCHAR(2147483647)", "STRING")
     tail = _Reader(rest[end:])
@@ -250,10 +253,6 @@ def _column(tokens: list[Token]) -> Column | None:
         return Column(name.value, kind)
     key = tail.next().value if tail.take("FROM") else name.value
     return Column(name.value, kind, key, tail.take("VIRTUAL"))
-
-
-def _inside_type(before: list[Token]) -> bool:
-    return sum(token.is_("<", "(") - token.is_(">", ")") for token in before) > 0
 
 
 def _statements(script: str) -> Iterator[tuple[int, list[Token]]]:

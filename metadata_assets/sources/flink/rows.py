@@ -16,6 +16,8 @@ Origin = tuple[int, str]
 LOST: Origin = (-1, "")
 """Among a column's origins, it says that there are more than we could find."""
 _LOST = frozenset({LOST})
+MAX_CUTS = 500
+"""The widest join in which the end of a left side of unknown width is looked for."""
 
 
 class Column(NamedTuple):
@@ -149,7 +151,7 @@ def _window_time(step: Step, scope: _Scope) -> frozenset[Origin]:
 def _window_aggregate(step: Step) -> Iterator[Row]:
     scope = _Scope(step.inputs[0], step.vocabulary)
     time = scope.origins["$window"] = _window_time(step, scope)
-    columns = scope.select(re.sub(r"\w+\('[\w$]+\)", "$window", step.value("select")))
+    columns = scope.select(re.sub(r"\b\w++\('[\w$]+\)", "$window", step.value("select")))
     # In batch the bounds are listed apart, and the first phase hands on the time unannounced.
     bounds = expressions.names(step.value("properties"), ())
     if step.text.startswith("Local"):
@@ -227,7 +229,9 @@ def _match(step: Step) -> Iterator[Row]:
 
 
 def _cuts(left: Row, width: int) -> Iterable[int]:
-    return [len(left.columns)] if left.exact else range(width + 1)
+    if left.exact:
+        return [len(left.columns)]
+    return range(width + 1) if width <= MAX_CUTS else ()
 
 
 def _beside(left: Row, right: Row) -> Row:
@@ -250,12 +254,13 @@ def _lookup(step: Step) -> Iterator[Row]:
     items = expressions.items(step.value("select"), step.scope())
     for cut in _cuts(left, len(items)):
         kept = renamed(left, [item.names[0] for item in items[:cut]])
-        scope = _Scope(table, step.vocabulary)
-        clashes = {_unique(name, kept.names): origins for name, origins in table.columns}
+        scope, taken = _Scope(table, step.vocabulary), set(kept.names)
+        clashes = {_unique(name, taken): origins for name, origins in table.columns}
         scope.origins = clashes | scope.origins
         added: list[Column] = []
         for name, origins in scope.columns(items[cut:]):
-            added.append(Column(_unique(name, [*kept.names, *(c.name for c in added)]), origins))
+            added.append(Column(_unique(name, taken), origins))
+            taken.add(added[-1].name)
         yield _beside(kept, scope.row(added))
 
 

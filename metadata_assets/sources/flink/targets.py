@@ -36,7 +36,9 @@ def settle(run: Run, sinks: Sequence[End], rows: Sequence[Row], tables: Tables) 
 
     # A sink without a name may belong to the DataStream part of the job, or to another script.
     complete = len(free) == len(sinks) or (bool(listed) and not _has_streams(run))
-    for _ in sinks:
+    before = None
+    while len(waiting) != before:  # Each pair leaves fewer options for the others.
+        before = len(waiting)
         for sink in list(waiting):
             options = [target for target in free if fits(sink, target)]
             named = sink.mention.naming != "none"

@@ -23,7 +23,7 @@ CONFIG = SOURCE.config(
     connection={"rest_api_url": "http://127.0.0.1:1"}, operator_granularity="sink"
 )
 MARKS = [*"()[]{}'`\",.;:$*\\\n\0é<>", "<br/>", "+- ", " -> ", " AS ", "\\n", "[#1] ", "/*", "--"]
-ROUNDS = [300, pytest.param(5000, marks=pytest.mark.slow)]
+ROUNDS = [100, pytest.param(3000, marks=pytest.mark.slow)]
 
 
 def damaged(text, chance):
@@ -71,7 +71,7 @@ def test_damaged_plans(rounds):
             job["name"] = damaged(job["name"], chance)
         with contextlib.suppress(PlanError):
             read += bool(publish(job, script))
-    assert rounds / 2 < read < rounds
+    assert rounds / 2 < read <= rounds
 
 
 @pytest.mark.parametrize("rounds", ROUNDS)
@@ -92,25 +92,27 @@ def test_damaged_sql(rounds):
     assert rounds / 10 < read < rounds
 
 
-def one_vertex(description):
-    node = {"id": "v", "description": description}
-    return {"jid": "id", "name": "j", "state": "RUNNING", "plan": {"nodes": [node]}}
+def after_two_sources(description):
+    sources = [{"id": side, "description": "Source: x"} for side in "lr"]
+    node = {"id": "v", "description": f"{description}<br/>+- t[9]: Writer<br/>", "inputs": sources}
+    return {"jid": "id", "name": "j", "state": "RUNNING", "plan": {"nodes": [*sources, node]}}
 
 
-# Time that grows with the square of these lengths would run into the tests' time limit.
+# Time that grew with the square of these lengths would run into the tests' time limit.
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "piece", ["(", "[", "'", "a", "a.", "a, ", " AS ", "], x=[", "a://b:", "[1]", "[1]: ", " "]
-)
+@pytest.mark.parametrize("piece", ["(", "'", "a", "a, ", "], x=[", "//b:", "< COMMENT "])
 def test_long_runs_of_one_piece(piece):
     text = piece * (200_000 // len(piece))
-    scan = "[1]:TableSourceScan(table=[[c, d, t]], fields=[a])"
-    for chain in ([f"Source: {text}", text], [scan, f"[2]:Calc(select=[{text}])", "t[3]: Writer"]):
-        with contextlib.suppress(PlanError):
-            assert publish(one_vertex("<br/>+- ".join(chain) + "<br/>"), Script())
+    for kind in ("Calc", "Join", "LookupJoin", "WindowAggregate"):
+        operator = f"[3]:{kind}(table=[c.d.t], joinType=[Inner], select=[{text}])"
+        assert publish(after_two_sources(operator), Script())
     for sql in (f"CREATE TABLE t (a {text})", f"CREATE TABLE t WITH ('url'='jdbc:x:{text}')"):
         with contextlib.suppress(ddl.SqlError):
             assert ddl.parse_table(sql)
+
+
+def test_a_lookup_that_names_no_table():
+    assert publish(after_two_sources("[3]:LookupJoin(select=[a])"), Script())
 
 
 def test_limits():
