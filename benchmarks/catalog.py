@@ -17,26 +17,27 @@ from tests.pipeline import source, write_recipe
 from tests.services.mysql import mysql_server
 
 OFFICIAL_ROWS = 3000
-SEARCHES = ("order_facts_500", "customer amount", "orders", "no_such_word", "*")
+SEARCHES = ("order_facts_20", "customer amount", "orders", "no_such_word", "*")
 _REPEATS = 7
 
 
 def main(size=1_000_000):
+    few = min(size, OFFICIAL_ROWS)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         with mysql_server() as mysql:
             we = _copy(measure.ours, mysql, size, folder / "ours")
             idle, they = (
                 _copy(measure.official, mysql, rows, folder / f"official{rows}")
-                for rows in (0, OFFICIAL_ROWS)
+                for rows in (0, few)
             )
-        our_rate, their_rate = size / we.seconds, OFFICIAL_ROWS / (they.seconds - idle.seconds)
-        their_cpu = (they.cpu_seconds - idle.cpu_seconds) / OFFICIAL_ROWS
+        our_rate, their_rate = size / we.seconds, few / (they.seconds - idle.seconds)
+        their_cpu = (they.cpu_seconds - idle.cpu_seconds) / few
         print(
             f"MySQL to the catalog: {our_rate / their_rate:.0f} times as fast, "
             f"on {their_cpu * size / we.cpu_seconds:.0f} times less CPU\n"
             f"  metadata-assets {size:,} records in {we}, {our_rate:,.0f} a second\n"
-            f"  datahub ingest  {OFFICIAL_ROWS:,} records in {they}, "
+            f"  datahub ingest  {few:,} records in {they}, "
             f"{their_rate:,.0f} a second after {idle.seconds:.1f} s of start-up"
         )
         ask(folder / "ours" / "catalog.duckdb")

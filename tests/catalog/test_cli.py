@@ -10,6 +10,8 @@ from tests.catalog import shop as s
 from tests.catalog.shelf import Shelf, change, removed, table
 from tests.pipeline import deliver, invoke, lite, source, write_recipe
 
+pytestmark = pytest.mark.slow
+
 
 def catalog(shelf, *arguments):
     done = invoke("catalog", *arguments, "--file", shelf.path)
@@ -100,7 +102,6 @@ def test_an_export_puts_definitions_first(shelf):
     assert [entry["entityUrn"] for entry in json.loads(catalog(shelf, "export"))] == urns
 
 
-@pytest.mark.slow
 def test_the_commands_import_nothing_heavy_until_they_run():
     code = "import sys, metadata_assets.cli.catalog; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()

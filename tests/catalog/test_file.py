@@ -14,6 +14,8 @@ from metadata_assets.catalog import file as catalog_file
 from metadata_assets.errors import PermanentError, TransientError, UsageError
 from tests.catalog.shelf import Shelf, reads, removed, table
 
+pytestmark = pytest.mark.slow
+
 A, B = table("a"), table("b")
 
 _WRITER = """
@@ -43,7 +45,6 @@ def counts(shelf):
     return set(row)
 
 
-@pytest.mark.slow
 def test_two_runs_and_a_reader_share_one_new_file(tmp_path):
     shelf = Shelf(tmp_path / "new" / "catalog.duckdb")
     with python(_WRITER, shelf.path, "x", 6) as one, python(_WRITER, shelf.path, "y", 6) as two:
@@ -57,7 +58,6 @@ def test_two_runs_and_a_reader_share_one_new_file(tmp_path):
     assert counts(shelf) == {3600}
 
 
-@pytest.mark.slow
 def test_a_kill_in_mid_write_keeps_every_acknowledged_batch_and_no_half_of_one(shelf):
     rng, before = random.Random(0), 0
     for attempt in range(6):
@@ -72,7 +72,6 @@ def test_a_kill_in_mid_write_keeps_every_acknowledged_batch_and_no_half_of_one(s
         before = now
 
 
-@pytest.mark.slow
 def test_a_program_that_takes_no_turns_is_waited_for_but_not_for_ever(shelf, monkeypatch):
     code = "import duckdb, sys; db = duckdb.connect(sys.argv[1]); print(flush=True); input()"
     with python(code, shelf.path) as shell, ThreadPoolExecutor() as pool:

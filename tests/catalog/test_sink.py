@@ -10,6 +10,8 @@ from metadata_assets.sinks.lite import SINK, LiteConfig
 from tests.catalog.shelf import Shelf, change, removed, table
 from tests.pipeline import deliver, lite, rest, source, write_recipe
 
+pytestmark = pytest.mark.slow
+
 A, B = table("a"), table("b")
 
 

@@ -14,6 +14,8 @@ from metadata_assets.model import aspects
 from tests.catalog import shop as s
 from tests.catalog.shelf import carried, change, field, reads, schema, table
 
+pytestmark = pytest.mark.slow
+
 A, B = table("a"), table("b")
 
 
@@ -112,7 +114,6 @@ def test_metadata_is_text_and_only_web_addresses_are_links(shelf):
     assert outside == ["https://example.com/?a&amp;b"]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("junk", [None, 7, "text", [[], 1, {}], {"a": 1}])
 def test_aspects_of_the_wrong_shape_break_no_write_and_no_page(shelf, junk):
     def spoilt(value, level):

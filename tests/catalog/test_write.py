@@ -127,6 +127,7 @@ def test_a_link_nested_without_end_costs_no_record(shelf):
     assert shelf.found() == [A, B]
 
 
+@pytest.mark.slow
 def test_an_aspect_of_many_megabytes_is_stored(shelf):
     value = {"blob": "x" * 15_000_000}
     shelf.put(change(A, "custom", value))

@@ -15,6 +15,8 @@ from metadata_assets.model.file_format import decode_entry
 from metadata_assets.sinks.lite import SINK
 from tests.catalog.shelf import Shelf, change, schema
 
+pytestmark = pytest.mark.slow
+
 HERE = Path(__file__).parent
 ENTRIES = json.loads((HERE / "catalog-1.json").read_bytes())
 ORDERS = "urn:li:dataset:(urn:li:dataPlatform:mysql,shop.orders,PROD)"
