@@ -34,6 +34,7 @@ soak: .venv/installed
 
 docs: .venv/installed
 	$(BIN)/python -m tests.reference > docs/reference.md
+	$(BIN)/python -m tests.surface
 
 constraints:
 	$(BIN)/uv pip compile -q --all-extras --universal --python-version 3.11 --no-header \
