@@ -29,7 +29,7 @@ def recipes():
                 yield pytest.param(text, id=f"{page.name}-{number}")
 
 
-@pytest.mark.parametrize("text", recipes())
+@pytest.mark.parametrize("text", list(recipes()))
 def test_a_recipe_loads_without_a_warning(text, tmp_path, monkeypatch):
     recipe = tmp_path / "recipe.yml"
     recipe.write_text(text)

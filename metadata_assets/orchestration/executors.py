@@ -6,11 +6,27 @@ from functools import cache
 import dagster as dg
 
 BROKER_VARIABLE = "METADATA_ASSETS_CELERY_BROKER"
+_QUEUE = "dagster"
+
+
+def on_celery() -> bool:
+    return bool(os.environ.get(BROKER_VARIABLE))
+
+
+def queue_is_empty() -> bool:
+    """Whether no step waits for a Celery worker."""
+    import kombu
+
+    with kombu.Connection(os.environ[BROKER_VARIABLE]) as broker:
+        try:
+            return not broker.channel().queue_declare(_QUEUE, passive=True).message_count
+        except kombu.exceptions.ChannelError:  # In Redis an empty queue does not exist.
+            return True
 
 
 def chosen_executor() -> dg.ExecutorDefinition:
     """A pipeline's steps run in turn, so a process for each would only add its start-up time."""
-    return _celery() if os.environ.get(BROKER_VARIABLE) else dg.in_process_executor
+    return _celery() if on_celery() else dg.in_process_executor
 
 
 @cache

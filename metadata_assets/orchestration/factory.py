@@ -30,7 +30,7 @@ def build_definitions(*recipes: str | Path) -> dg.Definitions:
     It makes no network call and needs no variable set.
     """
     places = recipes or (os.environ.get(RECIPES_VARIABLE) or "recipes").split(os.pathsep)
-    parts, taken = [dg.Definitions(sensors=[orphan_sensor])], dict[str, Path]()
+    parts, taken = list[dg.Definitions](), dict[str, Path]()
     for number, path in enumerate(dict.fromkeys(_recipe_files(places))):
         try:
             drawn = outline(path)
@@ -41,7 +41,11 @@ def build_definitions(*recipes: str | Path) -> dg.Definitions:
                 parts.append(importlib.import_module(_EXTRAS[drawn.source_type]).definitions(drawn))
         except Error as error:
             parts.append(_broken(path, error, number))
-    return dg.Definitions.merge(*parts)
+    assets = [asset for part in parts for asset in part.assets or ()]
+    steps = {
+        it.op.name for it in assets if isinstance(it, dg.AssetsDefinition) and it.is_executable
+    }
+    return dg.Definitions.merge(dg.Definitions(sensors=[orphan_sensor(steps)]), *parts)
 
 
 def _recipe_files(places: Sequence[str | Path]) -> Iterator[Path]:

@@ -3,16 +3,16 @@
 While a process works on a run it holds a lock, and a tag on the run names that lock.
 """
 
-import os
 import socket
+import time
 import uuid
 import zlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 
 import dagster as dg
 
-from metadata_assets.orchestration.executors import BROKER_VARIABLE
+from metadata_assets.orchestration.executors import on_celery, queue_is_empty
 from metadata_assets.state.store import StateStore
 
 _TAG = ".dagster/metadata_assets_lock"  # Dagster hides tags that start like this.
@@ -49,17 +49,16 @@ def fail_orphans(instance: dg.DagsterInstance, store: StateStore) -> int:
             # It may have ended in the ordinary way since it was listed.
             now = instance.get_run_by_id(run.run_id)
             if now and now.status in _UNFINISHED and now.tags[_TAG] == run.tags[_TAG]:
-                _stop_waiting_for_worker(instance, now)
-                instance.report_run_failed(now, "Its process was killed. Nothing is lost.")
+                _fail(instance, now)
                 failed += 1
     return failed
 
 
-def _stop_waiting_for_worker(instance: dg.DagsterInstance, run: dg.DagsterRun) -> None:
-    """Celery's executor would wait for ever for the result of a worker that is gone."""
-    if os.environ.get(BROKER_VARIABLE) and run.remote_job_origin:
+def _fail(instance: dg.DagsterInstance, run: dg.DagsterRun) -> None:
+    if on_celery() and run.remote_job_origin:  # It would wait for ever for its worker's result.
         with suppress(Exception):  # The run's own process may be gone too.
             instance.run_launcher.terminate(run.run_id)
+    instance.report_run_failed(run, "Its process was killed. Nothing is lost.")
 
 
 def _is_alive(run: dg.DagsterRun, store: StateStore) -> bool:
@@ -72,12 +71,49 @@ def _reach(store: StateStore) -> str:
     return f"{zlib.crc32(place.encode()):08x}"
 
 
-@dg.sensor(
-    name="metadata_assets_orphans",
-    description="Marks a run failed once its process has been killed, so that it blocks nothing.",
-    minimum_interval_seconds=60,
-    default_status=dg.DefaultSensorStatus.RUNNING,
-)
-def orphan_sensor(context: dg.SensorEvaluationContext) -> dg.SkipReason:
-    with StateStore() as store:
-        return dg.SkipReason(f"Killed runs marked failed: {fail_orphans(context.instance, store)}.")
+def fail_lost_steps(
+    instance: dg.DagsterInstance, store: StateStore, ours: Collection[str], quiet_before: str
+) -> str:
+    """A Celery worker can also die just before or after it holds the lock.
+
+    Call it while no step waits in the queue. A run of our steps that then holds no lock and logs
+    nothing from one call to the next has no worker. Returns the next call's `quiet_before`.
+    """
+    quiet = []
+    for run in instance.get_runs(dg.RunsFilter(statuses=_UNFINISHED)):
+        plan = run.execution_plan_snapshot_id
+        steps = plan and instance.get_execution_plan_snapshot(plan).step_keys_to_execute
+        if not steps or not set(steps) <= set(ours) or _is_alive(run, store):
+            continue
+        [last] = instance.get_records_for_run(run.run_id, limit=1, ascending=False).records
+        if time.time() < last.timestamp + _pause_after(last.event_log_entry.dagster_event):
+            continue
+        if (mark := f"{run.run_id}/{last.storage_id}") in quiet_before.split():
+            _fail(instance, run)
+        else:
+            quiet.append(mark)
+    return " ".join(quiet)
+
+
+def _pause_after(event: dg.DagsterEvent | None) -> float:
+    return (
+        (event.step_retry_data.seconds_to_wait or 0) if event and event.is_step_up_for_retry else 0
+    )
+
+
+def orphan_sensor(steps: Collection[str]) -> dg.SensorDefinition:
+    @dg.sensor(
+        name="metadata_assets_orphans",
+        description="Marks a run failed once its process has been killed, so that it blocks nothing.",
+        minimum_interval_seconds=60,
+        default_status=dg.DefaultSensorStatus.RUNNING,
+    )
+    def sensor(context: dg.SensorEvaluationContext) -> dg.SkipReason:
+        with StateStore() as store:
+            failed, quiet = fail_orphans(context.instance, store), ""
+            if on_celery() and queue_is_empty():
+                quiet = fail_lost_steps(context.instance, store, steps, context.cursor or "")
+        context.update_cursor(quiet)
+        return dg.SkipReason(f"Killed runs marked failed: {failed}.")
+
+    return sensor

@@ -89,3 +89,28 @@ def test_the_resources_serve_a_users_own_asset(gms, copy_recipe):
     assert gms.aspects == {("urn:li:tag:gold", "tagProperties"): {"name": "gold"}}
     assert StateResource().get("copy", "labels") == 1
     assert StateResource().runs("copy")[0]["outcome"] == "succeeded"
+
+
+def test_a_quiet_run_with_no_worker_is_failed_on_the_second_look():
+    @dg.op
+    def ours(): ...
+
+    @dg.op
+    def theirs(): ...
+
+    with dg.instance_for_test() as instance, StateStore() as store:
+
+        def started(*ops):
+            job = dg.GraphDefinition("steps", node_defs=ops).to_job()
+            return instance.create_run_for_job(job, status=dg.DagsterRunStatus.STARTED)
+
+        runs = lost, _, talking, working = [started(ours, *it) for it in ((), [theirs], (), ())]
+        for run in runs:
+            instance.report_engine_event("Submitted", run)
+        with orphans.signs_of_life(instance, working.run_id, store):
+            quiet = orphans.fail_lost_steps(instance, store, {"ours"}, "")
+            assert not instance.get_run_by_id(lost.run_id).is_finished
+            instance.report_engine_event("Still here", talking)
+            orphans.fail_lost_steps(instance, store, {"ours"}, quiet)
+        failed = [instance.get_run_by_id(run.run_id).is_failure for run in runs]
+        assert failed == [True, False, False, False]
