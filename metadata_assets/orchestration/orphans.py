@@ -104,7 +104,7 @@ def _pause_after(event: dg.DagsterEvent | None) -> float:
 def orphan_sensor(steps: Collection[str]) -> dg.SensorDefinition:
     @dg.sensor(
         name="metadata_assets_orphans",
-        description="Marks a run failed once its process has been killed, so that it blocks nothing.",
+        description="Marks a run failed once its process is killed, so that it blocks nothing.",
         minimum_interval_seconds=60,
         default_status=dg.DefaultSensorStatus.RUNNING,
     )
