@@ -8,7 +8,7 @@ from datetime import datetime
 from typing import Any, NamedTuple, Self, TypeVar
 
 from confluent_kafka import (
-    ConsumerGroupTopicPartitions,
+    Consumer,
     IsolationLevel,
     KafkaError,
     KafkaException,
@@ -110,7 +110,7 @@ class Cluster:
         settings = self._connection.SETTINGS_KEY
         if codes & {*_LOGIN_FAILED, *_FORBIDDEN}:
             return PermanentError(f"{text}\nCheck `{settings}`, and the account's rights.")
-        return TransientError(f"{text}\nCheck `bootstrap` and `{settings}`.")
+        return TransientError(f"{text}\nCheck `bootstrap`, and SASL and SSL in `{settings}`.")
 
     def partitions(self, topic: str, asking: Any = None) -> list[int]:
         """Empty where the topic is missing. A producer `asking` makes brokers create it, if they
@@ -159,12 +159,13 @@ class Cluster:
 
     def committed(self, group: str, topic: str, partitions: Iterable[int]) -> Offsets:
         """How far a consumer group has come, in the partitions where it has committed."""
-        request = ConsumerGroupTopicPartitions(
-            group, [TopicPartition(topic, n) for n in partitions]
-        )
-        asked = self._admin.list_consumer_group_offsets([request], request_timeout=_GRACE_SECONDS)
-        with self._explained(f"did not give the offsets of {group}"):
-            places = self._result(asked[group]).topic_partitions
+        # The admin client has a call for this, but it crashes the process (librdkafka 2.16) if the
+        # group's coordinator has moved. A consumer that never subscribes does not join the group.
+        consumer = self.client(Consumer, {"group.id": group, "enable.auto.commit": False})
+        with contextlib.closing(consumer), self._explained(f"did not give the offsets of {group}"):
+            consumer.poll(0)
+            asked = [TopicPartition(topic, number) for number in partitions]
+            places = consumer.committed(asked, _GRACE_SECONDS)
         return {place.partition: place.offset for place in places if place.offset >= 0}
 
     def _offsets(self, topic: str, partitions: Iterable[int], which: Any) -> Offsets:
