@@ -1,0 +1,93 @@
+"""Real Flink with its SQL Gateway, running jobs against the test broker and Postgres."""
+
+import contextlib
+
+import pytest
+
+from metadata_assets.sources.flink import SOURCE
+from tests.pipeline import rest, source, write_recipe
+from tests.scans import new_scan
+from tests.services.dagster_ui import dagster_ui, wait_until
+from tests.services.flink import flink_cluster
+from tests.sources.flink import fleet, harness
+
+CASES = fleet.cases("first") | fleet.cases("second")
+EVERYWHERE = ["two_lookups", "jdbc_catalog", "hinted_topics", "datastream_by_metrics"]
+JOBS = {
+    "1.20": [*EVERYWHERE, "datastream_by_convention", "into_paimon", "paimon_to_iceberg"],
+    "2.3": EVERYWHERE,
+}
+
+
+@contextlib.contextmanager
+def running(cluster, names):
+    """Gives the jobs' ids by name."""
+    job_ids = {}
+    try:
+        for name in names:
+            job_ids[name] = cluster.start(name, CASES[name])
+        yield job_ids
+    finally:
+        for job_id in job_ids.values():
+            cluster.flink.cancel(job_id)
+
+
+@pytest.fixture(scope="module", params=JOBS)
+def flink(request, kafka, postgres):
+    with flink_cluster(request.param) as started:
+        yield fleet.Fleet(started, kafka, postgres)
+
+
+def test_the_lineage_of_sql_and_datastream_jobs(flink, postgres):
+    connection = flink.flink.connection
+    with running(flink, JOBS[flink.flink.version]) as job_ids:
+        scanned = harness.Scanned(
+            connection, operator_granularity="sink", kafka_topics=["car_pings", "fleet.tips"]
+        )
+    for name, job_id in job_ids.items():
+        found, expected = scanned.found()[job_id], fleet.expected(CASES[name])
+        for kind in ("inputs", "outputs", "edges", "columns"):
+            assert sorted(found[kind]) == expected[kind], name
+    assert (scanned.report.warnings, scanned.report.failures) == ([], [])
+    everything = repr([scanned.notes.documents, [record.json() for record in scanned.records]])
+    assert postgres.password not in everything
+    assert "hint-pw" not in everything
+
+
+def test_check(flink):
+    findings = SOURCE.check(SOURCE.config(connection=flink.flink.connection), new_scan())
+    assert [finding.status for finding in findings] == ["ok"] * 3
+
+
+def test_a_temporary_table_is_unresolved_and_no_failure(flink):
+    job_id = flink.flink.submit(
+        "CREATE TEMPORARY TABLE hub.mart.private (id BIGINT) WITH ('connector' = 'print')",
+        "SET 'pipeline.name' = 'private'",
+        "INSERT INTO hub.mart.private SELECT id FROM hub.fleet.drivers",
+    )
+    flink.flink.wait_for(job_id, "FINISHED")
+    scanned = harness.Scanned(flink.flink.connection, job_name_pattern={"allow": ["private"]})
+    assert (
+        "`hub.mart.private` is unresolved: the gateway cannot see it" in scanned.report.warnings[0]
+    )
+    assert scanned.report.failures == []
+
+
+@pytest.mark.parametrize("flink", ["1.20"], indirect=True)
+def test_a_submitted_job_is_scanned_and_shows_in_dagster(flink, gms, page, tmp_path):
+    settings = {"connection": flink.flink.connection, "job_name_pattern": {"allow": [".*tipped"]}}
+    every_second = {"sensor_interval_seconds": 1}
+    recipe = write_recipe(
+        tmp_path, source("flink", **settings), rest(gms), "fleet", orchestration=every_second
+    )
+    name = "insert-into_hub.mart.tipped"
+    with dagster_ui(recipe) as ui:
+        wait_until(ui.runs)  # The first tick asks for a scan whatever it sees.
+        assert not gms.aspects
+        with running(flink, ["interval_join"]):
+            key = {"assetKey": {"path": ["fleet", "jobs", name]}}
+            wait_until(lambda: key in ui.ask("{ assetNodes { assetKey { path } } }"))
+        assert (f"urn:li:dataFlow:(flink,{name},PROD)", "dataFlowInfo") in gms.aspects
+        page.goto(f"{ui.url}/assets/fleet/jobs/{name}?view=lineage&lineageScope=neighbors")
+        for dataset in ("fleet.trips", "fleet.tips", "tipped"):
+            page.get_by_text(dataset, exact=True).first.wait_for(timeout=120_000)
