@@ -6,6 +6,7 @@ from metadata_assets.errors import Error, PermanentError
 from metadata_assets.http import Http
 from metadata_assets.model import aspects
 from metadata_assets.model.aspects import Json
+from metadata_assets.redaction import mask_credentials
 
 
 class Served(NamedTuple):
@@ -25,6 +26,12 @@ def latest(http: Http, topic: str) -> Served | None:
         return None
     schema = _schema_in(answer, http)
     return Served(answer["id"], schema)
+
+
+def describe(http: Http, served: Served | None, topic: str) -> str:
+    """For `check`. The address may hold a password."""
+    found = f"schema {served.id}" if served else f"which has no subject for {topic}"
+    return f"{mask_credentials(http.endpoint.url)}, {found}"
 
 
 def register(http: Http, topic: str, schema: Json) -> Served | None:

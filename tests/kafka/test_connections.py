@@ -50,6 +50,14 @@ def test_check_covers_broker_topic_and_registry_at_both_ends(tmp_path, log, inbo
     assert {request.method for request in gms.requests} == {"GET"}
 
 
+def test_check_hides_a_password_in_the_registrys_address(tmp_path, log, inbox, gms):
+    gms.registry.basic_auth = "reader:registry-s3cret"
+    url = gms.registry.url.replace("://", f"://{gms.registry.basic_auth}@")
+    result = invoke("check", relay(tmp_path, log, inbox, schema_registry_url=url))
+    assert (result.returncode, result.stdout.count("reader:***@")) == (0, 2)
+    assert "s3cret" not in result.stdout
+
+
 @pytest.mark.parametrize("login", ["plain", "oauth"])
 def test_sasl_and_a_registry_behind_a_password(tmp_path, log, inbox, kafka, gms, login):
     gms.registry.basic_auth = "reader:p@ss:wörd"

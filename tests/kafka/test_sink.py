@@ -120,6 +120,7 @@ def test_the_fallback_takes_it_synchronously_and_after_a_flush(inbox, gms):
     assert gms.aspects[records[3].key] == {"removed": True}
     assert records[2].key not in gms.aspects
     assert not any(request.is_async for request in gms.writes)
+    assert "cannot tell how far the target has read" in report.warnings[0]
 
 
 @pytest.mark.parametrize("limit", ["topic", "message", "queue"])

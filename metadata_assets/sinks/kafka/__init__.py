@@ -146,7 +146,7 @@ def _try_registry(config: KafkaConfig, endpoint: Endpoint) -> str | None:
     with Http(endpoint) as http:
         if served := registry.latest(http, topic):
             proposal_encoder(served)
-            return f"{endpoint.url}, schema {served.id}"
+            return registry.describe(http, served, topic)
         known = registry.subjects(http)
     if endpoint.url.endswith("/schema-registry/api") and known:  # DataHub's takes no new subjects.
         raise _missing_subject(http, topic, known)

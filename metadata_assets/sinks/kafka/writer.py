@@ -30,6 +30,7 @@ class KafkaWriter:
         self._producer, self._encode, self._fallback = producer, encode, fallback
         self._report, self._stopping = step.report, step.stopping
         self._patience = config.connection.client_timeout_seconds
+        self._waits = True
         self._report.sink.start(FALLBACKS)
         # One lane: librdkafka already writes to all partitions at once.
         self.limits = Limits(
@@ -102,18 +103,23 @@ class KafkaWriter:
 
     def _let_target_catch_up(self) -> None:
         """A REST write overtakes what waits on the topic, which could then undo it."""
+        if self._waits and (cause := self._reason_to_overtake()):
+            self._waits = False  # Once is enough: the copy must not crawl behind a backlog.
+            self._report.warn(
+                f"{cause}, so writes by `rest_fallback` may overtake earlier ones. "
+                "Run `verify` once it has caught up."
+            )
+
+    def _reason_to_overtake(self) -> str | None:
         give_up, written = time.monotonic() + self._patience, self._producer.written
-        while written and (consumed := self._producer.consumed()):
+        while written:
+            if not (consumed := self._producer.consumed()):
+                return "We cannot tell how far the target has read its topic"
             if all(consumed.get(partition, 0) >= end for partition, end in written.items()):
-                break
-            if time.monotonic() >= give_up or self._stopping.wait(_BACKLOG_POLL_SECONDS):
-                self._patience = 0  # Once is enough: the copy must not crawl behind a backlog.
-                self._report.warn(
-                    "The target is behind on its topic, so writes by `rest_fallback` overtake "
-                    "earlier ones. Run `verify` once it has caught up."
-                )
-                break
-        written.clear()
+                written.clear()
+            elif time.monotonic() >= give_up or self._stopping.wait(_BACKLOG_POLL_SECONDS):
+                return "The target is behind on its topic"
+        return None
 
     def _report_skipped_deletions(self, records: Sequence[Proposal], failed: Proposal) -> None:
         after = next(index for index, record in enumerate(records) if record is failed) + 1

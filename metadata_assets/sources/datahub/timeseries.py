@@ -202,7 +202,6 @@ def _try_topic(config: DataHubConfig, cluster: Cluster) -> str:
 def _try_registry(config: DataHubConfig) -> str:
     """Messages name their schema by id, so the topic need not have a subject."""
     with Http(connection(config).registry_endpoint()) as http:
-        if served := registry.latest(http, config.kafka_topic_name):
-            return f"{http.endpoint.url}, schema {served.id}"
-        registry.subjects(http)
-        return f"{http.endpoint.url}, which has no subject for {config.kafka_topic_name}"
+        if not (served := registry.latest(http, config.kafka_topic_name)):
+            registry.subjects(http)  # Raises unless it is a registry.
+        return registry.describe(http, served, config.kafka_topic_name)
