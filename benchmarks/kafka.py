@@ -6,19 +6,17 @@ whether memory grows with the size of a copy.
 
 import json
 import random
-import tempfile
 from functools import partial
-from pathlib import Path
 
 from benchmarks import data
 from benchmarks.counting_server import counting_server
-from benchmarks.measure import compare, official, ours, size_argument
+from benchmarks.measure import compare, expect, fresh_run, official, ours, size_argument
 from metadata_assets.kafka import avro, schemas
 from metadata_assets.kafka.cluster import Cluster
 from metadata_assets.kafka.config import ConsumerConnection
 from tests.gms import GMS
 from tests.kafka.support import STAMP, Topic, change_log
-from tests.pipeline import rest, write_recipe
+from tests.pipeline import rest
 from tests.services.kafka import kafka_broker
 from tests.services.mysql import mysql_server
 
@@ -26,27 +24,14 @@ _PARTITIONS = 3
 _MEMORY_FACTOR = 4
 
 
-def _timed(client, source, sink):
-    # The official client keeps its checkpoint on a GMS, and a Kafka sink has none.
-    if client is official:
-        source = source | {"config": source["config"] | {"stateful_ingestion": {"enabled": False}}}
-    with tempfile.TemporaryDirectory() as folder:
-        return client(write_recipe(Path(folder), source, sink, pipeline_name="benchmark"))
-
-
-def _expect(count, arrived):
-    if arrived < count:  # The official client adds a few records of its own.
-        raise SystemExit(f"{arrived:,} of {count:,} records arrived.")
-
-
 def database_to_kafka(kafka, registry, mysql, count, clients):
     source = data.load_table(mysql.create_database(), count).source()
     for client in clients:
         inbox = Topic(kafka, registry, "mcp", _PARTITIONS)
-        measured = _timed(client, source, inbox.sink())
+        measured = fresh_run(client, source, inbox.sink())
         with Cluster(ConsumerConnection.model_validate(inbox.connection)) as cluster:
             extents = cluster.extents(inbox.name, range(_PARTITIONS))
-        _expect(count, sum(extent.high for extent in extents.values()))
+        expect(count, sum(extent.high for extent in extents.values()))
         kafka.delete_topic(inbox.name)
         yield measured
 
@@ -64,8 +49,8 @@ def kafka_to_rest(kafka, registry, count, clients):
     producer.flush()
     with counting_server() as server:
         for client in clients:
-            measured = _timed(client, log.source(), rest(server))
-            _expect(count, server.take()["proposals"])
+            measured = fresh_run(client, log.source(), rest(server))
+            expect(count, server.take()["proposals"])
             yield measured
 
 
