@@ -15,7 +15,7 @@ _UNION_FIELDS_OF = {
     "dataJobInfo": {"type"},
     "datasetUpstreamLineage": {"transformation", "sourceFields"},
 }
-_MAPS = frozenset({"customProperties", "properties", "hyperParameters"})
+_MAPS = frozenset({"customProperties", "properties", "sourceDetail", "hyperParameters"})
 _MODEL_ASPECTS = frozenset(
     {"Metrics", "EvaluationData", "TrainingData", "QuantitativeAnalyses"}
     | {"EthicalConsiderations", "CaveatsAndRecommendations"}
