@@ -6,8 +6,8 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from metadata_assets.catalog import names
-from metadata_assets.catalog.values import pluck
 from metadata_assets.model import urn as urns
+from metadata_assets.model.values import pluck
 
 # For each aspect, the paths to its values, and the kind of fact that each one is.
 _TITLED = {"name": "name", "title": "name", "displayName": "name", "description": "description"}

@@ -7,9 +7,9 @@ from typing import Any
 
 from metadata_assets.catalog import entities, names
 from metadata_assets.catalog.tables import Connection, parsed
-from metadata_assets.catalog.values import is_same, pluck
 from metadata_assets.model import aspects
 from metadata_assets.model.aspects import Json
+from metadata_assets.model.values import is_same, pluck
 
 # An array's elements are matched by the first of these that tells them all apart.
 _KEYS = ("fieldPath", "owner", "tag", "urn", "dataset", "destinationUrn", "propertyUrn", "url")

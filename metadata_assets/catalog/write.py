@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from metadata_assets.catalog import index, patch, rules, tables
+from metadata_assets.catalog import index, rules, tables
 from metadata_assets.catalog.tables import IDS, ROWS, TEXTS, Connection, id_of, packed
-from metadata_assets.catalog.values import is_same
-from metadata_assets.model import aspects
+from metadata_assets.model import aspects, patch
 from metadata_assets.model.aspects import Json
 from metadata_assets.model.proposal import Key, Proposal, Refusal
+from metadata_assets.model.values import is_same
 
 COUNTS = ("versions_written", "aspects_unchanged", "events_written", "deletes_applied")
 _ROW_PER_VERSION = "r[1], r[2], unnest(string_split(r[3], ' ')), r[4]::JSON, r[5]::JSON, r[6]"

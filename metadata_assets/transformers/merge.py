@@ -6,11 +6,10 @@ from itertools import islice
 
 from msgspec.structs import replace
 
-from metadata_assets.catalog import patch
 from metadata_assets.gms import reads
 from metadata_assets.gms.config import ServerConfig
 from metadata_assets.http import Http
-from metadata_assets.model import aspects
+from metadata_assets.model import aspects, patch
 from metadata_assets.model.proposal import Batch, Key, Proposal
 from metadata_assets.transformers.base import changed
 

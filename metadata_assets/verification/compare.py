@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from metadata_assets.catalog import patch
+from metadata_assets.model import patch
 from metadata_assets.model.aspects import FIELD_LISTS, dumps, first_of_each_path
 from metadata_assets.model.proposal import Proposal
 

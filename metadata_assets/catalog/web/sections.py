@@ -8,8 +8,8 @@ from metadata_assets.catalog import entities, names
 from metadata_assets.catalog.derive import is_titled
 from metadata_assets.catalog.entities import Summary
 from metadata_assets.catalog.tables import Connection, id_of
-from metadata_assets.catalog.values import pluck
 from metadata_assets.model.aspects import Json
+from metadata_assets.model.values import pluck
 
 _PROFILES_SHOWN = 7
 _RUNS_SHOWN = 20

@@ -9,8 +9,8 @@ import copy
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from metadata_assets.catalog.values import pluck
 from metadata_assets.model.aspects import Json, audit_stamp
+from metadata_assets.model.values import pluck
 
 Keys = Mapping[str, Sequence[str]]
 """For an array's field name, the fields that key its elements. A string is its own key."""
