@@ -12,6 +12,7 @@ from pydantic import AliasChoices, Field, model_validator
 
 from metadata_assets.errors import Error, PermanentError, TransientError
 from metadata_assets.recipe.config import Config, Secret
+from metadata_assets.redaction import DATABASE_LOGIN
 
 CONNECT_TIMEOUT_SECONDS = 15
 
@@ -55,6 +56,8 @@ class DatabaseConfig(Config):
             raise ValueError("for SQLite, give the file as `database`")
         if backend not in (*_DEFAULT_PORTS, "sqlite"):
             raise ValueError("the scheme must be mysql+pymysql, postgresql+psycopg2 or sqlite")
+        if url.port is not None and not 0 < url.port < 65536:
+            raise ValueError("the port must be between 1 and 65535")
         return self
 
     @property
@@ -72,7 +75,7 @@ class DatabaseConfig(Config):
         address = re.fullmatch(
             r"\[?(.+?)\]?(?::(\d+))?", (self.host or self.host_port or "").strip()
         )
-        if not address or re.search(r"[/@\s]", address[1]):
+        if not address or re.search(r"[/@\s]", address[1]) or address[1].count(":") == 1:
             raise ValueError("give `host_port` as host:port, such as `localhost:3306`")
         port = self.port or (int(address[2]) if address[2] else None)
         password = self.password.get_secret_value() if self.password else None
@@ -117,8 +120,8 @@ class DatabaseConfig(Config):
 
 def parse_url(text: str) -> sa.URL:
     """Like SQLAlchemy's own parser, but a password may hold an unescaped "@"."""
-    if login := re.fullmatch(r"([\w+]+://[^:/@]*:)(.*)(@[^@]*)", text.strip().split("?")[0]):
-        text = text.replace(login[0], login[1] + login[2].replace("@", "%40") + login[3], 1)
+    if login := DATABASE_LOGIN.match(text):
+        text = login[1] + login[2].replace("@", "%40") + login[3]
     try:
         return sa.make_url(text.strip())
     except (sa.exc.ArgumentError, ValueError):

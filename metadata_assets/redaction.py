@@ -17,8 +17,17 @@ _SECRET_KEY = re.compile(
     re.IGNORECASE,
 )
 # The password runs to the last "@", since people paste them into URLs unescaped.
-_URL_PASSWORD = re.compile(r"(://[^\s/:@]{0,256}:)(?!\d+(?:[/?\s]|$))(\S{1,1024})(@)")
+_URL_PASSWORD = re.compile(r"(://[^\s/:]{0,256}:)(?!\d+(?:[/?\s]|$))(\S{1,1024})(@)")
 _PASSWORD_PARAMETER = re.compile(r"((?:password|pwd|secret|token)=)([^\s&;,]+)()", re.IGNORECASE)
+# Where a whole value is a database's address, its password may hold anything. It ends at the first
+# "@" that a host, a database and options follow.
+_AFTER_HOST = r"(?:/[^@?]*)?(?:\?[\w.-]+=.*)?\Z"
+DATABASE_LOGIN = re.compile(
+    r"\A(\s*(?:mysql|mariadb|postgres)[\w+]*://"
+    rf"(?!(?:[^:/]*@)?(?:\[[^]]*\]|[^:/@]*)(?::\d+)?{_AFTER_HOST})[^:/]*:)"
+    rf"(.*?)(@[^@/?]*{_AFTER_HOST})",
+    re.DOTALL,
+)
 # A shorter secret is masked only as a whole word, or "a" would blot out every message.
 _UNMISTAKABLE_LENGTH = 8
 
@@ -60,7 +69,7 @@ def remember_all(settings: Any, secret: bool = False) -> None:
         if credential := re.fullmatch(r"(?:Bearer |Basic |[\w.-]+:)(.+)", str(settings)):
             remember(credential[1])
     elif isinstance(settings, str):
-        for form in (_URL_PASSWORD, _PASSWORD_PARAMETER):
+        for form in (DATABASE_LOGIN, _URL_PASSWORD, _PASSWORD_PARAMETER):
             for match in form.finditer(settings):
                 remember(match[2])
 
@@ -91,7 +100,9 @@ def redact_settings(settings: Any, secret: bool = False) -> Any:
         return [redact_settings(item, secret) for item in settings]
     if secret and _is_text(settings):
         return MASK
-    return mask_credentials(settings) if isinstance(settings, str) else settings
+    if isinstance(settings, str):
+        return mask_credentials(DATABASE_LOGIN.sub(rf"\1{MASK}\3", settings))
+    return settings
 
 
 def _hides(key: object, value: object, inside_secret: bool) -> bool:

@@ -63,9 +63,11 @@ class ServerConfig(Config):
             return block
         # The environment's credentials are for the environment's server and no other.
         named = os.environ.get("DATAHUB_GMS_URL")
-        if named and _origin(named) == _origin(str(block.get("server"))):
-            return block | {"auth": auth_from_environment()}
-        return block
+        try:
+            same = named and _origin(named) == _origin(str(block.get("server")))
+        except ValueError:  # A bad `server` is reported under its own key.
+            return block
+        return block | {"auth": auth_from_environment()} if same else block
 
     @model_validator(mode="after")
     def _one_credential(self) -> "ServerConfig":

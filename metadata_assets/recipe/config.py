@@ -4,8 +4,10 @@ import difflib
 import fnmatch
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from functools import cached_property
 from typing import Annotated, Any, ClassVar
+from urllib.parse import urlsplit
 
 from pydantic import (
     AfterValidator,
@@ -114,7 +116,11 @@ def _known_environment(text: str) -> str:
 def _web_address(text: str) -> str:
     if not re.match(r"https?://[^\s/]", text.strip(), re.IGNORECASE):
         raise ValueError("an address must start with http:// or https://")
-    return text.strip().rstrip("/")
+    with suppress(ValueError):  # Its words could quote a password.
+        address = urlsplit(text.strip())
+        if address.hostname and address.port != 0:
+            return text.strip().rstrip("/")
+    raise ValueError("its host or port is not valid. Write it as http://host:8080")
 
 
 Secret = Annotated[SecretStr, AfterValidator(_remembered)]

@@ -99,6 +99,11 @@ def test_a_fault_is_named_with_file_and_key(saved, read, line, words):
         ("pipeline_name: copy", "orchestration: {schedule: nightly}", "not a cron expression"),
         ("pipeline_name: copy", "orchestration: {schedule: 0 0 31 2 *}", "not a cron expression"),
         ("http://gms", "gms", "must start with http"),
+        ("gms:8080", "gms:80800", "sink.config.server: its host or port"),
+        ("gms:8080", "gms:port", "sink.config.server: its host or port"),
+        ("http://gms:8080", "http://:8080", "sink.config.server: its host or port"),
+        ("db:3306", "db:330600", "port must be"),
+        ("db:3306", "db:33O6", "as host:port"),
         ("source:", "sources:", "Did you mean `source`"),
     ],
 )
@@ -111,6 +116,17 @@ def test_other_faults(saved, old, new, words):
 def test_a_source_that_reads_nothing_is_refused(saved):
     with pytest.raises(UsageError, match="reads nothing"):
         load(saved("source: {type: datahub}\nsink: {type: console}"))
+
+
+@pytest.mark.parametrize("user", ["reader", "reader@azure-server", ""])
+@pytest.mark.parametrize("password", ["Hush", "Hu sh", "p@Hu?sh", "12/Hush", "1?Hush", "a:Hu#sh/@"])
+def test_a_password_in_an_address_is_used_as_typed_and_never_shown(saved, user, password):
+    uri = f"postgresql://{user}:{password}@db/datahub?sslmode=require"
+    source = {"type": "datahub", "config": {"database_connection": {"sqlalchemy_uri": uri}}}
+    pipeline = load(saved(json.dumps({"source": source, "sink": {"type": "console"}})))
+    database = pipeline.recipe.source.config.database_connection
+    assert (database.url.password, database.identity) == (password, "postgresql://db:5432/datahub")
+    assert "Hu" not in json.dumps(pipeline.redacted) + str(UsageError(f"It said {password}."))
 
 
 @pytest.mark.parametrize(
