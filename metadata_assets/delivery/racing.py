@@ -7,7 +7,6 @@ first, its note stays, and the next incremental run resends them.
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from datetime import UTC, datetime
 
 from metadata_assets.delivery.channel import Channel
 from metadata_assets.delivery.keyset import KeySet
@@ -23,11 +22,12 @@ def racing(channel: Channel, name: str, *, sync: bool = False) -> Iterator[Check
     """Gives the checkpoint of this name, which is removed when the block has ended well."""
     store, route, overtaken = channel.run.store, channel.route, channel.stream.overtaken
     channel.run.hold(_lock(channel, name), f"Another run over {name}")
+    now = channel.stream.clock(channel.config)
     with store.transaction() as connection:
         checkpoint = checkpoints.load(connection, route, name) or Checkpoint()
         # What an earlier attempt sent is not known, so after one every changed key is resent.
         channel.touched = touched = None if checkpoint.began else KeySet()
-        checkpoint.began = began = checkpoint.began or datetime.now(UTC)
+        checkpoint.began = began = checkpoint.began or now
         checkpoint.window = channel.scan.window
         checkpoints.save(connection, route, checkpoint, name)
     yield checkpoint

@@ -28,8 +28,15 @@ def resend(channel: Channel, keys: Iterable[Key], *, sync: bool = False) -> None
                 break
             sent = {record.key: record.value for record in records}
             channel.scan.report.sink.add("records_resent", len(records))
-            channel.send(channel.transformed(checked(records, sync=sync)))
+            channel.send(channel.transformed(_as_a_scan_sends(records, sync)))
             records = [r for r in current(list(sent)) if r.value != sent.get(r.key)]
+
+
+def _as_a_scan_sends(records: Sequence[Proposal], sync: bool) -> Iterator[Batch]:
+    """Only definitions are always synchronous. Any other would overtake its own queued value."""
+    yield from checked([record for record in records if record.is_definition], sync=sync)
+    for batch in checked([record for record in records if not record.is_definition]):
+        yield replace(batch, sync=sync)
 
 
 def checked(records: Sequence[Proposal], *, sync: bool = False) -> Iterator[Batch]:

@@ -152,7 +152,9 @@ def _trust_last_witness(channel: Channel) -> Checkpoint:
         records = [r for r in channel.scan.current([checkpoint.witness]) if not r.syntax_error()]
         with suppress(StopIteration):
             record = next(r for b in channel.transformed([Batch(records)]) for r in b.records)
-            channel.sender.trust(record, sync=channel.stream.sync(channel.config))
+            # Queued, a definition could land on top of its next value, which is not queued.
+            sync = record.is_definition or channel.stream.sync(channel.config)
+            channel.sender.trust(record, sync=sync)
             if channel.touched is not None:
                 channel.touched.update([checkpoint.witness])
     return checkpoint

@@ -13,6 +13,8 @@ from metadata_assets.model.urn import entity_type
 Key = tuple[str, str]
 """A URN and an aspect name."""
 
+_DEFINITION_PREFIXES = tuple(f"urn:li:{name}:" for tier in aspects.PREREQUISITES for name in tier)
+
 
 class Proposal(msgspec.Struct, gc=False):
     """One change to one aspect. `value` stays the bytes it was stored as, so nothing is lost.
@@ -47,6 +49,11 @@ class Proposal(msgspec.Struct, gc=False):
     @property
     def content_type(self) -> str:
         return "application/json-patch+json" if self.change_type == "PATCH" else "application/json"
+
+    @property
+    def is_definition(self) -> bool:
+        # Its status keeps its place in time: once it is soft-deleted, its values are refused.
+        return self.urn.startswith(_DEFINITION_PREFIXES) and self.aspect != "status"
 
     @property
     def is_timeseries(self) -> bool:

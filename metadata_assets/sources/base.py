@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from pydantic import Field
@@ -97,6 +97,8 @@ class Stream(Generic[C]):
     """The position of a run that had delivered everything before this moment."""
     sync: Callable[[C], bool] = lambda config: False
     """Whether its batches are synchronous. A resend must be too, or it could be overtaken."""
+    clock: Callable[[C], datetime] = lambda config: datetime.now(UTC)
+    """The time at the source, for `overtaken`. Where that is in doubt, the earliest it can be."""
     overtaken: Callable[[C, Scan, datetime, bool], Iterator[Key]] | None = None
     """The keys that a window or a resend may have left at an old value, given when it began and
     whether it ran to its end."""

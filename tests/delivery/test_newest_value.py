@@ -8,21 +8,21 @@ import pytest
 from metadata_assets.delivery import racing
 from metadata_assets.sources.base import Window
 from tests.pipeline import deliver
-from tests.table import START, dataset
+from tests.table import START, dataset, now
 
 DAY = timedelta(days=1)
 FIRST_DAY = Window(START.replace(tzinfo=UTC), START.replace(tzinfo=UTC) + DAY)
 KEY = (dataset(0), "status")
 
 
-def overtake_a_window(table, gms, recipe):
+def overtake_a_window(table, gms, recipe, changed_at=None):
     """The window reads the old value, and writes it after the incremental run wrote the new."""
     table.write(*KEY, {"n": "old"}, at=START)
     old = gms.faults.hold(when=lambda it: any(p.value == {"n": "old"} for p in it.proposals))
     with ThreadPoolExecutor() as pool, old:
         window = pool.submit(deliver, recipe, FIRST_DAY)
         old.wait()
-        table.write(*KEY, {"n": "new"})
+        table.write(*KEY, {"n": "new"}, at=changed_at)
         deliver(recipe)
         assert gms.aspects[KEY] == {"n": "new"}
     return window
@@ -31,6 +31,25 @@ def overtake_a_window(table, gms, recipe):
 def test_a_window_ends_by_resending_what_changed_while_it_ran(table, gms, copy_recipe):
     overtake_a_window(table, gms, copy_recipe()).result()
     assert gms.aspects[KEY] == {"n": "new"}
+
+
+def test_it_does_so_where_the_tables_clock_is_behind_the_recipes_zone(table, gms, copy_recipe):
+    overtake_a_window(table, gms, copy_recipe(), now() - timedelta(hours=8)).result()
+    assert gms.aspects[KEY] == {"n": "new"}
+
+
+def test_a_resent_status_of_a_definition_does_not_overtake_the_backlog(table, gms, copy_recipe):
+    key = ("urn:li:structuredProperty:tier", "status")
+    table.write(*key, {"removed": True}, at=START)
+    gms.backlog.hold()
+    with ThreadPoolExecutor() as pool, gms.faults.hold() as held:
+        window = pool.submit(deliver, copy_recipe(), FIRST_DAY)
+        held.wait()
+        table.write(*key, {"removed": False})
+    window.result()
+    gms.backlog.release()
+    gms.backlog.step(2)
+    assert gms.aspects[key] == {"removed": False}
 
 
 def test_the_next_run_catches_up_for_a_window_that_died(table, gms, copy_recipe, monkeypatch):

@@ -51,6 +51,7 @@ SOURCE = Source(
             current=versioned.current,
             sync=lambda config: config.include_all_versions,
             position_at=versioned.position_at,
+            clock=versioned.clock,
             overtaken=versioned.overtaken,
         ),
         Stream(

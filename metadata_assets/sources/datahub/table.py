@@ -87,10 +87,10 @@ class AspectTable:
         sample = sa.select(self._dialect.stamp(self._c.createdon)).limit(1)
         self._separator = "T" if "T" in (connection.scalar(sample) or "") else " "
 
-    def newest(self) -> datetime | None:
-        stamp = self._run(
-            lambda c: c.scalar(sa.select(self._dialect.stamp(sa.func.max(self._c.createdon))))
-        )
+    def newest(self, before: datetime | None = None) -> datetime | None:
+        query = sa.select(self._dialect.stamp(sa.func.max(self._c.createdon)))
+        query = query.where(*self._within(Span(None, before)))
+        stamp = self._run(lambda connection: connection.scalar(query))
         return datetime.fromisoformat(stamp) if stamp else None
 
     def estimated_rows(self) -> int:

@@ -20,8 +20,10 @@ from metadata_assets.sources.datahub.parse_errors import ParseErrors
 from metadata_assets.sources.datahub.table import TICK, AspectTable, Row, Span
 
 INGESTED = "num_database_aspects_ingested"
-_DEFINITION_PREFIXES = tuple(f"urn:li:{name}:" for tier in PREREQUISITES for name in tier)
 _CLOCK_SKEW = timedelta(minutes=1)
+# No two zones are further apart.
+_WIDEST_ZONE_GAP = timedelta(hours=26)
+_EPOCH = datetime(1970, 1, 1)
 
 
 def read(config: DataHubConfig, scan: Scan) -> Iterator[Batch]:
@@ -54,7 +56,12 @@ class _Reading:
         if window := self.scan.window:
             opens, closes = (on_clock(edge, self.zone) for edge in window)
             return Span(max(opens, start or opens), min(closes, end))
-        return Span(start, end)
+        # If the zone is wrong, `end` may be hours ahead. A slow scan would then follow new rows,
+        # and leave the late ones further behind than it looks back.
+        newest = max(
+            self.table.newest(end) or _EPOCH, self.first.createdon if self.first else _EPOCH
+        )
+        return Span(start, min(end, newest + TICK))
 
     def _lookback(self, cursor: Cursor) -> timedelta:
         return lookback_at(cursor.createdon, self.config.lookback_seconds, self.zone)
@@ -68,10 +75,11 @@ class _Reading:
         latest: deque[list[Row]] = deque(maxlen=2)
         total, done = 0 if self.span.start else self.table.estimated_rows(), 0
         for page in filter(None, pages):
-            latest.append(page)
+            # A definition in it may have been committed since they were sent, so it is not seen.
+            latest.append([row for row in page if not row.record.is_definition])
             done += len(page)
             yield from self._restored_entities(page)
-            rows = self._unseen([row for row in page if not _is_definition(row.record)])
+            rows = self._unseen(latest[-1])
             yield from self._batches_of(rows, sync=all_versions, advance=True)
             reached = page[-1].createdon
             progress = min(1, done / total) if total else self._share_of_span(reached)
@@ -92,7 +100,7 @@ class _Reading:
 
     def _due_definitions(self, entity_type: str) -> list[Row]:
         rows = self.table.of_type(entity_type, history=self.config.include_all_versions)
-        rows = sorted((row for row in rows if _is_definition(row.record)), key=history.oldest_first)
+        rows = sorted((row for row in rows if row.record.is_definition), key=history.oldest_first)
         older = [row for row in rows if row.version and self.span.holds(row.createdon)]
         replayed = {row.record.key for row in older}
         # No upper bound: a value in the span needs its definition even if that has changed since.
@@ -133,7 +141,7 @@ class _Reading:
             rows
             and self.first
             and rows[0].createdon > self.first.createdon
-            and not _is_definition(rows[0].record)
+            and not rows[0].record.is_definition
         ):
             self.seen, self.rewound = set(), set()
         return unseen
@@ -177,11 +185,6 @@ class _Reading:
         return min(1, max(0, (reached - start) / (end - start))) if start and end else None
 
 
-def _is_definition(record: Proposal) -> bool:
-    # Its status keeps its place in time: once it is soft-deleted, its values are refused.
-    return record.urn.startswith(_DEFINITION_PREFIXES) and record.aspect != "status"
-
-
 def _zone(config: DataHubConfig, table: AspectTable) -> tzinfo:
     return UTC if table.stores_instants else ZoneInfo(config.database_timezone)
 
@@ -197,6 +200,14 @@ def current(config: DataHubConfig, scan: Scan, keys: Sequence[Key]) -> list[Prop
 def position_at(config: DataHubConfig, scan: Scan, moment: datetime) -> Json:
     with AspectTable(config) as table:
         return Cursor.at(on_clock(moment, _zone(config, table))).position()
+
+
+def clock(config: DataHubConfig) -> datetime:
+    """The recipe's zone may be wrong, but the table's clock has at least reached its newest row."""
+    with AspectTable(config) as table:
+        zone, now = _zone(config, table), datetime.now(UTC)
+        newest = table.newest(on_clock(now, zone)) or _EPOCH
+    return min(now, max(newest.replace(tzinfo=zone).astimezone(UTC), now - _WIDEST_ZONE_GAP))
 
 
 def overtaken(config: DataHubConfig, scan: Scan, began: datetime, finished: bool) -> Iterator[Key]:
