@@ -119,9 +119,12 @@ class DatabaseConfig(Config):
 
 
 def parse_url(text: str) -> sa.URL:
-    """Like SQLAlchemy's own parser, but a password may hold an unescaped "@"."""
-    if login := DATABASE_LOGIN.match(text):
-        text = login[1] + login[2].replace("@", "%40") + login[3]
+    """Like SQLAlchemy's own parser, but a password or an option may hold an unescaped "@"."""
+    login = ""
+    if found := DATABASE_LOGIN.match(text):
+        login, text = found[1] + found[2].replace("@", "%40"), found[3]
+    place, mark, options = text.partition("?")
+    text = login + place + mark + options.replace("@", "%40")
     try:
         return sa.make_url(text.strip())
     except (sa.exc.ArgumentError, ValueError):

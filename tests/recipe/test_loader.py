@@ -118,6 +118,15 @@ def test_a_source_that_reads_nothing_is_refused(saved):
         load(saved("source: {type: datahub}\nsink: {type: console}"))
 
 
+@pytest.mark.parametrize("login", ["", "reader@", "reader:Hush@"])
+def test_an_at_sign_in_an_addresses_options_ends_no_password(saved, login):
+    uri = f"postgresql://{login}db:5432/datahub?application_name=me@work"
+    source = {"type": "datahub", "config": {"database_connection": {"sqlalchemy_uri": uri}}}
+    pipeline = load(saved(json.dumps({"source": source, "sink": {"type": "console"}})))
+    url = pipeline.recipe.source.config.database_connection.url
+    assert (url.host, url.query) == ("db", {"application_name": "me@work"})
+
+
 @pytest.mark.parametrize("user", ["reader", "reader@azure-server", ""])
 @pytest.mark.parametrize("password", ["Hush", "Hu sh", "p@Hu?sh", "12/Hush", "1?Hush", "a:Hu#sh/@"])
 def test_a_password_in_an_address_is_used_as_typed_and_never_shown(saved, user, password):
