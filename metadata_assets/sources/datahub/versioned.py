@@ -198,6 +198,7 @@ def current(config: DataHubConfig, scan: Scan, keys: Sequence[Key]) -> list[Prop
 
 
 def position_at(config: DataHubConfig, scan: Scan, moment: datetime) -> Json:
+    moment = min(moment, clock(config))  # Ahead of the table's clock, it would skip rows to come.
     with AspectTable(config) as table:
         return Cursor.at(on_clock(moment, _zone(config, table))).position()
 

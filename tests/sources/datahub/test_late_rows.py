@@ -3,7 +3,7 @@
 from datetime import timedelta
 
 from metadata_assets.sources.datahub.table import AspectTable
-from tests.pipeline import deliver
+from tests.pipeline import deliver, invoke
 from tests.table import dataset, now
 
 MINUTE, HOUR = timedelta(minutes=1), timedelta(hours=1)
@@ -45,3 +45,12 @@ def test_a_slow_scan_does_not_outrun_its_lookback_where_the_zone_is_wrong(
     table.write(dataset("was uncommitted"), "status", {}, at=began - MINUTE)
     deliver(recipe)
     assert gms.aspects == table.current
+
+
+def test_a_reset_does_not_skip_rows_to_come_where_the_zone_is_wrong(table, gms, copy_recipe):
+    began, recipe = now() - 5 * HOUR, copy_recipe()
+    table.write(dataset(1), "status", {}, at=began)
+    assert invoke("state", "reset", recipe, "--to", f"{now():%Y-%m-%dT%H:%M:%S}").returncode == 0
+    table.write(dataset(2), "status", {}, at=began + MINUTE)
+    deliver(recipe)
+    assert (dataset(2), "status") in gms.aspects
