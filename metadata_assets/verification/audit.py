@@ -12,10 +12,11 @@ from metadata_assets.delivery.channel import chunks
 from metadata_assets.delivery.keyset import KeySet
 from metadata_assets.delivery.progress import Meter
 from metadata_assets.delivery.run import Run
+from metadata_assets.errors import PermanentError
 from metadata_assets.model.proposal import Batch, Proposal
 from metadata_assets.report import Report, log
 from metadata_assets.sources.base import Scan, Stream, Window
-from metadata_assets.sources.datahub.rules import is_removed
+from metadata_assets.sources.datahub.rules import Filters, is_removed
 from metadata_assets.transformers import transform
 from metadata_assets.verification.compare import (
     DIFFERENT,
@@ -50,6 +51,8 @@ class Audit:
         """The records that are no suspects, by aspect and kind."""
         self._report, self._fields, self._suspected = report, StoredFields(), KeySet()
         self._share: float | None = None
+        self._config = config = run.pipeline.recipe.source.config
+        self._began = min([run.stop_time, *(stream.clock(config) for stream in self.streams)])
 
     def scan(self, stream: Stream[Any]) -> Scan:
         # What the source says of its reading belongs to the copy's report, not to this one.
@@ -175,13 +178,19 @@ class Audit:
         return frozenset(status.urn for status in statuses if is_removed(status))
 
     def only_on_target(self) -> Iterator[str]:
+        """Without those that the recipe would not copy, such as the target's own settings."""
+        config, began = self._config, self._began
         for stream in self.streams:
             if stream.overtaken:  # An entity whose rows are all newer than this run was not read.
-                config, began = self.run.pipeline.recipe.source.config, self.run.stop_time
                 for keys in chunks(stream.overtaken(config, self.scan(stream), began, True)):
                     self.sheet.note_entities(urn for urn, _ in keys)
-        for urns in chunks(self.target.urns(), 10_000):
-            yield from self.sheet.unnoted(urns)
+        filters = Filters(config, lambda keys: self._stored([Proposal(*key) for key in keys]))
+        try:
+            for urns in chunks(self.target.urns(), 10_000):
+                entities = [Proposal(urn, "") for urn in self.sheet.unnoted(urns)]
+                yield from (entity.urn for entity in filters.admit(entities))
+        except PermanentError as error:  # Listing takes a right of its own, and decides nothing.
+            self._report.warn(f"The list of `only_on_target` entities is incomplete: {error}")
 
 
 def _properties_of(value: Any) -> list[str]:

@@ -15,8 +15,10 @@ from metadata_assets.report import Report
 from metadata_assets.verification.audit import CHANGED, FAULTS, NOT_CHECKED, Audit
 from metadata_assets.verification.compare import (
     ABSENT,
+    DIFFERENT,
     FIELDS_DROPPED,
     MATCHED,
+    MISSING,
     REWRITTEN,
     Difference,
 )
@@ -62,10 +64,9 @@ def record(audit: Audit, report: Report) -> None:
 
 def _conclude(report: Report, totals: Counter[str], dropped: list[Json]) -> None:
     if faults := [f"{totals[kind]:,} {kind}" for kind in FAULTS if totals[kind]]:
+        remedy = _remedy(totals, repaired="repaired" in report.sink)
         report.fail(
-            f"The target is not the same as the source: {', '.join(faults)}. "
-            "`metadata-assets verify --repair` sends them again.",
-            VERIFIED,
+            f"The target is not the same as the source: {', '.join(faults)}. {remedy}", VERIFIED
         )
     elif report.failures:
         report.fail("Not all of the source could be read.", VERIFIED)
@@ -79,6 +80,17 @@ def _conclude(report: Report, totals: Counter[str], dropped: list[Json]) -> None
         report.warn(
             "Timeseries values were not checked. Name the target's server in `datahub_api`."
         )
+
+
+def _remedy(totals: Counter[str], *, repaired: bool) -> str:
+    if not totals[MISSING] and not totals[DIFFERENT]:
+        return "Mend those rows at the source."
+    if repaired:
+        return (
+            "They were sent again, to no effect. `metadata-assets dead-letters list` shows those "
+            "that the target refused; for the others, see its log."
+        )
+    return "`metadata-assets verify --repair` sends them again."
 
 
 def _findings(audit: Audit) -> Iterator[Json]:

@@ -200,3 +200,39 @@ def test_the_command_exits_1_and_reports_every_finding(tmp_path, table, copy_rec
 def test_a_target_that_cannot_be_read_is_refused(tmp_path, table):
     result = invoke("verify", write_recipe(tmp_path, table.source(), {"type": "console"}))
     assert (result.returncode, "verification.database_connection" in result.stderr) == (2, True)
+
+
+def test_the_targets_own_entities_are_not_listed_for_deletion(gms, copy_recipe):
+    gms.put("urn:li:globalSettings:0", "globalSettingsKey", {})
+    for name, editable in (("0", False), ("theirs", True)):
+        gms.put(f"urn:li:dataHubPolicy:{name}", "dataHubPolicyKey", {})
+        gms.put(f"urn:li:dataHubPolicy:{name}", "dataHubPolicyInfo", {"editable": editable})
+    assert check(copy_recipe())[1] == {("only_on_target", "urn:li:dataHubPolicy:theirs")}
+
+
+def test_nor_are_those_that_the_recipe_leaves_out(gms, copy_recipe):
+    for name in ("mine", "gone"):
+        gms.put(f"urn:li:tag:{name}", "tagKey", {"name": name})
+    recipe = copy_recipe(urn_pattern={"deny": ["urn:li:tag:mine"]})
+    assert check(recipe)[1] == {("only_on_target", "urn:li:tag:gone")}
+
+
+def test_a_token_that_may_not_list_entities_still_verifies(table, gms, copy_recipe):
+    table.fill(3)
+    deliver(recipe := copy_recipe())
+    gms.faults.fail(403, times=None, when=lambda request: request.action == "listUrns")
+    report, _ = check(recipe)
+    assert (report.outcome, report.source["matched"]) == ("succeeded", 3)
+    assert "only_on_target" in report.warnings[0] and "403" in report.warnings[0]
+
+
+def test_a_repair_is_advised_only_where_it_can_help(table, gms, copy_recipe):
+    table.write(dataset(1), "status", "{cut")
+    recipe = copy_recipe()
+    assert "--repair" not in check(recipe)[0].failures[0]
+    table.write(dataset(2), "status", {})
+    assert "--repair" in check(recipe)[0].failures[0]
+    gms.faults.refuse(lambda proposal: True, 422, "not this one")
+    [failure] = check(recipe, repair=True)[0].failures
+    assert "--repair" not in failure and "dead-letters list" in failure
+    assert "not this one" in invoke("dead-letters", "list", recipe).stdout
