@@ -43,7 +43,7 @@ _TABLES = {
 _ORDERS = "TableSourceScan(table=[[hive, shop, orders]], fields=[id, country, total, placed_at])"
 # Each job is a list of chains, of which the last reads all the others.
 _JOBS = {
-    "publish orders": [
+    "publish-orders": [
         [
             "[1]:TableSourceScan(table=[[hive, shop, shop_orders]], "
             "fields=[order_id, customer_id, status, amount, currency, created_at])",
@@ -56,7 +56,7 @@ _JOBS = {
             "orders[5]: Writer",
         ]
     ],
-    "daily revenue": [
+    "daily-revenue": [
         [f"[6]:{_ORDERS}", "[7]:Calc(select=[country, CAST(placed_at AS DATE) AS $f1, total])"],
         [
             "[9]:GroupAggregate(groupBy=[country, $f1], "
@@ -64,7 +64,7 @@ _JOBS = {
             "[10]:Sink(table=[hive.shop.revenue], fields=[country, $f1, EXPR$2])",
         ],
     ],
-    "find underpaid orders": [
+    "find-underpaid-orders": [
         [f"[11]:{_ORDERS}", "[12]:Calc(select=[id, total])"],
         [
             "[14]:TableSourceScan(table=[[hive, shop, shop_payments]], "
