@@ -63,7 +63,8 @@ class Report:
         }
 
     def _note(self, messages: list[str], level: int, message: str, check: str | None) -> None:
-        message = redact(message)
+        # A bad record may hold half of a surrogate pair, which no log or database takes.
+        message = redact(message).encode(errors="backslashreplace").decode()
         if check:
             self.failed_checks.setdefault(check, message)
         if len(messages) > MAX_MESSAGES or message in messages:

@@ -111,8 +111,9 @@ def test_a_server_without_batches_gets_single_writes_and_one_warning(gms, write)
     ids=ascii,
 )
 def test_a_urn_that_would_be_dropped_becomes_a_dead_letter_unsent(gms, write, urn):
-    assert write([Proposal.of(urn, "status", {}), *statuses(1)])["sink"]["dead_letters"] == 1
-    assert (len(gms.aspects), gms.skipped) == (1, [])
+    report = write([Proposal.of(urn, "status", {}), *statuses(1)])
+    assert (report["sink"]["dead_letters"], len(gms.aspects), gms.skipped) == (1, 1, [])
+    assert b"would drop" in report["failures"][0].encode()
 
 
 def test_deletions_and_restatements_take_routes_that_work(gms, write):
