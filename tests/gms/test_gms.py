@@ -271,6 +271,7 @@ def test_the_official_cli_ingests_a_file(gms, official, tmp_path):
 
 OFFICIAL_SESSION = """
 import json, sys
+from importlib.resources import files
 from fastavro.schema import to_parsing_canonical_form as canonical
 from datahub.ingestion.graph.client import DataHubGraph, DatahubClientConfig
 from datahub.metadata import schema_classes as models, schemas
@@ -287,10 +288,10 @@ assert graph.get_entity_semityped(urn)["datasetProperties"].customProperties == 
 assert [tag.tag for tag in graph.get_tags(urn).tags] == ["urn:li:tag:a/b"]
 profile = graph.get_latest_timeseries_value(urn, models.DatasetProfileClass, {"messageId": "x"})
 assert profile.timestampMillis == 1
-bundled = {16: schemas.getMetadataChangeProposalSchema, 19: schemas.getMetadataChangeLogSchema}
-for number, schema in bundled.items():
+for number, name in {16: "MetadataChangeProposal", 19: "MetadataChangeLog"}.items():
+    bundled = files(schemas).joinpath(f"{name}.avsc").read_text()
     served = graph._session.get(f"{url}/schema-registry/api/schemas/ids/{number}").json()["schema"]
-    assert canonical(json.loads(served)) == canonical(json.loads(schema()))
+    assert canonical(json.loads(served)) == canonical(json.loads(bundled))
 """
 
 
