@@ -1,9 +1,6 @@
-"""DataHub's public showcase export, where DATAHUB_TEST_SHOWCASE names the folder that holds it."""
+"""The catalog's lineage for DataHub's showcase, against an independent walk of the file."""
 
-import json
-import os
 from collections import defaultdict
-from pathlib import Path
 from urllib.parse import unquote
 
 import pytest
@@ -12,23 +9,14 @@ from metadata_assets.catalog import lineage
 from metadata_assets.catalog.web import graph
 from tests.catalog.shelf import Shelf
 from tests.pipeline import deliver, lite, source, write_recipe
+from tests.showcase import FOLDER, MARKS, read_aspects
 
-FOLDER = os.environ.get("DATAHUB_TEST_SHOWCASE")
-pytestmark = [
-    pytest.mark.slow,
-    pytest.mark.skipif(not FOLDER, reason="set DATAHUB_TEST_SHOWCASE to the showcase's folder"),
-]
+pytestmark = MARKS
 
 
 @pytest.fixture(scope="module")
 def aspects():
-    entries = [e for path in Path(FOLDER).glob("*.json") for e in json.loads(path.read_text())]
-    return {
-        (e["entityUrn"], e["aspectName"]): (
-            e["aspect"]["json"] if "json" in e["aspect"] else json.loads(e["aspect"]["value"])
-        )
-        for e in entries
-    }
+    return read_aspects()
 
 
 def texts(value):

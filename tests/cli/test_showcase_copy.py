@@ -1,0 +1,18 @@
+"""DataHub's showcase, from each real database to the server."""
+
+from tests.pipeline import cli, rest, write_recipe
+from tests.showcase import MARKS, read_aspects
+from tests.table import START, AspectTable
+
+pytestmark = MARKS
+EXCLUDED = ("datahubIngestionRunSummary", "datahubIngestionCheckpoint", "testResults")
+
+
+def test_every_aspect_arrives_equal_to_its_row(database, gms, tmp_path):
+    aspects, table = read_aspects(), AspectTable(database)
+    table.insert((*key, value, START) for key, value in aspects.items())
+    recipe = write_recipe(tmp_path, table.source(), rest(gms), verification={"wait_seconds": 0})
+    for command in ("run", "verify"):
+        done = cli(command, recipe)
+        assert done.returncode == 0, done.stdout + done.stderr
+    assert gms.aspects == {key: value for key, value in aspects.items() if key[1] not in EXCLUDED}
