@@ -69,6 +69,7 @@ def isolated_environment(tmp_path, monkeypatch):
     monkeypatch.setenv("DATAHUB_SKIP_CONFIG", "true")
     monkeypatch.setenv("DATAHUB_TELEMETRY_ENABLED", "false")
     monkeypatch.setenv("DAGSTER_DISABLE_TELEMETRY", "true")
+    monkeypatch.setattr("metadata_assets.redaction._known", {})  # Other tests' passwords.
 
 
 @pytest.fixture(scope="session")
