@@ -1,5 +1,6 @@
 """Backfill runs that wait for their pool, under Dagster's real daemon."""
 
+import time
 from pathlib import Path
 
 import pytest
@@ -29,8 +30,11 @@ def test_a_cancelled_run_gives_up_its_place_in_the_pool(tmp_path, table, gms, co
 
     with dagster_ui(copy_recipe(), {"DAGSTER_HOME": str(home)}) as ui:
         with gms.faults.hold() as held:
-            first, *_ = [ui.ask(LAUNCH, day=f"2024-01-0{day}")["run"]["id"] for day in range(1, 5)]
-            wait_until(lambda: held.hits)
+            first = ui.ask(LAUNCH, day="2024-01-01")["run"]["id"]
+            wait_until(lambda: held.hits)  # Dagster applies a pool from its second look on.
+            for day in range(2, 5):
+                ui.ask(LAUNCH, day=f"2024-01-0{day}")
+            time.sleep(3)
             assert statuses() == ["STARTED", "QUEUED", "QUEUED", "QUEUED"]
             ui.terminate(first)
         wait_until(lambda: not set(statuses()) & set(UNFINISHED))
