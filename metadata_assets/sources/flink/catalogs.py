@@ -15,6 +15,7 @@ from metadata_assets.sources.flink.scripts import Script
 
 MAX_SPLITS = 45
 """How many ways to read a name with dots or commas in its parts are tried."""
+NOT_VISIBLE = "the gateway cannot see it: it is temporary, or its catalog is private to the job"
 
 T = TypeVar("T")
 
@@ -156,14 +157,14 @@ class Tables:
     def _speaks_for_itself(self, path: TablePath, platform: str, options: dict[str, str]) -> bool:
         """Whether a table in a catalog of one platform has options that name its dataset better."""
         temporary = path in self.script.tables and "connector" in options
-        if not self._mapping(path.catalog).platform:
+        if not self.mapping(path.catalog).platform:
             return temporary
         try:
             return connectors.datasets(options, path.database, path.table)[0].platform == platform
         except Unknown:
             return False
 
-    def _mapping(self, catalog: str) -> CatalogPlatform:
+    def mapping(self, catalog: str) -> CatalogPlatform:
         return self._mapped.get(catalog) or CatalogPlatform()
 
     def _catalog_options(self, catalog: str) -> dict[str, str]:
@@ -171,7 +172,7 @@ class Tables:
 
     def _platform(self, catalog: str) -> str | None:
         """The platform of a catalog that holds one kind of table."""
-        if platform := self._mapping(catalog).platform:
+        if platform := self.mapping(catalog).platform:
             return platform
         options = self._catalog_options(catalog)
         kind = options.get("type", "").lower()
@@ -182,7 +183,7 @@ class Tables:
     def _not_visible(self) -> str:
         if not self._catalogs.gateway:
             return "no `sql_gateway_url` is set, so nothing says what the table stands for"
-        return "the gateway cannot see it: it is temporary, or its catalog is private to the job"
+        return NOT_VISIBLE
 
 
 def _splits(text: str, separator: str) -> Iterator[TablePath]:

@@ -64,7 +64,10 @@ CONNECTORS = {
     "hive": ("hive", "{@db}.{@table}"),
     "iceberg": ("iceberg", "{catalog-database|@db}.{catalog-table|@table}"),
     "paimon": ("paimon", "{@db}.{@table}"),
-    "hudi": ("hudi", "{hoodie.database.name|hive_sync.db|@db}.{hoodie.table.name|@table}"),
+    "hudi": (
+        "hudi",
+        "{hoodie.database.name|hive_sync.db|@db}.{hoodie.table.name|hive_sync.table|@table}",
+    ),
     "elasticsearch": ("elasticsearch", "{index}"),
     "opensearch": ("opensearch", "{index}"),
     "hbase": ("hbase", "{table-name}"),
@@ -92,6 +95,7 @@ _NAMING_KEYS = {
     for key in slot.split("|")
 } | {"connector", "type", "path", "url", "base-url", "default-database", "stream.arn"}
 _URL_SETTING = re.compile(r"[?&;:](databaseName|database|db|currentSchema|schema)=([^&;,]+)", re.I)
+_WAREHOUSE_PATH = re.compile(r"/([^/]+)\.db/([^/]+)/?$")
 _NOT_A_NAME = re.compile(r"[*+?|\\^\[\](){}]")
 
 
@@ -154,6 +158,8 @@ def datasets(options: Options, database: str, table: str) -> list[Dataset]:
         r"arn:[^:]+:kinesis:([^:]+):\d*:stream/(.+)", values.get("stream.arn", "")
     ):
         values |= {"aws.region": stream[1], "stream": stream[2]}
+    if platform == "paimon" and (place := _WAREHOUSE_PATH.search(values.get("path", ""))):
+        values |= {"@db": place[1], "@table": place[2]}
 
     def fill(slot: re.Match[str]) -> str:
         key = next((key for key in slot[1].split("|") if values.get(key)), None)

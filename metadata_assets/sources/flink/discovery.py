@@ -45,6 +45,8 @@ def read(config: FlinkConfig, scan: Scan) -> Iterator[Batch]:
             run = (
                 earlier.get(job.jid) if job.jid in reading or job.state in PASSING_STATES else None
             )
+            if not run and last and job.state in PASSING_STATES and job.name not in found.newest:
+                run = last.newest.get(job.name)  # It is being deployed again, under a new id.
             try:
                 if job.jid in reading:
                     run = _with_known_topics(reading[job.jid].result(), run)
@@ -108,7 +110,9 @@ def nodes(job: rest.Job) -> list[plan.Node]:
 
 def _with_known_topics(run: Run, earlier: Run | None) -> Run:
     """Metrics end with the job, and what they said about its topics stays true."""
-    known = {vertex.id: vertex.topics for vertex in earlier.vertices} if earlier else {}
+    if not earlier or earlier.start != run.start:  # A fixed job id outlives a deployment.
+        return run
+    known = {vertex.id: vertex.topics for vertex in earlier.vertices}
     for vertex in run.vertices:
         vertex.topics = sorted({*vertex.topics, *known.get(vertex.id, ())})
     return run

@@ -63,6 +63,11 @@ class End:
 
     def _settle_in_lake(self, name: str, platform: str, tables: Tables) -> None:
         """The operator names the dataset. Its table, if one is visible, adds the columns."""
+        if "/" in name:
+            raise Unknown("its operator gives a location, not a table")
+        if name.count(".") >= 2 and tables.mapping(name.partition(".")[0]).platform:
+            self.settle(tables.path(name), tables)
+            return
         database, table = name.split(".")[-2:]
         dataset = connectors.in_catalog(platform, database, table)
         with contextlib.suppress(Unknown):
@@ -110,6 +115,8 @@ def _settle_head(end: End, feeds_sql: bool, tables: Tables) -> None:
             table = naming == "topic" and (feeds_sql or tables.defines(name))
             if table or (naming == "suffix" and not platform):
                 end.mention = end.mention._replace(naming="path")
+        elif naming == "suffix" and not platform and not feeds_sql:
+            end.mention = Mention("none")  # Its author chose the name, so it need not be a table's.
         end.settle_by_name(tables)
 
 

@@ -27,7 +27,7 @@ class Refused(Exception):
     def __init__(self, trace: str) -> None:
         causes = re.findall(r"^(?:Caused by: )?[\w.$]+(?:Exception|Error): (.*)", trace, re.M)
         super().__init__(rest.without_secrets(causes[-1] if causes else "no reason given")[:300])
-        self.absent = any(map(_ABSENT.search, causes))
+        self.absent = any(map(_ABSENT.search, causes)) and "ClassNotFoundException" not in trace
         """What was asked for is not there, or this Flink has no such statement."""
 
 

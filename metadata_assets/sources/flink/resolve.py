@@ -10,12 +10,12 @@ from metadata_assets.model.proposal import Batch
 from metadata_assets.report import Report
 from metadata_assets.sources.base import Scan
 from metadata_assets.sources.flink import snapshot
-from metadata_assets.sources.flink.catalogs import Catalogs, Tables
+from metadata_assets.sources.flink.catalogs import NOT_VISIBLE, Catalogs, Tables
 from metadata_assets.sources.flink.config import FlinkConfig
 from metadata_assets.sources.flink.gateway import Gateway
 from metadata_assets.sources.flink.lineage import Resolution
 from metadata_assets.sources.flink.scripts import Scripts
-from metadata_assets.sources.flink.snapshot import Run, Snapshot
+from metadata_assets.sources.flink.snapshot import Lineage, Run, Snapshot
 
 CHECK = "lineage_resolved"
 
@@ -56,19 +56,26 @@ def _resolve(config: FlinkConfig, found: Snapshot, last: Snapshot | None, report
             for run, result in zip(found.runs, results, strict=True)
         ]
 
-    earlier = {run.id: run.lineage for run in last.runs} if last else {}
+    earlier = {(run.id, run.start): run.lineage for run in last.runs} if last else {}
     report.source.start("lineage_extracted", "lineage_failed")
     report.source["tables_described"] = catalogs.tables_described
     for run, result in zip(found.runs, results, strict=True):
         # A run's tables do not change, so an outage must not replace what was known of them.
+        known = earlier.get((run.id, run.start))
         if isinstance(result, Error):
-            run.lineage = earlier.get(run.id)
+            run.lineage = known
             report.source.add("lineage_failed")
             found.failures.append(f"The lineage of job `{run.name}` was not read. {result}")
             report.warn(found.failures[-1], CHECK)
         else:
-            run.lineage = result.lineage
+            run.lineage = known if _lost_a_table(known, result.lineage) else result.lineage
             report.source.add("lineage_extracted")
+
+
+def _lost_a_table(known: Lineage | None, now: Lineage) -> bool:
+    """As when it is dropped, or a restarted gateway has forgotten its catalog."""
+    hidden = any(end.reason == NOT_VISIBLE for end in now.unresolved)
+    return known is not None and hidden and now.resolved < known.resolved
 
 
 def _report(found: Snapshot, report: Report) -> None:

@@ -99,7 +99,7 @@ def without_secrets(text: str) -> str:
 def connect(connection: Connection, url: str) -> Http:
     header = None
     if connection.token:
-        header = f"Bearer {connection.token.get_secret_value()}"
+        header = f"Bearer {connection.token.get_secret_value().strip()}"
     elif connection.password:
         pair = f"{connection.username}:{connection.password.get_secret_value()}"
         header = f"Basic {base64.b64encode(pair.encode()).decode()}"

@@ -10,6 +10,7 @@ from metadata_assets.errors import PermanentError
 from metadata_assets.model import urn
 from metadata_assets.sources.base import Notes
 
+_NOTE_PREFIX = "metadata_assets/"  # Users keep documents of their own beside these.
 VERSION = 1
 JOBS = "flink_jobs"
 LINEAGE = "flink_lineage"
@@ -117,12 +118,12 @@ class Snapshot(Struct):
         return {run.name: run for run in self.runs}
 
     def save(self, notes: Notes, name: str) -> None:
-        notes.put(name, msgspec.to_builtins(self))
+        notes.put(_NOTE_PREFIX + name, msgspec.to_builtins(self))
 
 
 def load(notes: Notes, name: str) -> Snapshot | None:
     """The stored snapshot, unless another release wrote it in another form."""
-    document = notes.get(name)
+    document = notes.get(_NOTE_PREFIX + name)
     if not document or document.get("version") != VERSION:
         return None
     return msgspec.convert(document, Snapshot)

@@ -31,6 +31,9 @@ def settle(run: Run, sinks: Sequence[End], rows: Sequence[Row], tables: Tables) 
     def pair(sink: End, target: Insert) -> None:
         waiting.remove(sink)
         free.remove(target)
+        if not sink.hints and _hints_disagree(target, sinks, tables):
+            sink.problem = Unknown("the job's SQL files insert into it with different hints")
+            return
         sink.hints = target.hints | sink.hints
         sink.settle(target.target, tables)
 
@@ -71,6 +74,13 @@ def settle(run: Run, sinks: Sequence[End], rows: Sequence[Row], tables: Tables) 
             unplaced.append(End(None, Mention("path"), str(target.target), target.hints))
             unplaced[-1].settle(target.target, tables)
     return [*sinks, *unplaced]
+
+
+def _hints_disagree(target: Insert, sinks: Sequence[End], tables: Tables) -> bool:
+    """Files that serve several jobs hold more INSERTs than this one has sinks."""
+    inserts = tables.script.inserts
+    rivals = (other for other in inserts if other.target == target.target)
+    return len(inserts) > len(sinks) and any(other.hints != target.hints for other in rivals)
 
 
 def _has_streams(run: Run) -> bool:

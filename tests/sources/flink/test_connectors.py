@@ -81,6 +81,8 @@ def test_files(path, dataset):
         ("cassandra", {"keyspace": "k", "table": "t"}, "cassandra:k.t"),
         ("pulsar", {"topics": "t"}, "pulsar:persistent://public/default/t"),
         ("rabbitmq", {"queue": "q"}, "rabbitmq:q"),
+        ("hudi", {"hive_sync.db": "dw", "hive_sync.table": "orders"}, "hudi:dw.orders"),
+        ("paimon", {"path": "s3://lake/dw.db/orders"}, "paimon:dw.orders"),
         ("datagen", {}, "datagen:db.t"),
     ],
 )

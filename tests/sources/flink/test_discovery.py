@@ -41,6 +41,7 @@ def test_wrong_settings_are_refused(connection, settings, words):
     ("login", "header"),
     [
         ({"token": "flink-token"}, "Bearer flink-token"),
+        ({"token": "flink-token\n"}, "Bearer flink-token"),
         ({"username": "me", "password": "flink-pw"}, "Basic bWU6ZmxpbmstcHc="),
     ],
 )
@@ -93,10 +94,11 @@ def test_a_job_that_vanishes_or_fails_costs_that_job(answer, partial):
     assert bool(scanned.report.failures) == partial
 
 
-def test_a_restarting_job_stays_as_it_was_last_seen():
+@pytest.mark.parametrize("start", [START, START + 1], ids=["same id", "new id"])
+def test_a_restarting_job_stays_as_it_was_last_seen(start):
     with cluster(copy("j")) as flink:
         first = Scanned(flink.connection)
-        flink.jobs[0] = copy("j", state="RESTARTING")
+        flink.jobs[0] = copy("j", state="RESTARTING", start=start)
         assert Scanned(flink.connection, first.notes).records == first.records
 
 

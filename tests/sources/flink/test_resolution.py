@@ -6,8 +6,9 @@ import pytest
 import yaml
 
 from metadata_assets.errors import UsageError
+from metadata_assets.sources.flink.gateway import Refused
 from tests.sources.flink.harness import Scanned
-from tests.sources.flink.made_up import START, cluster, copy, job, scan_of, table
+from tests.sources.flink.made_up import START, cluster, copy, job, scan_of, table, topic
 
 TEMPORARY = "default_catalog.default_database"
 SCRIPT = """\
@@ -154,3 +155,48 @@ def test_an_outage_makes_the_scan_partial_and_erases_no_lineage(answer):
     assert restarted.aspects("dataJobInputOutput") == {}
     assert again.report.failures
     assert restarted.report.failures
+
+
+def test_a_dropped_table_does_not_erase_what_was_known_of_a_run():
+    with cluster(copy("j", sink="d"), tables=[topic("d")]) as flink:
+        first = Scanned(flink.connection, operator_granularity="sink")
+    with cluster(copy("j", sink="d")) as flink:
+        second = Scanned(flink.connection, first.notes, operator_granularity="sink")
+    assert second.only_job()["edges"] == {"kafka:a > kafka:d"}
+
+
+def test_a_missing_class_is_no_missing_table():
+    trace = "Caused by: java.lang.ClassNotFoundException: Class org.example.FileSystem not found"
+    assert not Refused(trace).absent
+
+
+def test_a_stream_source_is_not_taken_for_a_table_of_its_name():
+    scanned = scan(job("j", "Source: PulsarSource-a", "Sink: KafkaSink-out"))
+    assert inputs(scanned) == []
+
+
+@pytest.mark.parametrize(
+    ("name", "outputs"), [("ice.dw.towns", {"glue:eu.dw.towns"}), ("hdfs://nn.corp/wh/t", set())]
+)
+def test_an_iceberg_operator_follows_its_catalogs_mapping(name, outputs):
+    mapped = {"ice": {"platform": "glue", "platform_instance": "eu"}}
+    writer = job("j", scan_of("hub.db.a"), f"IcebergSink {name}: Writer")
+    assert scan(writer, catalog_platform_map=mapped).only_job()["outputs"] == outputs
+
+
+def test_a_reused_job_id_does_not_keep_its_old_topics():
+    old, new = (job("j", "Source: events", topics=[name]) for name in ("old", "new"))
+    new["job"]["start-time"] += 1
+    with cluster(old) as flink:
+        first = Scanned(flink.connection)
+        flink.jobs[0] = new
+        assert Scanned(flink.connection, first.notes).only_job()["inputs"] == {"kafka:new"}
+
+
+def test_the_hints_of_other_jobs_inserts_are_not_guessed_among(tmp_path):
+    insert = "INSERT INTO hub.db.b /*+ OPTIONS('topic' = '{}') */ SELECT * FROM hub.db.a;"
+    (file := tmp_path / "all.sql").write_text(insert.format("x") + insert.format("y"))
+    writer = job("nightly y", scan_of("hub.db.a"), "b[2]: Writer")
+    scanned = scan(writer, jobs={"nightly *": {"sql_files": [str(file)]}})
+    assert scanned.only_job()["outputs"] == set()
+    assert "different hints" in scanned.report.warnings[0]
