@@ -8,7 +8,3 @@ def home() -> Path:
     return (
         Path(os.environ.get("METADATA_ASSETS_HOME") or "~/.metadata-assets").expanduser().resolve()
     )
-
-
-def demo_folder() -> Path:
-    return home() / "demo"

@@ -1,18 +1,23 @@
 """The names that users' programs rely on. Run it to add new ones to surface.txt."""
 
 import inspect
+import re
 import tempfile
 from pathlib import Path
+
+import typer
 
 import metadata_assets
 from metadata_assets.catalog.file import CatalogFile
 from metadata_assets.catalog.web.server import application
+from metadata_assets.cli import app
 from metadata_assets.recipe.schema import Recipe
 from tests import reference
 from tests.pipeline import source, write_recipe
 
 FILE = Path(__file__).with_name("surface.txt")
 
+_INTERNAL = re.compile(r"python Proposal\.(origin|syntax_error|is_definition)|route .*\.(css|js)$")
 _DATABASE = {"database_connection": {"sqlalchemy_uri": "${URL}"}}
 _SOURCES = {
     "copy": source("datahub", **_DATABASE, kafka_connection={"bootstrap": "${BROKER}"}),
@@ -28,10 +33,12 @@ def released():
 
 
 def current():
-    return {*_commands(), *_recipe_keys(), *_dagster_names(), *_python(), *_routes()}
+    names = {*_commands(), *_recipe_keys(), *_dagster_names(), *_python(), *_routes()}
+    return {name for name in names if not _INTERNAL.match(name)}
 
 
 def _commands():
+    yield from (f"command {flag}" for it in typer.main.get_command(app).params for flag in it.opts)
     for name, command in reference.commands():
         yield f"command {name}"
         yield from (f"command {name} {flag}" for it in command.params for flag in it.opts)

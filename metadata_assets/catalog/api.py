@@ -86,9 +86,9 @@ class Catalog:
             urn = entities.resolve(db, entity)
             return _frame(history.Change, history.changes(db, urn, _names(aspects), column))
 
-    def export(self, file: str | os.PathLike[str], *, all_versions: bool = False) -> int:
+    def export(self, target: str | os.PathLike[str], *, all_versions: bool = False) -> int:
         """Write everything in DataHub's file format. Returns the number of records."""
-        return stored.export(self._file, file, all_versions=all_versions)
+        return stored.export(self._file, target, all_versions=all_versions)
 
     def reindex(self) -> None:
         """Derive search and lineage again from the aspects, after editing them with SQL."""

@@ -7,10 +7,10 @@ from typing import Any
 from metadata_assets.catalog import derive, names, tables
 from metadata_assets.catalog.tables import IDS, ROWS, TEXTS, Connection, id_of, packed
 from metadata_assets.model import aspects
+from metadata_assets.model.aspects import EVENT_KEY
 from metadata_assets.model.proposal import Key
 
 _REBUILD_ROWS = 20_000
-_EVENT_KEY = ("timestampMillis", "eventGranularity", "messageId", "partitionSpec")
 
 
 def known(db: Connection, urns: Iterable[str]) -> set[str]:
@@ -88,7 +88,7 @@ def forget_emptied(db: Connection, urns: Collection[str]) -> None:
 def event_id(urn: str, aspect: str, event: aspects.Json) -> int:
     """What a server hashes into an event's id, so that a replay overwrites. It is stored, and so
     part of the file's format."""
-    return id_of(json.dumps([urn, aspect, *map(event.get, _EVENT_KEY)], sort_keys=True))
+    return id_of(json.dumps([urn, aspect, *map(event.get, EVENT_KEY)], sort_keys=True))
 
 
 def rebuild(db: Connection) -> None:

@@ -46,9 +46,8 @@ def proposals(file: CatalogFile, *, all_versions: bool = False) -> Iterator[Prop
 
     Definitions come before the values that need them, so a server takes them in this order.
     """
-    definitions = [kind for tier in aspects.PREREQUISITES for kind in tier]
     choices = [f"type IN {tier!r}" for tier in aspects.PREREQUISITES]
-    for choice in (*choices, f"type NOT IN {definitions!r}"):
+    for choice in (*choices, f"type NOT IN {aspects.DEFINITION_TYPES!r}"):
         for page in _pages(file, _ENTITIES_PER_EXPORT, choice):
             with file.reading() as db:
                 rows = db.execute(

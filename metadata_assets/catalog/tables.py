@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 from duckdb import DuckDBPyConnection as Connection
 
+from metadata_assets.chunks import chunks
 from metadata_assets.model import aspects
 
 __all__ = ["Connection"]
@@ -60,10 +61,9 @@ def id_of(text: str) -> int:
 
 def insert(db: Connection, table: str, rows: Sequence[Sequence[Any]], cells: str = "") -> None:
     """`cells` selects each new row from the list `r`. By default it is that list as it stands."""
-    for start in range(0, len(rows), _ROWS_PER_INSERT):
+    for chunk in chunks(rows, _ROWS_PER_INSERT):
         cells = cells or ", ".join(f"r[{n + 1}]" for n in range(len(rows[0])))
-        chunk = packed(rows[start : start + _ROWS_PER_INSERT])
-        db.execute(f"INSERT INTO {table} SELECT {cells} FROM {ROWS}", [chunk])
+        db.execute(f"INSERT INTO {table} SELECT {cells} FROM {ROWS}", [packed(chunk)])
 
 
 def delete(db: Connection, table: str, column: str, ids: Iterable[int]) -> None:

@@ -33,14 +33,11 @@ def demo(
 
 
 def ui(host: Host = "127.0.0.1", port: Port = 3000) -> None:
-    """Open Dagster on the recipes in METADATA_ASSETS_RECIPES, or else ./recipes and the demo's."""
-    from metadata_assets.home import demo_folder
+    """Open Dagster on the recipes in METADATA_ASSETS_RECIPES, or else in ./recipes."""
     from metadata_assets.orchestration.factory import RECIPES_VARIABLE
 
-    if given := os.environ.get(RECIPES_VARIABLE):
-        return _serve([Path(place) for place in given.split(os.pathsep)], host, port)
-    found = [folder for folder in (Path("recipes"), demo_folder() / "recipes") if folder.is_dir()]
-    return _serve(found or [Path("recipes")], host, port)
+    places = os.environ.get(RECIPES_VARIABLE) or "recipes"
+    _serve([Path(place) for place in places.split(os.pathsep)], host, port)
 
 
 def _serve(recipes: Sequence[Path], host: str, port: int) -> None:

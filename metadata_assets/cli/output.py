@@ -17,7 +17,7 @@ import typer
 from metadata_assets.errors import UsageError
 from metadata_assets.redaction import redact
 
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _ERASE_LINE = "\r\x1b[K"
 _COLOURS = {"succeeded": "green", "incomplete": "yellow", "unfinished": "yellow", "failed": "red"}
 _ENTRIES_SHOWN = 10
@@ -122,6 +122,8 @@ def conclude(report: dict[str, Any], path: Path | None, *, error: bool = False) 
     if path:
         _save(report, path)
     run_report(report, error=error)
+    if {step.get("wrong_recipe") for step in report["steps"].values()} == {True}:
+        raise typer.Exit(2)
     raise typer.Exit(int(report["outcome"] != "succeeded"))
 
 

@@ -1,6 +1,7 @@
 """`check`, `run` and `verify`."""
 
 from datetime import datetime
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -21,9 +22,10 @@ def check(recipe: RecipeFile) -> None:
     """Test a recipe and each of its connections. Nothing is written."""
     from metadata_assets.delivery.check import findings
     from metadata_assets.recipe.loader import load
+    from metadata_assets.verification import targets
 
-    failed = False
-    for finding in findings(load(recipe)):
+    pipeline, failed = load(recipe), False
+    for finding in chain(findings(pipeline), targets.check(pipeline)):
         failed |= finding.status == "failed"
         line = f"{finding.status:8}{finding.subject}: {finding.message}"
         output.say(line, _COLOURS[finding.status])

@@ -3,7 +3,7 @@
 import json
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
@@ -124,14 +124,3 @@ class Channel:
                 _, position, save_position = safe
                 save_position(connection, position)
         self._saving_failed = False
-
-
-def chunks(items: Iterable[Any], size: int = 1000) -> Iterator[Sequence[Any]]:
-    chunk = []
-    for item in items:
-        chunk.append(item)
-        if len(chunk) == size:
-            yield chunk
-            chunk = []
-    if chunk:
-        yield chunk

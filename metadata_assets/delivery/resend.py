@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from metadata_assets.delivery.channel import Channel, chunks
+from metadata_assets.chunks import chunks
+from metadata_assets.delivery.channel import Channel
 from metadata_assets.model.proposal import Batch, Key, Proposal, Refusal, prerequisites_first
 from metadata_assets.state import dead_letters
 from metadata_assets.state.dead_letters import DeadLetter
@@ -49,11 +50,22 @@ def checked(records: Sequence[Proposal], *, sync: bool = False) -> Iterator[Batc
 
 def retry_dead_letters(channel: Channel) -> None:
     """Also those of this run, since what they needed may have arrived. Reports what is left."""
-    channel.sender.lenient = True
-    for page in dead_letters.pages(channel.run.store, channel.route.rows_of(letters_table)):
+    for page in _letters(channel):
         _retry(channel, page)
-    channel.sender.lenient = False
     _report(channel)
+
+
+def retry_patches(channel: Channel) -> None:
+    """Before newer records are read: unlike a whole value, a patch is not superseded by them."""
+    for page in () if channel.scan.current else _letters(channel):
+        patches = [it.record for it in page if it.readable and it.record.change_type == "PATCH"]
+        channel.send(checked(patches))
+
+
+def _letters(channel: Channel) -> Iterator[list[DeadLetter]]:
+    channel.sender.lenient = True
+    yield from dead_letters.pages(channel.run.store, channel.route.rows_of(letters_table))
+    channel.sender.lenient = False
 
 
 def _retry(channel: Channel, letters: list[DeadLetter]) -> None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any, Self
 
-from metadata_assets.errors import Error, PermanentError, describe
+from metadata_assets.errors import Error, PermanentError, UsageError, describe
 from metadata_assets.model.aspects import Json
 from metadata_assets.recipe.loader import Pipeline
 from metadata_assets.report import Report
@@ -80,6 +80,7 @@ class Run:
             window=window,
             datahub_api=self.pipeline.datahub_api,
             target_api=self.pipeline.target_api,
+            reads_api=bool(config.needs_datahub_api),
         )
         if stream and (current := stream.current):
             return replace(scan, current=lambda keys: current(config, scan, keys))
@@ -107,6 +108,8 @@ class Run:
             yield report
         except BaseException as error:
             facts["error"] = describe(error) if isinstance(error, Exception) else "It was stopped."
+            if isinstance(error, UsageError):
+                facts["wrong_recipe"] = True
             with suppress(Error):  # The store may be what failed.
                 record("failed")
             self.release()  # A retry takes its locks afresh, in case one was lost.

@@ -29,6 +29,7 @@ class Sender:
         self._locks = [threading.Lock() for _ in range(writer.limits.lanes)]
         self._witnesses: dict[int, tuple[Proposal, bool]] = {}
         self._undecided: list[Refusal] = []
+        self._undecided_sync = False
         self._judging = threading.Lock()
         self.lenient = False
         """Blame the record where no witness can say: it is a dead letter already."""
@@ -43,7 +44,7 @@ class Sender:
         return bool(self._undecided)
 
     def raise_doubt(self) -> None:
-        if self._undecided and self._witness_passes():
+        if self._undecided and self._witness_passes(self._undecided_sync):
             self._convict()
         if suspects := self._undecided:
             raise _outage(suspects[0].reason)
@@ -61,14 +62,14 @@ class Sender:
         """`patience` is how many pauses to spend waiting for a first witness."""
         refusal, pauses, cleared = self._write(records, sync), 0, 0
         while refusal and refusal.doubtful:
-            healthy = self._witness_passes()
+            healthy = self._witness_passes(sync)
             cleared += bool(healthy)
             # A lone record gets a second chance, in case the server recovered in between.
             if healthy and (len(records) > 1 or cleared > 1):
                 break
             if healthy is None and (self.lenient or pauses >= patience):
                 if len(records) == 1 and not self.lenient:
-                    return self._suspect(Refusal(records[0], str(refusal)))
+                    return self._suspect(Refusal(records[0], str(refusal)), sync)
                 break
             if not healthy:
                 if pauses >= self._retries or self._stopping.wait(FIRST_PAUSE_SECONDS * 2**pauses):
@@ -97,27 +98,30 @@ class Sender:
                 return refusal
             if not refused and _can_repeat(records[-1]):
                 self._witnesses[lane] = records[-1], sync
-        if len(refused) < len(records):
+        if len(refused) < len(records) and (sync or not self._undecided_sync):
             self._convict()
+        elif self._undecided_sync and self._witnesses:
+            self.raise_doubt()
         self._settle(records, refused)
         return None
 
-    def _witness_passes(self) -> bool | None:
-        """None if there is no witness."""
+    def _witness_passes(self, sync: bool) -> bool | None:
+        """None if there is no witness. A queue that works says nothing of synchronous writes."""
         for lane in self._witnesses.copy():
             with self._locks[lane]:
                 if held := self._witnesses.get(lane):
                     try:
-                        self._writer.write([held[0]], sync=held[1])
+                        self._writer.write([held[0]], sync=sync or held[1])
                     except BatchRefused as refusal:
                         return not refusal.doubtful
                     return True
         return None
 
-    def _suspect(self, refusal: Refusal) -> None:
+    def _suspect(self, refusal: Refusal, sync: bool) -> None:
         """With no witness, go on to the next records: the first that passes decides."""
         with self._judging:
             self._undecided.append(refusal)
+            self._undecided_sync |= sync
         if len(self._undecided) > _MAX_UNDECIDED:
             self.raise_doubt()
 
@@ -125,7 +129,7 @@ class Sender:
         with self._judging:
             if self._undecided:
                 self._settle([suspect.record for suspect in self._undecided], self._undecided)
-                self._undecided = []
+                self._undecided, self._undecided_sync = [], False
 
     def _lane(self, record: Proposal) -> int:
         return lane_of(record.urn, len(self._locks))

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
-from metadata_assets.delivery.channel import Channel, chunks
+from metadata_assets.chunks import chunks
+from metadata_assets.delivery.channel import Channel
 from metadata_assets.delivery.run import Run
 from metadata_assets.model.proposal import Batch, Proposal
 from metadata_assets.recipe.config import StatefulIngestion

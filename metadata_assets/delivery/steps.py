@@ -8,10 +8,11 @@ from typing import Any
 import sqlalchemy as sa
 from pydantic_core import to_jsonable_python
 
+from metadata_assets.chunks import chunks
 from metadata_assets.delivery import stale
-from metadata_assets.delivery.channel import Channel, chunks, open_channel
+from metadata_assets.delivery.channel import Channel, open_channel
 from metadata_assets.delivery.racing import heal_abandoned, racing
-from metadata_assets.delivery.resend import checked, retry_dead_letters
+from metadata_assets.delivery.resend import checked, retry_dead_letters, retry_patches
 from metadata_assets.delivery.run import Run
 from metadata_assets.model.aspects import Json
 from metadata_assets.model.proposal import Batch, Proposal
@@ -61,7 +62,7 @@ def retry(run: Run, stream: Stream[Any]) -> Report:
         open_channel(run, stream, run.scan(report, stream)) as channel,
         racing(channel, "the dead letters"),
     ):
-        _trust_last_witness(channel)
+        trust_last_witness(channel)
         retry_dead_letters(channel)
     return report
 
@@ -72,6 +73,7 @@ def write(run: Run, proposals: Iterable[Proposal]) -> Report:
         run.step(OWN_RECORDS.name) as report,
         open_channel(run, OWN_RECORDS, run.scan(report)) as channel,
     ):
+        retry_patches(channel)
         channel.send(channel.transformed(b for part in chunks(proposals) for b in checked(part)))
         retry_dead_letters(channel)
     return report
@@ -79,7 +81,7 @@ def write(run: Run, proposals: Iterable[Proposal]) -> Report:
 
 def _copy_new(channel: Channel, confirm_lock: Callable[[], None]) -> None:
     run, report = channel.run, channel.scan.report
-    checkpoint = _trust_last_witness(channel)
+    checkpoint = trust_last_witness(channel)
     filters = _filters(run.pipeline)
     if resumes(run.pipeline) and checkpoint.position and checkpoint.filters not in ({}, filters):
         changed = [key for key in filters if filters[key] != checkpoint.filters.get(key)]
@@ -96,6 +98,7 @@ def _copy_new(channel: Channel, confirm_lock: Callable[[], None]) -> None:
             checkpoint.witness = channel.sender.witness or checkpoint.witness
             checkpoints.save(connection, channel.route, checkpoint)
 
+    retry_patches(channel)
     batches = _read(channel, checkpoint)
     if channel.stream.lists and channel.config.stateful_ingestion.enabled:
         listed: set[str] = set()
@@ -120,7 +123,7 @@ def _copy_window(channel: Channel, window: Window) -> None:
     name = f"{window.start.isoformat()}/{window.end.isoformat()}"
     filters = _filters(channel.run.pipeline)
     with racing(channel, name) as checkpoint:
-        _trust_last_witness(channel)
+        trust_last_witness(channel)
         if checkpoint.filters != filters:
             checkpoint.position, checkpoint.filters = None, filters
 
@@ -144,7 +147,7 @@ def read(pipeline: Pipeline, stream: Stream[Any], scan: Scan) -> Iterator[Batch]
     return transform(pipeline.recipe.transformers, batches, scan)
 
 
-def _trust_last_witness(channel: Channel) -> Checkpoint:
+def trust_last_witness(channel: Channel, *, sync: bool = False) -> Checkpoint:
     """Returns the incremental checkpoint, which names the witness."""
     with channel.run.store.transaction() as connection:
         checkpoint = checkpoints.load(connection, channel.route, INCREMENTAL) or Checkpoint()
@@ -153,7 +156,7 @@ def _trust_last_witness(channel: Channel) -> Checkpoint:
         with suppress(StopIteration):
             record = next(r for b in channel.transformed([Batch(records)]) for r in b.records)
             # Queued, a definition could land on top of its next value, which is not queued.
-            sync = record.is_definition or channel.stream.sync(channel.config)
+            sync = sync or record.is_definition or channel.stream.sync(channel.config)
             channel.sender.trust(record, sync=sync)
             if channel.touched is not None:
                 channel.touched.update([checkpoint.witness])

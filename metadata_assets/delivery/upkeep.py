@@ -73,8 +73,12 @@ def reset(run: Run, to: datetime | None) -> None:
     routes = _routes(run)
     with run.store.transaction() as connection:
         for route, name, checkpoint in checkpoints.of_pipeline(connection, run.pipeline.name):
-            # A window that is under way, or was abandoned, still has to catch up.
-            if route in routes and not checkpoint.began:
+            if route not in routes:
+                continue
+            if checkpoint.began:  # A window that is under way or abandoned still has to catch up.
+                checkpoint.position = None
+                checkpoints.save(connection, route, checkpoint, name)
+            else:
                 checkpoints.remove(connection, route, name)
         for route, checkpoint in starts.items():
             checkpoints.save(connection, route, checkpoint)
@@ -96,6 +100,10 @@ def letters(run: Run, *, values: bool) -> Iterator[Json]:
 
 
 def retry_letters(run: Run) -> Json:
+    if not (sink := run.pipeline.recipe.sink).plugin.resumable:
+        raise UsageError(
+            f"The sink {sink.type} is written whole by each run. Use `metadata-assets run`."
+        )
     for stream in (*run.pipeline.streams, steps.OWN_RECORDS):
         ours = run.route(stream).rows_of(tables.dead_letters)
         if next(dead_letters.pages(run.store, ours), None):

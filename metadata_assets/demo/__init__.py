@@ -12,7 +12,7 @@ from pathlib import Path
 import yaml
 
 from metadata_assets.demo import flink, kafka, sample
-from metadata_assets.home import demo_folder
+from metadata_assets.home import home
 from metadata_assets.model.aspects import Json
 from metadata_assets.orchestration.launch import materialize, verify
 from metadata_assets.recipe.loader import load
@@ -41,7 +41,7 @@ class Stage:
 @contextmanager
 def stage() -> Iterator[Stage]:
     """The demo's sources and recipes, made afresh. What stands in for a server ends with it."""
-    made = Stage(demo_folder(), {})
+    made = Stage(home() / "demo", {})
     shutil.rmtree(made.folder, ignore_errors=True)
     made.recipes.mkdir(parents=True)
     database = made.folder / "datahub.sqlite"

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from metadata_assets.chunks import chunks
 from metadata_assets.errors import PermanentError
 from metadata_assets.http import Http
 from metadata_assets.model import aspects, urn
@@ -110,8 +111,8 @@ def _batch_get(http: Http, wanted: dict[str, Any]) -> Iterator[Proposal]:
         by_type[urn.entity_type(name)].append({"urn": name} | {aspect: {} for aspect in names})
     for entity_type, items in by_type.items():
         path = f"/openapi/v3/entity/{entity_type}/batchGet?systemMetadata=true"
-        for start in range(0, len(items), URNS_PER_READ):
-            for entity in _ask(http, path, items[start : start + URNS_PER_READ]) or ():
+        for chunk in chunks(items, URNS_PER_READ):
+            for entity in _ask(http, path, chunk) or ():
                 name = entity.pop("urn")
                 for aspect, found in entity.items():
                     if isinstance(found, dict) and "value" in found:

@@ -28,6 +28,10 @@ PREREQUISITES = (
     ("dataType", "entityType", "dataPlatform", "lifecycleStageType"),
     ("structuredProperty",),
 )
+DEFINITION_TYPES = tuple(kind for tier in PREREQUISITES for kind in tier)
+
+# What a server tells one key's timeseries values apart by.
+EVENT_KEY = ("timestampMillis", "eventGranularity", "messageId", "partitionSpec")
 
 FIELD_LISTS = {"schemaMetadata": "fields", "editableSchemaMetadata": "editableSchemaFieldInfo"}
 

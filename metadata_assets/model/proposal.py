@@ -13,7 +13,7 @@ from metadata_assets.model.urn import entity_type
 Key = tuple[str, str]
 """A URN and an aspect name."""
 
-_DEFINITION_PREFIXES = tuple(f"urn:li:{name}:" for tier in aspects.PREREQUISITES for name in tier)
+_DEFINITION_PREFIXES = tuple(f"urn:li:{name}:" for name in aspects.DEFINITION_TYPES)
 
 
 class Proposal(msgspec.Struct, gc=False):

@@ -1,6 +1,5 @@
-"""Resources hold a recipe's path and a variable's name, so no secret enters Dagster's storage."""
+"""Resources hold only a recipe's path, so no secret enters Dagster's storage."""
 
-import os
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime
@@ -24,41 +23,33 @@ from metadata_assets.state.store import URL_VARIABLE, StateStore
 class StateResource(dg.ConfigurableResource[Any]):
     """The state store."""
 
-    url_variable: str = URL_VARIABLE
-    """The environment variable that holds its address."""
-
     def runs(self, pipeline: str, count: int = 10) -> list[Json]:
         """The reports of a pipeline's last runs, newest first."""
-        with self._open() as store, store.transaction() as connection:
+        with StateStore() as store, store.transaction() as connection:
             return runs.latest(connection, pipeline, count)
 
     def get(self, pipeline: str, name: str) -> Any:
         """The JSON document that was put under this name, or None."""
-        with self._open() as store:
+        with StateStore() as store:
             return StoredNotes(store, pipeline).get(name)
 
     def put(self, pipeline: str, name: str, document: Any) -> None:
-        with self._open() as store:
+        with StateStore() as store:
             StoredNotes(store, pipeline).put(name, document)
-
-    def _open(self) -> StateStore:
-        if self.url_variable != URL_VARIABLE and self.url_variable not in os.environ:
-            raise UsageError(f"The variable {self.url_variable} is not set.")
-        return StateStore(os.environ.get(self.url_variable))
 
 
 class SinkResource(dg.ConfigurableResource[Any]):
     """A recipe's transformers and sink, for records of your own."""
 
     recipe: str
-    """The recipe's path. Its source is not read."""
+    """The recipe's path. Its source is not read, but its variables must be set."""
 
     def write(self, proposals: Iterable[Proposal]) -> Json:
         """Deliver them, and return the step's report. Refused ones become dead letters."""
         with StateStore() as store, Run(load(self.recipe), store) as run:
             report = steps.write(run, proposals)
             run.finish()
-        return report.to_json()
+        return {"outcome": report.outcome} | report.to_json()
 
 
 class PipelineResource(dg.ConfigurableResource[Any]):

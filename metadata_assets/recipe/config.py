@@ -70,6 +70,11 @@ def _keys(model: type[Config]) -> Iterator[str]:
         )
 
 
+def may_be_on(flag: object) -> bool:
+    """For a switch that is not yet validated, and may still be a variable."""
+    return str(flag or False).lower() not in ("false", "f", "no", "n", "off", "0")
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     by_folded = {choice.casefold(): choice for choice in choices}
     if close := difflib.get_close_matches(word.casefold(), by_folded, n=1):

@@ -52,7 +52,7 @@ class Verification(Config):
     after_run: bool = False
     """Verify after each run and each backfill window."""
     database_connection: DatabaseConfig | None = None
-    """The target's database. It is the fastest way, and the way to check a Kafka sink."""
+    """The target's database. It is the fastest way, and needs no server."""
     database_table_name: str = "metadata_aspect_v2"
     """The target's table, or `schema.table`."""
     wait_seconds: NonNegativeFloat = 30

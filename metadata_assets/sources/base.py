@@ -62,6 +62,8 @@ class Scan:
     datahub_api: ServerConfig | None = None
     target_api: ServerConfig | None = None
     """The server that the sink writes to, if that is known. `datahub_api` may be another."""
+    reads_api: bool = False
+    """`datahub_api` is the source, so it says nothing of the target."""
     current: Callable[[Sequence[Key]], list[Proposal]] | None = None
     """`Stream.current`, ready to call, for transformers that need an entity's other aspects."""
 

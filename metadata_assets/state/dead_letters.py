@@ -31,14 +31,21 @@ class DeadLetter(NamedTuple):
     attempts: int
     first_failed: str
     stream: str
-    target: str
 
 
 def letter_id(record: Proposal) -> str:
     """Starts with its entity's part and then its aspect's, so that a prefix finds either."""
-    stands_alone = record.is_timeseries or record.change_type not in ("UPSERT", "RESTATE", "DELETE")
+    stands_alone = _is_event(record) or record.change_type not in ("UPSERT", "RESTATE", "DELETE")
     key = entity_prefix(record.urn) + _digest(_bytes(record.aspect), 4)
     return key + (_digest(record.value, 8) if stands_alone else "")
+
+
+def _is_event(record: Proposal) -> bool:
+    """A custom timeseries aspect is known only by the field that every timeseries has."""
+    if record.is_timeseries:
+        return True
+    stamped = b'"timestampMillis"' in record.value and not record.syntax_error()
+    return stamped and "timestampMillis" in record.json()
 
 
 def superseded_by(record: Proposal) -> str:

@@ -45,9 +45,10 @@ class SimpleDatasetDomains(_Domains):
         batches = super().apply(batches, scan)
         if self.on_conflict == "DO_UPDATE":
             return batches
-        if (server := _server(scan)) is None:
+        if (server := scan.target_api if scan.reads_api else _server(scan)) is None:
             raise UsageError(
-                "`on_conflict: DO_NOTHING` has to ask a server. Add `datahub_api` to the recipe."
+                "`on_conflict: DO_NOTHING` has to ask the target's server. Use the REST sink, or "
+                "name it in `datahub_api` unless the source reads from there."
             )
         return self._where_none_is_set(batches, server)
 

@@ -7,8 +7,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
+from metadata_assets.chunks import chunks
 from metadata_assets.delivery import steps
-from metadata_assets.delivery.channel import chunks
 from metadata_assets.delivery.keyset import KeySet
 from metadata_assets.delivery.progress import Meter
 from metadata_assets.delivery.run import Run
@@ -68,6 +68,18 @@ class Audit:
                 meter.update(self.cleared.total(), self._share)
             for message in scan.report.failures:
                 self._report.fail(message)
+        for stream in self.streams:
+            if self._fields.seeking:
+                self._seek_fields(stream)
+
+    def _seek_fields(self, stream: Stream[Any]) -> None:
+        """A field may have come into question only after the values that hold it had gone by."""
+        batches = steps.read(self.run.pipeline, stream, self.scan(stream))
+        holders = (it for batch in batches for it in batch.records if self._fields.may_show(it))
+        for records in chunks(holders, self.target.batch_records):
+            self._fields.learn(self._stored(records))
+            if not self._fields.seeking:
+                return
 
     def _readable(self, stream: Stream[Any], batches: Iterable[Batch]) -> Iterator[list[Proposal]]:
         """The records that can be compared, in the size that the target likes to be asked in."""
@@ -82,7 +94,7 @@ class Audit:
             records += batch.records
             size += sum([len(record.value) for record in batch.records])
             if len(records) >= self.target.batch_records or size >= _BATCH_BYTES:
-                yield from map(list, chunks(records, self.target.batch_records))
+                yield from chunks(records, self.target.batch_records)
                 records, size = [], 0
         yield from filter(None, [records])
 

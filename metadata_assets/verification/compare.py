@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from metadata_assets.model import patch
-from metadata_assets.model.aspects import FIELD_LISTS, dumps, first_of_each_path
+from metadata_assets.model.aspects import EVENT_KEY, FIELD_LISTS, dumps, first_of_each_path
 from metadata_assets.model.proposal import Proposal
 
 MATCHED = "matched"
@@ -124,8 +124,7 @@ def event_id(record: Proposal) -> bytes:
     value = record.json()
     if not isinstance(value, dict):
         return record.value
-    parts = ("timestampMillis", "eventGranularity", "messageId", "partitionSpec")
-    return dumps([_sorted(value.get(part)) for part in parts])
+    return dumps([_sorted(value.get(part)) for part in EVENT_KEY])
 
 
 def _sorted(value: Any) -> Any:

@@ -21,14 +21,20 @@ class StoredFields:
         self._samples = Counter[str]()
         self._sought: defaultdict[str, dict[str, bytes]] = defaultdict(dict)
 
+    @property
+    def seeking(self) -> bool:
+        return any(self._sought.values())
+
+    def may_show(self, record: Proposal) -> bool:
+        """Whether the value names a field in question."""
+        sought = self._sought.get(record.aspect)
+        return bool(sought and any(name in record.value for name in sought.values()))
+
     def learn(self, stored: Iterable[Proposal]) -> None:
         """Parses the first values of each aspect, and later ones only for a field in question."""
         for record in stored:
             aspect = record.aspect
-            if self._samples[aspect] < _SAMPLES_PER_ASPECT or (
-                aspect in self._sought
-                and any(n in record.value for n in self._sought[aspect].values())
-            ):
+            if self._samples[aspect] < _SAMPLES_PER_ASPECT or self.may_show(record):
                 self._samples[aspect] += 1
                 if len(self._seen[aspect]) < _MAX_FIELDS and not record.syntax_error():
                     self._seen[aspect].update(_fields(record.json(), ""))

@@ -9,6 +9,7 @@ from metadata_assets.delivery.channel import open_channel
 from metadata_assets.delivery.racing import racing
 from metadata_assets.delivery.resend import checked, resend
 from metadata_assets.delivery.run import Run
+from metadata_assets.delivery.steps import trust_last_witness
 from metadata_assets.model.proposal import Proposal
 from metadata_assets.report import Report
 from metadata_assets.sources.base import Stream, Window
@@ -49,6 +50,7 @@ def _repair(audit: Audit, stream: Stream[Any], report: Report) -> None:
         return
     scan = audit.run.scan(report, stream)
     with open_channel(audit.run, stream, scan) as channel, racing(channel, "a repair", sync=True):
+        trust_last_witness(channel, sync=True)
         channel.sender.lenient = True
         for records in pages():
             if scan.current:

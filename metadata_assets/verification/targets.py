@@ -11,6 +11,7 @@ from metadata_assets.gms import reads
 from metadata_assets.http import Http
 from metadata_assets.model.proposal import Key, Proposal
 from metadata_assets.recipe.loader import Pipeline
+from metadata_assets.report import Finding, probe
 from metadata_assets.sources.datahub.config import DataHubConfig
 from metadata_assets.sources.datahub.table import AspectTable
 
@@ -62,6 +63,18 @@ def open_target(pipeline: Pipeline) -> Iterator[Target]:
         elif http and server:
             current, urns = _by_key(partial(reads.current, http)), partial(_served_urns, http)
             yield Target(server.identity, current, events, urns, 500, threads=8)
+
+
+def check(pipeline: Pipeline) -> Iterator[Finding]:
+    """The target's database, which no source or sink has tried."""
+
+    def read() -> str:
+        with open_target(pipeline) as target:
+            target.versioned([Proposal("urn:li:corpuser:datahub", "status")])
+            return target.name
+
+    if pipeline.recipe.verification.database_connection:
+        yield probe("target database", read)
 
 
 def _catalog(pipeline: Pipeline) -> Target:

@@ -13,7 +13,7 @@ from metadata_assets.sinks.base import Limits
 from metadata_assets.sources.base import Window
 from metadata_assets.state import dead_letters
 from tests.gms import GMS
-from tests.pipeline import deliver, letters, rest, write_recipe
+from tests.pipeline import deliver, invoke, letters, rest, write_recipe
 from tests.table import START, dataset
 
 HOUR = timedelta(hours=1)
@@ -131,15 +131,20 @@ def test_two_incremental_runs_exclude_each_other_but_a_window_may_join(table, gm
     assert deliver(recipe)["outcome"] == "succeeded"
 
 
-def test_a_window_is_half_open_resumes_and_leaves_the_checkpoint_alone(table, gms, copy_recipe):
+@pytest.mark.parametrize(("reset", "written"), [(False, 21), (True, 50)])
+def test_a_window_is_half_open_resumes_and_leaves_the_checkpoint_alone(
+    table, gms, copy_recipe, reset, written
+):
     table.fill(100, step=HOUR)
     sink = {"max_threads": 1, "max_per_batch": 5, "retry_max_times": 0}
     recipe, start = copy_recipe(sink, commit_state_interval=5), START.replace(tzinfo=UTC)
     window = Window(start + 10 * HOUR, start + 60 * HOUR)
     with gms.faults.fail(503, times=None, when=has(dataset(40))), pytest.raises(TransientError):
         deliver(recipe, window)
+    if reset:
+        assert invoke("state", "reset", recipe).returncode == 0
     step = deliver(recipe, window)["steps"]["versioned_aspects_by_day"]
-    assert step["sink"]["total_records_written"] == 21
+    assert step["sink"]["total_records_written"] == written
     assert {urn for urn, _ in gms.aspects} == {dataset(n) for n in range(10, 60)}
     assert position(recipe) is None
 

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from metadata_assets.errors import PermanentError, TransientError
+from metadata_assets.errors import PermanentError, TransientError, UsageError
 from metadata_assets.gms import reads
 from metadata_assets.recipe.loader import load
 from tests.gms import GMS, everything
@@ -137,3 +137,16 @@ def test_a_flag_that_a_variable_turns_off_adds_no_stream(recipe, monkeypatch):
     monkeypatch.setenv("PULL", "False")
     pipeline = load(recipe(pull_from_datahub_api="${PULL}", kafka_connection={}))
     assert [stream.name for stream in pipeline.streams] == ["timeseries_aspects"]
+
+
+def test_the_source_is_not_asked_whether_the_target_has_a_domain(tmp_path, gms):
+    config = {"domains": ["urn:li:domain:a"], "on_conflict": "DO_NOTHING"}
+    recipe = write_recipe(
+        tmp_path,
+        source("datahub", pull_from_datahub_api=True),
+        source("console"),
+        datahub_api={"server": gms.url},
+        transformers=[{"type": "simple_add_dataset_domain", "config": config}],
+    )
+    with pytest.raises(UsageError, match="the target's server"):
+        deliver(recipe)

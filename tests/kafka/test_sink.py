@@ -4,14 +4,14 @@ import threading
 import pytest
 from confluent_kafka import TopicPartition, murmur2
 
-from metadata_assets.errors import PermanentError
+from metadata_assets.errors import PermanentError, TransientError
 from metadata_assets.model.proposal import Proposal
 from metadata_assets.report import Report
 from metadata_assets.sinks.base import Step
 from metadata_assets.sinks.kafka import SINK, KafkaConfig
 from tests.gms import MCP_TOPIC
 from tests.kafka.support import Topic, dataset, profile
-from tests.pipeline import deliver, source, write_recipe
+from tests.pipeline import deliver, letters, source, write_recipe
 
 TARGET_GROUP = "generic-mce-consumer-job-client"
 
@@ -172,3 +172,17 @@ def test_a_full_queue_slows_the_writer_and_loses_nothing(inbox, monkeypatch):
     assert report.sink["kafka_backpressure_engagements"] >= 9
     assert report.sink["kafka_backpressure_blocked_seconds"] > 0
     assert "kafka_consumer_lag" not in report.sink
+
+
+@pytest.mark.parametrize("copied_before", [True, False])
+def test_a_failing_fallback_is_no_fault_of_a_definition(tmp_path, table, inbox, gms, copied_before):
+    sink = inbox.sink(rest_fallback={"server": gms.url, "retry_max_times": 0})
+    recipe = write_recipe(tmp_path, table.source(), sink)
+    table.fill(1)
+    if copied_before:
+        deliver(recipe)
+    table.write("urn:li:structuredProperty:tier", "propertyDefinition", {"qualifiedName": "tier"})
+    gms.faults.fail(403, times=None, when=lambda request: request.is_write)
+    with pytest.raises(TransientError):
+        deliver(recipe)
+    assert letters(recipe) == []

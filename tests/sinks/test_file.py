@@ -3,7 +3,7 @@ import json
 import pytest
 
 from metadata_assets.delivery import steps, upkeep
-from tests.pipeline import deliver, invoke, write_recipe
+from tests.pipeline import deliver, invoke, source, write_recipe
 
 
 @pytest.fixture
@@ -56,3 +56,12 @@ def test_the_console_prints_only_records_on_standard_output(tmp_path, table):
         1,
     ]
     assert "succeeded" in result.stderr
+
+
+def test_retrying_dead_letters_does_not_replace_the_file(tmp_path, table):
+    table.fill(3)
+    table.write("urn:li:tag:cut", "status", "{cut")
+    file, copy = tmp_path / "out.json", table.source(commit_with_parse_errors=True)
+    deliver(recipe := write_recipe(tmp_path, copy, source("file", filename=str(file))))
+    assert invoke("dead-letters", "retry", recipe).returncode == 2
+    assert len(json.loads(file.read_text())) == 3

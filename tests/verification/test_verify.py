@@ -6,11 +6,12 @@ import pytest
 
 from metadata_assets import Proposal, SinkResource
 from metadata_assets.delivery import upkeep
+from metadata_assets.errors import TransientError
 from metadata_assets.sources.base import Window
 from metadata_assets.verification import audit
 from metadata_assets.verification.step import verify
-from tests.pipeline import deliver, invoke, lite, write_recipe
-from tests.table import START, AspectTable, dataset
+from tests.pipeline import deliver, invoke, letters, lite, write_recipe
+from tests.table import START, AspectTable, dataset, now
 
 DAY = timedelta(days=1)
 
@@ -236,3 +237,41 @@ def test_a_repair_is_advised_only_where_it_can_help(table, gms, copy_recipe):
     [failure] = check(recipe, repair=True)[0].failures
     assert "--repair" not in failure and "dead-letters list" in failure
     assert "not this one" in invoke("dead-letters", "list", recipe).stdout
+
+
+def test_rows_that_a_wrong_zone_holds_back_fail_it(table, copy_recipe):
+    table.write(dataset(1), "status", {}, at=now() + timedelta(hours=2))
+    [warning] = deliver(recipe := copy_recipe())["steps"]["versioned_aspects"]["warnings"]
+    assert "database_timezone" in warning
+    assert "database_timezone" in check(recipe)[0].failures[0]
+
+
+def test_a_lost_field_is_a_fault_wherever_the_target_holds_it(table, gms, copy_recipe):
+    plain, described = {"name": "x"}, {"name": "x", "description": "y"}
+    values = [plain] * 200 + [described] * 301
+    table.insert(
+        (dataset(n), "datasetProperties", value, START + n * DAY) for n, value in enumerate(values)
+    )
+    deliver(recipe := copy_recipe())
+    gms.put(dataset(500), "datasetProperties", plain)
+    assert check(recipe)[1] == {("different", dataset(500))}
+
+
+@pytest.mark.parametrize("status", [403, 500])
+def test_a_repair_blames_no_record_for_an_outage(table, gms, copy_recipe, status):
+    table.fill(20)
+    recipe = copy_recipe({"retry_max_times": 0})
+    with gms.faults.discard(lambda proposal: True):
+        deliver(recipe)
+    gms.faults.fail(status, times=None, when=lambda request: request.is_write)
+    with pytest.raises(TransientError):
+        check(recipe, repair=True)
+    assert letters(recipe) == []
+
+
+def test_check_tries_the_targets_database(tmp_path, table, copy_recipe):
+    missing = {"scheme": "sqlite", "database": str(tmp_path / "missing.sqlite")}
+    for connection, code in ((table.database.connection, 0), (missing, 1)):
+        recipe = copy_recipe(top={"verification": {"database_connection": connection}})
+        result = invoke("check", recipe)
+        assert (result.returncode, "target database" in result.stdout) == (code, True)

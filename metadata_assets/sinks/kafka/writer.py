@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 from itertools import groupby
 
+from metadata_assets.chunks import chunks
 from metadata_assets.errors import Error
 from metadata_assets.model import urn
 from metadata_assets.model.proposal import Proposal, Refusal
@@ -95,9 +96,8 @@ class KafkaWriter:
             return [Refusal(record, f"{obstacle} Set `rest_fallback`.") for record in records]
         self._let_target_catch_up()
         rest, refused = self._fallback(), list[Refusal]()
-        size = rest.limits.batch_records
-        for start in range(0, len(records), size):
-            refused += rest.write(records[start : start + size], sync=True)
+        for chunk in chunks(records, rest.limits.batch_records):
+            refused += rest.write(chunk, sync=True)
         self._report.sink.add(FALLBACKS, len(records) - len(refused))
         return refused
 

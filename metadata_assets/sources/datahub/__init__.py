@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from metadata_assets.recipe.config import may_be_on
 from metadata_assets.report import Finding
 from metadata_assets.sources.base import Scan, Source, Stream
 from metadata_assets.sources.datahub import api, parse_errors, timeseries, versioned
@@ -31,9 +32,7 @@ def _preflight(config: DataHubConfig, scan: Scan) -> None:
 
 
 def _pulls_from_api(block: Mapping[str, Any]) -> bool:
-    # Text where it comes from a variable. These are the words that pydantic reads as false.
-    flag = str(block.get("pull_from_datahub_api") or False).lower()
-    return flag not in ("false", "f", "no", "n", "off", "0")
+    return may_be_on(block.get("pull_from_datahub_api"))
 
 
 SOURCE = Source(

@@ -12,11 +12,12 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
+from metadata_assets.chunks import chunks
 from metadata_assets.errors import Error
 from metadata_assets.gms import reads, restli
 from metadata_assets.gms.config import ServerConfig
 from metadata_assets.http import Http
-from metadata_assets.model.aspects import PREREQUISITES, key_aspect
+from metadata_assets.model.aspects import DEFINITION_TYPES, PREREQUISITES, key_aspect
 from metadata_assets.model.proposal import Batch, Key, Proposal, Refusal
 from metadata_assets.model.urn import entity_type
 from metadata_assets.report import Finding, probe
@@ -29,7 +30,7 @@ ENTITIES = "num_api_entities_read"
 UNREADABLE = "num_api_parse_errors"
 UNMATCHED = "num_api_entities_unmatched"
 
-_OTHER_TYPES = [name for name in reads.ENTITY_TYPES if not any(name in t for t in PREREQUISITES)]
+_OTHER_TYPES = [name for name in reads.ENTITY_TYPES if name not in DEFINITION_TYPES]
 
 
 class _Fetched(NamedTuple):
@@ -108,8 +109,7 @@ class _Reading:
         for page in pages:
             urns = [urn for urn in page if self.config.urn_pattern.admits(urn)]
             self.figures.add(UNMATCHED, len(page) - len(urns))
-            for start in range(0, len(urns), reads.URNS_PER_READ):
-                chunk = urns[start : start + reads.URNS_PER_READ]
+            for chunk in chunks(urns, reads.URNS_PER_READ):
                 ahead.append(self.pool.submit(_entities, self.http, chunk))
                 if len(ahead) >= self.config.max_workers:
                     yield ahead.popleft().result()

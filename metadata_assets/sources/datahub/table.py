@@ -11,6 +11,7 @@ import msgspec
 import sqlalchemy as sa
 import tenacity
 
+from metadata_assets.chunks import chunks
 from metadata_assets.database import database_errors
 from metadata_assets.errors import PermanentError, TransientError
 from metadata_assets.http import BACKOFF
@@ -175,7 +176,7 @@ class AspectTable:
 
     def entities(self, urns: Sequence[str]) -> Iterator[list[Row]]:
         """The current rows of these entities."""
-        for chunk in _chunks(urns):
+        for chunk in chunks(urns, _URNS_PER_QUERY):
             yield self._fetch(self._rows(False).where(self._c.urn.in_(chunk)))[0]
 
     def urns(self) -> Iterator[str]:
@@ -205,7 +206,7 @@ class AspectTable:
         for urn, aspect in keys:
             urns_by_aspect[aspect].append(urn)
         for aspect, urns in urns_by_aspect.items():
-            for chunk in _chunks(urns):
+            for chunk in chunks(urns, _URNS_PER_QUERY):
                 yield sa.and_(self._c.urn.in_(chunk), self._c.aspect == aspect)
 
     def _within(self, span: Span) -> Iterator[sa.ColumnElement[bool]]:
@@ -270,7 +271,3 @@ class AspectTable:
 def _stream(connection: sa.Connection, query: sa.Select[Any]) -> Iterator[Any]:
     with connection.execution_options(yield_per=5000).execute(query) as result:
         yield from result
-
-
-def _chunks(urns: Sequence[str]) -> Iterator[Sequence[str]]:
-    return (urns[i : i + _URNS_PER_QUERY] for i in range(0, len(urns), _URNS_PER_QUERY))

@@ -8,6 +8,7 @@ from zoneinfo import ZoneInfo
 
 from msgspec.structs import replace
 
+from metadata_assets.chunks import chunks
 from metadata_assets.errors import Error
 from metadata_assets.model.aspects import PREREQUISITES, Json
 from metadata_assets.model.proposal import Batch, Key, Proposal
@@ -32,6 +33,8 @@ def read(config: DataHubConfig, scan: Scan) -> Iterator[Batch]:
     with AspectTable(config) as table:
         if not table.time_index:
             scan.report.warn(_missing_index(config))
+        if not scan.window and (unread := _rows_in_the_future(config, table)):
+            (scan.report.fail if scan.verifying else scan.report.warn)(unread)
         yield from _Reading(config, scan, table).batches()
 
 
@@ -150,8 +153,8 @@ class _Reading:
         config, size = self.config, self.config.commit_state_interval
         verdicts = self.filters.verdicts([row.record for row in rows])
         admitted = [row for row, skip in zip(rows, verdicts, strict=True) if not skip]
-        for start in range(0, len(admitted), size):
-            chunk, records, refused = admitted[start : start + size], [], []
+        for chunk in chunks(admitted, size):
+            records, refused = [], []
             for row in chunk:
                 if error := rules.prepare(row.record, config):
                     refused += self.errors.add(row.record, error)
@@ -228,7 +231,7 @@ def overtaken(config: DataHubConfig, scan: Scan, began: datetime, finished: bool
 def check(config: DataHubConfig, scan: Scan) -> Iterable[Finding]:
     try:
         with AspectTable(config) as table:
-            newest, now = table.newest(), on_clock(scan.stop_time, _zone(config, table))
+            newest, unread = table.newest(), _rows_in_the_future(config, table)
             table.current([("urn:li:corpuser:datahub", "status")])
     except Error as error:
         yield Finding("source database", "failed", str(error))
@@ -238,13 +241,18 @@ def check(config: DataHubConfig, scan: Scan) -> Iterable[Finding]:
         yield Finding("createdon index", "ok", table.time_index)
     else:
         yield Finding("createdon index", "warning", _missing_index(config))
-    if newest and newest > now + _CLOCK_SKEW:
-        yield Finding(
-            "source clock",
-            "warning",
-            f"The newest row is stamped {newest}, but it is {now:%Y-%m-%d %H:%M} there if the zone "
-            f"is {config.database_timezone}. Such rows wait until then. Check `database_timezone`.",
-        )
+    if unread:
+        yield Finding("source clock", "warning", unread)
+
+
+def _rows_in_the_future(config: DataHubConfig, table: AspectTable) -> str | None:
+    newest, now = table.newest(), on_clock(datetime.now(UTC), _zone(config, table))
+    if not newest or newest <= now + _CLOCK_SKEW:
+        return None
+    return (
+        f"The newest row is stamped {newest}, but it is {now:%Y-%m-%d %H:%M} there if the zone "
+        f"is {config.database_timezone}. Such rows wait until then. Check `database_timezone`."
+    )
 
 
 def _missing_index(config: DataHubConfig) -> str:

@@ -21,8 +21,9 @@ BATCH_RECORDS = 1000
 BATCH_BYTES = 4 << 20
 
 _PARSE_ERRORS = "parse_errors"
-_DEFINITION_TYPES = [kind for tier in aspects.PREREQUISITES for kind in tier]
-_DEFINITION = re.compile(rb'rn"\s*:\s*"urn:li:(?:%s):' % "|".join(_DEFINITION_TYPES).encode())
+_DEFINITION = re.compile(
+    rb'rn"\s*:\s*"urn:li:(?:%s):' % "|".join(aspects.DEFINITION_TYPES).encode()
+)
 """Finds the `entityUrn` or `urn` of a definition."""
 
 
@@ -79,8 +80,7 @@ def _definitions(config: FileConfig, file: File) -> Iterator[Proposal]:
 
 
 def _defines(entry: Entry, records: list[Proposal]) -> bool:
-    is_definition = bool(records) and records[0].entity_type in _DEFINITION_TYPES
-    return is_definition and bool(_DEFINITION.search(entry.raw))
+    return any(it.is_definition for it in records) and bool(_DEFINITION.search(entry.raw))
 
 
 def _may_define(file: File) -> bool:

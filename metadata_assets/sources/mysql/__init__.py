@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from metadata_assets.gms.domains import domain_urns
+from metadata_assets.recipe.config import may_be_on
 from metadata_assets.report import Finding, probe
 from metadata_assets.sources.base import Scan, Source, Stream
 from metadata_assets.sources.mysql import profiles, schemas
@@ -26,8 +27,7 @@ def _check(config: MySQLConfig, scan: Scan) -> Iterator[Finding]:
 
 def _may_profile(block: Mapping[str, Any]) -> bool:
     profiling = block.get("profiling")
-    enabled = profiling.get("enabled") if isinstance(profiling, Mapping) else None
-    return str(enabled).lower() not in ("none", "false", "no", "off", "0")
+    return isinstance(profiling, Mapping) and may_be_on(profiling.get("enabled"))
 
 
 def _source(config: type[MySQLConfig]) -> Source[MySQLConfig]:

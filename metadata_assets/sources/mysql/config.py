@@ -124,6 +124,6 @@ class MySQLConfig(SourceConfig, DatabaseConfig):
 
 
 class MariaDBConfig(MySQLConfig):
-    """The same for MariaDB, with `mariadb` as the platform in the URNs."""
+    """A MariaDB server's databases, tables, views and procedures, on the platform `mariadb`."""
 
     PLATFORM = "mariadb"

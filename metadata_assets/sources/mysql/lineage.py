@@ -12,6 +12,7 @@ from sqlglot.optimizer.qualify import qualify
 from sqlglot.optimizer.scope import Scope, traverse_scope, walk_in_scope
 from sqlglot.schema import MappingSchema
 
+from metadata_assets.errors import TransientError
 from metadata_assets.sources.mysql.server import Table
 
 Name = tuple[str, str]
@@ -50,6 +51,8 @@ def of_view(view: Table, definition: str, find: Find, with_columns: bool) -> Lin
         if with_columns:
             columns = [column.name for column in view.columns]
             lineage.columns = derivations(query, view, columns, view.database, find)
+    except TransientError:
+        raise
     except Exception as error:  # sqlglot raises all sorts on SQL that it does not expect.
         lineage.fault = fault(error)
         # The server quotes and qualifies every table's name, so these show without a parser.

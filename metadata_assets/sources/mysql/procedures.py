@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from sqlglot import exp
 
+from metadata_assets.errors import TransientError
 from metadata_assets.sources.mysql.lineage import (
     Derivation,
     Find,
@@ -41,6 +42,8 @@ def of_procedure(body: str, database: str, find: Find) -> tuple[Lineage, list[Na
             continue
         try:
             _add(lineage, parse(_plain(sql)), database, find)
+        except TransientError:
+            raise
         except Exception as error:  # sqlglot raises all sorts on SQL that it does not expect.
             lineage.fault = fault(error)
     return lineage, calls

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from metadata_assets.chunks import chunks
 from metadata_assets.errors import PermanentError
 from metadata_assets.model.aspects import Json
 from metadata_assets.model.proposal import Batch, Proposal
@@ -80,8 +81,8 @@ class _Profiler:
         columns = [c for c in table.columns if self._columns.admits(f"{table.full_name}.{c.name}")]
         columns = columns[: settings.max_number_of_fields_to_profile]
         fields, rows = [], 0
-        for start in range(0, len(columns), _COLUMNS_PER_QUERY):
-            rows, found = self._measure(table, columns[start : start + _COLUMNS_PER_QUERY])
+        for chunk in chunks(columns, _COLUMNS_PER_QUERY):
+            rows, found = self._measure(table, chunk)
             fields += found
         if rows < settings.limit:
             return {"fieldProfiles": fields}

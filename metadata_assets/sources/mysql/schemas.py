@@ -1,8 +1,8 @@
 """The asset `schemas`: everything that the recipe admits, a database at a time."""
 
 from collections.abc import Iterator
-from itertools import islice
 
+from metadata_assets.chunks import chunks
 from metadata_assets.errors import PermanentError
 from metadata_assets.gms.domains import domain_urns
 from metadata_assets.model.proposal import Batch, Proposal
@@ -27,8 +27,7 @@ def read(config: MySQLConfig, scan: Scan) -> Iterator[Batch]:
             report.warn(f"{config.identity}: this account sees no database that the recipe admits.")
         for done, database in enumerate(databases):
             try:
-                records = reader.database(database)
-                while chunk := list(islice(records, BATCH_RECORDS)):
+                for chunk in chunks(reader.database(database), BATCH_RECORDS):
                     yield Batch(chunk, progress=done / len(databases))
             except PermanentError as error:
                 report.fail(f"The database {database} was not read to its end. {error}", READABLE)

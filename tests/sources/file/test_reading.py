@@ -9,8 +9,10 @@ import threading
 import pytest
 
 from metadata_assets.errors import PermanentError, UsageError
+from metadata_assets.model.file_format import encode_entry
+from metadata_assets.model.proposal import Proposal
 from metadata_assets.sources.file import SOURCE, entries
-from tests.pipeline import deliver, rest, source, write_recipe
+from tests.pipeline import deliver, invoke, rest, source, write_recipe
 from tests.scans import new_scan, read_stream
 
 
@@ -188,3 +190,22 @@ def test_a_definition_is_stored_before_a_value_in_an_earlier_file(gms, tmp_path,
     assert gms.aspects["urn:li:domain:d", "structuredProperties"] == value
     assert [sent.urn for sent in gms.proposals].count(name) == 1
     assert [sent.urn for sent in gms.writes[0].proposals] == [name]
+
+
+def test_a_propertys_removal_keeps_its_place_behind_its_values(tmp_path):
+    tier = "urn:li:structuredProperty:tier"
+    records = [
+        Proposal.of("urn:li:domain:a", "structuredProperties", {"properties": []}),
+        Proposal.of(tier, "status", {"removed": True}),
+        Proposal.of(tier, "propertyDefinition", {"qualifiedName": "tier"}),
+    ]
+    (file := tmp_path / "records.json").write_bytes(b"\n".join(map(encode_entry, records)))
+    read, _ = read_stream(SOURCE, "records", path=str(file))
+    assert [it.aspect for it in read] == ["propertyDefinition", "structuredProperties", "status"]
+
+
+def test_a_missing_file_is_a_wrong_recipe(tmp_path):
+    recipe = write_recipe(
+        tmp_path, source("file", path=str(tmp_path / "no.json")), source("console")
+    )
+    assert invoke("run", recipe).returncode == 2

@@ -2,6 +2,7 @@
 
 import pytest
 
+from metadata_assets.errors import TransientError
 from metadata_assets.sources.mysql.lineage import of_view
 from metadata_assets.sources.mysql.procedures import of_procedure
 from metadata_assets.sources.mysql.server import Column, Table
@@ -116,3 +117,13 @@ def test_a_statement_that_does_not_parse_costs_itself():
     lineage, calls = of_procedure(body, "db", find)
     assert (names(lineage.writes), calls) == ("a", [("db", "one"), ("o`ther", "two")])
     assert lineage.fault
+
+
+def test_a_lost_connection_is_no_parse_fault():
+    def lost(database, name):
+        raise TransientError("The connection was lost.")
+
+    with pytest.raises(TransientError):
+        of_procedure("INSERT INTO a SELECT * FROM other.b", "shop", lost)
+    with pytest.raises(TransientError):
+        of_view(table("v", "p"), "SELECT p FROM other.b", lost, True)
