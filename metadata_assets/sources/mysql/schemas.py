@@ -1,6 +1,7 @@
 """The asset `schemas`: everything that the recipe admits, a database at a time."""
 
 from collections.abc import Iterator
+from itertools import zip_longest
 
 from metadata_assets.chunks import chunks
 from metadata_assets.errors import PermanentError
@@ -25,9 +26,9 @@ def read(config: MySQLConfig, scan: Scan) -> Iterator[Batch]:
         databases = server.databases()
         if not databases:
             report.warn(f"{config.identity}: this account sees no database that the recipe admits.")
-        for done, database in enumerate(databases):
+        for done, (database, following) in enumerate(zip_longest(databases, databases[1:])):
             try:
-                for chunk in chunks(reader.database(database), BATCH_RECORDS):
+                for chunk in chunks(reader.database(database, following), BATCH_RECORDS):
                     yield Batch(chunk, progress=done / len(databases))
             except PermanentError as error:
                 report.fail(f"The database {database} was not read to its end. {error}", READABLE)
@@ -43,13 +44,15 @@ class _Reader:
         self._report = report
         self._spellings: dict[str, str] = {}
 
-    def database(self, name: str) -> Iterator[Proposal]:
+    def database(self, name: str, following: str | None) -> Iterator[Proposal]:
         self._report.source.add("databases")
         yield from self._entities.database(name)
         tables = self._server.tables(name).values()
         admitted = [t for t in tables if self._config.admits(t.full_name, t.is_view)]
         has_views = any(table.is_view for table in admitted)
         definitions = self._server.view_definitions(name) if has_views else {}
+        if following:
+            self._server.read_ahead(following)
         for table in admitted:
             self._report.source.add("views" if table.is_view else "tables")
             if self._config.convert_urns_to_lowercase:

@@ -1,6 +1,8 @@
 """Reads information_schema on one connection, with a fixed number of queries for each database."""
 
+import threading
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
@@ -56,14 +58,16 @@ class Procedure(NamedTuple):
 
 
 class Server:
-    def __init__(self, connection: sa.Connection, config: MySQLConfig) -> None:
-        self._connection = connection
+    def __init__(self, connection: sa.Connection, config: MySQLConfig, pool: Executor) -> None:
+        self._connection, self._turn = connection, threading.Lock()
+        self._pool = pool
+        self._ahead: dict[str, Future[dict[str, Table]]] = {}
         self._config = config
         # Lineage looks into other databases than the one that is being read.
-        self.tables = lru_cache(_REMEMBERED_DATABASES)(self._read_tables)
+        self.tables = lru_cache(_REMEMBERED_DATABASES)(self._tables)
 
     def query(self, sql: str, *values: object) -> Sequence[Any]:
-        with database_errors(self._config.identity):
+        with self._turn, database_errors(self._config.identity):
             options = {"no_parameters": not values}
             result = self._connection.exec_driver_sql(sql, values or None, options)
             return result.all() if result.returns_rows else []
@@ -139,6 +143,14 @@ class Server:
     def _spellings(self) -> dict[str, str]:
         return {name.lower(): name for (name,) in self.query("SHOW DATABASES")}
 
+    def read_ahead(self, database: str) -> None:
+        """The server lists these tables while we work on the last ones."""
+        self._ahead = {database: self._pool.submit(self._read_tables, database)}
+
+    def _tables(self, database: str) -> dict[str, Table]:
+        ahead = self._ahead.get(database)
+        return ahead.result() if ahead else self._read_tables(database)
+
     def _read_tables(self, database: str) -> dict[str, Table]:
         listed = self._rows(
             "tables", "table_name, table_type, table_comment, table_collation", database
@@ -191,9 +203,15 @@ def connected(config: MySQLConfig) -> Iterator[Server]:
     patience = READ_TIMEOUT_SECONDS + config.profiling.query_timeout_seconds
     engine = config.engine(read_timeout=patience)
     try:
-        with database_errors(config.identity), engine.connect() as connection:
+        with (
+            database_errors(config.identity),
+            engine.connect() as connection,
+            ThreadPoolExecutor(1) as pool,
+        ):
             # An open transaction would keep each table it has read locked against ALTER.
-            server = Server(connection.execution_options(isolation_level="AUTOCOMMIT"), config)
+            server = Server(
+                connection.execution_options(isolation_level="AUTOCOMMIT"), config, pool
+            )
             # A server-wide limit would cut listings short in silence, and the rest look dropped.
             server.query(f"SET SESSION sql_select_limit = {2**64 - 1}")
             yield server
