@@ -33,11 +33,11 @@ class _Entry(msgspec.Struct, rename="camel", omit_defaults=True, gc=False):
 
 
 def _entry(record: Proposal) -> _Entry:
+    change = record.change_type
     return _Entry(
-        record.entity_type,
+        record.urn.split(":", 3)[2],  # The URN has been checked, and this runs for every record.
         record.urn,
-        # The server drops a RESTATE, and answers 200.
-        "UPSERT" if record.change_type == "RESTATE" else record.change_type,
+        "UPSERT" if change == "RESTATE" else change,  # The server drops a RESTATE, and answers 200.
         record.aspect,
         # Rest.li carries bytes as one character each.
         _Aspect(record.content_type, record.value.decode("latin-1")),

@@ -40,7 +40,9 @@ TYPES_ENDING_IN_ENV = frozenset(
 )
 
 _FORM = re.compile(r"urn:li:(\w+):(.+)", re.ASCII | re.DOTALL)
-_PLAIN_DATASET = re.compile(r"urn:li:dataset:\(urn:li:dataPlatform:[^,()]+,[^,()]+,(\w+)\)")
+_DATASET = rf"urn:li:dataset:\(urn:li:dataPlatform:[^,()]+,[^,()]+,(?:{'|'.join(ENVIRONMENTS)})\)"
+# Most URNs, and quicker to match than to take apart.
+_PLAIN = re.compile(rf"{_DATASET}|urn:li:schemaField:\({_DATASET},[^,()]+\)")
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
 _PUNCTUATION = re.compile(r"[(),]")
 _RESERVED = str.maketrans({char: quote(char) for char in ",()␟"})
@@ -108,7 +110,7 @@ def problem(urn: str) -> str | None:
         return "it contains the reserved character U+241F"
     if not urn.isascii() and _SURROGATE.search(urn):
         return "it holds half of a surrogate pair"
-    if _too_long_once_encoded(urn) and entity_type(urn) != "schemaField":
+    if not urn.startswith("urn:li:schemaField:") and _too_long_once_encoded(urn):
         return f"it is longer than {MAX_ENCODED_LENGTH} characters once URL-encoded"
     try:
         _check_key(urn)
@@ -126,7 +128,7 @@ def _too_long_once_encoded(urn: str) -> bool:
 
 
 def _check_key(urn: str) -> None:
-    if (plain := _PLAIN_DATASET.fullmatch(urn)) and plain[1] in ENVIRONMENTS:
+    if _PLAIN.fullmatch(urn):
         return
     key, kind = parts(urn), entity_type(urn)
     if not all(key):
