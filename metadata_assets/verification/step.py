@@ -51,7 +51,6 @@ def _repair(audit: Audit, stream: Stream[Any], report: Report) -> None:
     scan = audit.run.scan(report, stream)
     with open_channel(audit.run, stream, scan) as channel, racing(channel, "a repair", sync=True):
         trust_last_witness(channel, sync=True)
-        channel.sender.lenient = True
         for records in pages():
             if scan.current:
                 resend(channel, [record.origin or record.key for record in records], sync=True)
