@@ -19,6 +19,8 @@ from tests.services.mysql import mysql_server
 from tests.services.postgres import postgres_server
 
 SMALLER = 10
+OFFICIAL_SHARE = 5
+"""From Postgres the official client copies a fifth of the rows, which saves a quarter hour."""
 LATENCY_SECONDS = 0.05
 CONNECTIONS = 15
 MYSQL_FLAGS = ("--innodb-buffer-pool-size=2G",)
@@ -42,8 +44,9 @@ def main(size):
             _with_nothing_to_do(small, server)
         with postgres_server("shared_buffers=1GB") as postgres:
             table = data.load_table(postgres.create_database(), size)
-            runs = [_copy(client, table, size, server) for client in (ours, official)]
-            compare("Postgres to REST", size, *runs)
+            we, few = _copy(ours, table, size, server), size // OFFICIAL_SHARE
+            they = _copy(official, data.load_table(postgres.create_database(), few), few, server)
+            compare("Postgres to REST", size, we, they, their_count=few)
 
 
 def _copy(client, table, count, server):

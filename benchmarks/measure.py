@@ -89,10 +89,15 @@ def expect(count, arrived):
         raise SystemExit(f"{arrived:,} of {count:,} records arrived.")
 
 
-def compare(work: str, count: int, we: Measured, they: Measured):
-    print(f"{work}, {count:,} records: {they.seconds / we.seconds:.1f} times as fast")
-    for name, run in (("metadata-assets", we), ("datahub ingest", they)):
-        print(f"  {name:16}{run}, {count / run.seconds:,.0f} a second", flush=True)
+def compare(work: str, count: int, we: Measured, they: Measured, their_count: int = 0):
+    their_count = their_count or count
+    print(f"{work}: {they.seconds / their_count / (we.seconds / count):.1f} times as fast")
+    for name, run, records in (
+        ("metadata-assets", we, count),
+        ("datahub ingest", they, their_count),
+    ):
+        rate = f"{records / run.seconds:,.0f} a second"
+        print(f"  {name:16}{records:,} records in {run}, {rate}", flush=True)
 
 
 def size_argument(default: int) -> int:
