@@ -52,7 +52,7 @@ class World:
             database_connection=self.reader.connection,
             database_query_batch_size=100,
             commit_state_interval=50,
-            lookback_seconds=10,
+            lookback_seconds=0,  # Rows that are read twice could hide the loss of one.
         )
         sink = rest(self.gms, auth=auth, timeout_sec=TIMEOUT_SECONDS, retry_max_times=2, **small)
         return write_recipe(self.folder, source, sink, verification={"wait_seconds": 1})
