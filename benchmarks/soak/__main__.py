@@ -2,7 +2,8 @@
 
 Plain runs must leave nothing lost or stale, but for what no client can know of: a record that the
 server dropped after a 200, or stored after the client had given up on it. `verify --repair` must
-then heal those. A wait of more than five minutes counts as a hang.
+then heal those. A wait of more than five minutes counts as a hang. The variable SEED chooses
+other faults.
 """
 
 import signal

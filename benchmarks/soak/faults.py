@@ -97,7 +97,7 @@ def database_restart(world, run):
 
 def broker_restart(world, run):
     def reads_the_topic():
-        return world.gms.writes[-1].proposals[0].aspect == "datasetProfile"
+        return any(it.aspect == "datasetProfile" for it in world.gms.writes[-1].proposals)
 
     wait_until(lambda: reads_the_topic() or run.ended(), pause=0.05)
     if run.ended():

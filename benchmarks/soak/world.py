@@ -33,7 +33,7 @@ class World:
         self.reader = self.table.database.reader()
         self.topic = events.Topic(kafka, gms.registry, partitions=3)
         self.oauth = gms.require_oauth()
-        self.rng, self.rows, self.events = random.Random(1), 0, 0
+        self.rng, self.rows, self.events = random.Random(os.environ.get("SEED", "1")), 0, 0
         self.excused = set()
         """What the server dropped after a 200, or stored after the client had given up."""
         self.disk = folder / "disk"
