@@ -113,9 +113,20 @@ class DatabaseConfig(Config):
         options["connect_args"] = connect_args | self.options.get("connect_args", {})
         with database_errors(self.identity):
             try:
-                return sa.create_engine(url, **options)
+                engine = sa.create_engine(url, **options)
             except TypeError as error:
                 raise PermanentError(f"{self.identity}: `options`: {error}") from None
+        if url.get_driver_name() == "pymysql":
+            sa.event.listen(engine, "do_connect", _connect_briskly)
+        return engine
+
+
+def _connect_briskly(dialect: Any, _: object, args: Any, settings: dict[str, Any]) -> Any:
+    """PyMySQL waits for the greeting as long as for a query, and a wrong port may never greet."""
+    brisk = settings | {"read_timeout": settings["connect_timeout"]}
+    connection = dialect.connect(*args, **brisk)
+    connection._read_timeout = settings.get("read_timeout")
+    return connection
 
 
 def parse_url(text: str) -> sa.URL:
