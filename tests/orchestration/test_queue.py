@@ -28,7 +28,8 @@ def test_a_cancelled_run_gives_up_its_place_in_the_pool(tmp_path, table, gms, co
     def statuses():
         return [run["status"] for run in ui.runs()]
 
-    with dagster_ui(copy_recipe(), {"DAGSTER_HOME": str(home)}) as ui:
+    recipe = copy_recipe({"timeout_sec": 2, "retry_max_times": 50})
+    with dagster_ui(recipe, {"DAGSTER_HOME": str(home)}) as ui:
         with gms.faults.hold() as held:
             first = ui.ask(LAUNCH, day="2024-01-01")["run"]["id"]
             wait_until(lambda: held.hits)  # Dagster applies a pool from its second look on.
@@ -37,5 +38,6 @@ def test_a_cancelled_run_gives_up_its_place_in_the_pool(tmp_path, table, gms, co
             time.sleep(3)
             assert statuses() == ["STARTED", "QUEUED", "QUEUED", "QUEUED"]
             ui.terminate(first)
+            wait_until(lambda: ui.status(first) not in UNFINISHED)
         wait_until(lambda: not set(statuses()) & set(UNFINISHED))
         assert statuses() == ["CANCELED", "SUCCESS", "SUCCESS", "SUCCESS"]
