@@ -33,6 +33,8 @@ def execute(context: dg.AssetExecutionContext, work: Callable[[], T]) -> T:
     log.setLevel(log.level or logging.INFO)
     try:
         return work()
+    except (dg.DagsterExecutionInterruptedError, KeyboardInterrupt):
+        message, transient = "It was stopped.", False  # Dagster would retry a cancelled step.
     except Exception as error:
         message, transient = describe(error), isinstance(error, TransientError)
         trace = redact(traceback.format_exc())
