@@ -5,7 +5,7 @@ from benchmarks.measure import size_argument
 
 size = size_argument(1_000_000)
 copy.main(size)
-kafka.main(size // 5)
+kafka.main(size // 10)
 catalog.main(size)
 mysql_scan.main(size // 500)
 verify.main(size)

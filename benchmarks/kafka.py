@@ -89,4 +89,4 @@ def main(size):
 
 
 if __name__ == "__main__":
-    main(size_argument(200_000))
+    main(size_argument(100_000))
