@@ -11,6 +11,8 @@ from metadata_assets.orchestration.launch import open_instance
 from tests.pipeline import deliver, invoke
 from tests.table import dataset
 
+pytestmark = pytest.mark.slow
+
 DAY = timedelta(days=1)
 
 
@@ -122,7 +124,6 @@ def test_help_imports_nothing_heavy():
     assert not {"dagster", "duckdb", "pandas", "pydantic", "sqlalchemy"} & set(loaded)
 
 
-@pytest.mark.slow
 def test_the_demo_ends_verified(tmp_path):
     result = invoke("demo")
     assert (result.returncode, result.stderr) == (0, "")

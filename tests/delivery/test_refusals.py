@@ -6,6 +6,8 @@ from metadata_assets.errors import Error, PermanentError, TransientError
 from tests.pipeline import deliver, invoke, letters
 from tests.table import START, dataset
 
+pytestmark = pytest.mark.slow
+
 
 def is_bad(proposal):
     return proposal.urn == dataset(42)

@@ -8,6 +8,8 @@ from metadata_assets.orchestration import assets, orphans
 from metadata_assets.state.store import StateStore
 from tests.table import dataset
 
+pytestmark = pytest.mark.slow
+
 DAY = timedelta(days=1)
 
 

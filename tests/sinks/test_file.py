@@ -5,6 +5,8 @@ import pytest
 from metadata_assets.delivery import steps, upkeep
 from tests.pipeline import deliver, invoke, source, write_recipe
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def out(tmp_path):

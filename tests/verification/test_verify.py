@@ -13,6 +13,8 @@ from metadata_assets.verification.step import verify
 from tests.pipeline import deliver, invoke, letters, lite, write_recipe
 from tests.table import START, AspectTable, dataset, now
 
+pytestmark = pytest.mark.slow
+
 DAY = timedelta(days=1)
 
 
