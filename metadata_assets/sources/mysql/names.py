@@ -22,29 +22,30 @@ class Names:
         return urn.make("container", hashlib.md5(text.encode(), usedforsecurity=False).hexdigest())
 
     def dataset(self, database: str, table: str) -> str:
-        name = self._qualified(f"{database}.{table}")
-        return self._dataset(name.lower() if self._config.convert_urns_to_lowercase else name)
+        spelt = self._as_spelt(database, table)
+        if not self._config.convert_urns_to_lowercase:
+            return spelt
+        platform, name, env = urn.parts(spelt)  # The instance and escapes such as %2C change too.
+        return urn.make("dataset", platform, name.lower(), env)
 
     def column(self, database: str, table: str, column: str) -> str:
         return urn.schema_field(self.dataset(database, table), column)
 
     def view_query(self, database: str, view: str) -> str:
-        dataset = self._dataset(self._qualified(f"{database}.{view}"))
+        dataset = self._as_spelt(database, view)
         return urn.make("query", f"view_{hashlib.sha256(dataset.encode()).hexdigest()}")
 
     def flow(self, database: str) -> str:
-        name = self._qualified(flow_name(database))
+        name, instance = flow_name(database), self._config.platform_instance
+        name = urn.escape(f"{instance}.{name}" if instance else name)
         return urn.make("dataFlow", self._config.PLATFORM, name, self._config.env)
 
     def job(self, database: str, procedure: str) -> str:
         return urn.make("dataJob", self.flow(database), urn.escape(procedure))
 
-    def _dataset(self, name: str) -> str:
-        return urn.make("dataset", self.platform, name, self._config.env)
-
-    def _qualified(self, name: str) -> str:
-        instance = self._config.platform_instance
-        return urn.escape(f"{instance}.{name}" if instance else name)
+    def _as_spelt(self, database: str, table: str) -> str:
+        env, instance = self._config.env, self._config.platform_instance
+        return urn.dataset(self.platform, f"{database}.{table}", env, instance)
 
 
 def flow_name(database: str) -> str:

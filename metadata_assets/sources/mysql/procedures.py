@@ -71,7 +71,7 @@ def _plain(sql: str) -> str:
 
 
 def _add(lineage: Lineage, statement: exp.Expr, database: str, find: Find) -> None:
-    targets = _targets(statement)
+    targets = _targets(statement, database, find)
     named = tables_read(statement, database, find)
     for node in targets:
         if table := find(node.db or database, node.name):
@@ -82,7 +82,7 @@ def _add(lineage: Lineage, statement: exp.Expr, database: str, find: Find) -> No
         lineage.columns += _inserted(statement, targets[0], database, find)
 
 
-def _targets(statement: exp.Expr) -> list[exp.Table]:
+def _targets(statement: exp.Expr, database: str, find: Find) -> list[exp.Table]:
     if isinstance(statement, exp.Insert | exp.Create):
         return list(statement.this.find_all(exp.Table))[:1]
     if isinstance(statement, exp.TruncateTable):
@@ -90,12 +90,25 @@ def _targets(statement: exp.Expr) -> list[exp.Table]:
     if not isinstance(statement, exp.Update | exp.Delete):
         return []
     # With joins, the aliases that are set or deleted from say which tables change.
+    joined = [t for t in statement.this.find_all(exp.Table) if not t.find_ancestor(exp.Select)]
     if isinstance(statement, exp.Update):
-        aliases = {assignment.this.table for assignment in statement.expressions}
+        columns = [assignment.this for assignment in statement.expressions]
+        aliases = {c.table or _alias_with(c.name, joined, database, find) for c in columns}
     else:
         aliases = {table.name for table in statement.args.get("tables") or ()}
-    joined = list(statement.this.find_all(exp.Table))
     return [table for table in joined if table.alias_or_name in aliases] or joined[:1]
+
+
+def _alias_with(column: str, joined: list[exp.Table], database: str, find: Find) -> str | None:
+    """The table that has this column, or else one that we cannot see, such as a temporary one."""
+    unseen = None
+    for node in joined:
+        table = find(node.db or database, node.name)
+        if not table or not table.columns:
+            unseen = unseen or node.alias_or_name
+        elif any(known.name.lower() == column.lower() for known in table.columns):
+            return node.alias_or_name
+    return unseen
 
 
 def _inserted(insert: exp.Insert, node: exp.Table, database: str, find: Find) -> list[Derivation]:

@@ -12,7 +12,7 @@ from metadata_assets.sources.base import Scan
 from metadata_assets.sources.mysql import types
 from metadata_assets.sources.mysql.config import MySQLConfig, Profiling
 from metadata_assets.sources.mysql.names import Names
-from metadata_assets.sources.mysql.server import Column, Server, Table, connected
+from metadata_assets.sources.mysql.server import Column, Server, Table, connected, quoted
 
 PROFILED = "tables_profiled"
 
@@ -92,7 +92,7 @@ class _Profiler:
     def _measure(self, table: Table, columns: Sequence[Column]) -> tuple[int, list[Json]]:
         measures = [_measures(self._settings, column) for column in columns]
         selected = ", ".join(sql for measure in measures for sql in measure.values())
-        names = ", ".join(_quoted(column.name) for column in columns)
+        names = ", ".join(quoted(column.name) for column in columns)
         sample = f"SELECT {names} FROM {_name(table)} LIMIT {self._settings.limit}"
         rows, *values = self._select(f"count(*), {selected} FROM ({sample}) s")
         answers = iter(values)
@@ -118,7 +118,7 @@ class _Profiler:
 
 def _measures(settings: Profiling, column: Column) -> dict[str, str]:
     """Text has no least or greatest value here, since that would put users' data in the catalog."""
-    kind, name = types.describe(column.type)[0], _quoted(column.name)
+    kind, name = types.describe(column.type)[0], quoted(column.name)
     is_number, is_ordered = kind == "Number", kind in ("Number", "Date", "Time")
     is_countable = is_ordered or kind in ("String", "Enum")
     offered = {
@@ -143,8 +143,4 @@ def _above(amount: float | None, limit: float | None) -> bool:
 
 
 def _name(table: Table) -> str:
-    return f"{_quoted(table.database)}.{_quoted(table.name)}"
-
-
-def _quoted(name: str) -> str:
-    return "`" + name.replace("`", "``") + "`"
+    return f"{quoted(table.database)}.{quoted(table.name)}"

@@ -104,7 +104,8 @@ class _Reader:
         yield from self._entities.flow(database)
         for procedure in admitted:
             self._report.source.add("procedures")
-            lineage, calls = of_procedure(procedure.body or "", database, self._server.find)
+            code = self._server.parsable_code(database, procedure)
+            lineage, calls = of_procedure(code, database, self._server.find)
             if procedure.body is None:
                 self._warn(
                     f"Procedures in {database} have no code or lineage. Grant the account "

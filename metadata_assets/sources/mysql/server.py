@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
@@ -122,6 +122,20 @@ class Server:
         )
         return [Procedure(*row) for row in rows]
 
+    def parsable_code(self, database: str, procedure: Procedure) -> str:
+        """The listed body has lost its strings' escapes, so that one may seem to end too early or
+        too late and hide statements. For a body with strings, this is the text as it was written.
+        """
+        body = procedure.body or ""
+        if "'" in body or '"' in body:
+            name = f"{quoted(database)}.{quoted(procedure.name)}"
+            with suppress(PermanentError):  # It may have been dropped since it was listed.
+                _, mode, written, *_ = self.query(f"SHOW CREATE PROCEDURE {name}")[0]
+                body = (written or "").partition(" PROCEDURE ")[2] or body
+                if "NO_BACKSLASH_ESCAPES" in mode:
+                    body = body.replace("\\", "\\\\")
+        return body
+
     def sizes(self, database: str) -> dict[str, tuple[int | None, int | None]]:
         """Each table's estimated rows and its bytes."""
         rows = self._rows("tables", "table_name, table_rows, data_length", database)
@@ -196,6 +210,10 @@ class Server:
         where = f"{schema} = %s AND CAST({schema} AS BINARY) = CAST(%s AS BINARY)"
         sql = f"SELECT {columns} FROM information_schema.{view} WHERE {where} {rest}"
         return self.query(sql, database, database)
+
+
+def quoted(name: str) -> str:
+    return "`" + name.replace("`", "``") + "`"
 
 
 @contextmanager

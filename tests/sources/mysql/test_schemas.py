@@ -153,6 +153,31 @@ def test_a_broken_view_and_a_denied_table_cost_only_themselves(host):
     assert not report.failures
 
 
+@pytest.mark.parametrize(
+    ("mode", "text"),
+    [("", "'it''s'"), ("", r"'it\'s'"), ("", r"'C:\\'"), ("NO_BACKSLASH_ESCAPES", r"'C:\'")],
+)
+def test_an_escape_in_a_procedures_text_hides_no_statement(host, mode, text):
+    database = host.server.create_database()
+    database.execute(
+        *(f"CREATE TABLE {name} (x TEXT)" for name in "ab"),
+        f"SET SESSION sql_mode = '{mode}'",
+        "CREATE PROCEDURE `100%``p`(IN v ENUM('select')) COMMENT 'delete from a' BEGIN "
+        f"SET @v = {text}; INSERT INTO b SELECT x FROM a; SET @v = {text}; END",
+        "SET SESSION sql_mode = DEFAULT",
+    )
+    account = database.reader()
+    right = "SHOW_ROUTINE ON *.*" if host.platform == "mysql" else "SELECT ON mysql.proc"
+    host.server.execute(f"GRANT {right} TO {account.username}")
+
+    found, report = host.scan(account=account, database=database.name)
+
+    [lineage] = [value for key, value in found.items() if key[1] == "dataJobInputOutput"]
+    assert lineage["inputDatasets"] == [host.dataset(database, "a")]
+    assert lineage["outputDatasets"] == [host.dataset(database, "b")]
+    assert not report.warnings
+
+
 def test_a_missing_database_is_an_error(host):
     with pytest.raises(PermanentError, match="nowhere"):
         host.scan(database="nowhere")
