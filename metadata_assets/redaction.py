@@ -28,6 +28,8 @@ DATABASE_LOGIN = re.compile(
     rf"(.*?)(@[^@/?]*{_AFTER_HOST})",
     re.DOTALL,
 )
+# A signed address has its credential in the query, under a name that each store chooses.
+_WEB_QUERY = re.compile(r"\A(\s*https?://[^?]*\?).+", re.IGNORECASE | re.DOTALL)
 # A shorter secret is masked only as a whole word, or "a" would blot out every message.
 _UNMISTAKABLE_LENGTH = 8
 
@@ -101,7 +103,8 @@ def redact_settings(settings: Any, secret: bool = False) -> Any:
     if secret and _is_text(settings):
         return MASK
     if isinstance(settings, str):
-        return mask_credentials(DATABASE_LOGIN.sub(rf"\1{MASK}\3", settings))
+        text = mask_credentials(DATABASE_LOGIN.sub(rf"\1{MASK}\3", settings))
+        return _WEB_QUERY.sub(rf"\1{MASK}", text)
     return settings
 
 

@@ -15,7 +15,7 @@ from metadata_assets.report import Finding, Report, probe
 from metadata_assets.sources.base import Scan, Source, Stream
 from metadata_assets.sources.file.config import FileConfig
 from metadata_assets.sources.file.entries import Entry, read_entries
-from metadata_assets.sources.file.locate import File, local_files, located
+from metadata_assets.sources.file.locate import File, local_files, located, overlooked
 
 BATCH_RECORDS = 1000
 BATCH_BYTES = 4 << 20
@@ -30,6 +30,12 @@ _DEFINITION = re.compile(
 def read(config: FileConfig, scan: Scan) -> Iterator[Batch]:
     scan.report.source.start("files", _PARSE_ERRORS)
     with located(config) as files:
+        if unread := overlooked(config):
+            scan.report.warn(
+                f"{config.identity} holds JSON Lines files that are not read: {len(unread)} in "
+                f"all, such as {unread[0]}. Set `file_extension` to `*` to read every file, or to "
+                "`.json` to leave them out."
+            )
         # A server drops a value whose definition it lacks, wherever in the files that stands.
         defining = [file for file in files if _may_define(file)]
         definitions = [record for file in defining for record in _definitions(config, file)]

@@ -50,6 +50,14 @@ def local_files(config: FileConfig) -> list[File]:
     return files
 
 
+def overlooked(config: FileConfig) -> list[str]:
+    """A folder's JSON Lines files that are left out only because `file_extension` is not set."""
+    if config.is_url or "file_extension" in config.model_fields_set:
+        return []
+    names = sorted(path.name for path in Path(config.identity).glob("[!.]*"))
+    return [name for name in names if name.lower().endswith((".jsonl", ".ndjson"))]
+
+
 def _download(config: FileConfig, path: Path) -> File:
     name = config.identity
     try:

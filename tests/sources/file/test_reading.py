@@ -11,6 +11,7 @@ import pytest
 from metadata_assets.errors import PermanentError, UsageError
 from metadata_assets.model.file_format import encode_entry
 from metadata_assets.model.proposal import Proposal
+from metadata_assets.recipe.loader import load
 from metadata_assets.sources.file import SOURCE, entries
 from tests.pipeline import deliver, invoke, rest, source, write_recipe
 from tests.scans import new_scan, read_stream
@@ -147,6 +148,17 @@ def test_a_folder_is_read_in_order_of_name(tmp_path, extension, expected):
     assert names(records) == expected
 
 
+def test_json_lines_that_a_folder_leaves_unread_give_a_warning(tmp_path):
+    for name in ("a.json", "b.jsonl", "c.NDJSON", ".d.jsonl", "e.txt"):
+        (tmp_path / name).write_text(dumps(entry(name[0])))
+    records, report = read_stream(SOURCE, "records", path=str(tmp_path))
+    [warning] = report.warnings
+    assert names(records) == ["a"]
+    assert "2 in all, such as b.jsonl" in warning
+    _, report = read_stream(SOURCE, "records", path=str(tmp_path), file_extension=".json")
+    assert not report.warnings
+
+
 @pytest.mark.parametrize(("name", "cause"), [("no.json", "No such file"), ("", "holds no file")])
 def test_nothing_to_read_is_refused_before_the_run(tmp_path, name, cause):
     config = SOURCE.config(path=str(tmp_path / name))
@@ -173,6 +185,12 @@ def test_a_file_is_downloaded_and_its_signature_never_shown(tmp_path):
         finally:
             server.shutdown()
     assert names(records) == ["a", "größe", "c"]
+
+
+def test_a_signature_is_not_stored_with_the_recipe(tmp_path):
+    files = source("file", path="https://files.invalid/a b.json?X-Amz-Signature=abc&sig=def")
+    stored = load(write_recipe(tmp_path, files, source("console"))).redacted
+    assert stored["source"]["config"]["path"] == "https://files.invalid/a b.json?***"
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
