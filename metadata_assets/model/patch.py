@@ -6,7 +6,7 @@ not there is no error. Elements that a patch does not name are left exactly as t
 """
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from metadata_assets.model.aspects import Json, audit_stamp
@@ -15,9 +15,11 @@ from metadata_assets.model.values import pluck
 Keys = Mapping[str, Sequence[str]]
 """For an array's field name, the fields that key its elements. A string is its own key."""
 
-_SOURCE = "attribution␟source"
+ATTRIBUTION_SOURCE = "attribution␟source"
+"""The key for the nested field `attribution.source`."""
+
 _EDGE = ("destinationUrn",)
-_LABELS: Keys = {"tags": ("tag", _SOURCE), "terms": ("urn", _SOURCE)}
+_LABELS: Keys = {"tags": ("tag", ATTRIBUTION_SOURCE), "terms": ("urn", ATTRIBUTION_SOURCE)}
 _KEYS: dict[str, Keys] = {
     "chartInfo": {"inputEdges": _EDGE, "inputs": ("string",)},
     "dashboardInfo": {
@@ -30,18 +32,18 @@ _KEYS: dict[str, Keys] = {
     },
     "dataProductProperties": {"assets": _EDGE},
     "datasetProperties": {"tags": ()},
-    "documentation": {"documentations": (_SOURCE,)},
-    "domains": {"domains": (), "domainAssociations": ("domain", _SOURCE)},
+    "documentation": {"documentations": (ATTRIBUTION_SOURCE,)},
+    "domains": {"domains": (), "domainAssociations": ("domain", ATTRIBUTION_SOURCE)},
     "editableSchemaMetadata": {"editableSchemaFieldInfo": ("fieldPath",), **_LABELS},
     "formInfo": {"prompts": ("id",), "users": (), "groups": (), "ownershipTypes": ()},
     "globalTags": _LABELS,
     "glossaryTerms": _LABELS,
     "institutionalMemory": {"elements": ("url",)},
-    "ownership": {"owners": ("owner", "type", "typeUrn", _SOURCE)},
+    "ownership": {"owners": ("owner", "type", "typeUrn", ATTRIBUTION_SOURCE)},
     "propertyDefinition": {"entityTypes": (), "allowedValues": ("value",)},
     "schemaMetadata": {"fields": ("fieldPath",), **_LABELS},
     "siblings": {"siblings": ()},
-    "structuredProperties": {"properties": ("propertyUrn", _SOURCE)},
+    "structuredProperties": {"properties": ("propertyUrn", ATTRIBUTION_SOURCE)},
     "upstreamLineage": {"upstreams": ("dataset",)},
 }
 
@@ -83,6 +85,22 @@ def apply(aspect: str, current: Json | None, patch: Any) -> Json:
     return value
 
 
+def pointer(steps: Iterable[str]) -> str:
+    """An operation's `path`."""
+    return "".join(f"/{step.replace('~', '~0').replace('/', '~1')}" for step in steps)
+
+
+def path_steps(path: str) -> list[str]:
+    """The inverse of `pointer`."""
+    return [step.replace("~1", "/").replace("~0", "~") for step in path.split("/")[1:]]
+
+
+def operations(patch: Any) -> list[Json]:
+    """The list itself, in either form of patch, so that changing it changes the patch."""
+    found: list[Json] = patch["patch"] if isinstance(patch, dict) else patch
+    return found
+
+
 def _given_keys(given: Any) -> Keys:
     if isinstance(given, dict) and all(
         isinstance(keys, list) and all(isinstance(key, str) for key in keys)
@@ -96,7 +114,7 @@ def _parse(operation: Any) -> tuple[list[str], Any]:
     path = operation.get("path") if isinstance(operation, dict) else None
     if not isinstance(path, str) or not path.startswith("/") or path.count("/") > _MAX_PATH:
         raise ValueError(f"each operation needs a `path` like /a/b, of up to {_MAX_PATH} parts")
-    steps = [step.replace("~1", "/").replace("~0", "~") for step in path[1:].split("/")]
+    steps = path_steps(path)
     if operation.get("op") == "remove":
         return steps, _REMOVE
     if operation.get("op") not in ("add", "replace"):

@@ -7,13 +7,16 @@ from copy import copy
 from pathlib import Path
 from typing import Any, Protocol
 
-from metadata_assets.errors import UsageError, describe
+from metadata_assets.errors import Error, UsageError, describe
 from metadata_assets.model.proposal import Batch, Proposal
 from metadata_assets.transformers.base import changed
 
 
 class Transformer(Protocol):
-    """A class that is made once for each step, from the recipe's `config` block."""
+    """A class that is made from the recipe's `config` block.
+
+    A step makes several: one for its scan, and one each time that it reads records again.
+    """
 
     def __init__(self, config: dict[str, Any]) -> None: ...
 
@@ -48,6 +51,8 @@ def load(path: str) -> type[Transformer]:
 def applied(path: str, config: dict[str, Any], batches: Iterator[Batch]) -> Iterator[Batch]:
     try:
         transformer = load(path)(dict(config))
+    except Error:
+        raise
     except Exception as error:
         raise UsageError(f"The transformer `{path}` did not start: {describe(error)}") from None
 

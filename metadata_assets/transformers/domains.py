@@ -45,7 +45,8 @@ class SimpleDatasetDomains(_Domains):
         batches = super().apply(batches, scan)
         if self.on_conflict == "DO_UPDATE":
             return batches
-        if (server := scan.target_api if scan.reads_api else _server(scan)) is None:
+        server = scan.target_api or (None if scan.reads_api else scan.datahub_api)
+        if server is None:
             raise UsageError(
                 "`on_conflict: DO_NOTHING` has to ask the target's server. Use the REST sink, or "
                 "name it in `datahub_api` unless the source reads from there."
@@ -93,4 +94,7 @@ class PatternDomains(PatternDatasetDomains):
 
 
 def _server(scan: Scan) -> ServerConfig | None:
-    return scan.target_api or scan.datahub_api
+    """`datahub_api`, as for the official client and the MySQL source's `domain`. In a copy that
+    is the source, whose domains may have other ids than the target's.
+    """
+    return scan.target_api if scan.reads_api and scan.target_api else scan.datahub_api

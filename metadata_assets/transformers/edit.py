@@ -79,15 +79,20 @@ def _is_timeseries(record: Proposal) -> bool:
     return isinstance(value := record.json(), dict) and "timestampMillis" in value
 
 
+def scratch_database(schema: str) -> sqlite3.Connection:
+    """In memory while it is small, and gone once it is closed."""
+    # A generator may be finished by another thread than the one that started it.
+    db = sqlite3.connect("", check_same_thread=False)
+    db.executescript(f"PRAGMA journal_mode = OFF; {schema}")
+    return db
+
+
 class _Ledger:
     """Which entities have passed, and which of them without the aspect. It spills to disk."""
 
     def __init__(self, aspect: str) -> None:
         self._aspect = aspect
-        # A generator may be finished by another thread than the one that started it.
-        self._db = sqlite3.connect("", check_same_thread=False)
-        self._db.executescript(
-            "PRAGMA journal_mode = OFF;"
+        self._db = scratch_database(
             "CREATE TABLE entities (urn BLOB PRIMARY KEY, origin BLOB) WITHOUT ROWID;"
             "CREATE INDEX waiting ON entities (urn) WHERE origin IS NOT NULL"
         )

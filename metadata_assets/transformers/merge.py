@@ -6,7 +6,7 @@ from itertools import islice
 
 from msgspec.structs import replace
 
-from metadata_assets.gms import reads
+from metadata_assets.gms import reads, restli
 from metadata_assets.gms.config import ServerConfig
 from metadata_assets.http import Http
 from metadata_assets.model import aspects, patch
@@ -57,6 +57,5 @@ def _applied(record: Proposal, before: bytes) -> Proposal:
 
 def _release(http: Http) -> tuple[int, ...]:
     """A build that names no release counts as an old one."""
-    versions = http.json("GET", "/config").get("versions", {})
-    named = re.match(r"v?(\d+)\.(\d+)", str(versions.get("acryldata/datahub", {}).get("version")))
+    named = re.match(r"v?(\d+)\.(\d+)", restli.server_version(http))
     return tuple(map(int, named.groups())) if named else ()

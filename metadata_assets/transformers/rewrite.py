@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from pydantic import Field, model_validator
 
 from metadata_assets.model import aspects, urn
+from metadata_assets.model.patch import operations, path_steps, pointer
 from metadata_assets.model.proposal import Batch, Proposal
 from metadata_assets.recipe.config import Environment
 from metadata_assets.sources.base import Scan
@@ -37,6 +38,7 @@ _WITH_ENV = frozenset({"containerProperties", "dataFlowInfo", "dataJobInfo"})
 _FREE_TEXT = (
     *("description", "definition", "documentation", "text", "title", "name", "displayName"),
     *("message", "viewLogic", "formattedViewLogic", "rawSchema", "transformOperation"),
+    "context",
 )
 _URN_STRING = rb'"urn:li:[^"\\]*(?:\\.[^"\\]*)*"'
 # Only a quote that opens a string can be unescaped and have a letter after it.
@@ -74,8 +76,12 @@ class _Rewriter:
     def __init__(self, config: RewriteUrns) -> None:
         self._envs = config.env
         self._platforms = {urn.platform(name) for name in config.platforms}
+        self._instances = config.platform_instance
         # An instance's name may hold a dot, and so start with another's.
-        self._instances = sorted(config.platform_instance.items(), key=lambda pair: -len(pair[0]))
+        pairs = sorted(self._instances.items(), key=lambda pair: -len(pair[0]))
+        self._starts = [(f"{urn.escape(old)}.", f"{urn.escape(new)}.") for old, new in pairs]
+        # `convert_urns_to_lowercase` reaches the instance in a dataset's name, and nowhere else.
+        self._lower_starts = [(old.lower(), new.lower()) for old, new in self._starts]
         # Plain letters and digits look the same however JSON or a URN escapes the rest.
         olds = [*config.env, *config.platform_instance]
         self._hints = [re.findall(b"[a-z0-9]*", old.encode().lower())[0] for old in olds]
@@ -113,12 +119,17 @@ class _Rewriter:
         if not key or len(parts) != len(key.fields) or not self._concerns(parts[key.platform]):
             return parts
         new = [*parts[:2], *map(self._env, parts[2:])]
-        name, alone = parts[key.name], kind == "dataPlatformInstance"
-        for old, instance in self._instances:
-            if name == urn.escape(old) if alone else name.startswith(f"{urn.escape(old)}."):
-                new[key.name] = urn.escape(instance) + name.removeprefix(urn.escape(old))
-                break
+        new[key.name] = self._name(kind, parts[key.name])
         return new
+
+    def _name(self, kind: str, name: str) -> str:
+        if kind == "dataPlatformInstance":
+            return next((new[:-1] for old, new in self._starts if old[:-1] == name), name)
+        lowered = kind == "dataset" and name == name.lower()
+        for old, new in self._starts + self._lower_starts if lowered else self._starts:
+            if name.startswith(old):
+                return new + name.removeprefix(old)
+        return name
 
     def _concerns(self, platform: str) -> bool:
         return not self._platforms or urn.platform(platform) in self._platforms
@@ -135,26 +146,34 @@ class _Rewriter:
         if record.is_key_aspect and kind in _KEYS and before.keys() >= set(_KEYS[kind].fields):
             fields = _KEYS[kind].fields
             after |= zip(fields, self._key(kind, [before[name] for name in fields]), strict=True)
-        elif record.aspect in _WITH_ENV and "env" in before:
+        elif record.aspect in _WITH_ENV:
+            custom = before.get("customProperties", {})
             named = re.search(r"dataFlow:\(([^,]*)", record.urn)
-            platform = named[1] if named else before.get("customProperties", {}).get("platform", "")
-            if self._concerns(platform):
-                after["env"] = self._env(before["env"])
+            if self._concerns(named[1] if named else custom.get("platform", "")):
+                if "env" in before:
+                    after["env"] = self._env(before["env"])
+                if kind == "container" and custom:
+                    after["customProperties"] = self._container_key(custom)
         return raw if after == before else aspects.dumps(after)
+
+    def _container_key(self, properties: dict[str, str]) -> dict[str, str]:
+        """A container's custom properties are the fields that its id is a hash of."""
+        new = dict(properties)
+        if "env" in new:
+            new["env"] = self._env(new["env"])
+        if new.get("instance") in self._instances:
+            new["instance"] = self._instances[new["instance"]]
+        return new
 
     def _patch(self, record: Proposal) -> bytes:
         patch = record.json()
-        for step in patch["patch"] if isinstance(patch, dict) else patch:
-            path = step["path"].split("/")
-            step["path"] = "/".join(map(self._path_step, path))
-            if "value" in step and path[-1] not in _FREE_TEXT:
-                step["value"] = aspects.loads(self._in_json(aspects.dumps(step["value"])))
+        for operation in operations(patch):
+            path = path_steps(operation["path"])
+            if (new := list(map(self._urn, path))) != path:
+                operation["path"] = pointer(new)
+            if "value" in operation and not (path and path[-1] in _FREE_TEXT):
+                operation["value"] = aspects.loads(self._in_json(aspects.dumps(operation["value"])))
         return record.value if patch == record.json() else aspects.dumps(patch)
-
-    def _path_step(self, step: str) -> str:
-        name = step.replace("~1", "/").replace("~0", "~")
-        new = self._urn(name)
-        return step if new == name else new.replace("~", "~0").replace("/", "~1")
 
     def _in_json(self, raw: bytes) -> bytes:
         """Every byte stays as it is, but for the strings that are a URN and nothing else."""

@@ -5,8 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from metadata_assets.model.aspects import Json, audit_stamp
-
-_SOURCE = "attribution␟source"
+from metadata_assets.model.patch import ATTRIBUTION_SOURCE, pointer
 
 
 @dataclass(frozen=True)
@@ -20,6 +19,11 @@ class Shape:
     before 1.7 fail on a path that ends in an empty key."""
     required: Json = field(default_factory=dict)
     """The aspect's other required fields."""
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        """Those that hold the things."""
+        return (self.name,)
 
     def emptied(self, value: Json) -> Json:
         return {**self.required, **value, self.name: []}
@@ -43,11 +47,15 @@ class Shape:
         if not self.keys:
             return [thing]
         source = thing.get("attribution", {}).get("source", "")
-        return [source if key == _SOURCE else thing.get(key, "") for key in self.keys]
+        return [source if key == ATTRIBUTION_SOURCE else thing.get(key, "") for key in self.keys]
 
 
 class _Domains(Shape):
     """Newer servers keep the same list a second time, as `domainAssociations`, and patch that."""
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        return self.name, _ASSOCIATIONS.name
 
     def emptied(self, value: Json) -> Json:
         return super().emptied({k: v for k, v in value.items() if k != _ASSOCIATIONS.name})
@@ -80,17 +88,19 @@ class _Properties(Shape):
 
 
 def _add(path: list[str], value: Any) -> Json:
-    pointer = "".join(f"/{step.replace('~', '~0').replace('/', '~1')}" for step in path)
-    return {"op": "add", "path": pointer, "value": value}
+    return {"op": "add", "path": pointer(path), "value": value}
 
 
-_ASSOCIATIONS = Shape("domains", "domainAssociations", (_SOURCE, "domain"))
+_ASSOCIATIONS = Shape("domains", "domainAssociations", (ATTRIBUTION_SOURCE, "domain"))
 
 BROWSE_PATHS = Shape("browsePaths", "paths")
 DOMAINS = _Domains("domains", "domains")
 OWNERS = Shape(
-    "ownership", "owners", (_SOURCE, "typeUrn", "type", "owner"), {"lastModified": audit_stamp()}
+    "ownership",
+    "owners",
+    (ATTRIBUTION_SOURCE, "typeUrn", "type", "owner"),
+    {"lastModified": audit_stamp()},
 )
 PROPERTIES = _Properties("datasetProperties", "customProperties")
-TAGS = Shape("globalTags", "tags", (_SOURCE, "tag"))
-TERMS = Shape("glossaryTerms", "terms", (_SOURCE, "urn"), {"auditStamp": audit_stamp()})
+TAGS = Shape("globalTags", "tags", (ATTRIBUTION_SOURCE, "tag"))
+TERMS = Shape("glossaryTerms", "terms", (ATTRIBUTION_SOURCE, "urn"), {"auditStamp": audit_stamp()})

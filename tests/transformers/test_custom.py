@@ -5,7 +5,7 @@ import sys
 import pytest
 from pydantic import ValidationError
 
-from metadata_assets.errors import UsageError
+from metadata_assets.errors import TransientError, UsageError
 from metadata_assets.model.file_format import encode_entry
 from metadata_assets.model.proposal import Batch, Proposal
 from metadata_assets.transformers import TransformerChoice
@@ -14,7 +14,7 @@ from tests.transformers.chain import ORDERS, USERS, status, step, through, trans
 
 MODULE = """
 import abc
-from metadata_assets import Proposal
+from metadata_assets import Proposal, TransientError
 
 class Tier:
     def __init__(self, config):
@@ -34,6 +34,10 @@ class Faulty:
             return [record]
         record.value = b"changed"
         return {"none": None, "one": record, "dict": [{}], "broken": [record]}[self.result]
+
+class Early(Tier):
+    def __init__(self, config):
+        raise TransientError("The directory is down.")
 
 class Official(abc.ABC):
     def create(self): ...
@@ -90,6 +94,8 @@ def test_an_entity_that_it_fails_on_is_not_removed_as_stale(tmp_path, gms):
 def test_a_failure_to_start_stops_the_run():
     with pytest.raises(UsageError, match="did not start: KeyError: 'tier'"):
         through([step("our_transformers.Tier")], [])
+    with pytest.raises(TransientError):
+        through([step("our_transformers.Early")], [])
 
 
 @pytest.mark.parametrize(

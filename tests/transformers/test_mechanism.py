@@ -1,9 +1,16 @@
 """When a missing aspect is made, and what happens to batches and bad records."""
 
+import json
 import tracemalloc
 
+import pytest
+
+from metadata_assets.gms.config import ServerConfig
 from metadata_assets.model.proposal import Batch, Proposal, Refusal
+from metadata_assets.recipe.loader import load
 from metadata_assets.transformers import edit
+from tests.gms import GMS
+from tests.pipeline import rest, source, write_recipe
 from tests.transformers.chain import (
     ANA,
     BO,
@@ -101,6 +108,48 @@ def test_a_sources_patch_is_followed_by_a_patch_and_never_by_a_whole_value():
     records = transformed(ADD_ANA, [status(ORDERS), patch])
     assert [record.change_type for record in records] == ["UPSERT", "PATCH", "PATCH"]
     assert records[2].json()["patch"][0]["value"] == owners(ANA)[0]
+
+
+def test_replace_existing_discards_the_sources_patched_values_too():
+    def patch(aspect, value):
+        return Proposal(ORDERS, aspect, json.dumps(value).encode(), change_type="PATCH")
+
+    def adding(*paths):
+        return [{"op": "add", "path": path, "value": "v"} for path in paths]
+
+    steps = [step("simple_add_dataset_properties", properties={"b": "v"}, replace_existing=True)]
+    given = patch("datasetProperties", adding("/customProperties/a", "/name"))
+    records = transformed(steps, [given])
+    assert [r.json() for r in records] == [adding("/name"), adding("/customProperties/b")]
+
+    steps = [step("pattern_add_dataset_domain", replace_existing=True)]
+    given = patch("domains", {"patch": adding("/domains/a", "/domainAssociations/a")})
+    assert transformed(steps, [given]) == []
+
+
+@pytest.mark.parametrize(
+    ("given", "meant"), [("DATASET", "dataset"), ("datasets", "dataset"), ("datajob", "dataJob")]
+)
+def test_an_unknown_entity_type_gives_a_warning(tmp_path, given, meant):
+    steps = [step("simple_add_ownership", owner_urns=[ANA], entity_types=["mlModel", given])]
+    recipe = write_recipe(tmp_path, source("file", path="a"), source("console"), transformers=steps)
+    [warning] = load(recipe).warnings
+    assert f"entity_types: `{given}`" in warning
+    assert f"Did you mean `{meant}`?" in warning
+
+
+@pytest.mark.parametrize(("reads_api", "expected"), [(False, "api"), (True, "target")])
+def test_a_domains_name_is_looked_up_at_datahub_api_unless_that_is_the_source(
+    gms, reads_api, expected
+):
+    with GMS() as api:
+        servers = {}
+        for name, key, server in (("api", "datahub_api", api), ("target", "target_api", gms)):
+            server.put(f"urn:li:domain:{name}", "domainProperties", {"name": "Sales"})
+            servers[key] = ServerConfig.model_validate(rest(server)["config"])
+        steps = [step("simple_add_dataset_domain", domains=["Sales"])]
+        *_, made = transformed(steps, [status(ORDERS)], reads_api=reads_api, **servers)
+    assert made.json()["domains"] == [f"urn:li:domain:{expected}"]
 
 
 def test_each_transformer_sees_what_the_one_before_made():

@@ -128,3 +128,22 @@ def test_a_container_gets_what_each_of_its_entities_gets(gms, tmp_path):
     domains = gms.aspects[container, "domains"]["domains"]
     assert domains == [f"urn:li:domain:{name}" for name in ("edited", "a", "b")]
     assert [sent.key for sent in gms.proposals].count((container, "ownership")) == 2
+
+
+@pytest.mark.parametrize("version", ["v1.7.0", "v0.14.1"])
+@pytest.mark.parametrize("container_first", [True, False])
+@pytest.mark.parametrize(
+    ("kind", "replace", "kept"),
+    [("pattern_add_dataset_ownership", False, [BO]), ("pattern_add_ownership", True, [])],
+)
+def test_a_containers_own_aspect_erases_nothing(
+    gms, tmp_path, version, container_first, kind, replace, kept
+):
+    gms.version = version
+    container = "urn:li:container:c"
+    path = Proposal.of(ORDERS, "browsePathsV2", {"path": [{"id": container, "urn": container}]})
+    own = ownership(container, BO)
+    rules = {"rules": {".*shop": [ANA]}}
+    steps = [step(kind, owner_pattern=rules, is_container=True, replace_existing=replace)]
+    copy(tmp_path, [own, path] if container_first else [path, own], rest(gms), steps)
+    assert gms.aspects[container, "ownership"]["owners"] == owners(*kept, ANA)

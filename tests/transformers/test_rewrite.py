@@ -62,6 +62,8 @@ def test_free_text_is_left_alone():
     texts = [f"Copied from {OLD}", f"{OLD} is the source", f'See "{OLD}"', "PROD", f"{OLD}, {OLD}"]
     record = Proposal.of("urn:li:tag:a", "custom", {"description": OLD, "notes": texts})
     assert rewritten(record) is record
+    terms = Proposal.of("urn:li:tag:a", "glossaryTerms", {"terms": [{"context": OLD}]})
+    assert rewritten(terms) is terms
 
 
 @pytest.mark.parametrize(
@@ -119,3 +121,32 @@ def test_platforms_limits_it():
     topic = dataset("eu.orders", platform="kafka")
     assert rewritten(status(topic), **MOVE, platforms=["mysql"]).urn == topic
     assert rewritten(status(OLD), **MOVE, platforms=["mysql"]).urn == NEW
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("EU.Shop.t", "West.Shop.t"),
+        ("eu.shop.t", "west.shop.t"),
+        ("eu.Shop.t", "eu.Shop.t"),
+        ("us.shop.t", "South.shop.t"),
+    ],
+)
+def test_a_lower_cased_dataset_follows_its_instance(old, new):
+    instances = {"EU": "West", "us": "South", "US": "North"}
+    record = Proposal.of(dataset(old), "siblings", {"siblings": [dataset(old)]})
+    result = rewritten(record, platform_instance=instances)
+    assert (result.urn, result.json()) == (dataset(new), {"siblings": [dataset(new)]})
+
+
+@pytest.mark.parametrize("env", [{}, {"env": "PROD"}])
+def test_a_containers_properties_follow(env):
+    key = {"platform": "mysql", "instance": "eu", "env": "PROD", "database": "eu"}
+    record = Proposal.of(
+        "urn:li:container:c", "containerProperties", {"customProperties": key, **env}
+    )
+    assert rewritten(record).json() == {
+        "customProperties": key | {"instance": "west", "env": "STG"},
+        **dict.fromkeys(env, "STG"),
+    }
+    assert rewritten(record, **MOVE, platforms=["kafka"]) is record
