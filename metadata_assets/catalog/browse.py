@@ -40,17 +40,20 @@ def entries(db: Connection, path: str = "/", include_removed: bool = False) -> l
 
 
 def _plant_tree(db: Connection, include_removed: bool) -> None:
-    """An entity whose container is missing or hidden stands at the top of its folder."""
+    """An entity whose container is missing, hidden or inside it stands at the top of its folder."""
     db.execute(
         f"""CREATE OR REPLACE TEMP TABLE tree AS
-        WITH shown AS (
+        WITH RECURSIVE shown AS (
             FROM {PLACED} WHERE type <> 'schemaField' AND ({include_removed} OR id NOT IN {REMOVED})
         ), link AS (
             SELECT DISTINCT id, target AS parent FROM catalog_fact
-            WHERE kind = 'container' AND target <> id AND target IN (SELECT id FROM shown)
-        )
+            WHERE kind = 'container' AND target IN (SELECT id FROM shown)
+        ), above AS (
+            FROM link WHERE id IN (SELECT parent FROM link)
+            UNION SELECT above.id, link.parent FROM above JOIN link ON link.id = above.parent
+        ), sound AS (FROM link WHERE id NOT IN (SELECT id FROM above WHERE id = parent))
         SELECT id, urn, coalesce(platform, type) AS folder, parent
-        FROM shown LEFT JOIN link USING (id)"""
+        FROM shown LEFT JOIN sound USING (id)"""
     )
 
 

@@ -1,42 +1,32 @@
-"""The catalog's answers as text for people and as JSON for scripts."""
+"""The catalog's answers as tables for people."""
 
-import json
-import re
 import sys
-from collections.abc import Iterable, Mapping, Sequence
-from datetime import datetime
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from rich.cells import cell_len, set_cell_size
 from rich.console import Console
 from rich.text import Text
 
+from metadata_assets import printable
 from metadata_assets.catalog.browse import Entry
 from metadata_assets.catalog.entities import Summary
 from metadata_assets.catalog.history import Change, brief
 from metadata_assets.catalog.lineage import Edge
 from metadata_assets.catalog.search import Results
-
-# Metadata must not steer the terminal, or reorder what it shows.
-_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-
-
-def as_json(value: Any) -> None:
-    print(indented(value))
-
-
-def indented(value: Any) -> str:
-    text = json.dumps(value, indent=2, ensure_ascii=False, default=_as_builtin)
-    return "\n".join(map(_escaped, text.split("\n")))
-
-
-def _as_builtin(value: Any) -> Any:
-    return value.isoformat() if isinstance(value, datetime) else vars(value)
+from metadata_assets.recipe.config import suggest
 
 
 def note(message: str) -> None:
     sys.stdout.flush()
-    print(_escaped(message), file=sys.stderr)
+    print(printable.line(message), file=sys.stderr)
+
+
+def absent(kind: str, asked: Iterable[str], present: Collection[str]) -> None:
+    """An empty answer may come from a slip of the finger."""
+    for name in asked:
+        if present and name not in present:
+            note(f"There is no {kind} `{name}`. {suggest(name, present)}")
 
 
 def results(found: Results) -> None:
@@ -96,7 +86,7 @@ def _table(headers: Sequence[str], rows: Sequence[Sequence[Any]], if_empty: str)
     if not rows:
         note(if_empty)
         return
-    cells = [[_escaped("" if cell is None else str(cell)) for cell in row] for row in rows]
+    cells = [[printable.line("" if cell is None else str(cell)) for cell in row] for row in rows]
     columns = [column for column in zip(headers, *cells, strict=True) if any(column[1:])]
     widths = [max(map(cell_len, column)) for column in columns]
     heading, *lines = (
@@ -104,7 +94,3 @@ def _table(headers: Sequence[str], rows: Sequence[Sequence[Any]], if_empty: str)
     )
     Console(soft_wrap=True).print(Text(heading, style="bold"))
     print("\n".join(lines))
-
-
-def _escaped(text: str) -> str:
-    return _CONTROL.sub(lambda found: f"\\u{ord(found[0]):04x}", text)

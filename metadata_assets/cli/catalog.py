@@ -1,6 +1,7 @@
 """`metadata-assets catalog`. Commands import what they need, which keeps `--help` quick."""
 
 import sys
+from dataclasses import replace
 from datetime import datetime
 from enum import StrEnum
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from metadata_assets.catalog import DEFAULT_FILE
+from metadata_assets.cli import output
 from metadata_assets.cli.options import AsJson, moment
 
 if TYPE_CHECKING:
@@ -56,7 +58,12 @@ def search(
     query = search.Query(" ".join(words or ()), type, platform, env, include_removed)
     with _at(file).reading() as db:
         results = search.search(db, query, limit)
-    terminal.as_json(results.hits) if as_json else terminal.results(results)
+        if not results.total and (type or platform or env):
+            for kind, present in search.search(db, search.Query(), 1).facets.items():
+                alone = replace(search.Query(include_removed=True), **{kind: getattr(query, kind)})
+                if not search.search(db, alone, 1).total:
+                    terminal.absent(kind, [getattr(query, kind)], present)
+    output.as_json(results.hits) if as_json else terminal.results(results)
 
 
 @app.command()
@@ -71,10 +78,12 @@ def get(
     file: File = _DEFAULT,
 ) -> None:
     """Print an entity's aspects as JSON."""
-    from metadata_assets.catalog import terminal
-    from metadata_assets.catalog.api import Catalog
+    from metadata_assets.catalog import entities, terminal
 
-    terminal.as_json(Catalog(file).get(entity, aspects=aspects or (), as_of=as_of))
+    with _at(file).reading() as db:
+        urn = entities.resolve(db, entity)
+        terminal.absent("aspect", aspects or (), entities.values(db, urn))
+        output.as_json({"urn": urn, **entities.values(db, urn, aspects or (), as_of)})
 
 
 @app.command()
@@ -89,7 +98,7 @@ def ls(
 
     with _at(file).reading() as db:
         entries = browse.entries(db, path, include_removed)
-    terminal.as_json(entries) if as_json else terminal.entries(entries)
+    output.as_json(entries) if as_json else terminal.entries(entries)
 
 
 @app.command()
@@ -110,7 +119,7 @@ def lineage(
         edges = list(lineage.walk(db, urn, direction.value, depth, column, include_removed))
         named = {end for edge in edges for end in (edge.upstream, edge.downstream, edge.via) if end}
         about = entities.summaries(db, named)
-    terminal.as_json(edges) if as_json else terminal.edges(edges, about)
+    output.as_json(edges) if as_json else terminal.edges(edges, about)
 
 
 @app.command()
@@ -125,8 +134,11 @@ def history(
     from metadata_assets.catalog import entities, history, terminal
 
     with _at(file).reading() as db:
-        changes = history.changes(db, entities.resolve(db, entity), aspects or (), column)
-    terminal.as_json(changes) if as_json else terminal.changes(changes)
+        urn = entities.resolve(db, entity)
+        changes = history.changes(db, urn, aspects or (), column)
+        if not changes:
+            terminal.absent("aspect", aspects or (), entities.values(db, urn))
+    output.as_json(changes) if as_json else terminal.changes(changes)
 
 
 @app.command()

@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 
 import typer
 
+from metadata_assets import printable
 from metadata_assets.errors import UsageError
 from metadata_assets.redaction import redact
 
@@ -33,7 +34,7 @@ def say(text: str = "", colour: str | None = None, *, error: bool = False) -> No
 
 
 def as_json(document: Any) -> None:
-    print(json.dumps(document, indent=2, default=str))
+    print(printable.indented(document))
 
 
 class _Terminal(logging.Handler):

@@ -35,5 +35,14 @@ def test_every_listed_path_leads_to_its_entity(shelf):
     assert [shelf.ls(path).urn.item() for path in listed.path] == [odd, orphan]
 
 
+@pytest.mark.parametrize("length", [1, 3])
+def test_containers_that_hold_each_other_are_listed(shelf, length):
+    ring = [f"urn:li:container:{number}" for number in range(length)]
+    links = zip([table("inside"), *ring], [*ring, ring[0]], strict=True)
+    shelf.put(*(change(urn, "container", {"container": outer}) for urn, outer in links))
+    assert sorted(shelf.ls("/container").urn) == ring
+    assert list(shelf.ls(ring[0]).urn) == [table("inside")]
+
+
 def test_an_empty_catalog_lists_nothing(shelf):
     assert shelf.ls().empty

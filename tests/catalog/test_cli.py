@@ -43,6 +43,19 @@ def test_a_table_for_people_and_json_for_scripts(shop, arguments, words, key, va
     assert json.loads(catalog(shop, *arguments, "--json"))[0][key] == value
 
 
+@pytest.mark.parametrize(
+    ("arguments", "hint"),
+    [
+        (["get", s.ORDERS, "-a", "schemaMetdata"], "Did you mean `schemaMetadata`"),
+        (["history", s.ORDERS, "-a", "schemaMetdata"], "Did you mean `schemaMetadata`"),
+        (["search", "orders", "--type", "datset", "--env", "prod"], "Did you mean `dataset`"),
+    ],
+)
+def test_an_empty_answer_names_the_slip(shop, arguments, hint):
+    said = invoke("catalog", *arguments, "--file", shop.path).stderr
+    assert (hint in said, said.count("There is no")) == (True, 1)
+
+
 def test_get(shop):
     answer = catalog(shop, "get", s.ORDERS, "-a", "datasetProfile", "--as-of", "2024-01-01T01:00Z")
     assert json.loads(answer)["datasetProfile"]["rowCount"] == 900

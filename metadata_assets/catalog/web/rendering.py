@@ -8,7 +8,8 @@ from urllib.parse import urlencode
 
 import jinja2
 
-from metadata_assets.catalog import entities, history, terminal
+from metadata_assets import printable
+from metadata_assets.catalog import entities, history
 
 _HUES = 8
 _WORD_START = re.compile(r"(?<=[a-z])(?=[A-Z])")
@@ -73,7 +74,7 @@ _ENVIRONMENT.filters.update(
     brief=history.brief,
     duration=_duration,
     hue=_hue,
-    indented=terminal.indented,
+    indented=printable.indented,
     number=_number,
     type_label=_type_label,
     when=_when,

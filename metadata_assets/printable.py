@@ -1,0 +1,25 @@
+"""Metadata as text that cannot steer a terminal, or reorder what it shows."""
+
+import json
+import re
+from dataclasses import is_dataclass
+from datetime import datetime
+from typing import Any
+
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def line(text: str) -> str:
+    """Control characters are spelt as JSON spells them."""
+    return _CONTROL.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+
+
+def indented(value: Any) -> str:
+    text = json.dumps(value, indent=2, ensure_ascii=False, default=_as_builtin)
+    return "\n".join(map(line, text.split("\n")))
+
+
+def _as_builtin(value: Any) -> Any:
+    if is_dataclass(value):
+        return vars(value)
+    return value.isoformat() if isinstance(value, datetime) else str(value)
