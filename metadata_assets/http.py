@@ -1,5 +1,6 @@
 """One way to call a server: pooled, retried with backoff, and slowed down by 429."""
 
+import base64
 import threading
 import time
 from collections.abc import Callable, Collection, Mapping
@@ -13,6 +14,7 @@ import requests
 import tenacity
 from requests.adapters import HTTPAdapter
 
+from metadata_assets import redaction
 from metadata_assets.errors import PermanentError, TransientError
 from metadata_assets.model import aspects
 
@@ -148,7 +150,8 @@ class Http:
     ) -> requests.Response:
         request = self._prepared.copy()
         request.method, request.body = method, body
-        request.url = f"{str(request.url).rstrip('/')}{path}"
+        if path:
+            request.url = f"{str(request.url).rstrip('/')}{path}"
         request.prepare_content_length(body)
         if body is not None:
             request.headers.setdefault("Content-Type", "application/json")
@@ -171,6 +174,20 @@ class Http:
     def _sleep(self, seconds: float) -> None:
         if seconds > 0 and self._stopping.wait(seconds):
             raise TransientError(f"Stopped while waiting for {self.endpoint.url}.")
+
+
+def bearer(token: str) -> str:
+    return _authorization("Bearer", token.strip())
+
+
+def basic(login: str) -> str:
+    """`login` is `user:password`."""
+    return _authorization("Basic", base64.b64encode(login.encode()).decode())
+
+
+def _authorization(scheme: str, credential: str) -> str:
+    redaction.remember(credential)
+    return f"{scheme} {credential}"
 
 
 def reason(response: requests.Response) -> str:

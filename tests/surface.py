@@ -5,6 +5,7 @@ import re
 import tempfile
 from pathlib import Path
 
+import msgspec
 import typer
 
 import metadata_assets
@@ -17,7 +18,7 @@ from tests.pipeline import source, write_recipe
 
 FILE = Path(__file__).with_name("surface.txt")
 
-_INTERNAL = re.compile(r"python Proposal\.(origin|syntax_error|is_definition)|route .*\.(css|js)$")
+_INTERNAL = re.compile(r"python Proposal.(origin|syntax_error|is_definition)|route .*\.(css|js)$")
 _DATABASE = {"database_connection": {"sqlalchemy_uri": "${URL}"}}
 _SOURCES = {
     "copy": source("datahub", **_DATABASE, kafka_connection={"bootstrap": "${BROKER}"}),
@@ -34,6 +35,7 @@ def released():
 
 def current():
     names = {*_commands(), *_recipe_keys(), *_dagster_names(), *_python(), *_routes()}
+    names |= {f"variable {name}" for name in _variables()}
     return {name for name in names if not _INTERNAL.match(name)}
 
 
@@ -83,6 +85,8 @@ def _python():
         if inspect.isfunction(thing):
             yield from _parameters(name, thing)
             continue
+        if issubclass(thing, msgspec.Struct):
+            yield from _parameters(name, thing)
         fields = [*vars(thing).get("__annotations__", ()), *vars(thing)]
         for member in fields:
             inherited = any(hasattr(base, member) for base in thing.__bases__)
@@ -99,6 +103,11 @@ def _parameters(name, function):
             yield f"python {name}({it.name}) {how}"
         if it.default is not it.empty:
             yield f"python {name}({it.name}) may be left out"
+
+
+def _variables():
+    for file in Path(metadata_assets.__file__).parent.rglob("*.py"):
+        yield from re.findall(r'"(METADATA_ASSETS_\w+)"', file.read_text())
 
 
 def _routes():

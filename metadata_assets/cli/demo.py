@@ -1,6 +1,5 @@
 """`demo` and `ui`."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
@@ -34,10 +33,9 @@ def demo(
 
 def ui(host: Host = "127.0.0.1", port: Port = 3000) -> None:
     """Open Dagster on the recipes in METADATA_ASSETS_RECIPES, or else in ./recipes."""
-    from metadata_assets.orchestration.factory import RECIPES_VARIABLE
+    from metadata_assets.orchestration.factory import default_places
 
-    places = os.environ.get(RECIPES_VARIABLE) or "recipes"
-    _serve([Path(place) for place in places.split(os.pathsep)], host, port)
+    _serve(default_places(), host, port)
 
 
 def _serve(recipes: Sequence[Path], host: str, port: int) -> None:

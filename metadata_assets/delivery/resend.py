@@ -50,22 +50,22 @@ def checked(records: Sequence[Proposal], *, sync: bool = False) -> Iterator[Batc
 
 def retry_dead_letters(channel: Channel) -> None:
     """Also those of this run, since what they needed may have arrived. Reports what is left."""
-    for page in _letters(channel):
-        _retry(channel, page)
+    with channel.sender.lenient():
+        for page in _letters(channel):
+            _retry(channel, page)
     _report(channel)
 
 
 def retry_patches(channel: Channel) -> None:
     """Before newer records are read: unlike a whole value, a patch is not superseded by them."""
-    for page in () if channel.scan.current else _letters(channel):
-        patches = [it.record for it in page if it.readable and it.record.change_type == "PATCH"]
-        channel.send(checked(patches))
+    with channel.sender.lenient():
+        for page in () if channel.scan.current else _letters(channel):
+            patches = [it.record for it in page if it.readable and it.record.change_type == "PATCH"]
+            channel.send(checked(patches))
 
 
 def _letters(channel: Channel) -> Iterator[list[DeadLetter]]:
-    channel.sender.lenient = True
-    yield from dead_letters.pages(channel.run.store, channel.route.rows_of(letters_table))
-    channel.sender.lenient = False
+    return dead_letters.pages(channel.run.store, channel.route.rows_of(letters_table))
 
 
 def _retry(channel: Channel, letters: list[DeadLetter]) -> None:
@@ -92,7 +92,7 @@ def _report(channel: Channel) -> None:
     total = report.sink[DEAD_LETTERS] = sum(reasons.values())
     if total:
         report.sink["dead_letters_by_reason"] = dict(list(reasons.items())[:_REASONS_SHOWN])
-        first = next(dead_letters.pages(channel.run.store, ours), [])[:3]
+        first = next(_letters(channel), [])[:3]
         report.fail(
             f"{total:,} {'record was' if total == 1 else 'records were'} not delivered. Every run "
             "tries again, and `metadata-assets dead-letters list` shows them all."

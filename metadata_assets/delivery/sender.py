@@ -6,6 +6,7 @@ fault, a witness decides: a record that the server has just accepted is sent aga
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 from metadata_assets.delivery.lanes import lane_of
 from metadata_assets.errors import TransientError
@@ -28,11 +29,18 @@ class Sender:
         # A witness must be its key's newest value, so it is resent only while its lane is still.
         self._locks = [threading.Lock() for _ in range(writer.limits.lanes)]
         self._witnesses: dict[int, tuple[Proposal, bool]] = {}
-        self._undecided: list[Refusal] = []
-        self._undecided_sync = False
+        self._undecided: list[tuple[Refusal, bool]] = []
         self._judging = threading.Lock()
-        self.lenient = False
+        self._lenient = False
+
+    @contextmanager
+    def lenient(self) -> Iterator[None]:
         """Blame the record where no witness can say: it is a dead letter already."""
+        self._lenient = True
+        try:
+            yield
+        finally:
+            self._lenient = False
 
     @property
     def witness(self) -> Key | None:
@@ -43,11 +51,15 @@ class Sender:
         """Records were refused and none accepted, so nothing may be saved yet."""
         return bool(self._undecided)
 
+    @property
+    def _undecided_sync(self) -> bool:
+        return any(sync for _, sync in self._undecided)
+
     def raise_doubt(self) -> None:
         if self._undecided and self._witness_passes(self._undecided_sync):
             self._convict()
         if suspects := self._undecided:
-            raise _outage(suspects[0].reason)
+            raise _outage(suspects[0][0].reason)
 
     def trust(self, record: Proposal, *, sync: bool) -> None:
         """Take the current value of a key that an earlier run delivered as the first witness."""
@@ -67,8 +79,8 @@ class Sender:
             # A lone record gets a second chance, in case the server recovered in between.
             if healthy and (len(records) > 1 or cleared > 1):
                 break
-            if healthy is None and (self.lenient or pauses >= patience):
-                if len(records) == 1 and not self.lenient:
+            if healthy is None and (self._lenient or pauses >= patience):
+                if len(records) == 1 and not self._lenient:
                     return self._suspect(Refusal(records[0], str(refusal)), sync)
                 break
             if not healthy:
@@ -120,16 +132,15 @@ class Sender:
     def _suspect(self, refusal: Refusal, sync: bool) -> None:
         """With no witness, go on to the next records: the first that passes decides."""
         with self._judging:
-            self._undecided.append(refusal)
-            self._undecided_sync |= sync
+            self._undecided.append((refusal, sync))
         if len(self._undecided) > _MAX_UNDECIDED:
             self.raise_doubt()
 
     def _convict(self) -> None:
         with self._judging:
-            if self._undecided:
-                self._settle([suspect.record for suspect in self._undecided], self._undecided)
-                self._undecided, self._undecided_sync = [], False
+            if suspects := [refusal for refusal, _ in self._undecided]:
+                self._settle([suspect.record for suspect in suspects], suspects)
+                self._undecided = []
 
     def _lane(self, record: Proposal) -> int:
         return lane_of(record.urn, len(self._locks))

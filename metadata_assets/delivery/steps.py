@@ -14,14 +14,14 @@ from metadata_assets.delivery.channel import Channel, open_channel
 from metadata_assets.delivery.racing import heal_abandoned, racing
 from metadata_assets.delivery.resend import checked, retry_dead_letters, retry_patches
 from metadata_assets.delivery.run import Run
+from metadata_assets.errors import UsageError
 from metadata_assets.model.aspects import Json
-from metadata_assets.model.proposal import Batch, Proposal
+from metadata_assets.model.proposal import Batch, Proposal, misuse
 from metadata_assets.recipe.loader import Pipeline
 from metadata_assets.report import Report
 from metadata_assets.sources.base import Scan, Stream, Window
 from metadata_assets.state import checkpoints, dead_letters
 from metadata_assets.state.checkpoints import INCREMENTAL, Checkpoint
-from metadata_assets.state.tables import dead_letters as letters_table
 from metadata_assets.transformers import transform
 
 OWN_RECORDS = Stream[Any](
@@ -74,9 +74,16 @@ def write(run: Run, proposals: Iterable[Proposal]) -> Report:
         open_channel(run, OWN_RECORDS, run.scan(report)) as channel,
     ):
         retry_patches(channel)
-        channel.send(channel.transformed(b for part in chunks(proposals) for b in checked(part)))
+        parts = chunks(map(_well_made, proposals))
+        channel.send(channel.transformed(b for part in parts for b in checked(part)))
         retry_dead_letters(channel)
     return report
+
+
+def _well_made(record: Proposal) -> Proposal:
+    if fault := misuse(record):
+        raise UsageError(f"A record cannot be written. {fault}")
+    return record
 
 
 def _copy_new(channel: Channel, confirm_lock: Callable[[], None]) -> None:
@@ -112,8 +119,7 @@ def _copy_new(channel: Channel, confirm_lock: Callable[[], None]) -> None:
             checkpoint.caught_up_to = run.stop_time
         if not checkpoint.position and not channel.scan.current:
             # It read everything afresh, so what it could not parse before is mended or gone.
-            c, ours = letters_table.c, channel.route.rows_of(letters_table)
-            dead_letters.drop(connection, ours, ~c.readable, c.run_id != run.id)
+            dead_letters.drop_unreadable(connection, channel.route, except_run=run.id)
         save(connection, checkpoint.position)
     heal_abandoned(channel)
     retry_dead_letters(channel)

@@ -12,8 +12,8 @@ from pydantic import Field, model_validator
 
 from metadata_assets import redaction
 from metadata_assets.errors import PermanentError, UsageError
-from metadata_assets.http import Endpoint, Http
-from metadata_assets.recipe.config import Config, Secret, Url
+from metadata_assets.http import Endpoint, Http, bearer
+from metadata_assets.recipe.config import Config, ExactUrl, Secret
 
 K8S_TOKEN_FILE = "/var/run/secrets/eks.amazonaws.com/serviceaccount/token"
 FILE_TOKEN_SECONDS = 60
@@ -43,7 +43,7 @@ class AuthSettings(Config):
     """For `pat`."""
     token_file: str | None = None
     """For `pat` and `k8s_oidc`. It is read again every minute and after a 401."""
-    token_endpoint: Url | None = None
+    token_endpoint: ExactUrl | None = None
     """For `oidc_client_credentials`."""
     tenant_id: str | None = None
     """For `azure_entra`."""
@@ -111,8 +111,7 @@ class Bearer:
         with self._lock:
             if renew or time.monotonic() >= self._renew_at:
                 token = _fetch(self._auth, self._verify)
-                redaction.remember(token.text)
-                self._header = f"Bearer {token.text}"
+                self._header = bearer(token.text)
                 self._renew_at = time.monotonic() + token.seconds * 0.8
             return self._header
 
@@ -122,7 +121,7 @@ def _fetch(auth: Auth, verify: bool | str) -> Token:
     if auth.type in _REQUIRED:
         return _client_credentials(settings, verify)
     if settings.token and not settings.token_file:
-        return Token(settings.token.get_secret_value().strip(), float("inf"))
+        return Token(settings.token.get_secret_value(), float("inf"))
     return Token(_read_token(settings.token_file or K8S_TOKEN_FILE), FILE_TOKEN_SECONDS)
 
 

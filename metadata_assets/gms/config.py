@@ -10,7 +10,7 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_va
 from metadata_assets import redaction
 from metadata_assets.errors import UsageError
 from metadata_assets.gms.auth import Auth, Bearer, auth_from_environment
-from metadata_assets.http import Endpoint
+from metadata_assets.http import Endpoint, bearer
 from metadata_assets.recipe.config import Config, Secret, Url
 from metadata_assets.recipe.files import read_document
 
@@ -82,7 +82,7 @@ class ServerConfig(Config):
 
     def http_endpoint(self) -> Endpoint:
         verify = False if self.disable_ssl_verification else self.ca_certificate_path or True
-        fixed = f"Bearer {self.token.get_secret_value().strip()}" if self.token else None
+        fixed = bearer(self.token.get_secret_value()) if self.token else None
         certificate, key = self.client_certificate_path, self.client_key_path
         headers = {"X-RestLi-Protocol-Version": "2.0.0", "User-Agent": "metadata-assets"}
         return Endpoint(

@@ -8,7 +8,7 @@ import msgspec
 
 from metadata_assets.errors import PermanentError
 from metadata_assets.http import Http, reason
-from metadata_assets.model.proposal import Proposal
+from metadata_assets.model.proposal import PROBE, Proposal
 
 
 class Request(NamedTuple):
@@ -83,8 +83,8 @@ def server_version(http: Http) -> str:
 
 def try_credentials(http: Http) -> str:
     """/config needs no token, so this reads one aspect."""
-    user = quote("urn:li:corpuser:datahub", safe="")
-    response = http.send("GET", f"/entitiesV2?ids=List({user})&aspects=List(status)", attempts=1)
+    user, aspect = (quote(part, safe="") for part in PROBE)
+    response = http.send("GET", f"/entitiesV2?ids=List({user})&aspects=List({aspect})", attempts=1)
     if response.status_code == 403:
         return "accepted, but it may not read, which `verify` needs"
     http.parse(response)

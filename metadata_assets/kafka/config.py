@@ -1,6 +1,5 @@
 """How to reach a Kafka cluster and its schema registry."""
 
-import base64
 import os
 import pkgutil
 import re
@@ -11,8 +10,8 @@ from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat, field
 
 from metadata_assets import redaction
 from metadata_assets.gms.auth import Auth, Bearer
-from metadata_assets.http import Endpoint
-from metadata_assets.recipe.config import Config, Secret, Url
+from metadata_assets.http import Endpoint, basic, bearer
+from metadata_assets.recipe.config import Config, ExactUrl, Secret, Url
 
 _BROKER = re.compile(r"(\w+://)?(\[[0-9a-fA-F:.]+\]|[\w.-]+)(:\d{1,5})?")
 
@@ -60,7 +59,7 @@ class RegistryConfig(Config):
     """`user:password`, for basic authentication."""
     token: Secret | None = Field(None, validation_alias="bearer.auth.token")
     """A fixed bearer token."""
-    issuer: Url | None = Field(None, validation_alias="bearer.auth.issuer.endpoint.url")
+    issuer: ExactUrl | None = Field(None, validation_alias="bearer.auth.issuer.endpoint.url")
     """Where to get bearer tokens with client credentials."""
     client_id: str | None = Field(None, validation_alias="bearer.auth.client.id")
     """For the issuer."""
@@ -102,10 +101,8 @@ class RegistryConfig(Config):
 
     def _fixed_authorization(self) -> str | None:
         if self.user_info:
-            encoded = base64.b64encode(self.user_info.get_secret_value().encode()).decode()
-            redaction.remember(encoded)
-            return f"Basic {encoded}"
-        return f"Bearer {self.token.get_secret_value().strip()}" if self.token else None
+            return basic(self.user_info.get_secret_value())
+        return bearer(self.token.get_secret_value()) if self.token else None
 
     def _client_credentials(self) -> Auth:
         settings = self.model_dump(include={"client_id", "client_secret", "scope"})
@@ -122,7 +119,7 @@ class Connection(Config):
 
     SETTINGS_KEY: ClassVar[str]
     OVERRULED: ClassVar[tuple[str, ...]]
-    """librdkafka settings that we drop, because with them a record could be lost."""
+    """librdkafka settings that we drop, because with them a record could be lost or overtaken."""
 
     bootstrap: str = "localhost:9092"
     """Brokers, as `host:port`, separated by commas."""
@@ -151,6 +148,9 @@ class Connection(Config):
     @property
     def brokers(self) -> str:
         return ",".join(sorted(str(self.settings["bootstrap.servers"]).split(",")))
+
+    def identity(self, topic: str) -> str:
+        return f"kafka://{self.brokers} topic {topic}"
 
     def registry_endpoint(self) -> Endpoint:
         return self.schema_registry_config.endpoint(self.schema_registry_url)
@@ -183,6 +183,7 @@ class ProducerConnection(Connection):
         "max.in.flight",
         "max.in.flight.requests.per.connection",
         "message.send.max.retries",
+        "partitioner",
         "request.required.acks",
         "retries",
         "transactional.id",

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import fastavro
@@ -58,7 +59,8 @@ def proposal_encoder(served: Served) -> Callable[[Proposal], bytes]:
 
 class LogDecoder:
     """Reads change logs. A server upgrade changes the layout and keeps the schema's id, so a
-    message that does not fit the registry's schema is tried with each layout that we know.
+    message that does not fit the registry's schema is tried with each layout that we know. So is
+    one whose id the registry has forgotten.
     """
 
     def __init__(self, schema_by_id: Callable[[int], Json | None]) -> None:
@@ -79,22 +81,19 @@ class LogDecoder:
             # Under the wrong layout a message can end early without an error.
             if stream.tell() == len(message):
                 return _as_record(log)
+        if self._layouts[header] is self._known:
+            raise ValueError(f"The registry has no Avro schema {int.from_bytes(header)}.")
         raise ValueError(f"The message does not fit schema {int.from_bytes(header)}.")
 
     def _look_up(self, header: bytes) -> list[Any]:
         if len(header) < _HEADER_BYTES or header[0]:
             raise ValueError("The message does not start with a schema id.")
-        schema_id = int.from_bytes(header)
-        if header not in self._layouts:
-            served = self._schema_by_id(schema_id)
-            try:
-                layouts = [fastavro.parse_schema(served), *self._known] if served else []
-            except _SCHEMA_ERRORS:
-                layouts = []
-            self._layouts[header] = layouts
-        if not self._layouts[header]:
-            raise ValueError(f"The registry has no Avro schema {schema_id}.")
-        return self._layouts[header]
+        layouts = self._known
+        if served := self._schema_by_id(int.from_bytes(header)):
+            with suppress(*_SCHEMA_ERRORS):
+                layouts = [fastavro.parse_schema(served), *self._known]
+        self._layouts[header] = layouts
+        return layouts
 
 
 def _as_record(log: Any) -> Proposal:

@@ -6,10 +6,8 @@ from typing import Any
 import msgspec
 
 from metadata_assets.model import aspects, snapshot
-from metadata_assets.model.proposal import Proposal
+from metadata_assets.model.proposal import CHANGE_TYPES, Proposal
 from metadata_assets.model.urn import entity_type, problem
-
-CHANGE_TYPES = ("UPSERT", "CREATE", "UPDATE", "DELETE", "PATCH", "RESTATE", "CREATE_ENTITY")
 
 _split = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _ASPECT_NAME = re.compile(r"[\w.-]+", re.ASCII)

@@ -13,6 +13,10 @@ from metadata_assets.model.urn import entity_type
 Key = tuple[str, str]
 """A URN and an aspect name."""
 
+PROBE: Key = ("urn:li:corpuser:datahub", "status")
+"""What to ask for to learn whether reading works. It need not be there."""
+CHANGE_TYPES = ("UPSERT", "CREATE", "UPDATE", "DELETE", "PATCH", "RESTATE", "CREATE_ENTITY")
+
 _DEFINITION_PREFIXES = tuple(f"urn:li:{name}:" for name in aspects.DEFINITION_TYPES)
 
 
@@ -76,6 +80,26 @@ class Proposal(msgspec.Struct, gc=False):
 
     def with_value(self, value: Any) -> "Proposal":
         return msgspec.structs.replace(self, value=aspects.dumps(value))
+
+
+def is_event(record: Proposal) -> bool:
+    """Like `is_timeseries`, but knows a custom model's too, by the field that they all have."""
+    if record.is_timeseries or b'"timestampMillis"' not in record.value or record.syntax_error():
+        return record.is_timeseries
+    return isinstance(value := record.json(), dict) and "timestampMillis" in value
+
+
+def misuse(record: object) -> str | None:
+    """What is wrong with something that a user's code gave as a record."""
+    if not isinstance(record, Proposal):
+        return f"It is a {type(record).__name__}, not a Proposal."
+    if not (isinstance(record.urn, str) and isinstance(record.aspect, str)):
+        return "Its URN and its aspect's name must be strings."
+    if not (isinstance(record.value, bytes) and isinstance(record.system_metadata, bytes | None)):
+        return "Its value or its system metadata is not bytes: use `Proposal.of` or `with_value`."
+    if record.change_type not in CHANGE_TYPES:
+        return f"Its change type must be one of {', '.join(CHANGE_TYPES)}."
+    return None
 
 
 class Refusal(NamedTuple):

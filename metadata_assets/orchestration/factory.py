@@ -24,14 +24,17 @@ RECIPES_VARIABLE = "METADATA_ASSETS_RECIPES"
 _EXTRAS = {"flink": "metadata_assets.orchestration.flink"}
 
 
+def default_places() -> list[Path]:
+    return [Path(it) for it in (os.environ.get(RECIPES_VARIABLE) or "recipes").split(os.pathsep)]
+
+
 def build_definitions(*recipes: str | Path) -> dg.Definitions:
     """The assets, jobs, schedules and sensors of these recipes, or folders of recipes.
 
     It makes no network call and needs no variable set.
     """
-    places = recipes or (os.environ.get(RECIPES_VARIABLE) or "recipes").split(os.pathsep)
     parts, taken = list[dg.Definitions](), dict[str, Path]()
-    for number, path in enumerate(dict.fromkeys(_recipe_files(places))):
+    for number, path in enumerate(dict.fromkeys(_recipe_files(recipes or default_places()))):
         try:
             drawn = outline(path)
             if (other := taken.setdefault(identifier(drawn.name), path)) != path:

@@ -124,15 +124,17 @@ def _web_address(text: str) -> str:
     with suppress(ValueError):  # Its words could quote a password.
         address = urlsplit(text.strip())
         if address.hostname and address.port != 0:
-            return text.strip().rstrip("/")
+            return text.strip()
     raise ValueError("its host or port is not valid. Write it as http://host:8080")
 
 
 Secret = Annotated[SecretStr, AfterValidator(_remembered)]
 Regex = Annotated[str, AfterValidator(_valid_regex)]
 Environment = Annotated[str, AfterValidator(_known_environment)]
-Url = Annotated[str, AfterValidator(_web_address)]
-"""An http(s) address, without its trailing slashes."""
+ExactUrl = Annotated[str, AfterValidator(_web_address)]
+"""An http(s) address that is called as it stands."""
+Url = Annotated[ExactUrl, AfterValidator(lambda text: text.rstrip("/"))]
+"""One that paths are added to, without its trailing slashes."""
 AnyCase = BeforeValidator(lambda value: value.upper() if isinstance(value, str) else value)
 """Annotates a Literal of upper-case words."""
 

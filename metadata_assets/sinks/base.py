@@ -9,6 +9,7 @@ from typing import Generic, Protocol, TypeVar
 from pydantic import PositiveFloat
 
 from metadata_assets.errors import Error
+from metadata_assets.model import urn
 from metadata_assets.model.proposal import Proposal, Refusal
 from metadata_assets.recipe.config import Config
 from metadata_assets.report import Finding, Report
@@ -48,6 +49,12 @@ class BatchRefused(Error):
     def __init__(self, reason: str, *, doubtful: bool = False) -> None:
         super().__init__(reason)
         self.doubtful = doubtful
+
+
+def urn_refusal(record: Proposal) -> Refusal | None:
+    """A server takes such a record without complaint, and never stores it."""
+    problem = urn.problem(record.urn)
+    return Refusal(record, f"The server would drop this URN: {problem}.") if problem else None
 
 
 class Writer(Protocol):

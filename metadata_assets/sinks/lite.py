@@ -176,11 +176,6 @@ def _try_file(file: CatalogFile) -> str:
     return f"{file.path} can be written" if file.exists else f"{file.path} will be made"
 
 
-def _finish(config: LiteConfig, run_id: str) -> None:
-    if other := config.forward_to:
-        other.plugin.finish(other.config, run_id)
-
-
 SINK = Sink(
     config=LiteConfig,
     kind="duckdb",
@@ -188,5 +183,4 @@ SINK = Sink(
     identity=_identity,
     check=_check,
     local=True,
-    finish=_finish,
 )

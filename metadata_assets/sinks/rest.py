@@ -14,11 +14,18 @@ from metadata_assets.errors import PermanentError, TransientError
 from metadata_assets.gms import restli
 from metadata_assets.gms.config import ServerConfig
 from metadata_assets.http import Http, reason
-from metadata_assets.model import urn
 from metadata_assets.model.proposal import Proposal, Refusal
 from metadata_assets.recipe.config import AnyCase
 from metadata_assets.report import Finding, probe
-from metadata_assets.sinks.base import BatchRefused, Limits, Sink, SinkConfig, Step, Writer
+from metadata_assets.sinks.base import (
+    BatchRefused,
+    Limits,
+    Sink,
+    SinkConfig,
+    Step,
+    Writer,
+    urn_refusal,
+)
 
 _BATCH_BYTES = 4 << 20
 _SYNC_MARKER = re.compile(rb'"emitModeMarker"\s*:\s*"sync"')
@@ -80,8 +87,8 @@ class _Writer:
         """Hold back what the server would drop with a 200, and what it has said it cannot take."""
         sendable, refused = [], []
         for record in records:
-            if problem := urn.problem(record.urn):
-                refused.append(Refusal(record, f"The server would drop this URN: {problem}."))
+            if refusal := urn_refusal(record):
+                refused.append(refusal)
             elif self._unsupported and (words := self._why_unsupported(record)):
                 refused.append(Refusal(record, words))
             else:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from metadata_assets.model.proposal import Key, Proposal, Refusal
+from metadata_assets.model.proposal import Key, Proposal, Refusal, is_event
 from metadata_assets.redaction import redact
 from metadata_assets.state.checkpoints import Route
 from metadata_assets.state.store import StateStore, insert
@@ -35,17 +35,9 @@ class DeadLetter(NamedTuple):
 
 def letter_id(record: Proposal) -> str:
     """Starts with its entity's part and then its aspect's, so that a prefix finds either."""
-    stands_alone = _is_event(record) or record.change_type not in ("UPSERT", "RESTATE", "DELETE")
+    stands_alone = is_event(record) or record.change_type not in ("UPSERT", "RESTATE", "DELETE")
     key = entity_prefix(record.urn) + _digest(_bytes(record.aspect), 4)
     return key + (_digest(record.value, 8) if stands_alone else "")
-
-
-def _is_event(record: Proposal) -> bool:
-    """A custom timeseries aspect is known only by the field that every timeseries has."""
-    if record.is_timeseries:
-        return True
-    stamped = b'"timestampMillis"' in record.value and not record.syntax_error()
-    return stamped and "timestampMillis" in record.json()
 
 
 def superseded_by(record: Proposal) -> str:
@@ -119,6 +111,10 @@ def close(connection: sa.Connection, route: Route, prefixes: Iterable[str]) -> N
 
 def drop(connection: sa.Connection, *conditions: sa.ColumnElement[bool]) -> int:
     return connection.execute(dead_letters.delete().where(*conditions)).rowcount
+
+
+def drop_unreadable(connection: sa.Connection, route: Route, *, except_run: str) -> None:
+    drop(connection, route.rows_of(dead_letters), ~_c.readable, _c.run_id != except_run)
 
 
 def reasons(connection: sa.Connection, *conditions: sa.ColumnElement[bool]) -> dict[str, int]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from metadata_assets.errors import Error, UsageError, describe
-from metadata_assets.model.proposal import Batch, Proposal
+from metadata_assets.model.proposal import Batch, Proposal, misuse
 from metadata_assets.transformers.base import changed
 
 
@@ -62,16 +62,8 @@ def applied(path: str, config: dict[str, Any], batches: Iterator[Batch]) -> Iter
         if results is None or isinstance(results, Proposal):
             raise TypeError(f"{path}.transform must yield records, or return a list of them")
         for result in results:
-            if result != record and (fault := _fault(result)):
+            if result != record and (fault := misuse(result) or result.syntax_error()):
                 raise TypeError(f"{path}.transform gave a faulty record. {fault}")
             yield copy(result)
 
     return (changed(batch, change) for batch in batches)
-
-
-def _fault(result: object) -> str | None:
-    if not isinstance(result, Proposal):
-        return f"It is a {type(result).__name__}, not a Proposal."
-    if not isinstance(result.value, bytes):
-        return "Its value is not bytes: use `Proposal.of` or `with_value`."
-    return result.syntax_error()

@@ -11,7 +11,7 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 
 from metadata_assets.model import aspects, urn
-from metadata_assets.model.proposal import Batch, Key, Proposal
+from metadata_assets.model.proposal import Batch, Key, Proposal, is_event
 from metadata_assets.sources.base import Scan
 from metadata_assets.transformers.base import Change, changed
 
@@ -72,13 +72,6 @@ def _at_source(record: Proposal) -> Key:
     return (record.origin or record.key)[0], record.aspect
 
 
-def _is_timeseries(record: Proposal) -> bool:
-    """Those of a custom model show only by the field that every timeseries value has."""
-    if record.is_timeseries or b'"timestampMillis"' not in record.value:
-        return record.is_timeseries
-    return isinstance(value := record.json(), dict) and "timestampMillis" in value
-
-
 def scratch_database(schema: str) -> sqlite3.Connection:
     """In memory while it is small, and gone once it is closed."""
     # A generator may be finished by another thread than the one that started it.
@@ -107,7 +100,7 @@ class _Ledger:
                 settled.discard(record.urn)
             elif record.aspect != self._aspect:
                 # A timeseries is read apart from the entity's other aspects.
-                if record.urn not in passed and not _is_timeseries(record):
+                if record.urn not in passed and not is_event(record):
                     passed[record.urn] = record
             elif record.change_type == "DELETE":
                 self._forget(record.urn)

@@ -91,12 +91,17 @@ class Audit:
                 self.sheet.add(stream.name, Suspect(Proposal(record.urn, record.aspect), verdict))
             if not self.window:
                 self.sheet.note_entities(record.urn for record in batch.records)
-            records += batch.records
+            records += batch.records if stream.current else self._known_events(batch.records)
             size += sum([len(record.value) for record in batch.records])
             if len(records) >= self.target.batch_records or size >= _BATCH_BYTES:
                 yield from chunks(records, self.target.batch_records)
                 records, size = [], 0
         yield from filter(None, [records])
+
+    def _known_events(self, events: Sequence[Proposal]) -> list[Proposal]:
+        """A target would be asked for a custom model's timeseries as for a versioned aspect."""
+        self.cleared.update((it.aspect, NOT_CHECKED) for it in events if not it.is_timeseries)
+        return [it for it in events if it.is_timeseries]
 
     def _with_stored(
         self, batches: Iterable[list[Proposal]]

@@ -121,10 +121,11 @@ def event_id(record: Proposal) -> bytes:
     """What a server tells one key's timeseries values apart by. Empty for a versioned aspect."""
     if not record.is_timeseries:
         return b""
-    value = record.json()
-    if not isinstance(value, dict):
+    try:
+        value = record.json()
+        return dumps([_sorted(value.get(part)) for part in EVENT_KEY])
+    except (ValueError, AttributeError):  # It is no JSON object.
         return record.value
-    return dumps([_sorted(value.get(part)) for part in EVENT_KEY])
 
 
 def _sorted(value: Any) -> Any:

@@ -9,7 +9,7 @@ from functools import partial
 from metadata_assets.errors import UsageError
 from metadata_assets.gms import reads
 from metadata_assets.http import Http
-from metadata_assets.model.proposal import Key, Proposal
+from metadata_assets.model.proposal import PROBE, Key, Proposal
 from metadata_assets.recipe.loader import Pipeline
 from metadata_assets.report import Finding, probe
 from metadata_assets.sources.datahub.config import DataHubConfig
@@ -70,7 +70,7 @@ def check(pipeline: Pipeline) -> Iterator[Finding]:
 
     def read() -> str:
         with open_target(pipeline) as target:
-            target.versioned([Proposal("urn:li:corpuser:datahub", "status")])
+            target.versioned([Proposal(*PROBE)])
             return target.name
 
     if pipeline.recipe.verification.database_connection:

@@ -75,7 +75,8 @@ def test_the_filters_apply(recipe, origin, gms):
     figures = deliver(path)["steps"]["api_aspects"]["source"]
     assert {sent.key for sent in gms.proposals} == {(u, "datasetProperties") for u in DATASETS[1:]}
     assert figures["num_api_entities_unmatched"] == 1
-    assert [figures["skipped"][why] for why in ("soft_deleted", "instance_entities")] == [2, 2]
+    assert [figures["skipped"][why] for why in ("soft_deleted", "instance_entities")] == [2, 1]
+    assert not any(b"dataHubSecret" in request.body for request in origin.requests)
 
 
 @pytest.mark.parametrize("meanwhile", ["nothing", "earlier ones went", "the last one went"])
@@ -102,11 +103,13 @@ def test_an_interrupted_run_goes_on_where_it_stopped(recipe, origin, gms, meanwh
 
 
 @pytest.mark.slow
-def test_an_entity_that_the_server_cannot_give_costs_only_itself(recipe, origin, gms):
+@pytest.mark.parametrize("status", [500, 403], ids=["a broken aspect", "a forbidden entity"])
+def test_an_entity_that_the_server_cannot_give_costs_only_itself(recipe, origin, gms, status):
     def broken(request):
-        return reading(DATASETS[3])(request) and b"datasetKey" not in request.body
+        only_the_key = b"datasetKey" in request.body
+        return reading(DATASETS[3])(request) and (status == 403 or not only_the_key)
 
-    origin.faults.fail(500, times=None, when=broken)
+    origin.faults.fail(status, times=None, when=broken)
     step = deliver(recipe())["steps"]["api_aspects"]
     assert (step["outcome"], step["source"]["num_api_parse_errors"]) == ("incomplete", 1)
     assert DATASETS[3] in step["failures"][0]

@@ -141,9 +141,11 @@ def test_a_setting_that_librdkafka_lacks_is_named(tmp_path, log, inbox):
 
 def test_settings_that_could_lose_records_are_overruled_aloud(tmp_path, log, inbox):
     log.add(change_log(1))
-    sink = inbox.sink(connection=inbox.connection | {"producer_config": {"acks": 0}})
+    risky = {"acks": 0, "partitioner": "random"}
+    sink = inbox.sink(connection=inbox.connection | {"producer_config": risky})
     step = last_step(write_recipe(tmp_path, log.source(), sink))
     assert "producer_config.acks" in step["warnings"][0]
+    assert "producer_config.partitioner" in step["warnings"][1]
     assert inbox.values() == COPIED
 
 

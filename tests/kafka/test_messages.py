@@ -164,12 +164,16 @@ def test_schema_id_zero_is_looked_up_once():
     assert asked == [0]
 
 
+def test_a_message_whose_schema_the_registry_has_forgotten_is_still_read():
+    assert DECODER.decode(REGISTRY.encode(change_log(1), schema_id=999)).urn == dataset(1)
+
+
 @pytest.mark.parametrize(
     ("message", "words"),
     [
         (b"", "does not start with a schema id"),
         (b'{"json": true}', "does not start with a schema id"),
-        (REGISTRY.encode(change_log(), schema_id=999), "no Avro schema 999"),
+        (REGISTRY.encode(change_log(), schema_id=999)[:-9], "no Avro schema 999"),
         (REGISTRY.encode(change_log())[:-9], "does not fit schema 19"),
         (REGISTRY.encode(change_log()) + b"more", "does not fit schema 19"),
         (REGISTRY.encode(change_log(aspect=None)), "lacks"),

@@ -9,6 +9,7 @@ from metadata_assets.model.proposal import Proposal
 from metadata_assets.report import Report
 from metadata_assets.sinks.base import Step
 from metadata_assets.sinks.kafka import SINK, KafkaConfig
+from metadata_assets.sinks.kafka.producer import settings
 from tests.gms import MCP_TOPIC
 from tests.kafka.support import Topic, dataset, profile
 from tests.pipeline import deliver, letters, source, write_recipe
@@ -163,6 +164,15 @@ def test_a_deletion_waits_until_the_target_has_read_what_came_before(kafka, gms)
     impatient = inbox.connection | {"client_timeout_seconds": 1}
     _, report = write(inbox, records, connection=impatient, rest_fallback={"server": gms.url})
     assert "The target is behind" in report.warnings[0]
+
+
+def test_the_variables_reach_the_producer(inbox, monkeypatch):
+    monkeypatch.setenv("DATAHUB_KAFKA_SINK_LINGER_MS", "7")
+    assert settings(KafkaConfig.model_validate(inbox.sink()["config"]))["linger.ms"] == 7
+    write(inbox, [described(0)])
+    consume(inbox, 0)
+    monkeypatch.setenv("METADATA_CHANGE_PROPOSAL_KAFKA_CONSUMER_GROUP_ID", "has-read-nothing")
+    assert "kafka_consumer_lag" not in write(inbox, [described(1)])[1].sink
 
 
 def test_a_full_queue_slows_the_writer_and_loses_nothing(inbox, monkeypatch):

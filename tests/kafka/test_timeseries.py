@@ -1,3 +1,4 @@
+import json
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -187,6 +188,18 @@ def test_verify_names_a_lost_value_and_leaves_later_ones_to_the_next_run(tmp_pat
     proof = invoke("verify", recipe)
     named = [n for n in range(3) if dataset(n) in proof.stdout + proof.stderr]
     assert (proof.returncode, named) == (1, [1])
+
+
+def test_verify_counts_the_events_that_it_cannot_compare(tmp_path, log, gms):
+    log.add(change_log(0), change_log(1, value=b"{broken"), change_log(2, aspectName="ourOwn"))
+    source = log.source(commit_with_parse_errors=True)
+    recipe = write_recipe(tmp_path, source, rest(gms), verification={"wait_seconds": 0})
+    deliver(recipe)
+    invoke("verify", recipe, "--report-to", tmp_path / "report.json")
+    step = json.loads((tmp_path / "report.json").read_text())["steps"]["verification"]
+    figures = step["source"] | step["sink"]
+    kinds = ("matched", "unreadable", "not_checked", "missing")
+    assert [figures[kind] for kind in kinds] == [1, 1, 1, 0]
 
 
 def test_reset_to_a_time_starts_there(copy, log):

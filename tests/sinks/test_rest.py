@@ -2,7 +2,7 @@ import itertools
 
 import pytest
 
-from metadata_assets import PermanentError, Proposal, SinkResource, TransientError
+from metadata_assets import PermanentError, Proposal, SinkResource, TransientError, UsageError
 from tests.gms import GMS, everything
 from tests.pipeline import invoke, rest, source, write_recipe
 from tests.table import dataset
@@ -156,6 +156,30 @@ def test_an_oauth_token_is_renewed_when_it_expires(gms, write):
 
     assert write(expiring(), auth=auth, max_pending_requests=100)["failures"] == []
     assert len(gms.aspects) == 3001
+
+
+def test_a_token_endpoint_keeps_its_trailing_slash(gms, write):
+    oauth = gms.require_oauth()
+    login = {"client_id": oauth.client_id, "client_secret": oauth.client_secret}
+    auth = {"type": "oidc_client_credentials", "config": login}
+    auth["config"]["token_endpoint"] = f"{oauth.token_url}/"
+    with pytest.raises(PermanentError):  # This issuer has no such path.
+        write(statuses(1), auth=auth)
+    assert gms.requests[0].path == "/oauth/token/"
+
+
+@pytest.mark.parametrize(
+    ("record", "words"),
+    [
+        ({"urn": dataset(0)}, "a dict, not a Proposal"),
+        (Proposal(dataset(0), "status", {"removed": False}), "use `Proposal.of`"),
+        (Proposal(dataset(0), "status", b"{}", change_type="upsert"), "one of UPSERT"),
+        (Proposal(None, "status", b"{}"), "must be strings"),
+    ],
+)
+def test_a_wrongly_made_record_is_named(write, record, words):
+    with pytest.raises(UsageError, match=words):
+        write([record])
 
 
 def test_the_environments_oauth_goes_to_the_environments_server_only(gms, write, monkeypatch):

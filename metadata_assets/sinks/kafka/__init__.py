@@ -97,7 +97,7 @@ def _missing_subject(http: Http, topic: str, known: list[str]) -> Error:
 def _identity(config: KafkaConfig) -> str:
     if config.rest_when_unreachable and config.rest_fallback:
         return config.rest_fallback.identity  # One target, whichever way a run reaches it.
-    return f"kafka://{config.connection.brokers} topic {config.topic_routes.proposals}"
+    return config.connection.identity(config.topic_routes.proposals)
 
 
 def _check(config: KafkaConfig) -> Iterator[Finding]:

@@ -6,9 +6,8 @@ from itertools import groupby
 
 from metadata_assets.chunks import chunks
 from metadata_assets.errors import Error
-from metadata_assets.model import urn
 from metadata_assets.model.proposal import Proposal, Refusal
-from metadata_assets.sinks.base import BatchRefused, Limits, Step, Writer
+from metadata_assets.sinks.base import BatchRefused, Limits, Step, Writer, urn_refusal
 from metadata_assets.sinks.kafka.config import KafkaConfig
 from metadata_assets.sinks.kafka.producer import Rejected, TopicProducer
 
@@ -73,8 +72,8 @@ class KafkaWriter:
     def _by_kafka(self, records: list[Proposal]) -> list[Refusal]:
         messages, refused = [], []
         for record in records:
-            if problem := urn.problem(record.urn):
-                refused.append(Refusal(record, f"The server would drop this URN: {problem}."))
+            if refusal := urn_refusal(record):
+                refused.append(refusal)
                 continue
             try:
                 messages.append((record.urn.encode(), self._encode(record)))

@@ -4,7 +4,6 @@ The API cannot tell what changed, so each run reads it all. Only an interrupted 
 """
 
 import threading
-import time
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -13,17 +12,17 @@ from functools import partial
 from typing import NamedTuple
 
 from metadata_assets.chunks import chunks
-from metadata_assets.errors import Error
+from metadata_assets.errors import Error, PermanentError
 from metadata_assets.gms import reads, restli
 from metadata_assets.gms.config import ServerConfig
 from metadata_assets.http import Http
 from metadata_assets.model.aspects import DEFINITION_TYPES, PREREQUISITES, key_aspect
-from metadata_assets.model.proposal import Batch, Key, Proposal, Refusal
+from metadata_assets.model.proposal import PROBE, Batch, Key, Proposal, Refusal
 from metadata_assets.model.urn import entity_type
 from metadata_assets.report import Finding, probe
 from metadata_assets.sources.base import Scan
 from metadata_assets.sources.datahub import parse_errors, rules
-from metadata_assets.sources.datahub.config import DataHubConfig
+from metadata_assets.sources.datahub.config import INSTANCE_TYPES, DataHubConfig
 
 INGESTED = "num_api_aspects_ingested"
 ENTITIES = "num_api_entities_read"
@@ -74,8 +73,7 @@ class _Reading:
             for fetched in self._fetch(page for name in tier for page in self._pages(name)):
                 yield replace(self._batch(fetched), sync=True)
             yield Batch(sync=True, barrier=True)
-        if self.figures[INGESTED] and not self.scan.verifying:
-            time.sleep(self.config.structured_properties_template_cache_invalidation_interval)
+        rules.let_definitions_settle(self.config, self.scan, self.figures[INGESTED])
         start = {"server": _server(self.scan).identity}
         saved = self.scan.position or {}
         after = saved.get("after") if saved.get("server") == start["server"] else None
@@ -90,7 +88,8 @@ class _Reading:
         return reads.urn_pages(self.http, name, size)
 
     def _pages_after(self, last: str | None) -> Iterator[list[str]]:
-        names = _OTHER_TYPES
+        unwanted = INSTANCE_TYPES - self.config.include_instance_entities
+        names = [name for name in _OTHER_TYPES if name not in unwanted]
         if last and entity_type(last) in names:
             names = names[names.index(entity_type(last)) :]
             # We cannot compare URNs as the server's database does, so we look for the last one.
@@ -133,13 +132,18 @@ class _Reading:
 
 
 def _entities(http: Http, urns: list[str]) -> _Fetched:
-    """One broken aspect fails a whole request, and must cost no more than its entity."""
+    """One broken or forbidden entity fails a whole request, and must cost no more than itself.
+
+    Raises where the server cannot give a bare key either, since the fault is then its own.
+    """
     try:
         return _Fetched(urns[-1], reads.entities(http, urns), [])
     except Error as error:
         key = Proposal(urns[0], key_aspect(entity_type(urns[0])))
-        # If the server cannot give a bare key either, the fault is its own, and this raises.
-        reads.current(http, [key.key])
+        try:
+            reads.current(http, [key.key])
+        except PermanentError:  # Rights may differ from one entity to the next.
+            reads.current(http, [PROBE])
         if len(urns) == 1:
             return _Fetched(key.urn, [], [Refusal(key, str(error))])
     singles = [_entities(http, [urn]) for urn in urns]
@@ -163,7 +167,7 @@ def preflight(scan: Scan) -> str:
     with Http(_server(scan).http_endpoint()) as http:
         version = restli.server_version(http)
         next(reads.urn_pages(http, "corpuser", 2), None)
-        reads.current(http, [("urn:li:corpuser:datahub", "status")])
+        reads.current(http, [PROBE])
     return f"{_server(scan).identity}, {version}"
 
 

@@ -1,5 +1,6 @@
 """Which of the source's records are copied, and the few changes they get on the way."""
 
+import time
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
@@ -9,6 +10,7 @@ from metadata_assets.model import aspects
 from metadata_assets.model.proposal import Key, Proposal
 from metadata_assets.model.replay import remove_server_marks
 from metadata_assets.model.urn import entity_type
+from metadata_assets.sources.base import Scan
 from metadata_assets.sources.datahub.config import (
     CREDENTIALS,
     INSTANCE_MARKS,
@@ -76,6 +78,12 @@ class Filters:
             if _field(record, name) is mark:
                 bound.append(record.urn)
         return bound
+
+
+def let_definitions_settle(config: DataHubConfig, scan: Scan, sent: int) -> None:
+    """The target caches definitions, and would refuse the values of one that it has not seen."""
+    if sent and not scan.verifying:
+        time.sleep(config.structured_properties_template_cache_invalidation_interval)
 
 
 def is_removed(status: Proposal) -> bool:

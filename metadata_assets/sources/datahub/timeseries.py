@@ -40,7 +40,7 @@ def connection(config: DataHubConfig) -> ConsumerConnection:
 
 
 def identity(config: DataHubConfig) -> str:
-    return f"kafka://{connection(config).brokers} topic {config.kafka_topic_name}"
+    return connection(config).identity(config.kafka_topic_name)
 
 
 def read(config: DataHubConfig, scan: Scan) -> Iterator[Batch]:

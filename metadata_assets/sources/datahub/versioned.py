@@ -1,6 +1,5 @@
 """The `versioned_aspects` stream: the aspect table's rows, definitions first."""
 
-import time
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from datetime import UTC, datetime, timedelta, tzinfo
@@ -11,7 +10,7 @@ from msgspec.structs import replace
 from metadata_assets.chunks import chunks
 from metadata_assets.errors import Error
 from metadata_assets.model.aspects import PREREQUISITES, Json
-from metadata_assets.model.proposal import Batch, Key, Proposal
+from metadata_assets.model.proposal import PROBE, Batch, Key, Proposal
 from metadata_assets.report import Finding
 from metadata_assets.sources.base import Scan
 from metadata_assets.sources.datahub import history, rules
@@ -33,15 +32,18 @@ def read(config: DataHubConfig, scan: Scan) -> Iterator[Batch]:
     with AspectTable(config) as table:
         if not table.time_index:
             scan.report.warn(_missing_index(config))
-        if not scan.window and (unread := _rows_in_the_future(config, table)):
+        newest = None if scan.window else table.newest()
+        if unread := _rows_in_the_future(config, table, newest):
             (scan.report.fail if scan.verifying else scan.report.warn)(unread)
-        yield from _Reading(config, scan, table).batches()
+        yield from _Reading(config, scan, table, newest).batches()
 
 
 class _Reading:
     """One scan of the table."""
 
-    def __init__(self, config: DataHubConfig, scan: Scan, table: AspectTable) -> None:
+    def __init__(
+        self, config: DataHubConfig, scan: Scan, table: AspectTable, newest: datetime | None
+    ) -> None:
         self.config, self.scan, self.table = config, scan, table
         self.zone = _zone(config, table)
         self.filters = rules.Filters(config, table.current)
@@ -49,11 +51,11 @@ class _Reading:
         self.first = self.cursor = Cursor.read(scan.position)
         self.seen = self.first.fingerprints() if self.first else set()
         self.rewound: set[Key] = set()
-        self.span = self._span()
+        self.span = self._span(newest or _EPOCH)
         scan.report.source.start(INGESTED)
         scan.report.source["skipped"] = self.filters.skipped
 
-    def _span(self) -> Span:
+    def _span(self, newest: datetime) -> Span:
         start = self.first.restart(self._lookback(self.first)) if self.first else None
         end = on_clock(self.scan.stop_time, self.zone) + TICK
         if window := self.scan.window:
@@ -61,9 +63,9 @@ class _Reading:
             return Span(max(opens, start or opens), min(closes, end))
         # If the zone is wrong, `end` may be hours ahead. A slow scan would then follow new rows,
         # and leave the late ones further behind than it looks back.
-        newest = max(
-            self.table.newest(end) or _EPOCH, self.first.createdon if self.first else _EPOCH
-        )
+        if newest >= end:
+            newest = self.table.newest(end) or _EPOCH
+        newest = max(newest, self.first.createdon if self.first else _EPOCH)
         return Span(start, min(end, newest + TICK))
 
     def _lookback(self, cursor: Cursor) -> timedelta:
@@ -97,8 +99,7 @@ class _Reading:
             found += rows
             yield from self._batches_of(self._unseen(rows), sync=True, advance=False)
             yield Batch(sync=True, barrier=True)
-        if self.scan.report.source[INGESTED] and not self.scan.verifying:
-            time.sleep(self.config.structured_properties_template_cache_invalidation_interval)
+        rules.let_definitions_settle(self.config, self.scan, self.scan.report.source[INGESTED])
         return found
 
     def _due_definitions(self, entity_type: str) -> list[Row]:
@@ -231,8 +232,8 @@ def overtaken(config: DataHubConfig, scan: Scan, began: datetime, finished: bool
 def check(config: DataHubConfig, scan: Scan) -> Iterable[Finding]:
     try:
         with AspectTable(config) as table:
-            newest, unread = table.newest(), _rows_in_the_future(config, table)
-            table.current([("urn:li:corpuser:datahub", "status")])
+            newest = table.newest()
+            table.current([PROBE])
     except Error as error:
         yield Finding("source database", "failed", str(error))
         return
@@ -241,12 +242,14 @@ def check(config: DataHubConfig, scan: Scan) -> Iterable[Finding]:
         yield Finding("createdon index", "ok", table.time_index)
     else:
         yield Finding("createdon index", "warning", _missing_index(config))
-    if unread:
+    if unread := _rows_in_the_future(config, table, newest):
         yield Finding("source clock", "warning", unread)
 
 
-def _rows_in_the_future(config: DataHubConfig, table: AspectTable) -> str | None:
-    newest, now = table.newest(), on_clock(datetime.now(UTC), _zone(config, table))
+def _rows_in_the_future(
+    config: DataHubConfig, table: AspectTable, newest: datetime | None
+) -> str | None:
+    now = on_clock(datetime.now(UTC), _zone(config, table))
     if not newest or newest <= now + _CLOCK_SKEW:
         return None
     return (

@@ -5,6 +5,7 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from metadata_assets.chunks import chunks
 from metadata_assets.model import urn
 from metadata_assets.model.aspects import Json, audit_stamp
 from metadata_assets.model.proposal import Batch, Proposal
@@ -45,9 +46,8 @@ def read(config: FlinkConfig, scan: Scan) -> Iterator[Batch]:
     for run in runs:
         records += flows[run.name].run_records(run)
     scan.report.source.update(flows_emitted=len(flows), dpis_emitted=len(runs))
-    for start in range(0, len(records), BATCH_SIZE):
-        progress = min((start + BATCH_SIZE) / len(records), 1)
-        yield Batch(records[start : start + BATCH_SIZE], progress=progress)
+    for number, chunk in enumerate(chunks(records, BATCH_SIZE), 1):
+        yield Batch(chunk, progress=min(number * BATCH_SIZE / len(records), 1))
 
 
 class Flow:

@@ -1,6 +1,5 @@
 """The JobManager's REST API. Its paths go without `/v1`, which a history server lacks."""
 
-import base64
 import re
 import time
 from typing import Any, TypeVar
@@ -10,7 +9,7 @@ from msgspec import Struct, field
 
 from metadata_assets import redaction
 from metadata_assets.errors import PermanentError
-from metadata_assets.http import Endpoint, Http
+from metadata_assets.http import Endpoint, Http, basic, bearer
 from metadata_assets.sources.flink.config import Connection
 
 METRIC_PAUSES = (0.3, 1.0, 0.0)
@@ -99,11 +98,9 @@ def without_secrets(text: str) -> str:
 def connect(connection: Connection, url: str) -> Http:
     header = None
     if connection.token:
-        header = f"Bearer {connection.token.get_secret_value().strip()}"
+        header = bearer(connection.token.get_secret_value())
     elif connection.password:
-        pair = f"{connection.username}:{connection.password.get_secret_value()}"
-        header = f"Basic {base64.b64encode(pair.encode()).decode()}"
-    redaction.remember_all({"authorization": header})
+        header = basic(f"{connection.username}:{connection.password.get_secret_value()}")
     return Http(
         Endpoint(
             url,

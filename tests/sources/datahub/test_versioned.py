@@ -69,7 +69,7 @@ def test_a_definition_is_stored_before_an_older_value(table, gms, copy_recipe, w
 
 def test_the_cache_pause_follows_only_definitions_that_were_sent(table, copy_recipe, monkeypatch):
     pauses = []
-    monkeypatch.setattr("metadata_assets.sources.datahub.versioned.time.sleep", pauses.append)
+    monkeypatch.setattr("metadata_assets.sources.datahub.rules.time.sleep", pauses.append)
     table.write(PROPERTY, "propertyDefinition", {"qualifiedName": "tier"})
     for _ in range(2):
         deliver(copy_recipe(structured_properties_template_cache_invalidation_interval=7))
