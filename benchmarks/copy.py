@@ -21,7 +21,7 @@ from tests.services.postgres import postgres_server
 SMALLER = 10
 OFFICIAL_SHARE = 5
 """From Postgres the official client copies a fifth of the rows, which saves a quarter hour."""
-LATENCY_SECONDS = 0.05
+LATENCY_SECONDS = (0.05, 0.2)
 CONNECTIONS = 15
 MYSQL_FLAGS = ("--innodb-buffer-pool-size=2G",)
 
@@ -40,7 +40,8 @@ def main(size):
             print(f"  a bare loop     {bare}; we take {we.seconds / bare.seconds:.2f} times that")
             small = data.load_table(mysql.create_database(), size // SMALLER)
             print(f"  ours with {size // SMALLER:,}: {_copy(ours, small, size // SMALLER, server)}")
-            _with_latency(table, size)
+            for latency in LATENCY_SECONDS:
+                _with_latency(table, size, latency)
             _with_nothing_to_do(small, server)
         with postgres_server("shared_buffers=1GB") as postgres:
             table = data.load_table(postgres.create_database(), size)
@@ -59,14 +60,14 @@ def _rows_examined(mysql):
     return sum(int(count) for _, count in mysql.execute("SHOW GLOBAL STATUS LIKE 'Handler_read%'"))
 
 
-def _with_latency(table, count):
-    with counting_server(LATENCY_SECONDS) as server:
+def _with_latency(table, count, latency):
+    with counting_server(latency) as server:
         measured = fresh_run(ours, table.source(), rest(server, max_threads=CONNECTIONS))
         seen = server.take()
     expect(count, seen["proposals"])
     busy = seen["busy_seconds"] / seen["span_seconds"] / CONNECTIONS
     print(
-        f"With {LATENCY_SECONDS * 1000:.0f} ms for each request: {measured}. From the first write "
+        f"With {latency * 1000:.0f} ms for each request: {measured}. From the first write "
         f"to the last, {CONNECTIONS} connections were {busy:.0%} busy."
     )
 

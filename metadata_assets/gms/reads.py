@@ -130,11 +130,11 @@ def _ask(http: Http, path: str, body: Any) -> Any:
     response = http.send("POST", path, raw, expect=(500,))
     if not response.ok and "Failed to find entity with name" in response.text:
         return None
-    if response.status_code == 404 and path.startswith("/openapi/v3"):
+    if response.status == 404 and path.startswith("/openapi/v3"):
         raise PermanentError(
             f"{http.endpoint.url} has no batch read API. It takes DataHub 0.14 or later, and the "
             "address of GMS."
         )
-    if response.status_code == 500:  # A fault after all, so this time with retries.
+    if response.status == 500:  # A fault after all, so this time with retries.
         response = http.send("POST", path, raw)
     return http.parse(response)

@@ -35,7 +35,7 @@ class _Entry(msgspec.Struct, rename="camel", omit_defaults=True, gc=False):
 def _entry(record: Proposal) -> _Entry:
     change = record.change_type
     return _Entry(
-        record.urn.split(":", 3)[2],  # The URN has been checked, and this runs for every record.
+        record.entity_type,
         record.urn,
         "UPSERT" if change == "RESTATE" else change,  # The server drops a RESTATE, and answers 200.
         record.aspect,
@@ -85,7 +85,7 @@ def try_credentials(http: Http) -> str:
     """/config needs no token, so this reads one aspect."""
     user, aspect = (quote(part, safe="") for part in PROBE)
     response = http.send("GET", f"/entitiesV2?ids=List({user})&aspects=List({aspect})", attempts=1)
-    if response.status_code == 403:
+    if response.status == 403:
         return "accepted, but it may not read, which `verify` needs"
     http.parse(response)
     return "accepted" if http.endpoint.authorization(False) else "the server asks for none"

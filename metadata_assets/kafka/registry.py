@@ -55,7 +55,7 @@ def subjects(http: Http) -> list[str]:
 def _ask(http: Http, method: str, path: str, body: bytes | None = None) -> Any:
     try:
         response = http.send(method, path, body)
-        return None if response.status_code == 404 else http.parse(response)
+        return None if response.status == 404 else http.parse(response)
     except Error as error:
         raise type(error)(
             f"Schema registry: {error}\nCheck `schema_registry_url` and `schema_registry_config`."

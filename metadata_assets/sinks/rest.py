@@ -7,13 +7,12 @@ from contextlib import contextmanager
 from itertools import groupby
 from typing import Annotated, Literal
 
-import requests
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
 from metadata_assets.errors import PermanentError, TransientError
 from metadata_assets.gms import restli
 from metadata_assets.gms.config import ServerConfig
-from metadata_assets.http import Http, reason
+from metadata_assets.http import Answer, Http, reason
 from metadata_assets.model.proposal import Proposal, Refusal
 from metadata_assets.recipe.config import AnyCase
 from metadata_assets.report import Finding, probe
@@ -44,8 +43,8 @@ class RestConfig(ServerConfig, SinkConfig):
     `ASYNC_BATCH` in batches, `ASYNC` one record at a time."""
     max_threads: int = Field(15, ge=1, le=500)
     """Requests in flight."""
-    max_pending_requests: PositiveInt = 2000
-    """Records that may wait in memory."""
+    max_pending_requests: PositiveInt = 20_000
+    """Records that may wait in memory, up to 32 MB of them. Too few leave connections idle."""
     max_per_batch: int = Field(100, ge=1, le=200)
     """Records in one request."""
     min_process_interval_seconds: NonNegativeFloat = 30
@@ -111,15 +110,15 @@ class _Writer:
         if len(request.body) > self._max_bytes and len(records) > 1:
             return self._in_halves(records, sync)
         response = self._send(request)
-        if response.status_code == 413 and len(records) > 1:
+        if response.status == 413 and len(records) > 1:
             self._max_bytes = min(self._max_bytes, len(request.body) * 3 // 4)
             self._report.sink.add("async_batches_split")
             return self._in_halves(records, sync)
-        if response.status_code == 400 and _NO_BATCH_ACTION in response.text:
+        if response.status == 400 and _NO_BATCH_ACTION in response.text:
             self._report.warn("The server takes no batches, so each record is its own request.")
             self._takes_batches = False
             return self._one_by_one(records, sync)
-        if response.status_code == 422 and self._learn_unsupported(response):
+        if response.status == 422 and self._learn_unsupported(response):
             rest, refused = self._screen(records)
             if refused:
                 return refused + self._ingest(rest, sync)
@@ -145,7 +144,7 @@ class _Writer:
                 refused.append(Refusal(record, str(error)))
         return refused
 
-    def _learn_unsupported(self, response: requests.Response) -> bool:
+    def _learn_unsupported(self, response: Answer) -> bool:
         words = reason(response)
         if found := _UNKNOWN_ASPECT.search(words):
             self._unsupported[found[2].lower(), found[1]] = words
@@ -153,14 +152,14 @@ class _Writer:
             self._unsupported[found[1].lower(), None] = words
         return bool(found)
 
-    def _send(self, request: restli.Request) -> requests.Response:
+    def _send(self, request: restli.Request) -> Answer:
         self._report.sink.add("requests")
         # A 500 may be one record's fault. Delivery finds out before anything is retried at length.
         return self._http.send(request.method, request.path, request.body or None, expect=(500,))
 
 
-def _raise_unless_accepted(http: Http, response: requests.Response) -> None:
-    status = response.status_code
+def _raise_unless_accepted(http: Http, response: Answer) -> None:
+    status = response.status
     if status in (400, 403, 409, 412, 413, 422, 500):
         raise BatchRefused(reason(response), doubtful=status in (403, 500))
     if not response.ok:

@@ -158,6 +158,18 @@ def test_an_oauth_token_is_renewed_when_it_expires(gms, write):
     assert len(gms.aspects) == 3001
 
 
+def test_a_proxy_in_the_environment_is_used_unless_the_host_is_exempt(gms, write, monkeypatch):
+    with GMS() as proxy:
+        monkeypatch.setenv("http_proxy", proxy.url)
+        monkeypatch.setenv("no_proxy", "elsewhere")
+        with pytest.raises(PermanentError):  # This one forwards nothing.
+            write(statuses(1))
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        write(statuses(2))
+    assert [request.path for request in proxy.requests] == [f"{gms.url}/config"]
+    assert len(gms.aspects) == 2
+
+
 def test_a_token_endpoint_keeps_its_trailing_slash(gms, write):
     oauth = gms.require_oauth()
     login = {"client_id": oauth.client_id, "client_secret": oauth.client_secret}

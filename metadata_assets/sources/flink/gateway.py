@@ -124,7 +124,7 @@ class Gateway:
     def _page(self, path: str) -> _Page:
         # A failed statement shows as a 500 on its result, and asking again would not change it.
         response = self._http.send("GET", path, expect=[500])
-        if response.status_code == 500:
+        if response.status == 500:
             with contextlib.suppress(ValueError, LookupError, TypeError):
                 raise Refused("\n".join(aspects.loads(response.content)["errors"]))
             response = self._http.send("GET", path)

@@ -163,6 +163,6 @@ class Cluster:
 
     def _find(self, path: str, shape: type[T]) -> T | None:
         response = self._http.send("GET", path)
-        if response.status_code == 404:
+        if response.status == 404:
             return None
         return typed(self._http, path, self._http.parse(response), shape)
