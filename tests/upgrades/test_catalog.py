@@ -1,7 +1,7 @@
 """A catalog file of format 1 must open in every later release.
 
-`catalog-1.duckdb.xz` is the file, and `catalog-1.json` is what it holds. Never make them again:
-a new format gets a new pair.
+`catalog-1.duckdb.xz` is the file, and the JSON files are what it holds. Never make them again:
+a new format gets a new set.
 """
 
 import json
@@ -37,6 +37,16 @@ def exported(shelf):
 
 def in_any_order(entries):
     return sorted(json.dumps(entry, sort_keys=True) for entry in entries)
+
+
+def test_todays_format_is_stored():
+    assert (HERE / f"catalog-{tables.FORMAT}.duckdb.xz").exists()
+
+
+def test_its_current_values_are_whole(old):
+    old.export(target := old.path.with_suffix(".json"))
+    then = json.loads((HERE / "catalog-1-current.json").read_bytes())
+    assert in_any_order(json.loads(target.read_bytes())) == in_any_order(then)
 
 
 @pytest.mark.parametrize("later", [0, 1], ids=["today's index", "a later index"])

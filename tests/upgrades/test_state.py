@@ -1,24 +1,79 @@
-"""A state store of each released format opens whole. These files never change."""
+"""A state store of each released format opens whole.
+
+For each, `state-N.sqlite.xz` is the store, `state-N.yml` its recipes, and `state-N.json` what that
+release read from it. Never make them again: a new format gets a new set.
+"""
 
 import json
 import lzma
 from pathlib import Path
 
+import msgspec
 import pytest
+import yaml
 
 from metadata_assets import StateResource
+from metadata_assets.delivery import steps, upkeep
+from metadata_assets.model.proposal import Refusal
 from metadata_assets.sources.datahub.cursor import Cursor
-from metadata_assets.state import tables
-from tests.pipeline import invoke
+from metadata_assets.sources.datahub.offsets import Bookmark
+from metadata_assets.sources.flink import snapshot
+from metadata_assets.state import checkpoints, dead_letters, runs, tables
+from metadata_assets.state.notes import StoredNotes
 
 STORED = sorted(Path(__file__).parent.glob("state-*.sqlite.xz"))
+POSITIONS = {"versioned_aspects": Cursor.read, "timeseries_aspects": Bookmark.read}
+
+
+@pytest.fixture(params=STORED, ids=lambda file: file.name)
+def stem(request, tmp_path, monkeypatch):
+    (tmp_path / "state").write_bytes(lzma.decompress(request.param.read_bytes()))
+    monkeypatch.setenv("METADATA_ASSETS_STATE_URL", f"sqlite:///{tmp_path}/state")
+    return request.param.with_suffix("")
+
+
+def opened_runs(recipes, folder):
+    for recipe in yaml.safe_load_all(recipes.read_text()):
+        (path := folder / "recipe.yml").write_text(yaml.safe_dump(recipe))
+        with upkeep.opened(path) as run:
+            yield run
+
+
+def routes(run):
+    return [run.route(stream) for stream in (*run.pipeline.streams, steps.OWN_RECORDS)]
+
+
+def letters(run, route):
+    pages = dead_letters.pages(run.store, route.rows_of(tables.dead_letters))
+    return [letter for page in pages for letter in page]
+
+
+def contents(run):
+    """What a run of this recipe finds, each part decoded as the run would decode it."""
+    name, notes = run.pipeline.name, StoredNotes(run.store, run.pipeline.name)
+    with run.store.transaction() as connection:
+        kept = {
+            f"{route.stream} {kind}": checkpoints.load(connection, route, kind)
+            for route, kind, _ in checkpoints.of_pipeline(connection, name)
+            if route in routes(run)
+        }
+        reports = runs.latest(connection, name, 10)
+    found = {
+        "checkpoints": kept,
+        "positions": {k: POSITIONS.get(k.split()[0], dict)(it.position) for k, it in kept.items()},
+        "letters": [it._asdict() for route in routes(run) for it in letters(run, route)],
+        "snapshots": [snapshot.load(notes, step) for step in (snapshot.JOBS, snapshot.LINEAGE)],
+        "watermark": StateResource().get(name, "watermark"),
+        "runs": reports,
+    }
+    return json.loads(msgspec.json.encode(found))
 
 
 def holds(now, then):
     """Later releases may say more."""
-    if isinstance(then, dict):
+    if isinstance(then, dict) and isinstance(now, dict):
         return all(key in now and holds(now[key], value) for key, value in then.items())
-    if isinstance(then, list):
+    if isinstance(then, list) and isinstance(now, list):
         return len(now) == len(then) and all(map(holds, now, then))
     return now == then
 
@@ -27,20 +82,22 @@ def test_todays_format_is_stored():
     assert f"state-{tables.VERSION}.sqlite.xz" in [file.name for file in STORED]
 
 
-@pytest.mark.parametrize("stored", STORED, ids=lambda file: file.name)
-def test_it_opens_whole_and_can_be_written_to(stored, tmp_path, monkeypatch):
-    (tmp_path / "state").write_bytes(lzma.decompress(stored.read_bytes()))
-    monkeypatch.setenv("METADATA_ASSETS_STATE_URL", f"sqlite:///{tmp_path}/state")
-    stem = stored.with_suffix("")
-    recipe, then = stem.with_suffix(".yml"), json.loads(stem.with_suffix(".json").read_bytes())
+def test_it_opens_whole(stem, tmp_path):
+    then = json.loads(stem.with_suffix(".json").read_bytes())
+    now = {it.pipeline.name: contents(it) for it in opened_runs(stem.with_suffix(".yml"), tmp_path)}
+    assert [name for name in then if not holds(now[name], then[name])] == []
 
-    state = json.loads(invoke("state", "show", recipe, "--json").stdout)
-    letters = invoke("dead-letters", "list", recipe, "--json").stdout.splitlines()
-    assert holds({"state": state, "dead_letters": list(map(json.loads, letters))}, then)
-    positions = {it["stream"]: it["position"] for it in state["checkpoints"] if it["in_use"]}
-    assert Cursor.read(positions["versioned_aspects"]).createdon.year == 2024
-    assert positions["timeseries_aspects"]
-    assert StateResource().get("stored", "watermark") == {"day": "2024-01-01"}
 
-    assert invoke("dead-letters", "drop", recipe, "--all").returncode == 0
-    assert json.loads(invoke("state", "show", recipe, "--json").stdout)["dead_letters"] == 0
+def test_it_can_be_written_to(stem, tmp_path):
+    moved = checkpoints.Checkpoint({"moved": True})
+    for run in opened_runs(stem.with_suffix(".yml"), tmp_path):
+        for route in routes(run):
+            before = letters(run, route)
+            with run.store.transaction() as connection:
+                checkpoints.save(connection, route, moved)
+                assert checkpoints.load(connection, route) == moved
+                again = [Refusal(letter.record, "again") for letter in before]
+                dead_letters.add(connection, route, run.id, again, readable=True)
+            # A record that fails again must find its old letter.
+            attempts = {letter.id: letter.attempts for letter in letters(run, route)}
+            assert attempts == {letter.id: letter.attempts + 1 for letter in before}
