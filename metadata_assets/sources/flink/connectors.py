@@ -96,7 +96,7 @@ _NAMING_KEYS = {
 } | {"connector", "type", "path", "url", "base-url", "default-database", "stream.arn"}
 _URL_SETTING = re.compile(r"[?&;:](databaseName|database|db|currentSchema|schema)=([^&;,]+)", re.I)
 _WAREHOUSE_PATH = re.compile(r"/([^/]+)\.db/([^/]+)/?$")
-_NOT_A_NAME = re.compile(r"[*+?|\\^\[\](){}]")
+_NOT_A_NAME = re.compile(r"[*+?|\\^\[\](){},]")
 
 
 def naming_options(options: Options) -> dict[str, str]:
@@ -160,6 +160,10 @@ def datasets(options: Options, database: str, table: str) -> list[Dataset]:
         values |= {"aws.region": stream[1], "stream": stream[2]}
     if platform == "paimon" and (place := _WAREHOUSE_PATH.search(values.get("path", ""))):
         values |= {"@db": place[1], "@table": place[2]}
+    if connector == "sqlserver-cdc" and "." not in values.get("table-name", ""):
+        values.setdefault("schema-name", "dbo")
+    if connector == "mongodb-cdc" and (collection := values.get("collection")):
+        values["collection"] = collection.removeprefix(f"{values.get('database')}.")
 
     def fill(slot: re.Match[str]) -> str:
         key = next((key for key in slot[1].split("|") if values.get(key)), None)
@@ -168,7 +172,7 @@ def datasets(options: Options, database: str, table: str) -> list[Dataset]:
                 return ""
             raise Unknown(f"it has no `{slot[1].split('|')[0]}` option")
         if not key.startswith("@") and _NOT_A_NAME.search(values[key]):
-            raise Unknown(f"its `{key}` is a pattern, not a name")
+            raise Unknown(f"its `{key}` is a pattern or a list, not a name")
         return values[key] + ("." if slot[2] else "")
 
     name = _SLOT.sub(fill, form)
