@@ -25,6 +25,7 @@ from metadata_assets.state import dead_letters, rate
 from metadata_assets.transformers import transform
 
 WRITTEN = "total_records_written"
+STOCK_SECONDS = 0.5
 
 SavePosition = Callable[[sa.Connection, Json], None]
 
@@ -65,7 +66,7 @@ class Channel:
         self.lanes = Lanes(self._send, limits, step.stopping)
         self._positions: deque[tuple[Mark, Json, SavePosition]] = deque()
         self._saving_failed = False
-        self._meter = Meter(stream.name)
+        self._meter, self._share_read = Meter(stream.name), 0.0
         stamp = {
             "lastObserved": int(time.time() * 1000),
             "runId": run.pipeline.recipe.run_id or run.id,
@@ -82,13 +83,22 @@ class Channel:
             self._put(batch)
             if save_position and batch.position is not None:
                 self._positions.append((self.lanes.mark(), batch.position, save_position))
+            self._share_read = batch.progress or self._share_read
             if batch.barrier:
-                self.lanes.drain()
-            self.save()
-            self._meter.update(self.ledger.written, batch.progress)
-        self.lanes.drain()
+                self._drain()
+            self._take_stock()
+        self._drain()
         self.sender.raise_doubt()
         self.save()
+
+    def _drain(self) -> None:
+        """A slow sink may take minutes over what is queued."""
+        while not self.lanes.drain(STOCK_SECONDS):
+            self._take_stock()
+
+    def _take_stock(self) -> None:
+        self.save()
+        self._meter.update(self.ledger.written, self._share_read * self.lanes.share_sent)
 
     def _put(self, batch: Batch) -> None:
         for record in batch.records:
@@ -99,7 +109,7 @@ class Channel:
         if batch.records:
             self.lanes.put(batch.records, sync=batch.sync)
         if batch.refused:
-            self.lanes.drain()  # An older version's delivery must not close this letter.
+            self._drain()  # An older version's delivery must not close this letter.
             self.ledger.unreadable(batch.refused)
 
     def _send(self, records: list[Proposal], sync: bool) -> None:

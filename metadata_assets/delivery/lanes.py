@@ -91,9 +91,14 @@ class Lanes:
         """Whether everything put before the mark has been sent."""
         return all(lane.done >= given for lane, given in zip(self._lanes, mark, strict=True))
 
-    def drain(self) -> None:
+    @property
+    def share_sent(self) -> float:
+        return sum(lane.done for lane in self._lanes) / max(1, sum(self.mark()))
+
+    def drain(self, seconds: float | None = None) -> bool:
+        """Whether everything was sent in that time."""
         with self._progress:
-            self._wait_until(lambda: self.reached(self.mark()))
+            return self._wait_until(lambda: self.reached(self.mark()), seconds)
 
     def _has_room(self) -> bool:
         return (
@@ -101,15 +106,16 @@ class Lanes:
             and sum(lane.bytes for lane in self._lanes) < PENDING_BYTES
         )
 
-    def _wait_until(self, condition: Callable[[], bool]) -> None:
+    def _wait_until(self, condition: Callable[[], bool], seconds: float | None = None) -> bool:
         """While the source waits, no lane waits to fill its batch."""
         if not condition():
             self._waited_on = True
             self._wake_all()
-            self._progress.wait_for(lambda: self._failure or condition())
+            self._progress.wait_for(lambda: self._failure or condition(), seconds)
             self._waited_on = False
         if self._failure:
             raise self._failure
+        return condition()
 
     def _wake_all(self) -> None:
         for lane in self._lanes:

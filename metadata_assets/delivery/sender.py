@@ -67,7 +67,8 @@ class Sender:
             self._witnesses[self._lane(record)] = record, sync
 
     def send(self, records: list[Proposal], sync: bool) -> None:
-        for request in _one_version_each(records) if sync else [records]:
+        merges = sync or self._writer.limits.may_sync
+        for request in _one_version_each(records) if merges else [records]:
             self._deliver(request, sync, self._retries)
 
     def _deliver(self, records: Sequence[Proposal], sync: bool, patience: int) -> None:

@@ -38,6 +38,8 @@ class Limits:
     """The most that wait in memory. Their bytes are bounded too."""
     retries: int = 0
     """How often to try again after a doubtful `BatchRefused`."""
+    may_sync: bool = False
+    """It may write synchronously unasked, so a batch must never hold a key twice."""
 
 
 class BatchRefused(Error):

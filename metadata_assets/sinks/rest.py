@@ -70,6 +70,7 @@ class _Writer:
             linger_seconds=config.min_process_interval_seconds,
             pending_records=config.max_pending_requests,
             retries=config.retry_max_times if 500 in config.retry_status_codes else 0,
+            may_sync=config.mode == "SYNC" or config.respect_mcp_sync_marker,
         )
 
     def write(self, records: Sequence[Proposal], *, sync: bool) -> Sequence[Refusal]:

@@ -13,6 +13,7 @@ from metadata_assets.sinks.base import Limits
 from metadata_assets.sources.base import Window
 from metadata_assets.state import dead_letters
 from tests.gms import GMS
+from tests.kafka.support import until
 from tests.pipeline import deliver, invoke, letters, rest, write_recipe
 from tests.table import START, dataset
 
@@ -43,6 +44,19 @@ def test_the_checkpoint_waits_for_the_slowest_acknowledgement(table, gms, copy_r
         held.release()
     assert gms.aspects == table.current
     assert position(recipe) == START + 399 * HOUR
+
+
+def test_the_checkpoint_moves_while_the_last_records_wait(table, gms, copy_recipe):
+    table.fill(100, step=HOUR)
+    recipe = copy_recipe({"max_threads": 1, "max_per_batch": 10}, commit_state_interval=10)
+    gms.faults.delay(lambda request: 0.3 * has(dataset(0))(request))  # Until all are read.
+    with gms.faults.hold(when=has(dataset(95))) as held, ThreadPoolExecutor() as pool:
+        pool.submit(deliver, recipe)
+        held.wait()
+        try:
+            until(lambda: position(recipe) == START + 89 * HOUR)
+        finally:
+            held.release()
 
 
 def test_an_outage_keeps_what_arrived_and_the_next_run_sends_the_rest(table, gms, copy_recipe):

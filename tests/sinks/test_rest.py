@@ -158,6 +158,17 @@ def test_an_oauth_token_is_renewed_when_it_expires(gms, write):
     assert len(gms.aspects) == 3001
 
 
+def test_in_sync_mode_a_patch_does_not_displace_the_value_before_it(gms, write):
+    tags = [{"tag": f"urn:li:tag:{name}"} for name in "ab"]
+    adding = Proposal.of(
+        dataset(0), "globalTags", [{"op": "add", "path": "/tags/urn:li:tag:b", "value": tags[1]}]
+    )
+    adding.change_type = "PATCH"
+    write([Proposal.of(dataset(0), "globalTags", {"tags": tags[:1]}), adding], mode="SYNC")
+    assert [len(request.proposals) for request in gms.writes] == [1, 1]
+    assert gms.aspects[dataset(0), "globalTags"] == {"tags": tags}
+
+
 def test_a_proxy_in_the_environment_is_used_unless_the_host_is_exempt(gms, write, monkeypatch):
     with GMS() as proxy:
         monkeypatch.setenv("http_proxy", proxy.url)
