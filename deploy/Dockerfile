@@ -12,6 +12,6 @@ ENV METADATA_ASSETS_RECIPES=/opt/recipes
 USER 1000
 WORKDIR /home/ingestion
 
-# A code location. The same image runs `metadata-assets` and Celery workers.
+# A code location that can reload, as the Flink graph needs. The same image runs `metadata-assets` and Celery workers.
 EXPOSE 3030
-CMD ["dagster", "api", "grpc", "--host", "0.0.0.0", "--port", "3030", "--module-name", "metadata_assets.definitions"]
+CMD ["dagster", "code-server", "start", "--host", "0.0.0.0", "--port", "3030", "--module-name", "metadata_assets.definitions"]

@@ -6,8 +6,11 @@ dagster-user-deployments:
         repository: registry.example.com/metadata-assets
         tag: "0.1.0"
         pullPolicy: IfNotPresent
-      dagsterApiGrpcArgs: [--module-name, metadata_assets.definitions]
+      codeServerArgs: [--module-name, metadata_assets.definitions]
       port: 3030
+      env:
+        - name: METADATA_ASSETS_UI_URL  # For a Helm release named dagster.
+          value: http://dagster-dagster-webserver
       # METADATA_ASSETS_STATE_URL, and the variables that the recipes name.
       envSecrets:
         - name: metadata-assets
