@@ -1,6 +1,7 @@
 """Ranked search. Every word must match somewhere, and where it matches decides the rank."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +13,7 @@ from metadata_assets.model.urn import PREFIX
 
 MAX_WORDS = 32
 
+_FILTERS = ("type", "platform", "env")
 _WEIGHTS = {
     "name": 10,
     "urn": 8,
@@ -73,8 +75,16 @@ def search(db: Connection, query: Query, limit: int | None = None, offset: int =
         for urn, score, kinds in rows
     ]
     groups = db.execute("SELECT type, platform, env, count(*) FROM found GROUP BY ALL").fetchall()
-    facets = {name: _facet(groups, n) for n, name in enumerate(("type", "platform", "env"))}
+    facets = {name: _facet(groups, n) for n, name in enumerate(_FILTERS)}
     return Results(hits, sum(group[-1] for group in groups), facets)
+
+
+def idle_filters(db: Connection, query: Query) -> Iterator[tuple[str, str, list[str]]]:
+    """Each filter that no entity passes, with its value and the values that there are."""
+    for name in _FILTERS:
+        wanted = getattr(query, name)
+        if wanted and not search(db, Query(**{name: wanted}, include_removed=True), 1).total:
+            yield name, wanted, list(search(db, Query(), 1).facets[name])
 
 
 def _places(kinds: int) -> list[str]:
@@ -93,7 +103,7 @@ def _find(db: Connection, query: Query) -> None:
     """Leave the matches in the temporary table `found`."""
     scored, parameters = _scored(names.typed(query.text))
     conditions = ["true" if query.include_removed else f"id NOT IN {REMOVED}"]
-    for name in ("type", "platform", "env"):
+    for name in _FILTERS:
         if wanted := getattr(query, name):
             conditions.append(f"lower({name}) = lower(${name})")
             parameters[name] = names.typed(wanted).removeprefix(f"{PREFIX}dataPlatform:")

@@ -14,6 +14,7 @@ from metadata_assets.model.file_format import encode_entry
 from metadata_assets.model.proposal import Key, Proposal
 
 URNS_PER_PAGE = 50_000
+_EXPORT_START = b'[\n{"entityType":'
 _ENTITIES_PER_EXPORT = 2_000
 
 
@@ -82,7 +83,7 @@ def _refuse_to_replace(path: Path) -> None:
     """It is easy to give the catalog where the target belongs."""
     if path.is_file():
         with path.open("rb") as existing:
-            if existing.read(1) in (b"", b"["):
+            if existing.read(len(_EXPORT_START)) in (b"", b"[]\n", _EXPORT_START):
                 return
     if path.exists():
         raise UsageError(

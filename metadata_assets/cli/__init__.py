@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import os
 import signal
 import sys
@@ -48,6 +49,8 @@ def main() -> None:
     debug = len(arguments) < len(sys.argv) - 1  # It may stand after the command too.
     gc.set_threshold(50_000)  # With Dagster loaded, full collections cost a short run a second.
     atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Its encoding may lack a name's letters.
+        sys.stdout.reconfigure(errors="backslashreplace")
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     try:
         with output.showing_log(debug):

@@ -1,7 +1,6 @@
 """`metadata-assets catalog`. Commands import what they need, which keeps `--help` quick."""
 
 import sys
-from dataclasses import replace
 from datetime import datetime
 from enum import StrEnum
 from pathlib import Path
@@ -58,11 +57,8 @@ def search(
     query = search.Query(" ".join(words or ()), type, platform, env, include_removed)
     with _at(file).reading() as db:
         results = search.search(db, query, limit)
-        if not results.total and (type or platform or env):
-            for kind, present in search.search(db, search.Query(), 1).facets.items():
-                alone = replace(search.Query(include_removed=True), **{kind: getattr(query, kind)})
-                if not search.search(db, alone, 1).total:
-                    terminal.absent(kind, [getattr(query, kind)], present)
+        for kind, wanted, present in () if results.total else search.idle_filters(db, query):
+            terminal.absent(kind, [wanted], present)
     output.as_json(results.hits) if as_json else terminal.results(results)
 
 

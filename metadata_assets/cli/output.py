@@ -34,7 +34,8 @@ def say(text: str = "", colour: str | None = None, *, error: bool = False) -> No
 
 
 def as_json(document: Any) -> None:
-    print(printable.indented(document))
+    """In UTF-8, whatever the terminal's encoding."""
+    typer.echo(printable.indented(document).encode())
 
 
 class _Terminal(logging.Handler):

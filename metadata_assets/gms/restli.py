@@ -69,9 +69,9 @@ def _flag(value: bool) -> str:
     return "true" if value else "false"
 
 
-def server_version(http: Http) -> str:
-    """Asks once, so that a wrong address fails at once."""
-    response = http.send("GET", "/config", attempts=1)
+def server_version(http: Http, *, patient: bool = False) -> str:
+    """Unless patient, it asks once, so that a wrong address fails at once."""
+    response = http.send("GET", "/config", attempts=None if patient else 1)
     config = http.parse(response) if response.ok else None
     if not isinstance(config, dict) or "noCode" not in config:
         raise PermanentError(

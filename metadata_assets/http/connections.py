@@ -7,9 +7,9 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import requests
-import urllib3
 from requests.adapters import HTTPAdapter
 from urllib3.exceptions import HTTPError, NewConnectionError
+from urllib3.exceptions import TimeoutError as TimedOut
 
 from metadata_assets import redaction
 from metadata_assets.errors import PermanentError, TransientError
@@ -103,15 +103,18 @@ class Connections:
         target = self._target.rstrip("/") + path if path else self._target
         try:
             response = self._pool.urlopen(
-                *(method, target, body, headers),
+                method,
+                target,
+                body,
+                headers,
                 retries=False,
                 redirect=False,
                 assert_same_host=False,  # The pool may be a proxy's.
                 timeout=timeout,
             )
         except HTTPError as error:
-            timed_out = isinstance(error, urllib3.exceptions.TimeoutError)
-            if timed_out and not isinstance(error, NewConnectionError):
+            # urllib3 counts a refused connection among its time-outs.
+            if isinstance(error, TimedOut) and not isinstance(error, NewConnectionError):
                 raise TransientError(f"{url} did not answer within {timeout:g} s.") from None
             cause = _root_cause(error)
             kind = PermanentError if "CERTIFICATE" in cause.upper() else TransientError

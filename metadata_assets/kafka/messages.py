@@ -81,7 +81,7 @@ class LogDecoder:
             # Under the wrong layout a message can end early without an error.
             if stream.tell() == len(message):
                 return _as_record(log)
-        if self._layouts[header] is self._known:
+        if len(self._layouts[header]) == len(self._known):  # The registry added none.
             raise ValueError(f"The registry has no Avro schema {int.from_bytes(header)}.")
         raise ValueError(f"The message does not fit schema {int.from_bytes(header)}.")
 

@@ -57,5 +57,5 @@ def _applied(record: Proposal, before: bytes) -> Proposal:
 
 def _release(http: Http) -> tuple[int, ...]:
     """A build that names no release counts as an old one."""
-    named = re.match(r"v?(\d+)\.(\d+)", restli.server_version(http))
+    named = re.match(r"v?(\d+)\.(\d+)", restli.server_version(http, patient=True))
     return tuple(map(int, named.groups())) if named else ()

@@ -126,7 +126,7 @@ class _Rewriter:
         if kind == "dataPlatformInstance":
             return next((new[:-1] for old, new in self._starts if old[:-1] == name), name)
         lowered = kind == "dataset" and name == name.lower()
-        for old, new in self._starts + self._lower_starts if lowered else self._starts:
+        for old, new in self._starts + (self._lower_starts if lowered else []):
             if name.startswith(old):
                 return new + name.removeprefix(old)
         return name
@@ -147,7 +147,7 @@ class _Rewriter:
             fields = _KEYS[kind].fields
             after |= zip(fields, self._key(kind, [before[name] for name in fields]), strict=True)
         elif record.aspect in _WITH_ENV:
-            custom = before.get("customProperties", {})
+            custom = before.get("customProperties") or {}
             named = re.search(r"dataFlow:\(([^,]*)", record.urn)
             if self._concerns(named[1] if named else custom.get("platform", "")):
                 if "env" in before:

@@ -56,6 +56,20 @@ def test_an_empty_answer_names_the_slip(shop, arguments, hint):
     assert (hint in said, said.count("There is no")) == (True, 1)
 
 
+def test_a_narrow_encoding_stops_nothing(shop, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    assert s.REFUNDS in catalog(shop, "search", "每个")
+    assert json.loads(catalog(shop, "search", "每个", "--json"))[0]["name"] == "退款记录"
+
+
+@pytest.mark.parametrize("text", ["[project]\n", '[\n  {"entityType": "written by hand"}\n]'])
+def test_export_replaces_no_other_file_that_starts_with_a_bracket(shop, tmp_path, text):
+    (other := tmp_path / "other").write_text(text)
+    with pytest.raises(UsageError, match="no earlier export"):
+        shop.export(other)
+    assert other.read_text() == text
+
+
 def test_get(shop):
     answer = catalog(shop, "get", s.ORDERS, "-a", "datasetProfile", "--as-of", "2024-01-01T01:00Z")
     assert json.loads(answer)["datasetProfile"]["rowCount"] == 900
