@@ -15,8 +15,8 @@ from tests.scans import read_stream
 from tests.services.mysql import mysql_server
 
 TABLES_PER_DATABASE = 100
-ROUNDS = 3
-"""Our run is short enough for a hiccup to matter, so its median counts."""
+ROUNDS = 5
+"""The runs are short enough for a hiccup to matter, so the clients take turns and medians count."""
 TYPES = ("INT", "VARCHAR(80)", "DECIMAL(12,2)", "DATETIME", "TEXT", "BIGINT")
 
 
@@ -45,16 +45,20 @@ def main(size=2000):
         create(server, size)
         login = {name: getattr(server, name) for name in ("host_port", "username", "password")}
         scan = source("mysql", **login, database_pattern={"allow": ["app"]})
-        runs, keys = [], []
-        for run, count in ((measure.ours, ROUNDS), (measure.official, 1)):
-            output = f"{tmp}/{run.__name__}.json"
-            recipe = write_recipe(Path(tmp), scan, source("file", filename=output), run.__name__)
-            rounds = [run(recipe) for _ in range(count)]
-            runs.append(statistics.median_low(rounds))
-            keys.append({record.key for record in read_stream(FILE, "records", path=output)[0]})
-        if keys[0] != keys[1]:
-            raise SystemExit(f"The outputs differ, as in {min(keys[0] ^ keys[1])}.")
-        measure.compare(f"MySQL scan of {size:,} tables", len(keys[0]), *runs)
+        output = f"{tmp}/output.json"
+        recipe = write_recipe(Path(tmp), scan, source("file", filename=output))
+        runs, keys = {measure.ours: [], measure.official: []}, set()
+        for client in [*runs] * ROUNDS:
+            runs[client].append(client(recipe))
+            found = {record.key for record in read_stream(FILE, "records", path=output)[0]}
+            Path(output).unlink()
+            if keys and found != keys:
+                raise SystemExit(f"The outputs differ, as in {min(found ^ keys)}.")
+            keys = found
+        medians = map(statistics.median_low, runs.values())
+        measure.compare(f"MySQL scan of {size:,} tables", len(keys), *medians)
+        for rounds in runs.values():
+            print(f"  seconds in each round: {', '.join(f'{it.seconds:.1f}' for it in rounds)}")
 
 
 if __name__ == "__main__":

@@ -47,7 +47,7 @@ def _options(
 def main() -> None:
     arguments = [argument for argument in sys.argv[1:] if argument != "--debug"]
     debug = len(arguments) < len(sys.argv) - 1  # It may stand after the command too.
-    gc.set_threshold(50_000)  # With Dagster loaded, full collections cost a short run a second.
+    gc.set_threshold(500_000)  # With Dagster loaded, collections would cost a short run a second.
     atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):  # Its encoding may lack a name's letters.
         sys.stdout.reconfigure(errors="backslashreplace")

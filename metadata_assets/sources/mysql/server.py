@@ -6,6 +6,7 @@ from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
@@ -171,16 +172,19 @@ class Server:
         )
         tables = {
             name: Table(database, name, "VIEW" in kind, comment or "", collation)
-            for name, kind, comment, collation in sorted(listed, key=lambda row: row[0])
+            for name, kind, comment, collation in sorted(listed, key=itemgetter(0))
             if kind not in ("SEQUENCE", "TEMPORARY")
         }
         columns = self._rows(
             "columns",
-            "table_name, column_name, column_type, is_nullable, column_comment, collation_name",
+            "ordinal_position, table_name, "
+            "column_name, column_type, is_nullable, column_comment, collation_name",
             database,
-            "ORDER BY ordinal_position",
         )
-        for table, name, kind, nullable, comment, collation in columns:
+        # Sorted here, so that the server sends rows while it finds them.
+        for _, table, name, kind, nullable, comment, collation in sorted(
+            columns, key=itemgetter(0)
+        ):
             if table in tables:  # It may have been made since they were listed.
                 column = Column(name, kind, nullable == "YES", comment, collation)
                 tables[table].columns.append(column)
@@ -190,12 +194,12 @@ class Server:
     def _add_keys(self, database: str, tables: dict[str, Table]) -> None:
         rows = self._rows(
             "key_column_usage",
-            "table_name, constraint_name, column_name, "
+            "constraint_name, ordinal_position, table_name, column_name, "
             "referenced_table_schema, referenced_table_name, referenced_column_name",
             database,
-            "ORDER BY constraint_name, ordinal_position",
         )
-        for table, key, column, other_database, other_table, other_column in rows:
+        rows = sorted(rows, key=lambda row: (row[0].lower(), row[1]))
+        for key, _, table, column, other_database, other_table, other_column in rows:
             if table in tables and other_table:
                 blank = ForeignKey(other_database, other_table, [])
                 tables[table].foreign_keys.setdefault(key, blank).columns.append(
