@@ -1,7 +1,9 @@
 """The asset `schemas`: everything that the recipe admits, a database at a time."""
 
+from collections import deque
 from collections.abc import Iterator
-from itertools import zip_longest
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from typing import NamedTuple
 
 from metadata_assets.chunks import chunks
 from metadata_assets.errors import PermanentError
@@ -11,27 +13,37 @@ from metadata_assets.report import Report
 from metadata_assets.sources.base import Scan
 from metadata_assets.sources.mysql.config import MySQLConfig
 from metadata_assets.sources.mysql.entities import Entities
-from metadata_assets.sources.mysql.server import Server, Table, connected
+from metadata_assets.sources.mysql.server import Procedure, Server, Table, connected
 
 BATCH_RECORDS = 1000
 READABLE = "objects_readable"
+_DATABASES_AHEAD = 4
+
+
+class _Listing(NamedTuple):
+    """What the server is asked about a database while we work on earlier ones."""
+
+    database: str
+    tables: Future[tuple[list[Table], dict[str, str]]]
+    procedures: Future[list[Procedure]] | None
 
 
 def read(config: MySQLConfig, scan: Scan) -> Iterator[Batch]:
     report = scan.report
     report.source.start("databases", "tables", "views", "procedures")
     domains = domain_urns(config.domain, scan.datahub_api)
-    with connected(config) as server:
+    with connected(config) as server, ThreadPoolExecutor(1) as pool:
         reader = _Reader(config, server, Entities(config, server, domains), report)
         databases = server.databases()
         if not databases:
             report.warn(f"{config.identity}: this account sees no database that the recipe admits.")
-        for done, (database, following) in enumerate(zip_longest(databases, databases[1:])):
+        for done, listing in enumerate(reader.listings(databases, pool)):
             try:
-                for chunk in chunks(reader.database(database, following), BATCH_RECORDS):
+                for chunk in chunks(reader.database(listing), BATCH_RECORDS):
                     yield Batch(chunk, progress=done / len(databases))
             except PermanentError as error:
-                report.fail(f"The database {database} was not read to its end. {error}", READABLE)
+                name = listing.database
+                report.fail(f"The database {name} was not read to its end. {error}", READABLE)
 
 
 class _Reader:
@@ -44,15 +56,28 @@ class _Reader:
         self._report = report
         self._spellings: dict[str, str] = {}
 
-    def database(self, name: str, following: str | None) -> Iterator[Proposal]:
-        self._report.source.add("databases")
-        yield from self._entities.database(name)
-        tables = self._server.tables(name).values()
+    def listings(self, databases: list[str], pool: Executor) -> Iterator[_Listing]:
+        ahead: deque[_Listing] = deque()
+        for name in databases:
+            tables, procedures = pool.submit(self._tables, name), None
+            if self._config.include_stored_procedures:
+                procedures = pool.submit(self._server.procedures, name)
+            ahead.append(_Listing(name, tables, procedures))
+            if len(ahead) > _DATABASES_AHEAD:
+                yield ahead.popleft()
+        yield from ahead
+
+    def _tables(self, database: str) -> tuple[list[Table], dict[str, str]]:
+        """Those that the recipe admits, and the views' definitions."""
+        tables = self._server.tables(database).values()
         admitted = [t for t in tables if self._config.admits(t.full_name, t.is_view)]
         has_views = any(table.is_view for table in admitted)
-        definitions = self._server.view_definitions(name) if has_views else {}
-        if following:
-            self._server.read_ahead(following)
+        return admitted, self._server.view_definitions(database) if has_views else {}
+
+    def database(self, listing: _Listing) -> Iterator[Proposal]:
+        self._report.source.add("databases")
+        yield from self._entities.database(listing.database)
+        admitted, definitions = listing.tables.result()
         for table in admitted:
             self._report.source.add("views" if table.is_view else "tables")
             if self._config.convert_urns_to_lowercase:
@@ -65,8 +90,8 @@ class _Reader:
             if not table.columns or (table.is_view and table.comment not in ("", "VIEW")):
                 cause = table.comment or "the account has no SELECT right on it"
                 self._warn(f"{table.full_name} cannot be read in full: {cause}.")
-        if self._config.include_stored_procedures:
-            yield from self._procedures(name)
+        if listing.procedures:
+            yield from self._procedures(listing.database, listing.procedures.result())
 
     def _warn_of_namesake(self, name: str) -> None:
         if (other := self._spellings.setdefault(name.lower(), name)) != name:
@@ -92,8 +117,7 @@ class _Reader:
                 self._warn(f"The view {view.full_name} has no column lineage: {lineage.fault}")
             yield from self._entities.view_lineage(view, definition, lineage)
 
-    def _procedures(self, database: str) -> Iterator[Proposal]:
-        procedures = self._server.procedures(database)
+    def _procedures(self, database: str, procedures: list[Procedure]) -> Iterator[Proposal]:
         spelt = {(database, found.name.lower()): found.name for found in procedures}
         pattern = self._config.procedure_pattern
         admitted = [found for found in procedures if pattern.admits(f"{database}.{found.name}")]

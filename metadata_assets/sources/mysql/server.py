@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
@@ -59,10 +58,10 @@ class Procedure(NamedTuple):
 
 
 class Server:
-    def __init__(self, connection: sa.Connection, config: MySQLConfig, pool: Executor) -> None:
+    """Safe to share between threads."""
+
+    def __init__(self, connection: sa.Connection, config: MySQLConfig) -> None:
         self._connection, self._turn = connection, threading.Lock()
-        self._pool = pool
-        self._ahead: dict[str, Future[dict[str, Table]]] = {}
         self._config = config
         # Lineage looks into other databases than the one that is being read.
         self.tables = lru_cache(_REMEMBERED_DATABASES)(self._tables)
@@ -158,15 +157,7 @@ class Server:
     def _spellings(self) -> dict[str, str]:
         return {name.lower(): name for (name,) in self.query("SHOW DATABASES")}
 
-    def read_ahead(self, database: str) -> None:
-        """The server lists these tables while we work on the last ones."""
-        self._ahead = {database: self._pool.submit(self._read_tables, database)}
-
     def _tables(self, database: str) -> dict[str, Table]:
-        ahead = self._ahead.get(database)
-        return ahead.result() if ahead else self._read_tables(database)
-
-    def _read_tables(self, database: str) -> dict[str, Table]:
         listed = self._rows(
             "tables", "table_name, table_type, table_comment, table_collation", database
         )
@@ -225,15 +216,9 @@ def connected(config: MySQLConfig) -> Iterator[Server]:
     patience = READ_TIMEOUT_SECONDS + config.profiling.query_timeout_seconds
     engine = config.engine(read_timeout=patience)
     try:
-        with (
-            database_errors(config.identity),
-            engine.connect() as connection,
-            ThreadPoolExecutor(1) as pool,
-        ):
+        with database_errors(config.identity), engine.connect() as connection:
             # An open transaction would keep each table it has read locked against ALTER.
-            server = Server(
-                connection.execution_options(isolation_level="AUTOCOMMIT"), config, pool
-            )
+            server = Server(connection.execution_options(isolation_level="AUTOCOMMIT"), config)
             # A server-wide limit would cut listings short in silence, and the rest look dropped.
             server.query(f"SET SESSION sql_select_limit = {2**64 - 1}")
             yield server
