@@ -9,8 +9,8 @@ dagster-user-deployments:
       codeServerArgs: [--module-name, metadata_assets.definitions]
       port: 3030
       env:
-        - name: METADATA_ASSETS_UI_URL  # For a Helm release named dagster.
-          value: http://dagster-dagster-webserver
+        # For a Helm release named dagster.
+        METADATA_ASSETS_UI_URL: http://dagster-dagster-webserver
       # METADATA_ASSETS_STATE_URL, and the variables that the recipes name.
       envSecrets:
         - name: metadata-assets
