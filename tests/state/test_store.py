@@ -71,7 +71,9 @@ def test_a_lock_dies_with_its_process(store):
         assert process.stdout.readline() == b"True\n"
         assert store.lock("a").is_taken() and not store.lock("b").is_taken()
         process.kill()
-    assert store.lock("a").acquire(30)
+    lock = store.lock("a")
+    assert lock.acquire(30)
+    lock.release()
 
 
 def test_a_lock_that_postgres_dropped_is_noticed(postgres):

@@ -166,21 +166,22 @@ class Server:
             for name, kind, comment, collation in sorted(listed, key=itemgetter(0))
             if kind not in ("SEQUENCE", "TEMPORARY")
         }
-        columns = self._rows(
-            "columns",
-            "ordinal_position, table_name, "
-            "column_name, column_type, is_nullable, column_comment, collation_name",
-            database,
-        )
-        # Sorted here, so that the server sends rows while it finds them.
-        for _, table, name, kind, nullable, comment, collation in sorted(
-            columns, key=itemgetter(0)
-        ):
-            if table in tables:  # It may have been made since they were listed.
-                column = Column(name, kind, nullable == "YES", comment, collation)
-                tables[table].columns.append(column)
+        self._add_columns(database, tables)
         self._add_keys(database, tables)
         return tables
+
+    def _add_columns(self, database: str, tables: dict[str, Table]) -> None:
+        # The driver is slow for each field, so a row comes as one. Only a comment can hold a NUL.
+        packed = (
+            "CONVERT(CONCAT_WS(CHAR(0), ordinal_position, table_name, column_name, column_type, "
+            "is_nullable, IFNULL(collation_name, ''), IFNULL(column_comment, '')) USING utf8mb4)"
+        )
+        rows = [row.split("\0", 6) for (row,) in self._rows("columns", packed, database)]
+        rows.sort(key=lambda row: int(row[0]))  # Here, so that the server sends while it finds.
+        for _, table, name, kind, nullable, collation, comment in rows:
+            if table in tables:  # It may have been made since they were listed.
+                column = Column(name, kind, nullable == "YES", comment, collation or None)
+                tables[table].columns.append(column)
 
     def _add_keys(self, database: str, tables: dict[str, Table]) -> None:
         rows = self._rows(

@@ -5,7 +5,8 @@ import pytest
 from metadata_assets.errors import PermanentError, TransientError
 from metadata_assets.sources.mysql.server import Server
 from tests.pipeline import deliver, invoke, rest, source, write_recipe
-from tests.sources.mysql.scanning import datasets, edges
+from tests.services.mysql import mariadb_server
+from tests.sources.mysql.scanning import Host, datasets, edges
 
 pytestmark = pytest.mark.slow
 
@@ -46,6 +47,40 @@ def test_system_databases_are_left_out_unless_named(host, shop):
     assert containers(host.scan(database="sys", **nothing)[0]) == {"sys"}
     pattern = {"allow": ["^mysql$", "s.*"]}
     assert containers(host.scan(schema_pattern=pattern, **nothing)[0]) & system == {"mysql"}
+
+
+def test_any_character_may_stand_in_a_type_or_a_comment(host):
+    database = host.server.create_database("characters")
+    database.execute(
+        r"CREATE TABLE t (a ENUM('x\0y', 'é') NOT NULL COMMENT 'one\0two\n\\ 顧客\0', "
+        r"`b\0` ENUM(x'ff') CHARACTER SET binary, c INT)"
+    )
+
+    found, _ = host.scan(database=database.name)
+
+    fields = found[host.dataset(database, "t"), "schemaMetadata"]["fields"]
+    assert fields[0]["nativeDataType"].startswith(r"ENUM('x\0y','é')")
+    assert [(it["fieldPath"], it["nullable"], it.get("description")) for it in fields] == [
+        ("a", False, "one\0two\n\\ 顧客\0"),
+        ("b\\0", True, None),
+        ("c", True, None),
+    ]
+
+
+def test_on_a_server_that_ignores_case_any_spelling_finds_the_table():
+    with mariadb_server("--lower-case-table-names=1") as server:
+        server.create_database("shop").execute(
+            "CREATE TABLE Orders (Id INT)",
+            "CREATE TABLE Old (Id INT)",
+            "CREATE PROCEDURE p() INSERT INTO SHOP.OLD SELECT id FROM ORDERS",
+        )
+        found, _ = Host("mariadb", server).scan(database="Shop")
+
+    assert datasets(found) == {"shop.old", "shop.orders"}
+    (job,) = (value for key, value in found.items() if key[1] == "dataJobInputOutput")
+    (link,) = job["fineGrainedLineages"]
+    assert link["upstreams"][0].endswith("shop.orders,PROD),Id)")
+    assert link["downstreams"][0].endswith("shop.old,PROD),Id)")
 
 
 def test_names_that_differ_in_case_or_need_quoting_stay_apart(host):
