@@ -11,7 +11,7 @@ from urllib.parse import urlencode
 import tenacity
 
 from metadata_assets.errors import PermanentError, TransientError
-from metadata_assets.http.connections import Answer, Connections, Endpoint, basic, bearer
+from metadata_assets.http.endpoint import Answer, Endpoint, basic, bearer
 from metadata_assets.model import aspects
 
 __all__ = ["BACKOFF", "Answer", "Endpoint", "Http", "basic", "bearer", "reason"]
@@ -25,6 +25,9 @@ class Http:
     """Safe to share between threads. Waits end early once `stopping` is set."""
 
     def __init__(self, endpoint: Endpoint, stopping: threading.Event | None = None) -> None:
+        # requests is slow to import, and many runs call no server.
+        from metadata_assets.http.connections import Connections
+
         self.endpoint = endpoint
         self.throttled = 0
         self._stopping = stopping or threading.Event()

@@ -1,65 +1,16 @@
-"""A server's address, and the pooled connections that carry single requests to it."""
+"""The pooled connections that carry single requests to a server."""
 
-import base64
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import requests
 from requests.adapters import HTTPAdapter
 from urllib3.exceptions import HTTPError, NewConnectionError
 from urllib3.exceptions import TimeoutError as TimedOut
 
-from metadata_assets import redaction
 from metadata_assets.errors import PermanentError, TransientError
-
-
-@dataclass(frozen=True)
-class Endpoint:
-    """A server's address and how to talk to it."""
-
-    url: str
-    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
-    authorization: Callable[[bool], str | None] = lambda renew: None
-    """Gives the Authorization header. After a 401 it is asked once to renew it."""
-    timeout: float = 30
-    attempts: int = 3
-    retry_statuses: Collection[int] = (500, 502, 503, 504)
-    verify: bool | str = True
-    certificate: str | tuple[str, str] | None = None
-    pool_connections: int = 10
-    pool_maxsize: int = 50
-
-
-def bearer(token: str) -> str:
-    return _authorization("Bearer", token.strip())
-
-
-def basic(login: str) -> str:
-    """`login` is `user:password`."""
-    return _authorization("Basic", base64.b64encode(login.encode()).decode())
-
-
-def _authorization(scheme: str, credential: str) -> str:
-    redaction.remember(credential)
-    return f"{scheme} {credential}"
-
-
-class Answer(NamedTuple):
-    url: str
-    status: int
-    phrase: str | None
-    headers: Mapping[str, str]
-    content: bytes
-
-    @property
-    def ok(self) -> bool:
-        return self.status < 400
-
-    @property
-    def text(self) -> str:
-        return self.content.decode(errors="replace")
+from metadata_assets.http.endpoint import Answer, Endpoint
 
 
 class Connections:
