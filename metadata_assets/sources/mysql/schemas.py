@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from contextlib import ExitStack
 from typing import NamedTuple
 
 from metadata_assets.chunks import chunks
@@ -32,7 +33,9 @@ def read(config: MySQLConfig, scan: Scan) -> Iterator[Batch]:
     report = scan.report
     report.source.start("databases", "tables", "views", "procedures")
     domains = domain_urns(config.domain, scan.datahub_api)
-    with connected(config) as server, ThreadPoolExecutor(1) as pool:
+    with connected(config) as server, ExitStack() as stack:
+        pool = ThreadPoolExecutor(1)
+        stack.callback(pool.shutdown, cancel_futures=True)
         reader = _Reader(config, server, Entities(config, server, domains), report)
         databases = server.databases()
         if not databases:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from metadata_assets.database import database_errors
-from metadata_assets.errors import PermanentError
+from metadata_assets.errors import PermanentError, TransientError
 from metadata_assets.sources.mysql.config import MySQLConfig
 
 READ_TIMEOUT_SECONDS = 900
@@ -68,6 +68,8 @@ class Server:
 
     def query(self, sql: str, *values: object) -> Sequence[Any]:
         with self._turn, database_errors(self._config.identity):
+            if self._connection.invalidated:  # The query that lost it may be another thread's.
+                raise TransientError(f"{self._config.identity}: connection lost")
             options = {"no_parameters": not values}
             result = self._connection.exec_driver_sql(sql, values or None, options)
             return result.all() if result.returns_rows else []
