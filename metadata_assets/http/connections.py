@@ -35,6 +35,8 @@ class Connections:
         self._target = self._adapter.request_url(self._base, self._settings["proxies"])
 
     def close(self) -> None:
+        if "_pool" in vars(self):  # The adapter would only forget it, and leave its sockets open.
+            self._pool.close()
         self._adapter.close()
 
     @cached_property
