@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from metadata_assets.delivery.lanes import lane_of
 from metadata_assets.errors import TransientError
 from metadata_assets.model.proposal import Key, Proposal, Refusal
-from metadata_assets.sinks.base import BatchRefused, Writer
+from metadata_assets.sinks.base import BatchRefused, Writer, one_version_each
 
 FIRST_PAUSE_SECONDS = 0.5
 _MAX_UNDECIDED = 3
@@ -68,7 +68,7 @@ class Sender:
 
     def send(self, records: list[Proposal], sync: bool) -> None:
         merges = sync or self._writer.limits.may_sync
-        for request in _one_version_each(records) if merges else [records]:
+        for request in one_version_each(records) if merges else [records]:
             self._deliver(request, sync, self._retries)
 
     def _deliver(self, records: Sequence[Proposal], sync: bool, patience: int) -> None:
@@ -155,22 +155,6 @@ def _undoes(witness: Proposal, later: Proposal) -> bool:
     return later.urn == witness.urn and (
         later.aspect == witness.aspect or later.change_type == "DELETE"
     )
-
-
-def _one_version_each(records: Sequence[Proposal]) -> Iterator[list[Proposal]]:
-    """Requests that keep each URN's order and hold no key twice: a server keeps only the last."""
-    requests: list[list[Proposal]] = []
-    of_urn: dict[str, int] = {}
-    of_key: dict[Key, int] = {}
-    for record in records:
-        number = of_urn.get(record.urn, 0)
-        if of_key.get(record.key) == number and not record.is_timeseries:
-            number += 1
-        of_urn[record.urn] = of_key[record.key] = number
-        if number == len(requests):
-            requests.append([])
-        requests[number].append(record)
-    yield from requests
 
 
 def _outage(reason: str) -> TransientError:

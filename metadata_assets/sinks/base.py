@@ -1,7 +1,7 @@
 """What a sink is: a config model and a blocking `write`. Delivery owns threads and checkpoints."""
 
 import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Generic, Protocol, TypeVar
@@ -10,7 +10,7 @@ from pydantic import PositiveFloat
 
 from metadata_assets.errors import Error
 from metadata_assets.model import urn
-from metadata_assets.model.proposal import Proposal, Refusal
+from metadata_assets.model.proposal import Key, Proposal, Refusal
 from metadata_assets.recipe.config import Config
 from metadata_assets.report import Finding, Report
 
@@ -51,6 +51,22 @@ class BatchRefused(Error):
     def __init__(self, reason: str, *, doubtful: bool = False) -> None:
         super().__init__(reason)
         self.doubtful = doubtful
+
+
+def one_version_each(records: Sequence[Proposal]) -> Iterator[list[Proposal]]:
+    """Requests that keep each URN's order and hold no key twice: a server keeps only the last."""
+    requests: list[list[Proposal]] = []
+    of_urn: dict[str, int] = {}
+    of_key: dict[Key, int] = {}
+    for record in records:
+        number = of_urn.get(record.urn, 0)
+        if of_key.get(record.key) == number and not record.is_timeseries:
+            number += 1
+        of_urn[record.urn] = of_key[record.key] = number
+        if number == len(requests):
+            requests.append([])
+        requests[number].append(record)
+    yield from requests
 
 
 def urn_refusal(record: Proposal) -> Refusal | None:

@@ -124,6 +124,14 @@ def test_the_fallback_takes_it_synchronously_and_after_a_flush(inbox, gms):
     assert "cannot tell how far the target has read" in report.warnings[0]
 
 
+def test_the_fallback_never_holds_a_key_twice_in_one_request(inbox, gms, monkeypatch):
+    monkeypatch.setenv("DATAHUB_KAFKA_SINK_MAX_MESSAGE_BYTES", "10000")
+    records = [described(0, letter * 20_000) for letter in "ab"]
+    write(inbox, records, rest_fallback={"server": gms.url})
+    assert [len(request.proposals) for request in gms.writes] == [1, 1]
+    assert gms.aspects[records[0].key] == records[1].json()
+
+
 @pytest.mark.parametrize("limit", ["topic", "message", "queue"])
 def test_a_lower_limit_costs_only_the_record_above_it(kafka, gms, limit, monkeypatch):
     settings = {"max.message.bytes": 20_000} if limit == "topic" else {}

@@ -7,7 +7,14 @@ from itertools import groupby
 from metadata_assets.chunks import chunks
 from metadata_assets.errors import Error
 from metadata_assets.model.proposal import Proposal, Refusal
-from metadata_assets.sinks.base import BatchRefused, Limits, Step, Writer, urn_refusal
+from metadata_assets.sinks.base import (
+    BatchRefused,
+    Limits,
+    Step,
+    Writer,
+    one_version_each,
+    urn_refusal,
+)
 from metadata_assets.sinks.kafka.config import KafkaConfig
 from metadata_assets.sinks.kafka.producer import Rejected, TopicProducer
 
@@ -95,8 +102,9 @@ class KafkaWriter:
             return [Refusal(record, f"{obstacle} Set `rest_fallback`.") for record in records]
         self._let_target_catch_up()
         rest, refused = self._fallback(), list[Refusal]()
-        for chunk in chunks(records, rest.limits.batch_records):
-            refused += rest.write(chunk, sync=True)
+        for request in one_version_each(records):
+            for chunk in chunks(request, rest.limits.batch_records):
+                refused += rest.write(chunk, sync=True)
         self._report.sink.add(FALLBACKS, len(records) - len(refused))
         return refused
 
