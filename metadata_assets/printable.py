@@ -14,9 +14,13 @@ def line(text: str) -> str:
     return _CONTROL.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
+def lines(text: str) -> str:
+    """Line ends and tabs stay."""
+    return re.sub(r"[^\n\t]+", lambda found: line(found[0]), text)
+
+
 def indented(value: Any) -> str:
-    text = json.dumps(value, indent=2, ensure_ascii=False, default=_as_builtin)
-    return "\n".join(map(line, text.split("\n")))
+    return lines(json.dumps(value, indent=2, ensure_ascii=False, default=_as_builtin))
 
 
 def _as_builtin(value: Any) -> Any:

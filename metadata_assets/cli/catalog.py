@@ -78,7 +78,8 @@ def get(
 
     with _at(file).reading() as db:
         urn = entities.resolve(db, entity)
-        terminal.absent("aspect", aspects or (), entities.values(db, urn))
+        if aspects:
+            terminal.absent("aspect", aspects, entities.values(db, urn))
         output.as_json({"urn": urn, **entities.values(db, urn, aspects or (), as_of)})
 
 
@@ -132,8 +133,8 @@ def history(
     with _at(file).reading() as db:
         urn = entities.resolve(db, entity)
         changes = history.changes(db, urn, aspects or (), column)
-        if not changes:
-            terminal.absent("aspect", aspects or (), entities.values(db, urn))
+        if aspects and not changes:
+            terminal.absent("aspect", aspects, entities.values(db, urn))
     output.as_json(changes) if as_json else terminal.changes(changes)
 
 

@@ -3,7 +3,6 @@
 import json
 import logging
 import os
-import re
 import shutil
 import sys
 import uuid
@@ -18,7 +17,6 @@ from metadata_assets import printable
 from metadata_assets.errors import UsageError
 from metadata_assets.redaction import redact
 
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _ERASE_LINE = "\r\x1b[K"
 _COLOURS = {"succeeded": "green", "incomplete": "yellow", "unfinished": "yellow", "failed": "red"}
 _ENTRIES_SHOWN = 10
@@ -29,7 +27,7 @@ def say(text: str = "", colour: str | None = None, *, error: bool = False) -> No
     """Metadata may hold terminal escapes, which are shown and not obeyed."""
     if sys.stderr.isatty():
         print(_ERASE_LINE, end="", file=sys.stderr, flush=True)
-    visible = _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
+    visible = printable.lines(text)
     typer.secho(visible, fg=None if os.environ.get("NO_COLOR") else colour, err=error)
 
 

@@ -60,6 +60,12 @@ def record(audit: Audit, report: Report) -> None:
     else:
         path.unlink()
     _conclude(report, totals, shown[FIELDS_DROPPED])
+    if totals[NOT_CHECKED]:
+        report.warn(
+            "Timeseries values of a custom model were not checked."
+            if audit.target.timeseries
+            else "Timeseries values were not checked. Name the target's server in `datahub_api`."
+        )
 
 
 def _conclude(report: Report, totals: Counter[str], dropped: list[Json]) -> None:
@@ -75,10 +81,6 @@ def _conclude(report: Report, totals: Counter[str], dropped: list[Json]) -> None
         report.warn(
             f"The target lacks fields in {totals[FIELDS_DROPPED]:,} aspects, and was not seen to "
             f"hold them anywhere, as with an older server: {', '.join(sorted(fields)[:10])}."
-        )
-    if totals[NOT_CHECKED]:
-        report.warn(
-            "Timeseries values were not checked. Name the target's server in `datahub_api`."
         )
 
 

@@ -92,7 +92,7 @@ def test_terminal_escapes_in_metadata_are_shown_not_obeyed(table, gms, copy_reci
     table.write("urn:li:tag:\x1b[2J" + "x" * 300, "status", {})
     gms.faults.refuse(lambda _: True)
     deliver(recipe := copy_recipe())
-    assert "urn:li:tag:\\x1b[2J" + "x" * 300 in invoke("dead-letters", "list", recipe).stdout
+    assert "urn:li:tag:\\u001b[2J" + "x" * 300 in invoke("dead-letters", "list", recipe).stdout
 
 
 def test_no_secret_is_printed_or_stored(tmp_path, table, gms, copy_recipe, monkeypatch):

@@ -200,6 +200,7 @@ def test_verify_counts_the_events_that_it_cannot_compare(tmp_path, log, gms):
     figures = step["source"] | step["sink"]
     kinds = ("matched", "unreadable", "not_checked", "missing")
     assert [figures[kind] for kind in kinds] == [1, 1, 1, 0]
+    assert "of a custom model were not checked" in (tmp_path / "report.json").read_text()
 
 
 def test_reset_to_a_time_starts_there(copy, log):
