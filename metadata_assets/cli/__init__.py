@@ -47,8 +47,9 @@ def _options(
 def main() -> None:
     arguments = [argument for argument in sys.argv[1:] if argument != "--debug"]
     debug = len(arguments) < len(sys.argv) - 1  # It may stand after the command too.
-    gc.set_threshold(500_000)  # With Dagster loaded, collections would cost a short run a second.
+    gc.set_threshold(50_000)  # A page of records would otherwise start many collections.
     atexit.register(gc.freeze)
+    sys.setswitchinterval(0.001)  # A thread that reads ahead waits this long after each packet.
     if isinstance(sys.stdout, io.TextIOWrapper):  # Its encoding may lack a name's letters.
         sys.stdout.reconfigure(errors="backslashreplace")
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))

@@ -10,6 +10,7 @@ import typer
 from metadata_assets.cli import options, output
 from metadata_assets.cli.options import End, RecipeFile, ReportFile, Start
 from metadata_assets.errors import UsageError
+from metadata_assets.loading import loading
 
 if TYPE_CHECKING:
     from metadata_assets.recipe.loader import Pipeline
@@ -51,7 +52,8 @@ def run(
 
         report = rehearse(pipeline, window)
     else:
-        from metadata_assets.orchestration.launch import materialize
+        with loading():
+            from metadata_assets.orchestration.launch import materialize
 
         report = materialize(pipeline, window)
     output.conclude(report, report_to, error=pipeline.recipe.sink.type == "console")
@@ -67,7 +69,8 @@ def verify(
     report_to: ReportFile = None,
 ) -> None:
     """Compare the target with the source: all of it, or a window."""
-    from metadata_assets.orchestration import launch
+    with loading():
+        from metadata_assets.orchestration import launch
 
     pipeline, window = _load(recipe, start, end)
     _refuse_unless_verifiable(pipeline)
@@ -75,6 +78,7 @@ def verify(
     output.conclude(launch.verify(pipeline, window, repair=repair), report_to)
 
 
+@loading()
 def _load(
     recipe: Path, start: datetime | None, end: datetime | None
 ) -> tuple["Pipeline", "Window | None"]:

@@ -16,6 +16,7 @@ import filelock
 
 from metadata_assets.errors import PermanentError, UsageError
 from metadata_assets.home import home
+from metadata_assets.loading import loading
 from metadata_assets.model.aspects import Json
 from metadata_assets.orchestration import verification
 from metadata_assets.orchestration.assets import WINDOW_TAG
@@ -44,6 +45,7 @@ def dagster_home() -> Path:
     return settings.parent
 
 
+@loading()
 def open_instance() -> dg.DagsterInstance:
     folder = dagster_home()
     # Two first runs would both create its tables.
