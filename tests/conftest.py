@@ -1,5 +1,6 @@
 """Fixtures for every test. `tests.services` and `tests.gms` describe what they give."""
 
+import gc
 import os
 
 import pytest
@@ -70,6 +71,13 @@ def isolated_environment(tmp_path, monkeypatch):
     monkeypatch.setenv("DATAHUB_TELEMETRY_ENABLED", "false")
     monkeypatch.setenv("DAGSTER_DISABLE_TELEMETRY", "true")
     monkeypatch.setattr("metadata_assets.redaction._known", {})  # Other tests' passwords.
+
+
+@pytest.fixture(autouse=True)
+def _garbage_collected():
+    """The command line freezes the heap, and a test may run it in this process."""
+    yield
+    gc.unfreeze()
 
 
 @pytest.fixture(scope="session")

@@ -36,14 +36,14 @@ def _count(run: Run, stream: Stream[Any], scan: Scan) -> Report:
         with run.store.transaction() as connection:
             checkpoint = checkpoints.load(connection, run.route(stream))
         scan = replace(scan, position=checkpoint.position if checkpoint else None)
-    aspects, meter = Counter[str](), Meter(stream.name)
-    batches, listed = steps.read(run.pipeline, stream, scan), set[str]()
+    aspects, listed, meter = Counter[str](), set[str](), Meter(stream.name)
     removes = stream.lists and run.pipeline.recipe.source.config.stateful_ingestion.enabled
-    for batch in stale.noting(batches, listed) if removes else batches:
-        aspects.update(record.aspect for record in batch.records)
-        for record, reason in batch.refused:
-            scan.report.fail(f"{record.aspect} of {record.urn}: {reason}")
-        meter.update(aspects.total(), batch.progress)
+    with steps.reading(run.pipeline, stream, scan) as batches:
+        for batch in stale.noting(batches, listed) if removes else batches:
+            aspects.update(record.aspect for record in batch.records)
+            for record, reason in batch.refused:
+                scan.report.fail(f"{record.aspect} of {record.urn}: {reason}")
+            meter.update(aspects.total(), batch.progress)
     if removes:
         stale.preview(run, run.route(stream), scan.report, listed)
     if stream.writes:

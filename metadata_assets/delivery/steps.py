@@ -1,7 +1,7 @@
 """What a run can do with one stream: copy it, retry its dead letters, or only read it."""
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -106,14 +106,14 @@ def _copy_new(channel: Channel, confirm_lock: Callable[[], None]) -> None:
             checkpoints.save(connection, channel.route, checkpoint)
 
     retry_patches(channel)
-    batches = _read(channel, checkpoint)
-    if channel.stream.lists and channel.config.stateful_ingestion.enabled:
-        listed: set[str] = set()
-        channel.ledger.refused_ids = set()
-        channel.send(stale.noting(batches, listed), save)
-        stale.remove_stale(channel, listed)
-    else:
-        channel.send(batches, save)
+    with _resumed(channel, checkpoint) as batches:
+        if channel.stream.lists and channel.config.stateful_ingestion.enabled:
+            listed: set[str] = set()
+            channel.ledger.refused_ids = set()
+            channel.send(stale.noting(batches, listed), save)
+            stale.remove_stale(channel, listed)
+        else:
+            channel.send(batches, save)
     with run.store.transaction() as connection:
         if not report.failures:
             checkpoint.caught_up_to = run.stop_time
@@ -138,19 +138,26 @@ def _copy_window(channel: Channel, window: Window) -> None:
                 checkpoint.position = position
                 checkpoints.save(connection, channel.route, checkpoint, name)
 
-        channel.send(_read(channel, checkpoint), save)
+        with _resumed(channel, checkpoint) as batches:
+            channel.send(batches, save)
         retry_dead_letters(channel)
 
 
-def _read(channel: Channel, checkpoint: Checkpoint) -> Iterator[Batch]:
+def _resumed(channel: Channel, checkpoint: Checkpoint) -> AbstractContextManager[Iterator[Batch]]:
     position = checkpoint.position if resumes(channel.run.pipeline) else None
-    return read(channel.run.pipeline, channel.stream, replace(channel.scan, position=position))
+    return reading(channel.run.pipeline, channel.stream, replace(channel.scan, position=position))
 
 
-def read(pipeline: Pipeline, stream: Stream[Any], scan: Scan) -> Iterator[Batch]:
+@contextmanager
+def reading(pipeline: Pipeline, stream: Stream[Any], scan: Scan) -> Iterator[Iterator[Batch]]:
     """The stream's batches, as the sink is to get them."""
     batches = stream.read(pipeline.recipe.source.config, scan)
-    return transform(pipeline.recipe.transformers, batches, scan)
+    try:
+        yield transform(pipeline.recipe.transformers, batches, scan)
+    finally:
+        # An error's traceback would keep the source's threads and connections alive.
+        if isinstance(batches, Generator):
+            batches.close()
 
 
 def trust_last_witness(channel: Channel, *, sync: bool = False) -> Checkpoint:

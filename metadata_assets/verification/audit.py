@@ -62,10 +62,10 @@ class Audit:
         meter = Meter("verification")
         for stream in self.streams:
             scan = self.scan(stream)
-            batches = self._readable(stream, steps.read(self.run.pipeline, stream, scan))
-            for records, stored in self._with_stored(batches):
-                self._judge(stream, records, stored)
-                meter.update(self.cleared.total(), self._share)
+            with steps.reading(self.run.pipeline, stream, scan) as batches:
+                for records, stored in self._with_stored(self._readable(stream, batches)):
+                    self._judge(stream, records, stored)
+                    meter.update(self.cleared.total(), self._share)
             for message in scan.report.failures:
                 self._report.fail(message)
         for stream in self.streams:
@@ -74,12 +74,12 @@ class Audit:
 
     def _seek_fields(self, stream: Stream[Any]) -> None:
         """A field may have come into question only after the values that hold it had gone by."""
-        batches = steps.read(self.run.pipeline, stream, self.scan(stream))
-        holders = (it for batch in batches for it in batch.records if self._fields.may_show(it))
-        for records in chunks(holders, self.target.batch_records):
-            self._fields.learn(self._stored(records))
-            if not self._fields.seeking:
-                return
+        with steps.reading(self.run.pipeline, stream, self.scan(stream)) as batches:
+            holders = (it for batch in batches for it in batch.records if self._fields.may_show(it))
+            for records in chunks(holders, self.target.batch_records):
+                self._fields.learn(self._stored(records))
+                if not self._fields.seeking:
+                    return
 
     def _readable(self, stream: Stream[Any], batches: Iterable[Batch]) -> Iterator[list[Proposal]]:
         """The records that can be compared, in the size that the target likes to be asked in."""

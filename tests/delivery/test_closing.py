@@ -1,0 +1,31 @@
+"""A source lets go of its threads and connections when its step ends."""
+
+from dataclasses import replace
+from datetime import timedelta
+
+import pytest
+
+from metadata_assets.delivery import steps, upkeep
+from metadata_assets.errors import PermanentError
+from metadata_assets.model.proposal import Batch, Proposal
+from metadata_assets.sources.base import Window
+from tests.table import START, dataset
+
+
+@pytest.mark.parametrize("window", [None, Window(START, START + timedelta(days=1))])
+def test_a_failing_sink_closes_the_source(copy_recipe, gms, window):
+    closed = []
+
+    def read(config, scan):
+        try:
+            yield Batch([Proposal.of(dataset(1), "status", {"removed": False})], barrier=True)
+            pytest.fail("It read on after the sink had failed.")
+        finally:
+            closed.append(True)
+
+    gms.faults.fail(401)
+    with upkeep.opened(copy_recipe()) as run:
+        with pytest.raises(PermanentError) as failure:  # It holds the frames, as Dagster does.
+            steps.copy(run, replace(run.pipeline.streams[0], read=read), window)
+        assert closed
+        assert "401" in str(failure.value)
