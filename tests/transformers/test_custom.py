@@ -9,7 +9,8 @@ from metadata_assets.errors import TransientError, UsageError
 from metadata_assets.model.file_format import encode_entry
 from metadata_assets.model.proposal import Batch, Proposal
 from metadata_assets.transformers import TransformerChoice
-from tests.pipeline import deliver, rest, source, write_recipe
+from tests.kafka.support import Topic, change_log, profile
+from tests.pipeline import deliver, invoke, letters, rest, source, write_recipe
 from tests.transformers.chain import ORDERS, USERS, status, step, through, transformed
 
 MODULE = """
@@ -89,6 +90,18 @@ def test_an_entity_that_it_fails_on_is_not_removed_as_stale(tmp_path, gms):
     steps = [step("our_transformers.Faulty", result="none")]
     report = deliver(write_recipe(tmp_path, files, rest(gms), transformers=steps))
     assert (report["outcome"], gms.aspects[ORDERS, "status"]) == ("incomplete", {"removed": False})
+
+
+def test_a_message_that_it_fails_on_is_read_again_by_its_day(tmp_path, kafka, gms):
+    log = Topic(kafka, gms.registry, config={"retention.ms": "-1"})
+    log.add(change_log(1, urn=ORDERS), timestamp=1_709_294_400_000)  # 1 March 2024.
+    faulty = [step("our_transformers.Faulty", result="none")]
+    deliver(write_recipe(tmp_path, log.source(), rest(gms), transformers=faulty))
+    mended = write_recipe(tmp_path, log.source(), rest(gms))
+    deliver(mended)
+    assert (len(letters(mended)), gms.timeseries(ORDERS, "datasetProfile")) == (1, [])
+    invoke("run", mended, "--from", "2024-03-01", "--to", "2024-03-02")
+    assert gms.timeseries(ORDERS, "datasetProfile") == [profile(1)]
 
 
 def test_a_failure_to_start_stops_the_run():
