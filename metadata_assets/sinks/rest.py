@@ -2,6 +2,7 @@
 
 import os
 import re
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import groupby
@@ -26,6 +27,8 @@ from metadata_assets.sinks.base import (
     urn_refusal,
 )
 
+SHRUNK_SECONDS = 60
+"""How long a 413 keeps batches small. A passing one must not slow the rest of a long run."""
 _BATCH_BYTES = 4 << 20
 _SYNC_MARKER = re.compile(rb'"emitModeMarker"\s*:\s*"sync"')
 _NO_BATCH_ACTION = "ingestProposalBatch not supported"
@@ -60,7 +63,7 @@ class _Writer:
     def __init__(self, config: RestConfig, http: Http, step: Step) -> None:
         self._config, self._http, self._report = config, http, step.report
         self._takes_batches = config.mode != "ASYNC"
-        self._max_bytes = _BATCH_BYTES
+        self._shrunk_bytes, self._shrunk_until = _BATCH_BYTES, 0.0
         self._unsupported: dict[tuple[str, str | None], str] = {}
         """The server's words on each entity type, or type and aspect, that its model lacks."""
         self.limits = Limits(
@@ -72,6 +75,10 @@ class _Writer:
             retries=config.retry_max_times if 500 in config.retry_status_codes else 0,
             may_sync=config.mode == "SYNC" or config.respect_mcp_sync_marker,
         )
+
+    @property
+    def _max_bytes(self) -> int:
+        return self._shrunk_bytes if time.monotonic() < self._shrunk_until else _BATCH_BYTES
 
     def write(self, records: Sequence[Proposal], *, sync: bool) -> Sequence[Refusal]:
         records, refused = self._screen(records)
@@ -112,7 +119,8 @@ class _Writer:
             return self._in_halves(records, sync)
         response = self._send(request)
         if response.status == 413 and len(records) > 1:
-            self._max_bytes = min(self._max_bytes, len(request.body) * 3 // 4)
+            self._shrunk_bytes = min(self._max_bytes, len(request.body) * 3 // 4)
+            self._shrunk_until = time.monotonic() + SHRUNK_SECONDS
             self._report.sink.add("async_batches_split")
             return self._in_halves(records, sync)
         if response.status == 400 and _NO_BATCH_ACTION in response.text:

@@ -76,6 +76,14 @@ def test_batches_shrink_on_413(gms, write):
     assert report["sink"]["dead_letters"] == 1
 
 
+def test_batches_grow_again_after_a_passing_413(gms, write, monkeypatch):
+    monkeypatch.setattr("metadata_assets.sinks.rest.SHRUNK_SECONDS", 0)
+    gms.faults.fail(413, times=2)
+    write(statuses(12), max_per_batch=4)
+    assert [len(it.proposals) for it in gms.writes] == [4, 2, 1, 1, 2, 4, 4]
+    assert len(gms.aspects) == 12
+
+
 def test_429_honours_retry_after_and_uses_up_no_retries(gms, write):
     gms.faults.fail(429, retry_after=1)
     gms.faults.fail(429, times=2)
