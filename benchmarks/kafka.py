@@ -11,14 +11,14 @@ from functools import partial
 from benchmarks import data
 from benchmarks.counting_server import counting_server
 from benchmarks.measure import compare, expect, fresh_run, official, ours, size_argument
-from metadata_assets.kafka import avro, schemas
-from metadata_assets.kafka.cluster import Cluster
-from metadata_assets.kafka.config import ConsumerConnection
-from tests.gms import GMS
-from tests.kafka.support import STAMP, Topic, change_log
+from metadata_assets.clients.kafka import avro, schemas
+from metadata_assets.clients.kafka.cluster import Cluster
+from metadata_assets.clients.kafka.config import ConsumerConnection
 from tests.pipeline import rest
+from tests.services.gms import GMS
 from tests.services.kafka import kafka_broker
 from tests.services.mysql import mysql_server
+from tests.services.topics import STAMP, Topic, change_log
 
 _PARTITIONS = 3
 _MEMORY_FACTOR = 4

@@ -14,8 +14,8 @@ from benchmarks import data
 from benchmarks.copy import MYSQL_FLAGS
 from benchmarks.counting_server import counting_server
 from benchmarks.measure import expect, fresh_run, ours, size_argument
-from tests.gms import GMS
 from tests.pipeline import rest, write_recipe
+from tests.services.gms import GMS
 from tests.services.mysql import mysql_server
 from tests.table import AspectTable
 

@@ -14,9 +14,9 @@ from pathlib import Path
 import psutil
 
 from benchmarks.measure import measure, size_argument
-from tests.gms import GMS
 from tests.pipeline import COMMAND, rest, write_recipe
 from tests.services.dagster_ui import UNFINISHED, dagster_ui, wait_until
+from tests.services.gms import GMS
 from tests.services.mysql import mysql_server
 from tests.services.postgres import postgres_server
 from tests.services.process import Process, scratch

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from metadata_assets.catalog.api import Catalog
-    from metadata_assets.errors import Error, PermanentError, TransientError, UsageError
+    from metadata_assets.common.errors import Error, PermanentError, TransientError, UsageError
     from metadata_assets.model.proposal import Proposal
     from metadata_assets.orchestration.factory import build_definitions
     from metadata_assets.orchestration.resources import SinkResource, StateResource
@@ -34,7 +34,7 @@ _HOMES = {
     "StateResource": "orchestration.resources",
     "Transformer": "transformers.custom",
     "build_definitions": "orchestration.factory",
-} | dict.fromkeys(("Error", "PermanentError", "TransientError", "UsageError"), "errors")
+} | dict.fromkeys(("Error", "PermanentError", "TransientError", "UsageError"), "common.errors")
 
 
 def __getattr__(name: str) -> Any:

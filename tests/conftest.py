@@ -1,4 +1,4 @@
-"""Fixtures for every test. `tests.services` and `tests.gms` describe what they give."""
+"""Fixtures for every test. `tests.services` and `tests.services.gms` describe what they give."""
 
 import gc
 import os
@@ -6,16 +6,17 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.gms import GMS
-from tests.gms.tls import Certificates
 from tests.pipeline import rest, write_recipe
 from tests.services.browser import browser_page
+from tests.services.gms import GMS
+from tests.services.gms.tls import Certificates
 from tests.services.kafka import kafka_broker
 from tests.services.mysql import mariadb_server, mysql_server
 from tests.services.official import official_client
 from tests.services.postgres import postgres_server
 from tests.services.process import Service, Unavailable
 from tests.services.redis import redis_server
+from tests.services.topics import Topic
 from tests.table import AspectTable
 
 settings.register_profile(
@@ -70,7 +71,7 @@ def isolated_environment(tmp_path, monkeypatch):
     monkeypatch.setenv("DATAHUB_SKIP_CONFIG", "true")
     monkeypatch.setenv("DATAHUB_TELEMETRY_ENABLED", "false")
     monkeypatch.setenv("DAGSTER_DISABLE_TELEMETRY", "true")
-    monkeypatch.setattr("metadata_assets.redaction._known", {})  # Other tests' passwords.
+    monkeypatch.setattr("metadata_assets.common.redaction._known", {})  # Other tests' passwords.
 
 
 @pytest.fixture(autouse=True)
@@ -168,3 +169,15 @@ def copy_recipe(tmp_path, table, gms, monkeypatch):
         return write_recipe(tmp_path, table.source(**config), rest(gms, **settings), **top)
 
     return write
+
+
+@pytest.fixture
+def log(kafka, gms):
+    """The source's timeseries topic."""
+    return Topic(kafka, gms.registry, "mcl", partitions=3)
+
+
+@pytest.fixture
+def inbox(kafka, gms):
+    """The target's proposal topic."""
+    return Topic(kafka, gms.registry, "mcp", partitions=3)

@@ -17,7 +17,8 @@ from unittest import mock
 import yaml
 
 from metadata_assets.cli import main
-from metadata_assets.delivery import steps, upkeep
+from metadata_assets.delivery import steps
+from metadata_assets.operations import state
 
 COMMAND = [sys.executable, "-m", "metadata_assets"]
 
@@ -42,7 +43,7 @@ def write_recipe(folder, source, sink, name="copy", **top_level):
 
 def deliver(recipe, window=None, stop_time=None):
     """The run's report. An error that stops a step is raised."""
-    with upkeep.opened(recipe) as run:
+    with state.opened(recipe) as run:
         run.stop_time = stop_time or run.stop_time
         for stream in run.pipeline.streams:
             if stream.windowed or not window:
@@ -52,8 +53,8 @@ def deliver(recipe, window=None, stop_time=None):
 
 
 def letters(recipe):
-    with upkeep.opened(recipe) as run:
-        return list(upkeep.letters(run, values=True))
+    with state.opened(recipe) as run:
+        return list(state.letters(run, values=True))
 
 
 def cli(*arguments, **options):

@@ -10,8 +10,8 @@ from pydantic import AliasChoices, BaseModel, SecretStr
 from pydantic_core import PydanticUndefined, to_jsonable_python
 
 from metadata_assets.cli import app
-from metadata_assets.recipe.config import Config
-from metadata_assets.recipe.plugins import Choice
+from metadata_assets.config.base import Config
+from metadata_assets.config.plugins import Choice
 from metadata_assets.recipe.schema import Recipe
 from metadata_assets.sinks import SinkChoice
 from metadata_assets.sources import SourceChoice

@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime
 
-from metadata_assets.report import Report
+from metadata_assets.model.report import Report
 from metadata_assets.sources.base import Scan
 
 STOP_TIME = datetime(2024, 5, 1, tzinfo=UTC)

@@ -6,8 +6,8 @@ from typing import Any
 from metadata_assets.catalog import entities, names
 from metadata_assets.catalog.entities import PLACED, REMOVED, NotFound
 from metadata_assets.catalog.tables import IDS, Connection, id_of, packed
+from metadata_assets.config.base import suggest
 from metadata_assets.model.urn import PREFIX
-from metadata_assets.recipe.config import suggest
 
 _MOST_SUGGESTED = 2000
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from metadata_assets.catalog import names
 from metadata_assets.catalog.tables import IDS, Connection, id_of, packed, parsed
-from metadata_assets.errors import UsageError
+from metadata_assets.common.errors import UsageError
 from metadata_assets.model import aspects
 from metadata_assets.model.aspects import Json
 from metadata_assets.model.urn import PREFIX

@@ -10,9 +10,9 @@ import msgspec
 from metadata_assets.catalog import entities, names
 from metadata_assets.catalog.entities import REMOVED, NotFound
 from metadata_assets.catalog.tables import IDS, Connection, id_of, packed
-from metadata_assets.errors import UsageError
+from metadata_assets.common.errors import UsageError
+from metadata_assets.config.base import suggest
 from metadata_assets.model.values import pluck
-from metadata_assets.recipe.config import suggest
 
 Direction = Literal["upstream", "downstream", "both"]
 WAYS: tuple[Direction, ...] = ("upstream", "downstream")

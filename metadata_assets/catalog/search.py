@@ -8,7 +8,7 @@ from typing import Any
 from metadata_assets.catalog import derive, entities, names
 from metadata_assets.catalog.entities import REMOVED, Summary
 from metadata_assets.catalog.tables import Connection, id_of
-from metadata_assets.errors import UsageError
+from metadata_assets.common.errors import UsageError
 from metadata_assets.model.urn import PREFIX
 
 MAX_WORDS = 32

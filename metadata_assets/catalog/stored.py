@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 
 from metadata_assets.catalog.file import CatalogFile
 from metadata_assets.catalog.tables import ROWS, TEXTS, from_stored, id_of, packed
-from metadata_assets.errors import PermanentError, UsageError
+from metadata_assets.common.errors import PermanentError, UsageError
 from metadata_assets.model import aspects
 from metadata_assets.model.file_format import encode_entry
 from metadata_assets.model.proposal import Key, Proposal

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 from duckdb import DuckDBPyConnection as Connection
 
-from metadata_assets.chunks import chunks
+from metadata_assets.common.chunks import chunks
 from metadata_assets.model import aspects
 
 __all__ = ["Connection"]

@@ -8,13 +8,13 @@ from rich.cells import cell_len, set_cell_size
 from rich.console import Console
 from rich.text import Text
 
-from metadata_assets import printable
 from metadata_assets.catalog.browse import Entry
 from metadata_assets.catalog.entities import Summary
 from metadata_assets.catalog.history import Change, brief
 from metadata_assets.catalog.lineage import Edge
 from metadata_assets.catalog.search import Results
-from metadata_assets.recipe.config import suggest
+from metadata_assets.common import printable
+from metadata_assets.config.base import suggest
 
 
 def note(message: str) -> None:

@@ -12,8 +12,8 @@ from typing import Annotated
 import typer
 
 from metadata_assets.cli import catalog, dead_letters, demo, output, run, state
-from metadata_assets.errors import Error, UsageError, describe
-from metadata_assets.redaction import redact
+from metadata_assets.common.errors import Error, UsageError, describe
+from metadata_assets.common.redaction import redact
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for command in (demo.demo, demo.ui, run.check, run.run, run.verify):

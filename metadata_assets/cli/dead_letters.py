@@ -7,7 +7,7 @@ import typer
 
 from metadata_assets.cli import output
 from metadata_assets.cli.options import RecipeFile, ReportFile
-from metadata_assets.errors import UsageError
+from metadata_assets.common.errors import UsageError
 
 app = typer.Typer(help="Records that could not be delivered.", no_args_is_help=True)
 
@@ -20,11 +20,11 @@ def list_(
     ] = False,
 ) -> None:
     """Show them, grouped by reason."""
-    from metadata_assets.delivery import upkeep
+    from metadata_assets.operations import state
 
     reason, count = None, 0
-    with upkeep.opened(recipe) as run:
-        for letter in upkeep.letters(run, values=as_json):
+    with state.opened(recipe) as run:
+        for letter in state.letters(run, values=as_json):
             count += 1
             if as_json:
                 print(json.dumps(letter))
@@ -39,11 +39,11 @@ def list_(
 @app.command()
 def retry(recipe: RecipeFile, report_to: ReportFile = None) -> None:
     """Send them again now, at the source's current value."""
-    from metadata_assets.delivery import upkeep
+    from metadata_assets.operations import state
 
-    with upkeep.opened(recipe) as run:
+    with state.opened(recipe) as run:
         output.reserve(report_to)
-        report = upkeep.retry_letters(run)
+        report = state.retry_letters(run)
     output.conclude(report, report_to)
 
 
@@ -55,11 +55,11 @@ def drop(
     everything: Annotated[bool, typer.Option("--all", help="All of them.")] = False,
 ) -> None:
     """Give up on some. They are sent again only if they change at the source."""
-    from metadata_assets.delivery import upkeep
+    from metadata_assets.operations import state
 
     if everything == bool(ids or reason):
         raise UsageError("Say which to drop: ids or URNs, --reason, or else --all.")
-    with upkeep.opened(recipe) as run:
-        dropped = upkeep.drop_letters(run, ids or (), reason)
+    with state.opened(recipe) as run:
+        dropped = state.drop_letters(run, ids or (), reason)
     output.say(f"Dropped: {dropped:,}")
     raise typer.Exit(int(not dropped and not everything))

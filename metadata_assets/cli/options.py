@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from metadata_assets.errors import UsageError
+from metadata_assets.common.errors import UsageError
 
 if TYPE_CHECKING:
     from metadata_assets.sources.base import Window

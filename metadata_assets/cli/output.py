@@ -13,9 +13,9 @@ from typing import Any, NoReturn
 
 import typer
 
-from metadata_assets import printable
-from metadata_assets.errors import UsageError
-from metadata_assets.redaction import redact
+from metadata_assets.common import printable
+from metadata_assets.common.errors import UsageError
+from metadata_assets.common.redaction import redact
 
 _ERASE_LINE = "\r\x1b[K"
 _COLOURS = {"succeeded": "green", "incomplete": "yellow", "unfinished": "yellow", "failed": "red"}

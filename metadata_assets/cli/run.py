@@ -9,8 +9,8 @@ import typer
 
 from metadata_assets.cli import options, output
 from metadata_assets.cli.options import End, RecipeFile, ReportFile, Start
-from metadata_assets.errors import UsageError
-from metadata_assets.loading import loading
+from metadata_assets.common.errors import UsageError
+from metadata_assets.common.gc_pause import gc_paused
 
 if TYPE_CHECKING:
     from metadata_assets.recipe.loader import Pipeline
@@ -21,7 +21,7 @@ _COLOURS = {"ok": "green", "warning": "yellow", "failed": "red"}
 
 def check(recipe: RecipeFile) -> None:
     """Test a recipe and each of its connections. Nothing is written."""
-    from metadata_assets.delivery.check import findings
+    from metadata_assets.operations.check import findings
     from metadata_assets.recipe.loader import load
     from metadata_assets.verification import targets
 
@@ -48,11 +48,11 @@ def run(
         _refuse_unless_verifiable(pipeline)
     output.reserve(report_to)
     if dry_run:
-        from metadata_assets.delivery.rehearsal import rehearse
+        from metadata_assets.operations.dry_run import preview
 
-        report = rehearse(pipeline, window)
+        report = preview(pipeline, window)
     else:
-        with loading():
+        with gc_paused():
             from metadata_assets.orchestration.launch import materialize
 
         report = materialize(pipeline, window)
@@ -69,7 +69,7 @@ def verify(
     report_to: ReportFile = None,
 ) -> None:
     """Compare the target with the source: all of it, or a window."""
-    with loading():
+    with gc_paused():
         from metadata_assets.orchestration import launch
 
     pipeline, window = _load(recipe, start, end)
@@ -78,7 +78,7 @@ def verify(
     output.conclude(launch.verify(pipeline, window, repair=repair), report_to)
 
 
-@loading()
+@gc_paused()
 def _load(
     recipe: Path, start: datetime | None, end: datetime | None
 ) -> tuple["Pipeline", "Window | None"]:

@@ -20,18 +20,18 @@ def show(
     as_json: AsJson = False,
 ) -> None:
     """Show each stream's position and lag, and the last runs with their recipes."""
-    from metadata_assets.delivery import upkeep
+    from metadata_assets.operations import state
 
-    with upkeep.opened(recipe) as run:
-        state = upkeep.describe(run, runs)
+    with state.opened(recipe) as run:
+        summary = state.describe(run, runs)
     if as_json:
-        return output.as_json(state)
-    for checkpoint in state["checkpoints"]:
+        return output.as_json(summary)
+    for checkpoint in summary["checkpoints"]:
         _show_checkpoint(checkpoint)
-    if not state["checkpoints"]:
+    if not summary["checkpoints"]:
         output.say("No checkpoint: the next run starts at the beginning.")
-    output.say(f"Dead letters: {state['dead_letters']:,}")
-    return _show_runs(state["runs"])
+    output.say(f"Dead letters: {summary['dead_letters']:,}")
+    return _show_runs(summary["runs"])
 
 
 def _show_checkpoint(checkpoint: dict[str, Any]) -> None:
@@ -70,10 +70,10 @@ def reset(
     ] = None,
 ) -> None:
     """Make the next run start at the beginning. Dead letters and past runs stay."""
-    from metadata_assets.delivery import upkeep
+    from metadata_assets.operations import state
 
-    with upkeep.opened(recipe) as run:
-        upkeep.reset(run, to)
+    with state.opened(recipe) as run:
+        state.reset(run, to)
     output.say(f"The next run of {run.pipeline.name} starts at {to or 'the beginning'}.")
 
 
@@ -85,10 +85,10 @@ def import_(
     ] = None,
 ) -> None:
     """Go on from the checkpoint that `datahub ingest` left for this recipe."""
-    from metadata_assets.delivery import takeover, upkeep
+    from metadata_assets.operations import import_checkpoint, state
 
-    with upkeep.opened(recipe) as run:
-        starts = takeover.take_over(run, file)
+    with state.opened(recipe) as run:
+        starts = import_checkpoint.take_over(run, file)
     for stream, start in starts.items():
         output.say(f"{stream} starts at {start}.")
     output.say(

@@ -10,13 +10,13 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from metadata_assets.common.errors import Error
 from metadata_assets.delivery.keyset import KeySet
 from metadata_assets.delivery.lanes import Lanes, Mark
 from metadata_assets.delivery.ledger import Ledger
 from metadata_assets.delivery.progress import Meter
 from metadata_assets.delivery.run import Run
 from metadata_assets.delivery.sender import Sender
-from metadata_assets.errors import Error
 from metadata_assets.model.aspects import Json
 from metadata_assets.model.proposal import Batch, Proposal
 from metadata_assets.sinks.base import Step, Writer

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from metadata_assets.chunks import chunks
+from metadata_assets.common.chunks import chunks
 from metadata_assets.delivery.channel import Channel
 from metadata_assets.model.proposal import Batch, Key, Proposal, Refusal, prerequisites_first
 from metadata_assets.state import dead_letters

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any, Self
 
-from metadata_assets.errors import Error, PermanentError, UsageError, describe
+from metadata_assets.common.errors import Error, PermanentError, UsageError, describe
 from metadata_assets.model.aspects import Json
+from metadata_assets.model.report import Report
 from metadata_assets.recipe.loader import Pipeline
-from metadata_assets.report import Report
 from metadata_assets.sources.base import Notes, Scan, Stream, Window
 from metadata_assets.state import runs
 from metadata_assets.state.checkpoints import Route

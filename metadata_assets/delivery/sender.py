@@ -8,8 +8,8 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
+from metadata_assets.common.errors import TransientError
 from metadata_assets.delivery.lanes import lane_of
-from metadata_assets.errors import TransientError
 from metadata_assets.model.proposal import Key, Proposal, Refusal
 from metadata_assets.sinks.base import BatchRefused, Writer, one_version_each
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable, Iterator
 
-from metadata_assets.chunks import chunks
+from metadata_assets.common.chunks import chunks
+from metadata_assets.config.base import StatefulIngestion
 from metadata_assets.delivery.channel import Channel
 from metadata_assets.delivery.run import Run
 from metadata_assets.model.proposal import Batch, Proposal
-from metadata_assets.recipe.config import StatefulIngestion
-from metadata_assets.report import Report
+from metadata_assets.model.report import Report
 from metadata_assets.state import checkpoints, dead_letters
 from metadata_assets.state.checkpoints import LISTED, Checkpoint, Route
 

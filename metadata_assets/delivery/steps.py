@@ -8,17 +8,17 @@ from typing import Any
 import sqlalchemy as sa
 from pydantic_core import to_jsonable_python
 
-from metadata_assets.chunks import chunks
+from metadata_assets.common.chunks import chunks
+from metadata_assets.common.errors import UsageError
 from metadata_assets.delivery import stale
 from metadata_assets.delivery.channel import Channel, open_channel
 from metadata_assets.delivery.racing import heal_abandoned, racing
 from metadata_assets.delivery.resend import checked, retry_dead_letters, retry_patches
 from metadata_assets.delivery.run import Run
-from metadata_assets.errors import UsageError
 from metadata_assets.model.aspects import Json
 from metadata_assets.model.proposal import Batch, Proposal, misuse
+from metadata_assets.model.report import Report
 from metadata_assets.recipe.loader import Pipeline
-from metadata_assets.report import Report
 from metadata_assets.sources.base import Scan, Stream, Window
 from metadata_assets.state import checkpoints, dead_letters
 from metadata_assets.state.checkpoints import INCREMENTAL, Checkpoint

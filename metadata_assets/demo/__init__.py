@@ -11,8 +11,8 @@ from pathlib import Path
 
 import yaml
 
+from metadata_assets.common.home import home
 from metadata_assets.demo import flink, kafka, sample
-from metadata_assets.home import home
 from metadata_assets.model.aspects import Json
 from metadata_assets.orchestration.launch import materialize, verify
 from metadata_assets.recipe.loader import load

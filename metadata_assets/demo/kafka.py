@@ -10,9 +10,9 @@ from typing import Any
 
 from confluent_kafka import Producer
 
+from metadata_assets.clients.kafka import avro, schemas
+from metadata_assets.common.errors import TransientError
 from metadata_assets.demo import shop
-from metadata_assets.errors import TransientError
-from metadata_assets.kafka import avro, schemas
 from metadata_assets.model import aspects, urn
 from metadata_assets.model.aspects import Json
 

@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 
 import dagster as dg
 
-from metadata_assets.errors import Error, TransientError, describe
-from metadata_assets.redaction import redact
-from metadata_assets.report import Report, log
+from metadata_assets.common.errors import Error, TransientError, describe
+from metadata_assets.common.redaction import redact
+from metadata_assets.model.report import Report, log
 
 T = TypeVar("T")
 

@@ -9,7 +9,7 @@ from typing import Literal
 
 import dagster as dg
 
-from metadata_assets.errors import Error, UsageError
+from metadata_assets.common.errors import Error, UsageError
 from metadata_assets.orchestration.assets import external_assets, resource_key, stream_assets
 from metadata_assets.orchestration.executors import chosen_executor
 from metadata_assets.orchestration.names import PIPELINE_TAG, asset_key, identifier

@@ -9,9 +9,9 @@ from pathlib import Path
 import dagster as dg
 import msgspec
 
+from metadata_assets.clients.http import Endpoint, Http
+from metadata_assets.common.errors import Error, TransientError
 from metadata_assets.delivery.run import pipeline_lock
-from metadata_assets.errors import Error, TransientError
-from metadata_assets.http import Endpoint, Http
 from metadata_assets.orchestration import flink_graph
 from metadata_assets.orchestration.factory import job_name
 from metadata_assets.orchestration.names import UI_VARIABLE, identifier

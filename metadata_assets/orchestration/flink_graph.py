@@ -11,10 +11,10 @@ from typing import Any
 import dagster as dg
 import msgspec
 
-from metadata_assets.errors import Error
-from metadata_assets.home import home
+from metadata_assets.common.errors import Error
+from metadata_assets.common.home import home
+from metadata_assets.model.report import log
 from metadata_assets.orchestration.names import asset_key, identifier
-from metadata_assets.report import log
 from metadata_assets.sources.flink import snapshot
 from metadata_assets.sources.flink.snapshot import Lineage, platform_and_name
 from metadata_assets.state.notes import StoredNotes

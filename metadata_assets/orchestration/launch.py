@@ -14,9 +14,9 @@ from pathlib import Path
 import dagster as dg
 import filelock
 
-from metadata_assets.errors import PermanentError, UsageError
-from metadata_assets.home import home
-from metadata_assets.loading import loading
+from metadata_assets.common.errors import PermanentError, UsageError
+from metadata_assets.common.gc_pause import gc_paused
+from metadata_assets.common.home import home
 from metadata_assets.model.aspects import Json
 from metadata_assets.orchestration import verification
 from metadata_assets.orchestration.assets import WINDOW_TAG
@@ -45,7 +45,7 @@ def dagster_home() -> Path:
     return settings.parent
 
 
-@loading()
+@gc_paused()
 def open_instance() -> dg.DagsterInstance:
     folder = dagster_home()
     # Two first runs would both create its tables.

@@ -8,9 +8,9 @@ from typing import Any
 import dagster as dg
 from pydantic import PrivateAttr
 
+from metadata_assets.common.errors import UsageError
 from metadata_assets.delivery import steps
 from metadata_assets.delivery.run import Run
-from metadata_assets.errors import UsageError
 from metadata_assets.model.aspects import Json
 from metadata_assets.model.proposal import Proposal
 from metadata_assets.orchestration.orphans import signs_of_life

@@ -6,10 +6,10 @@ import dagster as dg
 
 from metadata_assets.delivery.run import Run
 from metadata_assets.model.aspects import Json
+from metadata_assets.model.report import Report
 from metadata_assets.orchestration import execution
 from metadata_assets.orchestration.assets import WINDOW_TAG, pipeline_asset, window_of
 from metadata_assets.recipe.loader import Outline
-from metadata_assets.report import Report
 
 NAME = "verification"
 _CHECKS = {"verified": "The target holds every aspect of the source, with the same value."}

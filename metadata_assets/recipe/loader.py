@@ -9,13 +9,13 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from metadata_assets import redaction
-from metadata_assets.errors import UsageError
-from metadata_assets.gms.config import ServerConfig, default_server
+from metadata_assets.clients.gms.config import ServerConfig, default_server
+from metadata_assets.common import redaction
+from metadata_assets.common.errors import UsageError
+from metadata_assets.config.base import warnings_in
+from metadata_assets.config.documents import read_document
 from metadata_assets.model.aspects import Json
 from metadata_assets.recipe import variables
-from metadata_assets.recipe.config import warnings_in
-from metadata_assets.recipe.files import read_document
 from metadata_assets.recipe.schema import Orchestration, Recipe, Verification
 from metadata_assets.sinks import SinkChoice
 from metadata_assets.sinks.base import Sink

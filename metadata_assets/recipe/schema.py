@@ -13,9 +13,9 @@ from pydantic import (
     StringConstraints,
 )
 
-from metadata_assets.database import DatabaseConfig
-from metadata_assets.gms.config import ServerConfig
-from metadata_assets.recipe.config import Config
+from metadata_assets.clients.database import DatabaseConfig
+from metadata_assets.clients.gms.config import ServerConfig
+from metadata_assets.config.base import Config
 from metadata_assets.sinks import SinkChoice
 from metadata_assets.sources import SourceChoice
 from metadata_assets.transformers import TransformerChoice

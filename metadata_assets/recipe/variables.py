@@ -10,7 +10,7 @@ from typing import Any
 
 import expandvars
 
-from metadata_assets import redaction
+from metadata_assets.common import redaction
 
 # Of one value that holds variables.
 MAX_LENGTH = 32_000

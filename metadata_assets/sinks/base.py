@@ -8,11 +8,11 @@ from typing import Generic, Protocol, TypeVar
 
 from pydantic import PositiveFloat
 
-from metadata_assets.errors import Error
+from metadata_assets.common.errors import Error
+from metadata_assets.config.base import Config
 from metadata_assets.model import urn
 from metadata_assets.model.proposal import Key, Proposal, Refusal
-from metadata_assets.recipe.config import Config
-from metadata_assets.report import Finding, Report
+from metadata_assets.model.report import Finding, Report
 
 
 class SinkConfig(Config):

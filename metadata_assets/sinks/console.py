@@ -4,7 +4,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import nullcontext
 
-from metadata_assets.errors import PermanentError
+from metadata_assets.common.errors import PermanentError
 from metadata_assets.model.file_format import encode_entry
 from metadata_assets.model.proposal import Proposal, Refusal
 from metadata_assets.sinks.base import Limits, Sink, SinkConfig

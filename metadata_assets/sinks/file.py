@@ -12,10 +12,10 @@ from typing import BinaryIO
 
 from pydantic import Field
 
-from metadata_assets.errors import PermanentError
+from metadata_assets.common.errors import PermanentError
 from metadata_assets.model.file_format import encode_entry
 from metadata_assets.model.proposal import Proposal, Refusal
-from metadata_assets.report import Finding, probe
+from metadata_assets.model.report import Finding, probe
 from metadata_assets.sinks.base import Limits, Sink, SinkConfig, Step, Writer
 
 _SEPARATOR = b",\n"

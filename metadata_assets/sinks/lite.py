@@ -14,10 +14,10 @@ from pydantic import Field, field_validator
 
 from metadata_assets.catalog import DEFAULT_FILE, write
 from metadata_assets.catalog.file import CatalogFile
-from metadata_assets.errors import PermanentError
+from metadata_assets.common.errors import PermanentError
+from metadata_assets.config.base import Config
 from metadata_assets.model.proposal import Proposal, Refusal
-from metadata_assets.recipe.config import Config
-from metadata_assets.report import Figures, Finding, probe
+from metadata_assets.model.report import Figures, Finding, probe
 from metadata_assets.sinks import SinkChoice
 from metadata_assets.sinks.base import Limits, Sink, SinkConfig, Step, Writer
 

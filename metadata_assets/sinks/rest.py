@@ -10,13 +10,13 @@ from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
-from metadata_assets.errors import PermanentError, TransientError
-from metadata_assets.gms import restli
-from metadata_assets.gms.config import ServerConfig
-from metadata_assets.http import Answer, Http, reason
+from metadata_assets.clients.gms import restli
+from metadata_assets.clients.gms.config import ServerConfig
+from metadata_assets.clients.http import Answer, Http, reason
+from metadata_assets.common.errors import PermanentError, TransientError
+from metadata_assets.config.base import AnyCase
 from metadata_assets.model.proposal import Proposal, Refusal
-from metadata_assets.recipe.config import AnyCase
-from metadata_assets.report import Finding, probe
+from metadata_assets.model.report import Finding, probe
 from metadata_assets.sinks.base import (
     BatchRefused,
     Limits,

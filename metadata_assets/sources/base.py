@@ -7,11 +7,11 @@ from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from pydantic import Field
 
-from metadata_assets.gms.config import ServerConfig
+from metadata_assets.clients.gms.config import ServerConfig
+from metadata_assets.config.base import Config, StatefulIngestion
 from metadata_assets.model.aspects import Json
 from metadata_assets.model.proposal import Batch, Key, Proposal
-from metadata_assets.recipe.config import Config, StatefulIngestion
-from metadata_assets.report import Finding, Report
+from metadata_assets.model.report import Finding, Report
 
 
 class SourceConfig(Config):

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
+from metadata_assets.common.redaction import redact
 from metadata_assets.model.proposal import Key, Proposal, Refusal, is_event
-from metadata_assets.redaction import redact
 from metadata_assets.state.checkpoints import Route
 from metadata_assets.state.store import StateStore, insert
 from metadata_assets.state.tables import dead_letters

@@ -10,8 +10,8 @@ from pathlib import Path
 import filelock
 import sqlalchemy as sa
 
-from metadata_assets.database import database_errors
-from metadata_assets.errors import PermanentError, TransientError
+from metadata_assets.clients.database import database_errors
+from metadata_assets.common.errors import PermanentError, TransientError
 
 _POLL_SECONDS = 0.05
 

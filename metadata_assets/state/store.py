@@ -9,10 +9,14 @@ from typing import Any, Self
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
-from metadata_assets import redaction
-from metadata_assets.database import CONNECT_TIMEOUT_SECONDS, DatabaseConfig, database_errors
-from metadata_assets.errors import PermanentError, UsageError
-from metadata_assets.home import home
+from metadata_assets.clients.database import (
+    CONNECT_TIMEOUT_SECONDS,
+    DatabaseConfig,
+    database_errors,
+)
+from metadata_assets.common import redaction
+from metadata_assets.common.errors import PermanentError, UsageError
+from metadata_assets.common.home import home
 from metadata_assets.state import tables
 from metadata_assets.state.locks import AdvisoryLock, FileLock, Lock
 

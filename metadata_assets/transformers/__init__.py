@@ -6,8 +6,8 @@ from typing import Any
 
 from pydantic import RootModel
 
+from metadata_assets.config.plugins import Choice
 from metadata_assets.model.proposal import Batch
-from metadata_assets.recipe.plugins import Choice
 from metadata_assets.sources.base import Scan
 from metadata_assets.transformers import custom
 from metadata_assets.transformers.base import TransformerConfig

@@ -9,10 +9,10 @@ from typing import Annotated, Any, ClassVar, Generic, Literal, TypeVar
 from msgspec.structs import replace
 from pydantic import Field
 
+from metadata_assets.config.base import AnyCase, Config, Regex, suggest
 from metadata_assets.model import aspects, urn
 from metadata_assets.model.patch import operations, path_steps
 from metadata_assets.model.proposal import Batch, Proposal
-from metadata_assets.recipe.config import AnyCase, Config, Regex, suggest
 from metadata_assets.sources.base import Scan
 from metadata_assets.transformers.base import TransformerConfig, changed
 from metadata_assets.transformers.edit import Edit, edited, prefixes, scratch_database

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from pydantic import AfterValidator
 
-from metadata_assets.errors import Error, describe
+from metadata_assets.common.errors import Error, describe
+from metadata_assets.config.base import Config
 from metadata_assets.model import urn
 from metadata_assets.model.proposal import Batch, Proposal, Refusal
-from metadata_assets.recipe.config import Config
 from metadata_assets.sources.base import Scan
 
 Change = Callable[[Proposal], Iterable[Proposal]]

@@ -7,7 +7,7 @@ from copy import copy
 from pathlib import Path
 from typing import Any, Protocol
 
-from metadata_assets.errors import Error, UsageError, describe
+from metadata_assets.common.errors import Error, UsageError, describe
 from metadata_assets.model.proposal import Batch, Proposal, misuse
 from metadata_assets.transformers.base import changed
 

@@ -6,13 +6,13 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from metadata_assets.errors import UsageError
-from metadata_assets.gms import reads
-from metadata_assets.gms.config import ServerConfig
-from metadata_assets.gms.domains import domain_urns
-from metadata_assets.http import Http
+from metadata_assets.clients.gms import reads
+from metadata_assets.clients.gms.config import ServerConfig
+from metadata_assets.clients.gms.domains import domain_urns
+from metadata_assets.clients.http import Http
+from metadata_assets.common.errors import UsageError
+from metadata_assets.config.base import AnyCase
 from metadata_assets.model.proposal import Batch
-from metadata_assets.recipe.config import AnyCase
 from metadata_assets.sources.base import Scan
 from metadata_assets.transformers.adding import ASSETS, Adding, EntityTypes, Rules, Things
 from metadata_assets.transformers.shapes import DOMAINS

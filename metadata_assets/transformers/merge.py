@@ -6,9 +6,9 @@ from itertools import islice
 
 from msgspec.structs import replace
 
-from metadata_assets.gms import reads, restli
-from metadata_assets.gms.config import ServerConfig
-from metadata_assets.http import Http
+from metadata_assets.clients.gms import reads, restli
+from metadata_assets.clients.gms.config import ServerConfig
+from metadata_assets.clients.http import Http
 from metadata_assets.model import aspects, patch
 from metadata_assets.model.proposal import Batch, Key, Proposal
 from metadata_assets.transformers.base import changed

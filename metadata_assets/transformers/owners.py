@@ -5,10 +5,10 @@ from typing import Annotated
 
 from pydantic import Field, field_validator
 
+from metadata_assets.config.base import suggest
 from metadata_assets.model import urn
 from metadata_assets.model.aspects import Json
 from metadata_assets.model.proposal import Batch, Proposal
-from metadata_assets.recipe.config import suggest
 from metadata_assets.sources.base import Scan
 from metadata_assets.transformers.adding import ASSETS, Adding, EntityTypes, Rules, Things
 from metadata_assets.transformers.base import TransformerConfig, changed, urn_of

@@ -8,10 +8,10 @@ from typing import NamedTuple, Self
 from msgspec.structs import replace
 from pydantic import Field, model_validator
 
+from metadata_assets.config.base import Environment
 from metadata_assets.model import aspects, urn
 from metadata_assets.model.patch import operations, path_steps, pointer
 from metadata_assets.model.proposal import Batch, Proposal
-from metadata_assets.recipe.config import Environment
 from metadata_assets.sources.base import Scan
 from metadata_assets.transformers.base import TransformerConfig, changed
 

@@ -7,14 +7,14 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
-from metadata_assets.chunks import chunks
+from metadata_assets.common.chunks import chunks
+from metadata_assets.common.errors import PermanentError
 from metadata_assets.delivery import steps
 from metadata_assets.delivery.keyset import KeySet
 from metadata_assets.delivery.progress import Meter
 from metadata_assets.delivery.run import Run
-from metadata_assets.errors import PermanentError
 from metadata_assets.model.proposal import Batch, Proposal
-from metadata_assets.report import Report, log
+from metadata_assets.model.report import Report, log
 from metadata_assets.sources.base import Scan, Stream, Window
 from metadata_assets.sources.datahub.rules import Filters, is_removed
 from metadata_assets.transformers import transform

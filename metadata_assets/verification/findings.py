@@ -8,10 +8,10 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from metadata_assets.errors import PermanentError
-from metadata_assets.home import home
+from metadata_assets.common.errors import PermanentError
+from metadata_assets.common.home import home
 from metadata_assets.model.aspects import Json
-from metadata_assets.report import Report
+from metadata_assets.model.report import Report
 from metadata_assets.verification.audit import CHANGED, FAULTS, NOT_CHECKED, Audit
 from metadata_assets.verification.compare import (
     ABSENT,

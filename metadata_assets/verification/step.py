@@ -11,7 +11,7 @@ from metadata_assets.delivery.resend import checked, resend
 from metadata_assets.delivery.run import Run
 from metadata_assets.delivery.steps import trust_last_witness
 from metadata_assets.model.proposal import Proposal
-from metadata_assets.report import Report
+from metadata_assets.model.report import Report
 from metadata_assets.sources.base import Stream, Window
 from metadata_assets.verification import findings
 from metadata_assets.verification.audit import Audit

@@ -6,12 +6,12 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 
-from metadata_assets.errors import UsageError
-from metadata_assets.gms import reads
-from metadata_assets.http import Http
+from metadata_assets.clients.gms import reads
+from metadata_assets.clients.http import Http
+from metadata_assets.common.errors import UsageError
 from metadata_assets.model.proposal import PROBE, Key, Proposal
+from metadata_assets.model.report import Finding, probe
 from metadata_assets.recipe.loader import Pipeline
-from metadata_assets.report import Finding, probe
 from metadata_assets.sources.datahub.config import DataHubConfig
 from metadata_assets.sources.datahub.table import AspectTable
 

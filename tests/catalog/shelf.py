@@ -7,7 +7,7 @@ from metadata_assets.catalog import stored
 from metadata_assets.catalog.api import Catalog
 from metadata_assets.model import aspects, urn
 from metadata_assets.model.proposal import Proposal
-from metadata_assets.report import Report
+from metadata_assets.model.report import Report
 from metadata_assets.sinks.base import Step
 from metadata_assets.sinks.lite import SINK, LiteConfig
 

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from metadata_assets.catalog import stored
-from metadata_assets.errors import UsageError
+from metadata_assets.common.errors import UsageError
 from tests.catalog import shop as s
 from tests.catalog.shelf import Shelf, change, removed, table
 from tests.pipeline import deliver, invoke, lite, source, write_recipe

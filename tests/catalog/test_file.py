@@ -11,7 +11,7 @@ import duckdb
 import pytest
 
 from metadata_assets.catalog import file as catalog_file
-from metadata_assets.errors import PermanentError, TransientError, UsageError
+from metadata_assets.common.errors import PermanentError, TransientError, UsageError
 from tests.catalog.shelf import Shelf, reads, removed, table
 
 pytestmark = pytest.mark.slow

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from pydantic import ValidationError
 
-from metadata_assets.errors import Error
+from metadata_assets.common.errors import Error
 from metadata_assets.sinks.lite import SINK, LiteConfig
 from tests.catalog.shelf import Shelf, change, removed, table
 from tests.pipeline import deliver, lite, rest, source, write_recipe

@@ -9,7 +9,7 @@ import requests
 import uvicorn
 
 from metadata_assets.catalog.web import graph, server
-from metadata_assets.errors import UsageError
+from metadata_assets.common.errors import UsageError
 from metadata_assets.model import aspects
 from tests.catalog import shop as s
 from tests.catalog.shelf import carried, change, field, reads, schema, table

@@ -100,7 +100,7 @@ def test_no_secret_is_printed_or_stored(tmp_path, table, gms, copy_recipe, monke
     monkeypatch.setenv("SOME_VARIABLE", secrets[1])
     table.fill(2)
     database = {"sqlalchemy_uri": f"mysql+pymysql://user:{secrets[2]}@127.0.0.1:{gms.port}/db"}
-    monkeypatch.setattr("metadata_assets.database.CONNECT_TIMEOUT_SECONDS", 0.1)
+    monkeypatch.setattr("metadata_assets.clients.database.CONNECT_TIMEOUT_SECONDS", 0.1)
     recipe = copy_recipe(
         {"token": secrets[0], "extra_headers": {"X-Key": "${SOME_VARIABLE}"}},
         top={"verification": {"database_connection": database}},

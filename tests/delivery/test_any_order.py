@@ -21,13 +21,14 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from metadata_assets.delivery import sender, upkeep
+from metadata_assets.common.errors import TransientError
+from metadata_assets.delivery import sender
 from metadata_assets.delivery.channel import Channel
-from metadata_assets.errors import TransientError
+from metadata_assets.operations import state
 from metadata_assets.sources.base import Window
 from metadata_assets.verification.step import verify
-from tests.gms import GMS
 from tests.pipeline import deliver, letters, rest, write_recipe
+from tests.services.gms import GMS
 from tests.table import AspectTable, dataset, now
 
 KEYS = st.tuples(st.integers(0, 3).map(dataset), st.sampled_from(["status", "subTypes"]))
@@ -126,8 +127,8 @@ class Copying(RuleBasedStateMachine):
 
     @rule()
     def retry_dead_letters(self):
-        with upkeep.opened(self.recipe) as run, suppress(TransientError):
-            upkeep.retry_letters(run)
+        with state.opened(self.recipe) as run, suppress(TransientError):
+            state.retry_letters(run)
 
     @rule(key=KEYS)
     def drop_silently(self, key):
@@ -138,7 +139,7 @@ class Copying(RuleBasedStateMachine):
     @precondition(lambda self: self.dropped)
     @rule()
     def repair(self):
-        with upkeep.opened(self.recipe) as run, suppress(TransientError):
+        with state.opened(self.recipe) as run, suppress(TransientError):
             self.dropped = verify(run, repair=True).outcome != "succeeded"
 
     def teardown(self):

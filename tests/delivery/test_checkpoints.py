@@ -6,15 +6,16 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from metadata_assets.delivery import lanes, upkeep
-from metadata_assets.errors import PermanentError, TransientError
+from metadata_assets.common.errors import PermanentError, TransientError
+from metadata_assets.delivery import lanes
 from metadata_assets.model.proposal import Proposal
+from metadata_assets.operations import state
 from metadata_assets.sinks.base import Limits
 from metadata_assets.sources.base import Window
 from metadata_assets.state import dead_letters
-from tests.gms import GMS
-from tests.kafka.support import until
 from tests.pipeline import deliver, invoke, letters, rest, write_recipe
+from tests.services.gms import GMS
+from tests.services.topics import until
 from tests.table import START, dataset
 
 HOUR = timedelta(hours=1)
@@ -25,8 +26,8 @@ def has(urn):
 
 
 def position(recipe):
-    with upkeep.opened(recipe) as run:
-        found = [it for it in upkeep.describe(run, 0)["checkpoints"] if it["name"] == "incremental"]
+    with state.opened(recipe) as run:
+        found = [it for it in state.describe(run, 0)["checkpoints"] if it["name"] == "incremental"]
     return datetime.fromisoformat(found[0]["position"]["createdon"]) if found else None
 
 
@@ -137,7 +138,7 @@ def test_stateful_ingestion(table, copy_recipe, settings, written):
 def test_two_incremental_runs_exclude_each_other_but_a_window_may_join(table, gms, copy_recipe):
     table.fill(3)
     recipe, start = copy_recipe(), START.replace(tzinfo=UTC)
-    with upkeep.opened(recipe) as other:
+    with state.opened(recipe) as other:
         other.hold_pipeline()
         with pytest.raises(PermanentError, match="Another run of copy is under way"):
             deliver(recipe)

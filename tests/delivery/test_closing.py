@@ -5,9 +5,10 @@ from datetime import timedelta
 
 import pytest
 
-from metadata_assets.delivery import steps, upkeep
-from metadata_assets.errors import PermanentError
+from metadata_assets.common.errors import PermanentError
+from metadata_assets.delivery import steps
 from metadata_assets.model.proposal import Batch, Proposal
+from metadata_assets.operations import state
 from metadata_assets.sources.base import Window
 from tests.table import START, dataset
 
@@ -24,7 +25,7 @@ def test_a_failing_sink_closes_the_source(copy_recipe, gms, window):
             closed.append(True)
 
     gms.faults.fail(401)
-    with upkeep.opened(copy_recipe()) as run:
+    with state.opened(copy_recipe()) as run:
         with pytest.raises(PermanentError) as failure:  # It holds the frames, as Dagster does.
             steps.copy(run, replace(run.pipeline.streams[0], read=read), window)
         assert closed

@@ -2,7 +2,7 @@
 
 import pytest
 
-from metadata_assets.errors import Error, PermanentError, TransientError
+from metadata_assets.common.errors import Error, PermanentError, TransientError
 from tests.pipeline import deliver, invoke, letters
 from tests.table import START, dataset
 

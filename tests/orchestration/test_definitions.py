@@ -6,7 +6,7 @@ import dagster as dg
 import pytest
 
 from metadata_assets import build_definitions
-from metadata_assets.delivery import upkeep
+from metadata_assets.operations import state
 from metadata_assets.orchestration import executors
 from tests.pipeline import lite, source, write_recipe
 
@@ -102,7 +102,7 @@ def test_a_tick_is_skipped_while_the_lock_is_held(table, copy_recipe):
     definitions = build_definitions(recipe)
     schedule = definitions.resolve_schedule_def("copy_schedule")
     assert schedule.default_status == dg.DefaultScheduleStatus.RUNNING
-    with upkeep.opened(recipe) as run:
+    with state.opened(recipe) as run:
         run.hold_pipeline()
         assert not schedule.evaluate_tick(dg.build_schedule_context()).run_requests
     assert schedule.evaluate_tick(dg.build_schedule_context()).run_requests

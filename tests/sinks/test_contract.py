@@ -11,12 +11,12 @@ import pytest
 from metadata_assets import Proposal, SinkResource
 from metadata_assets.catalog import stored
 from metadata_assets.catalog.file import CatalogFile
-from metadata_assets.gms import reads
-from metadata_assets.gms.config import ServerConfig
-from metadata_assets.http import Http
+from metadata_assets.clients.gms import reads
+from metadata_assets.clients.gms.config import ServerConfig
+from metadata_assets.clients.http import Http
 from metadata_assets.recipe.loader import load
-from tests.kafka.support import Topic
 from tests.pipeline import lite, rest, source, write_recipe
+from tests.services.topics import Topic
 
 REAL_SERVER = os.environ.get("DATAHUB_TEST_GMS_URL")
 

@@ -2,7 +2,8 @@ import json
 
 import pytest
 
-from metadata_assets.delivery import steps, upkeep
+from metadata_assets.delivery import steps
+from metadata_assets.operations import state
 from tests.pipeline import deliver, invoke, source, write_recipe
 
 pytestmark = pytest.mark.slow
@@ -19,7 +20,7 @@ def to_file(out, **config):
 
 def test_a_runs_steps_share_one_file_that_appears_at_the_end(tmp_path, table, out):
     table.fill(3)
-    with upkeep.opened(write_recipe(tmp_path, table.source(), to_file(out))) as run:
+    with state.opened(write_recipe(tmp_path, table.source(), to_file(out))) as run:
         for _ in range(2):
             steps.copy(run, run.pipeline.streams[0])
         assert not out.exists()

@@ -3,8 +3,8 @@ import itertools
 import pytest
 
 from metadata_assets import PermanentError, Proposal, SinkResource, TransientError, UsageError
-from tests.gms import GMS, everything
 from tests.pipeline import invoke, rest, source, write_recipe
+from tests.services.gms import GMS, everything
 from tests.table import dataset
 
 

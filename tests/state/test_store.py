@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-from metadata_assets.errors import PermanentError, TransientError, UsageError
+from metadata_assets.common.errors import PermanentError, TransientError, UsageError
 from metadata_assets.model.proposal import Proposal, Refusal
 from metadata_assets.state import dead_letters, rate, runs, tables
 from metadata_assets.state.checkpoints import Route

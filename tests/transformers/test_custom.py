@@ -5,12 +5,12 @@ import sys
 import pytest
 from pydantic import ValidationError
 
-from metadata_assets.errors import TransientError, UsageError
+from metadata_assets.common.errors import TransientError, UsageError
 from metadata_assets.model.file_format import encode_entry
 from metadata_assets.model.proposal import Batch, Proposal
 from metadata_assets.transformers import TransformerChoice
-from tests.kafka.support import Topic, change_log, profile
 from tests.pipeline import deliver, invoke, letters, rest, source, write_recipe
+from tests.services.topics import Topic, change_log, profile
 from tests.transformers.chain import ORDERS, USERS, status, step, through, transformed
 
 MODULE = """

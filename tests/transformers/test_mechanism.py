@@ -5,12 +5,12 @@ import tracemalloc
 
 import pytest
 
-from metadata_assets.gms.config import ServerConfig
+from metadata_assets.clients.gms.config import ServerConfig
 from metadata_assets.model.proposal import Batch, Proposal, Refusal
 from metadata_assets.recipe.loader import load
 from metadata_assets.transformers import edit
-from tests.gms import GMS
 from tests.pipeline import rest, source, write_recipe
+from tests.services.gms import GMS
 from tests.transformers.chain import (
     ANA,
     BO,

@@ -3,8 +3,8 @@
 import pytest
 from pydantic import ValidationError
 
-from metadata_assets.errors import UsageError
-from metadata_assets.gms.config import ServerConfig
+from metadata_assets.clients.gms.config import ServerConfig
+from metadata_assets.common.errors import UsageError
 from metadata_assets.model.file_format import encode_entry
 from metadata_assets.model.proposal import Proposal
 from metadata_assets.sources.file import SOURCE

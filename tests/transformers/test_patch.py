@@ -6,9 +6,9 @@ from metadata_assets.catalog import stored
 from metadata_assets.model.file_format import encode_entry
 from metadata_assets.model.proposal import Proposal
 from metadata_assets.recipe.loader import load
-from tests.gms import GMS
 from tests.pipeline import deliver, lite, rest, source, write_recipe
 from tests.scans import values
+from tests.services.gms import GMS
 from tests.transformers.chain import ANA, BO, ORDERS, TAG, USERS, owners, ownership, status, step
 
 SLASHED = "urn:li:tag:a/b~c"

@@ -13,8 +13,9 @@ import pytest
 import yaml
 
 from metadata_assets import StateResource
-from metadata_assets.delivery import steps, upkeep
+from metadata_assets.delivery import steps
 from metadata_assets.model.proposal import Refusal
+from metadata_assets.operations import state
 from metadata_assets.sources.datahub.cursor import Cursor
 from metadata_assets.sources.datahub.offsets import Bookmark
 from metadata_assets.sources.flink import snapshot
@@ -35,7 +36,7 @@ def stem(request, tmp_path, monkeypatch):
 def opened_runs(recipes, folder):
     for recipe in yaml.safe_load_all(recipes.read_text()):
         (path := folder / "recipe.yml").write_text(yaml.safe_dump(recipe))
-        with upkeep.opened(path) as run:
+        with state.opened(path) as run:
             yield run
 
 

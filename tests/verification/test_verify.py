@@ -5,8 +5,8 @@ from datetime import UTC, timedelta
 import pytest
 
 from metadata_assets import Proposal, SinkResource
-from metadata_assets.delivery import upkeep
-from metadata_assets.errors import TransientError
+from metadata_assets.common.errors import TransientError
+from metadata_assets.operations import state
 from metadata_assets.sources.base import Window
 from metadata_assets.verification import audit
 from metadata_assets.verification.step import verify
@@ -19,7 +19,7 @@ DAY = timedelta(days=1)
 
 
 def check(recipe, window=None, repair=False):
-    with upkeep.opened(recipe) as run:
+    with state.opened(recipe) as run:
         report = verify(run, window, repair=repair)
     found = {(it["kind"], it["urn"]) for it in report.source["findings"]}
     return report, found

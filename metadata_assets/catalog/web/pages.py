@@ -8,7 +8,7 @@ from metadata_assets.catalog import entities, history, search
 from metadata_assets.catalog.tables import Connection
 from metadata_assets.catalog.web import graph, sections
 from metadata_assets.catalog.web.rendering import render
-from metadata_assets.errors import UsageError
+from metadata_assets.common.errors import UsageError
 
 _HITS_PER_PAGE = 25
 _LINKS_SHOWN = 60

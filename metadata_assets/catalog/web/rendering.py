@@ -8,8 +8,8 @@ from urllib.parse import urlencode
 
 import jinja2
 
-from metadata_assets import printable
 from metadata_assets.catalog import entities, history
+from metadata_assets.common import printable
 
 _HUES = 8
 _WORD_START = re.compile(r"(?<=[a-z])(?=[A-Z])")

@@ -19,7 +19,7 @@ from metadata_assets.catalog.file import CatalogFile
 from metadata_assets.catalog.tables import Connection
 from metadata_assets.catalog.web import lite_routes, pages
 from metadata_assets.catalog.web.rendering import render
-from metadata_assets.errors import Error, UsageError
+from metadata_assets.common.errors import Error, UsageError
 from metadata_assets.model import aspects
 
 _HEADERS = {

@@ -8,12 +8,12 @@ from functools import cache
 
 from confluent_kafka import Producer
 
-from metadata_assets.errors import Error, PermanentError, UsageError
-from metadata_assets.http import Endpoint, Http
-from metadata_assets.kafka import registry, schemas
-from metadata_assets.kafka.cluster import Cluster
-from metadata_assets.kafka.messages import proposal_encoder
-from metadata_assets.report import Finding, probe
+from metadata_assets.clients.http import Endpoint, Http
+from metadata_assets.clients.kafka import registry, schemas
+from metadata_assets.clients.kafka.cluster import Cluster
+from metadata_assets.clients.kafka.messages import proposal_encoder
+from metadata_assets.common.errors import Error, PermanentError, UsageError
+from metadata_assets.model.report import Finding, probe
 from metadata_assets.sinks import rest
 from metadata_assets.sinks.base import Sink, Step, Writer
 from metadata_assets.sinks.kafka.config import KafkaConfig, default_config, probe_seconds

@@ -6,11 +6,11 @@ from typing import Any, Self
 
 from pydantic import Field, NonNegativeFloat, model_validator
 
-from metadata_assets.errors import UsageError
-from metadata_assets.gms.config import default_server
-from metadata_assets.kafka.config import ProducerConnection, Topic
+from metadata_assets.clients.gms.config import default_server
+from metadata_assets.clients.kafka.config import ProducerConnection, Topic
+from metadata_assets.common.errors import UsageError
+from metadata_assets.config.base import Config
 from metadata_assets.model.aspects import Json
-from metadata_assets.recipe.config import Config
 from metadata_assets.sinks.base import SinkConfig
 from metadata_assets.sinks.rest import RestConfig
 

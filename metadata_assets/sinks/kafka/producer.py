@@ -8,8 +8,8 @@ from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException, Producer
 
-from metadata_assets.errors import Error, PermanentError, TransientError
-from metadata_assets.kafka.cluster import POLL_SECONDS, Cluster, Offsets
+from metadata_assets.clients.kafka.cluster import POLL_SECONDS, Cluster, Offsets
+from metadata_assets.common.errors import Error, PermanentError, TransientError
 from metadata_assets.sinks.base import Step
 from metadata_assets.sinks.kafka.config import KafkaConfig, tuning
 

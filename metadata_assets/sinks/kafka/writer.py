@@ -4,8 +4,8 @@ import time
 from collections.abc import Callable, Sequence
 from itertools import groupby
 
-from metadata_assets.chunks import chunks
-from metadata_assets.errors import Error
+from metadata_assets.common.chunks import chunks
+from metadata_assets.common.errors import Error
 from metadata_assets.model.proposal import Proposal, Refusal
 from metadata_assets.sinks.base import (
     BatchRefused,

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from metadata_assets.recipe.config import may_be_on
-from metadata_assets.report import Finding
+from metadata_assets.config.base import may_be_on
+from metadata_assets.model.report import Finding
 from metadata_assets.sources.base import Scan, Source, Stream
 from metadata_assets.sources.datahub import api, parse_errors, timeseries, versioned
 from metadata_assets.sources.datahub.config import DataHubConfig

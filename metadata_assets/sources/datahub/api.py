@@ -11,15 +11,15 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from metadata_assets.chunks import chunks
-from metadata_assets.errors import Error, PermanentError
-from metadata_assets.gms import reads, restli
-from metadata_assets.gms.config import ServerConfig
-from metadata_assets.http import Http
+from metadata_assets.clients.gms import reads, restli
+from metadata_assets.clients.gms.config import ServerConfig
+from metadata_assets.clients.http import Http
+from metadata_assets.common.chunks import chunks
+from metadata_assets.common.errors import Error, PermanentError
 from metadata_assets.model.aspects import DEFINITION_TYPES, PREREQUISITES, key_aspect
 from metadata_assets.model.proposal import PROBE, Batch, Key, Proposal, Refusal
+from metadata_assets.model.report import Finding, probe
 from metadata_assets.model.urn import entity_type
-from metadata_assets.report import Finding, probe
 from metadata_assets.sources.base import Scan
 from metadata_assets.sources.datahub import parse_errors, rules
 from metadata_assets.sources.datahub.config import INSTANCE_TYPES, DataHubConfig

@@ -15,9 +15,9 @@ from pydantic import (
     model_validator,
 )
 
-from metadata_assets.database import DatabaseConfig
-from metadata_assets.kafka.config import ConsumerConnection, Topic
-from metadata_assets.recipe.config import Pattern, suggest
+from metadata_assets.clients.database import DatabaseConfig
+from metadata_assets.clients.kafka.config import ConsumerConnection, Topic
+from metadata_assets.config.base import Pattern, suggest
 from metadata_assets.sources.base import SourceConfig
 
 # Copying these would start schedules, grant access or overwrite the target's own identity.

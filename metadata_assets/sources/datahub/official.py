@@ -8,14 +8,14 @@ from typing import Annotated, Any, NamedTuple
 
 import msgspec
 
-from metadata_assets.errors import PermanentError, UsageError
-from metadata_assets.gms import reads
-from metadata_assets.gms.config import ServerConfig
-from metadata_assets.http import Http
-from metadata_assets.kafka.cluster import Cluster, Extent, Offsets
+from metadata_assets.clients.gms import reads
+from metadata_assets.clients.gms.config import ServerConfig
+from metadata_assets.clients.http import Http
+from metadata_assets.clients.kafka.cluster import Cluster, Extent, Offsets
+from metadata_assets.common.errors import PermanentError, UsageError
+from metadata_assets.config import text
 from metadata_assets.model import aspects, urn
 from metadata_assets.model.aspects import Json
-from metadata_assets.recipe import text
 from metadata_assets.sources.datahub import timeseries
 from metadata_assets.sources.datahub.config import DataHubConfig
 from metadata_assets.sources.datahub.cursor import Cursor

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import msgspec
 
-from metadata_assets.kafka.cluster import Extent, Offsets
+from metadata_assets.clients.kafka.cluster import Extent, Offsets
 from metadata_assets.model.aspects import Json
 
 

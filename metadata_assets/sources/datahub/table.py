@@ -11,10 +11,10 @@ import msgspec
 import sqlalchemy as sa
 import tenacity
 
-from metadata_assets.chunks import chunks
-from metadata_assets.database import database_errors
-from metadata_assets.errors import PermanentError, TransientError
-from metadata_assets.http import BACKOFF
+from metadata_assets.clients.database import database_errors
+from metadata_assets.clients.http import BACKOFF
+from metadata_assets.common.chunks import chunks
+from metadata_assets.common.errors import PermanentError, TransientError
 from metadata_assets.model.proposal import Key, Proposal
 from metadata_assets.sources.datahub.config import DataHubConfig
 from metadata_assets.sources.datahub.dialects import dialect_of

@@ -8,15 +8,15 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from metadata_assets.errors import Error, PermanentError
-from metadata_assets.http import Http
-from metadata_assets.kafka import registry
-from metadata_assets.kafka.cluster import Cluster, Extent, Offsets
-from metadata_assets.kafka.config import ConsumerConnection
-from metadata_assets.kafka.messages import LogDecoder
+from metadata_assets.clients.http import Http
+from metadata_assets.clients.kafka import registry
+from metadata_assets.clients.kafka.cluster import Cluster, Extent, Offsets
+from metadata_assets.clients.kafka.config import ConsumerConnection
+from metadata_assets.clients.kafka.messages import LogDecoder
+from metadata_assets.common.errors import Error, PermanentError
 from metadata_assets.model.aspects import Json
 from metadata_assets.model.proposal import Batch, Proposal, Refusal
-from metadata_assets.report import Finding, probe
+from metadata_assets.model.report import Finding, probe
 from metadata_assets.sources.base import Scan, Window
 from metadata_assets.sources.datahub import offsets, parse_errors, rules, topic
 from metadata_assets.sources.datahub.config import DataHubConfig

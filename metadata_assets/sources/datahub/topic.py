@@ -7,8 +7,8 @@ from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, TopicPartition
 
-from metadata_assets.errors import TransientError
-from metadata_assets.kafka.cluster import POLL_SECONDS, Cluster, Offsets
+from metadata_assets.clients.kafka.cluster import POLL_SECONDS, Cluster, Offsets
+from metadata_assets.common.errors import TransientError
 
 _SETTINGS = {
     "enable.auto.commit": False,

@@ -7,11 +7,11 @@ from zoneinfo import ZoneInfo
 
 from msgspec.structs import replace
 
-from metadata_assets.chunks import chunks
-from metadata_assets.errors import Error
+from metadata_assets.common.chunks import chunks
+from metadata_assets.common.errors import Error
 from metadata_assets.model.aspects import PREREQUISITES, Json
 from metadata_assets.model.proposal import PROBE, Batch, Key, Proposal
-from metadata_assets.report import Finding
+from metadata_assets.model.report import Finding
 from metadata_assets.sources.base import Scan
 from metadata_assets.sources.datahub import history, rules
 from metadata_assets.sources.datahub.config import DataHubConfig

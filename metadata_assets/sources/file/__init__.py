@@ -6,12 +6,12 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import BinaryIO
 
-from metadata_assets.errors import PermanentError
+from metadata_assets.common.errors import PermanentError
 from metadata_assets.model import aspects
 from metadata_assets.model.file_format import decode_entry
 from metadata_assets.model.proposal import Batch, Proposal, prerequisites_first
 from metadata_assets.model.replay import remove_server_marks
-from metadata_assets.report import Finding, Report, probe
+from metadata_assets.model.report import Finding, Report, probe
 from metadata_assets.sources.base import Scan, Source, Stream
 from metadata_assets.sources.file.config import FileConfig
 from metadata_assets.sources.file.entries import Entry, read_entries

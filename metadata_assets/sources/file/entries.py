@@ -11,7 +11,7 @@ import re
 from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple, cast
 
-from metadata_assets.recipe.text import encoding_of
+from metadata_assets.config.text import encoding_of
 
 MAX_ENTRY_CHARACTERS = 64 << 20
 CHUNK_CHARACTERS = 128 << 10

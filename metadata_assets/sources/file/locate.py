@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import requests
 
-from metadata_assets.errors import PermanentError, TransientError, UsageError
+from metadata_assets.common.errors import PermanentError, TransientError, UsageError
 from metadata_assets.sources.file.config import FileConfig
 
 DOWNLOAD_TIMEOUT_SECONDS = 60

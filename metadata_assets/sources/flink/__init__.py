@@ -8,8 +8,8 @@ publish                                          DataHub's aspects
 
 from collections.abc import Iterator
 
-from metadata_assets.errors import PermanentError
-from metadata_assets.report import Finding, probe
+from metadata_assets.common.errors import PermanentError
+from metadata_assets.model.report import Finding, probe
 from metadata_assets.sources.base import Scan, Source, Stream
 from metadata_assets.sources.flink import discovery, publish, resolve, rest, snapshot
 from metadata_assets.sources.flink.config import FlinkConfig

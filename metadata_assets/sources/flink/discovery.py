@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
-from metadata_assets.errors import Error
+from metadata_assets.common.errors import Error
 from metadata_assets.model.proposal import Batch
-from metadata_assets.report import Report
+from metadata_assets.model.report import Report
 from metadata_assets.sources.base import Scan
 from metadata_assets.sources.flink import descriptions, plan, rest, snapshot
 from metadata_assets.sources.flink.config import PASSING_STATES, FlinkConfig

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from msgspec import Struct, field
 
-from metadata_assets.errors import Error, TransientError
+from metadata_assets.common.errors import Error, TransientError
 from metadata_assets.model import aspects
 from metadata_assets.sources.flink import rest
 from metadata_assets.sources.flink.config import Connection

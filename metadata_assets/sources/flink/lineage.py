@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import yaml
 
-from metadata_assets.errors import TransientError
+from metadata_assets.common.errors import TransientError
 from metadata_assets.model import urn
 from metadata_assets.sources.flink import columns, ends, targets
 from metadata_assets.sources.flink.catalogs import CatalogTrouble, Tables

@@ -5,11 +5,11 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from metadata_assets.chunks import chunks
+from metadata_assets.common.chunks import chunks
+from metadata_assets.common.redaction import redact
 from metadata_assets.model import urn
 from metadata_assets.model.aspects import Json, audit_stamp
 from metadata_assets.model.proposal import Batch, Proposal
-from metadata_assets.redaction import redact
 from metadata_assets.sources.base import Scan
 from metadata_assets.sources.flink import snapshot
 from metadata_assets.sources.flink.config import FlinkConfig

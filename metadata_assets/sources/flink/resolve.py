@@ -5,9 +5,9 @@ import textwrap
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
-from metadata_assets.errors import Error, PermanentError
+from metadata_assets.common.errors import Error, PermanentError
 from metadata_assets.model.proposal import Batch
-from metadata_assets.report import Report
+from metadata_assets.model.report import Report
 from metadata_assets.sources.base import Scan
 from metadata_assets.sources.flink import snapshot
 from metadata_assets.sources.flink.catalogs import NOT_VISIBLE, Catalogs, Tables

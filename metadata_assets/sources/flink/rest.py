@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import Struct, field
 
-from metadata_assets import redaction
-from metadata_assets.errors import PermanentError
-from metadata_assets.http import Endpoint, Http, basic, bearer
+from metadata_assets.clients.http import Endpoint, Http, basic, bearer
+from metadata_assets.common import redaction
+from metadata_assets.common.errors import PermanentError
 from metadata_assets.sources.flink.config import Connection
 
 METRIC_PAUSES = (0.3, 1.0, 0.0)

@@ -6,7 +6,7 @@ from urllib.parse import unquote
 import msgspec
 from msgspec import Struct, field
 
-from metadata_assets.errors import PermanentError
+from metadata_assets.common.errors import PermanentError
 from metadata_assets.model import urn
 from metadata_assets.sources.base import Notes
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from metadata_assets.gms.domains import domain_urns
-from metadata_assets.recipe.config import may_be_on
-from metadata_assets.report import Finding, probe
+from metadata_assets.clients.gms.domains import domain_urns
+from metadata_assets.config.base import may_be_on
+from metadata_assets.model.report import Finding, probe
 from metadata_assets.sources.base import Scan, Source, Stream
 from metadata_assets.sources.mysql import profiles, schemas
 from metadata_assets.sources.mysql.config import MariaDBConfig, MySQLConfig

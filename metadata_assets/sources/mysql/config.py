@@ -4,8 +4,8 @@ from typing import ClassVar, Self
 
 from pydantic import AliasChoices, Field, PositiveFloat, PositiveInt, model_validator
 
-from metadata_assets.database import DatabaseConfig
-from metadata_assets.recipe.config import Config, Environment, Pattern
+from metadata_assets.clients.database import DatabaseConfig
+from metadata_assets.config.base import Config, Environment, Pattern
 from metadata_assets.sources.base import SourceConfig
 
 SYSTEM_DATABASES = frozenset({"information_schema", "mysql", "performance_schema", "sys"})

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from metadata_assets.chunks import chunks
-from metadata_assets.errors import PermanentError
+from metadata_assets.common.chunks import chunks
+from metadata_assets.common.errors import PermanentError
+from metadata_assets.config.base import Pattern
 from metadata_assets.model.aspects import Json
 from metadata_assets.model.proposal import Batch, Proposal
-from metadata_assets.recipe.config import Pattern
 from metadata_assets.sources.base import Scan
 from metadata_assets.sources.mysql import types
 from metadata_assets.sources.mysql.config import MySQLConfig, Profiling

@@ -6,11 +6,11 @@ from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from typing import NamedTuple
 
-from metadata_assets.chunks import chunks
-from metadata_assets.errors import PermanentError
-from metadata_assets.gms.domains import domain_urns
+from metadata_assets.clients.gms.domains import domain_urns
+from metadata_assets.common.chunks import chunks
+from metadata_assets.common.errors import PermanentError
 from metadata_assets.model.proposal import Batch, Proposal
-from metadata_assets.report import Report
+from metadata_assets.model.report import Report
 from metadata_assets.sources.base import Scan
 from metadata_assets.sources.mysql.config import MySQLConfig
 from metadata_assets.sources.mysql.entities import Entities

@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 import sqlalchemy as sa
 
-from metadata_assets.errors import PermanentError
+from metadata_assets.common.errors import PermanentError
 from metadata_assets.recipe.loader import load
 from metadata_assets.sources.datahub.table import AspectTable as Reader
 from metadata_assets.sources.datahub.table import Span

@@ -8,7 +8,7 @@ import threading
 
 import pytest
 
-from metadata_assets.errors import PermanentError, UsageError
+from metadata_assets.common.errors import PermanentError, UsageError
 from metadata_assets.model.file_format import encode_entry
 from metadata_assets.model.proposal import Proposal
 from metadata_assets.recipe.loader import load

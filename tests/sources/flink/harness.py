@@ -6,7 +6,7 @@ from itertools import product
 from urllib.parse import unquote
 
 from metadata_assets.model import urn
-from metadata_assets.report import Report
+from metadata_assets.model.report import Report
 from metadata_assets.sources.base import Scan
 from metadata_assets.sources.flink import SOURCE, snapshot
 from metadata_assets.state.notes import PassingNotes

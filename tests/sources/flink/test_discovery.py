@@ -1,8 +1,8 @@
 import pytest
 from pydantic import ValidationError
 
-from metadata_assets import http
-from metadata_assets.errors import PermanentError, TransientError
+from metadata_assets.clients import http
+from metadata_assets.common.errors import PermanentError, TransientError
 from metadata_assets.sources.flink import SOURCE
 from tests.scans import new_scan
 from tests.sources.flink.harness import Scanned

@@ -2,7 +2,7 @@
 
 import pytest
 
-from metadata_assets.errors import PermanentError, TransientError
+from metadata_assets.common.errors import PermanentError, TransientError
 from metadata_assets.sources.mysql.server import Server
 from tests.pipeline import deliver, invoke, rest, source, write_recipe
 from tests.services.mysql import mariadb_server

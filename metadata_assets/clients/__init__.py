@@ -1,0 +1,1 @@
+"""Clients for the servers that sources, sinks and verification share."""

@@ -1,0 +1,91 @@
+"""The requests that write to a DataHub server."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+from urllib.parse import quote
+
+import msgspec
+
+from metadata_assets.clients.http import Http, reason
+from metadata_assets.common.errors import PermanentError
+from metadata_assets.model.proposal import PROBE, Proposal
+
+
+class Request(NamedTuple):
+    method: str
+    path: str
+    body: bytes = b""
+
+
+class _Aspect(msgspec.Struct, rename="camel", gc=False):
+    content_type: str
+    value: str
+
+
+class _Entry(msgspec.Struct, rename="camel", omit_defaults=True, gc=False):
+    entity_type: str
+    entity_urn: str
+    change_type: str
+    aspect_name: str
+    aspect: _Aspect
+    system_metadata: msgspec.Raw | None = None
+    headers: dict[str, str] | None = None
+
+
+def _entry(record: Proposal) -> _Entry:
+    change = record.change_type
+    return _Entry(
+        record.entity_type,
+        record.urn,
+        "UPSERT" if change == "RESTATE" else change,  # The server drops a RESTATE, and answers 200.
+        record.aspect,
+        # Rest.li carries bytes as one character each.
+        _Aspect(record.content_type, record.value.decode("latin-1")),
+        msgspec.Raw(record.system_metadata) if record.system_metadata else None,
+        record.headers,
+    )
+
+
+def ingest_batch(records: Sequence[Proposal], *, sync: bool) -> Request:
+    body = {"async": _flag(not sync), "proposals": [_entry(record) for record in records]}
+    return Request("POST", "/aspects?action=ingestProposalBatch", msgspec.json.encode(body))
+
+
+def ingest(record: Proposal, *, sync: bool) -> Request:
+    body = {"async": _flag(not sync), "proposal": _entry(record)}
+    return Request("POST", "/aspects?action=ingestProposal", msgspec.json.encode(body))
+
+
+def delete(record: Proposal) -> Request:
+    """No server deletes through a proposal, so each kind of deletion has its own route."""
+    if record.is_key_aspect or record.is_timeseries:
+        body = {"urn": record.urn} | ({} if record.is_key_aspect else {"aspectName": record.aspect})
+        return Request("POST", "/entities?action=delete", msgspec.json.encode(body))
+    parts = (quote(part, safe="") for part in (record.entity_type, record.urn, record.aspect))
+    return Request("DELETE", f"/openapi/v3/entity/{'/'.join(parts)}")
+
+
+def _flag(value: bool) -> str:
+    return "true" if value else "false"
+
+
+def server_version(http: Http, *, patient: bool = False) -> str:
+    """Unless patient, it asks once, so that a wrong address fails at once."""
+    response = http.send("GET", "/config", attempts=None if patient else 1)
+    config = http.parse(response) if response.ok else None
+    if not isinstance(config, dict) or "noCode" not in config:
+        raise PermanentError(
+            f"{http.endpoint.url} is not a DataHub GMS: /config answered {reason(response)[:200]}\n"
+            "GMS usually listens on port 8080. Through the frontend, its path is /api/gms."
+        )
+    return str(config.get("versions", {}).get("acryldata/datahub", {}).get("version", "unknown"))
+
+
+def try_credentials(http: Http) -> str:
+    """/config needs no token, so this reads one aspect."""
+    user, aspect = (quote(part, safe="") for part in PROBE)
+    response = http.send("GET", f"/entitiesV2?ids=List({user})&aspects=List({aspect})", attempts=1)
+    if response.status == 403:
+        return "accepted, but it may not read, which `verify` needs"
+    http.parse(response)
+    return "accepted" if http.endpoint.authorization(False) else "the server asks for none"

@@ -1,0 +1,145 @@
+"""One way to call a server: pooled, retried with backoff, and slowed down by 429."""
+
+import threading
+import time
+from collections.abc import Collection
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+from typing import Any, Self
+from urllib.parse import urlencode
+
+import tenacity
+
+from metadata_assets.clients.http.endpoint import Answer, Endpoint, basic, bearer
+from metadata_assets.common.errors import PermanentError, TransientError
+from metadata_assets.model import aspects
+
+__all__ = ["BACKOFF", "Answer", "Endpoint", "Http", "basic", "bearer", "reason"]
+
+BACKOFF = tenacity.wait_exponential(multiplier=0.5, max=30) + tenacity.wait_random(0, 0.2)
+MAX_THROTTLED_SECONDS = 900
+MAX_REASON_LENGTH = 1000
+
+
+class Http:
+    """Safe to share between threads. Waits end early once `stopping` is set."""
+
+    def __init__(self, endpoint: Endpoint, stopping: threading.Event | None = None) -> None:
+        # requests is slow to import, and many runs call no server.
+        from metadata_assets.clients.http.connections import Connections
+
+        self.endpoint = endpoint
+        self.throttled = 0
+        self._stopping = stopping or threading.Event()
+        self._quiet_until = 0.0
+        self._connections = Connections(endpoint)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._connections.close()
+
+    def json(self, method: str, path: str, body: Any = None, **query: Any) -> Any:
+        """The answer to a request that has to succeed."""
+        path = f"{path}?{urlencode(query, doseq=True)}" if query else path
+        return self.parse(self.send(method, path, None if body is None else aspects.dumps(body)))
+
+    def parse(self, response: Answer) -> Any:
+        if not response.ok:
+            raise PermanentError(f"{response.url} answered {reason(response)}")
+        try:
+            return aspects.loads(response.content)
+        except ValueError:
+            raise PermanentError(
+                f"{response.url} did not answer with JSON. Is it a login page or another service?"
+            ) from None
+
+    def send(
+        self,
+        method: str,
+        path: str,
+        body: bytes | None = None,
+        *,
+        attempts: int | None = None,
+        expect: Collection[int] = (),
+    ) -> Answer:
+        """The first answer that is not worth retrying, or whose status is in `expect`.
+
+        Raises TransientError when the attempts are used up, and PermanentError on 401.
+        """
+
+        def attempt() -> Answer:
+            response = self._send_when_allowed(method, path, body)
+            status = response.status
+            if status in self.endpoint.retry_statuses and status not in expect:
+                raise TransientError(f"{self.endpoint.url} answered {reason(response)}")
+            return response
+
+        return tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type(TransientError),
+            stop=tenacity.stop_after_attempt(attempts or self.endpoint.attempts)
+            | tenacity.stop_when_event_set(self._stopping),
+            wait=BACKOFF,
+            sleep=self._sleep,
+            reraise=True,
+        )(attempt)
+
+    def _send_when_allowed(self, method: str, path: str, body: bytes | None) -> Answer:
+        give_up, pause = time.monotonic() + MAX_THROTTLED_SECONDS, 0.1
+        while True:
+            self._sleep(self._quiet_until - time.monotonic())
+            response = self._send_authorized(method, path, body)
+            if response.status != 429:
+                return response
+            self.throttled += 1
+            resume = time.monotonic() + max(_retry_after(response), pause)
+            if resume > give_up:
+                raise TransientError(f"{self.endpoint.url} keeps answering {reason(response)}")
+            # Every thread waits: the server asked the client to slow down, not one request.
+            self._quiet_until = max(self._quiet_until, resume)
+            pause = min(pause * 2, 30)
+
+    def _send_authorized(self, method: str, path: str, body: bytes | None) -> Answer:
+        authorization = self.endpoint.authorization(False)
+        response = self._connections.send(method, path, body, authorization)
+        if response.status == 401:
+            if (renewed := self.endpoint.authorization(True)) != authorization:
+                response = self._connections.send(method, path, body, renewed)
+            if response.status == 401:
+                raise PermanentError(
+                    f"{self.endpoint.url} answered 401: "
+                    "the token or password is missing, wrong or expired."
+                )
+        if 300 <= response.status < 400 and "location" in response.headers:
+            raise PermanentError(
+                f"{self.endpoint.url} redirects to {response.headers['location'].split('?')[0]}. "
+                "Give the server's own address."
+            )
+        return response
+
+    def _sleep(self, seconds: float) -> None:
+        if seconds > 0 and self._stopping.wait(seconds):
+            raise TransientError(f"Stopped while waiting for {self.endpoint.url}.")
+
+
+def reason(response: Answer) -> str:
+    """A failed answer in one line: its status and the server's own words."""
+    words = response.text
+    try:
+        answer = aspects.loads(response.content)
+        words = str(answer.get("message") or answer.get("error") or answer["errors"][0])
+    except (ValueError, AttributeError, LookupError, TypeError):
+        pass
+    words = " ".join(words.split("\n\tat ")[0].split())
+    return f"{response.status}: {words[:MAX_REASON_LENGTH] or response.phrase}"
+
+
+def _retry_after(response: Answer) -> float:
+    value = response.headers.get("Retry-After", "").strip()
+    try:
+        if value.isdigit():
+            return float(value)
+        return (parsedate_to_datetime(value) - datetime.now(UTC)).total_seconds()
+    except (ValueError, TypeError):
+        return 0

@@ -1,0 +1,55 @@
+"""A server's address and credentials, and what it answers."""
+
+import base64
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from metadata_assets.common import redaction
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """A server's address and how to talk to it."""
+
+    url: str
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    authorization: Callable[[bool], str | None] = lambda renew: None
+    """Gives the Authorization header. After a 401 it is asked once to renew it."""
+    timeout: float = 30
+    attempts: int = 3
+    retry_statuses: Collection[int] = (500, 502, 503, 504)
+    verify: bool | str = True
+    certificate: str | tuple[str, str] | None = None
+    pool_connections: int = 10
+    pool_maxsize: int = 50
+
+
+def bearer(token: str) -> str:
+    return _authorization("Bearer", token.strip())
+
+
+def basic(login: str) -> str:
+    """`login` is `user:password`."""
+    return _authorization("Basic", base64.b64encode(login.encode()).decode())
+
+
+def _authorization(scheme: str, credential: str) -> str:
+    redaction.remember(credential)
+    return f"{scheme} {credential}"
+
+
+class Answer(NamedTuple):
+    url: str
+    status: int
+    phrase: str | None
+    headers: Mapping[str, str]
+    content: bytes
+
+    @property
+    def ok(self) -> bool:
+        return self.status < 400
+
+    @property
+    def text(self) -> str:
+        return self.content.decode(errors="replace")

@@ -1,0 +1,119 @@
+"""Records as Kafka messages: a zero byte, the schema's id in four bytes, then Avro."""
+
+import io
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import fastavro
+from fastavro.schema import SchemaParseException, UnknownType
+
+from metadata_assets.clients.kafka import avro, schemas
+from metadata_assets.clients.kafka.registry import Served
+from metadata_assets.common.errors import PermanentError
+from metadata_assets.model import aspects
+from metadata_assets.model.aspects import Json
+from metadata_assets.model.proposal import Proposal
+
+_HEADER_BYTES = 5
+_SCHEMA_ERRORS = (SchemaParseException, UnknownType, LookupError, TypeError, ValueError)
+
+
+def proposal_encoder(served: Served) -> Callable[[Proposal], bytes]:
+    """The function raises ValueError for a record that the schema has no room for."""
+    try:
+        fields = {field["name"] for field in served.schema["fields"]}
+        write = avro.writer(served.schema)
+    except _SCHEMA_ERRORS as error:
+        raise PermanentError(f"Schema {served.id} in the registry is not usable: {error}") from None
+    if not {"entityUrn", "aspect", "changeType"} <= fields or "previousAspectValue" in fields:
+        raise PermanentError(
+            f"The registry gives this topic the schema {served.schema.get('name')}, which is not "
+            "a MetadataChangeProposal. Check `topic_routes`."
+        )
+    header, has_headers = b"\0" + served.id.to_bytes(4), "headers" in fields
+
+    def encode(record: Proposal) -> bytes:
+        if record.headers and not has_headers:
+            raise ValueError("The target's schema has no `headers`, so it would ignore them.")
+        system = record.system_metadata
+        try:
+            return header + write(
+                {
+                    "entityType": record.entity_type,
+                    "entityUrn": record.urn,
+                    "changeType": record.change_type,
+                    "aspectName": record.aspect,
+                    "aspect": {"value": record.value, "contentType": record.content_type},
+                    "systemMetadata": aspects.loads(system) if system else None,
+                    "headers": record.headers,
+                }
+            )
+        except (ValueError, TypeError, AttributeError) as error:
+            raise ValueError(
+                f"Its system metadata or change type does not fit the target's schema: {error}"
+            ) from None
+
+    return encode
+
+
+class LogDecoder:
+    """Reads change logs. A server upgrade changes the layout and keeps the schema's id, so a
+    message that does not fit the registry's schema is tried with each layout that we know. So is
+    one whose id the registry has forgotten.
+    """
+
+    def __init__(self, schema_by_id: Callable[[int], Json | None]) -> None:
+        self._schema_by_id = schema_by_id
+        self._known = [fastavro.parse_schema(schema) for schema in schemas.change_logs()]
+        self._layouts: dict[bytes, list[Any]] = {}
+
+    def decode(self, message: bytes) -> Proposal:
+        """Raises ValueError for a bad message, and one of our errors for a bad registry."""
+        header = message[:_HEADER_BYTES]
+        for layout in self._layouts.get(header) or self._look_up(header):
+            stream = io.BytesIO(message)
+            stream.seek(_HEADER_BYTES)
+            try:
+                log = fastavro.schemaless_reader(stream, layout)
+            except (EOFError, LookupError, ValueError, OverflowError, MemoryError):
+                continue
+            # Under the wrong layout a message can end early without an error.
+            if stream.tell() == len(message):
+                return _as_record(log)
+        if len(self._layouts[header]) == len(self._known):  # The registry added none.
+            raise ValueError(f"The registry has no Avro schema {int.from_bytes(header)}.")
+        raise ValueError(f"The message does not fit schema {int.from_bytes(header)}.")
+
+    def _look_up(self, header: bytes) -> list[Any]:
+        if len(header) < _HEADER_BYTES or header[0]:
+            raise ValueError("The message does not start with a schema id.")
+        layouts = self._known
+        if served := self._schema_by_id(int.from_bytes(header)):
+            with suppress(*_SCHEMA_ERRORS):
+                layouts = [fastavro.parse_schema(served), *self._known]
+        self._layouts[header] = layouts
+        return layouts
+
+
+def _as_record(log: Any) -> Proposal:
+    """A log holds the value after the change, so whatever is not a DELETE replays as UPSERT."""
+    try:
+        urn, aspect, system = log["entityUrn"], log["aspectName"], log["systemMetadata"]
+        if log["changeType"] == "DELETE":
+            return Proposal(urn or "", aspect or "", change_type="DELETE")
+        if not (urn and aspect and log["aspect"]):
+            raise ValueError("The change log lacks its URN, its aspect's name or its value.")
+        system_json = aspects.dumps(_without_nulls(system)) if system else None
+        return Proposal(urn, aspect, log["aspect"]["value"], system_json)
+    except (LookupError, TypeError):
+        raise ValueError("The message is not a change log. Check `kafka_topic_name`.") from None
+
+
+def _without_nulls(record: Json) -> Json:
+    """Avro writes an unset field as null, which a server refuses in JSON."""
+    return {
+        name: _without_nulls(value) if type(value) is dict else value
+        for name, value in record.items()
+        if value is not None
+    }

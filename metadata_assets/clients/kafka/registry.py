@@ -1,0 +1,70 @@
+"""The schema registry: DataHub's internal one, or any that has Confluent's API."""
+
+from typing import Any, NamedTuple
+
+from metadata_assets.clients.http import Http
+from metadata_assets.common.errors import Error, PermanentError
+from metadata_assets.common.redaction import mask_credentials
+from metadata_assets.model import aspects
+from metadata_assets.model.aspects import Json
+
+
+class Served(NamedTuple):
+    id: int
+    schema: Json
+
+
+def schema_by_id(http: Http, schema_id: int) -> Json | None:
+    answer = _ask(http, "GET", f"/schemas/ids/{schema_id}")
+    return _schema_in(answer, http) if answer else None
+
+
+def latest(http: Http, topic: str) -> Served | None:
+    """The schema that a topic's new messages have, or None where its subject is missing."""
+    answer = _ask(http, "GET", f"/subjects/{topic}-value/versions/latest")
+    if not answer:
+        return None
+    schema = _schema_in(answer, http)
+    return Served(answer["id"], schema)
+
+
+def describe(http: Http, served: Served | None, topic: str) -> str:
+    """For `check`. The address may hold a password."""
+    found = f"schema {served.id}" if served else f"which has no subject for {topic}"
+    return f"{mask_credentials(http.endpoint.url)}, {found}"
+
+
+def register(http: Http, topic: str, schema: Json) -> Served | None:
+    """Gives None where the registry takes no new subjects, as DataHub's internal one does not."""
+    body = aspects.dumps({"schema": aspects.dumps(schema).decode()})
+    # The internal registry ignores what is posted, so only what it serves afterwards counts.
+    answer = _ask(http, "POST", f"/subjects/{topic}-value/versions", body)
+    return latest(http, topic) if answer else None
+
+
+def subjects(http: Http) -> list[str]:
+    answer = _ask(http, "GET", "/subjects")
+    if not isinstance(answer, list):
+        raise PermanentError(
+            f"{http.endpoint.url} is not a schema registry. Check `schema_registry_url`; "
+            "DataHub's own ends in /schema-registry/api."
+        )
+    return answer
+
+
+def _ask(http: Http, method: str, path: str, body: bytes | None = None) -> Any:
+    try:
+        response = http.send(method, path, body)
+        return None if response.status == 404 else http.parse(response)
+    except Error as error:
+        raise type(error)(
+            f"Schema registry: {error}\nCheck `schema_registry_url` and `schema_registry_config`."
+        ) from None
+
+
+def _schema_in(answer: Any, http: Http) -> Json:
+    try:
+        schema: Json = aspects.loads(answer["schema"].encode())
+    except (ValueError, LookupError, TypeError, AttributeError):
+        raise PermanentError(f"{http.endpoint.url} did not answer with an Avro schema.") from None
+    return schema

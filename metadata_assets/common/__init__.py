@@ -1,0 +1,1 @@
+"""What every other package uses: errors, redaction, the home folder and small helpers."""

@@ -1,0 +1,1 @@
+"""The base of every config model, plugin tables, and the reading of a document."""

@@ -1,0 +1,26 @@
+"""Tests all that a run will need, and writes nothing."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime
+
+from metadata_assets.model.report import Finding, Report, probe
+from metadata_assets.recipe.loader import Pipeline
+from metadata_assets.sources.base import Scan
+from metadata_assets.state.notes import PassingNotes
+from metadata_assets.state.store import StateStore
+
+
+def findings(pipeline: Pipeline) -> Iterator[Finding]:
+    source, sink = pipeline.recipe.source, pipeline.recipe.sink
+    yield Finding("recipe", "ok", f"{pipeline.name}, from {source.type} to {sink.type}")
+    yield from (Finding("recipe", "warning", warning) for warning in pipeline.warnings)
+    yield probe("state store", _open_store)
+    now, api = datetime.now(UTC), pipeline.datahub_api
+    scan = Scan(pipeline.name, "check", now, Report(), PassingNotes(), datahub_api=api)
+    yield from source.plugin.check(source.config, scan)
+    yield from sink.plugin.check(sink.config)
+
+
+def _open_store() -> str:
+    with StateStore() as store:
+        return store.address

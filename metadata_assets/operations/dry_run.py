@@ -1,0 +1,52 @@
+"""A dry run: reads what a run would deliver, and counts it. Nothing is sent or saved."""
+
+from collections import Counter
+from dataclasses import replace
+from typing import Any
+
+from metadata_assets.delivery import stale, steps
+from metadata_assets.delivery.progress import Meter
+from metadata_assets.delivery.run import Run
+from metadata_assets.model.aspects import Json
+from metadata_assets.model.report import Report, log
+from metadata_assets.recipe.loader import Pipeline
+from metadata_assets.sources.base import Scan, Stream, Window
+from metadata_assets.state import checkpoints, runs
+from metadata_assets.state.notes import PassingNotes
+from metadata_assets.state.store import StateStore
+
+
+def preview(pipeline: Pipeline, window: Window | None) -> Json:
+    for warning in pipeline.warnings:
+        log.warning("%s", warning)
+    reports, notes = {}, PassingNotes()
+    with StateStore() as store, Run(pipeline, store) as run:
+        for stream in pipeline.streams:
+            if stream.windowed or not window:
+                report = _count(run, stream, run.scan(Report(), stream, window, notes))
+                name = steps.step_name(stream, bool(window))
+                reports[name] = {"outcome": report.outcome} | report.to_json()
+    return runs.summary(
+        pipeline.name, run.id, run.stop_time.isoformat(), reports, pipeline.redacted
+    )
+
+
+def _count(run: Run, stream: Stream[Any], scan: Scan) -> Report:
+    if steps.resumes(run.pipeline) and not scan.window:
+        with run.store.transaction() as connection:
+            checkpoint = checkpoints.load(connection, run.route(stream))
+        scan = replace(scan, position=checkpoint.position if checkpoint else None)
+    aspects, listed, meter = Counter[str](), set[str](), Meter(stream.name)
+    removes = stream.lists and run.pipeline.recipe.source.config.stateful_ingestion.enabled
+    with steps.reading(run.pipeline, stream, scan) as batches:
+        for batch in stale.noting(batches, listed) if removes else batches:
+            aspects.update(record.aspect for record in batch.records)
+            for record, reason in batch.refused:
+                scan.report.fail(f"{record.aspect} of {record.urn}: {reason}")
+            meter.update(aspects.total(), batch.progress)
+    if removes:
+        stale.preview(run, run.route(stream), scan.report, listed)
+    if stream.writes:
+        scan.report.sink["records_not_sent"] = aspects.total()
+        scan.report.sink["records_by_aspect"] = dict(aspects.most_common())
+    return scan.report

@@ -1,0 +1,68 @@
+"""Continues a copy that acryl-datahub began."""
+
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from metadata_assets.clients.gms.config import ServerConfig
+from metadata_assets.common.errors import PermanentError, UsageError
+from metadata_assets.config.base import StateProvider
+from metadata_assets.delivery.run import Run
+from metadata_assets.recipe.loader import Pipeline
+from metadata_assets.sources.datahub import official
+from metadata_assets.sources.datahub.config import DataHubConfig
+from metadata_assets.state import checkpoints
+from metadata_assets.state.checkpoints import Checkpoint
+
+
+def take_over(run: Run, file: Path | None) -> dict[str, str]:
+    """Save that client's checkpoint as ours. Says where each stream now starts."""
+    pipeline, config = run.pipeline, run.pipeline.recipe.source.config
+    if not isinstance(config, DataHubConfig):
+        raise UsageError(f"{pipeline.path}: only the `datahub` source has a position to import.")
+    if not pipeline.recipe.sink.plugin.resumable or config.stateful_ingestion.enabled is False:
+        raise UsageError(
+            f"{pipeline.path}: its runs keep no checkpoint, because of its sink or of "
+            "`stateful_ingestion.enabled`, so they would not use an imported one."
+        )
+    run.hold_pipeline()
+    found = official.takeovers(config, _official_state(pipeline, file))
+    if not found:
+        raise PermanentError("That checkpoint has no position for what this recipe reads.")
+    routes = {name: run.route(pipeline.stream(name)) for name in found}
+    with run.store.transaction() as connection:
+        for name, route in routes.items():
+            if (ours := checkpoints.load(connection, route)) and ours.position:
+                raise PermanentError(
+                    f"{name} already has a checkpoint here, and the import could skip what it has "
+                    "yet to read. To replace it, run `metadata-assets state reset` first."
+                )
+            checkpoints.save(connection, route, Checkpoint(found[name].position))
+    return {
+        stream.name: found[stream.name].description if stream.name in found else "the beginning"
+        for stream in pipeline.streams
+    }
+
+
+def _official_state(pipeline: Pipeline, file: Path | None) -> official.OfficialState:
+    provider = pipeline.recipe.source.config.stateful_ingestion.state_provider or StateProvider()
+    if not file and provider.type == "file":
+        if not provider.config.get("filename"):
+            raise UsageError(f"{pipeline.path}: the `file` state_provider needs a `filename`.")
+        file = Path(str(provider.config["filename"]))
+    if file:
+        return official.from_file(file, pipeline.name)
+    if provider.type == "datahub" and (server := _server_of(provider) or pipeline.datahub_api):
+        return official.from_server(server, pipeline.name)
+    raise UsageError(
+        f"{pipeline.path} does not say where that checkpoint is. Name its server in "
+        "`datahub_api`, or give its file with --file."
+    )
+
+
+def _server_of(provider: StateProvider) -> ServerConfig | None:
+    block = provider.config.get("datahub_api")
+    try:
+        return ServerConfig.model_validate(block) if block else None
+    except ValidationError as error:
+        raise UsageError(f"state_provider.config.datahub_api: {error}") from None

@@ -1,0 +1,125 @@
+"""What an operator does to a pipeline's state between runs."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+
+import sqlalchemy as sa
+
+from metadata_assets.common.errors import UsageError
+from metadata_assets.delivery import steps
+from metadata_assets.delivery.run import Run
+from metadata_assets.model.aspects import Json
+from metadata_assets.model.report import Report
+from metadata_assets.recipe.loader import load
+from metadata_assets.state import checkpoints, dead_letters, runs, tables
+from metadata_assets.state.checkpoints import Checkpoint, Route
+from metadata_assets.state.store import StateStore
+
+
+@contextmanager
+def opened(recipe: Path) -> Iterator[Run]:
+    pipeline = load(recipe)
+    with StateStore() as store, Run(pipeline, store) as run:
+        yield run
+
+
+def _routes(run: Run) -> list[Route]:
+    return [run.route(stream) for stream in (*run.pipeline.streams, steps.OWN_RECORDS)]
+
+
+def _our_letters(run: Run) -> sa.ColumnElement[bool]:
+    return sa.or_(*(route.rows_of(tables.dead_letters) for route in _routes(run)))
+
+
+def describe(run: Run, run_count: int) -> Json:
+    name, routes, ours = run.pipeline.name, _routes(run), _our_letters(run)
+    with run.store.transaction() as connection:
+        return {
+            "pipeline": name,
+            "checkpoints": [
+                route._asdict() | {"name": kind, "in_use": route in routes} | _shown(checkpoint)
+                for route, kind, checkpoint in checkpoints.of_pipeline(connection, name)
+            ],
+            "dead_letters": sum(dead_letters.reasons(connection, ours).values()),
+            "runs": runs.latest(connection, name, run_count),
+        }
+
+
+def _shown(checkpoint: Checkpoint) -> Json:
+    position, reached = dict(checkpoint.position or {}), checkpoint.caught_up_to
+    position.pop("seen", None)
+    if "urns" in position:
+        position = {"entities": len(position["urns"])}
+    return {
+        "position": position,
+        "caught_up_to": reached and reached.isoformat(timespec="seconds"),
+        "lag_seconds": reached and round((datetime.now(UTC) - reached).total_seconds()),
+    }
+
+
+def reset(run: Run, to: datetime | None) -> None:
+    run.hold_pipeline()
+    if to and to > run.stop_time:
+        raise UsageError("--to is in the future, so what is written until then would be lost.")
+    config, starts = run.pipeline.recipe.source.config, {}
+    for stream in run.pipeline.streams:
+        if to and stream.position_at:
+            position = stream.position_at(config, run.scan(Report(), stream), to)
+            starts[run.route(stream)] = Checkpoint(position)
+    if to and not starts:
+        raise UsageError(f"{run.pipeline.path} reads nothing that has a time. Leave out --to.")
+    routes = _routes(run)
+    with run.store.transaction() as connection:
+        for route, name, checkpoint in checkpoints.of_pipeline(connection, run.pipeline.name):
+            if route not in routes:
+                continue
+            if checkpoint.began:  # A window that is under way or abandoned still has to catch up.
+                checkpoint.position = None
+                checkpoints.save(connection, route, checkpoint, name)
+            else:
+                checkpoints.remove(connection, route, name)
+        for route, checkpoint in starts.items():
+            checkpoints.save(connection, route, checkpoint)
+
+
+def letters(run: Run, *, values: bool) -> Iterator[Json]:
+    ours = _our_letters(run)
+    for letter in dead_letters.by_reason(run.store, ours):
+        record = letter.record
+        yield {
+            "id": letter.id,
+            "stream": letter.stream,
+            "urn": record.urn,
+            "aspect": record.aspect,
+            "reason": letter.reason,
+            "attempts": letter.attempts,
+            "first_failed": letter.first_failed,
+        } | ({"value": record.value.decode(errors="backslashreplace")} if values else {})
+
+
+def retry_letters(run: Run) -> Json:
+    if not (sink := run.pipeline.recipe.sink).plugin.resumable:
+        raise UsageError(
+            f"The sink {sink.type} is written whole by each run. Use `metadata-assets run`."
+        )
+    for stream in (*run.pipeline.streams, steps.OWN_RECORDS):
+        ours = run.route(stream).rows_of(tables.dead_letters)
+        if next(dead_letters.pages(run.store, ours), None):
+            steps.retry(run, stream)
+    run.finish()
+    stop_time = run.stop_time.isoformat()
+    return run.report() or runs.summary(run.pipeline.name, run.id, stop_time, {}, {})
+
+
+def drop_letters(run: Run, ids: Sequence[str], reason: str | None) -> int:
+    """Those with one of these ids or URNs, and this text in their reason."""
+    c, conditions = tables.dead_letters.c, [_our_letters(run)]
+    if ids:
+        entities = [dead_letters.entity_prefix(urn) for urn in ids if urn.startswith("urn:")]
+        conditions.append(sa.or_(c.id.in_(ids), *(c.id.startswith(it) for it in entities)))
+    if reason:
+        conditions.append(c.reason.contains(reason, autoescape=True))
+    with run.store.transaction() as connection:
+        return dead_letters.drop(connection, *conditions)

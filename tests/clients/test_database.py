@@ -1,0 +1,23 @@
+import pytest
+
+from metadata_assets.clients import database
+from metadata_assets.clients.database import DatabaseConfig, database_errors
+from metadata_assets.common.errors import TransientError
+
+
+@pytest.fixture(autouse=True)
+def impatient(monkeypatch):
+    monkeypatch.setattr(database, "CONNECT_TIMEOUT_SECONDS", 1)
+
+
+@pytest.mark.slow
+def test_a_port_that_never_greets_is_given_up(gms):
+    config = DatabaseConfig(sqlalchemy_uri=f"mysql+pymysql://user@127.0.0.1:{gms.port}/db")
+    with pytest.raises(TransientError, match="timed out"), database_errors(config.identity):
+        config.engine(read_timeout=3600).connect()
+
+
+def test_a_query_may_take_longer_than_the_greeting(mysql):
+    config = DatabaseConfig(**mysql.create_database().connection)
+    with config.engine(read_timeout=60).connect() as connection:
+        assert connection.exec_driver_sql("SELECT SLEEP(1.5)").scalar() == 0

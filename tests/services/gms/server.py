@@ -1,0 +1,195 @@
+"""The test server: its life cycle, its request pipeline, and what a test can inspect."""
+
+import json
+import ssl
+from typing import Any, Self
+
+from tests.services.gms import entities, oauth, registry, routes, validation
+from tests.services.gms.backlog import Backlog
+from tests.services.gms.faults import Cut, Faults
+from tests.services.gms.listener import HOST, Listener
+from tests.services.gms.messages import Key, Proposal, Rejected, Request, Response, error_response
+from tests.services.gms.store import Store
+
+
+class GMS:
+    def __init__(
+        self,
+        *,
+        token: str | None = None,
+        tls: ssl.SSLContext | None = None,
+        log_requests: bool = True,
+    ) -> None:
+        self.token = token
+        self.oauth: oauth.OAuth | None = None
+        self.version = "v1.6.0"
+        self.time_zone = "GMT"
+        self.strict_urns = False
+        self.store = Store()
+        self.rewrites = self.store.rewrites
+        self.backlog = Backlog(self.store)
+        self.faults = Faults()
+        self.registry = registry.Registry(lambda: self.url)
+        self.requests: list[Request] = []
+        self.skipped: list[Proposal] = []
+        self.port = 0
+        self._tls = tls
+        self._log_requests = log_requests
+        self._listener: Listener | None = None
+        self._bugs: list[Exception] = []
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+        self.faults.clear()
+        if self._bugs:  # Answered with a 500, which the client may well have retried away.
+            raise RuntimeError("the test server, or a fault's callback, failed") from self._bugs[0]
+
+    def start(self) -> None:
+        if self._listener is None:
+            self._listener = Listener(self._respond, self.port, self._tls)
+            self.port = self._listener.port
+
+    def stop(self) -> None:
+        """Refuse connections and cut the open ones. The data stays."""
+        listener, self._listener = self._listener, None
+        if listener:
+            listener.close()
+
+    def restart(self) -> None:
+        self.stop()
+        self.start()
+
+    def require_oauth(self, **settings: Any) -> oauth.OAuth:
+        self.oauth = oauth.OAuth(self.url + oauth.TOKEN_PATH, **settings)
+        return self.oauth
+
+    @property
+    def url(self) -> str:
+        return f"{'https' if self._tls else 'http'}://{HOST}:{self.port}"
+
+    @property
+    def aspects(self) -> dict[Key, Any]:
+        """The current value of every versioned aspect."""
+        with self.store.lock:
+            return {
+                (urn, aspect): rows[-1].value
+                for urn, aspects in self.store.versions.items()
+                for aspect, rows in aspects.items()
+            }
+
+    @property
+    def unindexed(self) -> set[Key]:
+        """Rows that arrived marked `isNoOp`: stored, but never announced to search."""
+        return set(self.store.unindexed)
+
+    @property
+    def writes(self) -> list[Request]:
+        return [request for request in self.requests if request.is_write]
+
+    @property
+    def proposals(self) -> list[Proposal]:
+        """Those of every request answered with 200, in order of arrival."""
+        return [p for request in self.requests if request.status == 200 for p in request.proposals]
+
+    def raw(self, urn: str, aspect: str) -> bytes:
+        return self.store.versions[urn][aspect][-1].raw
+
+    def system_metadata(self, urn: str, aspect: str) -> dict[str, Any]:
+        return self.store.versions[urn][aspect][-1].system_metadata
+
+    def history(self, urn: str, aspect: str) -> list[Any]:
+        """Every stored value, oldest first and the current one last."""
+        with self.store.lock:
+            return [row.value for row in self.store.versions.get(urn, {}).get(aspect, [])]
+
+    def timeseries(self, urn: str, aspect: str) -> list[Any]:
+        """Oldest first."""
+        with self.store.lock:
+            return [row.value for row in self.store.series(urn, aspect)]
+
+    @property
+    def all_timeseries(self) -> dict[Key, list[Any]]:
+        with self.store.lock:
+            return {
+                key: self.timeseries(*key) for key, rows in self.store.documents.items() if rows
+            }
+
+    def put(
+        self, urn: str, aspect: str, value: Any, system_metadata: dict[str, Any] | None = None
+    ) -> None:
+        """Plant a value, past validation, faults and the request log."""
+        with self.store.lock:
+            if aspect in entities.TIMESERIES_ASPECTS:
+                proposal = Proposal(urn, aspect, json.dumps(value).encode(), entities.type_of(urn))
+                proposal.system_metadata = system_metadata or {}
+                self.store.write([proposal])
+            else:
+                self.store.put(urn, aspect, value, None, system_metadata)
+
+    def remove(self, urn: str, aspect: str | None = None) -> None:
+        """Lose one versioned aspect, or all of an entity's."""
+        with self.store.lock:
+            self.store.delete_rows(urn, aspect)
+
+    def _respond(self, request: Request) -> Response | None:
+        if self._log_requests:
+            self.requests.append(request)
+        try:
+            response = self._serve(request)
+        except Cut:
+            return None
+        except Rejected as error:
+            response = error_response(request, error)
+        except Exception as bug:
+            self._bugs.append(bug)
+            response = error_response(request, Rejected(500, repr(bug)))
+        request.status = response.status
+        return response
+
+    def _serve(self, request: Request) -> Response:
+        listener = self._listener
+        limit = self.faults.max_body_bytes
+        if limit is not None and len(request.body) > limit:
+            raise Rejected(413, "Request Entity Too Large")
+        self._authenticate(request)
+        if request.is_ingest:
+            validation.read_envelope(request)
+        self.faults.strike("before", request)
+        if self._listener is not listener:  # The server went down while the request was held.
+            raise Cut
+        response = self._route(request)
+        self.faults.strike("after", request)
+        return response
+
+    def _authenticate(self, request: Request) -> None:
+        is_open = request.path.startswith(("/config", oauth.TOKEN_PATH, registry.PREFIX))
+        if is_open or not (self.token or self.oauth):
+            return
+        scheme, _, token = request.headers.get("Authorization", "").partition(" ")
+        accepted = token == self.token or (self.oauth and self.oauth.accepts(token))
+        if scheme != "Bearer" or not accepted:
+            raise Rejected(401, "Unauthorized to perform this action.")
+
+    def _route(self, request: Request) -> Response:
+        if request.path == "/config":
+            return Response(200, self._config())
+        if request.path == oauth.TOKEN_PATH and self.oauth:
+            return self.oauth.respond(request)
+        if request.path.startswith(registry.PREFIX):
+            with self.store.lock:
+                return self.registry.respond(request)
+        return Response(200, routes.dispatch(self, request))
+
+    def _config(self) -> dict[str, Any]:
+        return {
+            "noCode": "true",
+            "versions": {"acryldata/datahub": {"version": self.version}},
+            "datahub": {"serverType": "prod"},
+            "statefulIngestionCapable": True,
+            "patchCapable": True,
+            "timeZone": self.time_zone,
+        }
