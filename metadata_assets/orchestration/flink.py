@@ -16,7 +16,7 @@ from metadata_assets.orchestration import flink_graph
 from metadata_assets.orchestration.factory import job_name
 from metadata_assets.orchestration.names import UI_VARIABLE, identifier
 from metadata_assets.recipe.loader import Outline, load
-from metadata_assets.sources.flink import rest
+from metadata_assets.sources.flink.cluster import rest
 from metadata_assets.state.store import StateStore
 
 # Dagster ends a tick after 60 seconds. These two waits together stay below that.

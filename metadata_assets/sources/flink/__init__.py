@@ -1,9 +1,10 @@
 """Flink jobs, their runs, and their lineage down to columns, from the cluster's own APIs.
 
-discovery   rest -> descriptions -> plan         each run as a graph of operators
-resolve     ends, targets, catalogs, connectors  its sources and sinks as datasets
-            columns, rows, expressions           the columns that flow between them
-publish                                          DataHub's aspects
+Three steps run in turn, and each hands the next a `snapshot`:
+
+    discovery   lists the jobs (`cluster`) and reads each one's operators (`plan`)
+    resolve     finds each job's `lineage`: its datasets (`tables`) and their columns (`columns`)
+    publish     turns that into DataHub's aspects
 """
 
 from collections.abc import Iterator
@@ -11,10 +12,11 @@ from collections.abc import Iterator
 from metadata_assets.common.errors import PermanentError
 from metadata_assets.model.report import Finding, probe
 from metadata_assets.sources.base import Scan, Source, Stream
-from metadata_assets.sources.flink import discovery, publish, resolve, rest, snapshot
+from metadata_assets.sources.flink import discovery, publish, resolve, snapshot
+from metadata_assets.sources.flink.cluster import rest
+from metadata_assets.sources.flink.cluster.gateway import Gateway, Refused
 from metadata_assets.sources.flink.config import FlinkConfig
-from metadata_assets.sources.flink.gateway import Gateway, Refused
-from metadata_assets.sources.flink.scripts import Scripts
+from metadata_assets.sources.flink.tables.scripts import Scripts
 
 
 def _identity(config: FlinkConfig) -> str:

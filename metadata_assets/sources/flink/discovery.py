@@ -7,9 +7,11 @@ from metadata_assets.common.errors import Error
 from metadata_assets.model.proposal import Batch
 from metadata_assets.model.report import Report
 from metadata_assets.sources.base import Scan
-from metadata_assets.sources.flink import descriptions, plan, rest, snapshot
+from metadata_assets.sources.flink import snapshot
+from metadata_assets.sources.flink.cluster import rest
 from metadata_assets.sources.flink.config import PASSING_STATES, FlinkConfig
-from metadata_assets.sources.flink.descriptions import Line, PlanError
+from metadata_assets.sources.flink.plan import descriptions, graph
+from metadata_assets.sources.flink.plan.descriptions import Line, PlanError
 from metadata_assets.sources.flink.snapshot import Run, Snapshot, Vertex
 
 NO_CHECKPOINTS = 2**63 - 1
@@ -74,7 +76,7 @@ def _run(cluster: rest.Cluster, job_id: str, url: str, report: Report) -> Run:
         for node in (job.plan.nodes if job.plan else ())
     ]
     try:
-        run.operators = plan.operators(nodes(job))
+        run.operators = graph.operators(nodes(job))
     except PlanError as error:
         run.plan_error = str(error)
     try:
@@ -87,13 +89,13 @@ def _run(cluster: rest.Cluster, job_id: str, url: str, report: Report) -> Run:
     return run
 
 
-def nodes(job: rest.Job) -> list[plan.Node]:
+def nodes(job: rest.Job) -> list[graph.Node]:
     def inputs(node: rest.PlanNode) -> list[str]:
         return [edge.id for edge in sorted(node.inputs, key=lambda edge: edge.num)]
 
     if job.stream_graph and job.stream_graph.nodes:
         return [
-            plan.Node(
+            graph.Node(
                 node.id,
                 node.job_vertex_id or "",
                 [Line(node.description, None)],
@@ -103,7 +105,7 @@ def nodes(job: rest.Job) -> list[plan.Node]:
             for node in job.stream_graph.nodes
         ]
     return [
-        plan.Node(node.id, node.id, descriptions.chain(node.description), inputs(node))
+        graph.Node(node.id, node.id, descriptions.chain(node.description), inputs(node))
         for node in (job.plan.nodes if job.plan else ())
     ]
 

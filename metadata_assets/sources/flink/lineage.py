@@ -8,13 +8,14 @@ import yaml
 
 from metadata_assets.common.errors import TransientError
 from metadata_assets.model import urn
-from metadata_assets.sources.flink import columns, ends, targets
-from metadata_assets.sources.flink.catalogs import CatalogTrouble, Tables
+from metadata_assets.sources.flink.columns import trace
+from metadata_assets.sources.flink.columns.rows import LOST
 from metadata_assets.sources.flink.config import DeclaredDataset, FlinkConfig
-from metadata_assets.sources.flink.connectors import Dataset, Unknown
-from metadata_assets.sources.flink.ends import End, UnknownTopics
-from metadata_assets.sources.flink.rows import LOST
 from metadata_assets.sources.flink.snapshot import Lineage, Output, Run, Unresolved
+from metadata_assets.sources.flink.tables import ends, targets
+from metadata_assets.sources.flink.tables.catalogs import CatalogTrouble, Tables
+from metadata_assets.sources.flink.tables.connectors import Dataset, Unknown
+from metadata_assets.sources.flink.tables.ends import End, UnknownTopics
 
 Side = Literal["inputs", "outputs"]
 
@@ -31,10 +32,10 @@ class Resolution:
         read = {index: end.table for index, end in self._sources.items()}
         # A row's width helps to name its sink, and a sink's table helps to find what feeds it.
         sinks = ends.sinks(run.operators)
-        first = columns.Trace(run.operators, read, {end.operator or 0: None for end in sinks})
+        first = trace.Trace(run.operators, read, {end.operator or 0: None for end in sinks})
         sinks = targets.settle(run, sinks, first.rows, tables)
         written = {end.operator: end.table for end in sinks if end.operator is not None}
-        self._trace = columns.Trace(run.operators, read, written)
+        self._trace = trace.Trace(run.operators, read, written)
 
         everything = [*sources, *sinks]
         for end in everything:
@@ -100,7 +101,7 @@ class Resolution:
 
     def _columns(self, sink: End, lineage: Lineage) -> dict[str, list[tuple[str, str]]]:
         row = self._trace.rows[sink.operator or 0]
-        if not sink.table or (found := columns.written(sink.table, row)) is None:
+        if not sink.table or (found := trace.written(sink.table, row)) is None:
             if sink.path:
                 lineage.untraced.append(f"{sink.path}: no column can be placed")
             return {}

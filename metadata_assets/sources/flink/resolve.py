@@ -10,12 +10,12 @@ from metadata_assets.model.proposal import Batch
 from metadata_assets.model.report import Report
 from metadata_assets.sources.base import Scan
 from metadata_assets.sources.flink import snapshot
-from metadata_assets.sources.flink.catalogs import NOT_VISIBLE, Catalogs, Tables
+from metadata_assets.sources.flink.cluster.gateway import Gateway
 from metadata_assets.sources.flink.config import FlinkConfig
-from metadata_assets.sources.flink.gateway import Gateway
 from metadata_assets.sources.flink.lineage import Resolution
-from metadata_assets.sources.flink.scripts import Scripts
 from metadata_assets.sources.flink.snapshot import Lineage, Run, Snapshot
+from metadata_assets.sources.flink.tables.catalogs import NOT_VISIBLE, Catalogs, Tables
+from metadata_assets.sources.flink.tables.scripts import Scripts
 
 CHECK = "lineage_resolved"
 

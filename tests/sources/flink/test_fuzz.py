@@ -9,14 +9,16 @@ import re
 import msgspec
 import pytest
 
-from metadata_assets.sources.flink import SOURCE, connectors, ddl, descriptions, discovery, plan
-from metadata_assets.sources.flink.catalogs import Catalogs, Tables
-from metadata_assets.sources.flink.descriptions import Line, PlanError
+from metadata_assets.sources.flink import SOURCE, discovery
+from metadata_assets.sources.flink.cluster.rest import Job
 from metadata_assets.sources.flink.lineage import Resolution
+from metadata_assets.sources.flink.plan import descriptions, graph
+from metadata_assets.sources.flink.plan.descriptions import Line, PlanError
 from metadata_assets.sources.flink.publish import Flow
-from metadata_assets.sources.flink.rest import Job
-from metadata_assets.sources.flink.scripts import Script
 from metadata_assets.sources.flink.snapshot import Run
+from metadata_assets.sources.flink.tables import connectors, ddl
+from metadata_assets.sources.flink.tables.catalogs import Catalogs, Tables
+from metadata_assets.sources.flink.tables.scripts import Script
 from tests.sources.flink import fleet, recordings
 
 CONFIG = SOURCE.config(
@@ -48,7 +50,7 @@ def recorded():
 
 
 def publish(job, script):
-    operators = plan.operators(discovery.nodes(msgspec.convert(job, Job)))
+    operators = graph.operators(discovery.nodes(msgspec.convert(job, Job)))
     run = Run("id", job["name"], "RUNNING", 1, -1, "link", operators=operators)
     run.lineage = Resolution(CONFIG, run, Tables(CONFIG, Catalogs(None), script), ()).lineage
     return list(Flow(CONFIG, run).records("1.20"))
@@ -121,6 +123,6 @@ def test_limits():
     with pytest.raises(PlanError, match="longer than 1000 operators"):
         descriptions.chain("<br/>".join(["a", *("   " * n + "+- a" for n in range(1001))]))
     with pytest.raises(PlanError, match="longer than 16 MB"):
-        plan.operators([plan.Node("v", "v", [Line("a" * (plan.MAX_LENGTH + 1), None)], [])])
+        graph.operators([graph.Node("v", "v", [Line("a" * (graph.MAX_LENGTH + 1), None)], [])])
     with pytest.raises(PlanError, match="more than 10,000 operators"):
-        plan.operators([plan.Node("v", "v", [Line("a", None)] * (plan.MAX_OPERATORS + 1), [])])
+        graph.operators([graph.Node("v", "v", [Line("a", None)] * (graph.MAX_OPERATORS + 1), [])])

@@ -5,13 +5,14 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from metadata_assets.sources.flink import connectors, forms
-from metadata_assets.sources.flink.catalogs import Tables
-from metadata_assets.sources.flink.connectors import Dataset, Unknown
-from metadata_assets.sources.flink.ddl import Table, TablePath
-from metadata_assets.sources.flink.descriptions import kind_of
-from metadata_assets.sources.flink.forms import Mention
+from metadata_assets.sources.flink.plan import forms
+from metadata_assets.sources.flink.plan.descriptions import kind_of
+from metadata_assets.sources.flink.plan.forms import Mention
 from metadata_assets.sources.flink.snapshot import Operator, Run
+from metadata_assets.sources.flink.tables import connectors
+from metadata_assets.sources.flink.tables.catalogs import Tables
+from metadata_assets.sources.flink.tables.connectors import Dataset, Unknown
+from metadata_assets.sources.flink.tables.ddl import Table, TablePath
 
 _TOPICS = re.compile(r"\[?([\w.-]+(?:[,;] ?[\w.-]+)*)\]?", re.ASCII)
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from metadata_assets.sources.flink.connectors import naming_options
+from metadata_assets.sources.flink.tables.connectors import naming_options
 
 MAX_LENGTH = 8 << 20
 

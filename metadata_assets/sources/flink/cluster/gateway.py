@@ -11,7 +11,7 @@ from msgspec import Struct, field
 
 from metadata_assets.common.errors import Error, TransientError
 from metadata_assets.model import aspects
-from metadata_assets.sources.flink import rest
+from metadata_assets.sources.flink.cluster import rest
 from metadata_assets.sources.flink.config import Connection
 
 _ABSENT = re.compile(

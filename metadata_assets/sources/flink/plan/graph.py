@@ -12,8 +12,8 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from metadata_assets.sources.flink import descriptions, forms
-from metadata_assets.sources.flink.descriptions import Line, PlanError, kind_of
+from metadata_assets.sources.flink.plan import descriptions, forms
+from metadata_assets.sources.flink.plan.descriptions import Line, PlanError, kind_of
 from metadata_assets.sources.flink.snapshot import Feed, Operator
 
 MAX_OPERATORS = 10_000

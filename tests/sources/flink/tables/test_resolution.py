@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from metadata_assets.common.errors import UsageError
-from metadata_assets.sources.flink.gateway import Refused
+from metadata_assets.sources.flink.cluster.gateway import Refused
 from tests.sources.flink.harness import Scanned
 from tests.sources.flink.made_up import START, cluster, copy, job, scan_of, table, topic
 

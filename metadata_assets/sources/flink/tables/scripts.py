@@ -6,9 +6,9 @@ from pathlib import Path
 
 from metadata_assets.common.errors import UsageError
 from metadata_assets.config import text
-from metadata_assets.sources.flink import ddl
 from metadata_assets.sources.flink.config import FlinkConfig
-from metadata_assets.sources.flink.ddl import Insert, Session, Table, TablePath
+from metadata_assets.sources.flink.tables import ddl
+from metadata_assets.sources.flink.tables.ddl import Insert, Session, Table, TablePath
 
 
 @dataclass

@@ -2,7 +2,7 @@
 
 import pytest
 
-from metadata_assets.sources.flink import connectors
+from metadata_assets.sources.flink.tables import connectors
 
 CDC = {"database-name": "shop", "schema-name": "sales", "table-name": "orders"}
 

@@ -3,7 +3,7 @@
 import re
 from typing import Literal, NamedTuple
 
-from metadata_assets.sources.flink.descriptions import kind_of
+from metadata_assets.sources.flink.plan.descriptions import kind_of
 
 DEFAULT_NAME = "insert-into_"
 """How the name of a SQL job starts, unless `pipeline.name` is set. Its sinks' paths follow."""

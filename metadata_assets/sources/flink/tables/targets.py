@@ -8,14 +8,15 @@ import contextlib
 import re
 from collections.abc import Sequence
 
-from metadata_assets.sources.flink import columns, forms
-from metadata_assets.sources.flink.catalogs import Tables, ends_in
-from metadata_assets.sources.flink.connectors import Unknown
-from metadata_assets.sources.flink.ddl import Insert
-from metadata_assets.sources.flink.ends import End
-from metadata_assets.sources.flink.forms import Mention
-from metadata_assets.sources.flink.rows import Row
+from metadata_assets.sources.flink.columns import trace
+from metadata_assets.sources.flink.columns.rows import Row
+from metadata_assets.sources.flink.plan import forms
+from metadata_assets.sources.flink.plan.forms import Mention
 from metadata_assets.sources.flink.snapshot import Operator, Run
+from metadata_assets.sources.flink.tables.catalogs import Tables, ends_in
+from metadata_assets.sources.flink.tables.connectors import Unknown
+from metadata_assets.sources.flink.tables.ddl import Insert
+from metadata_assets.sources.flink.tables.ends import End
 
 
 def settle(run: Run, sinks: Sequence[End], rows: Sequence[Row], tables: Tables) -> list[End]:
@@ -61,7 +62,7 @@ def settle(run: Run, sinks: Sequence[End], rows: Sequence[Row], tables: Tables) 
 
     for sink in waiting:
         sink.settle_by_name(tables)
-        if sink.mention.naming == "suffix" and not columns.accepts(
+        if sink.mention.naming == "suffix" and not trace.accepts(
             sink.table, rows[sink.operator or 0]
         ):
             sink.problem = Unknown(f"the only table of that name, {sink.path}, has other columns")
@@ -118,7 +119,7 @@ def _fits(sink: End, row: Row, target: Insert, tables: Tables) -> bool:
     connector = table.options.get("connector") if table else None
     if connector and (platform == "files") != (connector in ("filesystem", "hive")):
         return False
-    return columns.accepts(table, row)
+    return trace.accepts(table, row)
 
 
 def _in_job_name(job_name: str, sinks: Sequence[End], tables: Tables) -> list[Insert]:

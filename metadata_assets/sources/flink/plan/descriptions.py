@@ -5,7 +5,7 @@ import re
 from typing import NamedTuple
 
 from metadata_assets.common.redaction import mask_credentials
-from metadata_assets.sources.flink.connectors import naming_options
+from metadata_assets.sources.flink.tables.connectors import naming_options
 
 MAX_DEPTH = 1000
 

@@ -5,11 +5,12 @@ import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import lru_cache
 
-from metadata_assets.sources.flink import expressions, forms, rows
-from metadata_assets.sources.flink.ddl import Table
-from metadata_assets.sources.flink.descriptions import attribute, kind_of
-from metadata_assets.sources.flink.rows import LOST, OPAQUE, Column, Row, Rule, Step
+from metadata_assets.sources.flink.columns import expressions, rows
+from metadata_assets.sources.flink.columns.rows import LOST, OPAQUE, Column, Row, Rule, Step
+from metadata_assets.sources.flink.plan import forms
+from metadata_assets.sources.flink.plan.descriptions import attribute, kind_of
 from metadata_assets.sources.flink.snapshot import Operator
+from metadata_assets.sources.flink.tables.ddl import Table
 
 MAX_WIRINGS = 64
 """How many ways to feed one operator are compared."""

@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
-from metadata_assets.sources.flink import connectors, ddl
+from metadata_assets.sources.flink.cluster.gateway import Gateway, Refused, quoted
 from metadata_assets.sources.flink.config import CatalogPlatform, FlinkConfig
-from metadata_assets.sources.flink.connectors import Dataset, Unknown
-from metadata_assets.sources.flink.ddl import Table, TablePath
-from metadata_assets.sources.flink.gateway import Gateway, Refused, quoted
-from metadata_assets.sources.flink.scripts import Script
+from metadata_assets.sources.flink.tables import connectors, ddl
+from metadata_assets.sources.flink.tables.connectors import Dataset, Unknown
+from metadata_assets.sources.flink.tables.ddl import Table, TablePath
+from metadata_assets.sources.flink.tables.scripts import Script
 
 MAX_SPLITS = 45
 """How many ways to read a name with dots or commas in its parts are tried."""

@@ -8,8 +8,8 @@ import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from metadata_assets.sources.flink import expressions, over_names
-from metadata_assets.sources.flink.descriptions import attribute
+from metadata_assets.sources.flink.columns import expressions, over_names
+from metadata_assets.sources.flink.plan.descriptions import attribute
 
 Origin = tuple[int, str]
 """The operator that read a column from a table, and the column's name."""

@@ -1,0 +1,1 @@
+"""The clients of the JobManager and of the SQL Gateway."""

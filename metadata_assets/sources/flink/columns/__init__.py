@@ -1,0 +1,1 @@
+"""Follows columns through a job's operators."""

@@ -1,0 +1,1 @@
+"""Reads the text of a job's plan into a graph of operators."""
