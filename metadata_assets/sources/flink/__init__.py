@@ -14,7 +14,7 @@ from metadata_assets.model.report import Finding, probe
 from metadata_assets.sources.base import Scan, Source, Stream
 from metadata_assets.sources.flink import discovery, publish, resolve, snapshot
 from metadata_assets.sources.flink.cluster import rest
-from metadata_assets.sources.flink.cluster.gateway import Gateway, Refused
+from metadata_assets.sources.flink.cluster.gateway import Gateway, StatementFailed
 from metadata_assets.sources.flink.config import FlinkConfig
 from metadata_assets.sources.flink.tables.scripts import Scripts
 
@@ -36,7 +36,7 @@ def _check(config: FlinkConfig, scan: Scan) -> Iterator[Finding]:
             "No `sql_gateway_url`: tables resolve only through `jobs` and `catalog_platform_map`."
         )
         yield Finding("Flink SQL Gateway", "warning", message)
-    if any(facts.sql_files for facts in config.jobs.values()):
+    if any(settings.sql_files for settings in config.jobs.values()):
         yield probe("SQL files", lambda: f"{sum(map(len, Scripts(config).files.values()))} read")
 
 
@@ -51,8 +51,8 @@ def _list_catalogs(config: FlinkConfig, url: str) -> str:
     with Gateway(config.connection, url) as gateway:
         try:
             return f"catalogs: {', '.join(row[0] for row in gateway.rows('SHOW CATALOGS'))}"
-        except Refused as refusal:
-            raise PermanentError(f"SHOW CATALOGS failed: {refusal}") from None
+        except StatementFailed as failure:
+            raise PermanentError(f"SHOW CATALOGS failed: {failure}") from None
 
 
 def _preflight(config: FlinkConfig, scan: Scan) -> None:

@@ -8,8 +8,8 @@ from pydantic import Field, field_validator, model_validator
 from metadata_assets.config.base import Config, Environment, Pattern, Secret, Url, suggest
 from metadata_assets.sources.base import SourceConfig
 
-SETTLED_STATES = ("RUNNING", "FINISHED", "FAILED", "CANCELED")
-PASSING_STATES = (
+STABLE_STATES = ("RUNNING", "FINISHED", "FAILED", "CANCELED")
+TRANSIENT_STATES = (
     "INITIALIZING",
     "CREATED",
     "FAILING",
@@ -45,7 +45,7 @@ class Connection(Config):
     """How long to wait for one statement."""
 
     @model_validator(mode="after")
-    def _one_way_to_sign_in(self) -> Self:
+    def _one_kind_of_credentials(self) -> Self:
         if self.token and (self.username or self.password):
             raise ValueError("give `token`, or `username` with `password`, but not both")
         if bool(self.username) != bool(self.password):
@@ -95,7 +95,7 @@ class FlinkConfig(SourceConfig):
     """Tells this cluster's flows from those of another."""
     job_name_pattern: Pattern = Field(default_factory=Pattern)
     """Which jobs to read, by name."""
-    include_job_states: tuple[str, ...] = Field(SETTLED_STATES, min_length=1)
+    include_job_states: tuple[str, ...] = Field(STABLE_STATES, min_length=1)
     """Which jobs to read, by state, in any letter case."""
     max_workers: int = Field(10, ge=1, le=50)
     """How many jobs are read at a time."""
@@ -117,16 +117,16 @@ class FlinkConfig(SourceConfig):
     @field_validator("include_job_states")
     @classmethod
     def _known_states(cls, states: tuple[str, ...]) -> tuple[str, ...]:
-        known = SETTLED_STATES + PASSING_STATES
+        known = STABLE_STATES + TRANSIENT_STATES
         for state in states:
             if state.strip().upper() not in known:
                 raise ValueError(f"`{state}` is not a job state. {suggest(state, known)}")
         return tuple(state.strip().upper() for state in states)
 
-    def facts_about(self, job_name: str) -> dict[str, JobFacts]:
+    def settings_for(self, job_name: str) -> dict[str, JobFacts]:
         """The entries of `jobs` that apply to this job."""
         return {
-            key: facts
-            for key, facts in self.jobs.items()
+            key: settings
+            for key, settings in self.jobs.items()
             if re.fullmatch(".*".join(map(re.escape, key.split("*"))), job_name, re.DOTALL)
         }

@@ -9,10 +9,10 @@ from metadata_assets.model.report import Report
 from metadata_assets.sources.base import Scan
 from metadata_assets.sources.flink import snapshot
 from metadata_assets.sources.flink.cluster import rest
-from metadata_assets.sources.flink.config import PASSING_STATES, FlinkConfig
+from metadata_assets.sources.flink.config import TRANSIENT_STATES, FlinkConfig
 from metadata_assets.sources.flink.plan import descriptions, graph
 from metadata_assets.sources.flink.plan.descriptions import Line, PlanError
-from metadata_assets.sources.flink.snapshot import Run, Snapshot, Vertex
+from metadata_assets.sources.flink.snapshot import JobRun, Snapshot, Vertex
 
 NO_CHECKPOINTS = 2**63 - 1
 """The interval that Flink reports for a streaming job that takes none."""
@@ -45,9 +45,11 @@ def read(config: FlinkConfig, scan: Scan) -> Iterator[Batch]:
         for job in named:
             # A job that is restarting, or cannot be read just now, stays as it was last seen.
             run = (
-                earlier.get(job.jid) if job.jid in reading or job.state in PASSING_STATES else None
+                earlier.get(job.jid)
+                if job.jid in reading or job.state in TRANSIENT_STATES
+                else None
             )
-            if not run and last and job.state in PASSING_STATES and job.name not in found.newest:
+            if not run and last and job.state in TRANSIENT_STATES and job.name not in found.newest:
                 run = last.newest.get(job.name)  # It is being deployed again, under a new id.
             try:
                 if job.jid in reading:
@@ -57,7 +59,7 @@ def read(config: FlinkConfig, scan: Scan) -> Iterator[Batch]:
                 figures.add("jobs_failed")
                 message = f"Job `{job.name}` ({job.jid}) was not read: {error}"
                 scan.report.warn(message)
-                if not isinstance(error, rest.Gone):
+                if not isinstance(error, rest.JobNotFound):
                     found.failures.append(message)
             if run:
                 found.runs.append(run)
@@ -66,11 +68,11 @@ def read(config: FlinkConfig, scan: Scan) -> Iterator[Batch]:
     yield from ()
 
 
-def _run(cluster: rest.Cluster, job_id: str, url: str, report: Report) -> Run:
+def _run(cluster: rest.Cluster, job_id: str, url: str, report: Report) -> JobRun:
     job = cluster.job(job_id)
     page = "completed" if job.end_time > 0 else "running"
     link = f"{url}/#/job/{page}/{job.jid}/overview"
-    run = Run(job.jid, job.name, job.state, job.start_time, job.end_time, link, _properties(job))
+    run = JobRun(job.jid, job.name, job.state, job.start_time, job.end_time, link, _properties(job))
     run.vertices = [
         Vertex(node.id, node.parallelism, list(dict.fromkeys(edge.id for edge in node.inputs)))
         for node in (job.plan.nodes if job.plan else ())
@@ -110,9 +112,9 @@ def nodes(job: rest.Job) -> list[graph.Node]:
     ]
 
 
-def _with_known_topics(run: Run, earlier: Run | None) -> Run:
-    """Metrics end with the job, and what they said about its topics stays true."""
-    if not earlier or earlier.start != run.start:  # A fixed job id outlives a deployment.
+def _with_known_topics(run: JobRun, earlier: JobRun | None) -> JobRun:
+    """Adds the topics from earlier scans, since a job that has ended has no metrics."""
+    if not earlier or earlier.start != run.start:  # A new deployment may reuse the job id.
         return run
     known = {vertex.id: vertex.topics for vertex in earlier.vertices}
     for vertex in run.vertices:

@@ -11,56 +11,59 @@ from metadata_assets.model import urn
 from metadata_assets.sources.flink.columns import trace
 from metadata_assets.sources.flink.columns.rows import LOST
 from metadata_assets.sources.flink.config import DeclaredDataset, FlinkConfig
-from metadata_assets.sources.flink.snapshot import Lineage, Output, Run, Unresolved
-from metadata_assets.sources.flink.tables import ends, targets
-from metadata_assets.sources.flink.tables.catalogs import CatalogTrouble, Tables
-from metadata_assets.sources.flink.tables.connectors import Dataset, Unknown
-from metadata_assets.sources.flink.tables.ends import End, UnknownTopics
+from metadata_assets.sources.flink.snapshot import JobRun, Lineage, Output, SourceColumn, Unresolved
+from metadata_assets.sources.flink.tables import endpoints, sink_tables
+from metadata_assets.sources.flink.tables.catalogs import CatalogFailure, Tables
+from metadata_assets.sources.flink.tables.connectors import Dataset, UnknownDataset
+from metadata_assets.sources.flink.tables.endpoints import Endpoint, UnknownTopics
 
 Side = Literal["inputs", "outputs"]
 
 
 class Resolution:
-    """Raises one of our errors if the gateway or a catalog does not answer."""
+    """Works out one job's `lineage`. Raises an Error if the gateway or a catalog fails."""
 
     def __init__(
-        self, config: FlinkConfig, run: Run, tables: Tables, topics: Collection[str]
+        self, config: FlinkConfig, run: JobRun, tables: Tables, topics: Collection[str]
     ) -> None:
         self._config, self._run = config, run
-        sources = ends.sources(run, tables, topics)
+        sources = endpoints.sources(run, tables, topics)
         self._sources = {end.operator or 0: end for end in sources}
         read = {index: end.table for index, end in self._sources.items()}
         # A row's width helps to name its sink, and a sink's table helps to find what feeds it.
-        sinks = ends.sinks(run.operators)
+        sinks = endpoints.sinks(run.operators)
         first = trace.Trace(run.operators, read, {end.operator or 0: None for end in sinks})
-        sinks = targets.settle(run, sinks, first.rows, tables)
+        sinks = sink_tables.resolve(run, sinks, first.rows, tables)
         written = {end.operator: end.table for end in sinks if end.operator is not None}
         self._trace = trace.Trace(run.operators, read, written)
 
         everything = [*sources, *sinks]
         for end in everything:
             if problem := next(filter(None, map(urn.problem, self._urns(end))), None):
-                end.datasets, end.problem = [], Unknown(f"DataHub would refuse its URN: {problem}")
-        self.wants_topics = any(isinstance(end.problem, UnknownTopics) for end in everything)
+                end.datasets, end.problem = (
+                    [],
+                    UnknownDataset(f"DataHub would refuse its URN: {problem}"),
+                )
+        self.needs_topic_names = any(isinstance(end.problem, UnknownTopics) for end in everything)
         self.topics = {d.name for end in everything for d in end.datasets if d.platform == "kafka"}
         self.lineage = self._assemble(sources, sinks)
 
-    def _assemble(self, sources: list[End], sinks: list[End]) -> Lineage:
+    def _assemble(self, sources: list[Endpoint], sinks: list[Endpoint]) -> Lineage:
         lineage = Lineage()
         declared_inputs, declared_outputs = self._declared("inputs"), self._declared("outputs")
         unknown = [end for end in sinks if not end.datasets and end.operator is not None]
         unplaced = [end for end in sinks if end.operator is None]
         if len(unplaced) >= len(unknown):  # They are the same sinks, seen from the job's name.
             sinks = [end for end in sinks if end not in unknown or end.path]
-        self._account(lineage, "inputs", sources, bool(declared_inputs))
-        self._account(lineage, "outputs", sinks, bool(declared_outputs))
+        self._record_endpoints(lineage, "inputs", sources, bool(declared_inputs))
+        self._record_endpoints(lineage, "outputs", sinks, bool(declared_outputs))
 
         lineage.inputs = {name: [] for name in declared_inputs}
         for end in sources:
             for name in self._urns(end) + declared_inputs * bool(end.problem):
                 lineage.inputs.setdefault(name, []).extend(filter(None, [self._vertex(end)]))
 
-        def feeding(sink: End) -> set[str]:
+        def feeding(sink: Endpoint) -> set[str]:
             upstream = self._trace.upstream(sink.operator or 0) & self._sources.keys()
             reached = [self._sources[index] for index in upstream]
             open_ended = any(end.problem for end in reached) or not any(e.problem for e in sources)
@@ -82,9 +85,11 @@ class Resolution:
             lineage.outputs.append(Output(name, vertex, sorted(common)))
         return lineage
 
-    def _account(self, lineage: Lineage, side: Side, found: Sequence[End], declared: bool) -> None:
+    def _record_endpoints(
+        self, lineage: Lineage, side: Side, found: Sequence[Endpoint], declared: bool
+    ) -> None:
         for end in found:
-            if isinstance(end.problem, CatalogTrouble) and not declared:
+            if isinstance(end.problem, CatalogFailure) and not declared:
                 raise TransientError(str(end.problem))
             if end.problem and not declared:
                 fix = _fix(self._config, self._run.name, side, end)
@@ -99,7 +104,7 @@ class Resolution:
                 )
                 lineage.schemas[name] = lineage.schemas.get(name, {}) | schema
 
-    def _columns(self, sink: End, lineage: Lineage) -> dict[str, list[tuple[str, str]]]:
+    def _columns(self, sink: Endpoint, lineage: Lineage) -> dict[str, list[SourceColumn]]:
         row = self._trace.rows[sink.operator or 0]
         if not sink.table or (found := trace.written(sink.table, row)) is None:
             if sink.path:
@@ -109,7 +114,7 @@ class Resolution:
             lineage.untraced.append(f"{sink.path}: {', '.join(lost)}")
         links = {
             _field(sink.datasets[0], name): sorted(
-                (source, _field(dataset, column))
+                SourceColumn(source, _field(dataset, column))
                 for index, column in origins
                 if (end := self._sources.get(index))
                 for source, dataset in zip(self._urns(end), end.datasets, strict=True)
@@ -118,10 +123,10 @@ class Resolution:
         }
         return {name: list(dict.fromkeys(origins)) for name, origins in links.items() if origins}
 
-    def _vertex(self, end: End) -> str | None:
+    def _vertex(self, end: Endpoint) -> str | None:
         return None if end.operator is None else self._run.operators[end.operator].vertex or None
 
-    def _urns(self, end: End) -> list[str]:
+    def _urns(self, end: Endpoint) -> list[str]:
         mapped = self._config.catalog_platform_map.get(end.path.catalog) if end.path else None
         instance = mapped.platform_instance if mapped else None
         return [self._urn(dataset, instance) for dataset in end.datasets]
@@ -131,9 +136,11 @@ class Resolution:
         return urn.dataset(dataset.platform, dataset.name, self._config.env, instance)
 
     def _declared(self, side: Side) -> list[str]:
-        entries = self._config.facts_about(self._run.name).values()
+        entries = self._config.settings_for(self._run.name).values()
         return [
-            self._urn(d, d.platform_instance) for facts in entries for d in getattr(facts, side)
+            self._urn(d, d.platform_instance)
+            for settings in entries
+            for d in getattr(settings, side)
         ]
 
 
@@ -141,7 +148,7 @@ def _field(dataset: Dataset, column: str) -> str:
     return column.lower() if dataset.folds_case else column
 
 
-def _fix(config: FlinkConfig, job: str, side: Side, end: End) -> str:
+def _fix(config: FlinkConfig, job: str, side: Side, end: Endpoint) -> str:
     """Lines for `source.config` that would resolve this end."""
 
     def lines(block: dict[str, Any]) -> str:
@@ -149,7 +156,11 @@ def _fix(config: FlinkConfig, job: str, side: Side, end: End) -> str:
 
     if isinstance(end.problem, UnknownTopics):
         return lines(
-            {"kafka_topics": [f"<{name} as Kafka spells it>" for name in end.problem.spelled]}
+            {
+                "kafka_topics": [
+                    f"<{name} as Kafka spells it>" for name in end.problem.metric_spellings
+                ]
+            }
         )
     is_table = end.mention.naming not in ("none", "topic") or end.mention.platform == "files"
     if end.table or not (is_table or end.path) or "*anonymous" in end.label:

@@ -13,7 +13,7 @@ from metadata_assets.model.proposal import Batch, Proposal
 from metadata_assets.sources.base import Scan
 from metadata_assets.sources.flink import snapshot
 from metadata_assets.sources.flink.config import FlinkConfig
-from metadata_assets.sources.flink.snapshot import Lineage, Output, Run
+from metadata_assets.sources.flink.snapshot import JobRun, Lineage, Output
 
 PLATFORM = "flink"
 BATCH_SIZE = 1000
@@ -51,7 +51,7 @@ def read(config: FlinkConfig, scan: Scan) -> Iterator[Batch]:
 
 
 class Flow:
-    def __init__(self, config: FlinkConfig, run: Run) -> None:
+    def __init__(self, config: FlinkConfig, run: JobRun) -> None:
         self._config, self._run = config, run
         instance = config.platform_instance
         self._platform = {"platform": urn.platform(PLATFORM)}
@@ -59,22 +59,23 @@ class Flow:
             name = urn.make("dataPlatformInstance", urn.platform(PLATFORM), urn.escape(instance))
             self._platform["instance"] = name
         self._tasks = _tasks(config.operator_granularity, run)
-        # A job's URN holds the flow's name and its own, and default job names grow with each sink.
+        # Names are shortened until the URNs fit. A default job name lists every sink, and a
+        # DataJob's URN holds it twice.
         for length in (None, 100, 10):
             self._length = length
-            name = self._fitted(run.name)
+            name = self._shortened(run.name)
             flow_id = urn.escape(f"{instance}.{name}" if instance else name)
             self.urn = urn.make("dataFlow", PLATFORM, flow_id, config.env)
             if not any(urn.problem(self._task_urn(task.name)) for task in self._tasks):
                 break
 
-    def _fitted(self, name: str) -> str:
+    def _shortened(self, name: str) -> str:
         if name and (self._length is None or len(name) <= self._length):
             return name
         return f"{name[: self._length]}_{_digest(name)[:12]}"
 
     def _task_urn(self, name: str) -> str:
-        return urn.make("dataJob", self.urn, urn.escape(self._fitted(name)))
+        return urn.make("dataJob", self.urn, urn.escape(self._shortened(name)))
 
     def records(self, flink_version: str) -> Iterator[Proposal]:
         run = self._run
@@ -90,7 +91,7 @@ class Flow:
                 name, "dataJobInfo", info | {"type": {"string": "COMMAND"}, "flowUrn": self.urn}
             )
             yield from self._common(name, [self.urn])
-            if run.lineage:  # Without it, what an earlier scan published stays.
+            if run.lineage:  # Otherwise the lineage of an earlier scan stays in DataHub.
                 yield Proposal.of(name, "dataJobInputOutput", self._input_output(task))
 
     def _info(self, name: str, description: str, properties: dict[str, str]) -> Json:
@@ -130,7 +131,7 @@ class Flow:
             ],
         }
 
-    def run_records(self, run: Run) -> Iterator[Proposal]:
+    def run_records(self, run: JobRun) -> Iterator[Proposal]:
         title = f"{run.name}_{run.start}"
         key = {"cluster": self._config.env, "id": title, "orchestrator": PLATFORM}
         name = urn.make("dataProcessInstance", _digest(json.dumps(key, separators=(",", ":"))))
@@ -162,7 +163,7 @@ class Flow:
             )
 
 
-def _events(run: Run) -> Iterator[Json]:
+def _events(run: JobRun) -> Iterator[Json]:
     if run.start > 0:
         yield {"timestampMillis": run.start, "status": "STARTED"}
     if run.state in RESULTS and run.end > 0:
@@ -171,7 +172,7 @@ def _events(run: Run) -> Iterator[Json]:
         yield {"timestampMillis": run.end, "status": "COMPLETE", "result": result, **duration}
 
 
-def _tasks(granularity: str, run: Run) -> list[Task]:
+def _tasks(granularity: str, run: JobRun) -> list[Task]:
     """At least one. A job without vertices or known sinks is published whole."""
     lineage = run.lineage or Lineage()
     if granularity == "vertex" and run.vertices:
@@ -183,7 +184,7 @@ def _tasks(granularity: str, run: Run) -> list[Task]:
     return [Task(run.name, description, properties, list(lineage.inputs), lineage.outputs)]
 
 
-def _sink_task(run: Run, lineage: Lineage, name: str) -> Task:
+def _sink_task(run: JobRun, lineage: Lineage, name: str) -> Task:
     outputs = [output for output in lineage.outputs if output.urn == name]
     inputs = {source for output in outputs for source in output.inputs}
     platform, dataset = snapshot.platform_and_name(name)
@@ -191,8 +192,8 @@ def _sink_task(run: Run, lineage: Lineage, name: str) -> Task:
     return Task(f"{platform}.{dataset}", description, {}, list(inputs), outputs)
 
 
-def _vertex_tasks(run: Run, lineage: Lineage) -> list[Task]:
-    # A declared dataset belongs to no vertex in particular, and goes to the ends of the plan.
+def _vertex_tasks(run: JobRun, lineage: Lineage) -> list[Task]:
+    # A declared dataset belongs to no vertex in particular, and goes to the first or last ones.
     ids = {vertex.id for vertex in run.vertices}
     last = ids - {source for vertex in run.vertices for source in vertex.inputs}
     first = {vertex.id for vertex in run.vertices if not vertex.inputs}

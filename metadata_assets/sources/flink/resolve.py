@@ -13,7 +13,7 @@ from metadata_assets.sources.flink import snapshot
 from metadata_assets.sources.flink.cluster.gateway import Gateway
 from metadata_assets.sources.flink.config import FlinkConfig
 from metadata_assets.sources.flink.lineage import Resolution
-from metadata_assets.sources.flink.snapshot import Lineage, Run, Snapshot
+from metadata_assets.sources.flink.snapshot import JobRun, Lineage, Snapshot
 from metadata_assets.sources.flink.tables.catalogs import NOT_VISIBLE, Catalogs, Tables
 from metadata_assets.sources.flink.tables.scripts import Scripts
 
@@ -38,7 +38,7 @@ def _resolve(config: FlinkConfig, found: Snapshot, last: Snapshot | None, report
     ):
         catalogs, topics = Catalogs(gateway), set(config.kafka_topics)
 
-        def attempt(run: Run) -> Resolution | Error:
+        def attempt(run: JobRun) -> Resolution | Error:
             try:
                 if run.plan_error:
                     raise PermanentError(f"Its plan cannot be read: {run.plan_error}.")
@@ -49,10 +49,10 @@ def _resolve(config: FlinkConfig, found: Snapshot, last: Snapshot | None, report
                 return error
 
         results = list(pool.map(attempt, found.runs))
-        # One job may spell out a topic that another shows only in its metrics.
+        # Metrics write `.` as `_`. Another job's table may give the topic's true name.
         topics.update(*(result.topics for result in results if isinstance(result, Resolution)))
         results = [
-            attempt(run) if isinstance(result, Resolution) and result.wants_topics else result
+            attempt(run) if isinstance(result, Resolution) and result.needs_topic_names else result
             for run, result in zip(found.runs, results, strict=True)
         ]
 
@@ -68,18 +68,18 @@ def _resolve(config: FlinkConfig, found: Snapshot, last: Snapshot | None, report
             found.failures.append(f"The lineage of job `{run.name}` was not read. {result}")
             report.warn(found.failures[-1], CHECK)
         else:
-            run.lineage = known if _lost_a_table(known, result.lineage) else result.lineage
+            run.lineage = known if _table_disappeared(known, result.lineage) else result.lineage
             report.source.add("lineage_extracted")
 
 
-def _lost_a_table(known: Lineage | None, now: Lineage) -> bool:
-    """As when it is dropped, or a restarted gateway has forgotten its catalog."""
+def _table_disappeared(known: Lineage | None, now: Lineage) -> bool:
+    """Whether a table that resolved earlier was dropped, or a restarted gateway forgot it."""
     hidden = any(end.reason == NOT_VISIBLE for end in now.unresolved)
     return known is not None and hidden and now.resolved < known.resolved
 
 
 def _report(found: Snapshot, report: Report) -> None:
-    """Older runs of a job would only repeat what is said of the newest."""
+    """Reports on each job's newest run, since older runs would repeat its warnings."""
     jobs = {name: run.lineage for name, run in found.newest.items() if run.lineage}
     resolved = sum(lineage.resolved for lineage in jobs.values())
     unresolved = [(name, end) for name, lineage in jobs.items() for end in lineage.unresolved]

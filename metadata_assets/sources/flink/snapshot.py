@@ -1,6 +1,6 @@
-"""What one step hands to the next, and to Dagster's graph. It is stored, so it holds no secrets."""
+"""The records that each step stores for the next, and for Dagster's graph. They hold no secrets."""
 
-from typing import Literal
+from typing import Literal, NamedTuple
 from urllib.parse import unquote
 
 import msgspec
@@ -59,12 +59,17 @@ class Unresolved(Struct):
     """Lines for the recipe's `source.config`."""
 
 
+class SourceColumn(NamedTuple):
+    dataset: str
+    column: str
+
+
 class Output(Struct):
     urn: str
     vertex: str | None
     inputs: list[str]
     """The datasets whose rows reach this one."""
-    columns: dict[str, list[tuple[str, str]]] = field(default_factory=dict)
+    columns: dict[str, list[SourceColumn]] = field(default_factory=dict)
     """For each column that was traced, the datasets and columns that flow into it."""
 
 
@@ -85,7 +90,7 @@ class Lineage(Struct):
         return sorted({output.urn for output in self.outputs})
 
 
-class Run(Struct, omit_defaults=True):
+class JobRun(Struct, omit_defaults=True):
     """One submission of a job."""
 
     id: str
@@ -106,14 +111,14 @@ class Run(Struct, omit_defaults=True):
 class Snapshot(Struct):
     cluster: str
     flink_version: str
-    runs: list[Run]
+    runs: list[JobRun]
     """Oldest first."""
     failures: list[str] = field(default_factory=list)
     """What could not be read. With any, the scan is partial."""
     version: int = VERSION
 
     @property
-    def newest(self) -> dict[str, Run]:
+    def newest(self) -> dict[str, JobRun]:
         """By name, the run that defines each job."""
         return {run.name: run for run in self.runs}
 

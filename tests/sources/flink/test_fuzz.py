@@ -15,7 +15,7 @@ from metadata_assets.sources.flink.lineage import Resolution
 from metadata_assets.sources.flink.plan import descriptions, graph
 from metadata_assets.sources.flink.plan.descriptions import Line, PlanError
 from metadata_assets.sources.flink.publish import Flow
-from metadata_assets.sources.flink.snapshot import Run
+from metadata_assets.sources.flink.snapshot import JobRun
 from metadata_assets.sources.flink.tables import connectors, ddl
 from metadata_assets.sources.flink.tables.catalogs import Catalogs, Tables
 from metadata_assets.sources.flink.tables.scripts import Script
@@ -51,7 +51,7 @@ def recorded():
 
 def publish(job, script):
     operators = graph.operators(discovery.nodes(msgspec.convert(job, Job)))
-    run = Run("id", job["name"], "RUNNING", 1, -1, "link", operators=operators)
+    run = JobRun("id", job["name"], "RUNNING", 1, -1, "link", operators=operators)
     run.lineage = Resolution(CONFIG, run, Tables(CONFIG, Catalogs(None), script), ()).lineage
     return list(Flow(CONFIG, run).records("1.20"))
 
@@ -89,7 +89,7 @@ def test_damaged_sql(rounds):
             session.run(damaged(chance.choice(texts), chance))
             read += 1
         for table in session.tables.values():
-            with contextlib.suppress(connectors.Unknown):
+            with contextlib.suppress(connectors.UnknownDataset):
                 assert all(d.name for d in connectors.datasets(table.options, "db", "t"))
     assert rounds / 10 < read < rounds
 

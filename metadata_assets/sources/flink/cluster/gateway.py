@@ -21,14 +21,14 @@ _ABSENT = re.compile(
 )
 
 
-class Refused(Exception):
+class StatementFailed(Exception):
     """The gateway works, and this statement failed."""
 
     def __init__(self, trace: str) -> None:
         causes = re.findall(r"^(?:Caused by: )?[\w.$]+(?:Exception|Error): (.*)", trace, re.M)
         super().__init__(rest.without_secrets(causes[-1] if causes else "no reason given")[:300])
         self.absent = any(map(_ABSENT.search, causes)) and "ClassNotFoundException" not in trace
-        """What was asked for is not there, or this Flink has no such statement."""
+        """The table or catalog does not exist, or this Flink has no such statement."""
 
 
 class _Session(Struct, rename="camel"):
@@ -62,7 +62,7 @@ class Gateway:
 
     def __init__(self, connection: Connection, url: str) -> None:
         self._http = rest.connect(connection, url)
-        self._patience = connection.sql_gateway_operation_timeout_seconds
+        self._timeout = connection.sql_gateway_operation_timeout_seconds
         self._idle: queue.SimpleQueue[str] = queue.SimpleQueue()
         self._outage: Error | None = None
 
@@ -76,7 +76,7 @@ class Gateway:
                 self._http.send("DELETE", self._idle.get(), attempts=1)
 
     def rows(self, *statements: str) -> list[list[Any]]:
-        """Run statements in one session and give the last one's rows. Raises Refused."""
+        """JobRun statements in one session and give the last one's rows. Raises StatementFailed."""
         if self._outage:  # Hundreds of tables must not each wait for a gateway that is down.
             raise self._outage
         try:
@@ -100,7 +100,7 @@ class Gateway:
             self._idle.put(session)
 
     def _execute(self, session: str, statement: str) -> list[list[Any]]:
-        deadline, pause = time.monotonic() + self._patience, 0.005
+        deadline, pause = time.monotonic() + self._timeout, 0.005
         answer = self._http.json("POST", f"{session}/statements", {"statement": statement})
         handle = rest.typed(self._http, session, answer, _Operation).operation_handle
         rows: list[list[Any]] = []
@@ -112,7 +112,7 @@ class Gateway:
                 return rows
             if time.monotonic() > deadline:
                 raise TransientError(
-                    f"The SQL Gateway took more than {self._patience:g} s for {statement}. "
+                    f"The SQL Gateway took more than {self._timeout:g} s for {statement}. "
                     "Raise `sql_gateway_operation_timeout_seconds` if its catalog is slow."
                 )
             if page.result_type == "NOT_READY":
@@ -126,6 +126,6 @@ class Gateway:
         response = self._http.send("GET", path, expect=[500])
         if response.status == 500:
             with contextlib.suppress(ValueError, LookupError, TypeError):
-                raise Refused("\n".join(aspects.loads(response.content)["errors"]))
+                raise StatementFailed("\n".join(aspects.loads(response.content)["errors"]))
             response = self._http.send("GET", path)
         return rest.typed(self._http, path, self._http.parse(response), _Page)

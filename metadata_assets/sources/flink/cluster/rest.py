@@ -13,7 +13,7 @@ from metadata_assets.common.errors import PermanentError
 from metadata_assets.sources.flink.config import Connection
 
 METRIC_PAUSES = (0.3, 1.0, 0.0)
-"""Asking for metrics is what makes the JobManager fetch them, so the first answer can be empty."""
+"""The JobManager fetches metrics on the first request, whose answer can therefore be empty."""
 
 _TOPIC_METRIC = re.compile(r"\.(?:KafkaSourceReader|KafkaConsumer)\.topic\.([^.]+)\.partition\.")
 _OPTION = re.compile(r"('([\w.-]+)'\s*=\s*')(?:[^']|'')*+")
@@ -21,7 +21,7 @@ _OPTION = re.compile(r"('([\w.-]+)'\s*=\s*')(?:[^']|'')*+")
 T = TypeVar("T")
 
 
-class Gone(PermanentError):
+class JobNotFound(PermanentError):
     """The cluster no longer knows this job."""
 
 
@@ -142,7 +142,7 @@ class Cluster:
     def job(self, job_id: str) -> Job:
         if job := self._find(f"/jobs/{job_id}", Job):
             return job
-        raise Gone("the cluster no longer knows it")
+        raise JobNotFound("the cluster no longer knows it")
 
     def checkpointing(self, job_id: str) -> Checkpointing:
         return self._find(f"/jobs/{job_id}/checkpoints/config", Checkpointing) or Checkpointing()

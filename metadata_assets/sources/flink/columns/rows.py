@@ -20,13 +20,13 @@ MAX_CUTS = 500
 """The widest join in which the end of a left side of unknown width is looked for."""
 
 
-class Column(NamedTuple):
+class Field(NamedTuple):
     name: str
     origins: frozenset[Origin]
 
 
 class Row(NamedTuple):
-    columns: Sequence[Column] = ()
+    columns: Sequence[Field] = ()
     exact: bool = True
     """False where the real row may hold only some of these columns, in any order."""
     misfits: int = 0
@@ -41,7 +41,7 @@ class Row(NamedTuple):
 OPAQUE = Row(exact=False)
 
 
-class Step(NamedTuple):
+class OperatorInput(NamedTuple):
     text: str
     inputs: Sequence[Row]
     vocabulary: Collection[str]
@@ -73,18 +73,18 @@ class _Scope:
     def mentioned(self, text: str) -> frozenset[Origin]:
         return self.of(name for name in expressions.reads(text, self.known) if name in self.origins)
 
-    def columns(self, items: Iterable[expressions.Item]) -> list[Column]:
-        return [Column(name, self.of(item.reads)) for item in items for name in item.names]
+    def columns(self, items: Iterable[expressions.Item]) -> list[Field]:
+        return [Field(name, self.of(item.reads)) for item in items for name in item.names]
 
-    def select(self, text: str) -> list[Column]:
+    def select(self, text: str) -> list[Field]:
         return self.columns(expressions.items(text, self.known))
 
-    def row(self, columns: Sequence[Column]) -> Row:
+    def row(self, columns: Sequence[Field]) -> Row:
         return Row(columns, misfits=self.misfits)
 
 
-def lost(names: Iterable[str]) -> list[Column]:
-    return [Column(name, _LOST) for name in names]
+def lost(names: Iterable[str]) -> list[Field]:
+    return [Field(name, _LOST) for name in names]
 
 
 def renamed(row: Row, names: Sequence[str]) -> Row:
@@ -100,7 +100,7 @@ def renamed(row: Row, names: Sequence[str]) -> Row:
     columns = []
     for name in names:
         old = next((n for n in (name, name[:-1] if name[-1:].isdigit() else "") if n in left), None)
-        columns.append(Column(name, _LOST if old is None else left.pop(old)))
+        columns.append(Field(name, _LOST if old is None else left.pop(old)))
     return Row(columns, misfits=sum(c.origins == _LOST for c in columns) if row.columns else 0)
 
 
@@ -115,13 +115,13 @@ def union(rows: Sequence[Row]) -> Row:
     fitting = [row for row in exact if len(row.columns) == width]
     missing = _LOST if len(fitting) < len(rows) else frozenset()
     columns = [
-        Column(same[0].name, missing.union(*(column.origins for column in same)))
+        Field(same[0].name, missing.union(*(column.origins for column in same)))
         for same in zip(*(row.columns for row in fitting), strict=True)
     ]
     return Row(columns, misfits=len(exact) - len(fitting))
 
 
-def _unchanged(step: Step) -> Iterator[Row]:
+def _unchanged(step: OperatorInput) -> Iterator[Row]:
     row = step.inputs[0]
     scope = _Scope(row, step.vocabulary)
     for key in ("key", "orderBy", "rowtime") if row.columns else ():
@@ -129,12 +129,12 @@ def _unchanged(step: Step) -> Iterator[Row]:
     yield row._replace(misfits=scope.misfits)
 
 
-def _select(step: Step) -> Iterator[Row]:
+def _select(step: OperatorInput) -> Iterator[Row]:
     scope = _Scope(step.inputs[0], step.vocabulary)
     yield scope.row(scope.select(step.value("select")))
 
 
-def _calc(step: Step) -> Iterator[Row]:
+def _calc(step: OperatorInput) -> Iterator[Row]:
     row = step.inputs[0]
     unreadable = ["" if "$o" in name else name for name in row.names]
     for names in list(over_names.true_names(row.names, row.from_batch_over)) or [unreadable]:
@@ -142,13 +142,13 @@ def _calc(step: Step) -> Iterator[Row]:
         yield from _select(step._replace(inputs=[Row(columns, row.exact)]))
 
 
-def _window_time(step: Step, scope: _Scope) -> frozenset[Origin]:
+def _window_time(step: OperatorInput, scope: _Scope) -> frozenset[Origin]:
     window = step.text.partition("window=[")[2]
     columns = re.findall(r"(?:time_col|win_start|win_end|slice_end)=\[(.*?)\][,)]", window)
     return scope.of(columns or re.findall(r"GroupWindow\('[^,]*, (.*?), \d", window))
 
 
-def _window_aggregate(step: Step) -> Iterator[Row]:
+def _window_aggregate(step: OperatorInput) -> Iterator[Row]:
     scope = _Scope(step.inputs[0], step.vocabulary)
     time = scope.origins["$window"] = _window_time(step, scope)
     columns = scope.select(re.sub(r"\b\w++\('[\w$]+\)", "$window", step.value("select")))
@@ -157,22 +157,22 @@ def _window_aggregate(step: Step) -> Iterator[Row]:
     if step.text.startswith("Local"):
         bounds += re.findall(r"GroupWindow\('[^,]*, (.*?), \d", step.text)
     listed = {column.name for column in columns}
-    yield scope.row(columns + [Column(name, time) for name in bounds if name not in listed])
+    yield scope.row(columns + [Field(name, time) for name in bounds if name not in listed])
 
 
-def _window_function(step: Step) -> Iterator[Row]:
+def _window_function(step: OperatorInput) -> Iterator[Row]:
     row = step.inputs[0]
     scope = _Scope(row, step.vocabulary)
     time = _window_time(step, scope)
-    added = [Column(f"window_{bound}", time) for bound in ("start", "end", "time")]
+    added = [Field(f"window_{bound}", time) for bound in ("start", "end", "time")]
     yield Row([*row.columns, *added], row.exact, scope.misfits)
 
 
-def _keys(step: Step, scope: _Scope) -> frozenset[Origin]:
+def _keys(step: OperatorInput, scope: _Scope) -> frozenset[Origin]:
     return scope.mentioned(step.value("partitionBy")) | scope.mentioned(step.value("orderBy"))
 
 
-def _over(step: Step) -> Iterator[Row]:
+def _over(step: OperatorInput) -> Iterator[Row]:
     scope = _Scope(step.inputs[0], step.vocabulary)
     keys, passed = _keys(step, scope), set(scope.origins)
     # Batch plans define the aggregates in `window#0=[SUM(a) AS w0$o0 ROWS BETWEEN ...]`.
@@ -180,7 +180,7 @@ def _over(step: Step) -> Iterator[Row]:
         calls = re.sub(r" (?:ROWS|RANGE?) (?:BETWEEN|UNBOUNDED|CURRENT|\d).*", "", step.value(key))
         scope.origins |= {c.name: c.origins for c in scope.select(calls)}
     columns = scope.select(step.value("select"))
-    columns = [c if c.name in passed else Column(c.name, c.origins | keys) for c in columns]
+    columns = [c if c.name in passed else Field(c.name, c.origins | keys) for c in columns]
     yield scope.row(columns)._replace(from_batch_over="window#0=" in step.text)
 
 
@@ -195,32 +195,32 @@ def _appending(row: Row, names: list[str], added: frozenset[Origin]) -> Row:
     new = (
         lost(names[width:])
         if not row.columns and not row.exact
-        else [Column(n, added) for n in names[width:]]
+        else [Field(n, added) for n in names[width:]]
     )
     return kept._replace(columns=[*kept.columns, *new])
 
 
-def _rank(step: Step) -> Iterator[Row]:
+def _rank(step: OperatorInput) -> Iterator[Row]:
     row = step.inputs[0]
     scope = _Scope(row, step.vocabulary)
     keys = _keys(step, scope) | _window_time(step, scope)
     yield _appending(row, expressions.names(step.value("select"), scope.known), keys)
 
 
-def _correlate(step: Step) -> Iterator[Row]:
+def _correlate(step: OperatorInput) -> Iterator[Row]:
     row = step.inputs[0]
     scope = _Scope(row, step.vocabulary)
     names = expressions.names(step.value("select"), scope.known, separator=",")
     yield _appending(row, names, scope.mentioned(step.value("invocation")))
 
 
-def _expand(step: Step) -> Iterator[Row]:
+def _expand(step: OperatorInput) -> Iterator[Row]:
     scope = _Scope(step.inputs[0], step.vocabulary)
     projections = step.value("projects")[1:-1].split("}, {")
     yield scope.row(union([Row(scope.select(text)) for text in projections]).columns)
 
 
-def _match(step: Step) -> Iterator[Row]:
+def _match(step: OperatorInput) -> Iterator[Row]:
     scope = _Scope(step.inputs[0], step.vocabulary)
     variables = re.findall(r"'([^']+)'", step.value("pattern"))
     prefix = rf"(?<![\w$.])(?:{'|'.join(map(re.escape, ['*', *variables]))})\."
@@ -238,7 +238,7 @@ def _beside(left: Row, right: Row) -> Row:
     return Row([*left.columns, *right.columns], misfits=left.misfits + right.misfits)
 
 
-def _join(step: Step) -> Iterator[Row]:
+def _join(step: OperatorInput) -> Iterator[Row]:
     left, right = step.inputs
     names = expressions.names(step.value("select"), step.scope())
     if re.search("Semi|Anti", step.value("joinType")):
@@ -248,7 +248,7 @@ def _join(step: Step) -> Iterator[Row]:
         yield _beside(renamed(left, names[:cut]), renamed(right, names[cut:]))
 
 
-def _lookup(step: Step) -> Iterator[Row]:
+def _lookup(step: OperatorInput) -> Iterator[Row]:
     """The second input is the table. A clash of names is shown renamed only in a plain lookup."""
     left, table = step.inputs
     items = expressions.items(step.value("select"), step.scope())
@@ -257,9 +257,9 @@ def _lookup(step: Step) -> Iterator[Row]:
         scope, taken = _Scope(table, step.vocabulary), set(kept.names)
         clashes = {_unique(name, taken): origins for name, origins in table.columns}
         scope.origins = clashes | scope.origins
-        added: list[Column] = []
+        added: list[Field] = []
         for name, origins in scope.columns(items[cut:]):
-            added.append(Column(_unique(name, taken), origins))
+            added.append(Field(_unique(name, taken), origins))
             taken.add(added[-1].name)
         yield _beside(kept, scope.row(added))
 
@@ -269,7 +269,7 @@ def _unique(name: str, taken: Collection[str]) -> str:
     return next(free for free in itertools.chain([name], numbered) if free not in taken)
 
 
-def _multi_join(step: Step) -> Iterator[Row]:
+def _multi_join(step: OperatorInput) -> Iterator[Row]:
     if all(row.exact for row in step.inputs):
         row = Row([column for row in step.inputs for column in row.columns])
         yield renamed(row, expressions.names(step.value("select"), step.scope(), separator=","))
@@ -277,16 +277,13 @@ def _multi_join(step: Step) -> Iterator[Row]:
         yield OPAQUE
 
 
-def _values(step: Step) -> Iterator[Row]:
+def _values(step: OperatorInput) -> Iterator[Row]:
     yield Row(
-        [
-            Column(name, frozenset())
-            for name in expressions.names(step.value("values"), step.scope())
-        ]
+        [Field(name, frozenset()) for name in expressions.names(step.value("values"), step.scope())]
     )
 
 
-Rule = Callable[[Step], Iterator[Row]]
+Rule = Callable[[OperatorInput], Iterator[Row]]
 MANY = 3
 
 # The first pattern that matches an operator's whole kind gives its rule and its number of inputs.

@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import lru_cache
 
 from metadata_assets.sources.flink.columns import expressions, rows
-from metadata_assets.sources.flink.columns.rows import LOST, OPAQUE, Column, Row, Rule, Step
-from metadata_assets.sources.flink.plan import forms
+from metadata_assets.sources.flink.columns.rows import LOST, OPAQUE, Field, OperatorInput, Row, Rule
+from metadata_assets.sources.flink.plan import operator_names
 from metadata_assets.sources.flink.plan.descriptions import attribute, kind_of
 from metadata_assets.sources.flink.snapshot import Operator
 from metadata_assets.sources.flink.tables.ddl import Table
@@ -75,7 +75,11 @@ class Trace:
             yield 0, OPAQUE
         elif index in self._read and not kind.endswith("LookupJoin"):
             yield 0, self._scan(index, text)
-        elif forms.is_bridge(text) or len(inputs) < min(arity, 2) or (kind and not rule):
+        elif (
+            operator_names.is_stream_conversion(text)
+            or len(inputs) < min(arity, 2)
+            or (kind and not rule)
+        ):
             yield 0, OPAQUE
         elif index in self._written or not rule:
             # What a connector puts in front of its writer leaves the columns as they are.
@@ -84,7 +88,7 @@ class Trace:
             table = [self._table_row(index)] if kind.endswith("LookupJoin") else []
             for swapped, arranged in _arrangements(inputs, arity):
                 extra = sum(row.misfits for row in arranged)
-                for row in rule(Step(text, [*arranged, *table], self._vocabulary)):
+                for row in rule(OperatorInput(text, [*arranged, *table], self._vocabulary)):
                     yield swapped, row._replace(misfits=row.misfits + extra)
 
     def _table_row(self, index: int) -> Row:
@@ -92,7 +96,7 @@ class Trace:
         table = self._read.get(index) or Table()
         ordered = sorted(table.columns, key=lambda column: column.metadata is not None)
         whole = table.options.get("connector", "").endswith("kafka") and bool(ordered)
-        return Row([Column(c.name, frozenset({(index, c.name)})) for c in ordered], exact=whole)
+        return Row([Field(c.name, frozenset({(index, c.name)})) for c in ordered], exact=whole)
 
     def _scan(self, index: int, text: str) -> Row:
         fields = attribute(text, "fields")
@@ -103,7 +107,7 @@ class Trace:
             return Row(rows.lost(expressions.names(fields, known.names)))
         table = self._read[index] or Table()
         names = expressions.names(fields, known.names)
-        return Row([Column(name, frozenset({_origin(index, name, table)})) for name in names])
+        return Row([Field(name, frozenset({_origin(index, name, table)})) for name in names])
 
     def _delivered(self, index: int, text: str, row: Row) -> Row:
         if index not in self._written:
@@ -160,7 +164,7 @@ def _agreed(readings: list[Row]) -> Row:
     for same in zip(*(row.columns for row in readings), strict=True):
         shared = frozenset.intersection(*(column.origins for column in same))
         doubtful = any(column.origins != shared for column in same)
-        columns.append(Column(same[0].name, shared | {LOST} if doubtful else shared))
+        columns.append(Field(same[0].name, shared | {LOST} if doubtful else shared))
     return Row(columns, all(row.exact for row in readings))
 
 

@@ -24,7 +24,15 @@ class PlanError(ValueError):
 class Line(NamedTuple):
     text: str
     parent: int | None
-    """The position of the line that this one hangs from."""
+    """The position of its parent line in the tree."""
+
+
+class ParsedLine(NamedTuple):
+    text: str
+    """Without the number, the hints and any credentials."""
+    number: int | None
+    hints: dict[str, str]
+    """The options of OPTIONS hints that say where the data is."""
 
 
 def chain(description: str) -> list[Line]:
@@ -77,8 +85,7 @@ def _cascade(text: str) -> list[Line]:
     return [*lines, Line(text[start:], parent)] if text[start:] or not lines else lines
 
 
-def take_apart(line: str) -> tuple[str, int | None, dict[str, str]]:
-    """An operator's text without credentials, its number, and the hints that name its data."""
+def parse_line(line: str) -> ParsedLine:
     hints: dict[str, str] = {}
     if (start := line.find(", hints=[[")) >= 0:
         # A value may hold any character, so all up to the last bracket counts as a hint.
@@ -94,7 +101,7 @@ def take_apart(line: str) -> tuple[str, int | None, dict[str, str]]:
         line = "'".join(pieces)
     else:
         line = mask_credentials(line)
-    return line, int(number[1]) if number else None, hints
+    return ParsedLine(line, int(number[1]) if number else None, hints)
 
 
 def _options(hints: str) -> dict[str, str]:

@@ -12,7 +12,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from metadata_assets.sources.flink.plan import descriptions, forms
+from metadata_assets.sources.flink.plan import descriptions, operator_names
 from metadata_assets.sources.flink.plan.descriptions import Line, PlanError, kind_of
 from metadata_assets.sources.flink.snapshot import Feed, Operator
 
@@ -90,7 +90,7 @@ class _Graph:
     def _append(self, line: str, vertex: str, feeds: list[Feed]) -> int:
         if len(self.operators) >= MAX_OPERATORS:
             raise PlanError(f"it has more than {MAX_OPERATORS:,} operators")
-        text, number, hints = descriptions.take_apart(line)
+        text, number, hints = descriptions.parse_line(line)
         self.operators.append(Operator(text, vertex, number, feeds, hints=hints))
         return len(self.operators) - 1
 
@@ -102,7 +102,7 @@ class _Graph:
         for position, (text, parent) in reversed(list(enumerate(lines))):
             port = _PORT.match(text)
             text = text[port.end() :] if port else text
-            if port and not forms.table_read(text):
+            if port and not operator_names.table_read(text):
                 feed = Feed([])
                 ports[int(port[1])] = [feed, *ports.pop(int(port[1]), [])]
             else:
@@ -119,7 +119,9 @@ class _Graph:
 
     def _can_feed(self, index: int) -> bool:
         text = self.operators[index].text
-        return forms.is_writer(text) or not (forms.sink(text) or forms.is_epilogue(text))
+        return operator_names.is_writer(text) or not (
+            operator_names.sink(text) or operator_names.is_committer(text)
+        )
 
     def turn(self, node_id: str) -> float:
         head = self._chains[node_id][0]
@@ -188,7 +190,7 @@ class _Graph:
 
     def _is_among(self, scans: set[str], index: int) -> bool:
         text = self.operators[index].text
-        table = forms.source(text).name.replace(".", ", ")
+        table = operator_names.source(text).name.replace(".", ", ")
         return text in scans or (
             bool(table) and any(f"[[{table}" in s.replace(".", ", ") for s in scans)
         )
@@ -197,8 +199,10 @@ class _Graph:
         chain, limit = self._chains[source], self.turn(consumer.id)
         text = self.operators[self._chains[consumer.id][0]].text
         # Only what completes a sink can follow a writer.
-        after_writer = limit == math.inf and not kind_of(text) and not forms.sink(text)
-        if forms.is_epilogue(text) and not any(map(self._is_writer, self._loose_ends[source])):
+        after_writer = limit == math.inf and not kind_of(text) and not operator_names.sink(text)
+        if operator_names.is_committer(text) and not any(
+            map(self._is_writer, self._loose_ends[source])
+        ):
             return Feed([chain[-1]], chain[-1])
 
         def fits(index: int) -> bool:
@@ -213,4 +217,4 @@ class _Graph:
         return Feed(candidates, free[-1] if free else only)
 
     def _is_writer(self, index: int) -> bool:
-        return forms.is_writer(self.operators[index].text)
+        return operator_names.is_writer(self.operators[index].text)

@@ -6,26 +6,26 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
-from metadata_assets.sources.flink.cluster.gateway import Gateway, Refused, quoted
+from metadata_assets.sources.flink.cluster.gateway import Gateway, StatementFailed, quoted
 from metadata_assets.sources.flink.config import CatalogPlatform, FlinkConfig
 from metadata_assets.sources.flink.tables import connectors, ddl
-from metadata_assets.sources.flink.tables.connectors import Dataset, Unknown
+from metadata_assets.sources.flink.tables.connectors import Dataset, UnknownDataset
 from metadata_assets.sources.flink.tables.ddl import Table, TablePath
 from metadata_assets.sources.flink.tables.scripts import Script
 
 MAX_SPLITS = 45
-"""How many ways to read a name with dots or commas in its parts are tried."""
+"""The most ways to split a name into catalog, database and table that are tried."""
 NOT_VISIBLE = "the gateway cannot see it: it is temporary, or its catalog is private to the job"
 
 T = TypeVar("T")
 
 
-class CatalogTrouble(Unknown):
-    """A catalog failed to answer, so what is unknown now may have been known before."""
+class CatalogFailure(UnknownDataset):
+    """A catalog failed to answer. Unlike a missing table, this may pass."""
 
 
 class Catalogs:
-    """What the gateway knows. Each question is put to it once, whichever thread asks."""
+    """The gateway's catalogs and tables. Answers are cached and shared between threads."""
 
     def __init__(self, gateway: Gateway | None) -> None:
         self.gateway = gateway
@@ -34,7 +34,7 @@ class Catalogs:
         self._lock = threading.Lock()
 
     def names(self) -> list[str]:
-        return self._once("catalogs", lambda: [row[0] for row in self._rows("SHOW CATALOGS")])
+        return self._cached("catalogs", lambda: [row[0] for row in self._rows("SHOW CATALOGS")])
 
     def options(self, catalog: str) -> dict[str, str]:
         """Empty before Flink 1.20, which cannot describe a catalog."""
@@ -44,7 +44,7 @@ class Catalogs:
             pairs = {row[0].removeprefix("option:"): row[1] or "" for row in rows}
             return connectors.naming_options(pairs)
 
-        return self._once(("catalog", catalog), ask) if catalog in self.names() else {}
+        return self._cached(("catalog", catalog), ask) if catalog in self.names() else {}
 
     def table(self, path: TablePath) -> Table | None:
         def ask() -> Table | None:
@@ -54,13 +54,13 @@ class Catalogs:
             try:
                 return ddl.parse_table(rows[0][0]) if rows else None
             except ddl.SqlError as error:
-                raise Unknown(f"its definition cannot be read: {error}") from None
+                raise UnknownDataset(f"its definition cannot be read: {error}") from None
 
-        return self._once(path, ask) if path.catalog in self.names() else None
+        return self._cached(path, ask) if path.catalog in self.names() else None
 
-    def called(self, name: str) -> list[TablePath]:
+    def ending_in(self, name: str) -> list[TablePath]:
         """The tables whose path ends in this name. The first call lists every catalog."""
-        index = self._once("index", self._index)
+        index = self._cached("index", self._index)
         return [path for path in index.get(name.rpartition(".")[2], ()) if ends_in(path, name)]
 
     def _index(self) -> dict[str, list[TablePath]]:
@@ -78,19 +78,19 @@ class Catalogs:
     def _rows(self, *statements: str) -> list[list[Any]]:
         try:
             return self.gateway.rows(*statements) if self.gateway else []
-        except Refused as refusal:
-            if refusal.absent:
+        except StatementFailed as failure:
+            if failure.absent:
                 return []
-            raise CatalogTrouble(f"{statements[0]} failed: {refusal}") from None
+            raise CatalogFailure(f"{statements[0]} failed: {failure}") from None
 
-    def _once(self, question: Any, ask: Callable[[], T]) -> T:
-        mine: Future[T] = Future()
-        answer: Future[T] = self._answers.setdefault(question, mine)
-        if answer is mine:
+    def _cached(self, question: Any, ask: Callable[[], T]) -> T:
+        pending: Future[T] = Future()
+        answer: Future[T] = self._answers.setdefault(question, pending)
+        if answer is pending:
             try:
-                mine.set_result(ask())
+                pending.set_result(ask())
             except BaseException as error:
-                mine.set_exception(error)
+                pending.set_exception(error)
         return answer.result()
 
 
@@ -99,7 +99,7 @@ def ends_in(path: TablePath, name: str) -> bool:
 
 
 class Tables:
-    """The tables as one job sees them: its SQL files hide the catalogs, as temporary tables do."""
+    """The tables as one job sees them. A table in its SQL files overrides the catalog's."""
 
     def __init__(self, config: FlinkConfig, catalogs: Catalogs, script: Script) -> None:
         self.script = script
@@ -107,8 +107,8 @@ class Tables:
         self._catalogs = catalogs
 
     def definition(self, path: TablePath) -> Table | None:
-        if path in self.script.disputed:
-            raise Unknown("the job's SQL files define it in more than one way")
+        if path in self.script.conflicting:
+            raise UnknownDataset("the job's SQL files define it in more than one way")
         return self.script.tables.get(path) or self._catalogs.table(path)
 
     def defines(self, text: str) -> bool:
@@ -133,35 +133,35 @@ class Tables:
             readings = [path for path in readings if self.definition(path)] or mirrored
         if len(readings) != 1:
             anonymous = "*anonymous" in text
-            raise Unknown("the job defines it in code" if anonymous else self._not_visible())
+            raise UnknownDataset("the job defines it in code" if anonymous else self._not_visible())
         return readings[0]
 
-    def called(self, name: str) -> list[TablePath]:
-        """The tables that an operator may mean by the end of a path."""
+    def ending_in(self, name: str) -> list[TablePath]:
+        """The tables whose path ends in this name, from the SQL files or else the catalogs."""
         own = [path for path in self.script.tables if ends_in(path, name)]
-        return own or [path for path in self._catalogs.called(name) if self.definition(path)]
+        return own or [path for path in self._catalogs.ending_in(name) if self.definition(path)]
 
     def datasets(self, path: TablePath, hints: dict[str, str]) -> list[Dataset]:
-        """Raises Unknown."""
+        """Raises UnknownDataset."""
         platform = self._platform(path.catalog)
         table = self.definition(path)
         options = (table.options if table else {}) | hints
-        if platform and not self._speaks_for_itself(path, platform, options):
+        if platform and not self._prefers_own_options(path, platform, options):
             return [connectors.in_catalog(platform, path.database, path.table)]
         if table is None:
-            raise Unknown(self._not_visible())
+            raise UnknownDataset(self._not_visible())
         if self._catalog_options(path.catalog).get("type") == "hive":
             options.setdefault("connector", "hive")
         return connectors.datasets(options, path.database, path.table)
 
-    def _speaks_for_itself(self, path: TablePath, platform: str, options: dict[str, str]) -> bool:
-        """Whether a table in a catalog of one platform has options that name its dataset better."""
+    def _prefers_own_options(self, path: TablePath, platform: str, options: dict[str, str]) -> bool:
+        """Whether the table's own options name its dataset, although its catalog has a platform."""
         temporary = path in self.script.tables and "connector" in options
         if not self.mapping(path.catalog).platform:
             return temporary
         try:
             return connectors.datasets(options, path.database, path.table)[0].platform == platform
-        except Unknown:
+        except UnknownDataset:
             return False
 
     def mapping(self, catalog: str) -> CatalogPlatform:

@@ -8,7 +8,7 @@ Options = Mapping[str, str]
 MAX_ADDRESS_LENGTH = 8192
 
 
-class Unknown(Exception):
+class UnknownDataset(Exception):
     """Why a source or a sink cannot be tied to a dataset."""
 
 
@@ -22,7 +22,7 @@ class Dataset(NamedTuple):
 class Dialect(NamedTuple):
     platform: str
     parts: int
-    """How many of database, schema and table make a name. With two, the first is either."""
+    """3 for `database.schema.table`. 2 for `database.table` or `schema.table`."""
     default_schema: str | None = None
     folds_case: bool = False
 
@@ -40,7 +40,7 @@ DIALECTS = {
     "clickhouse": Dialect("clickhouse", 2),
 }
 
-# A connector's platform and how its options make a name. `a|b` takes the first that is set,
+# Each connector's platform, and a template for its dataset's name. `a|b` is the first option set,
 # `a?` may be left out, and `@db` and `@table` are the table's own names in Flink.
 CONNECTORS = {
     "kafka": ("kafka", "{topic}"),
@@ -90,8 +90,8 @@ FILE_SYSTEMS = {
 _SLOT = re.compile(r"\{([^}?]+)(\??)\}")
 _NAMING_KEYS = {
     key
-    for _, form in CONNECTORS.values()
-    for slot, _ in _SLOT.findall(form)
+    for _, template in CONNECTORS.values()
+    for slot, _ in _SLOT.findall(template)
     for key in slot.split("|")
 } | {"connector", "type", "path", "url", "base-url", "default-database", "stream.arn"}
 _URL_SETTING = re.compile(r"[?&;:](databaseName|database|db|currentSchema|schema)=([^&;,]+)", re.I)
@@ -103,12 +103,12 @@ def naming_options(options: Options) -> dict[str, str]:
     """The options that say where the data is. Credentials are dropped here and go no further."""
     kept = {key: value for key, value in options.items() if key in _NAMING_KEYS}
     for key in kept.keys() & {"url", "base-url", "path"}:
-        bare = _bare_path if key == "path" else _bare_url
-        kept[key] = bare(kept[key]) if len(kept[key]) <= MAX_ADDRESS_LENGTH else ""
+        clean = _path_without_credentials if key == "path" else _url_without_credentials
+        kept[key] = clean(kept[key]) if len(kept[key]) <= MAX_ADDRESS_LENGTH else ""
     return kept
 
 
-def _bare_url(url: str) -> str:
+def _url_without_credentials(url: str) -> str:
     """Any dialect's JDBC URL as `jdbc:dialect:///database/schema`."""
     if not (dialect := re.match(r"jdbc:(\w+):", url)):
         return ""
@@ -123,14 +123,14 @@ def _bare_url(url: str) -> str:
     return f"jdbc:{dialect[1]}:///{database}/{schema}"
 
 
-def _bare_path(path: str) -> str:
+def _path_without_credentials(path: str) -> str:
     return re.sub(r"//[^/:@]*:(?!\d+/).*@", "//", path).split("?")[0]
 
 
 def dialect_of(url: str) -> Dialect:
     name = url.split(":")[1] if url else ""
     if name not in DIALECTS:
-        raise Unknown(f"its JDBC URL is of no dialect we know ({name or 'none'})")
+        raise UnknownDataset(f"its JDBC URL is of no dialect we know ({name or 'none'})")
     return DIALECTS[name]
 
 
@@ -143,16 +143,18 @@ def in_catalog(platform: str, database: str, table: str) -> Dataset:
 
 
 def datasets(options: Options, database: str, table: str) -> list[Dataset]:
-    """What a table with these naming options reads or writes. Raises Unknown."""
+    """What a table with these naming options reads or writes. Raises UnknownDataset."""
     if any("${" in value or "{{" in value for value in options.values()):
-        raise Unknown("its options hold a variable that is filled in elsewhere")
+        raise UnknownDataset("its options hold a variable that is filled in elsewhere")
     # elasticsearch-7 and hbase-2.2 name their datasets as their other versions do.
     connector = re.sub(r"-[\d.]+$", "", options.get("connector", "").lower())
     if connector in _BY_ADDRESS:
         return [_BY_ADDRESS[connector](options)]
     if connector not in CONNECTORS:
-        raise Unknown(f"we do not know what the connector `{connector or '(none)'}` points at")
-    platform, form = CONNECTORS[connector]
+        raise UnknownDataset(
+            f"we do not know what the connector `{connector or '(none)'}` points at"
+        )
+    platform, template = CONNECTORS[connector]
     values = {**options, "@db": database, "@table": table, "@default": "default"}
     if stream := re.fullmatch(
         r"arn:[^:]+:kinesis:([^:]+):\d*:stream/(.+)", values.get("stream.arn", "")
@@ -170,12 +172,12 @@ def datasets(options: Options, database: str, table: str) -> list[Dataset]:
         if key is None:
             if slot[2]:
                 return ""
-            raise Unknown(f"it has no `{slot[1].split('|')[0]}` option")
+            raise UnknownDataset(f"it has no `{slot[1].split('|')[0]}` option")
         if not key.startswith("@") and _NOT_A_NAME.search(values[key]):
-            raise Unknown(f"its `{key}` is a pattern or a list, not a name")
+            raise UnknownDataset(f"its `{key}` is a pattern or a list, not a name")
         return values[key] + ("." if slot[2] else "")
 
-    name = _SLOT.sub(fill, form)
+    name = _SLOT.sub(fill, template)
     if platform == "oracle":
         return [Dataset(platform, name.lower(), folds_case=True)]
     if platform not in ("kafka", "pulsar"):
@@ -196,7 +198,7 @@ def _jdbc(options: Options) -> Dataset:
     database, _, schema = url.partition(":///")[2].partition("/")
     written = options.get("table-name", "")
     if not written or "(" in written:
-        raise Unknown("its `table-name` is missing or is a query")
+        raise UnknownDataset("its `table-name` is missing or is a query")
     # Flink passes the name on as it is, so the database folds what is not quoted.
     parts = [
         part[1:-1] if part[0] in '"`[' else part.lower() if dialect.folds_case else part
@@ -207,7 +209,7 @@ def _jdbc(options: Options) -> Dataset:
     )
     full = [*defaults[: max(dialect.parts - len(parts), 0)], *parts]
     if not parts or not all(full):
-        raise Unknown("neither its URL nor its `table-name` gives the database and schema")
+        raise UnknownDataset("neither its URL nor its `table-name` gives the database and schema")
     name = ".".join(filter(None, full))
     keeps_case = not dialect.folds_case or dialect.platform == "postgres"
     return Dataset(dialect.platform, name if keeps_case else name.lower(), dialect.folds_case)
@@ -221,7 +223,7 @@ def _files(options: Options) -> Dataset:
     # A bucket or a container is part of the name. A name node is not.
     name = path if platform in ("hdfs", "file") else host.split("@")[0] + path
     if not name.strip("/"):
-        raise Unknown("it has no `path` option")
+        raise UnknownDataset("it has no `path` option")
     return Dataset(platform, name.strip("/"))
 
 

@@ -38,7 +38,7 @@ class TablePath(NamedTuple):
         return ".".join(self)
 
 
-class Column(NamedTuple):
+class TableColumn(NamedTuple):
     name: str
     type: str
     metadata: str | None = None
@@ -48,7 +48,7 @@ class Column(NamedTuple):
 
 @dataclass(frozen=True)
 class Table:
-    columns: tuple[Column, ...] = ()
+    columns: tuple[TableColumn, ...] = ()
     """Without the computed ones: the planner replaces them by their expressions."""
     options: dict[str, str] = field(default_factory=dict)
     from_query: bool = False
@@ -68,7 +68,7 @@ class Token(NamedTuple):
         return self.kind in ("word", "mark") and self.value.upper() in words
 
 
-class _Reader:
+class _Statement:
     """A cursor over one statement."""
 
     def __init__(self, tokens: list[Token]) -> None:
@@ -127,7 +127,7 @@ class _Reader:
 
 @dataclass
 class Session:
-    """What a client knows after it has run some scripts."""
+    """The tables, catalogs and INSERTs that a SQL client has after running some scripts."""
 
     tables: dict[TablePath, Table] = field(default_factory=dict)
     catalogs: dict[str, dict[str, str]] = field(default_factory=dict)
@@ -139,11 +139,11 @@ class Session:
         """Raises SqlError."""
         for line, tokens in _statements(script):
             try:
-                self._statement(_Reader(tokens))
+                self._statement(_Statement(tokens))
             except SqlError as error:
                 raise SqlError(f"line {line}: {error}") from None
 
-    def _statement(self, sql: _Reader) -> None:
+    def _statement(self, sql: _Statement) -> None:
         while any(map(sql.take, ("EXECUTE", "STATEMENT", "BEGIN"))) and sql:
             sql.take("SET")
         if sql.take("USE", "CATALOG"):
@@ -169,21 +169,21 @@ class Session:
         usual = "default_database" if catalog == "default_catalog" else "default"
         return self.catalogs.get(catalog, {}).get("default-database", usual)
 
-    def _path(self, sql: _Reader) -> TablePath:
+    def _path(self, sql: _Statement) -> TablePath:
         parts = sql.name()
         if len(parts) > 3:
             raise SqlError("a table's name has more than three parts")
         return TablePath(*[self.catalog, self.database][: 3 - len(parts)], *parts)
 
-    def _create_catalog(self, sql: _Reader) -> None:
+    def _create_catalog(self, sql: _Statement) -> None:
         sql.take("IF", "NOT", "EXISTS")
         name = sql.next().value
         while sql and not sql.take("WITH"):
             sql.next()
         self.catalogs[name] = sql.options() if sql else {}
 
-    def _create_table(self, sql: _Reader) -> None:
-        unless_there = sql.take("IF", "NOT", "EXISTS")
+    def _create_table(self, sql: _Statement) -> None:
+        if_not_exists = sql.take("IF", "NOT", "EXISTS")
         path = self._path(sql)
         columns = tuple(filter(None, map(_column, sql.items()))) if sql.at("(") else ()
         table = Table(columns)
@@ -193,31 +193,31 @@ class Session:
             elif sql.take("LIKE"):
                 table = self._like(table, sql)
             elif sql.take("AS"):
-                # Columns listed beside a query are merged with its own in ways we do not follow.
+                # Columns listed beside a query are merged with its own in clauses we do not follow.
                 table = Table((), table.options, from_query=not columns)
                 self.inserts.append(Insert(path, {}))
                 break
             else:
                 sql.next()
-        if not (unless_there and path in self.tables):
+        if not (if_not_exists and path in self.tables):
             self.tables[path] = table
 
-    def _like(self, table: Table, sql: _Reader) -> Table:
+    def _like(self, table: Table, sql: _Statement) -> Table:
         base = self.tables.get(self._path(sql))
         words = [t.value.upper() for item in sql.items() for t in item] if sql.at("(") else []
-        ways = dict(zip(words[1::2], words[::2], strict=False))
+        clauses = dict(zip(words[1::2], words[::2], strict=False))
         if base is None:
             return Table((), table.options)
 
         def inherits(feature: str) -> bool:
-            return ways.get(feature, ways.get("ALL")) != "EXCLUDING"
+            return clauses.get(feature, clauses.get("ALL")) != "EXCLUDING"
 
         kept = [c for c in base.columns if c.metadata is None or inherits("METADATA")]
         columns = {column.name: column for column in (*kept, *table.columns)}
         options = base.options if inherits("OPTIONS") else {}
         return Table(tuple(columns.values()), options | table.options)
 
-    def _alter(self, sql: _Reader) -> None:
+    def _alter(self, sql: _Statement) -> None:
         sql.take("IF", "EXISTS")
         path = self._path(sql)
         if table := self.tables.get(path):
@@ -238,7 +238,7 @@ def parse_table(ddl: str) -> Table:
     return session.tables.popitem()[1]
 
 
-def _column(tokens: list[Token]) -> Column | None:
+def _column(tokens: list[Token]) -> TableColumn | None:
     name, *rest = tokens
     constraint = name.is_("CONSTRAINT", "PRIMARY", "UNIQUE")
     if constraint or not rest or rest[0].is_("AS", "FOR"):
@@ -248,11 +248,11 @@ def _column(tokens: list[Token]) -> Column | None:
     end = next((i for i in outside if rest[i].is_(*_AFTER_TYPE)), len(rest))
     words = " ".join(token.value for token in rest[:end])
     kind = re.sub(r" ?([(<]) | (?=[)>,])", r"\1", words).replace("VARCHAR(2147483647)", "STRING")
-    tail = _Reader(rest[end:])
+    tail = _Statement(rest[end:])
     if not tail.take("METADATA"):
-        return Column(name.value, kind)
+        return TableColumn(name.value, kind)
     key = tail.next().value if tail.take("FROM") else name.value
-    return Column(name.value, kind, key, tail.take("VIRTUAL"))
+    return TableColumn(name.value, kind, key, tail.take("VIRTUAL"))
 
 
 def _statements(script: str) -> Iterator[tuple[int, list[Token]]]:

@@ -13,12 +13,12 @@ from metadata_assets.sources.flink.tables.ddl import Insert, Session, Table, Tab
 
 @dataclass
 class Script:
-    """What a job's files say, taken together."""
+    """The definitions and INSERTs in all of a job's SQL files."""
 
     tables: dict[TablePath, Table] = field(default_factory=dict)
     catalogs: dict[str, dict[str, str]] = field(default_factory=dict)
     inserts: list[Insert] = field(default_factory=list)
-    disputed: set[TablePath] = field(default_factory=set)
+    conflicting: set[TablePath] = field(default_factory=set)
     """The tables that two files define differently."""
 
 
@@ -28,29 +28,29 @@ class Scripts:
         self._config = config
         self._scripts: dict[tuple[str, ...], Script] = {}
         self.files = {
-            key: [file for pattern in facts.sql_files for file in _matching(pattern, key)]
-            for key, facts in config.jobs.items()
+            key: [file for pattern in settings.sql_files for file in _matching(pattern, key)]
+            for key, settings in config.jobs.items()
         }
         for key in self.files:
             self._script((key,))
 
     def of(self, job_name: str) -> Script:
-        return self._script(tuple(self._config.facts_about(job_name)))
+        return self._script(tuple(self._config.settings_for(job_name)))
 
     def _script(self, keys: tuple[str, ...]) -> Script:
         if keys not in self._scripts:
-            session, disputed = Session(), set()
+            session, conflicting = Session(), set()
             for key in keys:
                 for file in self.files[key]:
                     before, inserts = dict(session.tables), list(session.inserts)
                     _run(session, file)
-                    disputed |= {
+                    conflicting |= {
                         p for p, table in before.items() if session.tables.get(p, table) != table
                     }
-                    if key == "*":  # These files serve every job, so their INSERTs describe none.
+                    if key == "*":  # These files are for all jobs, so an INSERT may be any job's.
                         session.inserts = inserts
             self._scripts[keys] = Script(
-                session.tables, session.catalogs, session.inserts, disputed
+                session.tables, session.catalogs, session.inserts, conflicting
             )
         return self._scripts[keys]
 

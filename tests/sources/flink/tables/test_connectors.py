@@ -109,5 +109,5 @@ def test_other_connectors(connector, options, datasets):
     ],
 )
 def test_what_names_no_dataset_is_not_guessed(connector, options, reason):
-    with pytest.raises(connectors.Unknown, match=reason):
+    with pytest.raises(connectors.UnknownDataset, match=reason):
         named(connector, options)

@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from metadata_assets.common.errors import UsageError
-from metadata_assets.sources.flink.cluster.gateway import Refused
+from metadata_assets.sources.flink.cluster.gateway import StatementFailed
 from tests.sources.flink.harness import Scanned
 from tests.sources.flink.made_up import START, cluster, copy, job, scan_of, table, topic
 
@@ -167,7 +167,7 @@ def test_a_dropped_table_does_not_erase_what_was_known_of_a_run():
 
 def test_a_missing_class_is_no_missing_table():
     trace = "Caused by: java.lang.ClassNotFoundException: Class org.example.FileSystem not found"
-    assert not Refused(trace).absent
+    assert not StatementFailed(trace).absent
 
 
 def test_a_stream_source_is_not_taken_for_a_table_of_its_name():

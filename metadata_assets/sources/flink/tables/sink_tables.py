@@ -10,33 +10,35 @@ from collections.abc import Sequence
 
 from metadata_assets.sources.flink.columns import trace
 from metadata_assets.sources.flink.columns.rows import Row
-from metadata_assets.sources.flink.plan import forms
-from metadata_assets.sources.flink.plan.forms import Mention
-from metadata_assets.sources.flink.snapshot import Operator, Run
+from metadata_assets.sources.flink.plan import operator_names
+from metadata_assets.sources.flink.plan.operator_names import Mention
+from metadata_assets.sources.flink.snapshot import JobRun, Operator
 from metadata_assets.sources.flink.tables.catalogs import Tables, ends_in
-from metadata_assets.sources.flink.tables.connectors import Unknown
+from metadata_assets.sources.flink.tables.connectors import UnknownDataset
 from metadata_assets.sources.flink.tables.ddl import Insert
-from metadata_assets.sources.flink.tables.ends import End
+from metadata_assets.sources.flink.tables.endpoints import Endpoint
 
 
-def settle(run: Run, sinks: Sequence[End], rows: Sequence[Row], tables: Tables) -> list[End]:
+def resolve(
+    run: JobRun, sinks: Sequence[Endpoint], rows: Sequence[Row], tables: Tables
+) -> list[Endpoint]:
     """Resolves the sinks. Returns them, with any table written by a sink that stays unknown."""
     listed = _in_job_name(run.name, sinks, tables)
     free = _with_hints(listed, tables.script.inserts) if listed else list(tables.script.inserts)
     place = {id(sink): _place(run.operators, sink) for sink in sinks}
     waiting = sorted(sinks, key=lambda sink: place[id(sink)] or 0)
 
-    def fits(sink: End, target: Insert) -> bool:
+    def fits(sink: Endpoint, target: Insert) -> bool:
         return _fits(sink, rows[sink.operator or 0], target, tables)
 
-    def pair(sink: End, target: Insert) -> None:
+    def pair(sink: Endpoint, target: Insert) -> None:
         waiting.remove(sink)
         free.remove(target)
         if not sink.hints and _hints_disagree(target, sinks, tables):
-            sink.problem = Unknown("the job's SQL files insert into it with different hints")
+            sink.problem = UnknownDataset("the job's SQL files insert into it with different hints")
             return
         sink.hints = target.hints | sink.hints
-        sink.settle(target.target, tables)
+        sink.resolve(target.target, tables)
 
     # A sink without a name may belong to the DataStream part of the job, or to another script.
     complete = len(free) == len(sinks) or (bool(listed) and not _has_streams(run))
@@ -61,38 +63,40 @@ def settle(run: Run, sinks: Sequence[End], rows: Sequence[Row], tables: Tables) 
             pair(sink, target)
 
     for sink in waiting:
-        sink.settle_by_name(tables)
+        sink.resolve_by_name(tables)
         if sink.mention.naming == "suffix" and not trace.accepts(
             sink.table, rows[sink.operator or 0]
         ):
-            sink.problem = Unknown(f"the only table of that name, {sink.path}, has other columns")
+            sink.problem = UnknownDataset(
+                f"the only table of that name, {sink.path}, has other columns"
+            )
             sink.path, sink.table, sink.datasets = None, None, []
     if not listed:
         return list(sinks)
     unplaced = []
     for target in free:
         if all(sink.path != target.target for sink in sinks):
-            unplaced.append(End(None, Mention("path"), str(target.target), target.hints))
-            unplaced[-1].settle(target.target, tables)
+            unplaced.append(Endpoint(None, Mention("path"), str(target.target), target.hints))
+            unplaced[-1].resolve(target.target, tables)
     return [*sinks, *unplaced]
 
 
-def _hints_disagree(target: Insert, sinks: Sequence[End], tables: Tables) -> bool:
+def _hints_disagree(target: Insert, sinks: Sequence[Endpoint], tables: Tables) -> bool:
     """Files that serve several jobs hold more INSERTs than this one has sinks."""
     inserts = tables.script.inserts
     rivals = (other for other in inserts if other.target == target.target)
     return len(inserts) > len(sinks) and any(other.hints != target.hints for other in rivals)
 
 
-def _has_streams(run: Run) -> bool:
-    return any(forms.is_bridge(operator.text) for operator in run.operators)
+def _has_streams(run: JobRun) -> bool:
+    return any(operator_names.is_stream_conversion(operator.text) for operator in run.operators)
 
 
-def _feeders(run: Run, sink: End) -> tuple[int | None, ...]:
+def _feeders(run: JobRun, sink: Endpoint) -> tuple[int | None, ...]:
     return tuple(feed.best for feed in run.operators[sink.operator or 0].feeds)
 
 
-def _place(operators: Sequence[Operator], sink: End) -> int | None:
+def _place(operators: Sequence[Operator], sink: Endpoint) -> int | None:
     """The sink's number, which follows statement order. A sink without one counts on from its
     feeder, unless another operator has taken that number: the feeder is then a shared one."""
     operator = operators[sink.operator or 0]
@@ -107,14 +111,14 @@ def _place(operators: Sequence[Operator], sink: End) -> int | None:
     return operator.number + 1
 
 
-def _fits(sink: End, row: Row, target: Insert, tables: Tables) -> bool:
+def _fits(sink: Endpoint, row: Row, target: Insert, tables: Tables) -> bool:
     naming, name, platform = sink.mention
     path = target.target
     if naming != "none":
         return ", ".join(path) == name if naming == "parts" else ends_in(path, name)
     try:
         table = tables.definition(path)
-    except Unknown:
+    except UnknownDataset:
         return True
     connector = table.options.get("connector") if table else None
     if connector and (platform == "files") != (connector in ("filesystem", "hive")):
@@ -122,23 +126,27 @@ def _fits(sink: End, row: Row, target: Insert, tables: Tables) -> bool:
     return trace.accepts(table, row)
 
 
-def _in_job_name(job_name: str, sinks: Sequence[End], tables: Tables) -> list[Insert]:
-    if not job_name.startswith(forms.DEFAULT_NAME):
+def _in_job_name(job_name: str, sinks: Sequence[Endpoint], tables: Tables) -> list[Insert]:
+    if not job_name.startswith(operator_names.DEFAULT_NAME):
         return []
     names: list[str] = []
-    for piece in job_name.removeprefix(forms.DEFAULT_NAME).split(","):
+    for piece in job_name.removeprefix(operator_names.DEFAULT_NAME).split(","):
         if names and piece.count(".") < 2 and not piece.startswith("*"):
             names[-1] += f",{piece}"
         else:
             names.append(piece)
     found = []
     for name in names:
-        with contextlib.suppress(Unknown):
-            found.append(Insert(tables.path(_without_count(name, names, sinks, tables)), {}))
+        with contextlib.suppress(UnknownDataset):
+            found.append(
+                Insert(tables.path(_without_repeat_suffix(name, names, sinks, tables)), {})
+            )
     return found if len(found) == len(names) else []
 
 
-def _without_count(name: str, names: list[str], sinks: Sequence[End], tables: Tables) -> str:
+def _without_repeat_suffix(
+    name: str, names: list[str], sinks: Sequence[Endpoint], tables: Tables
+) -> str:
     """A table that is written twice is listed as `t_1` and `t_2`, which could be two tables."""
     stem = re.sub(r"_\d+$", "", name)
     if stem == name or not {f"{stem}_1", f"{stem}_2"} <= set(names):
@@ -150,7 +158,7 @@ def _without_count(name: str, names: list[str], sinks: Sequence[End], tables: Ta
     for reading in (name, stem):
         if tables.definition(tables.path(reading)):
             return reading
-    raise Unknown("it may be a count or a part of the name")
+    raise UnknownDataset("it may be a count or a part of the name")
 
 
 def _with_hints(listed: list[Insert], inserts: Sequence[Insert]) -> list[Insert]:
