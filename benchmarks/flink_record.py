@@ -43,6 +43,13 @@ def record_catalogs(flink):
     return {"catalogs": catalogs, "tables": tables}
 
 
+def save(file, flink, catalogs, jobs):
+    """Writes a recording without this machine's ports and folders."""
+    text = json.dumps({"version": RELEASES[flink.version], **catalogs, "jobs": jobs})
+    text = re.sub(r"127\.0\.0\.1:\d+", "localhost:1", text.replace(str(flink.directory), ""))
+    recordings.save(file, json.loads(text))
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("version", choices=RELEASES)
@@ -59,15 +66,8 @@ def main():
                         jobs.append(record_job(cluster, case_name, case))
                 except (RuntimeError, TimeoutError) as error:
                     print(f"{case_name} did not run: {error}", flush=True)
-            text = json.dumps(
-                {"version": RELEASES[version], **record_catalogs(flink), "jobs": jobs}
-            )
-            text = re.sub(
-                r"127\.0\.0\.1:\d+", "localhost:1", text.replace(str(flink.directory), "")
-            )
-            recordings.save(
-                recordings.FOLDER / f"{name}-{RELEASES[version]}.json", json.loads(text)
-            )
+            file = recordings.FOLDER / f"{name}-{RELEASES[version]}.json"
+            save(file, flink, record_catalogs(flink), jobs)
             print(f"{name}: recorded {len(jobs)} jobs", flush=True)
 
 

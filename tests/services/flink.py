@@ -45,6 +45,8 @@ _CONNECTORS = {
         "io.openlineage:openlineage-sql-java:1.32.0",
     ],
 }
+_HTTP = requests.Session()
+_HTTP.trust_env = False  # Looking for a proxy takes longer than a call on loopback.
 _JAVA_SOURCES = Path(__file__).with_name("flink_java")
 _JVM_FLAGS = [
     "-Xmx640m",
@@ -68,18 +70,19 @@ class Flink:
     def get(self, path: str) -> Any:
         return _call("GET", self.url + path)
 
-    def sql(self, *statements: str) -> list[list[Any]]:
+    def sql(self, *statements: str, settings: dict[str, str] | None = None) -> list[list[Any]]:
         """Run statements in a session of their own. Returns the last one's rows."""
-        handle = _call("POST", f"{self.gateway_url}/v1/sessions", {})["sessionHandle"]
+        body = {"properties": settings or {}}
+        handle = _call("POST", f"{self.gateway_url}/v1/sessions", body)["sessionHandle"]
         session = f"/v1/sessions/{handle}"
         try:
             return [self._execute(session, statement) for statement in statements][-1]
         finally:
             _call("DELETE", self.gateway_url + session)
 
-    def submit(self, *statements: str) -> str:
+    def submit(self, *statements: str, settings: dict[str, str] | None = None) -> str:
         """Run statements of which the last starts a job. Returns the job's id."""
-        return self.sql(*statements)[0][0]
+        return self.sql(*statements, settings=settings)[0][0]
 
     def copy_topics(
         self, name: str, broker: str, source: tuple[str, str], sink: tuple[str, str]
@@ -99,9 +102,10 @@ class Flink:
 
         wait_until(reached, f"job {job_id} to be {' or '.join(states)}")
 
-    def cancel(self, job_id: str) -> None:
+    def cancel(self, job_id: str, wait: bool = True) -> None:
         requests.patch(f"{self.url}/jobs/{job_id}?mode=cancel", timeout=60)
-        self.wait_for(job_id, "CANCELED", "FINISHED", "FAILED")
+        if wait:
+            self.wait_for(job_id, "CANCELED", "FINISHED", "FAILED")
 
     def _execute(self, session: str, statement: str) -> list[list[Any]]:
         body = {"statement": statement}
@@ -126,7 +130,8 @@ def wait_until(condition: Callable[[], Any], what: str, timeout: float = 180) ->
 
 
 @contextlib.contextmanager
-def flink_cluster(version: str = "1.20") -> Iterator[Flink]:
+def flink_cluster(version: str = "1.20", workers: bool = True) -> Iterator[Flink]:
+    """Without workers, jobs are planned and accepted, and then wait for a slot."""
     with scratch("flink") as directory, contextlib.ExitStack() as stack:
         java = _java_command(version, directory)
         ports = [free_port(), free_port()]
@@ -149,6 +154,7 @@ def flink_cluster(version: str = "1.20") -> Iterator[Flink]:
                 ("runtime.taskexecutor.TaskManagerRunner", arguments),
                 ("table.gateway.SqlGateway", []),
             ]
+            if workers or "taskexecutor" not in main
         ]
 
         def ready() -> bool:
@@ -157,7 +163,7 @@ def flink_cluster(version: str = "1.20") -> Iterator[Flink]:
                     raise RuntimeError(f"{process.log.stem} exited:\n{process.log_tail()}")
             with contextlib.suppress(requests.ConnectionError, RuntimeError):
                 _call("GET", f"{flink.gateway_url}/v1/info")
-                return flink.get("/overview")["slots-total"] > 0
+                return flink.get("/overview")["slots-total"] >= workers
             return False
 
         wait_until(ready, "Flink to start", timeout=300)
@@ -238,7 +244,7 @@ def _settings(directory: Path, rest_port: int, gateway_port: int) -> dict[str, A
 
 
 def _call(method: str, url: str, body: Any = None) -> Any:
-    response = requests.request(method, url, json=body, timeout=180)
+    response = _HTTP.request(method, url, json=body, timeout=180)
     if not response.ok:
         lines = "\n".join(response.json()["errors"]).splitlines()
         raise RuntimeError("\n".join(line for line in lines if not line.startswith("\t")))

@@ -58,6 +58,25 @@ def expected(case):
     return {kind: sorted(values) for kind, values in facts.items()}
 
 
+def variables(flink, kafka, postgres):
+    """What `$kafka` and the like stand for in a job's SQL."""
+    broker = f"'properties.bootstrap.servers'='{kafka.bootstrap}'"
+    login = f"'username'='{postgres.username}', 'password'='{postgres.password}'"
+    server = f"jdbc:postgresql://{postgres.host_port}"
+    return {
+        "kafka": f"'connector'='kafka', {broker}, 'format'='json', "
+        "'scan.startup.mode'='earliest-offset'",
+        "upsert": f"'connector'='upsert-kafka', {broker}, "
+        "'key.format'='json', 'value.format'='json'",
+        "jdbc": f"'connector'='jdbc', 'url'='{server}/depot', {login}",
+        "files": "'connector'='filesystem', 'format'='json'",
+        "blackhole": "'connector'='blackhole'",
+        "data": (flink.directory / "data").as_uri(),
+        "postgres": server,
+        "login": login,
+    }
+
+
 class Fleet:
     """The tables of jobs/setup.sql, with topics, rows and files behind them."""
 
@@ -70,21 +89,7 @@ class Fleet:
         for folder, row in FILES.items():
             (self.data / folder).mkdir(parents=True)
             (self.data / folder / "rows.json").write_text(json.dumps(row))
-        broker = f"'properties.bootstrap.servers'='{kafka.bootstrap}'"
-        login = f"'username'='{postgres.username}', 'password'='{postgres.password}'"
-        server = f"jdbc:postgresql://{postgres.host_port}"
-        self._variables = {
-            "kafka": f"'connector'='kafka', {broker}, 'format'='json', "
-            "'scan.startup.mode'='earliest-offset'",
-            "upsert": f"'connector'='upsert-kafka', {broker}, "
-            "'key.format'='json', 'value.format'='json'",
-            "jdbc": f"'connector'='jdbc', 'url'='{server}/depot', {login}",
-            "files": "'connector'='filesystem', 'format'='json'",
-            "blackhole": "'connector'='blackhole'",
-            "data": self.data.as_uri(),
-            "postgres": server,
-            "login": login,
-        }
+        self._variables = variables(flink, kafka, postgres)
         flink.sql(*self._statements((FOLDER / "setup.sql").read_text()))
 
     def _create_topics(self, datasets):
