@@ -11,8 +11,6 @@ import re
 from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple, cast
 
-from metadata_assets.config.text import encoding_of
-
 MAX_ENTRY_CHARACTERS = 64 << 20
 CHUNK_CHARACTERS = 128 << 10
 
@@ -24,6 +22,7 @@ _ENTRY_START = re.compile(
 )
 # More than the longest token, or start of an entry, that the end of a chunk can cut in two.
 _MARGIN = 200
+_UNCLOSED_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+\\?\Z', re.DOTALL)
 _parse = json.JSONDecoder(parse_int=len).raw_decode  # Only its end matters, not its value.
 
 # What does not decode becomes half of a surrogate pair, which then fails to encode in its entry.
@@ -74,7 +73,7 @@ class _Text:
     """A window that slides over a file's text."""
 
     def __init__(self, file: BinaryIO) -> None:
-        encoding = encoding_of(file.read(4))
+        encoding = json.detect_encoding(file.read(4))
         file.seek(0)
         self._file = file
         self._reader = io.TextIOWrapper(file, encoding, _SPOIL_ENTRY)
@@ -100,13 +99,13 @@ class _Text:
             try:
                 end = _parse(self._window, self._at)[1]
             except json.JSONDecodeError as error:
-                cut = error.pos > len(self._window) - _MARGIN or error.msg.startswith("Unterm")
+                cut = self._may_be_cut_off(error.pos)
                 if cut and len(self._window) - self._at > MAX_ENTRY_CHARACTERS:
                     raise _Broken(f"it is larger than {MAX_ENTRY_CHARACTERS >> 20} MB") from None
                 if cut and self._read_more():
                     continue
                 line = self.line + self._window.count("\n", self._at, error.pos)
-                cause = error.msg.removesuffix(" at").removesuffix(" starting")
+                cause = f"{error.msg}: character {error.pos - self._at + 1} of the record"
                 raise _Broken(f"line {line} is not valid JSON ({cause})") from None
             except RecursionError:
                 raise _Broken("it is nested too deeply") from None
@@ -124,6 +123,11 @@ class _Text:
                 self._move_to(len(self._window))
                 return
         self._move_to(found.start())
+
+    def _may_be_cut_off(self, position: int) -> bool:
+        """Whether a syntax error here may only mean that the value goes on past the window."""
+        near_end = position > len(self._window) - _MARGIN
+        return near_end or bool(_UNCLOSED_STRING.match(self._window, position))
 
     def _move_to(self, position: int) -> None:
         self.line += self._window.count("\n", self._at, position)
