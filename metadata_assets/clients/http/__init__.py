@@ -3,8 +3,6 @@
 import threading
 import time
 from collections.abc import Collection
-from datetime import UTC, datetime
-from email.utils import parsedate_to_datetime
 from typing import Any, Self
 from urllib.parse import urlencode
 
@@ -25,7 +23,7 @@ class Http:
     """Safe to share between threads. Waits end early once `stopping` is set."""
 
     def __init__(self, endpoint: Endpoint, stopping: threading.Event | None = None) -> None:
-        # requests is slow to import, and many runs call no server.
+        # requests and urllib3 are slow to import, and many runs call no server.
         from metadata_assets.clients.http.connections import Connections
 
         self.endpoint = endpoint
@@ -136,10 +134,9 @@ def reason(response: Answer) -> str:
 
 
 def _retry_after(response: Answer) -> float:
-    value = response.headers.get("Retry-After", "").strip()
+    from urllib3 import Retry, exceptions
+
     try:
-        if value.isdigit():
-            return float(value)
-        return (parsedate_to_datetime(value) - datetime.now(UTC)).total_seconds()
-    except (ValueError, TypeError):
+        return Retry().parse_retry_after(response.headers.get("Retry-After", "0"))
+    except (exceptions.InvalidHeader, ValueError):
         return 0

@@ -1,54 +1,62 @@
 """The pooled connections that carry single requests to a server."""
 
-from collections.abc import Mapping
-from functools import cached_property
+from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
+import certifi
 import requests
-from requests.adapters import HTTPAdapter
+import urllib3
 from urllib3.exceptions import HTTPError, NewConnectionError
 from urllib3.exceptions import TimeoutError as TimedOut
 
+from metadata_assets.clients.http.deadline import limit_answer_time
 from metadata_assets.clients.http.endpoint import Answer, Endpoint
 from metadata_assets.common.errors import PermanentError, TransientError
 
 
 class Connections:
-    """requests settles proxies and certificates once, and urllib3 then carries each request.
+    """A urllib3 pool for one server. It follows no redirect.
 
-    A Session would triple the cost of a request, and would follow a redirect by turning a write
-    into a GET that answers 200.
+    requests only reads the settings, once, so that the proxy and CA-bundle variables mean what
+    they mean to the official client. Sending through it would triple the cost of a request.
     """
 
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
-        self._adapter = HTTPAdapter(endpoint.pool_connections, endpoint.pool_maxsize)
-        with requests.Session() as session:
-            self._settings: Mapping[str, Any] = session.merge_environment_settings(
-                endpoint.url, {}, False, endpoint.verify, endpoint.certificate
-            )
         try:
-            self._base = requests.Request("GET", endpoint.url, endpoint.headers).prepare()
+            # This encodes the address, and turns a login in it into a header.
+            prepared = requests.Request("GET", endpoint.url, endpoint.headers).prepare()
         except requests.RequestException as error:
             cause = type(error).__name__  # Its message quotes the header's value.
             raise PermanentError(f"Cannot call {endpoint.url}: {cause}.") from None
-        self._target = self._adapter.request_url(self._base, self._settings["proxies"])
+        url = requests.utils.urldefragauth(str(prepared.url))
+        scheme = url.partition(":")[0]
+        with requests.Session() as session:
+            settings = session.merge_environment_settings(url, {}, False, endpoint.verify, None)
+        proxy = settings["proxies"].get(scheme) or settings["proxies"].get("all")
+        try:
+            tls = (
+                _tls_options(settings["verify"], endpoint.certificate) if scheme == "https" else {}
+            )
+            manager = _pool_manager(
+                proxy, num_pools=endpoint.pool_connections, maxsize=endpoint.pool_maxsize, **tls
+            )
+            self._pool = manager.connection_from_url(url)
+        except (OSError, ValueError, ImportError) as error:
+            raise PermanentError(f"Cannot call {endpoint.url}: {error}") from None
+        limit_answer_time(self._pool)
+        self._headers = urllib3.HTTPHeaderDict(dict(prepared.headers))
+        # A proxy that forwards plain HTTP needs the whole address in the request line.
+        forwarded = isinstance(manager, urllib3.ProxyManager) and scheme == "http"
+        self._target = url if forwarded else prepared.path_url
 
     def close(self) -> None:
-        if "_pool" in vars(self):  # The adapter would only forget it, and leave its sockets open.
-            self._pool.close()
-        self._adapter.close()
-
-    @cached_property
-    def _pool(self) -> Any:
-        verify, proxies, cert = (self._settings[name] for name in ("verify", "proxies", "cert"))
-        pool = self._adapter.get_connection_with_tls_context(self._base, verify, proxies, cert)
-        self._adapter.cert_verify(pool, str(self._base.url), verify, cert)  # type: ignore[no-untyped-call]
-        return pool
+        self._pool.close()
 
     def send(self, method: str, path: str, body: bytes | None, authorization: str | None) -> Answer:
         url, timeout = self._endpoint.url, self._endpoint.timeout
-        headers = self._base.headers.copy()
+        headers = self._headers.copy()
         if body is not None:
             headers.setdefault("Content-Type", "application/json")
         if authorization:
@@ -72,9 +80,39 @@ class Connections:
             cause = _root_cause(error)
             kind = PermanentError if "CERTIFICATE" in cause.upper() else TransientError
             raise kind(f"Cannot reach {url}: {cause}") from None
-        except (OSError, ValueError) as error:  # A missing certificate file, a malformed token.
+        except (OSError, ValueError) as error:  # Such as a token with a line end in it.
             raise PermanentError(f"Cannot call {url}: {error}") from None
         return Answer(url + path, response.status, response.reason, response.headers, response.data)
+
+
+def _tls_options(
+    verify: bool | str | None, certificate: str | tuple[str, str] | None
+) -> dict[str, str]:
+    """Raises OSError for a file that is missing."""
+    files = {}
+    if verify:
+        trusted = certifi.where() if verify is True else verify
+        files["ca_cert_dir" if Path(trusted).is_dir() else "ca_certs"] = trusted
+    if isinstance(certificate, tuple):
+        files["cert_file"], files["key_file"] = certificate
+    elif certificate:
+        files["cert_file"] = certificate
+    for path in files.values():
+        Path(path).stat()
+    return files | {"cert_reqs": "CERT_REQUIRED" if verify else "CERT_NONE"}
+
+
+def _pool_manager(proxy: str | None, **options: Any) -> urllib3.PoolManager:
+    if not proxy:
+        return urllib3.PoolManager(**options)
+    address = urllib3.util.parse_url(proxy if "://" in proxy else f"http://{proxy}")
+    user, _, password = map(unquote, (address.auth or "").partition(":"))
+    if str(address.scheme).startswith("socks"):
+        from urllib3.contrib.socks import SOCKSProxyManager  # It needs PySocks.
+
+        return SOCKSProxyManager(address.url, user or None, password or None, **options)
+    headers = urllib3.make_headers(proxy_basic_auth=f"{user}:{password}" if user else None)
+    return urllib3.ProxyManager(address.url, proxy_headers=headers, **options)
 
 
 def _root_cause(error: BaseException) -> str:

@@ -6,9 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-import requests
-
-from metadata_assets.common.errors import PermanentError, TransientError, UsageError
+from metadata_assets.clients.http.download import download
+from metadata_assets.common.errors import UsageError
 from metadata_assets.sources.file.config import FileConfig
 
 DOWNLOAD_TIMEOUT_SECONDS = 60
@@ -25,7 +24,9 @@ class File(NamedTuple):
 def located(config: FileConfig) -> Iterator[list[File]]:
     if config.is_url:
         with tempfile.TemporaryDirectory() as folder:
-            yield [_download(config, Path(folder, "download"))]
+            path = Path(folder, "download")
+            download(config.path, path, name=config.identity, timeout=DOWNLOAD_TIMEOUT_SECONDS)
+            yield [File(config.identity, path, path.stat().st_size)]
     else:
         yield local_files(config)
 
@@ -56,18 +57,3 @@ def overlooked(config: FileConfig) -> list[str]:
         return []
     names = sorted(path.name for path in Path(config.identity).glob("[!.]*"))
     return [name for name in names if name.lower().endswith((".jsonl", ".ndjson"))]
-
-
-def _download(config: FileConfig, path: Path) -> File:
-    name = config.identity
-    try:
-        with requests.get(config.path, stream=True, timeout=DOWNLOAD_TIMEOUT_SECONDS) as response:
-            if not response.ok:
-                passing = response.status_code >= 500 or response.status_code == 429
-                kind = TransientError if passing else PermanentError
-                raise kind(f"{name} answered {response.status_code} {response.reason}.")
-            with path.open("wb") as file:
-                file.writelines(response.iter_content(1 << 20))
-    except requests.RequestException as error:  # Its message quotes the whole address.
-        raise TransientError(f"Cannot download {name}: {type(error).__name__}.") from None
-    return File(name, path, path.stat().st_size)
