@@ -12,11 +12,13 @@ from pydantic import AliasChoices, Field, model_validator
 
 from metadata_assets.common.errors import Error, PermanentError, TransientError
 from metadata_assets.common.redaction import DATABASE_LOGIN
+from metadata_assets.common.timeouts import call_within
 from metadata_assets.config.base import Config, Secret
 
 CONNECT_TIMEOUT_SECONDS = 15
 
 _DEFAULT_PORTS = {"mysql": 3306, "mariadb": 3306, "postgresql": 5432}
+_MYSQL_CANNOT_CONNECT = 2003
 # Too many connections, a shutdown, a lock wait, a deadlock, a killed query, a lost connection.
 _MYSQL_TRANSIENT = {0, 1040, 1053, 1203, 1205, 1213, 1226, 1317, 1927, 2002, 2003, 2006, 2013, 4031}
 # A lost connection, a rolled-back transaction, lack of resources, a shutdown.
@@ -117,16 +119,22 @@ class DatabaseConfig(Config):
             except TypeError as error:
                 raise PermanentError(f"{self.identity}: `options`: {error}") from None
         if url.get_driver_name() == "pymysql":
-            sa.event.listen(engine, "do_connect", _connect_briskly)
+            sa.event.listen(engine, "do_connect", _connect_in_time)
         return engine
 
 
-def _connect_briskly(dialect: Any, _: object, args: Any, settings: dict[str, Any]) -> Any:
-    """PyMySQL waits for the greeting as long as for a query, and a wrong port may never greet."""
-    brisk = settings | {"read_timeout": settings["connect_timeout"]}
-    connection = dialect.connect(*args, **brisk)
-    connection._read_timeout = settings.get("read_timeout")
-    return connection
+def _connect_in_time(dialect: Any, _: object, args: Any, settings: dict[str, Any]) -> Any:
+    """Limits the wait for a login, since a port that is not MySQL's may never answer.
+
+    PyMySQL's `connect_timeout` ends once the socket is open. After that it would wait as long as
+    for a query.
+    """
+    seconds = 2 * settings["connect_timeout"]  # Once for the socket, and once for the login.
+    try:
+        return call_within(seconds, lambda: dialect.connect(*args, **settings))
+    except TimeoutError:
+        message = f"The login timed out after {seconds:g} s. Is this a MySQL server's port?"
+        raise dialect.loaded_dbapi.OperationalError(_MYSQL_CANNOT_CONNECT, message) from None
 
 
 def parse_url(text: str) -> sa.URL:

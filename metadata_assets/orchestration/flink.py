@@ -1,16 +1,17 @@
 """What a Flink recipe adds to Dagster: its jobs in the lineage graph, and a sensor."""
 
+import math
 import os
-import threading
 import time
-from concurrent.futures import Future
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import dagster as dg
 import msgspec
 
-from metadata_assets.clients.http import Endpoint, Http
-from metadata_assets.common.errors import Error, TransientError
+from metadata_assets.common.errors import Error, TransientError, describe
+from metadata_assets.common.redaction import redact
+from metadata_assets.common.timeouts import call_within
 from metadata_assets.delivery.run import pipeline_lock
 from metadata_assets.orchestration import flink_graph
 from metadata_assets.orchestration.factory import job_name
@@ -24,10 +25,6 @@ LISTING_SECONDS = 20.0
 RELOAD_SECONDS = 30.0
 MAX_RETRY_PAUSE_SECONDS = 3600
 SCAN_TAG = "metadata_assets/flink_scan"
-
-_RELOAD = """mutation($name: String!) {
-  reloadRepositoryLocation(repositoryLocationName: $name) { __typename }
-}"""
 
 
 class Cursor(msgspec.Struct):
@@ -101,19 +98,13 @@ def _last_scan(context: dg.SensorEvaluationContext, cursor: Cursor) -> dg.Dagste
 
 def _job_states(recipe: Path) -> dict[str, str]:
     config = load(recipe).recipe.source.config
-    answer: Future[list[rest.Listed]] = Future()
 
-    def ask() -> None:
-        try:
-            with rest.connect(config.connection, config.connection.rest_api_url) as http:
-                answer.set_result(rest.Cluster(http).jobs())
-        except Exception as error:
-            answer.set_exception(error)
+    def list_jobs() -> list[rest.Listed]:
+        with rest.connect(config.connection, config.connection.rest_api_url) as http:
+            return rest.Cluster(http).jobs()
 
-    # In a thread, because a socket's time-out does not bound retries or an answer that trickles.
-    threading.Thread(target=ask, daemon=True).start()
-    try:
-        jobs = answer.result(LISTING_SECONDS)
+    try:  # The recipe's time-out is for one request, and retries could outlast the tick.
+        jobs = call_within(LISTING_SECONDS, list_jobs)
     except TimeoutError:
         raise TransientError(f"Flink did not list its jobs in {LISTING_SECONDS:g} s.") from None
     return {job.jid: job.state for job in jobs if config.job_name_pattern.admits(job.name)}
@@ -134,11 +125,32 @@ def _redraw(
             f"{UI_VARIABLE} to the address of the Dagster UI to have that done."
         )
     else:
-        request = {"query": _RELOAD, "variables": {"name": location.location_name}}
         try:
-            with Http(Endpoint(url, timeout=RELOAD_SECONDS, attempts=1)) as http:
-                http.json("POST", "/graphql", request)
-        except Error as error:
+            refusal = reload_code_location(url, location.location_name)
+        except Error as error:  # The next tick tries again.
             context.log.warning(f"The Flink graph has changed, and the reload failed. {error}")
             return
+        if refusal:
+            context.log.warning(f"The Flink graph has changed, and the reload failed. {refusal}")
     cursor.graph = graph
+
+
+def reload_code_location(url: str, name: str) -> str | None:
+    """Asks the Dagster UI at `url` to reload. Returns its reason, if it answers that it did not."""
+    # Slow to import, and every run's process loads this module.
+    from dagster_graphql import DagsterGraphQLClient, DagsterGraphQLClientError
+
+    address = urlsplit(url)
+    client = DagsterGraphQLClient(
+        address.netloc,
+        use_https=address.scheme == "https",
+        path_prefix=address.path if address.netloc else "",
+        timeout=math.ceil(RELOAD_SECONDS),
+    )
+    try:  # The client's own time-out starts again with each byte that arrives.
+        outcome = call_within(RELOAD_SECONDS, lambda: client.reload_repository_location(name))
+    except TimeoutError:
+        raise TransientError(f"{url} did not answer within {RELOAD_SECONDS:g} s.") from None
+    except DagsterGraphQLClientError as error:
+        raise TransientError(f"{url}: {describe(error.__cause__ or error)}") from None
+    return outcome.message and redact(outcome.message)

@@ -1,14 +1,17 @@
 """The sensor and the graph that a Flink recipe adds to Dagster."""
 
+import json
 import threading
 
 import dagster as dg
 import pytest
 
 from metadata_assets import build_definitions
+from metadata_assets.common.errors import TransientError
 from metadata_assets.orchestration import flink as sensors
 from metadata_assets.recipe.loader import outline
 from tests.pipeline import deliver, rest, source, write_recipe
+from tests.services.slow_server import HEAD, slow_server
 from tests.sources.flink.made_up import cluster, copy, job, scan_of, topic
 
 SUCCESS, FAILURE = dg.DagsterRunStatus.SUCCESS, dg.DagsterRunStatus.FAILURE
@@ -90,6 +93,32 @@ def test_a_slow_cluster_ends_the_tick_and_keeps_the_cursor(tick, served, monkeyp
     assert "did not list its jobs" in tick()
     answering.set()
     assert tick.cursor == cursor
+
+
+def reload_answer(**result):
+    body = json.dumps({"data": {"reloadRepositoryLocation": result}}).encode()
+    return HEAD + b"Content-Length: %d\r\n\r\n" % len(body), body
+
+
+@pytest.mark.slow
+def test_a_reload_gives_the_reason_of_a_refusal():
+    loaded = {"locationOrLoadError": {"__typename": "RepositoryLocation"}}
+    with slow_server(b"".join(reload_answer(__typename="WorkspaceLocationEntry", **loaded))) as url:
+        assert sensors.reload_code_location(url, "here") is None
+    refused = reload_answer(__typename="ReloadNotSupported", message="It cannot.")
+    with slow_server(b"".join(refused)) as url:
+        assert sensors.reload_code_location(f"{url}/dagster/", "here") == "It cannot."
+
+
+@pytest.mark.slow
+def test_a_slow_or_failing_ui_does_not_hold_up_the_tick(gms, monkeypatch):
+    with pytest.raises(TransientError, match="404"):
+        sensors.reload_code_location(f"{gms.url}/dagster", "here")
+    assert gms.requests[-1].path == "/dagster/graphql"
+    monkeypatch.setattr(sensors, "RELOAD_SECONDS", 0.2)
+    answer = reload_answer(__typename="ReloadNotSupported", message="It cannot.")
+    with slow_server(*answer) as url, pytest.raises(TransientError, match="did not answer"):
+        sensors.reload_code_location(url, "here")
 
 
 def drawn(recipe):
