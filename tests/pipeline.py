@@ -49,7 +49,7 @@ def deliver(recipe, window=None, stop_time=None):
             if stream.windowed or not window:
                 steps.copy(run, stream, window)
         run.finish()
-        return run.report()
+        return run.report().to_json()
 
 
 def letters(recipe):

@@ -24,7 +24,7 @@ def demo(
         for title, report in demo.perform(stage):
             output.say(f"\n{title}", "cyan")
             output.run_report(report)
-            if report["outcome"] != "succeeded":
+            if report.outcome != "succeeded":
                 raise typer.Exit(1)
         output.say(f"\n{demo.next_steps(stage)}")
         if with_ui:

@@ -5,17 +5,19 @@ import logging
 import os
 import shutil
 import sys
-import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import typer
 
 from metadata_assets.common import printable
 from metadata_assets.common.errors import UsageError
 from metadata_assets.common.redaction import redact
+
+if TYPE_CHECKING:
+    from metadata_assets.model.results import RunReport
 
 _ERASE_LINE = "\r\x1b[K"
 _COLOURS = {"succeeded": "green", "incomplete": "yellow", "unfinished": "yellow", "failed": "red"}
@@ -64,17 +66,17 @@ def showing_log(debug: bool) -> Iterator[None]:
         log.propagate = True
 
 
-def run_report(report: Mapping[str, Any], *, error: bool = False) -> None:
+def run_report(report: "RunReport", *, error: bool = False) -> None:
     """Warnings and failures are not repeated: the log has shown them."""
-    for name, step in report["steps"].items():
-        took = f" in {step['seconds']:.1f} s" if "seconds" in step else ""
-        say(f"{name}: {step['outcome']}{took}", _COLOURS[step["outcome"]], error=error)
-        for line in _figure_lines(step["source"] | step["sink"]):
+    for name, step in report.steps.items():
+        took = f" in {step.timing.seconds:.1f} s" if step.timing else ""
+        say(f"{name}: {step.outcome}{took}", _COLOURS[step.outcome], error=error)
+        for line in _figure_lines(step.figures):
             say(f"  {line}", error=error)
-        for line in _finding_lines(step["source"]):
+        for line in _finding_lines(step.source):
             say(f"  {line}", "yellow", error=error)
-        if "error" in step:
-            say(f"Error: {step['error']}", "red", error=True)
+        if step.error:
+            say(f"Error: {step.error.message}", "red", error=True)
 
 
 def _figure_lines(figures: Mapping[str, Any]) -> Iterator[str]:
@@ -118,26 +120,23 @@ def reserve(path: Path | None) -> None:
         raise UsageError(f"--report-to: cannot write {path}: {error.strerror}.") from None
 
 
-def conclude(report: dict[str, Any], path: Path | None, *, error: bool = False) -> NoReturn:
+def conclude(report: "RunReport", path: Path | None, *, error: bool = False) -> NoReturn:
+    """Save and print a run's report, and exit with its code."""
     if path:
         _save(report, path)
     run_report(report, error=error)
-    if {step.get("wrong_recipe") for step in report["steps"].values()} == {True}:
-        raise typer.Exit(2)
-    raise typer.Exit(int(report["outcome"] != "succeeded"))
+    raise typer.Exit(report.exit_code)
 
 
-def _save(report: dict[str, Any], path: Path) -> None:
-    """A verification's findings are copied in from their file, however many there are."""
-    figures = report["steps"].get("verification", {}).get("source", {})
-    with path.open("w") as file:
-        if "findings_file" not in figures:
-            print(json.dumps(report, indent=2), file=file)
-            return
-        first, figures["findings"] = figures["findings"], [gap := str(uuid.uuid4())]
-        head, tail = json.dumps(report, indent=2).split(f'"{gap}"')
-        figures["findings"] = first
-        with Path(figures["findings_file"]).open() as findings:
-            file.write(head + next(findings).rstrip())
-            file.writelines(f",\n          {line.rstrip()}" for line in findings)
-        print(tail, file=file)
+def _save(report: "RunReport", path: Path) -> None:
+    """All of a verification's findings are streamed in from their file."""
+    import simplejson
+
+    document = report.to_json()
+    with path.open("w") as file, ExitStack() as opened:
+        for step in document["steps"].values():
+            if findings := step["source"].get("findings_file"):
+                lines = opened.enter_context(Path(findings).open())
+                step["source"]["findings"] = map(json.loads, lines)
+        simplejson.dump(document, file, indent=2, iterable_as_array=True, allow_nan=True)
+        file.write("\n")

@@ -22,8 +22,8 @@ _COLOURS = {"ok": "green", "warning": "yellow", "failed": "red"}
 def check(recipe: RecipeFile) -> None:
     """Test a recipe and each of its connections. Nothing is written."""
     from metadata_assets.operations.check import findings
+    from metadata_assets.readback import targets
     from metadata_assets.recipe.loader import load
-    from metadata_assets.verification import targets
 
     pipeline, failed = load(recipe), False
     for finding in chain(findings(pipeline), targets.check(pipeline)):
@@ -91,6 +91,6 @@ def _load(
 
 
 def _refuse_unless_verifiable(pipeline: "Pipeline") -> None:
-    from metadata_assets.verification.targets import refuse_unless_readable
+    from metadata_assets.readback.targets import refuse_unless_readable
 
     refuse_unless_readable(pipeline)

@@ -3,12 +3,15 @@
 import shlex
 from datetime import datetime
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from metadata_assets.cli import options, output
 from metadata_assets.cli.options import AsJson, RecipeFile
+
+if TYPE_CHECKING:
+    from metadata_assets.model.results import RunReport
 
 app = typer.Typer(help="See or change what a pipeline remembers.", no_args_is_help=True)
 
@@ -23,15 +26,15 @@ def show(
     from metadata_assets.operations import state
 
     with state.opened(recipe) as run:
-        summary = state.describe(run, runs)
+        summary, reports = state.describe(run), state.last_runs(run, runs)
     if as_json:
-        return output.as_json(summary)
+        return output.as_json(summary | {"runs": [report.to_json() for report in reports]})
     for checkpoint in summary["checkpoints"]:
         _show_checkpoint(checkpoint)
     if not summary["checkpoints"]:
         output.say("No checkpoint: the next run starts at the beginning.")
     output.say(f"Dead letters: {summary['dead_letters']:,}")
-    return _show_runs(summary["runs"])
+    return _show_runs(reports)
 
 
 def _show_checkpoint(checkpoint: dict[str, Any]) -> None:
@@ -47,15 +50,15 @@ def _show_checkpoint(checkpoint: dict[str, Any]) -> None:
         output.say(f"  lag: {lag} (caught up to {checkpoint['caught_up_to']})")
 
 
-def _show_runs(runs: list[dict[str, Any]]) -> None:
+def _show_runs(runs: list["RunReport"]) -> None:
     import yaml
 
     for run, earlier in zip(runs, [*runs[1:], None], strict=False):
-        written = sum(it["sink"].get("total_records_written", 0) for it in run["steps"].values())
-        when = run["stop_time"][:19].replace("T", " ")
-        output.say(f"{when} UTC  {run['outcome']:10} {written:>11,} written  {run['run_id']}")
-        if not earlier or earlier["recipe"] != run["recipe"]:
-            recipe = yaml.safe_dump(run["recipe"], sort_keys=False, allow_unicode=True)
+        written = sum(it.sink.get("total_records_written", 0) for it in run.steps.values())
+        when = f"{run.stop_time:%Y-%m-%d %H:%M:%S}"
+        output.say(f"{when} UTC  {run.outcome:10} {written:>11,} written  {run.run_id}")
+        if not earlier or earlier.recipe != run.recipe:
+            recipe = yaml.safe_dump(run.recipe, sort_keys=False, allow_unicode=True)
             output.say("  The recipe since then:\n    " + recipe.strip().replace("\n", "\n    "))
 
 

@@ -18,14 +18,14 @@ from metadata_assets.delivery.progress import Meter
 from metadata_assets.delivery.run import Run
 from metadata_assets.delivery.sender import Sender
 from metadata_assets.model.aspects import Json
-from metadata_assets.model.proposal import Batch, Proposal
+from metadata_assets.model.proposal import Batch, Key, Proposal
 from metadata_assets.sinks.base import Step, Writer
 from metadata_assets.sources.base import Scan, Stream
 from metadata_assets.state import dead_letters, rate
 from metadata_assets.transformers import transform
 
 WRITTEN = "total_records_written"
-STOCK_SECONDS = 0.5
+SAVE_EVERY_SECONDS = 0.5
 
 SavePosition = Callable[[sa.Connection, Json], None]
 
@@ -56,8 +56,8 @@ class Channel:
         self.route = run.route(stream)
         self.ledger = Ledger(self.route, run.id, dead_letters.keys(run.store, self.route))
         self.sender = Sender(writer, self.ledger.settle, step.stopping)
-        self.touched: KeySet | None = None
-        """Give it a set to learn which of the source's keys are sent from now on."""
+        self.queries = run.queries(stream, scan)
+        self._sent_keys: KeySet | None = None
         self._stopping = step.stopping
         self._rate = run.pipeline.recipe.sink.config.max_records_per_second
         limits = writer.limits
@@ -74,6 +74,15 @@ class Channel:
         }
         self._stamp = json.dumps(stamp).encode()
 
+    def track_keys(self) -> KeySet:
+        """A set that gains each of the source's keys that is sent from now on."""
+        self._sent_keys = KeySet()
+        return self._sent_keys
+
+    def note_sent(self, keys: Iterable[Key]) -> None:
+        if self._sent_keys is not None:
+            self._sent_keys.update(keys)
+
     def transformed(self, batches: Iterable[Batch]) -> Iterator[Batch]:
         return transform(self.run.pipeline.recipe.transformers, iter(batches), self.scan)
 
@@ -86,17 +95,17 @@ class Channel:
             self._share_read = batch.progress or self._share_read
             if batch.barrier:
                 self._drain()
-            self._take_stock()
+            self._save_and_show_progress()
         self._drain()
         self.sender.raise_doubt()
         self.save()
 
     def _drain(self) -> None:
         """A slow sink may take minutes over what is queued."""
-        while not self.lanes.drain(STOCK_SECONDS):
-            self._take_stock()
+        while not self.lanes.drain(SAVE_EVERY_SECONDS):
+            self._save_and_show_progress()
 
-    def _take_stock(self) -> None:
+    def _save_and_show_progress(self) -> None:
         self.save()
         self._meter.update(self.ledger.written, self._share_read * self.lanes.share_sent)
 
@@ -104,8 +113,7 @@ class Channel:
         for record in batch.records:
             if record.system_metadata is None:
                 record.system_metadata = self._stamp
-        if self.touched is not None:
-            self.touched.update(record.origin or record.key for record in batch.records)
+        self.note_sent(record.origin or record.key for record in batch.records)
         if batch.records:
             self.lanes.put(batch.records, sync=batch.sync)
         if batch.refused:
@@ -125,9 +133,10 @@ class Channel:
             if self.sender.in_doubt:
                 break
             safe = self._positions.popleft()
-        if self._saving_failed or not (safe or self.ledger.has_news):
+        if self._saving_failed or not (safe or self.ledger.has_unsaved):
             return
-        self._saving_failed = True  # Until it has not: letters lost here hold every later position.
+        # Stays set if the transaction fails, so that no later checkpoint is saved.
+        self._saving_failed = True
         with self.run.store.transaction() as connection:
             self.ledger.save(connection)
             if safe:

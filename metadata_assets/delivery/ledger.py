@@ -23,11 +23,10 @@ class Ledger:
         self._opening: dict[str, tuple[Refusal, bool]] = {}
         self._closing: set[str] = set()
         self.written = 0
-        self.refused_ids: set[str] | None = None
-        """Give it a set to learn which letters are refused from now on."""
+        self.refused = 0
 
     @property
-    def has_news(self) -> bool:
+    def has_unsaved(self) -> bool:
         return bool(self._opening or self._closing)
 
     def settle(self, records: Sequence[Proposal], refused: Sequence[Refusal]) -> None:
@@ -35,9 +34,9 @@ class Ledger:
             self.written += len(records) - len(refused)
             if not refused and not self._open:
                 return
-            refusals = {id(refusal.record): refusal for refusal in refused}
+            refusals = {_content(refusal.record): refusal for refusal in refused}
             for record in records:
-                if refusal := refusals.get(id(record)):
+                if refusals and (refusal := refusals.get(_content(record))):
                     self._refuse(refusal, readable=True)
                 elif record.key in self._open or record.change_type == "DELETE":
                     self._close(superseded_by(record))
@@ -56,8 +55,7 @@ class Ledger:
         name = letter_id(refusal.record)
         self._open.update([refusal.record.key])
         self._opening[name] = refusal, readable
-        if self.refused_ids is not None:
-            self.refused_ids.add(name)
+        self.refused += 1
 
     def _close(self, prefix: str) -> None:
         self._closing.add(prefix)
@@ -73,3 +71,7 @@ class Ledger:
         for kind in (True, False):
             refusals = [refusal for refusal, readable in opening if readable == kind]
             dead_letters.add(connection, self._route, self._run_id, refusals, readable=kind)
+
+
+def _content(record: Proposal) -> tuple[str, str, str, bytes]:
+    return record.urn, record.aspect, record.change_type, record.value

@@ -18,19 +18,30 @@ _REASONS_SHOWN = 20
 
 
 def resend(channel: Channel, keys: Iterable[Key], *, sync: bool = False) -> None:
-    """A key that changes meanwhile is sent again, since another run may have been quicker."""
-    current = channel.scan.current
-    assert current
-    sync = sync or channel.stream.sync(channel.config)
     for chunk in chunks(keys):
-        records = current(list(dict.fromkeys(chunk)))
-        for _ in range(_MAX_ROUNDS):
-            if not records:
-                break
-            sent = {record.key: record.value for record in records}
-            channel.scan.report.sink.add("records_resent", len(records))
-            channel.send(channel.transformed(_as_a_scan_sends(records, sync)))
-            records = [r for r in current(list(sent)) if r.value != sent.get(r.key)]
+        _send_current(channel, chunk, sync=sync)
+
+
+def _send_current(channel: Channel, keys: Sequence[Key], *, sync: bool = False) -> list[Proposal]:
+    """Returns the records that the keys gave, after the transformers.
+
+    A key that changes meanwhile is sent again, since another run may have been quicker.
+    """
+    current, made = channel.scan.current, list[Proposal]()
+    assert current
+    sync = sync or channel.queries.synchronous
+    records = current(list(dict.fromkeys(keys)))
+    for _ in range(_MAX_ROUNDS):
+        if not records:
+            break
+        sent = {record.key: record.value for record in records}
+        channel.scan.report.sink.add("records_resent", len(records))
+        batches = list(channel.transformed(_as_a_scan_sends(records, sync)))
+        channel.send(batches)
+        for batch in batches:
+            made += [*batch.records, *(refusal.record for refusal in batch.refused)]
+        records = [r for r in current(list(sent)) if r.value != sent.get(r.key)]
+    return made
 
 
 def _as_a_scan_sends(records: Sequence[Proposal], sync: bool) -> Iterator[Batch]:
@@ -77,11 +88,10 @@ def _retry(channel: Channel, letters: list[DeadLetter]) -> None:
             stored.append(letter.record)
     channel.send(checked(stored))
     if rereadable:
-        channel.ledger.refused_ids = refused = set[str]()
-        resend(channel, [letter.record.origin or letter.record.key for letter in rereadable])
-        channel.ledger.refused_ids = None
-        # Delivered, or no longer at the source.
-        channel.ledger.close(letter.id for letter in rereadable if letter.id not in refused)
+        keys = [letter.record.origin or letter.record.key for letter in rereadable]
+        sent = {dead_letters.letter_id(record) for record in _send_current(channel, keys)}
+        # The source, or a transformer, no longer gives the others.
+        channel.ledger.close(letter.id for letter in rereadable if letter.id not in sent)
         channel.save()
 
 

@@ -2,17 +2,17 @@
 
 import time
 import uuid
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any, Self
 
-from metadata_assets.common.errors import Error, PermanentError, UsageError, describe
-from metadata_assets.model.aspects import Json
+from metadata_assets.common.errors import Error, PermanentError
 from metadata_assets.model.report import Report
+from metadata_assets.model.results import RunReport, StepError, StepReport, Timing
 from metadata_assets.recipe.loader import Pipeline
-from metadata_assets.sources.base import Notes, Scan, Stream, Window
+from metadata_assets.sources.base import Notes, Queries, Scan, Stream, Window
 from metadata_assets.state import runs
 from metadata_assets.state.checkpoints import Route
 from metadata_assets.state.locks import Lock
@@ -82,45 +82,49 @@ class Run:
             target_api=self.pipeline.target_api,
             reads_api=bool(config.needs_datahub_api),
         )
-        if stream and (current := stream.current):
-            return replace(scan, current=lambda keys: current(config, scan, keys))
+        if stream and stream.queries and stream.queries.has_current_values:
+            queries = stream.queries(config, scan)
+            return replace(scan, current=lambda keys: queries.look_up(keys).records)
         return scan
 
-    @contextmanager
-    def step(self, name: str, window: Window | None = None) -> Iterator[Report]:
-        """A report that is stored when the step begins, and again however it ends."""
+    def queries(self, stream: Stream[Any], scan: Scan) -> Queries[Any]:
+        """The stream's own, or else those of a stream that can answer nothing."""
+        return (stream.queries or Queries)(self.pipeline.recipe.source.config, scan)
+
+    def step(
+        self, name: str, work: Callable[[Report], None], window: Window | None = None
+    ) -> StepReport:
+        """Do a step's work. Its report is stored when it begins, and again however it ends."""
         report, began, clock = Report(), datetime.now(UTC), time.monotonic()
-        facts: Json = {"stop_time": self.stop_time.isoformat()}
-        if window:
-            facts["window"] = [edge.isoformat() for edge in window]
 
-        def record(outcome: str) -> None:
-            seconds = round(time.monotonic() - clock, 3)
-            document = {"outcome": outcome, "seconds": seconds} | facts | report.to_json()
-            step = runs.Step(self.pipeline.name, self.id, name, self.stop_time, began)
+        def record(error: StepError | None = None, *, finished: bool = True) -> StepReport:
+            timing = Timing(self.stop_time, round(time.monotonic() - clock, 3), window)
+            step = StepReport.of(report, timing, error, finished=finished)
             with self.store.transaction() as connection:
-                runs.record(connection, step, self.pipeline.redacted, document)
+                runs.record(connection, self.report_of({name: step}), began)
+            return step
 
-        record("unfinished")
+        record(finished=False)
         for warning in self.pipeline.warnings:
             report.warn(warning)
         try:
-            yield report
+            work(report)
         except BaseException as error:
-            facts["error"] = describe(error) if isinstance(error, Exception) else "It was stopped."
-            if isinstance(error, UsageError):
-                facts["wrong_recipe"] = True
             with suppress(Error):  # The store may be what failed.
-                record("failed")
+                record(StepError.of(error))
             self.release()  # A retry takes its locks afresh, in case one was lost.
             raise
-        record(report.outcome)
+        return record()
 
     def finish(self) -> None:
         """Call it after the last step."""
         sink = self.pipeline.recipe.sink
         sink.plugin.finish(sink.config, self.id)
 
-    def report(self) -> Json | None:
+    def report_of(self, steps: Mapping[str, StepReport]) -> RunReport:
+        return RunReport(self.pipeline.name, self.id, self.stop_time, steps, self.pipeline.redacted)
+
+    def report(self) -> RunReport:
+        """With every step so far, whichever process ran it."""
         with self.store.transaction() as connection:
-            return runs.report(connection, self.pipeline.name, self.id)
+            return runs.report(connection, self.pipeline.name, self.id) or self.report_of({})

@@ -17,7 +17,7 @@ TO_REMOVE = "num_stale_entities_to_remove"
 _NEVER_STALE = ("query", "dataProcessInstance")
 
 
-def noting(batches: Iterable[Batch], listed: set[str]) -> Iterator[Batch]:
+def collect_entities(batches: Iterable[Batch], listed: set[str]) -> Iterator[Batch]:
     for batch in batches:
         listed.update(
             record.urn
@@ -27,12 +27,12 @@ def noting(batches: Iterable[Batch], listed: set[str]) -> Iterator[Batch]:
         yield batch
 
 
-def remove_stale(channel: Channel, listed: set[str]) -> None:
+def remove_stale(channel: Channel, listed: set[str], *, refusals: bool) -> None:
     settings: StatefulIngestion = channel.config.stateful_ingestion
     report, before = channel.scan.report, _listed_before(channel.run, channel.route)
     gone = before - listed
     report.source.start(REMOVED)
-    if gone and _may_remove(report, settings, before, listed, bool(channel.ledger.refused_ids)):
+    if gone and _may_remove(report, settings, before, listed, refusals):
         channel.ledger.close(map(dead_letters.entity_prefix, gone))
         removals = (Proposal.of(urn, "status", {"removed": True}) for urn in sorted(gone))
         channel.send(map(Batch, chunks(removals)))

@@ -12,12 +12,16 @@ from metadata_assets.common.chunks import chunks
 from metadata_assets.common.errors import UsageError
 from metadata_assets.delivery import stale
 from metadata_assets.delivery.channel import Channel, open_channel
-from metadata_assets.delivery.racing import heal_abandoned, racing
+from metadata_assets.delivery.concurrent_changes import (
+    finish_abandoned_runs,
+    resend_concurrent_changes,
+)
 from metadata_assets.delivery.resend import checked, retry_dead_letters, retry_patches
 from metadata_assets.delivery.run import Run
 from metadata_assets.model.aspects import Json
 from metadata_assets.model.proposal import Batch, Proposal, misuse
 from metadata_assets.model.report import Report
+from metadata_assets.model.results import StepReport
 from metadata_assets.recipe.loader import Pipeline
 from metadata_assets.sources.base import Scan, Stream, Window
 from metadata_assets.state import checkpoints, dead_letters
@@ -36,48 +40,51 @@ def step_name(stream: Stream[Any], windowed: bool) -> str:
     return f"{stream.name}_by_day" if windowed else stream.name
 
 
-def copy(run: Run, stream: Stream[Any], window: Window | None = None) -> Report:
+def copy(run: Run, stream: Stream[Any], window: Window | None = None) -> StepReport:
     """Deliver what is new in the stream, or all that lies in a window."""
     source = run.pipeline.recipe.source
     lock = None if window else run.hold_pipeline()
-    with run.step(step_name(stream, bool(window)), window) as report:
+
+    def work(report: Report) -> None:
         scan = run.scan(report, stream, window)
         if stream is run.pipeline.streams[0]:
             source.plugin.preflight(source.config, scan)
         if not stream.writes:
             for _ in stream.read(source.config, scan):
                 pass
-            return report
+            return
         with open_channel(run, stream, scan) as channel:
             if lock:
                 _copy_new(channel, lock.confirm)
             elif window:
                 _copy_window(channel, window)
-    return report
+
+    return run.step(step_name(stream, bool(window)), work, window)
 
 
-def retry(run: Run, stream: Stream[Any]) -> Report:
-    with (
-        run.step(f"{stream.name}_dead_letters") as report,
-        open_channel(run, stream, run.scan(report, stream)) as channel,
-        racing(channel, "the dead letters"),
-    ):
-        trust_last_witness(channel)
-        retry_dead_letters(channel)
-    return report
+def retry(run: Run, stream: Stream[Any]) -> StepReport:
+    def work(report: Report) -> None:
+        with (
+            open_channel(run, stream, run.scan(report, stream)) as channel,
+            resend_concurrent_changes(channel, "the dead letters"),
+        ):
+            trust_last_witness(channel)
+            retry_dead_letters(channel)
+
+    return run.step(f"{stream.name}_dead_letters", work)
 
 
-def write(run: Run, proposals: Iterable[Proposal]) -> Report:
+def write(run: Run, proposals: Iterable[Proposal]) -> StepReport:
     """Deliver a user's own records."""
-    with (
-        run.step(OWN_RECORDS.name) as report,
-        open_channel(run, OWN_RECORDS, run.scan(report)) as channel,
-    ):
-        retry_patches(channel)
-        parts = chunks(map(_well_made, proposals))
-        channel.send(channel.transformed(b for part in parts for b in checked(part)))
-        retry_dead_letters(channel)
-    return report
+
+    def work(report: Report) -> None:
+        with open_channel(run, OWN_RECORDS, run.scan(report)) as channel:
+            retry_patches(channel)
+            parts = chunks(map(_well_made, proposals))
+            channel.send(channel.transformed(b for part in parts for b in checked(part)))
+            retry_dead_letters(channel)
+
+    return run.step(OWN_RECORDS.name, work)
 
 
 def _well_made(record: Proposal) -> Proposal:
@@ -109,9 +116,9 @@ def _copy_new(channel: Channel, confirm_lock: Callable[[], None]) -> None:
     with _resumed(channel, checkpoint) as batches:
         if channel.stream.lists and channel.config.stateful_ingestion.enabled:
             listed: set[str] = set()
-            channel.ledger.refused_ids = set()
-            channel.send(stale.noting(batches, listed), save)
-            stale.remove_stale(channel, listed)
+            refused_before = channel.ledger.refused
+            channel.send(stale.collect_entities(batches, listed), save)
+            stale.remove_stale(channel, listed, refusals=channel.ledger.refused > refused_before)
         else:
             channel.send(batches, save)
     with run.store.transaction() as connection:
@@ -121,14 +128,14 @@ def _copy_new(channel: Channel, confirm_lock: Callable[[], None]) -> None:
             # It read everything afresh, so what it could not parse before is mended or gone.
             dead_letters.drop_unreadable(connection, channel.route, except_run=run.id)
         save(connection, checkpoint.position)
-    heal_abandoned(channel)
+    finish_abandoned_runs(channel)
     retry_dead_letters(channel)
 
 
 def _copy_window(channel: Channel, window: Window) -> None:
     name = f"{window.start.isoformat()}/{window.end.isoformat()}"
     filters = _filters(channel.run.pipeline)
-    with racing(channel, name) as checkpoint:
+    with resend_concurrent_changes(channel, name) as checkpoint:
         trust_last_witness(channel)
         if checkpoint.filters != filters:
             checkpoint.position, checkpoint.filters = None, filters
@@ -169,10 +176,9 @@ def trust_last_witness(channel: Channel, *, sync: bool = False) -> Checkpoint:
         with suppress(StopIteration):
             record = next(r for b in channel.transformed([Batch(records)]) for r in b.records)
             # Queued, a definition could land on top of its next value, which is not queued.
-            sync = sync or record.is_definition or channel.stream.sync(channel.config)
+            sync = sync or record.is_definition or channel.queries.synchronous
             channel.sender.trust(record, sync=sync)
-            if channel.touched is not None:
-                channel.touched.update([checkpoint.witness])
+            channel.note_sent([checkpoint.witness])
     return checkpoint
 
 

@@ -14,6 +14,7 @@ import yaml
 from metadata_assets.common.home import home
 from metadata_assets.demo import flink, kafka, sample
 from metadata_assets.model.aspects import Json
+from metadata_assets.model.results import RunReport
 from metadata_assets.orchestration.launch import materialize, verify
 from metadata_assets.recipe.loader import load
 
@@ -73,7 +74,7 @@ def stage() -> Iterator[Stage]:
         yield made
 
 
-def perform(stage: Stage) -> Iterator[tuple[str, Json]]:
+def perform(stage: Stage) -> Iterator[tuple[str, RunReport]]:
     for title, recipe in stage.acts.items():
         yield title, materialize(load(recipe))
         if recipe.stem == "demo_copy":  # Before other sources add to the catalog.

@@ -1,6 +1,7 @@
 """The record that travels from source to sink, alone and in batches."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -87,6 +88,13 @@ def is_event(record: Proposal) -> bool:
     if record.is_timeseries or b'"timestampMillis"' not in record.value or record.syntax_error():
         return record.is_timeseries
     return isinstance(value := record.json(), dict) and "timestampMillis" in value
+
+
+def is_removed(status: Proposal) -> bool:
+    """Whether this `status` soft-deletes its entity. One that is unparsable does not."""
+    with suppress(ValueError, AttributeError):
+        return status.json().get("removed") is True
+    return False
 
 
 def misuse(record: object) -> str | None:

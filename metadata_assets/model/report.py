@@ -1,4 +1,4 @@
-"""What a step tells the operator, and what `check` finds."""
+"""What a step collects for the operator while it runs, and what `check` finds."""
 
 import logging
 import threading
@@ -31,8 +31,17 @@ class Figures(dict[str, Any]):
             self.add(name, 0)
 
 
+Severity = Literal["warning", "failure"]
+
+
+@dataclass(frozen=True)
+class FailedCheck:
+    severity: Severity
+    message: str
+
+
 class Report:
-    """One step's figures and messages. Messages are redacted here, figures are not."""
+    """Collects one step's figures and messages. Messages are redacted here, figures are not."""
 
     def __init__(self, *, quiet: bool = False) -> None:
         self._quiet = quiet
@@ -40,33 +49,23 @@ class Report:
         self.sink = Figures()
         self.warnings: list[str] = []
         self.failures: list[str] = []
-        self.failed_checks: dict[str, str] = {}
+        self.failed_checks: dict[str, FailedCheck] = {}
 
     def warn(self, message: str, check: str | None = None) -> None:
         """Something to know about. The run still exits 0; `check` turns into a warning."""
-        self._note(self.warnings, logging.WARNING, message, check)
+        self._note("warning", message, check)
 
     def fail(self, message: str, check: str | None = None) -> None:
         """Something was not read or not delivered. The step goes on and the run exits 1."""
-        self._note(self.failures, logging.ERROR, message, check)
+        self._note("failure", message, check)
 
-    @property
-    def outcome(self) -> str:
-        return "incomplete" if self.failures else "succeeded"
-
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "source": dict(self.source),
-            "sink": dict(self.sink),
-            "warnings": self.warnings,
-            "failures": self.failures,
-        }
-
-    def _note(self, messages: list[str], level: int, message: str, check: str | None) -> None:
+    def _note(self, severity: Severity, message: str, check: str | None) -> None:
+        messages = self.warnings if severity == "warning" else self.failures
+        level = logging.WARNING if severity == "warning" else logging.ERROR
         # A bad record may hold half of a surrogate pair, which no log or database takes.
         message = redact(message).encode(errors="backslashreplace").decode()
         if check:
-            self.failed_checks.setdefault(check, message)
+            self.failed_checks.setdefault(check, FailedCheck(severity, message))
         if len(messages) > MAX_MESSAGES or message in messages:
             return
         if len(messages) == MAX_MESSAGES:

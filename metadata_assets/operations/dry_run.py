@@ -7,16 +7,16 @@ from typing import Any
 from metadata_assets.delivery import stale, steps
 from metadata_assets.delivery.progress import Meter
 from metadata_assets.delivery.run import Run
-from metadata_assets.model.aspects import Json
 from metadata_assets.model.report import Report, log
+from metadata_assets.model.results import RunReport, StepReport
 from metadata_assets.recipe.loader import Pipeline
 from metadata_assets.sources.base import Scan, Stream, Window
-from metadata_assets.state import checkpoints, runs
+from metadata_assets.state import checkpoints
 from metadata_assets.state.notes import PassingNotes
 from metadata_assets.state.store import StateStore
 
 
-def preview(pipeline: Pipeline, window: Window | None) -> Json:
+def preview(pipeline: Pipeline, window: Window | None) -> RunReport:
     for warning in pipeline.warnings:
         log.warning("%s", warning)
     reports, notes = {}, PassingNotes()
@@ -24,11 +24,8 @@ def preview(pipeline: Pipeline, window: Window | None) -> Json:
         for stream in pipeline.streams:
             if stream.windowed or not window:
                 report = _count(run, stream, run.scan(Report(), stream, window, notes))
-                name = steps.step_name(stream, bool(window))
-                reports[name] = {"outcome": report.outcome} | report.to_json()
-    return runs.summary(
-        pipeline.name, run.id, run.stop_time.isoformat(), reports, pipeline.redacted
-    )
+                reports[steps.step_name(stream, bool(window))] = StepReport.of(report)
+    return run.report_of(reports)
 
 
 def _count(run: Run, stream: Stream[Any], scan: Scan) -> Report:
@@ -39,7 +36,7 @@ def _count(run: Run, stream: Stream[Any], scan: Scan) -> Report:
     aspects, listed, meter = Counter[str](), set[str](), Meter(stream.name)
     removes = stream.lists and run.pipeline.recipe.source.config.stateful_ingestion.enabled
     with steps.reading(run.pipeline, stream, scan) as batches:
-        for batch in stale.noting(batches, listed) if removes else batches:
+        for batch in stale.collect_entities(batches, listed) if removes else batches:
             aspects.update(record.aspect for record in batch.records)
             for record, reason in batch.refused:
                 scan.report.fail(f"{record.aspect} of {record.urn}: {reason}")

@@ -12,6 +12,7 @@ from metadata_assets.delivery import steps
 from metadata_assets.delivery.run import Run
 from metadata_assets.model.aspects import Json
 from metadata_assets.model.report import Report
+from metadata_assets.model.results import RunReport
 from metadata_assets.recipe.loader import load
 from metadata_assets.state import checkpoints, dead_letters, runs, tables
 from metadata_assets.state.checkpoints import Checkpoint, Route
@@ -33,7 +34,7 @@ def _our_letters(run: Run) -> sa.ColumnElement[bool]:
     return sa.or_(*(route.rows_of(tables.dead_letters) for route in _routes(run)))
 
 
-def describe(run: Run, run_count: int) -> Json:
+def describe(run: Run) -> Json:
     name, routes, ours = run.pipeline.name, _routes(run), _our_letters(run)
     with run.store.transaction() as connection:
         return {
@@ -43,8 +44,12 @@ def describe(run: Run, run_count: int) -> Json:
                 for route, kind, checkpoint in checkpoints.of_pipeline(connection, name)
             ],
             "dead_letters": sum(dead_letters.reasons(connection, ours).values()),
-            "runs": runs.latest(connection, name, run_count),
         }
+
+
+def last_runs(run: Run, count: int) -> list[RunReport]:
+    with run.store.transaction() as connection:
+        return runs.latest(connection, run.pipeline.name, count)
 
 
 def _shown(checkpoint: Checkpoint) -> Json:
@@ -63,10 +68,9 @@ def reset(run: Run, to: datetime | None) -> None:
     run.hold_pipeline()
     if to and to > run.stop_time:
         raise UsageError("--to is in the future, so what is written until then would be lost.")
-    config, starts = run.pipeline.recipe.source.config, {}
+    starts = {}
     for stream in run.pipeline.streams:
-        if to and stream.position_at:
-            position = stream.position_at(config, run.scan(Report(), stream), to)
+        if to and (position := run.queries(stream, run.scan(Report())).position_at(to)):
             starts[run.route(stream)] = Checkpoint(position)
     if to and not starts:
         raise UsageError(f"{run.pipeline.path} reads nothing that has a time. Leave out --to.")
@@ -99,7 +103,7 @@ def letters(run: Run, *, values: bool) -> Iterator[Json]:
         } | ({"value": record.value.decode(errors="backslashreplace")} if values else {})
 
 
-def retry_letters(run: Run) -> Json:
+def retry_letters(run: Run) -> RunReport:
     if not (sink := run.pipeline.recipe.sink).plugin.resumable:
         raise UsageError(
             f"The sink {sink.type} is written whole by each run. Use `metadata-assets run`."
@@ -109,8 +113,7 @@ def retry_letters(run: Run) -> Json:
         if next(dead_letters.pages(run.store, ours), None):
             steps.retry(run, stream)
     run.finish()
-    stop_time = run.stop_time.isoformat()
-    return run.report() or runs.summary(run.pipeline.name, run.id, stop_time, {}, {})
+    return run.report()
 
 
 def drop_letters(run: Run, ids: Sequence[str], reason: str | None) -> int:

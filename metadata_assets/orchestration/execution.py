@@ -9,7 +9,8 @@ import dagster as dg
 
 from metadata_assets.common.errors import Error, TransientError, describe
 from metadata_assets.common.redaction import redact
-from metadata_assets.model.report import Report, log
+from metadata_assets.model.report import FailedCheck, log
+from metadata_assets.model.results import StepReport
 
 T = TypeVar("T")
 
@@ -48,9 +49,9 @@ def execute(context: dg.AssetExecutionContext, work: Callable[[], T]) -> T:
 
 
 def result(
-    report: Report, checks: Mapping[str, str], tables: Mapping[str, Any] | None = None
+    report: StepReport, checks: Mapping[str, str], tables: Mapping[str, Any] | None = None
 ) -> dg.MaterializeResult[Any]:
-    figures = {**report.source, **report.sink}
+    figures = report.figures
     metadata = {name: it for name, it in figures.items() if isinstance(it, int | float | str)}
     return dg.MaterializeResult(
         metadata={**metadata, **(tables or {}), "report": dg.MetadataValue.json(report.to_json())},
@@ -58,13 +59,15 @@ def result(
     )
 
 
-def _check_result(name: str, report: Report, figure: Any) -> dg.AssetCheckResult:
-    problem = "\n".join(report.failures) if name == COMPLETE else report.failed_checks.get(name)
-    only_warns = problem in report.warnings
+def _check_result(name: str, report: StepReport, figure: Any) -> dg.AssetCheckResult:
+    failed = report.failed_checks.get(name)
+    if name == COMPLETE and report.failures:
+        failed = FailedCheck("failure", "\n".join(report.failures))
+    only_warns = failed and failed.severity == "warning"
     return dg.AssetCheckResult(
         check_name=name,
-        passed=not problem,
-        description=problem or None,
+        passed=not failed,
+        description=failed.message if failed else None,
         severity=dg.AssetCheckSeverity.WARN if only_warns else dg.AssetCheckSeverity.ERROR,
         metadata={} if figure is None else {name: figure},
     )

@@ -36,12 +36,14 @@ def build_definitions(*recipes: str | Path) -> dg.Definitions:
     parts, taken = list[dg.Definitions](), dict[str, Path]()
     for number, path in enumerate(dict.fromkeys(_recipe_files(recipes or default_places()))):
         try:
-            drawn = outline(path)
-            if (other := taken.setdefault(identifier(drawn.name), path)) != path:
+            layout = outline(path)
+            if (other := taken.setdefault(identifier(layout.name), path)) != path:
                 raise UsageError(f"{path}: {other} has the same name. Set `pipeline_name`.")
-            parts.append(pipeline_definitions(drawn, chosen_executor()))
-            if drawn.source_type in _EXTRAS:
-                parts.append(importlib.import_module(_EXTRAS[drawn.source_type]).definitions(drawn))
+            parts.append(pipeline_definitions(layout, chosen_executor()))
+            if layout.source_type in _EXTRAS:
+                parts.append(
+                    importlib.import_module(_EXTRAS[layout.source_type]).definitions(layout)
+                )
         except Error as error:
             parts.append(_broken(path, error, number))
     assets = [asset for part in parts for asset in part.assets or ()]

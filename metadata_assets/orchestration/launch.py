@@ -18,11 +18,12 @@ from metadata_assets.common.errors import PermanentError, UsageError
 from metadata_assets.common.gc_pause import gc_paused
 from metadata_assets.common.home import home
 from metadata_assets.model.aspects import Json
+from metadata_assets.model.results import RunReport
 from metadata_assets.orchestration import verification
 from metadata_assets.orchestration.assets import WINDOW_TAG
 from metadata_assets.orchestration.factory import RECIPES_VARIABLE, job_name, pipeline_definitions
 from metadata_assets.orchestration.names import UI_VARIABLE, identifier
-from metadata_assets.orchestration.orphans import fail_orphans, life_tags
+from metadata_assets.orchestration.orphans import fail_orphans, liveness_tags
 from metadata_assets.recipe.loader import Outline, Pipeline, outline
 from metadata_assets.sources.base import Window
 from metadata_assets.state import runs
@@ -55,36 +56,40 @@ def open_instance() -> dg.DagsterInstance:
     return instance
 
 
-def materialize(pipeline: Pipeline, window: Window | None = None) -> Json:
+def materialize(pipeline: Pipeline, window: Window | None = None) -> RunReport:
     """Run the pipeline's job in this process, and return the run's report."""
-    drawn = outline(pipeline.path)
-    job = job_name(drawn, "backfill" if window else "run")
-    return _execute(pipeline, drawn, job, _window_tag(window) | _partition_tags(drawn, window), {})
+    layout = outline(pipeline.path)
+    job = job_name(layout, "backfill" if window else "run")
+    return _execute(
+        pipeline, layout, job, _window_tag(window) | _partition_tags(layout, window), {}
+    )
 
 
-def verify(pipeline: Pipeline, window: Window | None = None, *, repair: bool = False) -> Json:
-    drawn = outline(pipeline.path)
-    ops = {identifier(drawn.name, verification.NAME): {"config": {"repair": repair}}}
-    return _execute(pipeline, drawn, job_name(drawn, "verify"), _window_tag(window), ops)
+def verify(pipeline: Pipeline, window: Window | None = None, *, repair: bool = False) -> RunReport:
+    layout = outline(pipeline.path)
+    ops = {identifier(layout.name, verification.NAME): {"config": {"repair": repair}}}
+    return _execute(pipeline, layout, job_name(layout, "verify"), _window_tag(window), ops)
 
 
 def _execute(
-    pipeline: Pipeline, drawn: Outline, job: str, tags: Mapping[str, str], ops: Json
-) -> Json:
+    pipeline: Pipeline, layout: Outline, job: str, tags: Mapping[str, str], ops: Json
+) -> RunReport:
     # Someone at a terminal would rather see an outage than wait through it.
-    if "retries" not in drawn.orchestration.model_fields_set:
-        drawn = replace(drawn, orchestration=drawn.orchestration.model_copy(update={"retries": 0}))
-    definitions = pipeline_definitions(drawn, dg.in_process_executor)
-    with StateStore() as store, open_instance() as instance, life_tags(store) as life:
+    if "retries" not in layout.orchestration.model_fields_set:
+        layout = replace(
+            layout, orchestration=layout.orchestration.model_copy(update={"retries": 0})
+        )
+    definitions = pipeline_definitions(layout, dg.in_process_executor)
+    with StateStore() as store, open_instance() as instance, liveness_tags(store) as liveness:
         fail_orphans(instance, store)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", dg.BetaWarning)
             result = definitions.resolve_job_def(job).execute_in_process(
-                _QUIET | {"ops": ops}, instance, raise_on_error=False, tags={**tags, **life}
+                _QUIET | {"ops": ops}, instance, raise_on_error=False, tags={**tags, **liveness}
             )
         with store.transaction() as connection:
             report = runs.report(connection, pipeline.name, result.run_id)
-    if report and (result.success or report["outcome"] != "succeeded"):
+    if report and (result.success or report.outcome != "succeeded"):
         return report
     failures = [event.step_failure_data for event in result.get_step_failure_events()]
     causes = [it.user_failure_data.description for it in failures if it.user_failure_data]
@@ -95,12 +100,12 @@ def _window_tag(window: Window | None) -> dict[str, str]:
     return {WINDOW_TAG: "/".join(edge.isoformat() for edge in window)} if window else {}
 
 
-def _partition_tags(drawn: Outline, window: Window | None) -> dict[str, str]:
+def _partition_tags(layout: Outline, window: Window | None) -> dict[str, str]:
     """A window of whole days also counts as those partitions."""
     if not window:
         return {}
     start, end = (edge.astimezone(UTC) for edge in window)
-    known = drawn.orchestration.history_start <= start.date() and end <= datetime.now(UTC)
+    known = layout.orchestration.history_start <= start.date() and end <= datetime.now(UTC)
     if not known or not start.time() == end.time() == time():
         return {}
     return {

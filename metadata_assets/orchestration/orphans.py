@@ -20,21 +20,21 @@ _UNFINISHED = [dg.DagsterRunStatus.STARTED, dg.DagsterRunStatus.CANCELING]
 
 
 @contextmanager
-def life_tags(store: StateStore) -> Iterator[dict[str, str]]:
+def liveness_tags(store: StateStore) -> Iterator[dict[str, str]]:
     """For a run that this process starts and ends itself."""
-    name = f"{_reach(store)} {uuid.uuid4()}"
+    name = f"{_lock_scope(store)} {uuid.uuid4()}"
     with store.lock(name).held(0):
         yield {_TAG: name}
 
 
 @contextmanager
-def signs_of_life(instance: dg.DagsterInstance, run_id: str, store: StateStore) -> Iterator[None]:
+def marked_alive(instance: dg.DagsterInstance, run_id: str, store: StateStore) -> Iterator[None]:
     """For the part of a run that this process works on."""
     run = instance.get_run_by_id(run_id)
     if not run or _is_alive(run, store):
         yield
         return
-    with life_tags(store) as tags:
+    with liveness_tags(store) as tags:
         instance.add_run_tags(run_id, tags)
         try:
             yield
@@ -45,7 +45,7 @@ def signs_of_life(instance: dg.DagsterInstance, run_id: str, store: StateStore) 
 def fail_orphans(instance: dg.DagsterInstance, store: StateStore) -> int:
     failed = 0
     for run in instance.get_runs(dg.RunsFilter(statuses=_UNFINISHED)):
-        if run.tags.get(_TAG, "").startswith(_reach(store)) and not _is_alive(run, store):
+        if run.tags.get(_TAG, "").startswith(_lock_scope(store)) and not _is_alive(run, store):
             # It may have ended in the ordinary way since it was listed.
             now = instance.get_run_by_id(run.run_id)
             if now and now.status in _UNFINISHED and now.tags[_TAG] == run.tags[_TAG]:
@@ -65,7 +65,7 @@ def _is_alive(run: dg.DagsterRun, store: StateStore) -> bool:
     return _TAG in run.tags and store.lock(run.tags[_TAG]).is_taken()
 
 
-def _reach(store: StateStore) -> str:
+def _lock_scope(store: StateStore) -> str:
     """Only a process that sees the same locks can tell that one is free."""
     place = store.place if store.shared else f"{socket.gethostname()} {store.place}"
     return f"{zlib.crc32(place.encode()):08x}"

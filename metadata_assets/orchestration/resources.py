@@ -13,7 +13,7 @@ from metadata_assets.delivery import steps
 from metadata_assets.delivery.run import Run
 from metadata_assets.model.aspects import Json
 from metadata_assets.model.proposal import Proposal
-from metadata_assets.orchestration.orphans import signs_of_life
+from metadata_assets.orchestration.orphans import marked_alive
 from metadata_assets.recipe.loader import load
 from metadata_assets.state import runs
 from metadata_assets.state.notes import StoredNotes
@@ -26,7 +26,7 @@ class StateResource(dg.ConfigurableResource[Any]):
     def runs(self, pipeline: str, count: int = 10) -> list[Json]:
         """The reports of a pipeline's last runs, newest first."""
         with StateStore() as store, store.transaction() as connection:
-            return runs.latest(connection, pipeline, count)
+            return [run.to_json() for run in runs.latest(connection, pipeline, count)]
 
     def get(self, pipeline: str, name: str) -> Any:
         """The JSON document that was put under this name, or None."""
@@ -49,7 +49,7 @@ class SinkResource(dg.ConfigurableResource[Any]):
         with StateStore() as store, Run(load(self.recipe), store) as run:
             report = steps.write(run, proposals)
             run.finish()
-        return {"outcome": report.outcome} | report.to_json()
+        return report.to_json()
 
 
 class PipelineResource(dg.ConfigurableResource[Any]):
@@ -75,7 +75,7 @@ class PipelineResource(dg.ConfigurableResource[Any]):
             record = context.instance.get_run_record_by_id(run_id)
             started = record and record.start_time
             stop_time = datetime.fromtimestamp(started, UTC) if started else datetime.now(UTC)
-            self._cleanup.enter_context(signs_of_life(context.instance, run_id, store))
+            self._cleanup.enter_context(marked_alive(context.instance, run_id, store))
             self._run = self._cleanup.enter_context(Run(pipeline, store, run_id, stop_time))
         if self.on_workers:
             _refuse_what_cannot_be_shared(self._run)

@@ -6,7 +6,7 @@ import dagster as dg
 
 from metadata_assets.delivery.run import Run
 from metadata_assets.model.aspects import Json
-from metadata_assets.model.report import Report
+from metadata_assets.model.results import StepReport
 from metadata_assets.orchestration import execution
 from metadata_assets.orchestration.assets import WINDOW_TAG, pipeline_asset, window_of
 from metadata_assets.recipe.loader import Outline
@@ -40,7 +40,7 @@ def verification_asset(
     )
 
 
-def _tables(report: Report) -> dict[str, dg.MetadataValue[Any]]:
+def _tables(report: StepReport) -> dict[str, dg.MetadataValue[Any]]:
     by_aspect = report.source["by_aspect"]
     kinds = dict.fromkeys(
         ["matched", "missing", "different", *(k for it in by_aspect.values() for k in it)]

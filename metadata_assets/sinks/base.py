@@ -82,9 +82,8 @@ class Writer(Protocol):
     def write(self, records: Sequence[Proposal], *, sync: bool) -> Sequence[Refusal]:
         """Write in order, and return once each record is acknowledged or refused.
 
-        An acknowledged record survives our being killed. A refusal holds the very object given.
-        `sync` is `Batch.sync`. An outage raises TransientError or PermanentError and refuses
-        nothing.
+        An acknowledged record survives our being killed. `sync` is `Batch.sync`. An outage raises
+        TransientError or PermanentError and refuses nothing.
         """
 
 

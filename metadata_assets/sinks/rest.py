@@ -59,7 +59,7 @@ class RestConfig(ServerConfig, SinkConfig):
             yield f"mode: DATAHUB_EMIT_MODE={asked} is ignored, since the mode is {self.mode}."
 
 
-class _Writer:
+class RestWriter:
     def __init__(self, config: RestConfig, http: Http, step: Step) -> None:
         self._config, self._http, self._report = config, http, step.report
         self._takes_batches = config.mode != "ASYNC"
@@ -186,7 +186,7 @@ def _open(config: RestConfig, step: Step) -> Iterator[Writer]:
         figures["mode"] = config.mode
         figures.start("requests", "async_batches_split")
         try:
-            yield _Writer(config, http, step)
+            yield RestWriter(config, http, step)
         finally:
             figures["requests_throttled"] = http.throttled
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
 from pydantic import Field
 
@@ -12,6 +12,7 @@ from metadata_assets.config.base import Config, StatefulIngestion
 from metadata_assets.model.aspects import Json
 from metadata_assets.model.proposal import Batch, Key, Proposal
 from metadata_assets.model.report import Finding, Report
+from metadata_assets.model.results import Window as Window
 
 
 class SourceConfig(Config):
@@ -25,13 +26,6 @@ class SourceConfig(Config):
 
 
 C = TypeVar("C", bound=SourceConfig)
-
-
-class Window(NamedTuple):
-    """From `start` up to, but not including, `end`. Both carry a time zone."""
-
-    start: datetime
-    end: datetime
 
 
 class Notes(Protocol):
@@ -65,7 +59,67 @@ class Scan:
     reads_api: bool = False
     """`datahub_api` is the source, so it says nothing of the target."""
     current: Callable[[Sequence[Key]], list[Proposal]] | None = None
-    """`Stream.current`, ready to call, for transformers that need an entity's other aspects."""
+    """The records that `Queries.look_up` finds, where the stream has current values."""
+
+
+@dataclass(frozen=True)
+class Lookup:
+    """What the source holds now under some keys. Each key is in one of the three."""
+
+    records: list[Proposal]
+    """Ready to send. One that is unparsable comes back as it is stored."""
+    filtered_out: list[Key]
+    """The source has them, and the recipe leaves them out."""
+    deleted: list[Key]
+    """The source does not have them."""
+
+
+ReadKeys = Callable[[Sequence[Key]], Iterable[Proposal]]
+"""Reads the current records for some keys, and leaves out those that are not there."""
+
+
+@dataclass(frozen=True)
+class Queries(Generic[C]):
+    """What a stream can be asked besides its next batch: by key, and by time.
+
+    Copies need this for retries, repairs and backfills. A stream overrides what it can answer.
+    """
+
+    config: C
+    scan: Scan
+
+    has_current_values: ClassVar[bool] = False
+    """It has `look_up`, so a retry sends the source's current value and never a stored one."""
+
+    def look_up(self, keys: Sequence[Key]) -> Lookup:
+        raise NotImplementedError
+
+    def select(self, records: Sequence[Proposal], read: ReadKeys) -> list[Proposal]:
+        """Those of another instance's records that the recipe's filters admit.
+
+        `read` reads that instance, for filters that depend on an entity's other aspects.
+        """
+        return list(records)
+
+    def position_at(self, moment: datetime) -> Json | None:
+        """The position of a run that had delivered everything before this moment."""
+        return None
+
+    def clock(self) -> datetime:
+        """The time at the source. Where that is in doubt, the earliest it can be."""
+        return datetime.now(UTC)
+
+    def changed_since(self, since: datetime, *, completed: bool) -> Iterator[Key]:
+        """The keys that a window or a resend, begun at that time, may have left at an old value.
+
+        `completed` tells whether it ran to its end.
+        """
+        return iter(())
+
+    @property
+    def synchronous(self) -> bool:
+        """Whether the stream's batches are `sync`. A resend must then be too, to keep the order."""
+        return False
 
 
 @dataclass(frozen=True)
@@ -92,18 +146,8 @@ class Stream(Generic[C]):
     checks: Mapping[str, str] = field(default_factory=dict)
     """Asset checks and their descriptions. One passes unless `report.warn` or `.fail` names it.
     A figure in `report.source` with the check's name is shown with its result."""
-    current: Callable[[C, Scan, Sequence[Key]], list[Proposal]] | None = None
-    """Reads today's records for these keys, so that a retry never sends an old value. Keys that
-    are gone or filtered out are left out; one that is unparsable comes back as it is stored."""
-    position_at: Callable[[C, Scan, datetime], Json] | None = None
-    """The position of a run that had delivered everything before this moment."""
-    sync: Callable[[C], bool] = lambda config: False
-    """Whether its batches are synchronous. A resend must be too, or it could be overtaken."""
-    clock: Callable[[C], datetime] = lambda config: datetime.now(UTC)
-    """The time at the source, for `overtaken`. Where that is in doubt, the earliest it can be."""
-    overtaken: Callable[[C, Scan, datetime, bool], Iterator[Key]] | None = None
-    """The keys that a window or a resend may have left at an old value, given when it began and
-    whether it ran to its end."""
+    queries: type[Queries[C]] | None = None
+    """Set where it can also be read by key or by time."""
 
 
 @dataclass(frozen=True)

@@ -1,70 +1,82 @@
 """The reports of past runs, with the recipes they ran."""
 
 import json
+from dataclasses import asdict
 from datetime import datetime
-from typing import NamedTuple
 
 import sqlalchemy as sa
 
 from metadata_assets.model.aspects import Json
+from metadata_assets.model.report import FailedCheck
+from metadata_assets.model.results import RunReport, StepError, StepReport, Timing, Window
 from metadata_assets.state.store import put
 from metadata_assets.state.tables import steps
 
 KEPT_STEPS = 1000
-OUTCOMES = ("succeeded", "incomplete", "unfinished", "failed")
-"""From best to worst. A step is unfinished while it runs, and stays so if it is killed."""
 
 
-class Step(NamedTuple):
-    pipeline: str
-    run_id: str
-    name: str
-    stop_time: datetime
-    began: datetime
-
-
-def record(connection: sa.Connection, step: Step, recipe: Json, report: Json) -> None:
-    put(
-        connection,
-        steps,
-        pipeline=step.pipeline,
-        run_id=step.run_id,
-        step=step.name,
-        stop_time=step.stop_time.isoformat(),
-        began=step.began.isoformat(timespec="microseconds"),
-        recipe=json.dumps(recipe, default=str),
-        report=json.dumps(report, default=str),
-    )
-    ours = steps.c.pipeline == step.pipeline
+def record(connection: sa.Connection, run: RunReport, began: datetime) -> None:
+    """Store the steps in this report, beside those that the run has stored before."""
+    for name, step in run.steps.items():
+        put(
+            connection,
+            steps,
+            pipeline=run.pipeline,
+            run_id=run.run_id,
+            step=name,
+            stop_time=run.stop_time.isoformat(),
+            began=began.isoformat(timespec="microseconds"),
+            recipe=json.dumps(run.recipe, default=str),
+            report=json.dumps(_to_stored(step), default=str),
+        )
+    ours = steps.c.pipeline == run.pipeline
     newest = sa.select(steps.c.began).where(ours).order_by(steps.c.began.desc())
     if too_old := connection.scalar(newest.offset(KEPT_STEPS).limit(1)):
         connection.execute(steps.delete().where(ours, steps.c.began <= too_old))
 
 
-def latest(connection: sa.Connection, pipeline: str, count: int) -> list[Json]:
+def latest(connection: sa.Connection, pipeline: str, count: int) -> list[RunReport]:
     """The last runs' reports, newest first."""
     query = sa.select(steps.c.run_id).where(steps.c.pipeline == pipeline).group_by(steps.c.run_id)
     run_ids = connection.scalars(query.order_by(sa.func.max(steps.c.began).desc()).limit(count))
     return [run for run_id in run_ids.all() if (run := report(connection, pipeline, run_id))]
 
 
-def report(connection: sa.Connection, pipeline: str, run_id: str) -> Json | None:
+def report(connection: sa.Connection, pipeline: str, run_id: str) -> RunReport | None:
     query = steps.select().where(steps.c.pipeline == pipeline, steps.c.run_id == run_id)
     rows = connection.execute(query.order_by(steps.c.began)).all()
     if not rows:
         return None
-    reports = {row.step: json.loads(row.report) for row in rows}
-    return summary(pipeline, run_id, rows[0].stop_time, reports, json.loads(rows[0].recipe))
+    reports = {row.step: _from_stored(json.loads(row.report)) for row in rows}
+    stop_time = datetime.fromisoformat(rows[0].stop_time)
+    return RunReport(pipeline, run_id, stop_time, reports, json.loads(rows[0].recipe))
 
 
-def summary(pipeline: str, run_id: str, stop_time: str, reports: Json, recipe: Json) -> Json:
-    """A run's report, as `--report-to` writes it."""
-    outcomes = [step["outcome"] for step in reports.values()]
-    return {
-        "pipeline": pipeline,
-        "run_id": run_id,
-        "stop_time": stop_time,
-        "outcome": max(outcomes, key=OUTCOMES.index, default=OUTCOMES[0]),
-        "steps": reports,
-        "recipe": recipe,
+def _to_stored(step: StepReport) -> Json:
+    """The public form, and the two fields that it leaves out."""
+    return step.to_json() | {
+        "error_kind": step.error and step.error.kind,
+        "failed_checks": {name: asdict(check) for name, check in step.failed_checks.items()},
     }
+
+
+def _from_stored(stored: Json) -> StepReport:
+    """The first release stored only the public form."""
+    error = timing = None
+    if "error" in stored:
+        implied_kind = "usage" if "wrong_recipe" in stored else "permanent"
+        error = StepError(stored.get("error_kind", implied_kind), stored["error"])
+    if "stop_time" in stored:
+        edges = [datetime.fromisoformat(edge) for edge in stored.get("window", ())]
+        stop_time = datetime.fromisoformat(stored["stop_time"])
+        timing = Timing(stop_time, stored["seconds"], Window(*edges) if edges else None)
+    return StepReport(
+        stored["outcome"],
+        stored["source"],
+        stored["sink"],
+        stored["warnings"],
+        stored["failures"],
+        {name: FailedCheck(**check) for name, check in stored.get("failed_checks", {}).items()},
+        error,
+        timing,
+    )

@@ -13,12 +13,9 @@ from metadata_assets.delivery import steps
 from metadata_assets.delivery.keyset import KeySet
 from metadata_assets.delivery.progress import Meter
 from metadata_assets.delivery.run import Run
-from metadata_assets.model.proposal import Batch, Proposal
+from metadata_assets.model.proposal import Batch, Key, Proposal, is_removed
 from metadata_assets.model.report import Report, log
-from metadata_assets.sources.base import Scan, Stream, Window
-from metadata_assets.sources.datahub.rules import Filters, is_removed
-from metadata_assets.transformers import transform
-from metadata_assets.verification.compare import (
+from metadata_assets.readback.compare import (
     DIFFERENT,
     MATCHED,
     MISSING,
@@ -27,8 +24,10 @@ from metadata_assets.verification.compare import (
     compare,
     event_id,
 )
+from metadata_assets.readback.targets import Target
+from metadata_assets.sources.base import Scan, Stream, Window
+from metadata_assets.transformers import transform
 from metadata_assets.verification.evidence import StoredFields
-from metadata_assets.verification.targets import Target
 from metadata_assets.verification.worksheet import Suspect, Worksheet
 
 UNREADABLE = "unreadable"
@@ -51,8 +50,8 @@ class Audit:
         """The records that are no suspects, by aspect and kind."""
         self._report, self._fields, self._suspected = report, StoredFields(), KeySet()
         self._share: float | None = None
-        self._config = config = run.pipeline.recipe.source.config
-        self._began = min([run.stop_time, *(stream.clock(config) for stream in self.streams)])
+        self._queries = [run.queries(stream, self.scan(stream)) for stream in self.streams]
+        self._began = min([run.stop_time, *(queries.clock() for queries in self._queries)])
 
     def scan(self, stream: Stream[Any]) -> Scan:
         # What the source says of its reading belongs to the copy's report, not to this one.
@@ -84,6 +83,7 @@ class Audit:
     def _readable(self, stream: Stream[Any], batches: Iterable[Batch]) -> Iterator[list[Proposal]]:
         """The records that can be compared, in the size that the target likes to be asked in."""
         records, size = list[Proposal](), 0
+        versioned = stream.queries and stream.queries.has_current_values
         for batch in batches:
             self._share = batch.progress or self._share
             for record, reason in batch.refused:
@@ -91,7 +91,7 @@ class Audit:
                 self.sheet.add(stream.name, Suspect(Proposal(record.urn, record.aspect), verdict))
             if not self.window:
                 self.sheet.note_entities(record.urn for record in batch.records)
-            records += batch.records if stream.current else self._known_events(batch.records)
+            records += batch.records if versioned else self._known_events(batch.records)
             size += sum([len(record.value) for record in batch.records])
             if len(records) >= self.target.batch_records or size >= _BATCH_BYTES:
                 yield from chunks(records, self.target.batch_records)
@@ -149,7 +149,7 @@ class Audit:
                 self._suspected.update([record.key])
                 self.sheet.add(stream.name, Suspect(record, self._fields.judge(aspect, verdict)))
 
-    def settle(self, since: float) -> None:
+    def wait_for_queued_writes(self, since: float) -> None:
         """Look again until `wait_seconds` have passed with no write arriving."""
         patience = self.run.pipeline.recipe.verification.wait_seconds if self.target.server else 0
         open_faults, pause = self.sheet.count(MISSING, DIFFERENT), 0.0
@@ -196,16 +196,18 @@ class Audit:
 
     def only_on_target(self) -> Iterator[str]:
         """Without those that the recipe would not copy, such as the target's own settings."""
-        config, began = self._config, self._began
-        for stream in self.streams:
-            if stream.overtaken:  # An entity whose rows are all newer than this run was not read.
-                for keys in chunks(stream.overtaken(config, self.scan(stream), began, True)):
-                    self.sheet.note_entities(urn for urn, _ in keys)
-        filters = Filters(config, lambda keys: self._stored([Proposal(*key) for key in keys]))
+        # An entity whose rows are all newer than this run was not read.
+        for queries in self._queries:
+            for keys in chunks(queries.changed_since(self._began, completed=True)):
+                self.sheet.note_entities(urn for urn, _ in keys)
+
+        def read_target(keys: Sequence[Key]) -> list[Proposal]:
+            return self._stored([Proposal(*key) for key in keys])
+
         try:
             for urns in chunks(self.target.urns(), 10_000):
                 entities = [Proposal(urn, "") for urn in self.sheet.unnoted(urns)]
-                yield from (entity.urn for entity in filters.admit(entities))
+                yield from (entity.urn for entity in self._queries[0].select(entities, read_target))
         except PermanentError as error:  # Listing takes a right of its own, and decides nothing.
             self._report.warn(f"The list of `only_on_target` entities is incomplete: {error}")
 

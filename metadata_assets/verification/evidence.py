@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from metadata_assets.model.proposal import Proposal
-from metadata_assets.verification.compare import DIFFERENT, FIELDS_DROPPED, Verdict
+from metadata_assets.readback.compare import DIFFERENT, FIELDS_DROPPED, Verdict
 
 _SAMPLES_PER_ASPECT = 200
 _MAX_FIELDS = 10_000

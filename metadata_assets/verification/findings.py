@@ -12,8 +12,7 @@ from metadata_assets.common.errors import PermanentError
 from metadata_assets.common.home import home
 from metadata_assets.model.aspects import Json
 from metadata_assets.model.report import Report
-from metadata_assets.verification.audit import CHANGED, FAULTS, NOT_CHECKED, Audit
-from metadata_assets.verification.compare import (
+from metadata_assets.readback.compare import (
     ABSENT,
     DIFFERENT,
     FIELDS_DROPPED,
@@ -22,6 +21,7 @@ from metadata_assets.verification.compare import (
     REWRITTEN,
     Difference,
 )
+from metadata_assets.verification.audit import CHANGED, FAULTS, NOT_CHECKED, Audit
 from metadata_assets.verification.worksheet import Suspect
 
 VERIFIED = "verified"

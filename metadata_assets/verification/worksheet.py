@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from metadata_assets.model.proposal import Proposal
-from metadata_assets.verification.compare import Verdict, event_id
+from metadata_assets.readback.compare import Verdict, event_id
 
 _PAGE_ROWS = 2000
 _SCHEMA = """

@@ -27,7 +27,7 @@ def has(urn):
 
 def position(recipe):
     with state.opened(recipe) as run:
-        found = [it for it in state.describe(run, 0)["checkpoints"] if it["name"] == "incremental"]
+        found = [it for it in state.describe(run)["checkpoints"] if it["name"] == "incremental"]
     return datetime.fromisoformat(found[0]["position"]["createdon"]) if found else None
 
 

@@ -5,7 +5,7 @@ from datetime import UTC, timedelta
 
 import pytest
 
-from metadata_assets.delivery import racing
+from metadata_assets.delivery import concurrent_changes
 from metadata_assets.sources.base import Window
 from tests.pipeline import deliver
 from tests.table import START, dataset, now
@@ -70,7 +70,7 @@ def test_a_definition_that_is_resent_as_a_witness_is_not_queued(table, gms, copy
 def test_the_next_run_catches_up_for_a_window_that_died(table, gms, copy_recipe, monkeypatch):
     recipe = copy_recipe()
     with monkeypatch.context() as patch:
-        patch.setattr(racing, "resend", lambda *_, **__: 1 / 0)
+        patch.setattr(concurrent_changes, "resend", lambda *_, **__: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             overtake_a_window(table, gms, recipe).result()
     assert gms.aspects[KEY] == {"n": "old"}

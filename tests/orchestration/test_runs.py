@@ -70,11 +70,11 @@ def test_only_a_run_whose_process_is_gone_is_marked_failed():
         return run.run_id
 
     with dg.DagsterInstance.ephemeral() as instance, StateStore() as store:
-        with orphans.life_tags(store) as tags:
+        with orphans.liveness_tags(store) as tags:
             killed = started(tags)
-        with orphans.signs_of_life(instance, between_steps := started({}), store):
+        with orphans.marked_alive(instance, between_steps := started({}), store):
             pass
-        with orphans.signs_of_life(instance, alive := started({}), store):
+        with orphans.marked_alive(instance, alive := started({}), store):
             assert orphans.fail_orphans(instance, store) == 1
         failed = [instance.get_run_by_id(it).is_failure for it in (killed, between_steps, alive)]
     assert failed == [True, False, False]
@@ -109,7 +109,7 @@ def test_a_quiet_run_with_no_worker_is_failed_on_the_second_look():
         runs = lost, _, talking, working = [started(ours, *it) for it in ((), [theirs], (), ())]
         for run in runs:
             instance.report_engine_event("Submitted", run)
-        with orphans.signs_of_life(instance, working.run_id, store):
+        with orphans.marked_alive(instance, working.run_id, store):
             quiet = orphans.fail_lost_steps(instance, store, {"ours"}, "")
             assert not instance.get_run_by_id(lost.run_id).is_finished
             instance.report_engine_event("Still here", talking)

@@ -40,8 +40,8 @@ def last_step(recipe, window=None):
     with state.opened(recipe) as run:
         for stream in run.pipeline.streams:
             report = steps.copy(run, stream, window)
-        step = run.report()["steps"][steps.step_name(stream, bool(window))]
-    return step | {"failed_checks": report.failed_checks}
+        step = run.report().steps[steps.step_name(stream, bool(window))].to_json()
+    return step | {"failed_checks": {name: it.message for name, it in report.failed_checks.items()}}
 
 
 def until(condition):

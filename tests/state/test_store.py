@@ -10,6 +10,7 @@ from alembic.migration import MigrationContext
 
 from metadata_assets.common.errors import PermanentError, TransientError, UsageError
 from metadata_assets.model.proposal import Proposal, Refusal
+from metadata_assets.model.results import RunReport, StepReport
 from metadata_assets.state import dead_letters, rate, runs, tables
 from metadata_assets.state.checkpoints import Route
 from metadata_assets.state.store import StateStore
@@ -113,8 +114,8 @@ def test_only_the_last_steps_are_kept(store, monkeypatch):
     with store.transaction() as connection:
         for n in range(5):
             at = datetime(2024, 1, 1, tzinfo=UTC) + timedelta(days=n)
-            runs.record(connection, runs.Step("p", str(n), "s", at, at), {}, {"outcome": "failed"})
-        assert [run["run_id"] for run in runs.latest(connection, "p", 9)] == ["4", "3", "2"]
+            runs.record(connection, RunReport("p", str(n), at, {"s": StepReport("failed")}, {}), at)
+        assert [run.run_id for run in runs.latest(connection, "p", 9)] == ["4", "3", "2"]
 
 
 def test_a_pipeline_lives_in_it(url, table, gms, copy_recipe):

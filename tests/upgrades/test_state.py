@@ -58,7 +58,7 @@ def contents(run):
             for route, kind, _ in checkpoints.of_pipeline(connection, name)
             if route in routes(run)
         }
-        reports = runs.latest(connection, name, 10)
+        reports = [run.to_json() for run in runs.latest(connection, name, 10)]
     found = {
         "checkpoints": kept,
         "positions": {k: POSITIONS.get(k.split()[0], dict)(it.position) for k, it in kept.items()},

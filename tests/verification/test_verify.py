@@ -1,5 +1,6 @@
 import json
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, timedelta
 
 import pytest
@@ -8,7 +9,6 @@ from metadata_assets import Proposal, SinkResource
 from metadata_assets.common.errors import TransientError
 from metadata_assets.operations import state
 from metadata_assets.sources.base import Window
-from metadata_assets.verification import audit
 from metadata_assets.verification.step import verify
 from tests.pipeline import deliver, invoke, letters, lite, write_recipe
 from tests.table import START, AspectTable, dataset, now
@@ -122,21 +122,19 @@ def test_values_of_a_soft_deleted_property_may_be_hidden(table, gms, copy_recipe
     assert check(recipe)[0].outcome == "succeeded"
 
 
-def test_rows_that_change_during_the_run_are_no_alarm(table, gms, copy_recipe, monkeypatch):
+def test_rows_that_change_during_the_run_are_no_alarm(table, gms, copy_recipe):
     table.fill(3)
     deliver(recipe := copy_recipe())
-    stored = audit.Audit._stored
-
-    def after_a_change(self, records):
-        if len(table.current) == 3:
-            for name in (1, "new"):
-                table.write(dataset(name), "status", {"n": "newer"})
-            table.write(dataset("new"), "datasetKey", {})
-            deliver(recipe)
-        return stored(self, records)
-
-    monkeypatch.setattr(audit.Audit, "_stored", after_a_change)
-    report, found = check(recipe)
+    first_read = gms.faults.hold(times=1, when=lambda request: "batchGet" in request.path)
+    with ThreadPoolExecutor() as pool, first_read:
+        checking = pool.submit(check, recipe)
+        first_read.wait()
+        for name in (1, "new"):
+            table.write(dataset(name), "status", {"n": "newer"})
+        table.write(dataset("new"), "datasetKey", {})
+        deliver(recipe)
+        first_read.release()
+    report, found = checking.result()
     assert (report.outcome, found, report.source["changed_meanwhile"]) == ("succeeded", set(), 1)
 
 

@@ -20,7 +20,7 @@ from metadata_assets.model.aspects import DEFINITION_TYPES, PREREQUISITES, key_a
 from metadata_assets.model.proposal import PROBE, Batch, Key, Proposal, Refusal
 from metadata_assets.model.report import Finding, probe
 from metadata_assets.model.urn import entity_type
-from metadata_assets.sources.base import Scan
+from metadata_assets.sources.base import Lookup, Scan
 from metadata_assets.sources.datahub import parse_errors, rules
 from metadata_assets.sources.datahub.config import INSTANCE_TYPES, DataHubConfig
 
@@ -50,20 +50,22 @@ def read(config: DataHubConfig, scan: Scan) -> Iterator[Batch]:
         ThreadPoolExecutor(config.max_workers, "api") as pool,
     ):
         try:
-            yield from _Reading(config, scan, http, pool).batches()
+            yield from _ApiScan(config, scan, http, pool).batches()
         finally:
             stopping.set()
 
 
-class _Reading:
+class _ApiScan:
     def __init__(
         self, config: DataHubConfig, scan: Scan, http: Http, pool: ThreadPoolExecutor
     ) -> None:
         self.config, self.scan, self.http, self.pool = config, scan, http, pool
         self.figures = scan.report.source
-        self.in_hand: dict[Key, Proposal] = {}
-        # Whole entities are fetched, so what the filters ask about is always in hand.
-        self.filters = rules.Filters(config, lambda keys: filter(None, map(self.in_hand.get, keys)))
+        self.fetched_now: dict[Key, Proposal] = {}
+        # Whole entities are fetched, so what the filters ask about is among them.
+        self.filters = rules.Filters(
+            config, lambda keys: filter(None, map(self.fetched_now.get, keys))
+        )
         self.figures.start(INGESTED, ENTITIES, UNREADABLE, UNMATCHED)
         self.figures["skipped"] = self.filters.skipped
 
@@ -123,8 +125,10 @@ class _Reading:
                 "Mend or delete it at the source, or leave it out with `urn_pattern`.",
                 parse_errors.CHECK,
             )
-        self.in_hand = {record.key: record for record in fetched.records}
-        records = _prepared(self.filters.admit(fetched.records), self.config)
+        self.fetched_now = {record.key: record for record in fetched.records}
+        records = self.filters.admit(fetched.records)
+        for record in records:
+            rules.prepare(record, self.config)  # The server has parsed it, so this finds no error.
         self.figures.add(ENTITIES, len({record.urn for record in fetched.records}))
         self.figures.add(INGESTED, len(records))
         # No dead letters in a copy: they would name no aspect to retry, and every run reads all.
@@ -151,16 +155,12 @@ def _entities(http: Http, urns: list[str]) -> _Fetched:
     return _Fetched(urns[-1], records, [one for single in singles for one in single.unreadable])
 
 
-def _prepared(records: list[Proposal], config: DataHubConfig) -> list[Proposal]:
-    for record in records:
-        rules.prepare(record, config)  # The server has parsed it, so this finds no error.
-    return records
+class ApiQueries(rules.FilteredQueries):
+    has_current_values = True
 
-
-def current(config: DataHubConfig, scan: Scan, keys: Sequence[Key]) -> list[Proposal]:
-    with Http(_server(scan).http_endpoint()) as http:
-        lookup = partial(reads.current, http)
-        return _prepared(rules.Filters(config, lookup).admit(lookup(keys)), config)
+    def look_up(self, keys: Sequence[Key]) -> Lookup:
+        with Http(_server(self.scan).http_endpoint()) as http:
+            return rules.look_up(self.config, keys, partial(reads.current, http))
 
 
 def preflight(scan: Scan) -> str:

@@ -15,6 +15,7 @@ from pydantic import (
     model_validator,
 )
 
+from metadata_assets.clients.aspect_table.table import AspectTable
 from metadata_assets.clients.database import DatabaseConfig
 from metadata_assets.clients.kafka.config import ConsumerConnection, Topic
 from metadata_assets.config.base import Pattern, suggest
@@ -124,6 +125,15 @@ class DataHubConfig(SourceConfig):
                 "topic does not tell which entities are removed."
             )
         return self
+
+    def table(self) -> AspectTable:
+        assert self.database_connection
+        return AspectTable(
+            self.database_connection,
+            self.database_table_name,
+            page_rows=self.database_query_batch_size,
+            query_timeout=self.query_timeout,
+        )
 
     @property
     def needs_datahub_api(self) -> str | None:

@@ -11,8 +11,8 @@ from hashlib import blake2b
 
 import msgspec
 
+from metadata_assets.clients.aspect_table.table import TICK, Row
 from metadata_assets.model.aspects import Json
-from metadata_assets.sources.datahub.table import TICK, Row
 
 _FINGERPRINT_BYTES = 8
 # No zone moves its clocks by more than this.

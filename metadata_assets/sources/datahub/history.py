@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
+from metadata_assets.clients.aspect_table.table import AspectTable, Row, Span
 from metadata_assets.model.proposal import Key
-from metadata_assets.sources.datahub.table import AspectTable, Row, Span
 
 
 def oldest_first(row: Row) -> tuple[object, ...]:

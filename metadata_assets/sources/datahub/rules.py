@@ -2,24 +2,21 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
 from metadata_assets.model import aspects
-from metadata_assets.model.proposal import Key, Proposal
+from metadata_assets.model.proposal import Key, Proposal, is_removed
 from metadata_assets.model.replay import remove_server_marks
 from metadata_assets.model.urn import entity_type
-from metadata_assets.sources.base import Scan
+from metadata_assets.sources.base import Lookup, Queries, ReadKeys, Scan
 from metadata_assets.sources.datahub.config import (
     CREDENTIALS,
     INSTANCE_MARKS,
     INSTANCE_TYPES,
     DataHubConfig,
 )
-
-Lookup = Callable[[Sequence[Key]], Iterable[Proposal]]
-"""Reads the source's current records for some keys."""
 
 EXCLUDED = "exclude_aspects"
 UNMATCHED = "urn_pattern"
@@ -33,8 +30,8 @@ _INSTANCE_PREFIXES = tuple(f"urn:li:{name}:" for name in (*INSTANCE_TYPES, *INST
 class Filters:
     """The recipe's filters, with a count of what each one skipped."""
 
-    def __init__(self, config: DataHubConfig, lookup: Lookup) -> None:
-        self._config, self._lookup = config, lookup
+    def __init__(self, config: DataHubConfig, read: ReadKeys) -> None:
+        self._config, self._read = config, read
         self.skipped = Counter(
             dict.fromkeys((EXCLUDED, UNMATCHED, SOFT_DELETED, INSTANCE_BOUND), 0)
         )
@@ -42,7 +39,7 @@ class Filters:
         if not config.include_instance_entities & {"corpuser", CREDENTIALS}:
             self._aspects[CREDENTIALS] = INSTANCE_BOUND
 
-    def verdicts(self, records: Sequence[Proposal]) -> list[str | None]:
+    def reasons_to_skip(self, records: Sequence[Proposal]) -> list[str | None]:
         """For each record, the filter that skips it, or None if it is copied."""
         entities = self._skipped_entities({record.urn for record in records})
         found = [entities.get(r.urn) or self._aspects.get(r.aspect) for r in records]
@@ -50,7 +47,8 @@ class Filters:
         return found
 
     def admit(self, records: Sequence[Proposal]) -> list[Proposal]:
-        return [r for r, skip in zip(records, self.verdicts(records), strict=True) if not skip]
+        reasons = self.reasons_to_skip(records)
+        return [record for record, skip in zip(records, reasons, strict=True) if not skip]
 
     def _skipped_entities(self, urns: Collection[str]) -> dict[str, str]:
         pattern = self._config.urn_pattern
@@ -58,7 +56,7 @@ class Filters:
         if not pattern.admits_all:
             skipped = {urn: UNMATCHED for urn in urns if not pattern.admits(urn)} | skipped
         if not self._config.include_soft_deleted_entities:
-            statuses = self._lookup([(urn, "status") for urn in urns if urn not in skipped])
+            statuses = self._read([(urn, "status") for urn in urns if urn not in skipped])
             skipped |= {row.urn: SOFT_DELETED for row in statuses if is_removed(row)}
         return skipped
 
@@ -73,11 +71,31 @@ class Filters:
                     bound.append(urn)
                 else:
                     undecided.append((urn, INSTANCE_MARKS[kind][0]))
-        for record in self._lookup(undecided) if undecided else ():
+        for record in self._read(undecided) if undecided else ():
             _, name, mark = INSTANCE_MARKS[record.entity_type]
             if _field(record, name) is mark:
                 bound.append(record.urn)
         return bound
+
+
+class FilteredQueries(Queries[DataHubConfig]):
+    """What the queries of all three streams share: the recipe's filters."""
+
+    def select(self, records: Sequence[Proposal], read: ReadKeys) -> list[Proposal]:
+        return Filters(self.config, read).admit(records)
+
+
+def look_up(config: DataHubConfig, keys: Sequence[Key], read: ReadKeys) -> Lookup:
+    stored = list(read(keys))
+    records = Filters(config, read).admit(stored)
+    for record in records:
+        prepare(record, config)
+    present, admitted = {record.key for record in stored}, {record.key for record in records}
+    return Lookup(
+        records,
+        filtered_out=[key for key in keys if key in present and key not in admitted],
+        deleted=[key for key in keys if key not in present],
+    )
 
 
 def let_definitions_settle(config: DataHubConfig, scan: Scan, sent: int) -> None:
@@ -86,12 +104,8 @@ def let_definitions_settle(config: DataHubConfig, scan: Scan, sent: int) -> None
         time.sleep(config.structured_properties_template_cache_invalidation_interval)
 
 
-def is_removed(status: Proposal) -> bool:
-    return _field(status, "removed") is True
-
-
 def _field(record: Proposal, name: str) -> Any:
-    with suppress(ValueError, AttributeError):  # The row's own turn reports it as unparsable.
+    with suppress(ValueError, AttributeError):  # It is reported as unparsable when it is copied.
         return record.json().get(name)
     return None
 

@@ -20,7 +20,6 @@ from metadata_assets.model.report import Finding, probe
 from metadata_assets.sources.base import Scan, Window
 from metadata_assets.sources.datahub import offsets, parse_errors, rules, topic
 from metadata_assets.sources.datahub.config import DataHubConfig
-from metadata_assets.sources.datahub.table import AspectTable
 
 LOST = "lost_messages"
 CHECKS = parse_errors.CHECKS | {LOST: "The topic still had every message that was due."}
@@ -47,13 +46,13 @@ def read(config: DataHubConfig, scan: Scan) -> Iterator[Batch]:
     with ExitStack() as stack:
         cluster = stack.enter_context(Cluster(connection(config)))
         http = stack.enter_context(Http(connection(config).registry_endpoint()))
-        table = stack.enter_context(AspectTable(config)) if config.database_connection else None
+        table = stack.enter_context(config.table()) if config.database_connection else None
         filters = rules.Filters(config, table.current if table else lambda keys: ())
         decoder = LogDecoder(partial(registry.schema_by_id, http))
-        yield from _Reading(config, scan, cluster, decoder, filters).batches()
+        yield from _TopicScan(config, scan, cluster, decoder, filters).batches()
 
 
-class _Reading:
+class _TopicScan:
     """One scan of the topic, up to where it ended when the scan began."""
 
     def __init__(
@@ -170,11 +169,12 @@ def extents_of(config: DataHubConfig, cluster: Cluster) -> dict[int, Extent]:
     return cluster.extents(name, partitions)
 
 
-def position_at(config: DataHubConfig, scan: Scan, moment: datetime) -> Json:
-    name = config.kafka_topic_name
-    with Cluster(connection(config)) as cluster:
-        starts = cluster.offsets_at(name, extents_of(config, cluster), moment)
-        return offsets.Bookmark(starts, cluster.topic_id(name)).position()
+class TopicQueries(rules.FilteredQueries):
+    def position_at(self, moment: datetime) -> Json:
+        name = self.config.kafka_topic_name
+        with Cluster(connection(self.config)) as cluster:
+            starts = cluster.offsets_at(name, extents_of(self.config, cluster), moment)
+            return offsets.Bookmark(starts, cluster.topic_id(name)).position()
 
 
 def preflight(config: DataHubConfig) -> None:

@@ -7,17 +7,17 @@ from zoneinfo import ZoneInfo
 
 from msgspec.structs import replace
 
+from metadata_assets.clients.aspect_table.table import TICK, AspectTable, Row, Span
 from metadata_assets.common.chunks import chunks
 from metadata_assets.common.errors import Error
 from metadata_assets.model.aspects import PREREQUISITES, Json
-from metadata_assets.model.proposal import PROBE, Batch, Key, Proposal
+from metadata_assets.model.proposal import PROBE, Batch, Key, is_removed
 from metadata_assets.model.report import Finding
-from metadata_assets.sources.base import Scan
+from metadata_assets.sources.base import Lookup, Scan
 from metadata_assets.sources.datahub import history, rules
 from metadata_assets.sources.datahub.config import DataHubConfig
 from metadata_assets.sources.datahub.cursor import Cursor, fingerprint, lookback_at, on_clock, pack
 from metadata_assets.sources.datahub.parse_errors import ParseErrors
-from metadata_assets.sources.datahub.table import TICK, AspectTable, Row, Span
 
 INGESTED = "num_database_aspects_ingested"
 _CLOCK_SKEW = timedelta(minutes=1)
@@ -29,16 +29,16 @@ _EPOCH = datetime(1970, 1, 1)
 def read(config: DataHubConfig, scan: Scan) -> Iterator[Batch]:
     if scan.verifying:
         config = config.model_copy(update={"include_all_versions": False})
-    with AspectTable(config) as table:
+    with config.table() as table:
         if not table.time_index:
             scan.report.warn(_missing_index(config))
         newest = None if scan.window else table.newest()
         if unread := _rows_in_the_future(config, table, newest):
             (scan.report.fail if scan.verifying else scan.report.warn)(unread)
-        yield from _Reading(config, scan, table, newest).batches()
+        yield from _TableScan(config, scan, table, newest).batches()
 
 
-class _Reading:
+class _TableScan:
     """One scan of the table."""
 
     def __init__(
@@ -122,9 +122,7 @@ class _Reading:
         if self.config.include_soft_deleted_entities or not self.first or self.scan.window:
             return
         statuses = [row for row in page if row.record.aspect == "status" and not row.version]
-        urns = [
-            row.record.urn for row in self._unseen(statuses) if not rules.is_removed(row.record)
-        ]
+        urns = [row.record.urn for row in self._unseen(statuses) if not is_removed(row.record)]
         for rows in self.table.entities(urns):
             earlier = [row for row in rows if row.createdon <= self.first.createdon]
             yield from self._batches_of(
@@ -152,8 +150,8 @@ class _Reading:
 
     def _batches_of(self, rows: list[Row], *, sync: bool, advance: bool) -> Iterator[Batch]:
         config, size = self.config, self.config.commit_state_interval
-        verdicts = self.filters.verdicts([row.record for row in rows])
-        admitted = [row for row, skip in zip(rows, verdicts, strict=True) if not skip]
+        reasons = self.filters.reasons_to_skip([row.record for row in rows])
+        admitted = [row for row, skip in zip(rows, reasons, strict=True) if not skip]
         for chunk in chunks(admitted, size):
             records, refused = [], []
             for row in chunk:
@@ -193,45 +191,48 @@ def _zone(config: DataHubConfig, table: AspectTable) -> tzinfo:
     return UTC if table.stores_instants else ZoneInfo(config.database_timezone)
 
 
-def current(config: DataHubConfig, scan: Scan, keys: Sequence[Key]) -> list[Proposal]:
-    with AspectTable(config) as table:
-        records = rules.Filters(config, table.current).admit(table.current(keys))
-    for record in records:
-        rules.prepare(record, config)
-    return records
+class TableQueries(rules.FilteredQueries):
+    has_current_values = True
 
+    def look_up(self, keys: Sequence[Key]) -> Lookup:
+        with self.config.table() as table:
+            return rules.look_up(self.config, keys, table.current)
 
-def position_at(config: DataHubConfig, scan: Scan, moment: datetime) -> Json:
-    moment = min(moment, clock(config))  # Ahead of the table's clock, it would skip rows to come.
-    with AspectTable(config) as table:
-        return Cursor.at(on_clock(moment, _zone(config, table))).position()
+    def position_at(self, moment: datetime) -> Json:
+        moment = min(moment, self.clock())  # Ahead of the table's clock, it would skip new rows.
+        with self.config.table() as table:
+            return Cursor.at(on_clock(moment, _zone(self.config, table))).position()
 
+    def clock(self) -> datetime:
+        """The recipe's zone may be wrong, but the table's clock has reached its newest row."""
+        with self.config.table() as table:
+            zone, now = _zone(self.config, table), datetime.now(UTC)
+            newest = table.newest(on_clock(now, zone)) or _EPOCH
+        return min(now, max(newest.replace(tzinfo=zone).astimezone(UTC), now - _WIDEST_ZONE_GAP))
 
-def clock(config: DataHubConfig) -> datetime:
-    """The recipe's zone may be wrong, but the table's clock has at least reached its newest row."""
-    with AspectTable(config) as table:
-        zone, now = _zone(config, table), datetime.now(UTC)
-        newest = table.newest(on_clock(now, zone)) or _EPOCH
-    return min(now, max(newest.replace(tzinfo=zone).astimezone(UTC), now - _WIDEST_ZONE_GAP))
+    def changed_since(self, since: datetime, *, completed: bool) -> Iterator[Key]:
+        config, window = self.config, self.scan.window
+        with config.table() as table:
+            zone = _zone(config, table)
+            start = on_clock(since, zone)
+            # A change may have been stamped before that time and committed after it.
+            start -= lookback_at(start, config.lookback_seconds, zone)
+            for page in table.pages(Span(start, None), history=False):
+                yield from (row.record.key for row in page)
+            if window and config.include_all_versions and not completed:
+                # It may have stopped between an old version and the current one.
+                span = Span(*(on_clock(edge, zone) for edge in window))
+                for page in table.pages(span, history=True):
+                    yield from {row.record.key for row in page if row.version}
 
-
-def overtaken(config: DataHubConfig, scan: Scan, began: datetime, finished: bool) -> Iterator[Key]:
-    with AspectTable(config) as table:
-        zone = _zone(config, table)
-        since = on_clock(began, zone)
-        # A change may have been stamped before the window began and committed after.
-        since -= lookback_at(since, config.lookback_seconds, zone)
-        for page in table.pages(Span(since, None), history=False):
-            yield from (row.record.key for row in page)
-        if scan.window and config.include_all_versions and not finished:
-            span = Span(*(on_clock(edge, zone) for edge in scan.window))
-            for page in table.pages(span, history=True):
-                yield from {row.record.key for row in page if row.version}
+    @property
+    def synchronous(self) -> bool:
+        return self.config.include_all_versions
 
 
 def check(config: DataHubConfig, scan: Scan) -> Iterable[Finding]:
     try:
-        with AspectTable(config) as table:
+        with config.table() as table:
             newest = table.newest()
             table.current([PROBE])
     except Error as error:

@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 
-from metadata_assets.sources.datahub.table import AspectTable
+from metadata_assets.clients.aspect_table.table import AspectTable
 from tests.pipeline import deliver, invoke
 from tests.table import dataset, now
 

@@ -21,7 +21,7 @@ def everything(caplog):
         scanned = Scanned(flink.connection, operator_granularity="vertex")
         assert scanned.aspects("dataFlowInfo")
         published = [(record.urn, record.json()) for record in scanned.records]
-        return repr([published, scanned.report.to_json(), scanned.notes.documents, caplog.text])
+        return repr([published, vars(scanned.report), scanned.notes.documents, caplog.text])
 
     return of
 

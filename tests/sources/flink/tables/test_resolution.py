@@ -86,7 +86,7 @@ def test_a_short_name_counts_only_while_it_is_unique():
     assert scan(writer).only_job()["outputs"] == {"kafka:b"}
     scanned = scan(writer, tables=[table("hub.other.b", {"connector": "print"})])
     assert scanned.only_job()["outputs"] == set()
-    assert "fits hub.db.b, hub.other.b" in scanned.report.failed_checks["lineage_resolved"]
+    assert "fits hub.db.b, hub.other.b" in scanned.report.failed_checks["lineage_resolved"].message
     assert scanned.figures["lineage_resolved"] == 0.5
 
 

@@ -9,7 +9,6 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from metadata_assets.delivery.channel import Channel
-from metadata_assets.delivery.keyset import KeySet
 from metadata_assets.delivery.resend import resend
 from metadata_assets.sources.base import Window
 from metadata_assets.state import checkpoints
@@ -18,28 +17,31 @@ from metadata_assets.state.locks import Lock
 
 
 @contextmanager
-def racing(channel: Channel, name: str, *, sync: bool = False) -> Iterator[Checkpoint]:
+def resend_concurrent_changes(
+    channel: Channel, name: str, *, sync: bool = False
+) -> Iterator[Checkpoint]:
     """Gives the checkpoint of this name, which is removed when the block has ended well."""
-    store, route, overtaken = channel.run.store, channel.route, channel.stream.overtaken
+    store, route = channel.run.store, channel.route
     channel.run.hold(_lock(channel, name), f"Another run over {name}")
-    now = channel.stream.clock(channel.config)
+    now = channel.queries.clock()
     with store.transaction() as connection:
         checkpoint = checkpoints.load(connection, route, name) or Checkpoint()
         # What an earlier attempt sent is not known, so after one every changed key is resent.
-        channel.touched = touched = None if checkpoint.began else KeySet()
+        sent = None if checkpoint.began else channel.track_keys()
         checkpoint.began = began = checkpoint.began or now
         checkpoint.window = channel.scan.window
         checkpoints.save(connection, route, checkpoint, name)
     yield checkpoint
-    if overtaken and (touched is None or touched):
-        changed = overtaken(channel.config, channel.scan, began, True)
-        resend(channel, (key for key in changed if touched is None or key in touched), sync=sync)
+    if channel.scan.current and (sent is None or sent):
+        changed = channel.queries.changed_since(began, completed=True)
+        resend(channel, (key for key in changed if sent is None or key in sent), sync=sync)
     with store.transaction() as connection:
         checkpoints.remove(connection, route, name)
 
 
-def heal_abandoned(channel: Channel) -> None:
-    store, route, overtaken = channel.run.store, channel.route, channel.stream.overtaken
+def finish_abandoned_runs(channel: Channel) -> None:
+    """Resend the changes that a killed window, retry or repair did not get to."""
+    store, route = channel.run.store, channel.route
     with store.transaction() as connection:
         stored = checkpoints.of_pipeline(connection, route.pipeline)
     for name in [name for other, name, kept in stored if other == route and kept.began]:
@@ -51,11 +53,12 @@ def heal_abandoned(channel: Channel) -> None:
                 checkpoint = checkpoints.load(connection, route, name)
             if not checkpoint or not checkpoint.began:
                 continue
-            if overtaken:
+            if channel.scan.current:
                 scan = replace(
                     channel.scan, window=checkpoint.window and Window(*checkpoint.window)
                 )
-                resend(channel, overtaken(channel.config, scan, checkpoint.began, False))
+                queries = channel.run.queries(channel.stream, scan)
+                resend(channel, queries.changed_since(checkpoint.began, completed=False))
             checkpoint.began = None
             with store.transaction() as connection:
                 checkpoints.remove(connection, route, name)

@@ -8,10 +8,9 @@ from datetime import UTC, datetime, timedelta
 import pytest
 import sqlalchemy as sa
 
+from metadata_assets.clients.aspect_table.table import Span
 from metadata_assets.common.errors import PermanentError
 from metadata_assets.recipe.loader import load
-from metadata_assets.sources.datahub.table import AspectTable as Reader
-from metadata_assets.sources.datahub.table import Span
 from tests.pipeline import deliver, invoke, rest, write_recipe
 from tests.table import START, AspectTable, dataset, now
 
@@ -30,7 +29,7 @@ def make_table(request, tmp_path):
 
 def reader(tmp_path, table, **config):
     recipe = write_recipe(tmp_path, table.source(**config), {"type": "console"})
-    return Reader(load(recipe).recipe.source.config)
+    return load(recipe).recipe.source.config.table()
 
 
 def test_values_arrive_byte_for_byte(tmp_path, make_table, gms):

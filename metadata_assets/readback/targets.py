@@ -6,24 +6,23 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 
+from metadata_assets.clients.aspect_table.table import AspectTable
 from metadata_assets.clients.gms import reads
 from metadata_assets.clients.http import Http
 from metadata_assets.common.errors import UsageError
 from metadata_assets.model.proposal import PROBE, Key, Proposal
 from metadata_assets.model.report import Finding, probe
 from metadata_assets.recipe.loader import Pipeline
-from metadata_assets.sources.datahub.config import DataHubConfig
-from metadata_assets.sources.datahub.table import AspectTable
 
-Lookup = Callable[[Sequence[Proposal]], list[Proposal]]
+ReadRecords = Callable[[Sequence[Proposal]], list[Proposal]]
 """What is stored under these records' keys."""
 
 
 @dataclass(frozen=True)
 class Target:
     name: str
-    versioned: Lookup
-    timeseries: Lookup | None
+    versioned: ReadRecords
+    timeseries: ReadRecords | None
     urns: Callable[[], Iterator[str]]
     batch_records: int
     threads: int = 1
@@ -54,11 +53,8 @@ def open_target(pipeline: Pipeline) -> Iterator[Target]:
         http = stack.enter_context(Http(server.http_endpoint())) if server else None
         events = partial(_events, http) if http else None
         if settings.database_connection:
-            config = DataHubConfig(
-                database_connection=settings.database_connection,
-                database_table_name=settings.database_table_name,
-            )
-            table = stack.enter_context(AspectTable(config))
+            table = AspectTable(settings.database_connection, settings.database_table_name)
+            stack.enter_context(table)
             yield Target(table.place, _by_key(table.current), events, table.urns, 5000, threads=2)
         elif http and server:
             current, urns = _by_key(partial(reads.current, http)), partial(_served_urns, http)
@@ -85,7 +81,7 @@ def _catalog(pipeline: Pipeline) -> Target:
     return Target(str(file.path), lookup, lookup, partial(stored.urns, file), 20_000, server=False)
 
 
-def _by_key(read: Callable[[list[Key]], list[Proposal]]) -> Lookup:
+def _by_key(read: Callable[[list[Key]], list[Proposal]]) -> ReadRecords:
     return lambda records: read(list({(record.urn, record.aspect): 0 for record in records}))
 
 

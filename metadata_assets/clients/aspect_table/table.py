@@ -11,13 +11,12 @@ import msgspec
 import sqlalchemy as sa
 import tenacity
 
-from metadata_assets.clients.database import database_errors
+from metadata_assets.clients.aspect_table.dialects import dialect_of
+from metadata_assets.clients.database import DatabaseConfig, database_errors
 from metadata_assets.clients.http import BACKOFF
 from metadata_assets.common.chunks import chunks
 from metadata_assets.common.errors import PermanentError, TransientError
 from metadata_assets.model.proposal import Key, Proposal
-from metadata_assets.sources.datahub.config import DataHubConfig
-from metadata_assets.sources.datahub.dialects import dialect_of
 
 T = TypeVar("T")
 
@@ -45,13 +44,20 @@ class Span(NamedTuple):
 
 
 class AspectTable:
-    def __init__(self, config: DataHubConfig) -> None:
-        assert config.database_connection
-        self._config = config
-        self.place = config.database_connection.identity
-        self._dialect = dialect_of(config.database_connection.url)
-        self._engine = config.database_connection.engine(**self._dialect.connect_args)
-        schema, _, name = config.database_table_name.rpartition(".")
+    def __init__(
+        self,
+        database: DatabaseConfig,
+        name: str,
+        *,
+        page_rows: int = 10_000,
+        query_timeout: float | None = None,
+    ) -> None:
+        """`name` is `table` or `schema.table`."""
+        self._name, self._page_rows, self._query_timeout = name, page_rows, query_timeout
+        self.place = database.identity
+        self._dialect = dialect_of(database.url)
+        self._engine = database.engine(**self._dialect.connect_args)
+        schema, _, name = name.rpartition(".")
         columns = ("urn", "aspect", "version", "metadata", "systemmetadata", "createdon")
         self._table = sa.table(name, *map(sa.column, columns), schema=schema or None)
         self._c = self._table.c
@@ -71,7 +77,7 @@ class AspectTable:
         inspector, name, schema = sa.inspect(connection), self._table.name, self._table.schema
         if not inspector.has_table(name, schema):
             raise PermanentError(
-                f"{self.place} has no table {self._config.database_table_name} that this account "
+                f"{self.place} has no table {self._name} that this account "
                 "can read. Check `database` and `database_table_name`."
             )
         types = {c["name"].lower(): c["type"] for c in inspector.get_columns(name, schema)}
@@ -106,7 +112,7 @@ class AspectTable:
         if not self.time_index:
             yield from self._pages_by_key(span, history)
             return
-        limit = self._config.database_query_batch_size
+        limit = self._page_rows
         while True:
             query = self._dialect.use_index(self._rows(history), self._table, self.time_index)
             query = query.where(*self._within(span)).order_by(self._c.createdon).limit(limit)
@@ -114,7 +120,7 @@ class AspectTable:
             if len(rows) < limit and not cut_short:
                 yield from filter(None, [rows])
                 return
-            limit = min(len(rows) * (1 if cut_short else 2), self._config.database_query_batch_size)
+            limit = min(len(rows) * (1 if cut_short else 2), self._page_rows)
             last = rows[-1].createdon
             while rows and rows[-1].createdon == last:
                 rows.pop()
@@ -154,7 +160,7 @@ class AspectTable:
         for stamp, urn, aspect, length in listing:
             page.add((datetime.fromisoformat(stamp), urn, aspect))
             size += length
-            if size >= PAGE_BYTES or len(page) >= self._config.database_query_batch_size:
+            if size >= PAGE_BYTES or len(page) >= self._page_rows:
                 yield page
                 page, size = set(), 0
         yield page
@@ -180,7 +186,7 @@ class AspectTable:
             yield self._fetch(self._rows(False).where(self._c.urn.in_(chunk)))[0]
 
     def urns(self) -> Iterator[str]:
-        urn, size = self._c.urn, self._config.database_query_batch_size
+        urn, size = self._c.urn, self._page_rows
         query = sa.select(urn).group_by(urn).order_by(urn).limit(size)
         page = self._all(query)
         while page:
@@ -252,7 +258,7 @@ class AspectTable:
         )(lambda: self._once(work))
 
     def _once(self, work: Callable[[sa.Connection], T]) -> T:
-        timeout, started = self._config.query_timeout, time.monotonic()
+        timeout, started = self._query_timeout, time.monotonic()
         try:
             with database_errors(self.place), self._engine.connect() as connection:
                 self._dialect.begin(connection, timeout)

@@ -1,0 +1,1 @@
+"""Reads the table in which a DataHub server keeps its versioned aspects."""
