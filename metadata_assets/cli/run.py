@@ -91,6 +91,6 @@ def _load(
 
 
 def _refuse_unless_verifiable(pipeline: "Pipeline") -> None:
-    from metadata_assets.readback.targets import refuse_unless_readable
+    from metadata_assets.readback.targets import refuse_unless_verifiable
 
-    refuse_unless_readable(pipeline)
+    refuse_unless_verifiable(pipeline)

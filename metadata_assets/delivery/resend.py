@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from metadata_assets.common.chunks import chunks
 from metadata_assets.delivery.channel import Channel
 from metadata_assets.model.proposal import Batch, Key, Proposal, Refusal, prerequisites_first
 from metadata_assets.state import dead_letters
@@ -18,8 +17,8 @@ _REASONS_SHOWN = 20
 
 
 def resend(channel: Channel, keys: Iterable[Key], *, sync: bool = False) -> None:
-    for chunk in chunks(keys):
-        _send_current(channel, chunk, sync=sync)
+    for part in channel.queries.split(keys):
+        _send_current(channel, part, sync=sync)
 
 
 def _send_current(channel: Channel, keys: Sequence[Key], *, sync: bool = False) -> list[Proposal]:

@@ -30,12 +30,16 @@ class Target:
     """It rewrites some values, and may have a backlog."""
 
 
-def refuse_unless_readable(pipeline: Pipeline) -> None:
+def is_readable(pipeline: Pipeline) -> bool:
+    has_database = pipeline.recipe.verification.database_connection
+    return bool(pipeline.recipe.sink.type == "datahub-lite" or has_database or pipeline.target_api)
+
+
+def refuse_unless_verifiable(pipeline: Pipeline) -> None:
     sink = pipeline.recipe.sink.type
     if not pipeline.recipe.source.plugin.verifiable:
         raise UsageError(f"{pipeline.path}: only a copy from the source `datahub` can be verified.")
-    has_database = pipeline.recipe.verification.database_connection
-    if sink != "datahub-lite" and not has_database and not pipeline.target_api:
+    if not is_readable(pipeline):
         raise UsageError(
             f"{pipeline.path}: the sink {sink} cannot be read back. Name the target's database "
             "in `verification.database_connection`, or its server in `datahub_api`."
@@ -44,7 +48,7 @@ def refuse_unless_readable(pipeline: Pipeline) -> None:
 
 @contextmanager
 def open_target(pipeline: Pipeline) -> Iterator[Target]:
-    refuse_unless_readable(pipeline)
+    """For a pipeline whose target `is_readable`."""
     settings, server = pipeline.recipe.verification, pipeline.target_api
     if pipeline.recipe.sink.type == "datahub-lite" and not settings.database_connection:
         yield _catalog(pipeline)

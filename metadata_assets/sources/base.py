@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Generic, Protocol, TypeVar
 from pydantic import Field
 
 from metadata_assets.clients.gms.config import ServerConfig
+from metadata_assets.common.chunks import chunks
 from metadata_assets.config.base import Config, StatefulIngestion
 from metadata_assets.model.aspects import Json
 from metadata_assets.model.proposal import Batch, Key, Proposal
@@ -93,6 +94,10 @@ class Queries(Generic[C]):
 
     def look_up(self, keys: Sequence[Key]) -> Lookup:
         raise NotImplementedError
+
+    def split(self, keys: Iterable[Key]) -> Iterator[list[Key]]:
+        """These keys in parts, each small enough to look up in bounded memory."""
+        return chunks(keys)
 
     def select(self, records: Sequence[Proposal], read: ReadKeys) -> list[Proposal]:
         """Those of another instance's records that the recipe's filters admit.

@@ -14,7 +14,7 @@ from metadata_assets.model.proposal import Proposal
 from metadata_assets.model.report import Report
 from metadata_assets.model.results import StepReport
 from metadata_assets.readback.compare import DIFFERENT, MISSING
-from metadata_assets.readback.targets import open_target
+from metadata_assets.readback.targets import open_target, refuse_unless_verifiable
 from metadata_assets.sources.base import Stream, Window
 from metadata_assets.verification import findings
 from metadata_assets.verification.audit import Audit
@@ -25,6 +25,7 @@ NAME = "verification"
 
 def verify(run: Run, window: Window | None = None, *, repair: bool = False) -> StepReport:
     def work(report: Report) -> None:
+        refuse_unless_verifiable(run.pipeline)
         with open_target(run.pipeline) as target, closing(Worksheet()) as sheet:
             audit, began = Audit(run, report, window, target, sheet), time.monotonic()
             audit.compare_all()
