@@ -27,7 +27,7 @@ __all__ = [
     "build_definitions",
 ]
 
-_HOMES = {
+_MODULES = {
     "Catalog": "catalog.api",
     "Proposal": "model.proposal",
     "SinkResource": "orchestration.resources",
@@ -38,6 +38,6 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)

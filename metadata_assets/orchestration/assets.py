@@ -18,13 +18,13 @@ from metadata_assets.sources.base import Stream, Window
 DAYS_PER_RUN = 31
 RETRY_DELAY_SECONDS = 10
 WINDOW_TAG = "metadata_assets/window"
-"""`<start>/<end>`, for a run over a span that need not be whole days."""
+"""A run tag, `<start>/<end>`: the time span to copy, which need not be whole days."""
 
 Work = Callable[[dg.AssetExecutionContext, Run], dg.MaterializeResult[Any]]
 
 
 def stream_assets(outline: Outline, *, by_day: bool) -> list[dg.AssetsDefinition]:
-    """Each depends on the one before it."""
+    """An asset for each stream. Each depends on the one before it."""
     streams = [stream for stream in outline.streams if stream.windowed or not by_day]
     assets: list[dg.AssetsDefinition] = []
     for number, stream in enumerate(streams):
@@ -38,7 +38,7 @@ def _stream_asset(
     stream: Stream[Any],
     by_day: bool,
     before: Sequence[dg.AssetsDefinition],
-    later: Sequence[str],
+    later_steps: Sequence[str],
 ) -> dg.AssetsDefinition:
     checks = execution.CHECKS | dict(stream.checks)
     if stream.writes:
@@ -48,7 +48,7 @@ def _stream_asset(
         window = window_of(context) if by_day else None
         report = steps.copy(run, run.pipeline.stream(stream.name), window)
         selected = {node.name for node in context.job_def.nodes}
-        if not any(identifier(outline.name, name) in selected for name in later):
+        if not any(identifier(outline.name, name) in selected for name in later_steps):
             run.finish()
         return execution.result(report, checks)
 
@@ -95,8 +95,8 @@ def pipeline_asset(
         name=identifier(outline.name, name),
         specs=[spec],
         check_specs=[
-            dg.AssetCheckSpec(check, asset=key, description=meaning, blocking=blocking)
-            for check, meaning in checks.items()
+            dg.AssetCheckSpec(check, asset=key, description=text, blocking=blocking)
+            for check, text in checks.items()
         ],
         config_schema=config,
         required_resource_keys={resource},

@@ -18,7 +18,7 @@ COMPLETE = "complete"
 CHECKS = {COMPLETE: "Everything that was asked for was read and delivered."}
 
 
-class _ToDagster(logging.Handler):
+class _DagsterLogHandler(logging.Handler):
     def __init__(self, context: dg.AssetExecutionContext) -> None:
         super().__init__(logging.INFO)
         self._log = context.log
@@ -28,8 +28,8 @@ class _ToDagster(logging.Handler):
 
 
 def execute(context: dg.AssetExecutionContext, work: Callable[[], T]) -> T:
-    """Only a transient error is left to the retry policy."""
-    handler = _ToDagster(context)
+    """Do the work, and raise any error as a Failure. Only a transient one may be retried."""
+    handler = _DagsterLogHandler(context)
     log.addHandler(handler)
     log.setLevel(log.level or logging.INFO)
     try:
@@ -44,7 +44,7 @@ def execute(context: dg.AssetExecutionContext, work: Callable[[], T]) -> T:
             context.log.error(trace)
     finally:
         log.removeHandler(handler)
-    # Raised out here: Dagster stores an exception's whole chain, which is not redacted.
+    # Raised outside `except`: Dagster would store the original error too, which is not redacted.
     raise dg.Failure(message, allow_retries=transient)
 
 
@@ -52,7 +52,7 @@ def result(
     report: StepReport, checks: Mapping[str, str], tables: Mapping[str, Any] | None = None
 ) -> dg.MaterializeResult[Any]:
     figures = report.figures
-    metadata = {name: it for name, it in figures.items() if isinstance(it, int | float | str)}
+    metadata = {name: n for name, n in figures.items() if isinstance(n, int | float | str)}
     return dg.MaterializeResult(
         metadata={**metadata, **(tables or {}), "report": dg.MetadataValue.json(report.to_json())},
         check_results=[_check_result(name, report, figures.get(name)) for name in checks],

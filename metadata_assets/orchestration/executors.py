@@ -25,7 +25,7 @@ def queue_is_empty() -> bool:
 
 
 def chosen_executor() -> dg.ExecutorDefinition:
-    """A pipeline's steps run in turn, so a process for each would only add its start-up time."""
+    """Celery if a broker is set. Otherwise one process, since a pipeline's steps never overlap."""
     return _celery() if on_celery() else dg.in_process_executor
 
 
@@ -37,7 +37,7 @@ def _celery() -> dg.ExecutorDefinition:
         raise RuntimeError(
             f"{BROKER_VARIABLE} is set. Install metadata-assets with its `celery` extra."
         ) from None
-    # By the variable's name, since the address may hold a password.
+    # Dagster gets the variable's name, not its value, which may hold a password.
     address = {"env": BROKER_VARIABLE}
     executor: dg.ExecutorDefinition = celery_executor.configured(
         {"broker": address, "backend": address}, name="celery"

@@ -21,10 +21,10 @@ from metadata_assets.recipe.loader import SUFFIXES, Outline, outline
 
 RECIPES_VARIABLE = "METADATA_ASSETS_RECIPES"
 # Sources that add definitions of their own, through a function `definitions(outline)`.
-_EXTRAS = {"flink": "metadata_assets.orchestration.flink"}
+_SOURCE_MODULES = {"flink": "metadata_assets.orchestration.flink"}
 
 
-def default_places() -> list[Path]:
+def default_recipe_paths() -> list[Path]:
     return [Path(it) for it in (os.environ.get(RECIPES_VARIABLE) or "recipes").split(os.pathsep)]
 
 
@@ -34,18 +34,18 @@ def build_definitions(*recipes: str | Path) -> dg.Definitions:
     It makes no network call and needs no variable set.
     """
     parts, taken = list[dg.Definitions](), dict[str, Path]()
-    for number, path in enumerate(dict.fromkeys(_recipe_files(recipes or default_places()))):
+    for number, path in enumerate(dict.fromkeys(_recipe_files(recipes or default_recipe_paths()))):
         try:
-            layout = outline(path)
-            if (other := taken.setdefault(identifier(layout.name), path)) != path:
+            recipe = outline(path)
+            if (other := taken.setdefault(identifier(recipe.name), path)) != path:
                 raise UsageError(f"{path}: {other} has the same name. Set `pipeline_name`.")
-            parts.append(pipeline_definitions(layout, chosen_executor()))
-            if layout.source_type in _EXTRAS:
+            parts.append(pipeline_definitions(recipe, chosen_executor()))
+            if recipe.source_type in _SOURCE_MODULES:
                 parts.append(
-                    importlib.import_module(_EXTRAS[layout.source_type]).definitions(layout)
+                    importlib.import_module(_SOURCE_MODULES[recipe.source_type]).definitions(recipe)
                 )
         except Error as error:
-            parts.append(_broken(path, error, number))
+            parts.append(_broken_recipe(path, error, number))
     assets = [asset for part in parts for asset in part.assets or ()]
     steps = {
         it.op.name for it in assets if isinstance(it, dg.AssetsDefinition) and it.is_executable
@@ -64,7 +64,7 @@ def _recipe_files(places: Sequence[str | Path]) -> Iterator[Path]:
                 yield file
 
 
-def _broken(path: Path, error: Error, number: int) -> dg.Definitions:
+def _broken_recipe(path: Path, error: Error, number: int) -> dg.Definitions:
     key = asset_key("broken_recipes", f"{number}_{identifier(path.name)}")
     description = f"This recipe cannot be loaded.\n\n```\n{str(error).replace('```', '')}\n```"
     return dg.Definitions([dg.AssetSpec(key, description=description, group_name="broken_recipes")])

@@ -49,7 +49,7 @@ def dagster_home() -> Path:
 @gc_paused()
 def open_instance() -> dg.DagsterInstance:
     folder = dagster_home()
-    # Two first runs would both create its tables.
+    # Without the lock, two processes could both try to create its tables.
     with filelock.FileLock(home() / "dagster.lock", timeout=120):
         instance = dg.DagsterInstance.from_config(str(folder))
         instance.get_runs_count(), instance.all_asset_keys()
@@ -58,28 +58,28 @@ def open_instance() -> dg.DagsterInstance:
 
 def materialize(pipeline: Pipeline, window: Window | None = None) -> RunReport:
     """Run the pipeline's job in this process, and return the run's report."""
-    layout = outline(pipeline.path)
-    job = job_name(layout, "backfill" if window else "run")
+    recipe = outline(pipeline.path)
+    job = job_name(recipe, "backfill" if window else "run")
     return _execute(
-        pipeline, layout, job, _window_tag(window) | _partition_tags(layout, window), {}
+        pipeline, recipe, job, _window_tag(window) | _partition_tags(recipe, window), {}
     )
 
 
 def verify(pipeline: Pipeline, window: Window | None = None, *, repair: bool = False) -> RunReport:
-    layout = outline(pipeline.path)
-    ops = {identifier(layout.name, verification.NAME): {"config": {"repair": repair}}}
-    return _execute(pipeline, layout, job_name(layout, "verify"), _window_tag(window), ops)
+    recipe = outline(pipeline.path)
+    ops = {identifier(recipe.name, verification.NAME): {"config": {"repair": repair}}}
+    return _execute(pipeline, recipe, job_name(recipe, "verify"), _window_tag(window), ops)
 
 
 def _execute(
-    pipeline: Pipeline, layout: Outline, job: str, tags: Mapping[str, str], ops: Json
+    pipeline: Pipeline, recipe: Outline, job: str, tags: Mapping[str, str], ops: Json
 ) -> RunReport:
-    # Someone at a terminal would rather see an outage than wait through it.
-    if "retries" not in layout.orchestration.model_fields_set:
-        layout = replace(
-            layout, orchestration=layout.orchestration.model_copy(update={"retries": 0})
+    # At a terminal an outage is reported at once, unless the recipe asks for retries.
+    if "retries" not in recipe.orchestration.model_fields_set:
+        recipe = replace(
+            recipe, orchestration=recipe.orchestration.model_copy(update={"retries": 0})
         )
-    definitions = pipeline_definitions(layout, dg.in_process_executor)
+    definitions = pipeline_definitions(recipe, dg.in_process_executor)
     with StateStore() as store, open_instance() as instance, liveness_tags(store) as liveness:
         fail_orphans(instance, store)
         with warnings.catch_warnings():
@@ -100,12 +100,12 @@ def _window_tag(window: Window | None) -> dict[str, str]:
     return {WINDOW_TAG: "/".join(edge.isoformat() for edge in window)} if window else {}
 
 
-def _partition_tags(layout: Outline, window: Window | None) -> dict[str, str]:
-    """A window of whole days also counts as those partitions."""
+def _partition_tags(recipe: Outline, window: Window | None) -> dict[str, str]:
+    """If the window is whole days, the tags that make the run materialize those partitions."""
     if not window:
         return {}
     start, end = (edge.astimezone(UTC) for edge in window)
-    known = layout.orchestration.history_start <= start.date() and end <= datetime.now(UTC)
+    known = recipe.orchestration.history_start <= start.date() and end <= datetime.now(UTC)
     if not known or not start.time() == end.time() == time():
         return {}
     return {
@@ -124,7 +124,8 @@ def serve_ui(recipes: Sequence[Path], host: str, port: int) -> int:
     }
     target = ["--module-name", "metadata_assets.definitions", "--host", host, "--port", str(port)]
     command = [sys.executable, "-m", "dagster", "dev", *target, "--log-level", "warning"]
-    # In a session of its own, so that it is interrupted once, by us, and can stop its children.
+    # In its own session, Ctrl-C reaches it only through us. A second signal would end it before
+    # it has stopped its child processes.
     with subprocess.Popen(command, env=environment, start_new_session=True) as dagster:
         signal.signal(signal.SIGHUP, lambda *_: signal.raise_signal(signal.SIGINT))
         try:

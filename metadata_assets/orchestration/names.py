@@ -10,7 +10,7 @@ UI_VARIABLE = "METADATA_ASSETS_UI_URL"
 
 
 def identifier(pipeline: str, *parts: str) -> str:
-    """A name for a group, an op, a job or a resource, which allow few characters."""
+    """A name for a group, op, job or resource. Dagster allows only letters, digits and `_`."""
     name = re.sub(r"[.-]", "_", _prefix(pipeline))
     return "_".join([f"_{name}" if name[0].isdigit() else name, *parts])
 
@@ -23,5 +23,5 @@ def _prefix(pipeline: str) -> str:
     if re.fullmatch(r"[A-Za-z0-9_.-]+", pipeline):
         return pipeline
     plain = re.sub(r"[^A-Za-z0-9_.-]+", "_", pipeline).strip("_")
-    # A name in another script would otherwise leave nothing to tell it by.
+    # Non-ASCII letters are dropped, so a checksum keeps such names distinct.
     return plain if plain and pipeline.isascii() else f"{plain}_{zlib.crc32(pipeline.encode()):08x}"

@@ -21,7 +21,7 @@ _UNFINISHED = [dg.DagsterRunStatus.STARTED, dg.DagsterRunStatus.CANCELING]
 
 @contextmanager
 def liveness_tags(store: StateStore) -> Iterator[dict[str, str]]:
-    """For a run that this process starts and ends itself."""
+    """Hold a new lock, and yield the run tags that name it."""
     name = f"{_lock_scope(store)} {uuid.uuid4()}"
     with store.lock(name).held(0):
         yield {_TAG: name}
@@ -29,7 +29,7 @@ def liveness_tags(store: StateStore) -> Iterator[dict[str, str]]:
 
 @contextmanager
 def marked_alive(instance: dg.DagsterInstance, run_id: str, store: StateStore) -> Iterator[None]:
-    """For the part of a run that this process works on."""
+    """Hold a lock for a run while this process works on it, unless one is held already."""
     run = instance.get_run_by_id(run_id)
     if not run or _is_alive(run, store):
         yield
@@ -55,7 +55,7 @@ def fail_orphans(instance: dg.DagsterInstance, store: StateStore) -> int:
 
 
 def _fail(instance: dg.DagsterInstance, run: dg.DagsterRun) -> None:
-    if on_celery() and run.remote_job_origin:  # It would wait for ever for its worker's result.
+    if on_celery() and run.remote_job_origin:  # Its process would wait for the dead worker.
         with suppress(Exception):  # The run's own process may be gone too.
             instance.run_launcher.terminate(run.run_id)
     instance.report_run_failed(run, "Its process was killed. Nothing is lost.")
@@ -66,36 +66,36 @@ def _is_alive(run: dg.DagsterRun, store: StateStore) -> bool:
 
 
 def _lock_scope(store: StateStore) -> str:
-    """Only a process that sees the same locks can tell that one is free."""
+    """Identifies where the locks are kept. A process can test only locks of its own scope."""
     place = store.place if store.shared else f"{socket.gethostname()} {store.place}"
     return f"{zlib.crc32(place.encode()):08x}"
 
 
 def fail_lost_steps(
-    instance: dg.DagsterInstance, store: StateStore, ours: Collection[str], quiet_before: str
+    instance: dg.DagsterInstance, store: StateStore, our_steps: Collection[str], quiet_before: str
 ) -> str:
-    """A Celery worker can also die just before or after it holds the lock.
+    """Fails the runs whose Celery worker died just before or after it held the lock.
 
-    Call it while no step waits in the queue. A run of our steps that then holds no lock and logs
-    nothing from one call to the next has no worker. Returns the next call's `quiet_before`.
+    Call it while no step waits in the queue. A run has lost its worker if it holds no lock and
+    logs nothing between two calls. Returns the value to pass as `quiet_before` next time.
     """
     quiet = []
     for run in instance.get_runs(dg.RunsFilter(statuses=_UNFINISHED)):
         plan = run.execution_plan_snapshot_id
         steps = plan and instance.get_execution_plan_snapshot(plan).step_keys_to_execute
-        if not steps or not set(steps) <= set(ours) or _is_alive(run, store):
+        if not steps or not set(steps) <= set(our_steps) or _is_alive(run, store):
             continue
         [last] = instance.get_records_for_run(run.run_id, limit=1, ascending=False).records
-        if time.time() < last.timestamp + _pause_after(last.event_log_entry.dagster_event):
+        if time.time() < last.timestamp + _retry_delay(last.event_log_entry.dagster_event):
             continue
-        if (mark := f"{run.run_id}/{last.storage_id}") in quiet_before.split():
+        if (last_event := f"{run.run_id}/{last.storage_id}") in quiet_before.split():
             _fail(instance, run)
         else:
-            quiet.append(mark)
+            quiet.append(last_event)
     return " ".join(quiet)
 
 
-def _pause_after(event: dg.DagsterEvent | None) -> float:
+def _retry_delay(event: dg.DagsterEvent | None) -> float:
     return (
         (event.step_retry_data.seconds_to_wait or 0) if event and event.is_step_up_for_retry else 0
     )

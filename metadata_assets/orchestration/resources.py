@@ -53,7 +53,7 @@ class SinkResource(dg.ConfigurableResource[Any]):
 
 
 class PipelineResource(dg.ConfigurableResource[Any]):
-    """Gives the steps of a Dagster run one `Run`, and with it one hold on the pipeline's lock."""
+    """Gives all steps of a Dagster run the same `Run`, so the lock is kept between them."""
 
     recipe: str
     on_workers: bool = False
@@ -68,7 +68,7 @@ class PipelineResource(dg.ConfigurableResource[Any]):
             yield self
 
     def current_run(self, context: dg.AssetExecutionContext) -> Run:
-        """Loads the recipe inside the step, so that a fault in it fails that step in words."""
+        """Loads the recipe inside the step, so that a wrong one fails it with a clear message."""
         if not self._run:
             pipeline, run_id = load(self.recipe), context.run.run_id
             store = self._cleanup.enter_context(StateStore())
@@ -78,11 +78,11 @@ class PipelineResource(dg.ConfigurableResource[Any]):
             self._cleanup.enter_context(marked_alive(context.instance, run_id, store))
             self._run = self._cleanup.enter_context(Run(pipeline, store, run_id, stop_time))
         if self.on_workers:
-            _refuse_what_cannot_be_shared(self._run)
+            _require_shared_sink_and_state(self._run)
         return self._run
 
 
-def _refuse_what_cannot_be_shared(run: Run) -> None:
+def _require_shared_sink_and_state(run: Run) -> None:
     sink = run.pipeline.recipe.sink
     if sink.plugin.local:
         raise UsageError(

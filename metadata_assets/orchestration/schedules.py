@@ -42,7 +42,7 @@ def freshness_policy(settings: Orchestration) -> dg.FreshnessPolicy | None:
 
 
 def _longest_gap(cron: str) -> timedelta:
-    """Looks around every hour of a week, which finds nights and weekends."""
+    """The longest time between two ticks. A whole week is sampled, to find nights and weekends."""
     gaps, moment = [], datetime(2025, 1, 6, 0, 0, 30, tzinfo=UTC)
     end = moment + timedelta(days=7)
     while moment < end:
