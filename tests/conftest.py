@@ -6,6 +6,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+from metadata_assets.common import redaction
 from tests.pipeline import rest, write_recipe
 from tests.services.browser import browser_page
 from tests.services.gms import GMS
@@ -71,7 +72,7 @@ def isolated_environment(tmp_path, monkeypatch):
     monkeypatch.setenv("DATAHUB_SKIP_CONFIG", "true")
     monkeypatch.setenv("DATAHUB_TELEMETRY_ENABLED", "false")
     monkeypatch.setenv("DAGSTER_DISABLE_TELEMETRY", "true")
-    monkeypatch.setattr("metadata_assets.common.redaction._known", {})  # Other tests' passwords.
+    redaction.forget_all()  # Other tests' passwords.
 
 
 @pytest.fixture(autouse=True)

@@ -30,10 +30,23 @@ DATABASE_LOGIN = re.compile(
 )
 # A signed address has its credential in the query, under a name that each store chooses.
 _WEB_QUERY = re.compile(r"\A(\s*https?://[^?]*\?).+", re.IGNORECASE | re.DOTALL)
-# A shorter secret is masked only as a whole word, or "a" would blot out every message.
+# A shorter secret is masked only as a whole word, since "a" occurs in every message.
 _UNMISTAKABLE_LENGTH = 8
+_WORD_START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=%[0-9A-Fa-f]{2}))"
+# A secret such as "datahub" or "postgres" is also part of names. Masking it there would garble the
+# message, and would tell the reader what the secret is.
+_ORDINARY_WORD = re.compile(r"[A-Za-z]{1,12}")
+_URN = r"urn:li:[^\s'\"`]+"
+# The phrases in which our own messages name a key, a type or a command.
+_OUR_PHRASES = (
+    r"Did you mean `[\w.-]+`\?|Choose from: [\w.*-]+(?:, [\w.*-]+)*"
+    r"|the source `\w+`|`\w+` source|`datahub (?:ingest|lite)"
+)
+_NAME_BEFORE = r"(?:(?<=\w[-_+])|(?<=[./]))"
+_NAME_AFTER = r"(?=[A-Za-z_/]|[-+.]\w|://|:\d)"
 
 _known: dict[str, re.Pattern[str]] = {}
+"""For each spelling of a secret, the pattern that finds it. What its group 1 matches is kept."""
 
 
 def is_secret_key(key: object) -> bool:
@@ -51,10 +64,23 @@ def remember(secret: str) -> None:
     }
     for text in spellings | {json.dumps(secret)[1:-1], repr(secret)[1:-1]}:
         if text.strip() and text not in _known:
-            pattern = re.escape(text)
-            if len(text) < _UNMISTAKABLE_LENGTH:
-                pattern = rf"(?<![A-Za-z0-9]){pattern}(?![A-Za-z0-9])"
-            _known[text] = re.compile(pattern)
+            _known[text] = _pattern_for(text)
+
+
+def _pattern_for(secret: str) -> re.Pattern[str]:
+    text = value = re.escape(secret)
+    if len(secret) < _UNMISTAKABLE_LENGTH:
+        value = rf"{_WORD_START}{text}(?![A-Za-z0-9])"
+    if not _ORDINARY_WORD.fullmatch(secret):
+        return re.compile(value)
+    # Before an "@" it is part of a login, as in user/password@host.
+    in_a_name = rf"{_NAME_BEFORE}{text}(?!@)|{text}{_NAME_AFTER}"
+    return re.compile(rf"({_URN}|{_OUR_PHRASES}|{in_a_name})|{value}")
+
+
+def forget_all() -> None:
+    """Stop masking the secrets that were remembered so far."""
+    _known.clear()
 
 
 def remember_all(settings: Any, secret: bool = False) -> None:
@@ -80,7 +106,7 @@ def redact(text: str) -> str:
     # Longest first, so that a secret inside another does not leave the rest showing.
     for secret in sorted(_known.copy(), key=len, reverse=True):
         if secret in text:
-            text = _known[secret].sub(MASK, text)
+            text = _known[secret].sub(lambda found: found[0] if found.lastindex else MASK, text)
     return mask_credentials(text)
 
 
