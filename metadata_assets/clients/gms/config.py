@@ -34,7 +34,7 @@ class ServerConfig(Config):
     auth: Auth | None = None
     """Short-lived tokens. `DATAHUB_AUTH_TYPE` stands in, for the server in `DATAHUB_GMS_URL`."""
     timeout_sec: PositiveFloat = 30
-    """The longest wait for one answer."""
+    """The longest wait for one answer, to its last byte."""
     retry_max_times: NonNegativeInt = 4
     """Retries of a request, with backoff. A 429 uses up none."""
     retry_status_codes: tuple[int, ...] = (429, 500, 502, 503, 504)
