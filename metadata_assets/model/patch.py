@@ -76,7 +76,7 @@ def apply(aspect: str, current: Json | None, patch: Any) -> Json:
     value = copy.deepcopy(_EMPTY.get(aspect, {})) if current is None else current
     for operation in patch:
         path, new = _parse(operation)
-        if aspect == "domains" and path[0] == "domainAssociations":
+        if aspect == "domains" and path[0] in ("domains", "domainAssociations"):
             _edit_domains(value, path, new, keys)
         elif path[0] == "fineGrainedLineages" and len(path) > 1:
             _edit_column_lineage(value, path[1:], new)
@@ -197,9 +197,17 @@ def _edit_indexed(array: list[Any], path: list[str], new: Any, keys: Keys) -> No
 
 def _edit_domains(value: Json, path: list[str], new: Any, keys: Keys) -> None:
     """`domains` and `domainAssociations` say the same, and a server keeps them in step."""
-    value.setdefault("domainAssociations", [{"domain": urn} for urn in pluck(value, "domains")])
+    if path[0] == "domainAssociations":
+        value.setdefault("domainAssociations", [{"domain": urn} for urn in pluck(value, "domains")])
+        _edit_object(value, path, new, keys)
+        value["domains"] = list(dict.fromkeys(pluck(value, "domainAssociations.domain")))
+        return
     _edit_object(value, path, new, keys)
-    value["domains"] = list(dict.fromkeys(pluck(value, "domainAssociations.domain")))
+    if "domainAssociations" in value:
+        domains, associated = pluck(value, "domains"), pluck(value, "domainAssociations.domain")
+        kept = [a for a in pluck(value, "domainAssociations", dict) if a.get("domain") in domains]
+        added = [{"domain": urn} for urn in domains if urn not in associated]
+        value["domainAssociations"] = kept + added
 
 
 def _edit_column_lineage(value: Json, path: list[str], new: Any) -> None:

@@ -11,6 +11,7 @@ from metadata_assets.model.proposal import Batch
 from metadata_assets.sources.base import Scan
 from metadata_assets.transformers import custom
 from metadata_assets.transformers.base import TransformerConfig
+from metadata_assets.transformers.domain_patches import keeping_other_domains
 
 _CONFIGS = {
     "mark_dataset_status": "datasets:MarkStatus",
@@ -62,4 +63,4 @@ def transform(
         from metadata_assets.transformers.merge import merged
 
         batches = merged(batches, scan.target_api)
-    return batches
+    return keeping_other_domains(batches, scan.target_api) if scan.target_api else batches

@@ -6,6 +6,7 @@ from typing import Any
 
 from metadata_assets.model.aspects import Json, audit_stamp
 from metadata_assets.model.patch import ATTRIBUTION_SOURCE, pointer
+from metadata_assets.model.values import pluck
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ class Shape:
 
 
 class _Domains(Shape):
-    """Newer servers keep the same list a second time, as `domainAssociations`, and patch that."""
+    """Newer servers keep the same list a second time, as `domainAssociations`."""
 
     @property
     def fields(self) -> tuple[str, ...]:
@@ -67,8 +68,12 @@ class _Domains(Shape):
         return super().added(value, things)
 
     def patch(self, value: Json) -> Any:
-        plain = [{"domain": name} for name in value[self.name]]
-        return _ASSOCIATIONS.patch({_ASSOCIATIONS.name: value.get(_ASSOCIATIONS.name) or plain})
+        """Patches `domains` unless an association says more, since older rows have only that."""
+        if any(item.keys() - {"domain"} for item in value.get(_ASSOCIATIONS.name) or ()):
+            return _ASSOCIATIONS.patch(value)
+        associated = pluck(value, f"{_ASSOCIATIONS.name}.domain")
+        names = dict.fromkeys([*value[self.name], *associated])
+        return [_add([self.name, name], name) for name in names] or None
 
 
 class _Properties(Shape):

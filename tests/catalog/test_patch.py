@@ -61,6 +61,12 @@ def owner(name, kind):
             [add("/domainAssociations/e", {"domain": "e"}), remove("/domainAssociations/d")],
             {"domains": ["e"], "domainAssociations": [{"domain": "e"}]},
         ),
+        (
+            "domains",
+            {"domains": ["d"], "domainAssociations": [{"domain": "d"}]},
+            [add("/domains/e", "e"), remove("/domains/d")],
+            {"domains": ["e"], "domainAssociations": [{"domain": "e"}]},
+        ),
         ("custom", {"list": [1]}, [add("/list/-", 2)], {"list": [1, 2]}),
     ],
 )
