@@ -17,8 +17,8 @@ REWRITTEN = "rewritten"
 """The server maintains this value itself."""
 
 ABSENT: Any = ...
-_SERVERS_ASPECTS = frozenset({"forms", "incidentsSummary", "siblings", "versionSetProperties"})
-_SERVERS_FIELDS = {
+SERVER_MAINTAINED = frozenset({"forms", "incidentsSummary", "siblings", "versionSetProperties"})
+_SERVER_MADE_FIELDS = {
     "domains": "domainAssociations",
     "ownership": "ownerTypes",
     "versionProperties": "isLatest",
@@ -56,16 +56,16 @@ def compare(
     if record.change_type == "DELETE":
         return Verdict(DIFFERENT) if stored else _MATCH
     try:
-        theirs = stored.json() if stored else None
-        ours = _expected(record, stored)
+        actual = stored.json() if stored else None
+        expected = _expected(record, stored)
     except ValueError as error:
         return Verdict(DIFFERENT if stored else MISSING, (Difference((), str(error), ABSENT),))
     if server:
-        ours = _as_a_server_keeps(record.aspect, ours, hidden)
-        theirs = _as_a_server_keeps(record.aspect, theirs, hidden)
+        expected = _normalized(record.aspect, expected, hidden)
+        actual = _normalized(record.aspect, actual, hidden)
     if not stored:
-        return _MATCH if hidden and ours == {"properties": []} else Verdict(MISSING)
-    if not (found := tuple(_differences(ours, theirs, ()))):
+        return _MATCH if hidden and expected == {"properties": []} else Verdict(MISSING)
+    if not (found := tuple(_differences(expected, actual, ()))):
         return _MATCH
     return Verdict(_kind(record.aspect, found) if server else DIFFERENT, found)
 
@@ -77,9 +77,9 @@ def _expected(record: Proposal, stored: Proposal | None) -> Any:
     return record.json()
 
 
-def _as_a_server_keeps(aspect: str, value: Any, hidden: Collection[str]) -> Any:
+def _normalized(aspect: str, value: Any, hidden: Collection[str]) -> Any:
     with suppress(AttributeError, KeyError, TypeError):  # An odd shape is compared as it is.
-        value.pop(_SERVERS_FIELDS.get(aspect), None)
+        value.pop(_SERVER_MADE_FIELDS.get(aspect), None)
         if aspect == "domains":
             value["domains"] = sorted(set(value["domains"]))
         elif aspect in FIELD_LISTS:
@@ -89,18 +89,20 @@ def _as_a_server_keeps(aspect: str, value: Any, hidden: Collection[str]) -> Any:
     return value
 
 
-def _differences(ours: Any, theirs: Any, path: Path) -> Iterator[Difference]:
-    if isinstance(ours, dict) and isinstance(theirs, dict):
-        for name in ours | theirs:
-            if name in ours and name in theirs:
-                yield from _differences(ours[name], theirs[name], (*path, name))
-            elif not _may_be_a_default(name, ours.get(name, theirs.get(name))):
-                yield Difference((*path, name), ours.get(name, ABSENT), theirs.get(name, ABSENT))
-    elif isinstance(ours, list) and isinstance(theirs, list) and len(ours) == len(theirs):
-        for index, pair in enumerate(zip(ours, theirs, strict=True)):
+def _differences(expected: Any, actual: Any, path: Path) -> Iterator[Difference]:
+    if isinstance(expected, dict) and isinstance(actual, dict):
+        for name in expected | actual:
+            if name in expected and name in actual:
+                yield from _differences(expected[name], actual[name], (*path, name))
+            elif not _may_be_a_default(name, expected.get(name, actual.get(name))):
+                yield Difference(
+                    (*path, name), expected.get(name, ABSENT), actual.get(name, ABSENT)
+                )
+    elif isinstance(expected, list) and isinstance(actual, list) and len(expected) == len(actual):
+        for index, pair in enumerate(zip(expected, actual, strict=True)):
             yield from _differences(*pair, (*path, index))
-    elif ours != theirs or isinstance(ours, bool) != isinstance(theirs, bool):
-        yield Difference(path, ours, theirs)
+    elif expected != actual or isinstance(expected, bool) != isinstance(actual, bool):
+        yield Difference(path, expected, actual)
 
 
 def _may_be_a_default(name: str, value: Any) -> bool:
@@ -110,7 +112,7 @@ def _may_be_a_default(name: str, value: Any) -> bool:
 
 def _kind(aspect: str, differences: tuple[Difference, ...]) -> str:
     undone = aspect == "status" and all(it.field.startswith("lifecycle") for it in differences)
-    if aspect in _SERVERS_ASPECTS or undone:
+    if aspect in SERVER_MAINTAINED or undone:
         return REWRITTEN
     if all(it.target is ABSENT and not set(it.path[-2:-1]) & set(_MAPS) for it in differences):
         return FIELDS_DROPPED

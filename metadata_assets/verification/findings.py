@@ -22,7 +22,7 @@ from metadata_assets.readback.compare import (
     Difference,
 )
 from metadata_assets.verification.audit import CHANGED, FAULTS, NOT_CHECKED, Audit
-from metadata_assets.verification.worksheet import Suspect
+from metadata_assets.verification.mismatches import Mismatch
 
 VERIFIED = "verified"
 ONLY_ON_TARGET = "only_on_target"
@@ -36,7 +36,7 @@ _FILES_KEPT = 100
 
 
 def record(audit: Audit, report: Report) -> None:
-    counts, shown = audit.cleared.copy(), defaultdict[str, list[Json]](list)
+    counts, shown = audit.counts.copy(), defaultdict[str, list[Json]](list)
     path = _new_file(audit.run.pipeline.name, audit.run.id)
     try:
         with path.open("w") as file:
@@ -97,14 +97,14 @@ def _remedy(totals: Counter[str], *, repaired: bool) -> str:
 
 def _findings(audit: Audit) -> Iterator[Json]:
     for stream in audit.streams:
-        for page in audit.sheet.pages(stream.name):
+        for page in audit.mismatches.pages(stream.name):
             yield from map(_finding, page)
     if not audit.window:
         yield from ({"kind": ONLY_ON_TARGET, "urn": urn} for urn in audit.only_on_target())
 
 
-def _finding(suspect: Suspect) -> Json:
-    record, (kind, differences) = suspect
+def _finding(mismatch: Mismatch) -> Json:
+    record, (kind, differences) = mismatch
     finding: Json = {"kind": kind, "urn": record.urn, "aspect": record.aspect}
     if record.is_timeseries and record.value and isinstance(value := record.json(), dict):
         finding["timestampMillis"] = value.get("timestampMillis")

@@ -18,7 +18,7 @@ from metadata_assets.readback.targets import open_target, refuse_unless_verifiab
 from metadata_assets.sources.base import Stream, Window
 from metadata_assets.verification import findings
 from metadata_assets.verification.audit import Audit
-from metadata_assets.verification.worksheet import Worksheet
+from metadata_assets.verification.mismatches import Mismatches
 
 NAME = "verification"
 
@@ -26,16 +26,16 @@ NAME = "verification"
 def verify(run: Run, window: Window | None = None, *, repair: bool = False) -> StepReport:
     def work(report: Report) -> None:
         refuse_unless_verifiable(run.pipeline)
-        with open_target(run.pipeline) as target, closing(Worksheet()) as sheet:
-            audit, began = Audit(run, report, window, target, sheet), time.monotonic()
+        with open_target(run.pipeline) as target, closing(Mismatches()) as mismatches:
+            audit, began = Audit(run, report, window, target, mismatches), time.monotonic()
             audit.compare_all()
             # Before a repair too: a write that is still queued would land on top of it.
             audit.wait_for_queued_writes(since=began)
-            if repair and (faults := sheet.count(MISSING, DIFFERENT)):
+            if repair and (faults := mismatches.count(MISSING, DIFFERENT)):
                 for stream in audit.streams:
                     _repair(audit, stream, report)
                 audit.wait_for_queued_writes(since=time.monotonic())
-                report.sink["repaired"] = faults - sheet.count(MISSING, DIFFERENT)
+                report.sink["repaired"] = faults - mismatches.count(MISSING, DIFFERENT)
             findings.record(audit, report)
 
     return run.step(NAME, work, window)
@@ -43,7 +43,7 @@ def verify(run: Run, window: Window | None = None, *, repair: bool = False) -> S
 
 def _repair(audit: Audit, stream: Stream[Any], report: Report) -> None:
     def pages() -> Iterator[list[Proposal]]:
-        for page in audit.sheet.pages(stream.name):
+        for page in audit.mismatches.pages(stream.name):
             yield [it.record for it in page if it.verdict.kind in (MISSING, DIFFERENT)]
 
     if not any(pages()):

@@ -19,35 +19,35 @@ class StoredFields:
     def __init__(self) -> None:
         self._seen: defaultdict[str, set[str]] = defaultdict(set)
         self._samples = Counter[str]()
-        self._sought: defaultdict[str, dict[str, bytes]] = defaultdict(dict)
+        self._in_question: defaultdict[str, dict[str, bytes]] = defaultdict(dict)
 
     @property
-    def seeking(self) -> bool:
-        return any(self._sought.values())
+    def has_open_questions(self) -> bool:
+        return any(self._in_question.values())
 
-    def may_show(self, record: Proposal) -> bool:
+    def names_field_in_question(self, record: Proposal) -> bool:
         """Whether the value names a field in question."""
-        sought = self._sought.get(record.aspect)
-        return bool(sought and any(name in record.value for name in sought.values()))
+        names = self._in_question.get(record.aspect)
+        return bool(names and any(name in record.value for name in names.values()))
 
     def learn(self, stored: Iterable[Proposal]) -> None:
         """Parses the first values of each aspect, and later ones only for a field in question."""
         for record in stored:
             aspect = record.aspect
-            if self._samples[aspect] < _SAMPLES_PER_ASPECT or self.may_show(record):
+            if self._samples[aspect] < _SAMPLES_PER_ASPECT or self.names_field_in_question(record):
                 self._samples[aspect] += 1
                 if len(self._seen[aspect]) < _MAX_FIELDS and not record.syntax_error():
                     self._seen[aspect].update(_fields(record.json(), ""))
-                for field in self._seen[aspect].intersection(self._sought.get(aspect, ())):
-                    del self._sought[aspect][field]
+                for field in self._seen[aspect].intersection(self._in_question.get(aspect, ())):
+                    del self._in_question[aspect][field]
 
-    def judge(self, aspect: str, verdict: Verdict) -> Verdict:
+    def reclassify(self, aspect: str, verdict: Verdict) -> Verdict:
         if verdict.kind != FIELDS_DROPPED:
             return verdict
         if any(difference.field in self._seen[aspect] for difference in verdict.differences):
             return verdict._replace(kind=DIFFERENT)
         for difference in verdict.differences:
-            self._sought[aspect][difference.field] = f'"{difference.path[-1]}"'.encode(
+            self._in_question[aspect][difference.field] = f'"{difference.path[-1]}"'.encode(
                 errors="replace"
             )
         return verdict
