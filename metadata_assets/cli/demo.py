@@ -20,15 +20,15 @@ def demo(
     """Copy a sample DataHub into the local catalog. It needs no server."""
     from metadata_assets import demo
 
-    with demo.stage() as stage:
-        for title, report in demo.perform(stage):
+    with demo.set_up() as prepared:
+        for title, report in demo.run_recipes(prepared):
             output.say(f"\n{title}", "cyan")
             output.run_report(report)
             if report.outcome != "succeeded":
                 raise typer.Exit(1)
-        output.say(f"\n{demo.next_steps(stage)}")
+        output.say(f"\n{demo.next_steps(prepared)}")
         if with_ui:
-            _serve([stage.recipes], host, port)
+            _serve([prepared.recipes], host, port)
 
 
 def ui(host: Host = "127.0.0.1", port: Port = 3000) -> None:

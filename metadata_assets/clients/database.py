@@ -23,7 +23,9 @@ _MYSQL_CANNOT_CONNECT = 2003
 _MYSQL_TRANSIENT = {0, 1040, 1053, 1203, 1205, 1213, 1226, 1317, 1927, 2002, 2003, 2006, 2013, 4031}
 # A lost connection, a rolled-back transaction, lack of resources, a shutdown.
 _POSTGRES_TRANSIENT = ("08", "40", "53", "57P")
-_HOPELESS = re.compile(r"authentication failed|does not exist|pg_hba|no password", re.IGNORECASE)
+_POSTGRES_LOGIN_REFUSED = re.compile(
+    r"authentication failed|does not exist|pg_hba|no password", re.IGNORECASE
+)
 
 
 class DatabaseConfig(Config):
@@ -165,9 +167,9 @@ def database_errors(place: str) -> Iterator[None]:
 
 
 def classify(error: BaseException, place: str) -> Error:
-    """One of a driver's own exceptions as one of ours."""
+    """A driver's exception as a TransientError or a PermanentError."""
     code = error.args[0] if error.args else None
-    words = " ".join(str(error.args[-1] if isinstance(code, int) else error).split())
+    message = " ".join(str(error.args[-1] if isinstance(code, int) else error).split())
     if isinstance(code, int):
         transient = code in _MYSQL_TRANSIENT
     elif state := getattr(error, "pgcode", None) or getattr(error, "sqlstate", None):
@@ -175,7 +177,7 @@ def classify(error: BaseException, place: str) -> Error:
     elif name := getattr(error, "sqlite_errorname", None):
         transient = name.startswith(("SQLITE_BUSY", "SQLITE_LOCKED", "SQLITE_FULL", "SQLITE_IOERR"))
     else:  # libpq gives no code for a failure to connect.
-        transient = not _HOPELESS.search(words)
+        transient = not _POSTGRES_LOGIN_REFUSED.search(message)
     return (TransientError if transient else PermanentError)(
-        f"{place}: {words or 'connection lost'}"
+        f"{place}: {message or 'connection lost'}"
     )

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def gc_paused() -> Iterator[None]:
-    """For imports, whose many objects stay until the end: no collection need ever look at them."""
+    """Wraps imports. Their objects live as long as the process, so later collections skip them."""
     gc.disable()
     try:
         yield

@@ -1,4 +1,4 @@
-"""Where we keep things on this machine."""
+"""The folder for state and the demo's files."""
 
 import os
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Metadata as text that cannot steer a terminal, or reorder what it shows."""
+"""Escapes the characters in metadata that would control a terminal or reorder its text."""
 
 import json
 import re
@@ -10,12 +10,12 @@ _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udff
 
 
 def line(text: str) -> str:
-    """Control characters are spelt as JSON spells them."""
+    """The text on one line, with control characters escaped as in JSON."""
     return _CONTROL.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
 def lines(text: str) -> str:
-    """Line ends and tabs stay."""
+    """Like `line`, but keeps line ends and tabs."""
     return re.sub(r"[^\n\t]+", lambda found: line(found[0]), text)
 
 

@@ -19,8 +19,8 @@ _SECRET_KEY = re.compile(
 # The password runs to the last "@", since people paste them into URLs unescaped.
 _URL_PASSWORD = re.compile(r"(://[^\s/:]{0,256}:)(?!\d+(?:[/?\s]|$))(\S{1,1024})(@)")
 _PASSWORD_PARAMETER = re.compile(r"((?:password|pwd|secret|token)=)([^\s&;,]+)()", re.IGNORECASE)
-# Where a whole value is a database's address, its password may hold anything. It ends at the first
-# "@" that a host, a database and options follow.
+# In a value that is one database address, the password may hold any character. It ends at the
+# first "@" that is followed by nothing but a host, a database and options.
 _AFTER_HOST = r"(?:/[^@?]*)?(?:\?[\w.-]+=.*)?\Z"
 DATABASE_LOGIN = re.compile(
     r"\A(\s*(?:mysql|mariadb|postgres)[\w+]*://"
@@ -31,7 +31,7 @@ DATABASE_LOGIN = re.compile(
 # A signed address has its credential in the query, under a name that each store chooses.
 _WEB_QUERY = re.compile(r"\A(\s*https?://[^?]*\?).+", re.IGNORECASE | re.DOTALL)
 # A shorter secret is masked only as a whole word, since "a" occurs in every message.
-_UNMISTAKABLE_LENGTH = 8
+_SHORT_SECRET_LENGTH = 8
 _WORD_START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=%[0-9A-Fa-f]{2}))"
 # A secret such as "datahub" or "postgres" is also part of names. Masking it there would garble the
 # message, and would tell the reader what the secret is.
@@ -69,7 +69,7 @@ def remember(secret: str) -> None:
 
 def _pattern_for(secret: str) -> re.Pattern[str]:
     text = value = re.escape(secret)
-    if len(secret) < _UNMISTAKABLE_LENGTH:
+    if len(secret) < _SHORT_SECRET_LENGTH:
         value = rf"{_WORD_START}{text}(?![A-Za-z0-9])"
     if not _ORDINARY_WORD.fullmatch(secret):
         return re.compile(value)
@@ -84,14 +84,14 @@ def forget_all() -> None:
 
 
 def remember_all(settings: Any, secret: bool = False) -> None:
-    """Remember whatever looks like a secret in nested settings, by its key or its form."""
+    """Remember the secrets in nested settings, found by their keys or their place in a URL."""
     if isinstance(settings, Mapping):
         for key, value in settings.items():
-            remember_all(value, _hides(key, value, secret))
+            remember_all(value, _holds_secret(key, value, secret))
     elif isinstance(settings, list):
         for item in settings:
             remember_all(item, secret)
-    elif secret and _is_text(settings):
+    elif secret and _is_text_or_number(settings):
         remember(str(settings))
         # Servers echo the credential of "Bearer x" or "user:x" without its prefix.
         if credential := re.fullmatch(r"(?:Bearer |Basic |[\w.-]+:)(.+)", str(settings)):
@@ -111,7 +111,7 @@ def redact(text: str) -> str:
 
 
 def mask_credentials(text: str) -> str:
-    """Mask the passwords that a URL or a connection string shows by its form."""
+    """Mask the passwords in URLs and connection strings, whether or not they were remembered."""
     for form in (_URL_PASSWORD, _PASSWORD_PARAMETER):
         text = form.sub(rf"\1{MASK}\3", text)
     return text
@@ -121,12 +121,12 @@ def redact_settings(settings: Any, secret: bool = False) -> Any:
     """A copy of nested settings with the secret values masked."""
     if isinstance(settings, Mapping):
         return {
-            key: redact_settings(value, _hides(key, value, secret))
+            key: redact_settings(value, _holds_secret(key, value, secret))
             for key, value in settings.items()
         }
     if isinstance(settings, list):
         return [redact_settings(item, secret) for item in settings]
-    if secret and _is_text(settings):
+    if secret and _is_text_or_number(settings):
         return MASK
     if isinstance(settings, str):
         text = mask_credentials(DATABASE_LOGIN.sub(rf"\1{MASK}\3", settings))
@@ -134,11 +134,11 @@ def redact_settings(settings: Any, secret: bool = False) -> Any:
     return settings
 
 
-def _hides(key: object, value: object, inside_secret: bool) -> bool:
+def _holds_secret(key: object, value: object, inside_secret: bool) -> bool:
     # A header or an inline file can hold a credential under any name.
-    opaque = key == "extra_headers" or str(key).startswith("__DATAHUB_TO_FILE_")
-    return inside_secret or opaque or (is_secret_key(key) and not isinstance(value, Mapping))
+    any_name = key == "extra_headers" or str(key).startswith("__DATAHUB_TO_FILE_")
+    return inside_secret or any_name or (is_secret_key(key) and not isinstance(value, Mapping))
 
 
-def _is_text(value: object) -> bool:
+def _is_text_or_number(value: object) -> bool:
     return isinstance(value, str | int | float) and not isinstance(value, bool)

@@ -44,7 +44,7 @@ class Config(BaseModel):
     """Official keys that we accept, with a warning, and do not act on. `*` is a wildcard."""
 
     def warnings(self) -> Iterable[str]:
-        """What else the user should hear at load about this block, each as "key: message"."""
+        """Warnings about this block to show when the recipe loads, each as "key: message"."""
         return ()
 
     @model_validator(mode="before")
@@ -71,11 +71,12 @@ def _keys(model: type[Config]) -> Iterator[str]:
 
 
 def may_be_on(flag: object) -> bool:
-    """For a switch that is not yet validated, and may still be a variable."""
+    """False only if a flag is surely off. It is not yet validated, and may still be a variable."""
     return str(flag or False).lower() not in ("false", "f", "no", "n", "off", "0")
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
+    """A sentence that offers the closest choice, or lists them all."""
     by_folded = {choice.casefold(): choice for choice in choices}
     if close := difflib.get_close_matches(word.casefold(), by_folded, n=1):
         return f"Did you mean `{by_folded[close[0]]}`?"
@@ -121,7 +122,7 @@ def _known_environment(text: str) -> str:
 def _web_address(text: str) -> str:
     if not re.match(r"https?://[^\s/]", text.strip(), re.IGNORECASE):
         raise ValueError("an address must start with http:// or https://")
-    with suppress(ValueError):  # Its words could quote a password.
+    with suppress(ValueError):  # Its message could quote a password.
         address = urlsplit(text.strip())
         if address.hostname and address.port != 0:
             return text.strip()
@@ -132,11 +133,11 @@ Secret = Annotated[SecretStr, AfterValidator(_remembered)]
 Regex = Annotated[str, AfterValidator(_valid_regex)]
 Environment = Annotated[str, AfterValidator(_known_environment)]
 ExactUrl = Annotated[str, AfterValidator(_web_address)]
-"""An http(s) address that is called as it stands."""
+"""An http(s) address that is requested unchanged."""
 Url = Annotated[ExactUrl, AfterValidator(lambda text: text.rstrip("/"))]
-"""One that paths are added to, without its trailing slashes."""
+"""A base address that paths are added to. Trailing slashes are removed."""
 AnyCase = BeforeValidator(lambda value: value.upper() if isinstance(value, str) else value)
-"""Annotates a Literal of upper-case words."""
+"""Lets a Literal of upper-case words be written in any letter case."""
 
 
 class Pattern(Config):

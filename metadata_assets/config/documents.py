@@ -18,7 +18,7 @@ MAX_VALUES = 500_000
 
 
 class _Loader(yaml.SafeLoader):
-    """Keeps as text what YAML would rewrite: the password 0123, the version 1.20, a date."""
+    """Keeps as text the values that YAML would change, such as 0123, 1.20 and dates."""
 
 
 def _number_as_typed(convert: Callable[[str], object]) -> Callable[[Any, Any], object]:
@@ -80,7 +80,7 @@ def _parse(content: str, suffix: str) -> Any:
 
 
 def _check_size(document: Any) -> None:
-    """YAML anchors can make a short file endless, or refer to itself."""
+    """With YAML anchors, a short file can expand to a huge or circular value."""
     pending, seen = [(document, 1)], 0
     while pending:
         value, depth = pending.pop()

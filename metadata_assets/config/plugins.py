@@ -10,7 +10,10 @@ from metadata_assets.config.base import Config, suggest
 
 
 class Choice(Config):
-    """Subclasses give the table. Only the chosen module is imported, which keeps start-up short."""
+    """A source, sink or transformer that a recipe chooses by `type` from a subclass's `TABLE`.
+
+    Only the chosen module is imported, which keeps start-up short.
+    """
 
     TABLE: ClassVar[Mapping[str, str]] = {}
     """Each type's plugin as "module:attribute". A plugin has its config model in `.config`."""

@@ -20,9 +20,11 @@ from metadata_assets.recipe.loader import load
 
 
 @dataclass(frozen=True)
-class Stage:
+class Demo:
+    """The demo's folder and its recipes."""
+
     folder: Path
-    acts: dict[str, Path]
+    recipe_paths: dict[str, Path]
     """The recipes to run, by title."""
 
     @property
@@ -35,17 +37,19 @@ class Stage:
 
     def add(self, title: str, name: str, recipe: Json) -> None:
         sink = {"type": "datahub-lite", "config": {"config": {"file": str(self.catalog)}}}
-        self.acts[title] = self.recipes / f"{name}.yml"
-        self.acts[title].write_text(yaml.safe_dump(recipe | {"sink": sink}, sort_keys=False))
+        self.recipe_paths[title] = self.recipes / f"{name}.yml"
+        self.recipe_paths[title].write_text(
+            yaml.safe_dump(recipe | {"sink": sink}, sort_keys=False)
+        )
 
 
 @contextmanager
-def stage() -> Iterator[Stage]:
-    """The demo's sources and recipes, made afresh. What stands in for a server ends with it."""
-    made = Stage(home() / "demo", {})
-    shutil.rmtree(made.folder, ignore_errors=True)
-    made.recipes.mkdir(parents=True)
-    database = made.folder / "datahub.sqlite"
+def set_up() -> Iterator[Demo]:
+    """Makes the demo's sources and recipes anew. Its mock servers run until the block ends."""
+    demo = Demo(home() / "demo", {})
+    shutil.rmtree(demo.folder, ignore_errors=True)
+    demo.recipes.mkdir(parents=True)
+    database = demo.folder / "datahub.sqlite"
     first_day = sample.write_table(database)
     with ExitStack() as servers:
         copy = {
@@ -54,7 +58,7 @@ def stage() -> Iterator[Stage]:
             "include_all_versions": True,
             "structured_properties_template_cache_invalidation_interval": 0,
         }
-        made.add(
+        demo.add(
             "Copy a sample DataHub into the catalog",
             "demo_copy",
             {
@@ -63,7 +67,7 @@ def stage() -> Iterator[Stage]:
             },
         )
         jobs = {"connection": servers.enter_context(flink.cluster())}
-        made.add(
+        demo.add(
             "Trace a Flink cluster's jobs down to columns",
             "demo_flink",
             {
@@ -71,23 +75,23 @@ def stage() -> Iterator[Stage]:
                 "orchestration": {"sensor_interval_seconds": 10},
             },
         )
-        yield made
+        yield demo
 
 
-def perform(stage: Stage) -> Iterator[tuple[str, RunReport]]:
-    for title, recipe in stage.acts.items():
+def run_recipes(demo: Demo) -> Iterator[tuple[str, RunReport]]:
+    for title, recipe in demo.recipe_paths.items():
         yield title, materialize(load(recipe))
         if recipe.stem == "demo_copy":  # Before other sources add to the catalog.
             yield "Verify the copy", verify(load(recipe))
 
 
-def next_steps(stage: Stage) -> str:
-    # As it was called, since it may live in an environment that is not on the PATH.
-    us = "metadata-assets" if shutil.which("metadata-assets") else shlex.quote(sys.argv[0])
-    file = shlex.quote(str(stage.catalog))
-    dagster = "make ui" if "MAKELEVEL" in os.environ else f"{us} demo --ui"
+def next_steps(demo: Demo) -> str:
+    # The command may be in an environment that is not on the PATH.
+    command = "metadata-assets" if shutil.which("metadata-assets") else shlex.quote(sys.argv[0])
+    file = shlex.quote(str(demo.catalog))
+    dagster = "make ui" if "MAKELEVEL" in os.environ else f"{command} demo --ui"
     return (
-        f"Search the catalog:       {us} catalog search orders --file {file}\n"
-        f"Browse it:                {us} catalog serve --file {file}\n"
+        f"Search the catalog:       {command} catalog search orders --file {file}\n"
+        f"Browse it:                {command} catalog serve --file {file}\n"
         f"See the runs in Dagster:  {dagster}"
     )

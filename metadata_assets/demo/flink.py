@@ -1,4 +1,4 @@
-"""A made-up Flink cluster that streams the sample shop's orders. Its plans are in Flink's form."""
+"""A made-up Flink cluster that streams the sample shop's orders. Its plans use Flink's syntax."""
 
 import hashlib
 import html
@@ -41,7 +41,7 @@ _TABLES = {
     "underpaid": ("order_id BIGINT, missing DECIMAL(11, 2)", _TOPIC.format("underpaid-orders")),
 }
 _ORDERS = "TableSourceScan(table=[[hive, shop, orders]], fields=[id, country, total, placed_at])"
-# Each job is a list of chains, of which the last reads all the others.
+# Each job is a list of operator chains. Its last chain takes the others as inputs.
 _JOBS = {
     "publish-orders": [
         [

@@ -1,8 +1,8 @@
-"""Plays a recorded Flink cluster and its SQL Gateway on loopback.
+"""A loopback server that answers as a recorded Flink cluster and its SQL Gateway did.
 
 A recording is a JSON object:
 
-    version   Flink's
+    version   the Flink version
     catalogs  for each name, the rows of DESCRIBE CATALOG EXTENDED, or null where that fails
     tables    [catalog, database, table, the answer to SHOW CREATE TABLE]
     jobs      each with `job`, `checkpoints` (or null) and `metrics` (names by vertex)
@@ -18,6 +18,7 @@ from typing import Any, Self
 from metadata_assets.model.aspects import Json
 
 Answer = tuple[int, Any]
+"""An HTTP status and a JSON body."""
 
 _NOT_FOUND: Answer = 404, {"errors": ["Not found."]}
 _LISTED = ("jid", "name", "state", "start-time", "end-time", "duration")
@@ -118,7 +119,7 @@ class _Server(ThreadingHTTPServer):
     replay: Replay
 
     def handle_error(self, request: Any, client_address: Any) -> None:
-        """A client that hangs up is not worth a traceback."""
+        """Prints no traceback when a client disconnects."""
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -141,4 +142,4 @@ class _Handler(BaseHTTPRequestHandler):
     do_GET = do_POST = do_DELETE = _respond
 
     def log_message(self, format: str, *args: Any) -> None:
-        """The demo's output is not a request log."""
+        """Keeps requests out of the demo's output."""

@@ -46,7 +46,7 @@ def timeseries_topic() -> Iterator[Json]:
 
 
 class _Registry(BaseHTTPRequestHandler):
-    """It has one schema, which answers any question."""
+    """A schema registry that answers every request with the same schema."""
 
     def do_GET(self) -> None:
         self.send_response(200)
@@ -56,20 +56,23 @@ class _Registry(BaseHTTPRequestHandler):
         )
 
     def log_message(self, format: str, *args: Any) -> None:
-        """The demo's output is not a request log."""
+        """Keeps requests out of the demo's output."""
 
 
 def _change_logs(random: Random) -> Iterator[Json]:
     """A nightly profile and a day's usage for each of the shop's tables."""
-    tonight = datetime.now(UTC).replace(hour=0, minute=0, second=0, microsecond=0)
+    midnight = datetime.now(UTC).replace(hour=0, minute=0, second=0, microsecond=0)
     rows = {name: random.randrange(10_000, 900_000) for name in shop.TABLES}
     for days_ago in range(DAYS, 0, -1):
-        millis = int((tonight - timedelta(days=days_ago)).timestamp() * 1000)
-        for name, (_, _, columns) in shop.TABLES.items():
+        millis = int((midnight - timedelta(days=days_ago)).timestamp() * 1000)
+        for name, table in shop.TABLES.items():
             rows[name] += random.randrange(rows[name] // 100)
             users = random.randrange(3, 40)
             values = {
-                "datasetProfile": {"rowCount": rows[name], "columnCount": len(columns.split())},
+                "datasetProfile": {
+                    "rowCount": rows[name],
+                    "columnCount": len(table.columns.split()),
+                },
                 "datasetUsageStatistics": {"uniqueUserCount": users, "totalSqlQueries": users * 17},
             }
             for aspect, value in values.items():

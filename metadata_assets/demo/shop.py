@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from random import Random
+from typing import NamedTuple
 
 from metadata_assets.model import urn
 from metadata_assets.model.aspects import Json, audit_stamp
@@ -11,35 +12,42 @@ Write = tuple[int, str, dict[str, Json]]
 
 INGESTION = "urn:li:corpuser:ingestion"
 
-# Each table's team, description and columns.
+
+class ShopTable(NamedTuple):
+    team: str
+    description: str
+    columns: str
+    """Pairs of `name:type`, separated by spaces."""
+
+
 TABLES = {
-    "orders": (
+    "orders": ShopTable(
         "checkout",
         "One row for each order, written at checkout.",
         "order_id:bigint customer_id:bigint status:varchar(16) amount:decimal(10,2) "
         "currency:char(3) created_at:datetime",
     ),
-    "order_items": (
+    "order_items": ShopTable(
         "checkout",
         "The lines of each order.",
         "order_id:bigint product_id:bigint quantity:int unit_price:decimal(10,2)",
     ),
-    "payments": (
+    "payments": ShopTable(
         "finance",
         "Charges and refunds, as the payment provider confirms them.",
         "payment_id:bigint order_id:bigint amount:decimal(10,2) method:varchar(9) paid_at:datetime",
     ),
-    "customers": (
+    "customers": ShopTable(
         "growth",
         "Registered customers. 注册客户。",
         "customer_id:bigint email:varchar(255) country:char(2) signed_up_at:datetime",
     ),
-    "products": (
+    "products": ShopTable(
         "merchandising",
         "Everything that is or was for sale.",
         "product_id:bigint title:varchar(200) category:varchar(60) price:decimal(10,2)",
     ),
-    "shipments": (
+    "shipments": ShopTable(
         "logistics",
         "Parcels, from the warehouse to the door.",
         "shipment_id:bigint order_id:bigint carrier:varchar(40) shipped_at:datetime",
@@ -58,8 +66,8 @@ _RETENTION = "urn:li:structuredProperty:shop.retention_days"
 
 
 def writes(random: Random, days: int) -> Iterator[Write]:
-    """In the order they happened, for any one aspect."""
-    yield from _vocabulary()
+    """Everything that was written to the sample DataHub. Each aspect's writes come oldest first."""
+    yield from _teams_and_labels()
     for name, (team, description, spec) in TABLES.items():
         columns = dict(column.split(":") for column in spec.split())
         table = urn.dataset("mysql", f"shop.{name}")
@@ -71,8 +79,8 @@ def writes(random: Random, days: int) -> Iterator[Write]:
     yield 2, "urn:li:dataHubSecret:warehouse", {"dataHubSecretValue": {"name": "w", "value": "-"}}
 
 
-def _vocabulary() -> Iterator[Write]:
-    for team in sorted({team for team, _, _ in TABLES.values()}):
+def _teams_and_labels() -> Iterator[Write]:
+    for team in sorted({table.team for table in TABLES.values()}):
         info = {"displayName": team.title(), "admins": [], "members": [], "groups": []}
         yield 0, f"urn:li:corpGroup:{team}", {"corpGroupInfo": info}
         yield 0, f"urn:li:domain:{team}", {"domainProperties": {"name": team.title()}}
@@ -93,8 +101,8 @@ def _vocabulary() -> Iterator[Write]:
 
 
 def _changes(days: int, name: str, table: str, columns: dict[str, str]) -> Iterator[Write]:
-    kept = {"propertyUrn": _RETENTION, "values": [{"double": 730.0}]}
-    yield days // 4, table, {"structuredProperties": {"properties": [kept]}}
+    retention = {"propertyUrn": _RETENTION, "values": [{"double": 730.0}]}
+    yield days // 4, table, {"structuredProperties": {"properties": [retention]}}
     tag = "pii" if name == "customers" else "gold"
     yield days // 3, table, {"globalTags": {"tags": [{"tag": f"urn:li:tag:{tag}"}]}}
     if "amount" in columns:
@@ -111,26 +119,31 @@ def _warehouse(
     random: Random, days: int, name: str, table: str, columns: dict[str, str]
 ) -> Iterator[Write]:
     """A staged copy of the table, regional summaries of that, and a dashboard."""
-    team, staged_name = TABLES[name][0], f"analytics.staging.stg_{name}"
+    team, staged_name = TABLES[name].team, f"analytics.staging.stg_{name}"
     staged = urn.dataset("snowflake", staged_name)
     aspects = _dataset("snowflake", staged_name, f"A nightly copy of shop.{name}.", columns, team)
     yield 3, staged, aspects | {"upstreamLineage": _lineage(table, staged, columns)}
-    key, latest = next(iter(columns)), []
+    key, dashboard_inputs = next(iter(columns)), []
     for region in _REGIONS:
         for grain in _GRAINS:
             mart_name = f"analytics.{region}.{name}_{grain}"
             mart, day = urn.dataset("snowflake", mart_name), random.randrange(4, days - 30)
-            shape = {"period": "datetime", key: "bigint", "total": "bigint"}
+            mart_columns = {"period": "datetime", key: "bigint", "total": "bigint"}
             about = f"{grain.title()} totals for the {region.upper()} store."
-            yield day, mart, _dataset("snowflake", mart_name, about, shape, team)
+            yield day, mart, _dataset("snowflake", mart_name, about, mart_columns, team)
             if region == _REGIONS[0]:
-                latest.append({"destinationUrn": mart})
+                dashboard_inputs.append({"destinationUrn": mart})
                 yield day, mart, {"upstreamLineage": _lineage(staged, mart, {key: "bigint"})}
             elif random.random() < 0.05:
                 yield day + 25, mart, {"status": {"removed": True}}
     stamps = {"created": audit_stamp(), "lastModified": audit_stamp()}
     title = f"{name.replace('_', ' ').title()} overview"
-    info = {"title": title, "description": "", "lastModified": stamps, "datasetEdges": latest}
+    info = {
+        "title": title,
+        "description": "",
+        "lastModified": stamps,
+        "datasetEdges": dashboard_inputs,
+    }
     yield days - 30, urn.make("dashboard", "superset", name), {"dashboardInfo": info}
 
 

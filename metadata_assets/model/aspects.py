@@ -30,12 +30,13 @@ PREREQUISITES = (
 )
 DEFINITION_TYPES = tuple(kind for tier in PREREQUISITES for kind in tier)
 
-# What a server tells one key's timeseries values apart by.
+# The fields by which a server tells apart the timeseries values of one URN and aspect.
 EVENT_KEY = ("timestampMillis", "eventGranularity", "messageId", "partitionSpec")
 
+# The aspects that list a schema's columns, and the field that holds the list.
 FIELD_LISTS = {"schemaMetadata": "fields", "editableSchemaMetadata": "editableSchemaFieldInfo"}
 
-_skim = msgspec.json.Decoder(msgspec.Raw).decode
+_check_syntax = msgspec.json.Decoder(msgspec.Raw).decode
 
 
 def key_aspect(entity_type: str) -> str:
@@ -54,7 +55,7 @@ def loads(raw: bytes) -> Any:
     try:
         return msgspec.json.decode(raw)
     except (ValueError, RecursionError):
-        return _loads_as_java_does(raw)
+        return _loads_with_surrogates(raw)
 
 
 def dumps(value: Any) -> bytes:
@@ -67,19 +68,19 @@ def dumps(value: Any) -> bytes:
 def syntax_error(raw: bytes) -> str | None:
     """Why these bytes are not JSON, if they are not. Builds no objects, so it is quick."""
     try:
-        _skim(raw)
+        _check_syntax(raw)
         if not raw.isascii():
             raw.decode()
     except (ValueError, RecursionError):
         try:
-            _loads_as_java_does(raw)
+            _loads_with_surrogates(raw)
         except ValueError as error:
             return str(error)
     return None
 
 
-def _loads_as_java_does(raw: bytes) -> Any:
-    """A server stores half of a surrogate pair without complaint, and msgspec refuses it."""
+def _loads_with_surrogates(raw: bytes) -> Any:
+    """Accepts half of a surrogate pair, as a server does. msgspec refuses it."""
     try:
         return json.loads(raw.decode(), parse_constant=_refuse_constant)
     except RecursionError:

@@ -9,7 +9,7 @@ from metadata_assets.model import aspects, snapshot
 from metadata_assets.model.proposal import CHANGE_TYPES, Proposal
 from metadata_assets.model.urn import entity_type, problem
 
-_split = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_decode_members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _ASPECT_NAME = re.compile(r"[\w.-]+", re.ASCII)
 _NULL = b"null"
 _AVRO_NAME = f'"{snapshot.AVRO_NAMESPACE}'.encode()
@@ -111,7 +111,7 @@ def _system_metadata(raw: bytes | None) -> bytes | None:
 def _members(raw: bytes, what: str) -> dict[str, bytes]:
     """An object's members that are not null, each still as JSON."""
     try:
-        members = {name: bytes(value) for name, value in _split(raw).items()}
+        members = {name: bytes(value) for name, value in _decode_members(raw).items()}
     except ValueError:  # The slower parser takes half of a surrogate pair, as a server does.
         parsed = aspects.loads(raw)
         if not isinstance(parsed, dict):

@@ -13,13 +13,13 @@ from metadata_assets.model.aspects import Json, audit_stamp
 from metadata_assets.model.values import pluck
 
 Keys = Mapping[str, Sequence[str]]
-"""For an array's field name, the fields that key its elements. A string is its own key."""
+"""For each array, the fields that identify an element. An array of strings has none."""
 
 ATTRIBUTION_SOURCE = "attribution␟source"
 """The key for the nested field `attribution.source`."""
 
 _EDGE = ("destinationUrn",)
-_LABELS: Keys = {"tags": ("tag", ATTRIBUTION_SOURCE), "terms": ("urn", ATTRIBUTION_SOURCE)}
+_TAGS_AND_TERMS: Keys = {"tags": ("tag", ATTRIBUTION_SOURCE), "terms": ("urn", ATTRIBUTION_SOURCE)}
 _KEYS: dict[str, Keys] = {
     "chartInfo": {"inputEdges": _EDGE, "inputs": ("string",)},
     "dashboardInfo": {
@@ -34,14 +34,14 @@ _KEYS: dict[str, Keys] = {
     "datasetProperties": {"tags": ()},
     "documentation": {"documentations": (ATTRIBUTION_SOURCE,)},
     "domains": {"domains": (), "domainAssociations": ("domain", ATTRIBUTION_SOURCE)},
-    "editableSchemaMetadata": {"editableSchemaFieldInfo": ("fieldPath",), **_LABELS},
+    "editableSchemaMetadata": {"editableSchemaFieldInfo": ("fieldPath",), **_TAGS_AND_TERMS},
     "formInfo": {"prompts": ("id",), "users": (), "groups": (), "ownershipTypes": ()},
-    "globalTags": _LABELS,
-    "glossaryTerms": _LABELS,
+    "globalTags": _TAGS_AND_TERMS,
+    "glossaryTerms": _TAGS_AND_TERMS,
     "institutionalMemory": {"elements": ("url",)},
     "ownership": {"owners": ("owner", "type", "typeUrn", ATTRIBUTION_SOURCE)},
     "propertyDefinition": {"entityTypes": (), "allowedValues": ("value",)},
-    "schemaMetadata": {"fields": ("fieldPath",), **_LABELS},
+    "schemaMetadata": {"fields": ("fieldPath",), **_TAGS_AND_TERMS},
     "siblings": {"siblings": ()},
     "structuredProperties": {"properties": ("propertyUrn", ATTRIBUTION_SOURCE)},
     "upstreamLineage": {"upstreams": ("dataset",)},
@@ -62,6 +62,7 @@ _EMPTY: dict[str, Json] = {
 }
 
 _REMOVE: Any = object()
+"""Passed in place of the new value by a `remove` operation."""
 _MAX_PATH = 100
 
 
@@ -96,7 +97,7 @@ def path_steps(path: str) -> list[str]:
 
 
 def operations(patch: Any) -> list[Json]:
-    """The list itself, in either form of patch, so that changing it changes the patch."""
+    """The list of operations in either form of patch. It is no copy, so edits change the patch."""
     found: list[Json] = patch["patch"] if isinstance(patch, dict) else patch
     return found
 
@@ -136,7 +137,7 @@ def _edit_object(node: Any, path: list[str], new: Any, keys: Keys) -> None:
         else:
             node.pop(name, None)
     elif name in node or new is not _REMOVE:
-        child = node.setdefault(name, [] if name in keys or rest == ["-"] else _blank(name))
+        child = node.setdefault(name, [] if name in keys or rest == ["-"] else _new_object(name))
         if not isinstance(child, list):
             _edit_object(child, rest, new, keys)
         elif name in keys and rest != ["-"]:
@@ -145,8 +146,8 @@ def _edit_object(node: Any, path: list[str], new: Any, keys: Keys) -> None:
             _edit_indexed(child, rest, new, keys)
 
 
-def _blank(name: str) -> Json:
-    """A column's `glossaryTerms` has the required fields of the aspect."""
+def _new_object(name: str) -> Json:
+    """A new object for this field. A column's tags and terms have the aspect's required fields."""
     return copy.deepcopy(_EMPTY.get(name, {}))
 
 
@@ -155,20 +156,20 @@ def _edit_keyed(
 ) -> None:
     depth = len(fields) or 1
     wanted, rest = path[:depth], path[depth:]
-    hits = [n for n, item in enumerate(array) if _key(item, fields)[: len(wanted)] == wanted]
+    matches = [n for n, item in enumerate(array) if _key(item, fields)[: len(wanted)] == wanted]
     if rest:
-        if not hits and new is not _REMOVE:
-            hits = [len(array)]
+        if not matches and new is not _REMOVE:
+            matches = [len(array)]
             array.append({f: key for f, key in zip(fields, wanted, strict=False) if "␟" not in f})
-        for n in hits:
+        for n in matches:
             _edit_object(array[n], rest, new, keys)
         return
-    for n in reversed(hits):
+    for n in reversed(matches):
         del array[n]
     if new is not _REMOVE:
         if fields and not isinstance(new, dict | list):
             new = {fields[0]: new}
-        place = hits[0] if hits else len(array)
+        place = matches[0] if matches else len(array)
         array[place:place] = new if isinstance(new, list) else [new]
 
 
@@ -183,9 +184,9 @@ def _key(item: Any, fields: Sequence[str]) -> list[str]:
 
 
 def _edit_indexed(array: list[Any], path: list[str], new: Any, keys: Keys) -> None:
-    """An array without known keys. A server offers no more than appending to it safely."""
+    """Edits an array without known keys. It can be appended to, and its elements' fields set."""
     if path == ["-"] and new is not _REMOVE:
-        if new not in array:  # Delivery is at least once.
+        if new not in array:  # The same patch may be delivered twice.
             array.append(new)
     elif not (path[0].isdecimal() and int(path[0]) < len(array)):
         raise ValueError(f"`{path[0]}` names no element; give its array in `arrayPrimaryKeys`")
@@ -196,7 +197,7 @@ def _edit_indexed(array: list[Any], path: list[str], new: Any, keys: Keys) -> No
 
 
 def _edit_domains(value: Json, path: list[str], new: Any, keys: Keys) -> None:
-    """`domains` and `domainAssociations` say the same, and a server keeps them in step."""
+    """Edits `domains` or `domainAssociations`, and updates the other to match, as a server does."""
     if path[0] == "domainAssociations":
         value.setdefault("domainAssociations", [{"domain": urn} for urn in pluck(value, "domains")])
         _edit_object(value, path, new, keys)
@@ -215,7 +216,7 @@ def _edit_column_lineage(value: Json, path: list[str], new: Any) -> None:
     if len(path) > 4 or (new is not _REMOVE and (len(path) < 4 or not isinstance(new, dict))):
         raise ValueError("column lineage takes /operation/downstream/query/upstream and an object")
     entries: list[Json] = []
-    hits: list[Json] = []
+    matches: list[Json] = []
     for entry in pluck(value, "fineGrainedLineages", dict):
         targets = pluck(entry, "downstreams")
         operation, query = entry.get("transformOperation", "NONE"), entry.get("query", "NONE")
@@ -228,15 +229,15 @@ def _edit_column_lineage(value: Json, path: list[str], new: Any) -> None:
             sources = pluck(entry, "upstreams")
             kept = [s for s in sources if path[3:] and (s != path[3] or new is not _REMOVE)]
             if kept:
-                hits.append({**entry, "upstreams": kept, "downstreams": [target]})
-                entries.append(hits[-1])
+                matches.append({**entry, "upstreams": kept, "downstreams": [target]})
+                entries.append(matches[-1])
     if new is not _REMOVE:
-        if not hits:
-            hits.append(_new_column_lineage(*path[:3]))
-            entries.append(hits[0])
-        hits[0].update({"confidenceScore": new.get("confidenceScore", 1.0)})
-        if not any(path[3] in entry["upstreams"] for entry in hits):
-            hits[0]["upstreams"].append(path[3])
+        if not matches:
+            matches.append(_new_column_lineage(*path[:3]))
+            entries.append(matches[0])
+        matches[0].update({"confidenceScore": new.get("confidenceScore", 1.0)})
+        if not any(path[3] in entry["upstreams"] for entry in matches):
+            matches[0]["upstreams"].append(path[3])
     value["fineGrainedLineages"] = entries
 
 

@@ -9,7 +9,7 @@ _MARK = re.compile(rb'"(?:isNoOp|appSource|telemetry)')
 
 
 def remove_server_marks(record: Proposal) -> None:
-    """Change in place a record whose JSON is valid."""
+    """Removes them in place. The record's JSON must be valid."""
     system = record.system_metadata
     if system and (system[0] != ord("{") or (b'"properties"' in system and _MARK.search(system))):
         record.system_metadata = _without_marks(system)
@@ -21,7 +21,8 @@ def remove_server_marks(record: Proposal) -> None:
 
 
 def _without_marks(raw: bytes) -> bytes | None:
-    """Replayed, these marks would hide the row from search, break tracing or slow indexing."""
+    """If sent again, these properties would hide the row from search, break tracing or slow
+    indexing."""
     system = aspects.loads(raw)
     if not isinstance(system, dict):
         return None

@@ -1,4 +1,4 @@
-"""A MetadataChangeEvent's aspects, taken from Avro's JSON to the JSON that a server stores."""
+"""Converts a MetadataChangeEvent's aspects from Avro's JSON to the JSON that a server stores."""
 
 import re
 from collections.abc import Iterator
@@ -34,7 +34,7 @@ def snapshot_aspects(proposed: Any) -> Iterator[tuple[str, str, Any]]:
 
 
 def from_avro(value: Any, aspect: str = "") -> Any:
-    """Without nulls, and with unions and optional values as a server writes them."""
+    """The value without nulls, and with unions and optional values as a server writes them."""
     unions = _UNION_FIELDS.union(_UNION_FIELDS_OF.get(aspect, ()))
 
     def convert(node: Any, field: str, parent: str) -> Any:
@@ -48,8 +48,8 @@ def from_avro(value: Any, aspect: str = "") -> Any:
         is_union = field in unions or parent == "hyperParameters" or field == parent == "type"
         if len(node) == 1 and not is_union and not (aspect and node is value):
             [(name, inner)] = node.items()
-            is_entry = field in _MAPS and not isinstance(inner, dict)
-            if (name in _PRIMITIVES or name.startswith(_NAMESPACE)) and not is_entry:
+            is_map_entry = field in _MAPS and not isinstance(inner, dict)
+            if (name in _PRIMITIVES or name.startswith(_NAMESPACE)) and not is_map_entry:
                 return convert(inner, field, parent)
         return {
             _stored_name(name): convert(inner, name, field)
@@ -61,7 +61,7 @@ def from_avro(value: Any, aspect: str = "") -> Any:
 
 
 def with_stored_names(node: Any) -> Any:
-    """With the members of unions named as a server names them, and no other change."""
+    """The value with each union's type name as a server spells it, and no other change."""
     if isinstance(node, list):
         return [with_stored_names(item) for item in node]
     if isinstance(node, dict):

@@ -41,7 +41,7 @@ TYPES_ENDING_IN_ENV = frozenset(
 
 _FORM = re.compile(r"urn:li:(\w+):(.+)", re.ASCII | re.DOTALL)
 _DATASET = rf"urn:li:dataset:\(urn:li:dataPlatform:[^,()]+,[^,()]+,(?:{'|'.join(ENVIRONMENTS)})\)"
-# Most URNs, and quicker to match than to take apart.
+# Matches most valid URNs, which is quicker than taking them apart.
 _PLAIN = re.compile(rf"{_DATASET}|urn:li:schemaField:\({_DATASET},[^,()]+\)")
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
 _PUNCTUATION = re.compile(r"[(),]")
@@ -54,7 +54,7 @@ def escape(part: str) -> str:
 
 
 def make(entity_type: str, *parts: str) -> str:
-    """Join key parts as they are; `escape` the ones that are names."""
+    """Joins the key's parts unchanged. The caller must `escape` those that are names."""
     key = parts[0] if len(parts) == 1 else f"({','.join(parts)})"
     return f"{PREFIX}{entity_type}:{key}"
 

@@ -17,7 +17,7 @@ def pluck(value: Any, path: str, wanted: type = str) -> list[Any]:
 
 
 def is_same(old: Any, new: Any) -> bool:
-    """Key order and 1.0 for 1 are no difference. Python takes true for 1, and we do not."""
+    """Equality as JSON: key order is ignored, 1.0 equals 1, and true does not equal 1."""
     if type(old) is dict and type(new) is dict:
         return old.keys() == new.keys() and all(is_same(old[name], new[name]) for name in old)
     if type(old) is list and type(new) is list:
@@ -26,7 +26,7 @@ def is_same(old: Any, new: Any) -> bool:
 
 
 def depth(value: Any) -> int:
-    """How many objects and arrays lie inside one another."""
+    """How deeply objects and arrays are nested."""
     level, levels = [value], 0
     while level := [node for node in level if type(node) in (dict, list)]:
         level = [

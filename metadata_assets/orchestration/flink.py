@@ -27,20 +27,22 @@ MAX_RETRY_PAUSE_SECONDS = 3600
 SCAN_TAG = "metadata_assets/flink_scan"
 
 
-class Cursor(msgspec.Struct):
+class SensorCursor(msgspec.Struct):
     jobs: str = ""
     """A digest of the jobs and their states when the last scan was asked for."""
     scan: str = ""
-    """That scan's run key. Dagster takes a key once, and a cluster can return to an old state."""
+    """That scan's run key. It includes the time, because Dagster ignores a key that it has seen
+    before and a cluster can return to an earlier state."""
     asked_at: float = 0
     retries: int = 0
+    """How often a failed scan of these jobs has been repeated."""
     graph: str = ""
     """A digest of the graph that the last reload was for."""
 
 
 def definitions(outline: Outline) -> dg.Definitions:
     jobs = flink_graph.stored_jobs(outline.name) or {}
-    drawn = flink_graph.digest(jobs)
+    loaded_graph = flink_graph.digest(jobs)
 
     @dg.sensor(
         name=identifier(outline.name, "flink_jobs_sensor"),
@@ -50,10 +52,10 @@ def definitions(outline: Outline) -> dg.Definitions:
         description="Asks for a scan when a Flink job appears, changes state or disappears.",
     )
     def sensor(context: dg.SensorEvaluationContext) -> dg.RunRequest | dg.SkipReason:
-        cursor = msgspec.json.decode(context.cursor or "{}", type=Cursor)
+        cursor = msgspec.json.decode(context.cursor or "{}", type=SensorCursor)
         try:
-            _redraw(context, outline, cursor, drawn)
-            return _decide(context, outline, cursor)
+            _reload_if_graph_changed(context, outline, cursor, loaded_graph)
+            return _request_or_skip(context, outline, cursor)
         except Error as error:
             return dg.SkipReason(f"No scan is asked for. {error}")
         finally:
@@ -62,19 +64,20 @@ def definitions(outline: Outline) -> dg.Definitions:
     return dg.Definitions(assets=flink_graph.specs(outline.name, jobs), sensors=[sensor])
 
 
-def _decide(
-    context: dg.SensorEvaluationContext, outline: Outline, cursor: Cursor
+def _request_or_skip(
+    context: dg.SensorEvaluationContext, outline: Outline, cursor: SensorCursor
 ) -> dg.RunRequest | dg.SkipReason:
     states = _job_states(outline.path)
-    seen = flink_graph.digest(states)
+    digest = flink_graph.digest(states)
     last = _last_scan(context, cursor)
     with StateStore() as store:
-        busy = pipeline_lock(store, outline.name).is_taken()
-    if busy or (last and not last.is_finished):
-        if seen != cursor.jobs:  # That scan may catch a state that is gone by the next tick.
+        locked = pipeline_lock(store, outline.name).is_taken()
+    if locked or (last and not last.is_finished):
+        if digest != cursor.jobs:
+            # The running scan may see this state. Scan again even if the jobs change back.
             cursor.jobs = ""
         return dg.SkipReason("A scan is under way.")
-    if seen != cursor.jobs:
+    if digest != cursor.jobs:
         cursor.retries = 0
     elif last and not last.is_success:
         interval = outline.orchestration.sensor_interval_seconds
@@ -84,12 +87,12 @@ def _decide(
         cursor.retries += 1
     else:
         return dg.SkipReason(f"None of the {len(states)} Flink jobs has changed.")
-    cursor.jobs, cursor.asked_at = seen, time.time()
-    cursor.scan = f"{seen}-{time.time_ns()}"
+    cursor.jobs, cursor.asked_at = digest, time.time()
+    cursor.scan = f"{digest}-{time.time_ns()}"
     return dg.RunRequest(cursor.scan, tags={SCAN_TAG: cursor.scan})
 
 
-def _last_scan(context: dg.SensorEvaluationContext, cursor: Cursor) -> dg.DagsterRun | None:
+def _last_scan(context: dg.SensorEvaluationContext, cursor: SensorCursor) -> dg.DagsterRun | None:
     if not cursor.scan:
         return None
     runs = context.instance.get_runs(dg.RunsFilter(tags={SCAN_TAG: cursor.scan}), limit=1)
@@ -110,13 +113,13 @@ def _job_states(recipe: Path) -> dict[str, str]:
     return {job.jid: job.state for job in jobs if config.job_name_pattern.admits(job.name)}
 
 
-def _redraw(
-    context: dg.SensorEvaluationContext, outline: Outline, cursor: Cursor, drawn: str
+def _reload_if_graph_changed(
+    context: dg.SensorEvaluationContext, outline: Outline, cursor: SensorCursor, loaded_graph: str
 ) -> None:
-    """Has the code location reloaded, if the stored graph is not the one that it shows."""
+    """Reloads the code location if the stored graph differs from the one that it has loaded."""
     jobs = flink_graph.stored_jobs(outline.name)
     graph = flink_graph.digest(jobs)
-    if jobs is None or graph in (drawn, cursor.graph):
+    if jobs is None or graph in (loaded_graph, cursor.graph):
         return
     url, location = os.environ.get(UI_VARIABLE), context.code_location_origin
     if not url or not location:

@@ -1,4 +1,4 @@
-"""Discovered Flink jobs and their datasets as external assets, drawn from the stored snapshot."""
+"""Discovered Flink jobs and their datasets as external assets, built from the stored snapshot."""
 
 import graphlib
 import itertools
@@ -6,7 +6,7 @@ import os
 import re
 import zlib
 from collections import defaultdict
-from typing import Any
+from typing import Any, NamedTuple
 
 import dagster as dg
 import msgspec
@@ -20,15 +20,22 @@ from metadata_assets.sources.flink.snapshot import Lineage, platform_and_name
 from metadata_assets.state.notes import StoredNotes
 from metadata_assets.state.store import URL_VARIABLE, StateStore
 
-# Where Dagster's icon goes by another name than DataHub's platform.
+# The platforms whose icon has another name in Dagster.
 _KINDS = {"mssql": "sqlserver", "abs": "azure", "hdfs": "hadoop"}
 
-Jobs = dict[str, tuple[str, Lineage]]
-"""By name, each job's link and lineage."""
+
+class StoredJob(NamedTuple):
+    link: str
+    """Its page in the Flink UI."""
+    lineage: Lineage
+
+
+Jobs = dict[str, StoredJob]
+"""By the job's name."""
 
 
 def stored_jobs(pipeline: str) -> Jobs | None:
-    """None if the state store cannot be read, which must not keep the definitions from loading."""
+    """None if the state store cannot be read, so that the definitions load without the jobs."""
     if not os.environ.get(URL_VARIABLE) and not home().exists():
         return {}
     try:
@@ -38,7 +45,9 @@ def stored_jobs(pipeline: str) -> Jobs | None:
         log.warning("The Flink jobs of %s are left out of the graph. %s", pipeline, error)
         return None
     runs = found.newest if found else {}
-    return {name: (runs[name].link, runs[name].lineage or Lineage()) for name in sorted(runs)}
+    return {
+        name: StoredJob(runs[name].link, runs[name].lineage or Lineage()) for name in sorted(runs)
+    }
 
 
 def digest(value: Any) -> str:
@@ -58,7 +67,7 @@ def specs(pipeline: str, jobs: Jobs) -> list[dg.AssetSpec]:
         for dataset in lineage.output_urns:
             upstream[dataset].add(name)
     datasets = {node for nodes in upstream.values() for node in nodes} | set(upstream)
-    cut = _cut_cycles(upstream, jobs)
+    removed_inputs = _break_cycles(upstream, jobs)
 
     schemas: dict[str, dict[str, str]] = defaultdict(dict)
     columns: dict[str, dict[str, set[tuple[str, str]]]] = defaultdict(lambda: defaultdict(set))
@@ -73,7 +82,7 @@ def specs(pipeline: str, jobs: Jobs) -> list[dg.AssetSpec]:
         link, lineage = jobs[name]
         notes = {
             "unresolved": [f"{end.subject}: {end.reason}" for end in lineage.unresolved],
-            "also reads (left out, as it closes a cycle)": cut[name],
+            "also reads (left out, as it closes a cycle)": removed_inputs[name],
         }
         metadata = {"job": name, "Flink UI": dg.MetadataValue.url(link)}
         return dg.AssetSpec(
@@ -112,21 +121,24 @@ def specs(pipeline: str, jobs: Jobs) -> list[dg.AssetSpec]:
     return [*map(job_spec, jobs), *map(dataset_spec, sorted(datasets - jobs.keys()))]
 
 
-def _cut_cycles(upstream: dict[str, set[str]], jobs: Jobs) -> dict[str, list[str]]:
-    """Drops one read from each cycle, since a cycle stalls every backfill. Returns them by job."""
-    cut: dict[str, list[str]] = defaultdict(list)
+def _break_cycles(upstream: dict[str, set[str]], jobs: Jobs) -> dict[str, list[str]]:
+    """Removes one job input from each cycle, since a cycle stalls every backfill.
+
+    Returns the names of the removed inputs, by job.
+    """
+    removed_inputs: dict[str, list[str]] = defaultdict(list)
     while True:
         try:
             graphlib.TopologicalSorter({n: sorted(up) for n, up in upstream.items()}).prepare()
         except graphlib.CycleError as error:
             job, dataset = min((b, a) for a, b in itertools.pairwise(error.args[1]) if b in jobs)
             upstream[job].remove(dataset)
-            cut[job].append(platform_and_name(dataset)[1])
+            removed_inputs[job].append(platform_and_name(dataset)[1])
         else:
-            return cut
+            return removed_inputs
 
 
 def _key_part(name: str) -> str:
-    """Names that had to be changed get a checksum, so that no two become one."""
+    """The name as part of an asset key. If it has to change, a checksum keeps it unique."""
     plain = re.sub(r"[^A-Za-z0-9_.-]+", "_", name)[:100]
     return name if plain == name and name else f"{plain}_{digest(name)}"

@@ -1,4 +1,4 @@
-"""Turns a recipe file into a pipeline that can run, or an outline that Dagster can draw."""
+"""Turns a recipe file into a pipeline that can run, or an outline of its assets for Dagster."""
 
 import os
 from collections.abc import Iterable
@@ -51,17 +51,19 @@ class Pipeline:
 
     @property
     def datahub_api(self) -> ServerConfig | None:
-        """The recipe's own block, or else the server that it writes to."""
+        """The recipe's `datahub_api`, or else the server that it writes to."""
         return self.recipe.datahub_api or self.target_api
 
     @property
     def target_api(self) -> ServerConfig | None:
-        """The server that it writes to. Where the source reads `datahub_api`, that is another."""
+        """The server that it writes to, which is not `datahub_api` if the source reads that."""
         sink = getattr(self.recipe.sink.config, "rest_fallback", self.recipe.sink.config)
         if isinstance(sink, ServerConfig):
             return sink
-        elsewhere = self.recipe.sink.plugin.local or self.recipe.source.config.needs_datahub_api
-        return None if elsewhere else self.recipe.datahub_api
+        is_another_server = (
+            self.recipe.sink.plugin.local or self.recipe.source.config.needs_datahub_api
+        )
+        return None if is_another_server else self.recipe.datahub_api
 
     def stream(self, name: str) -> Stream[Any]:
         for stream in self.streams:
@@ -76,16 +78,18 @@ def load(path: str | Path) -> Pipeline:
     try:
         document = variables.expand_all(written)
     except ValueError as error:
-        raise _refusal(path, str(error).splitlines()) from None
+        raise _usage_error(path, str(error).splitlines()) from None
     redaction.remember_all(document)
     document = variables.with_inline_files(document, variables.temporary_file)
     document["sink"] = document.get("sink") or _default_sink(path)
     try:
         recipe = Recipe.model_validate(document)
     except ValidationError as error:
-        raise _refusal(path, map(_explain, error.errors())) from None
+        raise _usage_error(path, map(_explain, error.errors())) from None
     if (key := recipe.source.config.needs_datahub_api) and not recipe.datahub_api:
-        raise _refusal(path, [f"source.config.{key}: name the server to read in `datahub_api`."])
+        raise _usage_error(
+            path, [f"source.config.{key}: name the server to read in `datahub_api`."]
+        )
     return Pipeline(
         recipe.pipeline_name or path.stem,
         path.resolve(),
@@ -97,7 +101,7 @@ def load(path: str | Path) -> Pipeline:
 
 
 def outline(path: Path) -> Outline:
-    """Refuses the faults that show without the variables' values."""
+    """Loads a recipe whose variables may be unset. It refuses only errors that need no values."""
     document = variables.expand_those_set(read_document(path))
     redaction.remember_all(document)
     document = variables.with_inline_files(document, lambda _: "$")
@@ -106,17 +110,17 @@ def outline(path: Path) -> Outline:
         Recipe.model_validate(document)
     except ValidationError as error:
         if faults := [fault for fault in error.errors() if not _may_be_a_variable(fault)]:
-            raise _refusal(path, map(_explain, faults)) from None
+            raise _usage_error(path, map(_explain, faults)) from None
     source: Source[Any] = SourceChoice.find(document["source"]["type"])
     return Outline(
-        _known(document).get("pipeline_name", "").strip() or path.stem,
+        _resolved_scalars(document).get("pipeline_name", "").strip() or path.stem,
         path.resolve(),
         document["source"]["type"],
         source,
         _streams(source, document),
         SinkChoice.find(document["sink"]["type"]),
-        Orchestration.model_validate(_known(document.get("orchestration"))),
-        Verification.model_validate(_known(document.get("verification"))).after_run,
+        Orchestration.model_validate(_resolved_scalars(document.get("orchestration"))),
+        Verification.model_validate(_resolved_scalars(document.get("verification"))).after_run,
     )
 
 
@@ -125,8 +129,8 @@ def _streams(source: Source[Any], document: Json) -> list[Stream[Any]]:
     return [stream for stream in source.streams if stream.when(block)]
 
 
-def _known(block: Json | None) -> dict[str, str]:
-    """A block's plain values that wait for no variable."""
+def _resolved_scalars(block: Json | None) -> dict[str, str]:
+    """A block's scalar values, apart from those with a variable that is not set."""
     return {
         key: str(value)
         for key, value in (block or {}).items()
@@ -170,5 +174,5 @@ def _explain(fault: ErrorDetails) -> str:
     return f"{'.'.join(map(str, place))}: {message}"
 
 
-def _refusal(path: Path, problems: Iterable[str]) -> UsageError:
+def _usage_error(path: Path, problems: Iterable[str]) -> UsageError:
     return UsageError("\n".join(f"{path}: {problem}" for problem in problems))

@@ -12,7 +12,7 @@ import expandvars
 
 from metadata_assets.common import redaction
 
-# Of one value that holds variables.
+# The limits for one value that holds variables.
 MAX_LENGTH = 32_000
 MAX_VARIABLES = 50
 

@@ -18,11 +18,12 @@ from metadata_assets.config.base import Config, ExactUrl, Secret
 K8S_TOKEN_FILE = "/var/run/secrets/eks.amazonaws.com/serviceaccount/token"
 FILE_TOKEN_SECONDS = 60
 
-# For each type: the keys it needs, and the variable behind each key it takes.
+# The keys that each type needs.
 _REQUIRED = {
     "azure_entra": ("tenant_id", "client_id", "scope"),
     "oidc_client_credentials": ("token_endpoint", "client_id", "client_secret"),
 }
+# For each type, the variable that sets each key, without its prefix DATAHUB_.
 _VARIABLES = {
     "pat": {"token_file": "AUTH_TOKEN_FILE", "token": "GMS_TOKEN"},
     "k8s_oidc": {"token_file": "AUTH_TOKEN_FILE", "audience": "AUTH_AUDIENCE"},
@@ -81,7 +82,7 @@ class Auth(Config):
 
 
 def auth_from_environment() -> dict[str, Any] | None:
-    """The `auth` block that DATAHUB_AUTH_TYPE and its companions describe."""
+    """The `auth` block that DATAHUB_AUTH_TYPE and the related variables describe."""
     kind = os.environ.get("DATAHUB_AUTH_TYPE")
     if not kind:
         return None
@@ -94,9 +95,10 @@ def auth_from_environment() -> dict[str, Any] | None:
     return {"type": kind, "config": config}
 
 
-class Token(NamedTuple):
+class AccessToken(NamedTuple):
     text: str
     seconds: float
+    """How long it is valid."""
 
 
 class Bearer:
@@ -116,13 +118,13 @@ class Bearer:
             return self._header
 
 
-def _fetch(auth: Auth, verify: bool | str) -> Token:
+def _fetch(auth: Auth, verify: bool | str) -> AccessToken:
     settings = auth.config
     if auth.type in _REQUIRED:
         return _client_credentials(settings, verify)
     if settings.token and not settings.token_file:
-        return Token(settings.token.get_secret_value(), float("inf"))
-    return Token(_read_token(settings.token_file or K8S_TOKEN_FILE), FILE_TOKEN_SECONDS)
+        return AccessToken(settings.token.get_secret_value(), float("inf"))
+    return AccessToken(_read_token(settings.token_file or K8S_TOKEN_FILE), FILE_TOKEN_SECONDS)
 
 
 def _read_token(path: str) -> str:
@@ -132,7 +134,7 @@ def _read_token(path: str) -> str:
         raise PermanentError(f"Cannot read the token file {path}: {error}") from None
 
 
-def _client_credentials(settings: AuthSettings, verify: bool | str) -> Token:
+def _client_credentials(settings: AuthSettings, verify: bool | str) -> AccessToken:
     authority = os.environ.get("AZURE_AUTHORITY_HOST", "https://login.microsoftonline.com")
     url = (
         settings.token_endpoint or f"{authority.rstrip('/')}/{settings.tenant_id}/oauth2/v2.0/token"
@@ -152,4 +154,4 @@ def _client_credentials(settings: AuthSettings, verify: bool | str) -> Token:
         answer = http.parse(http.send("POST", "", urlencode(form).encode()))
     if not isinstance(answer, dict) or not answer.get("access_token"):
         raise PermanentError(f"{url} answered without an access_token.")
-    return Token(answer["access_token"], float(answer.get("expires_in") or 300))
+    return AccessToken(answer["access_token"], float(answer.get("expires_in") or 300))

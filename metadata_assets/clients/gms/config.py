@@ -32,7 +32,7 @@ class ServerConfig(Config):
     token: Secret | None = None
     """A personal access token."""
     auth: Auth | None = None
-    """Short-lived tokens. `DATAHUB_AUTH_TYPE` stands in, for the server in `DATAHUB_GMS_URL`."""
+    """Short-lived tokens. For the server in `DATAHUB_GMS_URL`, `DATAHUB_AUTH_TYPE` can set it."""
     timeout_sec: PositiveFloat = 30
     """The longest wait for one answer, to its last byte."""
     retry_max_times: NonNegativeInt = 4

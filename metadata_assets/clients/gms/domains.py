@@ -1,4 +1,4 @@
-"""A recipe may name a domain by URN, id or name. The last two can take a server to tell apart."""
+"""Finds the URNs of domains that a recipe gives by URN, id or name."""
 
 import re
 from collections.abc import Iterable
@@ -13,19 +13,20 @@ _UUID = re.compile(r"\w+(-\w+){4}")
 
 
 def domain_urns(names: Iterable[str], server: ServerConfig | None) -> dict[str, str]:
+    """Unless a name is a URN or a UUID, the server is asked whether it is an id or a name."""
     found = {n: n if n.startswith(urn.PREFIX) else urn.make("domain", n) for n in names}
-    unsure = [name for name in found if found[name] != name and not _UUID.fullmatch(name)]
-    if not unsure:
+    to_look_up = [name for name in found if found[name] != name and not _UUID.fullmatch(name)]
+    if not to_look_up:
         return found
     if server is None:
         raise UsageError(
-            f"It takes a server to look up the domain `{unsure[0]}`. "
+            f"It takes a server to look up the domain `{to_look_up[0]}`. "
             "Give its URN, urn:li:domain:<id>, or add `datahub_api` to the recipe."
         )
     with Http(server.http_endpoint()) as http:
         keys = [(u, "domainProperties") for page in reads.urn_pages(http, "domain") for u in page]
         titles = {record.urn: record.json().get("name") for record in reads.current(http, keys)}
-    for name in unsure:
+    for name in to_look_up:
         if found[name] in titles:
             continue
         matches = sorted(domain for domain, title in titles.items() if title == name)

@@ -1,4 +1,4 @@
-"""One way to call a server: pooled, retried with backoff, and slowed down by 429."""
+"""The HTTP client: it pools connections, retries with backoff, and slows down after a 429."""
 
 import threading
 import time
@@ -20,7 +20,7 @@ MAX_REASON_LENGTH = 1000
 
 
 class Http:
-    """Safe to share between threads. Waits end early once `stopping` is set."""
+    """A client for one server, safe to share between threads. Setting `stopping` ends its waits."""
 
     def __init__(self, endpoint: Endpoint, stopping: threading.Event | None = None) -> None:
         # requests and urllib3 are slow to import, and many runs call no server.
@@ -29,7 +29,7 @@ class Http:
         self.endpoint = endpoint
         self.throttled = 0
         self._stopping = stopping or threading.Event()
-        self._quiet_until = 0.0
+        self._paused_until = 0.0
         self._connections = Connections(endpoint)
 
     def __enter__(self) -> Self:
@@ -39,7 +39,7 @@ class Http:
         self._connections.close()
 
     def json(self, method: str, path: str, body: Any = None, **query: Any) -> Any:
-        """The answer to a request that has to succeed."""
+        """The parsed answer. Raises an error for any status but success."""
         path = f"{path}?{urlencode(query, doseq=True)}" if query else path
         return self.parse(self.send(method, path, None if body is None else aspects.dumps(body)))
 
@@ -84,18 +84,18 @@ class Http:
         )(attempt)
 
     def _send_when_allowed(self, method: str, path: str, body: bytes | None) -> Answer:
-        give_up, pause = time.monotonic() + MAX_THROTTLED_SECONDS, 0.1
+        deadline, pause = time.monotonic() + MAX_THROTTLED_SECONDS, 0.1
         while True:
-            self._sleep(self._quiet_until - time.monotonic())
+            self._sleep(self._paused_until - time.monotonic())
             response = self._send_authorized(method, path, body)
             if response.status != 429:
                 return response
             self.throttled += 1
             resume = time.monotonic() + max(_retry_after(response), pause)
-            if resume > give_up:
+            if resume > deadline:
                 raise TransientError(f"{self.endpoint.url} keeps answering {reason(response)}")
             # Every thread waits: the server asked the client to slow down, not one request.
-            self._quiet_until = max(self._quiet_until, resume)
+            self._paused_until = max(self._paused_until, resume)
             pause = min(pause * 2, 30)
 
     def _send_authorized(self, method: str, path: str, body: bytes | None) -> Answer:
@@ -122,15 +122,15 @@ class Http:
 
 
 def reason(response: Answer) -> str:
-    """A failed answer in one line: its status and the server's own words."""
-    words = response.text
+    """A failed answer in one line: its status and the server's message."""
+    message = response.text
     try:
         answer = aspects.loads(response.content)
-        words = str(answer.get("message") or answer.get("error") or answer["errors"][0])
+        message = str(answer.get("message") or answer.get("error") or answer["errors"][0])
     except (ValueError, AttributeError, LookupError, TypeError):
         pass
-    words = " ".join(words.split("\n\tat ")[0].split())
-    return f"{response.status}: {words[:MAX_REASON_LENGTH] or response.phrase}"
+    message = " ".join(message.split("\n\tat ")[0].split())
+    return f"{response.status}: {message[:MAX_REASON_LENGTH] or response.phrase}"
 
 
 def _retry_after(response: Answer) -> float:

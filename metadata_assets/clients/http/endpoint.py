@@ -15,7 +15,7 @@ class Endpoint:
     url: str
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     authorization: Callable[[bool], str | None] = lambda renew: None
-    """Gives the Authorization header. After a 401 it is asked once to renew it."""
+    """Returns the Authorization header. After a 401 it is called once with True, to renew it."""
     timeout: float = 30
     attempts: int = 3
     retry_statuses: Collection[int] = (500, 502, 503, 504)

@@ -71,18 +71,18 @@ def _optional(write: Write, absent: bytes, present: bytes) -> Write:
 
 
 def _record(fields: list[dict[str, Any]], named: dict[str, Any]) -> Write:
-    plan = []
+    writers = []
     for field in fields:
         write = _writer(field["type"], named)
-        # Absent stays absent wherever the type allows: a default would add to the record.
+        # A missing field is written as null if possible, since its default would change the record.
         nullable = isinstance(field["type"], list) and "null" in field["type"]
         default = None if nullable else field.get("default")
         missing = write(default) if nullable or "default" in field else None
-        plan.append((field["name"], write, missing))
+        writers.append((field["name"], write, missing))
 
     def write_record(record: dict[str, Any]) -> bytes:
         parts, get = [], record.get
-        for name, write, missing in plan:
+        for name, write, missing in writers:
             if (value := get(name)) is not None:
                 parts.append(write(value))
             elif missing is None:
@@ -107,7 +107,7 @@ def _map(write: Write) -> Write:
 
 
 def _by_fastavro(schema: Any, named: dict[str, Any]) -> Write:
-    # Only a parsed record remembers the named types, and it adds no bytes of its own.
+    # fastavro keeps named types only in a record's schema. Wrapping in a record adds no bytes.
     holder = {"type": "record", "name": "_", "fields": [{"name": "value", "type": schema}]}
     parsed = fastavro.parse_schema(holder, dict(named))
 

@@ -32,7 +32,7 @@ Offsets = dict[int, int]
 
 POLL_SECONDS = 0.1
 # Long enough to try each address of a name, and for a new topic to appear.
-_GRACE_SECONDS = 2
+_SHORT_WAIT_SECONDS = 2
 _NO_TOPIC_ID = "A" * 22
 _MISSING = (KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError._UNKNOWN_TOPIC)
 _LOGIN_FAILED = (KafkaError._AUTHENTICATION, KafkaError.SASL_AUTHENTICATION_FAILED, KafkaError._SSL)
@@ -51,13 +51,13 @@ class Extent(NamedTuple):
 
 
 class Cluster:
-    """Makes the clients of one connection. Entering it proves that a broker answers."""
+    """Makes the clients of one connection. Entering it waits until a broker answers."""
 
     def __init__(self, connection: Connection, timeout: float | None = None) -> None:
         self._connection = connection
         self.timeout = timeout or connection.client_timeout_seconds
         self.name = f"Kafka at {connection.brokers}"
-        self._trouble: KafkaError | None = None
+        self._last_error: KafkaError | None = None
         self._all_down = False
 
     def __enter__(self) -> Self:
@@ -68,19 +68,19 @@ class Cluster:
             self._admin.poll(0)  # Serves `oauth_cb` and `error_cb`.
             with contextlib.suppress(KafkaException):
                 self._admin.cluster_id(timeout=POLL_SECONDS)
-                self._trouble = None
+                self._last_error = None
                 return self
-            patience = min(_GRACE_SECONDS, self.timeout) if self._all_down else self.timeout
-            refused = self._trouble is not None and self._trouble.code() in _LOGIN_FAILED
-            if refused or time.monotonic() - started > patience:
+            limit = min(_SHORT_WAIT_SECONDS, self.timeout) if self._all_down else self.timeout
+            refused = self._last_error is not None and self._last_error.code() in _LOGIN_FAILED
+            if refused or time.monotonic() - started > limit:
                 del self._admin
                 raise self.failure("cannot be reached")
 
     def __exit__(self, *_: object) -> None:
-        del self._admin  # It refers back to us, and would go on connecting until collected.
+        del self._admin  # Its callback makes a cycle, so it would keep connecting until a GC.
 
     def _try_oauth_callback(self) -> None:
-        """Inside a client, a callback that raises shows only as a time-out."""
+        """Calls it once here, since a client would report its exception only as a time-out."""
         settings = self._connection.settings
         try:
             if callback := settings.get("oauth_cb"):
@@ -90,27 +90,27 @@ class Cluster:
             raise TransientError(f"{place} gave no token. {describe(error)}") from None
 
     def client(self, kind: Callable[[dict[str, Any]], T], defaults: Mapping[str, Any]) -> T:
-        """A client with these settings, unless the recipe has its own."""
+        """A client with the recipe's settings, which override `defaults`."""
         quiet = {} if "debug" in self._connection.settings else {"log_level": 0}
-        ours = {"client.id": "metadata-assets", "error_cb": self._note, **quiet}
+        ours = {"client.id": "metadata-assets", "error_cb": self._on_error, **quiet}
         try:
             return kind(ours | dict(defaults) | self._connection.settings)
         except (KafkaException, TypeError, ValueError) as error:
             cause = _cause(error)
-            words = cause.str() if cause else describe(error)
+            message = cause.str() if cause else describe(error)
             wrong = cause is not None and cause.code() == KafkaError._INVALID_ARG
             kind_of_error = UsageError if wrong else PermanentError
-            raise kind_of_error(f"{self._connection.SETTINGS_KEY}: {words}") from None
+            raise kind_of_error(f"{self._connection.SETTINGS_KEY}: {message}") from None
 
-    def _note(self, error: KafkaError) -> None:
+    def _on_error(self, error: KafkaError) -> None:
         if error.code() == KafkaError._ALL_BROKERS_DOWN:
             self._all_down = True
         else:
-            self._trouble = error
+            self._last_error = error
 
     def failure(self, what: str, error: KafkaError | None = None) -> Error:
-        """Our error for something that failed, with what librdkafka last complained of."""
-        causes = [cause for cause in (error, self._trouble) if cause is not None]
+        """The error to raise when `what` happened. It quotes librdkafka's latest error too."""
+        causes = [cause for cause in (error, self._last_error) if cause is not None]
         codes = {cause.code() for cause in causes}
         text = " ".join([f"{self.name} {what}.", *(f"{c.str().rstrip('.')}." for c in causes)])
         settings = self._connection.SETTINGS_KEY
@@ -119,28 +119,30 @@ class Cluster:
         return TransientError(f"{text}\nCheck `bootstrap`, and SASL and SSL in `{settings}`.")
 
     def partitions(self, topic: str, asking: Any = None) -> list[int]:
-        """Empty where the topic is missing. A producer `asking` makes brokers create it, if they
-        are set to."""
-        give_up = time.monotonic() + (0 if asking is None else _GRACE_SECONDS)
+        """The topic's partition numbers, or none if it is missing.
+
+        If `asking` is a producer, brokers that create topics automatically will create this one.
+        """
+        deadline = time.monotonic() + (0 if asking is None else _SHORT_WAIT_SECONDS)
         client = self._admin if asking is None else asking
         while True:
             client.poll(0)
-            with self._explained(f"did not describe {topic}"):
+            with self._kafka_errors(f"did not describe {topic}"):
                 found = client.list_topics(topic, timeout=self.timeout).topics[topic]
                 if found.error is None:
                     return sorted(found.partitions)
-                if time.monotonic() >= give_up:
+                if time.monotonic() >= deadline:
                     if found.error.code() in _MISSING:
                         return []
                     raise KafkaException(found.error)
             time.sleep(POLL_SECONDS)
 
     def topic_id(self, topic: str) -> str | None:
-        """It changes when the topic is made anew. Brokers before 2.8 have none."""
-        with self._explained(f"did not describe {topic}"):
+        """The id, which changes when the topic is recreated. Brokers before 2.8 have none."""
+        with self._kafka_errors(f"did not describe {topic}"):
             layout = self._admin.list_topics(topic, timeout=self.timeout)
             if layout.controller_id not in layout.brokers:
-                return None  # librdkafka would wait for one, and some look-alikes name none.
+                return None  # Some Kafka-compatible brokers have none, and librdkafka would wait.
             topics = TopicCollection([topic])
             asked = self._admin.describe_topics(topics, request_timeout=self.timeout)
             found = str(self._result(asked[topic]).topic_id)
@@ -159,7 +161,7 @@ class Cluster:
             return {partition: offset for partition, offset in found.items() if offset >= 0}
 
         found = first_since(max(0, round(moment.timestamp() * 1000)))
-        if not found and not first_since(0):  # A look-alike that cannot search by time.
+        if not found and not first_since(0):  # This broker cannot search by time.
             return {partition: extent.low for partition, extent in extents.items()}
         return {partition: found.get(partition, high) for partition, (_, high) in extents.items()}
 
@@ -168,11 +170,14 @@ class Cluster:
         # The admin client has a call for this, but it crashes the process (librdkafka 2.16) if the
         # group's coordinator has moved. A consumer that never subscribes does not join the group.
         consumer = self.client(Consumer, {"group.id": group, "enable.auto.commit": False})
-        with contextlib.closing(consumer), self._explained(f"did not give the offsets of {group}"):
+        with (
+            contextlib.closing(consumer),
+            self._kafka_errors(f"did not give the offsets of {group}"),
+        ):
             consumer.poll(0)
             asked = [TopicPartition(topic, number) for number in partitions]
-            places = consumer.committed(asked, _GRACE_SECONDS)
-        return {place.partition: place.offset for place in places if place.offset >= 0}
+            offsets = consumer.committed(asked, _SHORT_WAIT_SECONDS)
+        return {place.partition: place.offset for place in offsets if place.offset >= 0}
 
     def _offsets(self, topic: str, partitions: Iterable[int], which: Any) -> Offsets:
         asked = self._admin.list_offsets(
@@ -180,8 +185,8 @@ class Cluster:
             isolation_level=IsolationLevel.READ_COMMITTED,
             request_timeout=self.timeout,
         )
-        with self._explained(f"did not give the offsets of {topic}"):
-            return {place.partition: self._result(one).offset for place, one in asked.items()}
+        with self._kafka_errors(f"did not give the offsets of {topic}"):
+            return {place.partition: self._result(future).offset for place, future in asked.items()}
 
     def _result(self, future: Future[Any]) -> Any:
         while not future.done():
@@ -190,7 +195,7 @@ class Cluster:
         return future.result()
 
     @contextlib.contextmanager
-    def _explained(self, what: str) -> Iterator[None]:
+    def _kafka_errors(self, what: str) -> Iterator[None]:
         try:
             yield
         except KafkaException as error:

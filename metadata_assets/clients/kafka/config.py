@@ -118,8 +118,8 @@ class Connection(Config):
     """A cluster and its schema registry."""
 
     SETTINGS_KEY: ClassVar[str]
-    OVERRULED: ClassVar[tuple[str, ...]]
-    """librdkafka settings that we drop, because with them a record could be lost or overtaken."""
+    FIXED_SETTINGS: ClassVar[tuple[str, ...]]
+    """librdkafka settings that a recipe cannot change, since records could be lost or reordered."""
 
     bootstrap: str = "localhost:9092"
     """Brokers, as `host:port`, separated by commas."""
@@ -140,9 +140,9 @@ class Connection(Config):
 
     @property
     def settings(self) -> dict[str, Any]:
-        """What the recipe tells librdkafka."""
+        """The librdkafka settings from the recipe."""
         given = getattr(self, self.SETTINGS_KEY)
-        kept = {key: value for key, value in given.items() if key not in self.OVERRULED}
+        kept = {key: value for key, value in given.items() if key not in self.FIXED_SETTINGS}
         return {"bootstrap.servers": self.bootstrap} | kept
 
     @property
@@ -159,7 +159,7 @@ class Connection(Config):
         if "," in self.schema_registry_url:
             yield "schema_registry_url: only the first address is used."
         for key in getattr(self, self.SETTINGS_KEY):
-            if key in self.OVERRULED:
+            if key in self.FIXED_SETTINGS:
                 yield f"{self.SETTINGS_KEY}.{key}: we set this ourselves, so that nothing is lost."
 
 
@@ -167,7 +167,7 @@ class ConsumerConnection(Connection):
     """The cluster to read from."""
 
     SETTINGS_KEY = "consumer_config"
-    OVERRULED = ("auto.offset.reset", "enable.auto.commit", "enable.partition.eof")
+    FIXED_SETTINGS = ("auto.offset.reset", "enable.auto.commit", "enable.partition.eof")
 
     consumer_config: ClientSettings = Field(default_factory=dict)
     """librdkafka settings, such as SASL and SSL. `oauth_cb` takes `module:function`."""
@@ -177,7 +177,7 @@ class ProducerConnection(Connection):
     """The cluster to write to."""
 
     SETTINGS_KEY = "producer_config"
-    OVERRULED = (
+    FIXED_SETTINGS = (
         "acks",
         "delivery.report.only.error",
         "max.in.flight",

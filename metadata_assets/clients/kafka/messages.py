@@ -9,7 +9,7 @@ import fastavro
 from fastavro.schema import SchemaParseException, UnknownType
 
 from metadata_assets.clients.kafka import avro, schemas
-from metadata_assets.clients.kafka.registry import Served
+from metadata_assets.clients.kafka.registry import RegisteredSchema
 from metadata_assets.common.errors import PermanentError
 from metadata_assets.model import aspects
 from metadata_assets.model.aspects import Json
@@ -19,19 +19,21 @@ _HEADER_BYTES = 5
 _SCHEMA_ERRORS = (SchemaParseException, UnknownType, LookupError, TypeError, ValueError)
 
 
-def proposal_encoder(served: Served) -> Callable[[Proposal], bytes]:
-    """The function raises ValueError for a record that the schema has no room for."""
+def proposal_encoder(registered: RegisteredSchema) -> Callable[[Proposal], bytes]:
+    """A function that encodes a record, and raises ValueError if it does not fit the schema."""
     try:
-        fields = {field["name"] for field in served.schema["fields"]}
-        write = avro.writer(served.schema)
+        fields = {field["name"] for field in registered.schema["fields"]}
+        write = avro.writer(registered.schema)
     except _SCHEMA_ERRORS as error:
-        raise PermanentError(f"Schema {served.id} in the registry is not usable: {error}") from None
+        raise PermanentError(
+            f"Schema {registered.id} in the registry is not usable: {error}"
+        ) from None
     if not {"entityUrn", "aspect", "changeType"} <= fields or "previousAspectValue" in fields:
         raise PermanentError(
-            f"The registry gives this topic the schema {served.schema.get('name')}, which is not "
-            "a MetadataChangeProposal. Check `topic_routes`."
+            f"The registry gives this topic the schema {registered.schema.get('name')}, which "
+            "is not a MetadataChangeProposal. Check `topic_routes`."
         )
-    header, has_headers = b"\0" + served.id.to_bytes(4), "headers" in fields
+    header, has_headers = b"\0" + registered.id.to_bytes(4), "headers" in fields
 
     def encode(record: Proposal) -> bytes:
         if record.headers and not has_headers:
@@ -58,9 +60,10 @@ def proposal_encoder(served: Served) -> Callable[[Proposal], bytes]:
 
 
 class LogDecoder:
-    """Reads change logs. A server upgrade changes the layout and keeps the schema's id, so a
-    message that does not fit the registry's schema is tried with each layout that we know. So is
-    one whose id the registry has forgotten.
+    """Reads change logs.
+
+    A server upgrade changes the layout and keeps the schema's id. So if a message does not fit the
+    registry's schema, or the registry lacks that id, each layout that we know is tried.
     """
 
     def __init__(self, schema_by_id: Callable[[int], Json | None]) -> None:
@@ -81,7 +84,7 @@ class LogDecoder:
             # Under the wrong layout a message can end early without an error.
             if stream.tell() == len(message):
                 return _as_record(log)
-        if len(self._layouts[header]) == len(self._known):  # The registry added none.
+        if len(self._layouts[header]) == len(self._known):  # The registry gave no schema.
             raise ValueError(f"The registry has no Avro schema {int.from_bytes(header)}.")
         raise ValueError(f"The message does not fit schema {int.from_bytes(header)}.")
 
@@ -89,9 +92,9 @@ class LogDecoder:
         if len(header) < _HEADER_BYTES or header[0]:
             raise ValueError("The message does not start with a schema id.")
         layouts = self._known
-        if served := self._schema_by_id(int.from_bytes(header)):
+        if registered := self._schema_by_id(int.from_bytes(header)):
             with suppress(*_SCHEMA_ERRORS):
-                layouts = [fastavro.parse_schema(served), *self._known]
+                layouts = [fastavro.parse_schema(registered), *self._known]
         self._layouts[header] = layouts
         return layouts
 

@@ -9,41 +9,41 @@ from metadata_assets.model import aspects
 from metadata_assets.model.aspects import Json
 
 
-class Served(NamedTuple):
+class RegisteredSchema(NamedTuple):
     id: int
     schema: Json
 
 
 def schema_by_id(http: Http, schema_id: int) -> Json | None:
-    answer = _ask(http, "GET", f"/schemas/ids/{schema_id}")
+    answer = _request(http, "GET", f"/schemas/ids/{schema_id}")
     return _schema_in(answer, http) if answer else None
 
 
-def latest(http: Http, topic: str) -> Served | None:
+def latest(http: Http, topic: str) -> RegisteredSchema | None:
     """The schema that a topic's new messages have, or None where its subject is missing."""
-    answer = _ask(http, "GET", f"/subjects/{topic}-value/versions/latest")
+    answer = _request(http, "GET", f"/subjects/{topic}-value/versions/latest")
     if not answer:
         return None
     schema = _schema_in(answer, http)
-    return Served(answer["id"], schema)
+    return RegisteredSchema(answer["id"], schema)
 
 
-def describe(http: Http, served: Served | None, topic: str) -> str:
-    """For `check`. The address may hold a password."""
-    found = f"schema {served.id}" if served else f"which has no subject for {topic}"
+def describe(http: Http, registered: RegisteredSchema | None, topic: str) -> str:
+    """The line that `check` prints, without any password in the address."""
+    found = f"schema {registered.id}" if registered else f"which has no subject for {topic}"
     return f"{mask_credentials(http.endpoint.url)}, {found}"
 
 
-def register(http: Http, topic: str, schema: Json) -> Served | None:
+def register(http: Http, topic: str, schema: Json) -> RegisteredSchema | None:
     """Gives None where the registry takes no new subjects, as DataHub's internal one does not."""
     body = aspects.dumps({"schema": aspects.dumps(schema).decode()})
     # The internal registry ignores what is posted, so only what it serves afterwards counts.
-    answer = _ask(http, "POST", f"/subjects/{topic}-value/versions", body)
+    answer = _request(http, "POST", f"/subjects/{topic}-value/versions", body)
     return latest(http, topic) if answer else None
 
 
 def subjects(http: Http) -> list[str]:
-    answer = _ask(http, "GET", "/subjects")
+    answer = _request(http, "GET", "/subjects")
     if not isinstance(answer, list):
         raise PermanentError(
             f"{http.endpoint.url} is not a schema registry. Check `schema_registry_url`; "
@@ -52,7 +52,7 @@ def subjects(http: Http) -> list[str]:
     return answer
 
 
-def _ask(http: Http, method: str, path: str, body: bytes | None = None) -> Any:
+def _request(http: Http, method: str, path: str, body: bytes | None = None) -> Any:
     try:
         response = http.send(method, path, body)
         return None if response.status == 404 else http.parse(response)

@@ -74,7 +74,7 @@ def _reason_to_degrade(config: KafkaConfig) -> str | None:
     return None
 
 
-def _served_schema(config: KafkaConfig) -> registry.Served:
+def _served_schema(config: KafkaConfig) -> registry.RegisteredSchema:
     topic = config.topic_routes.proposals
     with Http(config.connection.registry_endpoint()) as http:
         if served := registry.latest(http, topic):

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from metadata_assets.clients.kafka import avro, schemas
 from metadata_assets.clients.kafka.messages import LogDecoder, proposal_encoder
-from metadata_assets.clients.kafka.registry import Served
+from metadata_assets.clients.kafka.registry import RegisteredSchema
 from metadata_assets.common.errors import PermanentError, TransientError
 from metadata_assets.model.proposal import Proposal
 from tests.services.gms import LAYOUTS
@@ -42,7 +42,7 @@ def registry_of(layout="1.6"):
 
 def encoder_of(registry):
     schema_id = registry.add_topic("proposals", "mcp")
-    return proposal_encoder(Served(schema_id, json.loads(registry.schemas[schema_id])))
+    return proposal_encoder(RegisteredSchema(schema_id, json.loads(registry.schemas[schema_id])))
 
 
 def decoder_of(registry):
@@ -107,13 +107,15 @@ def test_a_conditional_write_is_not_made_unconditional():
     old = schema("mcp")
     old["fields"].pop()
     with pytest.raises(ValueError, match="no `headers`"):
-        proposal_encoder(Served(0, old))(Proposal("urn:li:tag:a", "status", headers={"a": "b"}))
+        proposal_encoder(RegisteredSchema(0, old))(
+            Proposal("urn:li:tag:a", "status", headers={"a": "b"})
+        )
 
 
 @pytest.mark.parametrize("served", [schema("mcl"), schema("failed"), {"type": "string"}])
 def test_a_topic_with_another_schema_is_refused(served):
     with pytest.raises(PermanentError, match=r"topic_routes|not usable"):
-        proposal_encoder(Served(1, served))
+        proposal_encoder(RegisteredSchema(1, served))
 
 
 def test_types_that_no_proposal_has_yet_are_written_as_fastavro_writes_them():
