@@ -17,6 +17,8 @@ Key = tuple[str, str]
 PROBE: Key = ("urn:li:corpuser:datahub", "status")
 """What to ask for to learn whether reading works. It need not be there."""
 CHANGE_TYPES = ("UPSERT", "CREATE", "UPDATE", "DELETE", "PATCH", "RESTATE", "CREATE_ENTITY")
+MAX_RECORD_BYTES = 16_000_000
+"""The largest value. A server takes no more in one JSON string."""
 
 _DEFINITION_PREFIXES = tuple(f"urn:li:{name}:" for name in aspects.DEFINITION_TYPES)
 

@@ -126,6 +126,11 @@ class Queries(Generic[C]):
         """Whether the stream's batches are `sync`. A resend must then be too, to keep the order."""
         return False
 
+    @property
+    def exact(self) -> bool:
+        """Whether the target is to equal the source, so that what the source lacks is deleted."""
+        return False
+
 
 @dataclass(frozen=True)
 class Stream(Generic[C]):
