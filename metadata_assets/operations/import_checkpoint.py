@@ -26,7 +26,7 @@ def take_over(run: Run, file: Path | None) -> dict[str, str]:
             "`stateful_ingestion.enabled`, so they would not use an imported one."
         )
     run.hold_pipeline()
-    found = official.takeovers(config, _official_state(pipeline, file))
+    found = official.starts(config, _official_state(pipeline, file))
     if not found:
         raise PermanentError("That checkpoint has no position for what this recipe reads.")
     routes = {name: run.route(pipeline.stream(name)) for name in found}

@@ -10,8 +10,8 @@ Column = sa.ColumnElement[Any]
 Fields = tuple[str, str, int, str, bytes, bytes]
 """URN, aspect, version, createdon, metadata and system metadata."""
 
-# A connection that died without a word ends after this long, where TCP keep-alive does not end it.
-_SILENCE_SECONDS = 3600
+# Ends a dead connection that TCP keep-alive has not noticed.
+_READ_TIMEOUT_SECONDS = 3600
 
 
 class Dialect(Protocol):
@@ -40,7 +40,7 @@ class Dialect(Protocol):
 
 
 class MySql:
-    connect_args: ClassVar[dict[str, Any]] = {"read_timeout": _SILENCE_SECONDS}
+    connect_args: ClassVar[dict[str, Any]] = {"read_timeout": _READ_TIMEOUT_SECONDS}
 
     def begin(self, connection: sa.Connection, timeout: float | None) -> None:
         if connection.info.setdefault("ready", False):

@@ -61,10 +61,10 @@ class _ApiScan:
     ) -> None:
         self.config, self.scan, self.http, self.pool = config, scan, http, pool
         self.figures = scan.report.source
-        self.fetched_now: dict[Key, Proposal] = {}
+        self.current_page: dict[Key, Proposal] = {}
         # Whole entities are fetched, so what the filters ask about is among them.
         self.filters = rules.Filters(
-            config, lambda keys: filter(None, map(self.fetched_now.get, keys))
+            config, lambda keys: filter(None, map(self.current_page.get, keys))
         )
         self.figures.start(INGESTED, ENTITIES, UNREADABLE, UNMATCHED)
         self.figures["skipped"] = self.filters.skipped
@@ -75,7 +75,7 @@ class _ApiScan:
             for fetched in self._fetch(page for name in tier for page in self._pages(name)):
                 yield replace(self._batch(fetched), sync=True)
             yield Batch(sync=True, barrier=True)
-        rules.let_definitions_settle(self.config, self.scan, self.figures[INGESTED])
+        rules.wait_for_definition_cache(self.config, self.scan, self.figures[INGESTED])
         start = {"server": _server(self.scan).identity}
         saved = self.scan.position or {}
         after = saved.get("after") if saved.get("server") == start["server"] else None
@@ -105,7 +105,7 @@ class _ApiScan:
             yield from self._pages(name)
 
     def _fetch(self, pages: Iterable[list[str]]) -> Iterator[_Fetched]:
-        """In the order listed, and no further ahead than the workers reach."""
+        """The entities in the order listed, with at most `max_workers` requests ahead."""
         ahead: deque[Future[_Fetched]] = deque()
         for page in pages:
             urns = [urn for urn in page if self.config.urn_pattern.admits(urn)]
@@ -125,7 +125,7 @@ class _ApiScan:
                 "Mend or delete it at the source, or leave it out with `urn_pattern`.",
                 parse_errors.CHECK,
             )
-        self.fetched_now = {record.key: record for record in fetched.records}
+        self.current_page = {record.key: record for record in fetched.records}
         records = self.filters.admit(fetched.records)
         for record in records:
             rules.prepare(record, self.config)  # The server has parsed it, so this finds no error.
@@ -152,7 +152,7 @@ def _entities(http: Http, urns: list[str]) -> _Fetched:
             return _Fetched(key.urn, [], [Refusal(key, str(error))])
     singles = [_entities(http, [urn]) for urn in urns]
     records = [record for single in singles for record in single.records]
-    return _Fetched(urns[-1], records, [one for single in singles for one in single.unreadable])
+    return _Fetched(urns[-1], records, [bad for single in singles for bad in single.unreadable])
 
 
 class ApiQueries(rules.FilteredQueries):

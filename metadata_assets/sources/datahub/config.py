@@ -36,8 +36,9 @@ INSTANCE_TYPES = frozenset(
         "telemetry",
     }
 )
-# Of these types, only some entities belong to the instance. An aspect's field tells which.
-INSTANCE_MARKS = {
+# Of these types, only some entities belong to the instance. Those have this value in this field
+# of this aspect.
+INSTANCE_FLAGS = {
     "corpuser": ("corpUserInfo", "system", True),
     "dataHubPolicy": ("dataHubPolicyInfo", "editable", False),
 }
@@ -45,7 +46,7 @@ CREDENTIALS = "corpUserCredentials"
 
 
 def _instance_type(name: str) -> str:
-    if name not in (known := {*INSTANCE_TYPES, *INSTANCE_MARKS, CREDENTIALS}):
+    if name not in (known := {*INSTANCE_TYPES, *INSTANCE_FLAGS, CREDENTIALS}):
         raise ValueError(
             f"`{name}` is not skipped, so it need not be named. {suggest(name, known)}"
         )

@@ -15,7 +15,7 @@ def ending_in_current(
 ) -> Iterator[list[Row]]:
     """The same pages, with version 0 after each key's last row, wherever version 0 itself lies.
 
-    It may lie outside the span, or, after a rollback, before its own history.
+    Its stamp may be outside the span, or, after a rollback, older than its own history.
     """
     postponed: set[Key] = set()
     for page in pages:
@@ -42,5 +42,5 @@ def ending_in_current(
                 ordered += [Row(current[key].record, 0, row.createdon)] if key in current else []
         yield ordered
     # Their later history was removed while we read.
-    if orphans := table.rows_of(postponed, history=False):
-        yield orphans
+    if remaining := table.rows_of(postponed, history=False):
+        yield remaining

@@ -21,7 +21,7 @@ from metadata_assets.sources.datahub.config import DataHubConfig
 from metadata_assets.sources.datahub.cursor import Cursor
 from metadata_assets.sources.datahub.offsets import Bookmark
 
-# That client reads `createdon` in its connection's zone and takes it to be in its host's. Zones
+# acryl-datahub reads `createdon` in its connection's zone and takes it to be in its host's. Zones
 # run from UTC-12 to UTC+14, so the two together can put its checkpoint this far ahead.
 STEP_BACK = timedelta(hours=26)
 # It also moves an offset before the message is written. Its default queues hold fewer than this.
@@ -38,7 +38,7 @@ class OfficialState(msgspec.Struct, forbid_unknown_fields=True):
     kafka_offsets: dict[int, _Count] = {}
 
 
-class Takeover(NamedTuple):
+class Start(NamedTuple):
     position: Json
     description: str
 
@@ -66,7 +66,7 @@ def from_file(path: Path, pipeline: str) -> OfficialState:
             for entry in (entries if isinstance(entries, list) else [entries])
             if entry.get("aspectName") == _ASPECT and entry["entityUrn"].endswith(f",{_JOB})")
         ]
-        ours = [found for found in checkpoints if found["pipelineName"] == pipeline]
+        ours = [checkpoint for checkpoint in checkpoints if checkpoint["pipelineName"] == pipeline]
     except (OSError, ValueError) as error:
         raise UsageError(f"Cannot read the checkpoint in {path}: {error}") from None
     except (AttributeError, LookupError, TypeError):
@@ -105,13 +105,13 @@ def _state_in(checkpoint: Json, place: str) -> OfficialState:
         raise PermanentError(f"Cannot decode the checkpoint in {place}: {error}") from None
 
 
-def takeovers(config: DataHubConfig, state: OfficialState) -> dict[str, Takeover]:
-    """By stream, for those that the recipe has and that client had begun."""
+def starts(config: DataHubConfig, state: OfficialState) -> dict[str, Start]:
+    """Where to go on from, in each of the recipe's streams that acryl-datahub had begun."""
     found = {}
     if config.database_connection and state.database_createdon_ts:
         start = _EPOCH + timedelta(milliseconds=state.database_createdon_ts) - STEP_BACK
         hours = STEP_BACK // timedelta(hours=1)
-        found["versioned_aspects"] = Takeover(
+        found["versioned_aspects"] = Start(
             Cursor.at(start).position(),
             f"createdon {start:%Y-%m-%d %H:%M:%S}, {hours} hours before that client's checkpoint",
         )
@@ -120,7 +120,7 @@ def takeovers(config: DataHubConfig, state: OfficialState) -> dict[str, Takeover
             offsets = _stepped_back(state.kafka_offsets, timeseries.extents_of(config, cluster))
             bookmark = Bookmark(offsets, cluster.topic_id(config.kafka_topic_name))
         places = (f"partition {n} at offset {offset}" for n, offset in sorted(offsets.items()))
-        found["timeseries_aspects"] = Takeover(bookmark.position(), ", ".join(places))
+        found["timeseries_aspects"] = Start(bookmark.position(), ", ".join(places))
     return found
 
 

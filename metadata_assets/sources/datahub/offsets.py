@@ -13,7 +13,7 @@ class Bookmark(msgspec.Struct, frozen=True, omit_defaults=True):
     """The next to read in each partition."""
     topic_id: str | None = None
     losses: tuple[str, ...] = ()
-    """In words. They stay until a scan has run to its end, or a retry would succeed in silence."""
+    """A sentence for each loss. Kept until a scan ends, so that a retried scan reports it too."""
     lost: int = 0
     """The number of messages in them, as far as it is known."""
 
@@ -27,7 +27,7 @@ class Bookmark(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 def resume(saved: Bookmark | None, topic_id: str | None, extents: dict[int, Extent]) -> Bookmark:
-    """Where to start, with whatever is no longer there to read."""
+    """Where to start, and which unread messages the topic no longer has."""
     oldest = {partition: extent.low for partition, extent in extents.items()}
     if not saved:
         return Bookmark(oldest, topic_id)

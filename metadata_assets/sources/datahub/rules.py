@@ -13,7 +13,7 @@ from metadata_assets.model.urn import entity_type
 from metadata_assets.sources.base import Lookup, Queries, ReadKeys, Scan
 from metadata_assets.sources.datahub.config import (
     CREDENTIALS,
-    INSTANCE_MARKS,
+    INSTANCE_FLAGS,
     INSTANCE_TYPES,
     DataHubConfig,
 )
@@ -21,10 +21,10 @@ from metadata_assets.sources.datahub.config import (
 EXCLUDED = "exclude_aspects"
 UNMATCHED = "urn_pattern"
 SOFT_DELETED = "soft_deleted"
-INSTANCE_BOUND = "instance_entities"
+INSTANCE_ENTITIES = "instance_entities"
 
 _SYSTEM_ACTOR = "urn:li:corpuser:__datahub_system"
-_INSTANCE_PREFIXES = tuple(f"urn:li:{name}:" for name in (*INSTANCE_TYPES, *INSTANCE_MARKS))
+_INSTANCE_PREFIXES = tuple(f"urn:li:{name}:" for name in (*INSTANCE_TYPES, *INSTANCE_FLAGS))
 
 
 class Filters:
@@ -33,11 +33,11 @@ class Filters:
     def __init__(self, config: DataHubConfig, read: ReadKeys) -> None:
         self._config, self._read = config, read
         self.skipped = Counter(
-            dict.fromkeys((EXCLUDED, UNMATCHED, SOFT_DELETED, INSTANCE_BOUND), 0)
+            dict.fromkeys((EXCLUDED, UNMATCHED, SOFT_DELETED, INSTANCE_ENTITIES), 0)
         )
         self._aspects = dict.fromkeys(config.exclude_aspects, EXCLUDED)
         if not config.include_instance_entities & {"corpuser", CREDENTIALS}:
-            self._aspects[CREDENTIALS] = INSTANCE_BOUND
+            self._aspects[CREDENTIALS] = INSTANCE_ENTITIES
 
     def reasons_to_skip(self, records: Sequence[Proposal]) -> list[str | None]:
         """For each record, the filter that skips it, or None if it is copied."""
@@ -52,7 +52,7 @@ class Filters:
 
     def _skipped_entities(self, urns: Collection[str]) -> dict[str, str]:
         pattern = self._config.urn_pattern
-        skipped = dict.fromkeys(self._instance_bound(urns), INSTANCE_BOUND)
+        skipped = dict.fromkeys(self._instance_entities(urns), INSTANCE_ENTITIES)
         if not pattern.admits_all:
             skipped = {urn: UNMATCHED for urn in urns if not pattern.admits(urn)} | skipped
         if not self._config.include_soft_deleted_entities:
@@ -60,22 +60,22 @@ class Filters:
             skipped |= {row.urn: SOFT_DELETED for row in statuses if is_removed(row)}
         return skipped
 
-    def _instance_bound(self, urns: Iterable[str]) -> list[str]:
-        bound, undecided = [], []
+    def _instance_entities(self, urns: Iterable[str]) -> list[str]:
+        found, undecided = [], []
         for urn in urns:
             if urn.startswith(_INSTANCE_PREFIXES):
                 kind = entity_type(urn)
                 if kind in self._config.include_instance_entities:
                     continue
                 if kind in INSTANCE_TYPES or urn == _SYSTEM_ACTOR:
-                    bound.append(urn)
+                    found.append(urn)
                 else:
-                    undecided.append((urn, INSTANCE_MARKS[kind][0]))
+                    undecided.append((urn, INSTANCE_FLAGS[kind][0]))
         for record in self._read(undecided) if undecided else ():
-            _, name, mark = INSTANCE_MARKS[record.entity_type]
-            if _field(record, name) is mark:
-                bound.append(record.urn)
-        return bound
+            _, name, value = INSTANCE_FLAGS[record.entity_type]
+            if _field(record, name) is value:
+                found.append(record.urn)
+        return found
 
 
 class FilteredQueries(Queries[DataHubConfig]):
@@ -98,7 +98,7 @@ def look_up(config: DataHubConfig, keys: Sequence[Key], read: ReadKeys) -> Looku
     )
 
 
-def let_definitions_settle(config: DataHubConfig, scan: Scan, sent: int) -> None:
+def wait_for_definition_cache(config: DataHubConfig, scan: Scan, sent: int) -> None:
     """The target caches definitions, and would refuse the values of one that it has not seen."""
     if sent and not scan.verifying:
         time.sleep(config.structured_properties_template_cache_invalidation_interval)
@@ -111,7 +111,7 @@ def _field(record: Proposal, name: str) -> Any:
 
 
 def prepare(record: Proposal, config: DataHubConfig) -> str | None:
-    """Ready a stored record for replay, in place. Returns why it cannot be parsed, if so."""
+    """Prepare a stored record for replay, in place. Returns why it cannot be parsed, if so."""
     if not config.preserve_system_metadata:
         record.system_metadata = None
     if error := record.syntax_error():

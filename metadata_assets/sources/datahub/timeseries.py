@@ -76,7 +76,7 @@ class _TopicScan:
         reached = starts = bookmark.offsets
         ends = {partition: extent.high for partition, extent in extents.items()}
         self.figures["kafka_lag_at_start"] = due = _lag(extents, starts)
-        # From here on, whatever retention takes is a loss that the next run can count.
+        # Saved at once, so that the next run can count what retention removes from now on.
         yield Batch(position=bookmark.position())
         group, size = f"datahub_source-{self.scan.pipeline}", self.config.commit_state_interval
         for page, reached in topic.pages(self.cluster, group, self.topic, starts, ends, size):
@@ -103,18 +103,18 @@ class _TopicScan:
             return replace(start, offsets=self._window_starts(window, extents, start.offsets))
         return start
 
-    def _window_starts(self, window: Window, extents: dict[int, Extent], least: Offsets) -> Offsets:
-        """Timestamps give a start but no end, since one message stamped in the future may stand
-        before any number that belong to the window."""
+    def _window_starts(self, window: Window, extents: dict[int, Extent], saved: Offsets) -> Offsets:
+        """The window's first offsets. It has no last ones, since a message stamped after the
+        window may come before others that belong to it."""
         first = self.cluster.offsets_at(self.topic, extents, window.start)
-        if cut := [n for n, offset in first.items() if 0 < offset == extents[n].low]:
+        if truncated := [n for n, offset in first.items() if 0 < offset == extents[n].low]:
             self.scan.report.warn(
                 f"{self.topic} no longer reaches back before {window.start:%Y-%m-%d %H:%M} in "
-                f"partition {', '.join(map(str, sorted(cut)))}, so retention may have removed "
-                "part of this window.",
+                f"partition {', '.join(map(str, sorted(truncated)))}, so retention may have "
+                "removed part of this window.",
                 LOST,
             )
-        return {partition: max(least[partition], offset) for partition, offset in first.items()}
+        return {partition: max(saved[partition], offset) for partition, offset in first.items()}
 
     def _records(self, page: list[Any]) -> tuple[list[Proposal], list[Refusal]]:
         if window := self.scan.window:
@@ -148,7 +148,8 @@ class _TopicScan:
 
 
 def _unreadable(message: Any) -> Proposal:
-    """Named by its place, so that each one is a dead letter of its own."""
+    """A record for a message that cannot be decoded. Its offset stands in for the aspect's name,
+    so that each such message is a separate dead letter."""
     urn = (message.key() or b"no key").decode(errors="replace")
     place = f"message {message.offset()} in partition {message.partition()}"
     return Proposal(urn, place, message.value())

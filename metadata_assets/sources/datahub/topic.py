@@ -13,7 +13,7 @@ from metadata_assets.common.errors import TransientError
 _SETTINGS = {
     "enable.auto.commit": False,
     "enable.partition.eof": True,
-    # Any other policy would jump over lost messages without a word.
+    # Any other policy would skip lost messages silently.
     "auto.offset.reset": "error",
     "queued.max.messages.kbytes": 8 << 10,
     # By default, fetching pauses for a whole second each time the queue is full.
@@ -22,8 +22,8 @@ _SETTINGS = {
     "reconnect.backoff.max.ms": 2000,
 }
 _MAX_PAGE_MESSAGES = 10_000
-# Messages are counted before their size is known, so a page is filled in small helpings.
-_HELPING = 100
+# The consumer takes a count and no size, so a page is filled a few messages at a time.
+_MESSAGES_PER_CALL = 100
 _PAGE_BYTES = 4 << 20
 
 
@@ -61,12 +61,14 @@ def pages(
 
 
 def _next_page(consumer: Consumer, cluster: Cluster, topic: str, size: int) -> list[Any]:
-    """Messages, and the marks of partitions that have no more."""
+    """Messages, and an end-of-partition event for each partition that has no more."""
     page: list[Any] = []
-    weight, give_up = 0, time.monotonic() + cluster.timeout
-    while len(page) < size and weight < _PAGE_BYTES:
-        helping = consumer.consume(min(_HELPING, size - len(page)), 0 if page else POLL_SECONDS)
-        for message in helping:
+    page_bytes, give_up = 0, time.monotonic() + cluster.timeout
+    while len(page) < size and page_bytes < _PAGE_BYTES:
+        messages = consumer.consume(
+            min(_MESSAGES_PER_CALL, size - len(page)), 0 if page else POLL_SECONDS
+        )
+        for message in messages:
             if (error := message.error()) and error.code() != KafkaError._PARTITION_EOF:
                 if error.code() == KafkaError._AUTO_OFFSET_RESET:
                     raise TransientError(
@@ -74,10 +76,10 @@ def _next_page(consumer: Consumer, cluster: Cluster, topic: str, size: int) -> l
                         "and goes on."
                     )
                 raise cluster.failure(f"stopped serving {topic}", error)
-        if page and not helping:
+        if page and not messages:
             break
-        page += helping
-        weight += sum(map(len, helping))
+        page += messages
+        page_bytes += sum(map(len, messages))
         if not page and time.monotonic() > give_up:
             raise cluster.failure(f"sent nothing of {topic} for {cluster.timeout:g} s")
     return page

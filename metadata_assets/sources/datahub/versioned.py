@@ -48,15 +48,15 @@ class _TableScan:
         self.zone = _zone(config, table)
         self.filters = rules.Filters(config, table.current)
         self.errors = ParseErrors("database", config, scan)
-        self.first = self.cursor = Cursor.read(scan.position)
-        self.seen = self.first.fingerprints() if self.first else set()
-        self.rewound: set[Key] = set()
+        self.saved = self.cursor = Cursor.read(scan.position)
+        self.seen = self.saved.fingerprints() if self.saved else set()
+        self.replayed: set[Key] = set()
         self.span = self._span(newest or _EPOCH)
         scan.report.source.start(INGESTED)
         scan.report.source["skipped"] = self.filters.skipped
 
     def _span(self, newest: datetime) -> Span:
-        start = self.first.restart(self._lookback(self.first)) if self.first else None
+        start = self.saved.restart(self._lookback(self.saved)) if self.saved else None
         end = on_clock(self.scan.stop_time, self.zone) + TICK
         if window := self.scan.window:
             opens, closes = (on_clock(edge, self.zone) for edge in window)
@@ -65,7 +65,7 @@ class _TableScan:
         # and leave the late ones further behind than it looks back.
         if newest >= end:
             newest = self.table.newest(end) or _EPOCH
-        newest = max(newest, self.first.createdon if self.first else _EPOCH)
+        newest = max(newest, self.saved.createdon if self.saved else _EPOCH)
         return Span(start, min(end, newest + TICK))
 
     def _lookback(self, cursor: Cursor) -> timedelta:
@@ -80,7 +80,7 @@ class _TableScan:
         latest: deque[list[Row]] = deque(maxlen=2)
         total, done = 0 if self.span.start else self.table.estimated_rows(), 0
         for page in filter(None, pages):
-            # A definition in it may have been committed since they were sent, so it is not seen.
+            # Definitions were sent above. One that was committed since must not count as seen.
             latest.append([row for row in page if not row.record.is_definition])
             done += len(page)
             yield from self._restored_entities(page)
@@ -95,14 +95,14 @@ class _TableScan:
         """Send the prerequisites, tier by tier, and return their rows."""
         found: list[Row] = []
         for tier in PREREQUISITES:
-            rows = [row for entity_type in tier for row in self._due_definitions(entity_type)]
+            rows = [row for entity_type in tier for row in self._changed_definitions(entity_type)]
             found += rows
             yield from self._batches_of(self._unseen(rows), sync=True, advance=False)
             yield Batch(sync=True, barrier=True)
-        rules.let_definitions_settle(self.config, self.scan, self.scan.report.source[INGESTED])
+        rules.wait_for_definition_cache(self.config, self.scan, self.scan.report.source[INGESTED])
         return found
 
-    def _due_definitions(self, entity_type: str) -> list[Row]:
+    def _changed_definitions(self, entity_type: str) -> list[Row]:
         rows = self.table.of_type(entity_type, history=self.config.include_all_versions)
         rows = sorted((row for row in rows if row.record.is_definition), key=history.oldest_first)
         older = [row for row in rows if row.version and self.span.holds(row.createdon)]
@@ -119,12 +119,12 @@ class _TableScan:
 
     def _restored_entities(self, page: list[Row]) -> Iterator[Batch]:
         """An entity that comes back needs the aspects that were skipped while it was removed."""
-        if self.config.include_soft_deleted_entities or not self.first or self.scan.window:
+        if self.config.include_soft_deleted_entities or not self.saved or self.scan.window:
             return
         statuses = [row for row in page if row.record.aspect == "status" and not row.version]
         urns = [row.record.urn for row in self._unseen(statuses) if not is_removed(row.record)]
         for rows in self.table.entities(urns):
-            earlier = [row for row in rows if row.createdon <= self.first.createdon]
+            earlier = [row for row in rows if row.createdon <= self.saved.createdon]
             yield from self._batches_of(
                 earlier, sync=self.config.include_all_versions, advance=False
             )
@@ -135,17 +135,17 @@ class _TableScan:
             return rows
         unseen = []
         for row in rows:
-            if row.record.key in self.rewound or fingerprint(row) not in self.seen:
+            if row.record.key in self.replayed or fingerprint(row) not in self.seen:
                 unseen.append(row)
                 if row.version:
-                    self.rewound.add(row.record.key)
+                    self.replayed.add(row.record.key)
         if (
             rows
-            and self.first
-            and rows[0].createdon > self.first.createdon
+            and self.saved
+            and rows[0].createdon > self.saved.createdon
             and not rows[0].record.is_definition
         ):
-            self.seen, self.rewound = set(), set()
+            self.seen, self.replayed = set(), set()
         return unseen
 
     def _batches_of(self, rows: list[Row], *, sync: bool, advance: bool) -> Iterator[Batch]:
@@ -204,7 +204,7 @@ class TableQueries(rules.FilteredQueries):
             return Cursor.at(on_clock(moment, _zone(self.config, table))).position()
 
     def clock(self) -> datetime:
-        """The recipe's zone may be wrong, but the table's clock has reached its newest row."""
+        """The newest row's stamp: the table's clock has reached it, even if the zone is wrong."""
         with self.config.table() as table:
             zone, now = _zone(self.config, table), datetime.now(UTC)
             newest = table.newest(on_clock(now, zone)) or _EPOCH
