@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,14 +12,22 @@ from typing import Any
 from tests.services.cache import cached, download
 
 VERSION = "1.7.0.19"
-_EXTRAS = "datahub,mysql,mariadb,flink,datahub-rest,datahub-kafka,datahub-lite"
+_EXTRAS = (
+    "datahub,mysql,mariadb,flink,postgres,kafka,dbt,datahub-business-glossary,"
+    "datahub-lineage-file,datahub-rest,datahub-kafka,datahub-lite"
+)
 _PACKAGES = [f"acryl-datahub[{_EXTRAS}]=={VERSION}", "psycopg2-binary", "duckdb", "cryptography"]
 
-# Telemetry and the upgrade check both call outside hosts.
-_NO_TELEMETRY = "import os; os.environ['DATAHUB_TELEMETRY_ENABLED'] = 'false'\n"
+# Telemetry, Sentry and the version checks all call outside hosts. A pipeline checks once more.
+_NO_TELEMETRY = """\
+import os
+os.environ["DATAHUB_TELEMETRY_ENABLED"] = "false"
+os.environ.pop("SENTRY_DSN", None)
+"""
 _CLI = """\
 import datahub.upgrade.upgrade
 datahub.upgrade.upgrade.check_upgrade_post = lambda *args, **kwargs: None
+datahub.upgrade.upgrade.retrieve_version_stats = lambda *args, **kwargs: None
 from datahub.entrypoints import main
 main(prog_name="datahub")
 """
@@ -65,4 +74,5 @@ def official_client() -> Official:
         install = ["pip", "install", "--compile-bytecode", "--python", venv / "bin/python"]
         download("acryl-datahub", [*uv, *install, *_PACKAGES])
 
-    return Official(cached(f"acryl-datahub-{VERSION}", build) / "bin/python")
+    name = f"acryl-datahub-{VERSION}-{zlib.crc32(repr(_PACKAGES).encode()):08x}"
+    return Official(cached(name, build) / "bin/python")
