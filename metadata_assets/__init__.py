@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from metadata_assets.catalog.api import Catalog
     from metadata_assets.common.errors import Error, PermanentError, TransientError, UsageError
     from metadata_assets.model.proposal import Proposal
+    from metadata_assets.orchestration.component import RecipeComponent
     from metadata_assets.orchestration.factory import build_definitions
     from metadata_assets.orchestration.resources import SinkResource, StateResource
     from metadata_assets.transformers.custom import Transformer
@@ -19,6 +20,7 @@ __all__ = [
     "Error",
     "PermanentError",
     "Proposal",
+    "RecipeComponent",
     "SinkResource",
     "StateResource",
     "Transformer",
@@ -30,11 +32,17 @@ __all__ = [
 _MODULES = {
     "Catalog": "catalog.api",
     "Proposal": "model.proposal",
+    "RecipeComponent": "orchestration.component",
     "SinkResource": "orchestration.resources",
     "StateResource": "orchestration.resources",
     "Transformer": "transformers.custom",
     "build_definitions": "orchestration.factory",
 } | dict.fromkeys(("Error", "PermanentError", "TransientError", "UsageError"), "common.errors")
+
+
+def __dir__() -> list[str]:
+    """`dg` finds the component by listing this module."""
+    return sorted({*globals(), *__all__})
 
 
 def __getattr__(name: str) -> Any:

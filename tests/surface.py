@@ -18,7 +18,10 @@ from tests.pipeline import source, write_recipe
 
 FILE = Path(__file__).with_name("surface.txt")
 
-_INTERNAL = re.compile(r"python Proposal.(origin|syntax_error|is_definition)|route .*\.(css|js)$")
+_INTERNAL = re.compile(
+    r"python (Proposal.(origin|syntax_error|is_definition)|SinkResource.__init__)"
+    r"|route .*\.(css|js)$"
+)
 _DATABASE = {"database_connection": {"sqlalchemy_uri": "${URL}"}}
 _SOURCES = {
     "copy": source("datahub", **_DATABASE, kafka_connection={"bootstrap": "${BROKER}"}),

@@ -33,7 +33,7 @@ def demo(
 
 def ui(host: Host = "127.0.0.1", port: Port = 3000) -> None:
     """Open Dagster on the recipes in METADATA_ASSETS_RECIPES, or else in ./recipes."""
-    from metadata_assets.orchestration.factory import default_recipe_paths
+    from metadata_assets.recipe.files import default_recipe_paths
 
     _serve(default_recipe_paths(), host, port)
 

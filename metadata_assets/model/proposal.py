@@ -134,6 +134,8 @@ class Batch:
     """Everything so far is acknowledged before the source is asked for its next batch."""
     progress: float | None = None
     """The share of the work done after this batch, from 0 to 1, where the source can tell."""
+    day: str | None = None
+    """In a scan of a window, the UTC day that these records belong to, as in `2024-01-31`."""
 
 
 def prerequisites_first(records: Iterable[Proposal]) -> Iterator[Batch]:

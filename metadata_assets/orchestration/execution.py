@@ -1,25 +1,65 @@
-"""Runs a step's work inside Dagster: its log, its errors and its result."""
+"""Runs a step's work inside Dagster: its log, its errors, its retries and how its run ends."""
 
 import logging
 import traceback
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from datetime import datetime
+from typing import TypeVar
 
 import dagster as dg
 
 from metadata_assets.common.errors import Error, TransientError, describe
 from metadata_assets.common.redaction import redact
-from metadata_assets.model.report import FailedCheck, log
-from metadata_assets.model.results import StepReport
+from metadata_assets.delivery.run import Run
+from metadata_assets.model.aspects import Json
+from metadata_assets.model.report import log
+from metadata_assets.model.results import StepReport, Window
+from metadata_assets.orchestration import internals
+from metadata_assets.orchestration.names import PIPELINE_TAG, WINDOW_TAG, identifier
+from metadata_assets.orchestration.resources import PipelineResource
+from metadata_assets.recipe.loader import Outline
 
 T = TypeVar("T")
+Context = dg.AssetExecutionContext | dg.OpExecutionContext
 
-COMPLETE = "complete"
-CHECKS = {COMPLETE: "Everything that was asked for was read and delivered."}
+RETRY_DELAY_SECONDS = 10
+_FAILURES_SHOWN = 5
+
+
+def resource_key(outline: Outline) -> str:
+    return f"recipe_{identifier(outline.name)}"
+
+
+def resource_keys(outline: Outline) -> set[str]:
+    return {resource_key(outline)}
+
+
+def op_tags(outline: Outline) -> dict[str, str]:
+    return {PIPELINE_TAG: identifier(outline.name)}
+
+
+def retry_policy(outline: Outline) -> dg.RetryPolicy:
+    retries = outline.orchestration.retries
+    return dg.RetryPolicy(retries, delay=RETRY_DELAY_SECONDS, backoff=dg.Backoff.EXPONENTIAL)
+
+
+def config(context: dg.AssetExecutionContext) -> Json:
+    return context.op_execution_context.op_config or {}
+
+
+def tagged_window(context: Context) -> Window | None:
+    span = context.run.tags.get(WINDOW_TAG)
+    return Window(*map(datetime.fromisoformat, span.split("/"))) if span else None
+
+
+def finished_steps(run: Run) -> dict[str, StepReport]:
+    """The reports of the run's steps that reached their end, in whichever process."""
+    steps = run.report().steps.items()
+    return {name: step for name, step in steps if step.outcome in ("succeeded", "incomplete")}
 
 
 class _DagsterLogHandler(logging.Handler):
-    def __init__(self, context: dg.AssetExecutionContext) -> None:
+    def __init__(self, context: Context) -> None:
         super().__init__(logging.INFO)
         self._log = context.log
 
@@ -27,13 +67,14 @@ class _DagsterLogHandler(logging.Handler):
         self._log.log(record.levelno, redact(record.getMessage()))
 
 
-def execute(context: dg.AssetExecutionContext, work: Callable[[], T]) -> T:
+def execute(context: Context, outline: Outline, work: Callable[[Run], T]) -> T:
     """Do the work, and raise any error as a Failure. Only a transient one may be retried."""
+    pipeline: PipelineResource = getattr(context.resources, resource_key(outline))
     handler = _DagsterLogHandler(context)
     log.addHandler(handler)
     log.setLevel(log.level or logging.INFO)
     try:
-        return work()
+        return work(pipeline.current_run(context))
     except (dg.DagsterExecutionInterruptedError, KeyboardInterrupt):
         message, transient = "It was stopped.", False  # Dagster would retry a cancelled step.
     except Exception as error:
@@ -44,30 +85,24 @@ def execute(context: dg.AssetExecutionContext, work: Callable[[], T]) -> T:
             context.log.error(trace)
     finally:
         log.removeHandler(handler)
+    # After the last retry, Dagster would put an error of its own in front of the cause.
+    retry = transient and context.retry_number < outline.orchestration.retries
+    if retry:
+        context.log.warning(f"{message}\nThe step is tried again.")
     # Raised outside `except`: Dagster would store the original error too, which is not redacted.
-    raise dg.Failure(message, allow_retries=transient)
+    raise dg.Failure(message, allow_retries=retry)
 
 
-def result(
-    report: StepReport, checks: Mapping[str, str], tables: Mapping[str, Any] | None = None
-) -> dg.MaterializeResult[Any]:
-    figures = report.figures
-    metadata = {name: n for name, n in figures.items() if isinstance(n, int | float | str)}
-    return dg.MaterializeResult(
-        metadata={**metadata, **(tables or {}), "report": dg.MetadataValue.json(report.to_json())},
-        check_results=[_check_result(name, report, figures.get(name)) for name in checks],
-    )
-
-
-def _check_result(name: str, report: StepReport, figure: Any) -> dg.AssetCheckResult:
-    failed = report.failed_checks.get(name)
-    if name == COMPLETE and report.failures:
-        failed = FailedCheck("failure", "\n".join(report.failures))
-    only_warns = failed and failed.severity == "warning"
-    return dg.AssetCheckResult(
-        check_name=name,
-        passed=not failed,
-        description=failed.message if failed else None,
-        severity=dg.AssetCheckSeverity.WARN if only_warns else dg.AssetCheckSeverity.ERROR,
-        metadata={} if figure is None else {name: figure},
-    )
+def fail_if_incomplete(
+    context: Context, outline: Outline, reports: Mapping[str, StepReport]
+) -> None:
+    """Fail the Dagster run if the command line would end these steps with exit 1."""
+    failures = [f"{name}: {text}" for name, report in reports.items() for text in report.failures]
+    if not failures or not outline.orchestration.fail_when_incomplete:
+        return
+    # An instance with run retries would otherwise send the same records to the same refusal.
+    no_run_retry = {"dagster/retry_on_asset_or_op_failure": "false"}
+    internals.add_tags(context.instance, context.run.run_id, no_run_retry)
+    if more := len(failures[_FAILURES_SHOWN:]):
+        failures[_FAILURES_SHOWN:] = [f"The steps' reports hold {more} more."]
+    raise dg.Failure("\n\n".join(failures), allow_retries=False)

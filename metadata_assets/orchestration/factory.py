@@ -1,106 +1,113 @@
 """One group of assets, with its jobs and schedule, for each recipe."""
 
 import importlib
-import os
 import warnings
-from collections.abc import Iterator, Sequence
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Literal
+from typing import Any
 
 import dagster as dg
 
-from metadata_assets.common.errors import Error, UsageError
-from metadata_assets.orchestration.assets import external_assets, resource_key, stream_assets
+from metadata_assets.common.errors import Error, UsageError, describe
+from metadata_assets.orchestration.assets import step_asset
+from metadata_assets.orchestration.daily import daily_assets
+from metadata_assets.orchestration.execution import resource_key
 from metadata_assets.orchestration.executors import chosen_executor
-from metadata_assets.orchestration.names import PIPELINE_TAG, asset_key, identifier
-from metadata_assets.orchestration.orphans import orphan_sensor
+from metadata_assets.orchestration.graph import pipeline_graph
+from metadata_assets.orchestration.housekeeping import SHARED_SENSOR
+from metadata_assets.orchestration.names import PIPELINE_TAG, asset_key, identifier, job_name
 from metadata_assets.orchestration.resources import PipelineResource
-from metadata_assets.orchestration.schedules import schedule
-from metadata_assets.orchestration.verification import verification_asset
-from metadata_assets.recipe.loader import SUFFIXES, Outline, outline
+from metadata_assets.orchestration.schedules import require_valid_schedules, schedule
+from metadata_assets.orchestration.steps import AssetStep, stream_steps
+from metadata_assets.orchestration.translation import Translation, as_function, as_key
+from metadata_assets.orchestration.verification import verification_step
+from metadata_assets.recipe.files import recipe_files
+from metadata_assets.recipe.loader import Outline, outline
 
-RECIPES_VARIABLE = "METADATA_ASSETS_RECIPES"
-# Sources that add definitions of their own, through a function `definitions(outline)`.
+# Sources that add definitions of their own, through `definitions(outline, translation)`.
 _SOURCE_MODULES = {"flink": "metadata_assets.orchestration.flink"}
 
 
-def default_recipe_paths() -> list[Path]:
-    return [Path(it) for it in (os.environ.get(RECIPES_VARIABLE) or "recipes").split(os.pathsep)]
-
-
-def build_definitions(*recipes: str | Path) -> dg.Definitions:
+def build_definitions(
+    *recipes: str | Path,
+    translation: Translation | Mapping[str, Any] | None = None,
+    deps: Iterable[Any] = (),
+) -> dg.Definitions:
     """The assets, jobs, schedules and sensors of these recipes, or folders of recipes.
 
+    `translation` changes every asset: give attributes such as `key_prefix` and `owners`, or a
+    function from spec to spec. `deps` are assets that each pipeline's run comes after.
     It makes no network call and needs no variable set.
     """
+    pipelines = recipe_definitions(recipes, as_function(translation), [as_key(it) for it in deps])
+    return dg.Definitions.merge(dg.Definitions(sensors=[SHARED_SENSOR]), pipelines)
+
+
+def recipe_definitions(
+    recipes: Sequence[str | Path], translation: Translation, deps: Sequence[dg.AssetKey]
+) -> dg.Definitions:
     parts, taken = list[dg.Definitions](), dict[str, Path]()
-    for number, path in enumerate(dict.fromkeys(_recipe_files(recipes or default_recipe_paths()))):
+    for path in recipe_files(recipes):
         try:
             recipe = outline(path)
+            require_valid_schedules(recipe)
             if (other := taken.setdefault(identifier(recipe.name), path)) != path:
                 raise UsageError(f"{path}: {other} has the same name. Set `pipeline_name`.")
-            parts.append(pipeline_definitions(recipe, chosen_executor()))
-            if recipe.source_type in _SOURCE_MODULES:
-                parts.append(
-                    importlib.import_module(_SOURCE_MODULES[recipe.source_type]).definitions(recipe)
-                )
-        except Error as error:
-            parts.append(_broken_recipe(path, error, number))
-    assets = [asset for part in parts for asset in part.assets or ()]
-    steps = {
-        it.op.name for it in assets if isinstance(it, dg.AssetsDefinition) and it.is_executable
-    }
-    return dg.Definitions.merge(dg.Definitions(sensors=[orphan_sensor(steps)]), *parts)
-
-
-def _recipe_files(places: Sequence[str | Path]) -> Iterator[Path]:
-    for place in places:
-        path = Path(place).expanduser().resolve()
-        if not path.is_dir():
-            yield path
+        except Exception as error:
+            parts.append(_broken_recipe(path, error))
             continue
-        for file in sorted(path.iterdir()):
-            if file.suffix.lower() in SUFFIXES and not file.name.startswith("."):
-                yield file
+        parts.append(pipeline_definitions(recipe, chosen_executor(), translation, deps))
+        if module := _SOURCE_MODULES.get(recipe.source_type):
+            parts.append(importlib.import_module(module).definitions(recipe, translation))
+    return dg.Definitions.merge(*parts)
 
 
-def _broken_recipe(path: Path, error: Error, number: int) -> dg.Definitions:
-    key = asset_key("broken_recipes", f"{number}_{identifier(path.name)}")
-    description = f"This recipe cannot be loaded.\n\n```\n{str(error).replace('```', '')}\n```"
+def _broken_recipe(path: Path, error: Exception) -> dg.Definitions:
+    # The checksum tells apart files of one name in several folders.
+    key = asset_key("broken_recipes", identifier(path.name, f"{zlib.crc32(bytes(path)):08x}"))
+    cause = str(error) if isinstance(error, Error) else f"{path}: {describe(error)}"
+    description = f"This recipe cannot be loaded.\n\n```\n{cause.replace('```', '')}\n```"
     return dg.Definitions([dg.AssetSpec(key, description=description, group_name="broken_recipes")])
 
 
-def job_name(outline: Outline, job: Literal["run", "backfill", "verify"] = "run") -> str:
-    return identifier(outline.name, job)
+def _steps_by_job(outline: Outline, deps: Sequence[dg.AssetKey]) -> dict[str, list[AssetStep]]:
+    run, backfill = (stream_steps(outline, by_day=by_day) for by_day in (False, True))
+    run[:1] = [replace(first, deps=[*first.deps, *deps]) for first in run[:1]]
+    verify = [verification_step(outline, after=run[-1])] if outline.source.verifiable else []
+    if verify and outline.verify_after_run:
+        run += verify
+        backfill += [verification_step(outline, after=last) for last in backfill[-1:]]
+    return {"run": run, "backfill": backfill, "verify": verify}
 
 
-def pipeline_definitions(outline: Outline, executor: dg.ExecutorDefinition) -> dg.Definitions:
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*backfill_policy", dg.BetaWarning)
-        run, backfill = (stream_assets(outline, by_day=by_day) for by_day in (False, True))
-        writing = [a for a, stream in zip(run, outline.streams, strict=True) if stream.writes]
-        external = external_assets(outline, [asset.key for asset in (*writing, *backfill)])
-        verify = []
-        if outline.source.verifiable:
-            verify = [verification_asset(outline, run[-1].key, by_day=False)]
-        if verify and outline.verify_after_run:
-            run += verify
-            backfill += [verification_asset(outline, a.key, by_day=True) for a in backfill[-1:]]
-    jobs = {
-        job_name(outline): run,
-        job_name(outline, "backfill"): backfill,
-        job_name(outline, "verify"): verify,
-    }
+def pipeline_definitions(
+    outline: Outline,
+    executor: dg.ExecutorDefinition,
+    translation: Translation = lambda spec: spec,
+    deps: Sequence[dg.AssetKey] = (),
+) -> dg.Definitions:
+    jobs = _steps_by_job(outline, deps)
+    steps = list({step.name: step for chain in jobs.values() for step in chain}.values())
+    graph = pipeline_graph(outline, steps, translation)
+    assets = [step_asset(graph, step) for step in steps if not step.by_day]
+    if jobs["backfill"]:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*backfill_policy", dg.BetaWarning)
+            assets.append(daily_assets(graph, jobs["backfill"]))
     tags = {PIPELINE_TAG: identifier(outline.name)}
     on_workers = executor is not dg.in_process_executor
     return dg.Definitions(
-        assets=[*{asset.key: asset for asset in (*run, *backfill, *verify)}.values(), *external],
+        assets=[*assets, *graph.external],
         jobs=[
-            dg.define_asset_job(name, assets, executor_def=executor, tags=tags)
-            for name, assets in jobs.items()
-            if assets
+            dg.define_asset_job(
+                job_name(outline, job), [*map(graph.key, chain)], executor_def=executor, tags=tags
+            )
+            for job, chain in jobs.items()
+            if chain
         ],
-        schedules=[schedule(outline, job_name(outline))],
+        schedules=[schedule(outline, "schedule", "run", outline.orchestration.schedule)],
         resources={
             resource_key(outline): PipelineResource(recipe=str(outline.path), on_workers=on_workers)
         },

@@ -14,8 +14,8 @@ from metadata_assets.common.redaction import redact
 from metadata_assets.common.timeouts import call_within
 from metadata_assets.delivery.run import pipeline_lock
 from metadata_assets.orchestration import flink_graph
-from metadata_assets.orchestration.factory import job_name
-from metadata_assets.orchestration.names import UI_VARIABLE, identifier
+from metadata_assets.orchestration.names import UI_VARIABLE, identifier, job_name
+from metadata_assets.orchestration.translation import Translation, external, translate
 from metadata_assets.recipe.loader import Outline, load
 from metadata_assets.sources.flink.cluster import rest
 from metadata_assets.state.store import StateStore
@@ -40,7 +40,7 @@ class SensorCursor(msgspec.Struct):
     """A digest of the graph that the last reload was for."""
 
 
-def definitions(outline: Outline) -> dg.Definitions:
+def definitions(outline: Outline, translation: Translation = lambda spec: spec) -> dg.Definitions:
     jobs = flink_graph.stored_jobs(outline.name) or {}
     loaded_graph = flink_graph.digest(jobs)
 
@@ -61,7 +61,8 @@ def definitions(outline: Outline) -> dg.Definitions:
         finally:
             context.update_cursor(msgspec.json.encode(cursor).decode())
 
-    return dg.Definitions(assets=flink_graph.specs(outline.name, jobs), sensors=[sensor])
+    specs = translate(flink_graph.specs(outline.name, jobs), translation).values()
+    return dg.Definitions(assets=[*map(external, specs)], sensors=[sensor])
 
 
 def _request_or_skip(

@@ -19,11 +19,19 @@ from metadata_assets.common.gc_pause import gc_paused
 from metadata_assets.common.home import home
 from metadata_assets.model.aspects import Json
 from metadata_assets.model.results import RunReport
-from metadata_assets.orchestration import verification
-from metadata_assets.orchestration.assets import WINDOW_TAG
-from metadata_assets.orchestration.factory import RECIPES_VARIABLE, job_name, pipeline_definitions
-from metadata_assets.orchestration.names import UI_VARIABLE, identifier
+from metadata_assets.orchestration import internals, verification
+from metadata_assets.orchestration.factory import pipeline_definitions
+from metadata_assets.orchestration.names import (
+    FIRST_DAY_TAG,
+    LAST_DAY_TAG,
+    UI_VARIABLE,
+    WINDOW_TAG,
+    identifier,
+    job_name,
+)
 from metadata_assets.orchestration.orphans import fail_orphans, liveness_tags
+from metadata_assets.orchestration.schedules import require_valid_schedules
+from metadata_assets.recipe.files import RECIPES_VARIABLE, recipe_files
 from metadata_assets.recipe.loader import Outline, Pipeline, outline
 from metadata_assets.sources.base import Window
 from metadata_assets.state import runs
@@ -51,8 +59,8 @@ def open_instance() -> dg.DagsterInstance:
     folder = dagster_home()
     # Without the lock, two processes could both try to create its tables.
     with filelock.FileLock(home() / "dagster.lock", timeout=120):
-        instance = dg.DagsterInstance.from_config(str(folder))
-        instance.get_runs_count(), instance.all_asset_keys()
+        instance = internals.instance_at(folder)
+        instance.get_run_records(limit=1), instance.get_asset_keys(limit=1)
     return instance
 
 
@@ -79,6 +87,7 @@ def _execute(
         recipe = replace(
             recipe, orchestration=recipe.orchestration.model_copy(update={"retries": 0})
         )
+    require_valid_schedules(recipe)
     definitions = pipeline_definitions(recipe, dg.in_process_executor)
     with StateStore() as store, open_instance() as instance, liveness_tags(store) as liveness:
         fail_orphans(instance, store)
@@ -91,9 +100,8 @@ def _execute(
             report = runs.report(connection, pipeline.name, result.run_id)
     if report and (result.success or report.outcome != "succeeded"):
         return report
-    failures = [event.step_failure_data for event in result.get_step_failure_events()]
-    causes = [it.user_failure_data.description for it in failures if it.user_failure_data]
-    raise PermanentError("\n".join(filter(None, causes)) or f"Run {result.run_id} did not finish.")
+    causes = internals.failure_messages(result)
+    raise PermanentError("\n".join(causes) or f"Run {result.run_id} did not finish.")
 
 
 def _window_tag(window: Window | None) -> dict[str, str]:
@@ -109,16 +117,19 @@ def _partition_tags(recipe: Outline, window: Window | None) -> dict[str, str]:
     if not known or not start.time() == end.time() == time():
         return {}
     return {
-        "dagster/asset_partition_range_start": f"{start:%Y-%m-%d}",
-        "dagster/asset_partition_range_end": f"{end - timedelta(days=1):%Y-%m-%d}",
+        FIRST_DAY_TAG: f"{start:%Y-%m-%d}",
+        LAST_DAY_TAG: f"{end - timedelta(days=1):%Y-%m-%d}",
     }
 
 
 def serve_ui(recipes: Sequence[Path], host: str, port: int) -> int:
     """Run the UI with its daemon until it is interrupted. Returns its exit code."""
-    open_instance().dispose()
+    recipe_files(recipes)  # Refuses a wrong path here, in fewer words than Dagster would.
+    with open_instance():
+        pass
     environment = os.environ | {
         "DAGSTER_HOME": str(dagster_home()),
+        "DAGSTER_DISABLE_TELEMETRY": "true",
         RECIPES_VARIABLE: os.pathsep.join(map(str, recipes)),
         UI_VARIABLE: f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}",
     }

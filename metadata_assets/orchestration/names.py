@@ -5,7 +5,13 @@ import zlib
 
 import dagster as dg
 
+from metadata_assets.recipe.loader import Outline
+
 PIPELINE_TAG = "metadata_assets/pipeline"
+WINDOW_TAG = "metadata_assets/window"
+"""A run tag, `<start>/<end>`: the time span to copy, which need not be whole days."""
+FIRST_DAY_TAG = "dagster/asset_partition_range_start"
+LAST_DAY_TAG = "dagster/asset_partition_range_end"
 UI_VARIABLE = "METADATA_ASSETS_UI_URL"
 
 
@@ -13,6 +19,10 @@ def identifier(pipeline: str, *parts: str) -> str:
     """A name for a group, op, job or resource. Dagster allows only letters, digits and `_`."""
     name = re.sub(r"[.-]", "_", _prefix(pipeline))
     return "_".join([f"_{name}" if name[0].isdigit() else name, *parts])
+
+
+def job_name(outline: Outline, job: str = "run") -> str:
+    return identifier(outline.name, job)
 
 
 def asset_key(pipeline: str, *path: str) -> dg.AssetKey:

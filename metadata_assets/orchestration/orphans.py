@@ -7,16 +7,19 @@ import socket
 import time
 import uuid
 import zlib
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import dagster as dg
 
-from metadata_assets.orchestration.executors import on_celery, queue_is_empty
+from metadata_assets.orchestration import internals
+from metadata_assets.orchestration.executors import on_celery
+from metadata_assets.orchestration.names import PIPELINE_TAG
 from metadata_assets.state.store import StateStore
 
 _TAG = ".dagster/metadata_assets_lock"  # Dagster hides tags that start like this.
 _UNFINISHED = [dg.DagsterRunStatus.STARTED, dg.DagsterRunStatus.CANCELING]
+_LONGEST_SILENCE_SECONDS = 300
 
 
 @contextmanager
@@ -35,16 +38,16 @@ def marked_alive(instance: dg.DagsterInstance, run_id: str, store: StateStore) -
         yield
         return
     with liveness_tags(store) as tags:
-        instance.add_run_tags(run_id, tags)
+        internals.add_tags(instance, run_id, tags)
         try:
             yield
         finally:
-            instance.add_run_tags(run_id, {_TAG: "none"})
+            internals.add_tags(instance, run_id, {_TAG: "none"})
 
 
 def fail_orphans(instance: dg.DagsterInstance, store: StateStore) -> int:
     failed = 0
-    for run in instance.get_runs(dg.RunsFilter(statuses=_UNFINISHED)):
+    for run in _started_runs(instance):
         if run.tags.get(_TAG, "").startswith(_lock_scope(store)) and not _is_alive(run, store):
             # It may have ended in the ordinary way since it was listed.
             now = instance.get_run_by_id(run.run_id)
@@ -55,10 +58,9 @@ def fail_orphans(instance: dg.DagsterInstance, store: StateStore) -> int:
 
 
 def _fail(instance: dg.DagsterInstance, run: dg.DagsterRun) -> None:
-    if on_celery() and run.remote_job_origin:  # Its process would wait for the dead worker.
-        with suppress(Exception):  # The run's own process may be gone too.
-            instance.run_launcher.terminate(run.run_id)
-    instance.report_run_failed(run, "Its process was killed. Nothing is lost.")
+    if on_celery():  # Its process would wait for the dead worker.
+        internals.stop_process(instance, run)
+    internals.fail_run(instance, run, "Its process was killed. Nothing is lost.")
 
 
 def _is_alive(run: dg.DagsterRun, store: StateStore) -> bool:
@@ -71,49 +73,44 @@ def _lock_scope(store: StateStore) -> str:
     return f"{zlib.crc32(place.encode()):08x}"
 
 
-def fail_lost_steps(
-    instance: dg.DagsterInstance, store: StateStore, our_steps: Collection[str], quiet_before: str
-) -> str:
+def fail_lost_steps(instance: dg.DagsterInstance, store: StateStore, quiet_before: str) -> str:
     """Fails the runs whose Celery worker died just before or after it held the lock.
 
     Call it while no step waits in the queue. A run has lost its worker if it holds no lock and
     logs nothing between two calls. Returns the value to pass as `quiet_before` next time.
     """
     quiet = []
-    for run in instance.get_runs(dg.RunsFilter(statuses=_UNFINISHED)):
-        plan = run.execution_plan_snapshot_id
-        steps = plan and instance.get_execution_plan_snapshot(plan).step_keys_to_execute
-        if not steps or not set(steps) <= set(our_steps) or _is_alive(run, store):
+    for run in _started_runs(instance):
+        steps = internals.planned_steps(instance, run).values()
+        if not steps or not all(PIPELINE_TAG in tags for tags in steps) or _is_alive(run, store):
             continue
-        [last] = instance.get_records_for_run(run.run_id, limit=1, ascending=False).records
-        if time.time() < last.timestamp + _retry_delay(last.event_log_entry.dagster_event):
+        last = internals.last_event(instance, run.run_id)
+        if not last or time.time() < last.quiet_from:
             continue
-        if (last_event := f"{run.run_id}/{last.storage_id}") in quiet_before.split():
+        if (last_event := f"{run.run_id}/{last.id}") in quiet_before.split():
             _fail(instance, run)
         else:
             quiet.append(last_event)
     return " ".join(quiet)
 
 
-def _retry_delay(event: dg.DagsterEvent | None) -> float:
-    return (
-        (event.step_retry_data.seconds_to_wait or 0) if event and event.is_step_up_for_retry else 0
-    )
+def is_under_way(instance: dg.DagsterInstance, store: StateStore, job: str) -> bool:
+    """Whether a run of the job is queued, working, or waiting to retry a step.
+
+    A run that died before it took its lock looks started for ever, so it counts only for a while.
+    """
+    waiting = [dg.DagsterRunStatus.QUEUED, dg.DagsterRunStatus.STARTING]
+    unfinished = dg.RunsFilter(job_name=job, statuses=[*waiting, *_UNFINISHED])
+    for record in instance.get_run_records(unfinished):
+        run = record.dagster_run
+        if run.status == dg.DagsterRunStatus.QUEUED or _is_alive(run, store):
+            return True
+        last = internals.last_event(instance, run.run_id)
+        if last and time.time() < last.quiet_from + _LONGEST_SILENCE_SECONDS:
+            return True
+    return False
 
 
-def orphan_sensor(steps: Collection[str]) -> dg.SensorDefinition:
-    @dg.sensor(
-        name="metadata_assets_orphans",
-        description="Marks a run failed once its process is killed, so that it blocks nothing.",
-        minimum_interval_seconds=60,
-        default_status=dg.DefaultSensorStatus.RUNNING,
-    )
-    def sensor(context: dg.SensorEvaluationContext) -> dg.SkipReason:
-        with StateStore() as store:
-            failed, quiet = fail_orphans(context.instance, store), ""
-            if on_celery() and queue_is_empty():
-                quiet = fail_lost_steps(context.instance, store, steps, context.cursor or "")
-        context.update_cursor(quiet)
-        return dg.SkipReason(f"Killed runs marked failed: {failed}.")
-
-    return sensor
+def _started_runs(instance: dg.DagsterInstance) -> list[dg.DagsterRun]:
+    records = instance.get_run_records(dg.RunsFilter(statuses=_UNFINISHED))
+    return [record.dagster_run for record in records]

@@ -1,12 +1,15 @@
 """When a pipeline runs, and when it counts as late."""
 
 from datetime import UTC, datetime, timedelta
+from functools import cache
 
 import dagster as dg
-from croniter import croniter
+from croniter import CroniterError, croniter
 
+from metadata_assets.common.errors import UsageError
 from metadata_assets.delivery.run import pipeline_lock
-from metadata_assets.orchestration.names import identifier
+from metadata_assets.orchestration.names import identifier, job_name
+from metadata_assets.orchestration.orphans import is_under_way
 from metadata_assets.recipe.loader import Outline
 from metadata_assets.recipe.schema import Orchestration
 from metadata_assets.state.store import StateStore
@@ -15,22 +18,40 @@ _HOURLY = "0 * * * *"
 _RUN_TIME = timedelta(minutes=30)
 
 
-def schedule(outline: Outline, job_name: str) -> dg.ScheduleDefinition:
+def schedule(outline: Outline, name: str, job: str, cron: str | None) -> dg.ScheduleDefinition:
+    """`<pipeline>_<name>`, which starts `<pipeline>_<job>`. Without `cron` it is stopped."""
+
     def tick(context: dg.ScheduleEvaluationContext) -> dg.RunRequest | dg.SkipReason:
         with StateStore() as store:
-            if pipeline_lock(store, outline.name).is_taken():
+            # The lock also tells of a run that this Dagster instance does not know.
+            locked = job == "run" and pipeline_lock(store, outline.name).is_taken()
+            if locked or is_under_way(context.instance, store, job_name(outline, job)):
                 return dg.SkipReason("The last run is still under way.")
         return dg.RunRequest()
 
-    cron, status = outline.orchestration.schedule, dg.DefaultScheduleStatus
+    status = dg.DefaultScheduleStatus
     return dg.ScheduleDefinition(
-        name=identifier(outline.name, "schedule"),
-        job_name=job_name,
+        name=identifier(outline.name, name),
+        job_name=job_name(outline, job),
         cron_schedule=cron or _HOURLY,
         execution_timezone="UTC",
         execution_fn=tick,
         default_status=status.RUNNING if cron else status.STOPPED,
     )
+
+
+def require_valid_schedules(outline: Outline) -> None:
+    """Dagster knows fewer forms of cron than the recipe's own check does."""
+    for key, cron in {"orchestration.schedule": outline.orchestration.schedule}.items():
+        try:
+            schedule(outline, "schedule", "run", cron)
+            if cron:
+                _longest_gap(cron)
+        except (dg.DagsterInvalidDefinitionError, CroniterError):
+            raise UsageError(
+                f"{outline.path}: {key}: Dagster cannot run `{cron}`. "
+                "Use numbers, names, ranges, lists and steps that some date matches."
+            ) from None
 
 
 def freshness_policy(settings: Orchestration) -> dg.FreshnessPolicy | None:
@@ -41,6 +62,7 @@ def freshness_policy(settings: Orchestration) -> dg.FreshnessPolicy | None:
     return dg.FreshnessPolicy.time_window(3 * gap + _RUN_TIME, warn_window=gap + _RUN_TIME)
 
 
+@cache
 def _longest_gap(cron: str) -> timedelta:
     """The longest time between two ticks. A whole week is sampled, to find nights and weekends."""
     gaps, moment = [], datetime(2025, 1, 6, 0, 0, 30, tzinfo=UTC)

@@ -6,9 +6,10 @@ import dagster as dg
 
 from metadata_assets.delivery.run import Run
 from metadata_assets.model.aspects import Json
-from metadata_assets.model.results import StepReport
-from metadata_assets.orchestration import execution
-from metadata_assets.orchestration.assets import WINDOW_TAG, pipeline_asset, window_of
+from metadata_assets.model.results import StepReport, Window
+from metadata_assets.orchestration.names import asset_key
+from metadata_assets.orchestration.results import table
+from metadata_assets.orchestration.steps import AssetStep
 from metadata_assets.recipe.loader import Outline
 
 NAME = "verification"
@@ -16,31 +17,30 @@ _CHECKS = {"verified": "The target holds every aspect of the source, with the sa
 _REPAIR = dg.Field(bool, default_value=False, description="Resend what is missing or different.")
 
 
-def verification_asset(
-    outline: Outline, after: dg.AssetKey, *, by_day: bool
-) -> dg.AssetsDefinition:
-    def work(context: dg.AssetExecutionContext, run: Run) -> dg.MaterializeResult[Any]:
+def verification_step(outline: Outline, *, after: AssetStep) -> AssetStep:
+    """It is daily if the step before it is."""
+    name = f"{NAME}_by_day" if after.by_day else NAME
+
+    def work(run: Run, window: Window | None, config: Json) -> StepReport:
         from metadata_assets.verification.step import verify
 
-        window = window_of(context) if by_day or WINDOW_TAG in context.run.tags else None
-        report = verify(run, window, repair=context.op_execution_context.op_config["repair"])
-        return execution.result(report, _CHECKS, _tables(report))
+        return verify(run, window, repair=config["repair"])
 
-    return pipeline_asset(
-        outline,
-        f"{NAME}_by_day" if by_day else NAME,
+    return AssetStep(
+        name,
+        "Reads the target back, and compares each aspect with the source's.",
         work,
-        description="Reads the target back, and compares each aspect with the source's.",
-        deps=[after],
+        deps=[asset_key(outline.name, after.name)],
         checks=_CHECKS,
-        by_day=by_day,
+        by_day=after.by_day,
         scheduled=outline.verify_after_run,
         blocking=True,
         config={"repair": _REPAIR},
+        details=_tables,
     )
 
 
-def _tables(report: StepReport) -> dict[str, dg.MetadataValue[Any]]:
+def _tables(run: Run, report: StepReport) -> dict[str, dg.MetadataValue[Any]]:
     by_aspect = report.source["by_aspect"]
     kinds = dict.fromkeys(
         ["matched", "missing", "different", *(k for it in by_aspect.values() for k in it)]
@@ -56,9 +56,5 @@ def _tables(report: StepReport) -> dict[str, dg.MetadataValue[Any]]:
         for it in report.source["findings"]
     ]
     return {
-        name: _table(rows) for name, rows in (("by_aspect", counts), ("findings", findings)) if rows
+        name: table(rows) for name, rows in (("by_aspect", counts), ("findings", findings)) if rows
     }
-
-
-def _table(rows: list[Json]) -> dg.MetadataValue[Any]:
-    return dg.MetadataValue.table([dg.TableRecord(row) for row in rows])

@@ -22,8 +22,6 @@ from metadata_assets.sinks.base import Sink
 from metadata_assets.sources import SourceChoice
 from metadata_assets.sources.base import Source, Stream
 
-SUFFIXES = (".yml", ".yaml", ".json", ".toml")
-
 
 @dataclass(frozen=True)
 class Outline:
@@ -74,7 +72,11 @@ class Pipeline:
 
 def load(path: str | Path) -> Pipeline:
     path = Path(path).expanduser()
-    written = read_document(path)
+    return from_document(read_document(path), path)
+
+
+def from_document(written: Json, path: Path) -> Pipeline:
+    """`path` gives the default name, and the place in error messages."""
     try:
         document = variables.expand_all(written)
     except ValueError as error:
@@ -102,7 +104,13 @@ def load(path: str | Path) -> Pipeline:
 
 def outline(path: Path) -> Outline:
     """Loads a recipe whose variables may be unset. It refuses only errors that need no values."""
-    document = variables.expand_those_set(read_document(path))
+    written = read_document(path)
+    try:
+        variables.expand_all(_needed_for_outline(written))
+    except ValueError as error:
+        why = "Dagster needs it to load the pipeline."
+        raise _usage_error(path, [f"{line} {why}" for line in str(error).splitlines()]) from None
+    document = variables.expand_those_set(written)
     redaction.remember_all(document)
     document = variables.with_inline_files(document, lambda _: "$")
     document["sink"] = document.get("sink") or {"type": _default_sink_type(), "config": "$"}
@@ -124,6 +132,16 @@ def outline(path: Path) -> Outline:
     )
 
 
+def _needed_for_outline(written: Json) -> Json:
+    """The values that decide a pipeline's names, assets and schedules."""
+    needed = {key: written.get(key) for key in ("pipeline_name", "orchestration", "verification")}
+    if isinstance(block := needed["verification"], dict):
+        needed["verification"] = {key: block.get(key) for key in ("after_run", "schedule")}
+    if isinstance(block := written.get("source"), dict) and isinstance(block.get("config"), str):
+        needed["source"] = {"config": block["config"]}
+    return needed
+
+
 def _streams(source: Source[Any], document: Json) -> list[Stream[Any]]:
     block = document["source"].get("config") or {}
     return [stream for stream in source.streams if stream.when(block)]
@@ -139,6 +157,10 @@ def _resolved_scalars(block: Json | None) -> dict[str, str]:
 
 
 def _may_be_a_variable(fault: ErrorDetails) -> bool:
+    if fault["loc"] == ("source", "config") and isinstance(fault["input"], str):
+        return False
+    if fault["loc"][:1] == ("orchestration",):
+        return False
     if fault["type"] in ("unknown_key", "missing") or fault["loc"][1:] in ((), ("type",)):
         return False
     return "$" in str(fault["input"])

@@ -38,8 +38,12 @@ class Orchestration(Config):
 
     schedule: Annotated[str, AfterValidator(_valid_cron)] | None = None
     """A cron expression, in UTC. Without it the schedule is hourly, and stopped."""
-    history_start: date = date(2020, 1, 1)
+    history_start: date = Field(date(2020, 1, 1), ge=date(1970, 1, 1), lt=date(3000, 1, 1))
     """The first daily partition."""
+    days_per_run: PositiveInt = 366
+    """The most days that one run of a backfill takes. Fewer give more runs to go side by side."""
+    fail_when_incomplete: bool = True
+    """Fail a Dagster run that left something undelivered. If false, only its checks fail."""
     retries: NonNegativeInt = 3
     """How often a step is tried again after an outage. `run` retries only if this is set."""
     sensor_interval_seconds: PositiveInt = 60

@@ -8,6 +8,7 @@ import pytest
 from metadata_assets import build_definitions
 from metadata_assets.operations import state
 from metadata_assets.orchestration import executors
+from metadata_assets.orchestration.launch import open_instance
 from tests.pipeline import lite, source, write_recipe
 
 RECIPES = Path(__file__).parents[2] / "recipes"
@@ -74,11 +75,11 @@ def test_a_broken_recipe_shows_as_such_and_leaves_the_others(tmp_path):
     write_recipe(tmp_path, WHOLE_COPY, REST, name="b", pipeline_name="a")
     write_recipe(tmp_path, WHOLE_COPY, REST, name="c", pipline_name="c")
     (tmp_path / "d.yml").write_text("source: [")
-    definitions = build_definitions(tmp_path, tmp_path / "absent")
+    definitions = build_definitions(tmp_path)
     assert "a/versioned_aspects" in graph(definitions)
     specs = definitions.resolve_all_asset_specs()
     broken = sorted((it.key, it.description) for it in specs if it.group_name == "broken_recipes")
-    causes = ["same name", "Did you mean `pipeline_name`", "not valid YAML", "cannot read it"]
+    causes = ["same name", "Did you mean `pipeline_name`", "not valid YAML"]
     assert all(cause in text for cause, (_, text) in zip(causes, broken, strict=True))
 
 
@@ -97,15 +98,17 @@ def test_any_pipeline_name_loads(tmp_path):
     assert len(keys) == len(names) and "prod-to.staging/target" in keys
 
 
+@pytest.mark.slow
 def test_a_tick_is_skipped_while_the_lock_is_held(table, copy_recipe):
     recipe = copy_recipe(top={"orchestration": {"schedule": "0 9 * * 1-5"}})
     definitions = build_definitions(recipe)
     schedule = definitions.resolve_schedule_def("copy_schedule")
     assert schedule.default_status == dg.DefaultScheduleStatus.RUNNING
+    instance = open_instance()
     with state.opened(recipe) as run:
         run.hold_pipeline()
-        assert not schedule.evaluate_tick(dg.build_schedule_context()).run_requests
-    assert schedule.evaluate_tick(dg.build_schedule_context()).run_requests
+        assert not schedule.evaluate_tick(dg.build_schedule_context(instance)).run_requests
+    assert schedule.evaluate_tick(dg.build_schedule_context(instance)).run_requests
     [policy] = filter(None, (it.freshness_policy for it in definitions.resolve_all_asset_specs()))
     assert policy.warn_window.to_timedelta() > timedelta(days=3)
 

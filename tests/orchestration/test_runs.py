@@ -4,7 +4,8 @@ import dagster as dg
 import pytest
 
 from metadata_assets import Proposal, SinkResource, StateResource, build_definitions
-from metadata_assets.orchestration import assets, orphans
+from metadata_assets.orchestration import execution, orphans
+from metadata_assets.orchestration.names import PIPELINE_TAG
 from metadata_assets.state.store import StateStore
 from tests.table import dataset
 
@@ -45,7 +46,7 @@ def test_a_day_is_a_half_open_window(table, gms, copy_recipe):
 
 @pytest.mark.parametrize(("status", "outcome"), [(503, (True, 1)), (401, (False, 0))])
 def test_only_a_transient_error_is_retried(table, gms, copy_recipe, monkeypatch, status, outcome):
-    monkeypatch.setattr(assets, "RETRY_DELAY_SECONDS", 0.01)
+    monkeypatch.setattr(execution, "RETRY_DELAY_SECONDS", 0.01)
     table.fill(1)
     gms.faults.fail(status)
     result = execute(copy_recipe({"retry_max_times": 0}))
@@ -94,7 +95,7 @@ def test_the_resources_serve_a_users_own_asset(gms, copy_recipe):
 
 
 def test_a_quiet_run_with_no_worker_is_failed_on_the_second_look():
-    @dg.op
+    @dg.op(tags={PIPELINE_TAG: "copy"})
     def ours(): ...
 
     @dg.op
@@ -110,9 +111,9 @@ def test_a_quiet_run_with_no_worker_is_failed_on_the_second_look():
         for run in runs:
             instance.report_engine_event("Submitted", run)
         with orphans.marked_alive(instance, working.run_id, store):
-            quiet = orphans.fail_lost_steps(instance, store, {"ours"}, "")
+            quiet = orphans.fail_lost_steps(instance, store, "")
             assert not instance.get_run_by_id(lost.run_id).is_finished
             instance.report_engine_event("Still here", talking)
-            orphans.fail_lost_steps(instance, store, {"ours"}, quiet)
+            orphans.fail_lost_steps(instance, store, quiet)
         failed = [instance.get_run_by_id(run.run_id).is_failure for run in runs]
         assert failed == [True, False, False, False]

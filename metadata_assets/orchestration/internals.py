@@ -1,0 +1,81 @@
+"""Every use of Dagster's non-public API. Seen to work on Dagster 1.13.27.
+
+Nothing here has a public counterpart. tests/orchestration/test_internals.py tries each one.
+"""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import dagster as dg
+from dagster._config.field_utils import IntEnvVar as IntEnvVar
+from dagster.components.utils.translation import TranslationFn as TranslationFn
+from dagster.components.utils.translation import TranslationFnResolver as TranslationFnResolver
+
+
+class LastEvent(NamedTuple):
+    id: int
+    quiet_from: float
+    """When it was logged, or else when the retry that it announces is due."""
+
+
+def instance_at(folder: Path) -> dg.DagsterInstance:
+    """`DagsterInstance.get` would need DAGSTER_HOME to be set for the whole process."""
+    return dg.DagsterInstance.from_config(str(folder))
+
+
+def folder_of(instance: dg.DagsterInstance) -> Path:
+    return Path(instance.root_directory).resolve()
+
+
+def add_tags(instance: dg.DagsterInstance, run_id: str, tags: Mapping[str, str]) -> None:
+    instance.add_run_tags(run_id, tags)
+
+
+def fail_run(instance: dg.DagsterInstance, run: dg.DagsterRun, message: str) -> None:
+    instance.report_run_failed(run, message)
+
+
+def stop_process(instance: dg.DagsterInstance, run: dg.DagsterRun) -> None:
+    """Ends the process that Dagster launched for the run, if there is one."""
+    if run.remote_job_origin:
+        with suppress(Exception):  # It may be gone already.
+            instance.run_launcher.terminate(run.run_id)
+
+
+def planned_steps(instance: dg.DagsterInstance, run: dg.DagsterRun) -> dict[str, Mapping[str, str]]:
+    """The steps that the run executes, by name, each with its tags."""
+    if not run.execution_plan_snapshot_id:
+        return {}
+    plan = instance.get_execution_plan_snapshot(run.execution_plan_snapshot_id)
+    return {it.key: it.tags or {} for it in plan.steps if it.key in plan.step_keys_to_execute}
+
+
+def last_event(instance: dg.DagsterInstance, run_id: str) -> LastEvent | None:
+    for record in instance.get_records_for_run(run_id, limit=1, ascending=False).records:
+        event, delay = record.event_log_entry.dagster_event, None
+        if event and event.is_step_up_for_retry:
+            delay = event.step_retry_data.seconds_to_wait
+        return LastEvent(record.storage_id, record.timestamp + (delay or 0))
+    return None
+
+
+def last_evaluation(
+    instance: dg.DagsterInstance, check: dg.AssetCheckKey
+) -> dg.AssetCheckEvaluation | None:
+    """None if the check has never run, or its last run did not finish."""
+    record = instance.get_latest_asset_check_evaluation_record(check)
+    return record.evaluation if record else None
+
+
+def failure_messages(result: dg.ExecuteInProcessResult) -> list[str]:
+    """The description of each `Failure` that ended a step."""
+    failures = (event.step_failure_data for event in result.get_step_failure_events())
+    given = (failure.user_failure_data for failure in failures)
+    return [failure.description for failure in given if failure and failure.description]
+
+
+def code_location_name(context: dg.SensorEvaluationContext) -> str | None:
+    origin = context.code_location_origin
+    return origin.location_name if origin else None
