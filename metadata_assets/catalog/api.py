@@ -105,7 +105,7 @@ def _frame(record: type, rows: Iterable[Any]) -> "DataFrame":
 
     columns = [field.name for field in dataclasses.fields(record)]
     frame = pandas.DataFrame(map(vars, rows), columns=columns, dtype=object)
-    # Left to itself, pandas would turn the integers among a value's versions into floats.
+    # Columns of any type stay objects, or pandas would turn their integers into floats.
     typed = [field.name for field in dataclasses.fields(record) if field.type is not Any]
     frame[typed] = frame[typed].infer_objects()
     return frame

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from metadata_assets.catalog import entities, names
-from metadata_assets.catalog.entities import PLACED, REMOVED, NotFound
-from metadata_assets.catalog.tables import IDS, Connection, id_of, packed
+from metadata_assets.catalog.entities import ENTITIES_WITH_PLATFORM, REMOVED, NotFound
+from metadata_assets.catalog.tables import IDS, Connection, id_of, json_list
 from metadata_assets.config.base import suggest
 from metadata_assets.model.urn import PREFIX
 
-_MOST_SUGGESTED = 2000
+_MAX_SUGGESTED = 2000
 
 
 @dataclass(frozen=True)
@@ -24,67 +24,75 @@ class Entry:
 
 def entries(db: Connection, path: str = "/", include_removed: bool = False) -> list[Entry]:
     """What is at a path, or inside the entity with this URN. A leaf lists itself."""
-    path = names.typed(path)
-    _plant_tree(db, include_removed)
+    path = names.clean_input(path)
+    _create_tree(db, include_removed)
     if path.startswith(PREFIX):
         [about] = entities.summaries(db, [entities.resolve(db, path)]).values()
         leaf = Entry(path, about.name, about.type, 0, path)
-        return [_under(entry, None) for entry in _inside(db, [leaf])] or [leaf]
+        return [_with_path(entry, None) for entry in _children(db, [leaf])] or [leaf]
     sql = "SELECT folder, count(*) FROM tree WHERE parent IS NULL GROUP BY ALL ORDER BY 1"
-    level = [Entry(f"/{_step(f)}", f, "folder", n, None) for f, n in db.execute(sql).fetchall()]
+    level = [
+        Entry(f"/{_path_segment(f)}", f, "folder", n, None) for f, n in db.execute(sql).fetchall()
+    ]
     chosen: list[Entry] = []
     for step in filter(None, path.split("/")):
         chosen = _choose(level, step.strip(), path)
-        level = [_under(entry, chosen[0].path) for entry in _inside(db, chosen)]
+        level = [_with_path(entry, chosen[0].path) for entry in _children(db, chosen)]
     return level or chosen
 
 
-def _plant_tree(db: Connection, include_removed: bool) -> None:
-    """An entity whose container is missing, hidden or inside it stands at the top of its folder."""
+def _create_tree(db: Connection, include_removed: bool) -> None:
+    """Makes the temporary table `tree`, with each entity's folder and parent.
+
+    An entity has no parent if its container is missing or hidden, or if they form a cycle.
+    """
     db.execute(
         f"""CREATE OR REPLACE TEMP TABLE tree AS
         WITH RECURSIVE shown AS (
-            FROM {PLACED} WHERE type <> 'schemaField' AND ({include_removed} OR id NOT IN {REMOVED})
+            FROM {ENTITIES_WITH_PLATFORM}
+            WHERE type <> 'schemaField' AND ({include_removed} OR id NOT IN {REMOVED})
         ), link AS (
             SELECT DISTINCT id, target AS parent FROM catalog_fact
             WHERE kind = 'container' AND target IN (SELECT id FROM shown)
         ), above AS (
             FROM link WHERE id IN (SELECT parent FROM link)
             UNION SELECT above.id, link.parent FROM above JOIN link ON link.id = above.parent
-        ), sound AS (FROM link WHERE id NOT IN (SELECT id FROM above WHERE id = parent))
+        ), acyclic AS (FROM link WHERE id NOT IN (SELECT id FROM above WHERE id = parent))
         SELECT id, urn, coalesce(platform, type) AS folder, parent
-        FROM shown LEFT JOIN sound USING (id)"""
+        FROM shown LEFT JOIN acyclic USING (id)"""
     )
 
 
 def _choose(level: list[Entry], step: str, path: str) -> list[Entry]:
-    """Namesakes, such as one database in two environments, are opened together."""
+    """All entries with this name, such as one database in two environments."""
     for spelling in (str, str.casefold):
-        if chosen := [entry for entry in level if spelling(_step(entry.name)) == spelling(step)]:
+        if chosen := [
+            entry for entry in level if spelling(_path_segment(entry.name)) == spelling(step)
+        ]:
             return chosen
-    choices = [_step(entry.name) for entry in level[:_MOST_SUGGESTED]]
+    choices = [_path_segment(entry.name) for entry in level[:_MAX_SUGGESTED]]
     hint = suggest(step, choices) if choices else "What comes before it holds nothing."
     raise NotFound(f"There is no `{step}` in the path {path}. {hint[:500]}")
 
 
-def _inside(db: Connection, parents: list[Entry]) -> list[Entry]:
+def _children(db: Connection, parents: list[Entry]) -> list[Entry]:
     ids = [id_of(parent.urn) for parent in parents if parent.urn]
     where = f"parent IN {IDS}" if ids else "parent IS NULL AND folder = ?"
     rows: list[tuple[Any, ...]] = db.execute(
         "SELECT DISTINCT urn, (SELECT count(*) FROM tree child WHERE child.parent = tree.id) "
         f"FROM tree WHERE {where}",
-        [packed(ids) if ids else parents[0].name],
+        [json_list(ids) if ids else parents[0].name],
     ).fetchall()
     about = entities.summaries(db, (urn for urn, _ in rows))
     found = [Entry("", about[urn].name, about[urn].type, count, urn) for urn, count in rows]
     return sorted(found, key=lambda entry: (not entry.children, entry.name.casefold(), entry.urn))
 
 
-def _under(entry: Entry, parent: str | None) -> Entry:
-    """Below a URN, the path of an entry is its own URN."""
-    path = f"{parent}/{_step(entry.name)}" if parent else str(entry.urn)
+def _with_path(entry: Entry, parent: str | None) -> Entry:
+    """The entry with its path. Without a parent's path, that is the entry's own URN."""
+    path = f"{parent}/{_path_segment(entry.name)}" if parent else str(entry.urn)
     return Entry(path, entry.name, entry.type, entry.children, entry.urn)
 
 
-def _step(name: str) -> str:
+def _path_segment(name: str) -> str:
     return name.strip().replace("%", "%25").replace("/", "%2F")

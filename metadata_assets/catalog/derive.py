@@ -10,7 +10,12 @@ from metadata_assets.model import urn as urns
 from metadata_assets.model.values import pluck
 
 # For each aspect, the paths to its values, and the kind of fact that each one is.
-_TITLED = {"name": "name", "title": "name", "displayName": "name", "description": "description"}
+_TITLE_FIELDS = {
+    "name": "name",
+    "title": "name",
+    "displayName": "name",
+    "description": "description",
+}
 _COLUMN_NOTES = {
     "description": "column description",
     "globalTags.tags.tag": "column tag",
@@ -18,7 +23,7 @@ _COLUMN_NOTES = {
 }
 _FACTS: dict[str, dict[str, str]] = {
     "container": {"container": "container"},
-    "containerProperties": {**_TITLED, "env": "env"},
+    "containerProperties": {**_TITLE_FIELDS, "env": "env"},
     "corpGroupInfo": {"displayName": "name", "description": "description"},
     "corpUserInfo": {"displayName": "name", "fullName": "name", "title": "description"},
     "corpUserEditableInfo": {"displayName": "name"},
@@ -26,9 +31,9 @@ _FACTS: dict[str, dict[str, str]] = {
     "dataProcessInstanceInput": {"inputs": "run of", "inputEdges.destinationUrn": "run of"},
     "dataProcessInstanceOutput": {"outputs": "run of", "outputEdges.destinationUrn": "run of"},
     "dataProcessInstanceRelationships": {"parentTemplate": "run of"},
-    "dataProductProperties": {**_TITLED, "assets.destinationUrn": "asset"},
+    "dataProductProperties": {**_TITLE_FIELDS, "assets.destinationUrn": "asset"},
     "documentation": {"documentations.documentation": "description"},
-    "domainProperties": {**_TITLED, "parentDomain": "container"},
+    "domainProperties": {**_TITLE_FIELDS, "parentDomain": "container"},
     "domains": {"domains": "domain", "domainAssociations.domain": "domain"},
     "editableSchemaMetadata": {f"editableSchemaFieldInfo.{p}": k for p, k in _COLUMN_NOTES.items()},
     "globalTags": {"tags.tag": "tag"},
@@ -45,35 +50,45 @@ _FACTS: dict[str, dict[str, str]] = {
     "subTypes": {"typeNames": "subtype"},
 }
 LABELS = ("owner", "tag", "term", "domain", "column tag", "column term")
-"""Links through which an entity is found by the name of what it links to."""
+"""Links whose target's name is searched too: a dataset is found by its owner's name."""
 _LINKS = {*LABELS, "container", "run of", "asset"}
 
-# For each aspect, the paths to the entity's upstreams and to its downstreams.
-_LINEAGE: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
-    "chartInfo": (("inputs.string", "inputs", "inputEdges.destinationUrn"), ()),
-    "dashboardInfo": (
-        (
+
+class _LineagePaths(NamedTuple):
+    """Where in an aspect the URNs of the entity's upstreams and downstreams are."""
+
+    upstreams: tuple[str, ...] = ()
+    downstreams: tuple[str, ...] = ()
+
+
+_LINEAGE = {
+    "chartInfo": _LineagePaths(("inputs.string", "inputs", "inputEdges.destinationUrn")),
+    "dashboardInfo": _LineagePaths(
+        upstreams=(
             *("charts", "chartEdges.destinationUrn", "dashboards.destinationUrn"),
             *("datasets", "datasetEdges.destinationUrn"),
         ),
-        (),
     ),
-    "dataJobInputOutput": (
-        (
+    "dataJobInputOutput": _LineagePaths(
+        upstreams=(
             *("inputDatasets", "inputDatasetEdges.destinationUrn"),
             *("inputDatajobs", "inputDatajobEdges.destinationUrn"),
         ),
-        ("outputDatasets", "outputDatasetEdges.destinationUrn"),
+        downstreams=("outputDatasets", "outputDatasetEdges.destinationUrn"),
     ),
-    "inputFields": ((), ()),
-    "mlFeatureProperties": (("sources",), ()),
-    "mlModelProperties": (("mlFeatures", "trainingJobs"), ("downstreamJobs", "groups")),
-    "mlPrimaryKeyProperties": (("sources",), ()),
-    "upstreamLineage": (("upstreams.dataset",), ()),
+    "inputFields": _LineagePaths(),  # It has column lineage only.
+    "mlFeatureProperties": _LineagePaths(("sources",)),
+    "mlModelProperties": _LineagePaths(
+        upstreams=("mlFeatures", "trainingJobs"), downstreams=("downstreamJobs", "groups")
+    ),
+    "mlPrimaryKeyProperties": _LineagePaths(("sources",)),
+    "upstreamLineage": _LineagePaths(("upstreams.dataset",)),
 }
 
 
 class Fact(NamedTuple):
+    """Something about an entity that can be searched for or shown: a row of `catalog_fact`."""
+
     kind: str
     value: str | None = None
     """What is shown: a name, a description, or the URN of a link."""
@@ -82,26 +97,40 @@ class Fact(NamedTuple):
     is_link: bool = False
 
 
-class Flow(NamedTuple):
+class ColumnLink(NamedTuple):
+    upstream: str
+    downstream: str
+    operation: str | None
+
+
+class LineageLink(NamedTuple):
+    """Lineage from one entity to another: a row of `catalog_lineage`."""
+
     upstream: str
     downstream: str
     via: str | None = None
-    """The job that carries the columns."""
-    columns: list[tuple[str, str, str | None]] | None = None
-    """Upstream column, downstream column and operation. None where whole entities are linked."""
+    """The job that reads the upstream columns and writes the downstream ones."""
+    columns: list[ColumnLink] | None = None
+    """None where whole entities are linked."""
+
+
+class _ColumnEdge(NamedTuple):
+    source: names.EntityColumn
+    target: names.EntityColumn
+    operation: str | None = None
 
 
 def is_indexed(aspect: str) -> bool:
-    return aspect in _FACTS or aspect in _LINEAGE or is_titled(aspect)
+    return aspect in _FACTS or aspect in _LINEAGE or has_title(aspect)
 
 
-def is_titled(aspect: str) -> bool:
-    """DataHub's convention, which custom models follow too."""
+def has_title(aspect: str) -> bool:
+    """Whether the aspect may hold a name and a description, going by DataHub's naming."""
     return aspect.endswith(("Properties", "Info")) and aspect != "structuredProperties"
 
 
-def own_facts(urn: str) -> Iterator[Fact]:
-    """What the URN says: a name, even if no aspect gives one, and the flow that holds a job."""
+def urn_facts(urn: str) -> Iterator[Fact]:
+    """The facts in the URN itself: a name, and for a job the flow that contains it."""
     own = names.describe(urn)
     yield Fact("urn", own.name, _name_words(f"{own.name} {own.platform or ''}"))
     if own.type == "dataJob" and own.platform:
@@ -112,7 +141,7 @@ def facts(urn: str, aspect: str, value: Any) -> Iterator[Fact]:
     if aspect == "status" and value.get("removed") is True:
         yield Fact("removed")
     by_kind: dict[str, list[str]] = defaultdict(list)
-    for path, kind in _FACTS.get(aspect, _TITLED if is_titled(aspect) else {}).items():
+    for path, kind in _FACTS.get(aspect, _TITLE_FIELDS if has_title(aspect) else {}).items():
         by_kind[kind] += filter(None, pluck(value, path))
     for kind, texts in by_kind.items():
         if not texts:
@@ -144,37 +173,35 @@ def _link(kind: str, target: str) -> Fact:
     return Fact(kind, target, words, is_link=True)
 
 
-def flows(urn: str, aspect: str, value: Any) -> Iterator[Flow]:
+def lineage_links(urn: str, aspect: str, value: Any) -> Iterator[LineageLink]:
     if aspect not in _LINEAGE:
         return
     upstreams, downstreams = (
         dict.fromkeys(end for path in paths for end in pluck(value, path) if urns.entity_type(end))
         for paths in _LINEAGE[aspect]
     )
-    yield from (Flow(other, urn) for other in upstreams)
-    yield from (Flow(urn, other) for other in downstreams)
+    yield from (LineageLink(other, urn) for other in upstreams)
+    yield from (LineageLink(urn, other) for other in downstreams)
 
     columns = defaultdict(list)
-    for (up, up_column), (down, down_column), operation in _column_pairs(urn, value):
-        columns[up, down].append((up_column, down_column, operation))
+    for source, target, operation in _column_edges(urn, value):
+        link = ColumnLink(source.column, target.column, operation)
+        columns[source.urn, target.urn].append(link)
     via = urn if aspect == "dataJobInputOutput" else None
-    yield from (Flow(up, down, via, pairs) for (up, down), pairs in columns.items())
+    yield from (LineageLink(up, down, via, links) for (up, down), links in columns.items())
 
 
-_Column = tuple[str, str]
-
-
-def _column_pairs(urn: str, value: Any) -> Iterator[tuple[_Column, _Column, str | None]]:
+def _column_edges(urn: str, value: Any) -> Iterator[_ColumnEdge]:
     for entry in pluck(value, "fineGrainedLineages", dict):
         operation = next((op for op in pluck(entry, "transformOperation") if op != "NONE"), None)
         sources = _columns(entry, "upstreams")
         for target in _columns(entry, "downstreams"):
-            yield from ((source, target, operation) for source in sources)
+            yield from (_ColumnEdge(source, target, operation) for source in sources)
     for entry in pluck(value, "fields", dict):  # A chart's inputFields.
         for source in _columns(entry, "schemaFieldUrn"):
-            for path in pluck(entry, "schemaField.fieldPath") if source[0] != urn else ():
-                yield source, (urn, names.column_name(path)), None
+            for path in pluck(entry, "schemaField.fieldPath") if source.urn != urn else ():
+                yield _ColumnEdge(source, names.EntityColumn(urn, names.column_name(path)))
 
 
-def _columns(entry: Any, path: str) -> list[_Column]:
+def _columns(entry: Any, path: str) -> list[names.EntityColumn]:
     return [column for field in pluck(entry, path) if (column := names.split_field(field))]

@@ -1,13 +1,13 @@
-"""An entity in brief, and an entity in full."""
+"""Finds an entity, and reads its summary, its aspects and its links."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
 from metadata_assets.catalog import names
-from metadata_assets.catalog.tables import IDS, Connection, id_of, packed, parsed
+from metadata_assets.catalog.tables import IDS, Connection, id_of, json_list, parsed
 from metadata_assets.common.errors import UsageError
 from metadata_assets.model import aspects
 from metadata_assets.model.aspects import Json
@@ -15,14 +15,14 @@ from metadata_assets.model.urn import PREFIX
 
 REMOVED = "(SELECT id FROM catalog_fact WHERE kind = 'removed')"
 """The soft-deleted entities, as a subquery."""
-PLACED = """(
-    SELECT id, urn, type, coalesce(own.platform, said.platform) AS platform,
-        coalesce(own.env, said.env) AS env
+ENTITIES_WITH_PLATFORM = """(
+    SELECT id, urn, type, coalesce(own.platform, from_aspects.platform) AS platform,
+        coalesce(own.env, from_aspects.env) AS env
     FROM catalog_entity own LEFT JOIN (
         SELECT id, max(value) FILTER (kind = 'platform') AS platform,
             max(value) FILTER (kind = 'env') AS env
         FROM catalog_fact WHERE kind IN ('platform', 'env') GROUP BY id
-    ) said USING (id)
+    ) from_aspects USING (id)
 )"""
 """Every entity, with the platform and env from its URN or else from its aspects."""
 
@@ -47,14 +47,20 @@ class Summary:
     removed: bool
 
 
+class IncomingLinks(NamedTuple):
+    total: int
+    urns: list[str]
+    """The first few entities that have the link."""
+
+
 def summaries(db: Connection, urns: Iterable[str]) -> dict[str, Summary]:
-    """An entity that is only referred to is described from its URN."""
+    """Each entity's summary. For one that is not stored, it is made from the URN."""
     ids = {urn: id_of(urn) for urn in urns}
     facts: dict[int, dict[str, Any]] = defaultdict(dict)
     for entity, kind, value in db.execute(
         f"SELECT id, kind, value FROM catalog_fact WHERE id IN {IDS} AND target IS NULL "
-        "ORDER BY aspect ILIKE '%editable%', aspect",  # What a person wrote overrides a scan.
-        [packed(ids.values())],
+        "ORDER BY aspect ILIKE '%editable%', aspect",  # People's edits come last, and win.
+        [json_list(ids.values())],
     ).fetchall():
         facts[entity][kind] = value
     return {urn: _summary(urn, facts[entity]) for urn, entity in ids.items()}
@@ -75,7 +81,7 @@ def _summary(urn: str, facts: dict[str, Any]) -> Summary:
 
 
 def is_known(db: Connection, urn: str) -> bool:
-    """Lineage may name an entity of which nothing else is stored."""
+    """Whether the entity is stored, or at least named in another's lineage."""
     found = db.execute(
         "SELECT 1 FROM catalog_entity WHERE id = $id UNION ALL "
         "SELECT 1 FROM catalog_lineage WHERE upstream_id = $id OR downstream_id = $id LIMIT 1",
@@ -86,7 +92,7 @@ def is_known(db: Connection, urn: str) -> bool:
 
 def resolve(db: Connection, entity: str) -> str:
     """The URN of an entity given by its URN, or by a name that only it has."""
-    entity = names.typed(entity)
+    entity = names.clean_input(entity)
     if entity.startswith(PREFIX):
         if not is_known(db, entity):
             raise NotFound(f"The catalog has no entity {entity}. Look for it with search.")
@@ -129,7 +135,7 @@ def events(db: Connection, urns: Iterable[str], aspect: str, limit: int) -> list
     rows = db.execute(
         f"SELECT urn, metadata FROM catalog_event WHERE id IN {IDS} AND aspect = ? "
         "ORDER BY time DESC, rowid DESC LIMIT ?",
-        [packed(map(id_of, urns)), aspect, limit],
+        [json_list(map(id_of, urns)), aspect, limit],
     ).fetchall()
     return [(urn, parsed(value)) for urn, value in rows]
 
@@ -144,15 +150,15 @@ def links_from(db: Connection, urn: str) -> dict[str, list[str]]:
     return dict(rows.fetchall())
 
 
-def links_to(db: Connection, urn: str, limit: int) -> dict[str, tuple[int, list[str]]]:
-    """For each kind of link to this entity: how many there are, and the first of their sources."""
+def links_to(db: Connection, urn: str, limit: int) -> dict[str, IncomingLinks]:
+    """What links to this entity, by the kind of link."""
     rows = db.execute(
         "SELECT kind, count(*), min(urn, ?) FROM catalog_entity JOIN "
         "(SELECT DISTINCT id, kind FROM catalog_fact WHERE target = ?) USING (id) "
         f"WHERE id NOT IN {REMOVED} GROUP BY kind ORDER BY kind",
         [limit, id_of(urn)],
     )
-    return {kind: (count, urns) for kind, count, urns in rows.fetchall()}
+    return {kind: IncomingLinks(count, urns) for kind, count, urns in rows.fetchall()}
 
 
 def to_millis(time: datetime) -> int:
@@ -161,7 +167,7 @@ def to_millis(time: datetime) -> int:
 
 
 def to_time(millis: Any) -> datetime | None:
-    """None where the value is no time that a calendar holds."""
+    """None if the value is not a number, or is outside the years 1 to 9999."""
     try:
         return _EPOCH + timedelta(milliseconds=millis)
     except (TypeError, OverflowError):

@@ -1,4 +1,4 @@
-"""Opening the file. DuckDB admits one process, so everyone opens it briefly and in turn."""
+"""Opens the catalog's file. DuckDB allows one process at a time, so each holds it briefly."""
 
 import contextlib
 import os
@@ -17,7 +17,7 @@ from metadata_assets.catalog import index, tables
 from metadata_assets.catalog.tables import Connection
 from metadata_assets.common.errors import PermanentError, TransientError, UsageError
 
-PATIENCE_SECONDS = 600.0
+LOCK_TIMEOUT_SECONDS = 600.0
 _POLL_SECONDS = 0.01
 
 _OFFLINE = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
@@ -43,22 +43,22 @@ class CatalogFile:
 
     def prepare(self) -> None:
         """Make the file if there is none, and index it if it needs that."""
-        with self._explained():
+        with self._catalog_errors():
             self.path.parent.mkdir(parents=True, exist_ok=True)
-            with self._turn():
+            with self._locked():
                 if not self.exists:
                     self._create()
                 self._bring_up_to_date()
 
     def try_options(self) -> None:
-        with self._explained():
+        with self._catalog_errors():
             duckdb.connect(config={**self.options, **_OFFLINE}).close()
 
     def stored_id(self) -> str | None:
-        """What tells this catalog from an earlier one at the same path. Changes nothing."""
+        """The random id that tells this catalog from an earlier one at the same path."""
         if not self.exists:
             return None
-        with self._explained(), self._turn(), self._connect(read_only=True) as db:
+        with self._catalog_errors(), self._locked(), self._connect(read_only=True) as db:
             return _settings(db).get("id")
 
     @contextlib.contextmanager
@@ -68,7 +68,7 @@ class CatalogFile:
                 f"There is no catalog at {self.path}. Name another file, or fill this one: "
                 "run a recipe with the sink `datahub-lite`."
             )
-        with self._explained(), self._turn(), self._open(read_only=True) as db:
+        with self._catalog_errors(), self._locked(), self._open(read_only=True) as db:
             yield db
 
     @contextlib.contextmanager
@@ -76,7 +76,7 @@ class CatalogFile:
         """One transaction. It is on disk when the block ends."""
         if not self.exists:
             raise PermanentError(f"The catalog {self.path} was removed while it was in use.")
-        with self._explained(), self._turn(), self._open(read_only=False) as db:
+        with self._catalog_errors(), self._locked(), self._open(read_only=False) as db:
             db.begin()
             yield db
             db.commit()
@@ -99,8 +99,8 @@ class CatalogFile:
             )
         # The official client makes its index whenever it opens a file to write, and we drop it.
         # So where it exists, there may be aspects that our tables have not seen.
-        theirs = db.execute(f"FROM duckdb_indexes() WHERE index_name = '{_OFFICIAL_INDEX}'")
-        return not theirs.fetchall() and settings.get("index") == str(tables.INDEX_FORMAT)
+        official_index = db.execute(f"FROM duckdb_indexes() WHERE index_name = '{_OFFICIAL_INDEX}'")
+        return not official_index.fetchall() and settings.get("index") == str(tables.INDEX_FORMAT)
 
     def _bring_up_to_date(self) -> None:
         with self._connect(read_only=False) as db:
@@ -112,7 +112,7 @@ class CatalogFile:
             _set_up(db)
 
     def _create(self) -> None:
-        """Built aside and then renamed, so that a kill never leaves half a file."""
+        """Builds the file under another name and renames it, so that a kill leaves no part."""
         draft = CatalogFile(self.path.with_name(f".{self.path.name}.draft"), self.options)
         for leftover in (draft.path, f"{draft.path}.wal", f"{self.path}.wal"):
             Path(leftover).unlink(missing_ok=True)
@@ -122,25 +122,29 @@ class CatalogFile:
 
     def _connect(self, *, read_only: bool) -> Connection:
         if self.exists:
-            _refuse_other_kinds(self.path)
-        deadline = time.monotonic() + PATIENCE_SECONDS
+            _require_duckdb_file(self.path)
+        deadline = time.monotonic() + LOCK_TIMEOUT_SECONDS
         while True:
             try:
                 return duckdb.connect(
                     self.path, read_only, {**_PORTABLE, **self.options, **_OFFLINE}
                 )
             except duckdb.IOException as error:
-                # A program that does not take turns, such as DuckDB's shell, has the file open.
+                # A program that ignores our lock, such as DuckDB's shell, has the file open.
                 if not any(sign in str(error) for sign in ("set lock", "already open")):
                     raise
                 self._wait(deadline, str(error))
 
     @contextlib.contextmanager
-    def _turn(self) -> Iterator[None]:
-        """Whoever is next holds the queue lock, so a busy writer cannot go twice in a row."""
+    def _locked(self) -> Iterator[None]:
+        """Holds the file's lock.
+
+        A second lock is held while waiting for it. A busy writer therefore cannot take the file
+        again ahead of a process that is waiting.
+        """
         if self.path.is_dir():
             raise UsageError(f"{self.path} is a folder. Name the catalog's file.")
-        deadline = time.monotonic() + PATIENCE_SECONDS
+        deadline = time.monotonic() + LOCK_TIMEOUT_SECONDS
         with contextlib.ExitStack() as held:
             # On a read-only disk nobody writes, and no lock file can be made.
             if os.access(self.path.parent, os.W_OK):
@@ -161,7 +165,7 @@ class CatalogFile:
             raise TransientError(f"Gave up waiting for the catalog {self.path}. {cause}")
 
     @contextlib.contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _catalog_errors(self) -> Iterator[None]:
         try:
             yield
         except (duckdb.Error, OSError) as error:
@@ -169,7 +173,7 @@ class CatalogFile:
             raise PermanentError(f"Cannot use the catalog {self.path}: {cause}") from error
 
 
-def _refuse_other_kinds(path: Path) -> None:
+def _require_duckdb_file(path: Path) -> None:
     """DuckDB would open a CSV file as a table in memory, and lose what is written to it."""
     with path.open("rb") as file:
         head = file.read(16)

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from metadata_assets.catalog import entities, names
 from metadata_assets.catalog.tables import Connection, parsed
@@ -14,12 +14,12 @@ from metadata_assets.model.values import is_same, pluck
 # An array's elements are matched by the first of these that tells them all apart.
 _KEYS = ("fieldPath", "owner", "tag", "urn", "dataset", "destinationUrn", "propertyUrn", "url")
 _STAMPS = {"lastModified", "auditStamp", "created", "hash"}
-_NOBODY = {"urn:li:corpuser:unknown", "no-run-id-provided"}
-_BRIEF = 300
+_PLACEHOLDERS = {"urn:li:corpuser:unknown", "no-run-id-provided"}
+_MAX_BRIEF_LENGTH = 300
 _ABSENT: Any = object()
 
 _Step = str | tuple[str]
-"""A field's name, or an element's key."""
+"""One step of a path: a field's name, or an array element's key in a tuple."""
 
 
 @dataclass(frozen=True)
@@ -38,72 +38,91 @@ class Change:
     actor: str | None
 
 
+class _Difference(NamedTuple):
+    kind: str
+    path: tuple[_Step, ...]
+    before: Any = None
+    after: Any = None
+
+
+class _Author(NamedTuple):
+    """Who wrote a version, as far as that is recorded."""
+
+    run_id: str | None
+    pipeline: str | None
+    actor: str | None
+
+
 def changes(
     db: Connection, urn: str, wanted: Collection[str] = (), column: str | None = None
 ) -> list[Change]:
     """Newest first. With `column`, only what happened to that column, from its first version."""
-    column = names.column_name(names.typed(column)) if column else None
+    column = names.column_name(names.clean_input(column)) if column else None
     rows = db.execute(
         "SELECT aspect_name, version, metadata, system_metadata, createdon FROM metadata_aspect_v2 "
         "WHERE urn = ? AND version > 0 AND aspect_name NOT IN ? ORDER BY aspect_name, version",
         [urn, list(aspects.TIMESERIES)],
     ).fetchall()
-    found: list[tuple[int, int, Change]] = []
-    latest: dict[str, tuple[Json, int]] = {}
+    found: list[tuple[int, Change]] = []
+    previous: dict[str, Json] = {}
+    sort_times: dict[str, int] = {}
     for aspect, version, text, system, millis in rows:
         if wanted and aspect not in wanted:
             continue
-        value, (old, old_rank) = parsed(text), latest.get(aspect, (None, 0))
-        rank = max(millis, old_rank)  # Writers' clocks may disagree; the versions' order holds.
-        time, origin = entities.to_time(millis), _origin(parsed(system or "{}"), value)
-        for change, path, before, after in _described(old, value, column):
-            detail = (change, _spelt(path), before, after, _column_in(path))
-            found.append((rank, version, Change(time, aspect, version, *detail, *origin)))
-        latest[aspect] = value, rank
-    found.sort(key=lambda entry: entry[:2], reverse=True)
-    return [change for _, _, change in found]
+        # Writers' clocks may disagree, and a version must never sort before an earlier one.
+        sort_times[aspect] = max(millis, sort_times.get(aspect, 0))
+        value = parsed(text)
+        author = _author(parsed(system or "{}"), value)
+        for difference in _version_differences(previous.get(aspect), value, column):
+            change = Change(
+                time=entities.to_time(millis),
+                aspect=aspect,
+                version=version,
+                change=difference.kind,
+                path=_path_text(difference.path),
+                before=difference.before,
+                after=difference.after,
+                column=_column_in(difference.path),
+                **author._asdict(),
+            )
+            found.append((sort_times[aspect], change))
+        previous[aspect] = value
+    found.sort(key=lambda entry: (entry[0], entry[1].version), reverse=True)
+    return [change for _, change in found]
 
 
-def _origin(system: Json, value: Json) -> tuple[str | None, str | None, str | None]:
+def _author(system: Json, value: Json) -> _Author:
     def first(*texts: str) -> str | None:
-        return next((text for text in texts if text not in _NOBODY), None)
+        return next((text for text in texts if text not in _PLACEHOLDERS), None)
 
-    actors = (
+    actor = first(
         *pluck(system, "aspectModified.actor"),
         *pluck(value, "lastModified.actor"),
         *pluck(value, "auditStamp.actor"),
     )
-    return first(*pluck(system, "runId")), first(*pluck(system, "pipelineName")), first(*actors)
+    return _Author(first(*pluck(system, "runId")), first(*pluck(system, "pipelineName")), actor)
 
 
-def _described(
-    old: Json | None, new: Json, column: str | None
-) -> Iterator[tuple[str, tuple[_Step, ...], Any, Any]]:
+def _version_differences(old: Json | None, new: Json, column: str | None) -> list[_Difference]:
+    """What one version changed, with the changes to audit stamps last."""
     if old is None and column is None:
-        yield "created", (), None, None
-        return
-    differences = list(_differences(old or {}, new, ()))
-    for path, before, after in sorted(differences, key=lambda d: bool(_STAMPS & set(d[0]))):
-        if column is not None and (_column_in(path) or "").casefold() != column.casefold():
-            continue
-        if before is _ABSENT:
-            yield "added", path, None, after
-        elif after is _ABSENT:
-            yield "removed", path, before, None
-        else:
-            yield "changed", path, before, after
-    if not differences and column is None:
-        yield "changed", (), old, new
+        return [_Difference("created", ())]
+    found = sorted(_differences(old or {}, new, ()), key=lambda d: bool(_STAMPS & set(d.path)))
+    if column is None:
+        return found or [_Difference("changed", (), old, new)]
+    return [d for d in found if (_column_in(d.path) or "").casefold() == column.casefold()]
 
 
-def _differences(
-    old: Any, new: Any, path: tuple[_Step, ...]
-) -> Iterator[tuple[tuple[_Step, ...], Any, Any]]:
-    old, new = _plain(old), _plain(new)
+def _differences(old: Any, new: Any, path: tuple[_Step, ...]) -> Iterator[_Difference]:
+    old, new = _short_type_name(old), _short_type_name(new)
     olds, news = (_members(value, other) for value, other in ((old, new), (new, old)))
     if olds is None or news is None:
-        if not is_same(old, new):
-            yield path, old, new
+        if old is _ABSENT:
+            yield _Difference("added", path, after=new)
+        elif new is _ABSENT:
+            yield _Difference("removed", path, before=old)
+        elif not is_same(old, new):
+            yield _Difference("changed", path, old, new)
         return
     for step in {**news, **olds}:
         yield from _differences(olds.get(step, _ABSENT), news.get(step, _ABSENT), (*path, step))
@@ -112,10 +131,10 @@ def _differences(
             [step[0] for step in a if step in b] for a, b in ((olds, news), (news, olds))
         )
         if before != after:
-            yield (*path, "order"), before, after
+            yield _Difference("changed", (*path, "order"), before, after)
 
 
-def _plain(value: Any) -> Any:
+def _short_type_name(value: Any) -> Any:
     """`{"type": {"com.linkedin.schema.EnumType": {}}}` reads better as `EnumType`."""
     inner = value.get("type", value) if isinstance(value, dict) and len(value) == 1 else None
     if isinstance(inner, dict) and len(inner) == 1:
@@ -143,7 +162,7 @@ def _members(value: Any, other: Any) -> dict[Any, Any] | None:
     return members if len(members) == len(value) else None
 
 
-def _spelt(path: tuple[_Step, ...]) -> str:
+def _path_text(path: tuple[_Step, ...]) -> str:
     def step(name: _Step) -> str:
         if isinstance(name, str):
             return f".{name}"
@@ -160,7 +179,7 @@ def _column_in(path: tuple[_Step, ...]) -> str | None:
 
 
 def brief(value: Any, path: str) -> str:
-    """One side of a change in a line. What the path already says is left out."""
+    """The old or new value of a change on one line, without what its path already shows."""
     if isinstance(value, dict):
         if isinstance(native := value.get("nativeDataType"), str):
             return native
@@ -168,7 +187,7 @@ def brief(value: Any, path: str) -> str:
     if value is None or value == {} or _is_key(value, path):
         return ""
     text = " ".join(value.split()) if isinstance(value, str) else aspects.dumps(value).decode()
-    return (text if len(text) <= _BRIEF else f"{text[:_BRIEF]}…") or '""'
+    return (text if len(text) <= _MAX_BRIEF_LENGTH else f"{text[:_MAX_BRIEF_LENGTH]}…") or '""'
 
 
 def _is_key(value: Any, path: str) -> bool:

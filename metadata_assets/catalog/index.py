@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from typing import Any
 
 from metadata_assets.catalog import derive, names, tables
-from metadata_assets.catalog.tables import IDS, ROWS, TEXTS, Connection, id_of, packed
+from metadata_assets.catalog.tables import IDS, ROWS, TEXTS, Connection, id_of, json_list
 from metadata_assets.model import aspects
 from metadata_assets.model.aspects import EVENT_KEY
 from metadata_assets.model.proposal import Key
@@ -14,16 +14,17 @@ _REBUILD_ROWS = 20_000
 
 
 def known(db: Connection, urns: Iterable[str]) -> set[str]:
+    """Those of the URNs that the catalog has."""
     by_id = {id_of(urn): urn for urn in urns}
-    found = db.execute(f"SELECT id FROM catalog_entity WHERE id IN {IDS}", [packed(by_id)])
+    found = db.execute(f"SELECT id FROM catalog_entity WHERE id IN {IDS}", [json_list(by_id)])
     return {by_id[entity] for (entity,) in found.fetchall()}
 
 
 def stored(db: Connection, keys: Collection[Key]) -> list[Key]:
-    """Those of the keys that have a current value, told without reading the wide aspect table."""
-    ids = packed({id_of(urn) for urn, _ in keys})
-    held = set(db.execute(f"FROM catalog_aspect WHERE id IN {IDS}", [ids]).fetchall())
-    return [(urn, aspect) for urn, aspect in keys if (id_of(urn), aspect) in held]
+    """The keys that have a current value. It avoids the aspect table, which is slow to scan."""
+    ids = json_list({id_of(urn) for urn, _ in keys})
+    present = set(db.execute(f"FROM catalog_aspect WHERE id IN {IDS}", [ids]).fetchall())
+    return [(urn, aspect) for urn, aspect in keys if (id_of(urn), aspect) in present]
 
 
 def add_entities(db: Connection, urns: Iterable[str]) -> None:
@@ -32,7 +33,7 @@ def add_entities(db: Connection, urns: Iterable[str]) -> None:
     for urn in urns:
         kind, _, platform, env = names.describe(urn)
         entities.append((id_of(urn), urn, kind, platform, env))
-        facts += (_fact_row(id_of(urn), "", fact) for fact in derive.own_facts(urn))
+        facts += (_fact_row(id_of(urn), "", fact) for fact in derive.urn_facts(urn))
     tables.insert(db, "catalog_entity", entities)
     tables.insert(db, "catalog_fact", facts)
 
@@ -40,18 +41,18 @@ def add_entities(db: Connection, urns: Iterable[str]) -> None:
 def add_aspects(db: Connection, current: Iterable[tuple[str, str, str]]) -> None:
     """Index these URNs, aspect names and stored values. Only aspects that matter are parsed."""
     facts: list[tuple[Any, ...]] = []
-    keys, flows = [], []
+    keys, lineage = [], []
     for urn, aspect, text in current:
         keys.append((entity := id_of(urn), aspect))
         if not derive.is_indexed(aspect) or type(value := aspects.loads(text.encode())) is not dict:
             continue
         facts += (_fact_row(entity, aspect, fact) for fact in derive.facts(urn, aspect, value))
-        for up, down, via, columns in derive.flows(urn, aspect, value):
-            pairs = packed(columns) if columns else None
-            flows.append((entity, aspect, id_of(up), id_of(down), up, down, via, pairs))
+        for up, down, via, columns in derive.lineage_links(urn, aspect, value):
+            pairs = json_list(columns) if columns else None
+            lineage.append((entity, aspect, id_of(up), id_of(down), up, down, via, pairs))
     tables.insert(db, "catalog_aspect", keys)
     tables.insert(db, "catalog_fact", facts)
-    tables.insert(db, "catalog_lineage", flows)
+    tables.insert(db, "catalog_lineage", lineage)
 
 
 def _fact_row(entity: int, aspect: str, fact: derive.Fact) -> tuple[Any, ...]:
@@ -64,7 +65,7 @@ def forget_aspects(db: Connection, keys: Iterable[Key]) -> None:
         for table in ("catalog_aspect", "catalog_fact", "catalog_lineage"):
             db.execute(
                 f"DELETE FROM {table} USING {ROWS} WHERE id = r[1]::BIGINT AND aspect = r[2]",
-                [packed(rows)],
+                [json_list(rows)],
             )
 
 
@@ -74,20 +75,22 @@ def forget_entities(db: Connection, urns: Collection[str]) -> None:
 
 
 def forget_emptied(db: Connection, urns: Collection[str]) -> None:
-    """An entity goes with its last aspect."""
+    """Removes those of the entities that have no aspect or event left."""
     if urns:
         left = db.execute(
             f"SELECT id FROM catalog_aspect WHERE id IN {IDS} "
             f"UNION SELECT id FROM catalog_event WHERE id IN {IDS}",
-            [packed(map(id_of, urns))] * 2,
+            [json_list(map(id_of, urns))] * 2,
         ).fetchall()
         ids = {entity for (entity,) in left}
         forget_entities(db, [urn for urn in urns if id_of(urn) not in ids])
 
 
 def event_id(urn: str, aspect: str, event: aspects.Json) -> int:
-    """What a server hashes into an event's id, so that a replay overwrites. It is stored, and so
-    part of the file's format."""
+    """A hash of the fields that identify an event on a server, so that a resent event overwrites.
+
+    It is stored, and so is part of the file's format.
+    """
     return id_of(json.dumps([urn, aspect, *map(event.get, EVENT_KEY)], sort_keys=True))
 
 
@@ -95,7 +98,7 @@ def rebuild(db: Connection) -> None:
     """Derive everything again from the stored aspects, a slice at a time."""
     for name, columns in tables.DERIVED.items():
         db.execute(f"CREATE OR REPLACE TABLE {name} ({columns})")
-    _adopt_events(db)
+    _import_official_events(db)
     [(last,)] = db.execute("SELECT coalesce(max(rowid), -1) FROM metadata_aspect_v2").fetchall()
     for start in range(0, last + 1, _REBUILD_ROWS):
         rows = db.execute(
@@ -111,21 +114,22 @@ def rebuild(db: Connection) -> None:
     add_entities(db, [urn for (urn,) in db.execute(only_events).fetchall()])
 
 
-def _adopt_events(db: Connection) -> None:
-    """The official client keeps timeseries events as versions. Those rows stay where they are."""
+def _import_official_events(db: Connection) -> None:
+    """Copies into `catalog_event` the timeseries that the official client stored as versions."""
     rows = db.execute(
         "SELECT urn, aspect_name, metadata, system_metadata FROM metadata_aspect_v2 "
         f"WHERE aspect_name IN {TEXTS} AND version > 0 ORDER BY version",
-        [packed(aspects.TIMESERIES)],
+        [json_list(aspects.TIMESERIES)],
     ).fetchall()
     events = {}
     for urn, aspect, text, system in rows:
         event = tables.parsed(text)
         key = event_id(urn, aspect, event)
-        events[key] = (id_of(urn), key, urn, aspect, event.get("timestampMillis"), text, system)
-    held = db.execute(
-        f"SELECT event_id FROM catalog_event WHERE event_id IN {IDS}", [packed(events)]
+        time = event.get("timestampMillis")
+        events[key] = tables.EventRow(id_of(urn), key, urn, aspect, time, text, system)
+    present = db.execute(
+        f"SELECT event_id FROM catalog_event WHERE event_id IN {IDS}", [json_list(events)]
     )
-    for (key,) in held.fetchall():
+    for (key,) in present.fetchall():
         del events[key]
     tables.insert(db, "catalog_event", list(events.values()))

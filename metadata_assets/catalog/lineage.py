@@ -1,23 +1,27 @@
-"""Walking the lineage graph, one query for each hop. Each node is left once, so cycles end."""
+"""Walking the lineage graph, one query for each hop. Each node is visited once, so cycles end."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import msgspec
 
 from metadata_assets.catalog import entities, names
 from metadata_assets.catalog.entities import REMOVED, NotFound
-from metadata_assets.catalog.tables import IDS, Connection, id_of, packed
+from metadata_assets.catalog.tables import IDS, Connection, id_of, json_list
 from metadata_assets.common.errors import UsageError
 from metadata_assets.config.base import suggest
 from metadata_assets.model.values import pluck
 
 Direction = Literal["upstream", "downstream", "both"]
-WAYS: tuple[Direction, ...] = ("upstream", "downstream")
-Node = tuple[str, str | None]
-"""An entity, and one of its columns where columns are followed."""
+DIRECTIONS: tuple[Direction, ...] = ("upstream", "downstream")
+
+
+class Node(NamedTuple):
+    urn: str
+    column: str | None
+    """Set where columns are followed."""
 
 
 @dataclass(frozen=True)
@@ -29,15 +33,17 @@ class Edge:
     downstream: str
     downstream_column: str | None
     via: str | None
-    """The job that carries a column. Between whole entities, a job is a node like any other."""
+    """The job that links two columns. Between whole entities, a job is a node of its own."""
     operation: str | None
 
     @property
     def ends(self) -> tuple[Node, Node]:
-        return (self.upstream, self.upstream_column), (self.downstream, self.downstream_column)
+        upstream = Node(self.upstream, self.upstream_column)
+        return upstream, Node(self.downstream, self.downstream_column)
 
     @property
     def far_end(self) -> Node:
+        """The end that is farther from where the walk began."""
         return self.ends[self.direction == "downstream"]
 
     @property
@@ -54,23 +60,23 @@ def walk(
     include_removed: bool = False,
 ) -> Iterator[Edge]:
     """Every edge within `depth` hops, nearest first."""
-    if direction not in (*WAYS, "both"):
+    if direction not in (*DIRECTIONS, "both"):
         raise UsageError(f"The direction is upstream, downstream or both, not `{direction}`.")
     if depth is not None and depth < 1:
         raise UsageError("The depth must be 1 or more.")
     column = find_column(db, urn, column) if column else None
-    for way in WAYS if direction == "both" else (direction,):
-        frontier: set[Node] = {(urn, column)}
+    for way in DIRECTIONS if direction == "both" else (direction,):
+        frontier = {Node(urn, column)}
         seen, hops = set(frontier), 0
         while frontier and hops != depth:
             hops += 1
-            edges = sorted(set(_hop(db, frontier, way, hops, include_removed)), key=_in_order)
+            edges = sorted(set(_hop(db, frontier, way, hops, include_removed)), key=_sort_key)
             yield from edges
             frontier = {edge.far_end for edge in edges} - seen
             seen |= frontier
 
 
-def _in_order(edge: Edge) -> list[str]:
+def _sort_key(edge: Edge) -> list[str]:
     return [str(value) for value in vars(edge).values()]
 
 
@@ -84,7 +90,7 @@ def _hop(
     rows = db.execute(
         f"SELECT upstream, downstream, via, columns FROM catalog_lineage WHERE {near}_id IN {IDS} "
         f"AND (columns IS NOT NULL) = {by_column} AND {include_removed or live}",
-        [packed({id_of(urn) for urn, _ in frontier})],
+        [json_list({id_of(urn) for urn, _ in frontier})],
     ).fetchall()
     for up, down, via, columns in rows:
         for source, target, operation in msgspec.json.decode(columns or "[[null,null,null]]"):
@@ -97,7 +103,7 @@ def linked_columns(db: Connection, urns: Iterable[str]) -> dict[str, list[str]]:
     rows = db.execute(
         f"SELECT upstream, columns, 0 FROM catalog_lineage WHERE upstream_id IN {IDS} UNION ALL "
         f"SELECT downstream, columns, 1 FROM catalog_lineage WHERE downstream_id IN {IDS}",
-        [packed(map(id_of, urns))] * 2,
+        [json_list(map(id_of, urns))] * 2,
     ).fetchall()
     found: dict[str, set[str]] = defaultdict(set)
     for urn, pairs, end in rows:
@@ -106,8 +112,8 @@ def linked_columns(db: Connection, urns: Iterable[str]) -> dict[str, list[str]]:
 
 
 def find_column(db: Connection, urn: str, column: str) -> str:
-    """The column as the catalog spells it. Letter case counts only where it tells two apart."""
-    wanted = names.column_name(names.typed(column))
+    """The column as the catalog spells it. A match in the same letter case is preferred."""
+    wanted = names.column_name(names.clean_input(column))
     known = linked_columns(db, [urn]).get(urn, [])
     if wanted not in known:
         schema = entities.values(db, urn).get("schemaMetadata")

@@ -1,4 +1,4 @@
-"""What a URN or a field path says by itself, and text as search compares it."""
+"""Takes names from URNs and field paths, and splits text into words for search."""
 
 import re
 import unicodedata
@@ -17,7 +17,12 @@ _NAMED_BY_SECOND_PART = urns.TYPES_ENDING_IN_ENV | {"dataFlow"}
 _PLATFORM_FIRST = {"chart", "dashboard", "dataFlow", "notebook", "dataPlatform"}
 
 
-class Described(NamedTuple):
+class EntityColumn(NamedTuple):
+    urn: str
+    column: str
+
+
+class UrnDetails(NamedTuple):
     type: str
     name: str
     platform: str | None
@@ -32,12 +37,12 @@ class Described(NamedTuple):
 
 
 @lru_cache(maxsize=4096)
-def describe(urn: str) -> Described:
+def describe(urn: str) -> UrnDetails:
     kind = urns.entity_type(urn)
     try:
         key = urns.parts(urn)
     except ValueError:
-        return Described(kind, urn, None, None)
+        return UrnDetails(kind, urn, None, None)
     name, platform, env = key[-1], None, None
     # Nothing has checked the URNs inside an aspect. The limit bounds how deep they nest.
     if key[0].startswith(urns.PREFIX) and len(key) > 1 and len(key[0]) <= urns.MAX_STORED_LENGTH:
@@ -49,7 +54,7 @@ def describe(urn: str) -> Described:
         name = key[1]
         env = key[2].upper() if key[2].upper() in urns.ENVIRONMENTS else None
     name = column_name(name) if kind == "schemaField" else name
-    return Described(kind, unquote(name), platform, env)
+    return UrnDetails(kind, unquote(name), platform, env)
 
 
 def column_name(field_path: str) -> str:
@@ -59,17 +64,17 @@ def column_name(field_path: str) -> str:
     return _ANNOTATION.sub("", field_path).rstrip(".") or field_path
 
 
-def split_field(field_urn: str) -> tuple[str, str] | None:
+def split_field(field_urn: str) -> EntityColumn | None:
     """The entity and the column that a schemaField URN names, if it is one."""
     if not (found := _FIELD.fullmatch(field_urn)):
         return None
     parent, path = found.groups()
     for char in ",()␟" if "%" in path else "":
         path = path.replace(urns.escape(char), char)
-    return parent, column_name(path)
+    return EntityColumn(parent, column_name(path))
 
 
-def typed(text: str) -> str:
+def clean_input(text: str) -> str:
     """What a user typed or pasted, without stray spaces or bytes that are no text."""
     return text.strip().encode(errors="replace").decode()
 

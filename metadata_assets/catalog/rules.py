@@ -15,7 +15,7 @@ _WRITES = {"UPSERT", "UPDATE", "RESTATE", "CREATE", "CREATE_ENTITY", "PATCH"}
 
 
 def problem(record: Proposal) -> str | None:
-    """Why this record cannot be stored whatever the catalog holds, if it cannot."""
+    """Why this record is invalid in itself, or None if it is valid."""
     if not record.aspect or not record.aspect.isprintable():
         return "The aspect has no usable name."
     if reason := urns.problem(record.urn):
@@ -48,7 +48,7 @@ def _json(raw: bytes, what: str) -> Any:
 
 
 def check_conflict(record: Proposal) -> None:
-    """A CREATE of what exists raises ValueError, unless it asks to be dropped quietly."""
+    """For a CREATE of what exists. Raises ValueError, unless a header asks to ignore it."""
     if _headers(record).get("if-none-match") != "*":
         raise ValueError(f"{record.change_type} is refused, since it already exists.")
 

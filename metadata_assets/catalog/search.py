@@ -49,7 +49,7 @@ class Query:
 class Hit(Summary):
     score: float
     matched: list[str]
-    """Where the words were found, the weightiest place first."""
+    """Where the words were found, the highest-ranking place first."""
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class Results:
 def search(db: Connection, query: Query, limit: int | None = None, offset: int = 0) -> Results:
     if limit is not None and limit < 1:
         raise UsageError("The limit must be 1 or more.")
-    _find(db, query)
+    _create_found_table(db, query)
     rows = db.execute(
         "SELECT urn, score, kinds FROM found "
         "ORDER BY score DESC, type <> 'dataset', length(urn) * sign(score), urn LIMIT ? OFFSET ?",
@@ -71,7 +71,7 @@ def search(db: Connection, query: Query, limit: int | None = None, offset: int =
     ).fetchall()
     about = entities.summaries(db, (urn for urn, _, _ in rows))
     hits = [
-        Hit(**vars(about[urn]), score=round(score, 2), matched=_places(kinds))
+        Hit(**vars(about[urn]), score=round(score, 2), matched=_matched_kinds(kinds))
         for urn, score, kinds in rows
     ]
     groups = db.execute("SELECT type, platform, env, count(*) FROM found GROUP BY ALL").fetchall()
@@ -79,15 +79,16 @@ def search(db: Connection, query: Query, limit: int | None = None, offset: int =
     return Results(hits, sum(group[-1] for group in groups), facets)
 
 
-def idle_filters(db: Connection, query: Query) -> Iterator[tuple[str, str, list[str]]]:
-    """Each filter that no entity passes, with its value and the values that there are."""
+def filters_without_matches(db: Connection, query: Query) -> Iterator[tuple[str, str, list[str]]]:
+    """Each filter that no entity passes: its name, its value, and the values that exist."""
     for name in _FILTERS:
         wanted = getattr(query, name)
         if wanted and not search(db, Query(**{name: wanted}, include_removed=True), 1).total:
             yield name, wanted, list(search(db, Query(), 1).facets[name])
 
 
-def _places(kinds: int) -> list[str]:
+def _matched_kinds(kinds: int) -> list[str]:
+    """The kinds of fact whose bits are set."""
     return [kind for bit, kind in enumerate(_WEIGHTS) if kinds >> bit & 1]
 
 
@@ -99,26 +100,27 @@ def _facet(groups: list[tuple[Any, ...]], column: int) -> dict[str, int]:
     return dict(sorted(counts.items(), key=lambda item: (-item[1], item[0])))
 
 
-def _find(db: Connection, query: Query) -> None:
+def _create_found_table(db: Connection, query: Query) -> None:
     """Leave the matches in the temporary table `found`."""
-    scored, parameters = _scored(names.typed(query.text))
+    scored, parameters = _scoring_query(names.clean_input(query.text))
     conditions = ["true" if query.include_removed else f"id NOT IN {REMOVED}"]
     for name in _FILTERS:
         if wanted := getattr(query, name):
             conditions.append(f"lower({name}) = lower(${name})")
-            parameters[name] = names.typed(wanted).removeprefix(f"{PREFIX}dataPlatform:")
+            parameters[name] = names.clean_input(wanted).removeprefix(f"{PREFIX}dataPlatform:")
     if not query.type and "id" not in parameters:
         conditions.append("type <> 'schemaField'")  # A column is found through its dataset.
     db.execute(
         "CREATE OR REPLACE TEMP TABLE found AS "
         f"SELECT urn, type, platform, env, kinds, "
         f"score * if(type = 'dataset', {_DATASET_FACTOR}, 1)::DOUBLE AS score "
-        f"FROM {entities.PLACED} JOIN ({scored}) USING (id) WHERE {' AND '.join(conditions)}",
+        f"FROM {entities.ENTITIES_WITH_PLATFORM} JOIN ({scored}) USING (id) "
+        f"WHERE {' AND '.join(conditions)}",
         parameters,
     )
 
 
-def _scored(text: str) -> tuple[str, dict[str, Any]]:
+def _scoring_query(text: str) -> tuple[str, dict[str, Any]]:
     """A query for each matching id, its score and a bit for each kind of fact that matched."""
     everything = "SELECT id, 0 AS score, 0 AS kinds FROM catalog_entity"
     if text.startswith(PREFIX):
@@ -132,7 +134,7 @@ def _scored(text: str) -> tuple[str, dict[str, Any]]:
     return (
         f"""
         WITH own AS MATERIALIZED (
-            SELECT id, kind, {", ".join(f"{_quality(n, words[n])} AS q{n}" for n in each)},
+            SELECT id, kind, {", ".join(f"{_match_quality(n, words[n])} AS q{n}" for n in each)},
                 CASE WHEN kind IN ('name', 'urn') THEN
                     lower(value) = $whole OR ends_with(lower(value), '.' || $whole) END AS whole
             FROM catalog_fact WHERE {" OR ".join(f"contains(words, $stem{n})" for n in each)}
@@ -152,8 +154,8 @@ def _scored(text: str) -> tuple[str, dict[str, Any]]:
     )
 
 
-def _quality(n: int, word: str) -> str:
-    """A whole word beats its singular, then the start of a word, then a part of one."""
+def _match_quality(n: int, word: str) -> str:
+    """SQL for how well word `n` matches: whole, in the singular, as a start or as a part."""
     singular = f"WHEN contains(words, ' ' || $stem{n} || ' ') THEN 0.7" * (word != _stem(word))
     return f"""CASE WHEN NOT contains(words, $stem{n}) THEN 0
         WHEN NOT contains(words, ' ' || $stem{n}) THEN 0.3
@@ -165,7 +167,7 @@ def _stem(word: str) -> str:
 
 
 def _words(text: str) -> list[str]:
-    """Unspaced text is looked for two characters at a time, the usual length of a word."""
+    """The words to look for. Text without spaces is split into pairs, the usual word length."""
     words = []
     for token in names.tokens(text):
         for n, run in enumerate(_UNSPACED.split(token)):

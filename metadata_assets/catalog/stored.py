@@ -1,4 +1,4 @@
-"""Aspects as they were written, in bulk. Each call takes its own turn on the file."""
+"""Aspects as they were written, in bulk. Each call opens and closes the file itself."""
 
 import contextlib
 import os
@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from metadata_assets.catalog.file import CatalogFile
-from metadata_assets.catalog.tables import ROWS, TEXTS, from_stored, id_of, packed
+from metadata_assets.catalog.tables import ROWS, TEXTS, from_stored, id_of, json_list
 from metadata_assets.common.errors import PermanentError, UsageError
 from metadata_assets.model import aspects
 from metadata_assets.model.file_format import encode_entry
@@ -31,7 +31,7 @@ def lookup(file: CatalogFile, keys: Collection[Key]) -> list[Proposal]:
             f"SEMI JOIN {ROWS} ON urn = r[1] AND aspect_name = r[2] WHERE version = 0 "
             "UNION ALL SELECT urn, aspect, metadata, system_metadata, time FROM catalog_event "
             f"SEMI JOIN {ROWS} ON id = r[1]::BIGINT AND aspect = r[2] ORDER BY 5",
-            [packed(versioned), packed(timeseries)],
+            [json_list(versioned), json_list(timeseries)],
         ).fetchall()
     return list(map(_proposal, rows))
 
@@ -47,9 +47,9 @@ def proposals(file: CatalogFile, *, all_versions: bool = False) -> Iterator[Prop
 
     Definitions come before the values that need them, so a server takes them in this order.
     """
-    choices = [f"type IN {tier!r}" for tier in aspects.PREREQUISITES]
-    for choice in (*choices, f"type NOT IN {aspects.DEFINITION_TYPES!r}"):
-        for page in _pages(file, _ENTITIES_PER_EXPORT, choice):
+    conditions = [f"type IN {tier!r}" for tier in aspects.PREREQUISITES]
+    for condition in (*conditions, f"type NOT IN {aspects.DEFINITION_TYPES!r}"):
+        for page in _pages(file, _ENTITIES_PER_EXPORT, condition):
             with file.reading() as db:
                 rows = db.execute(
                     "SELECT urn, aspect_name, metadata, system_metadata, version "
@@ -57,7 +57,7 @@ def proposals(file: CatalogFile, *, all_versions: bool = False) -> Iterator[Prop
                     f"AND aspect_name NOT IN {TEXTS} "
                     "UNION ALL SELECT urn, aspect, metadata, system_metadata, time "
                     f"FROM catalog_event WHERE urn IN {TEXTS} ORDER BY 1, 2, 5",
-                    [packed(page), all_versions, packed(aspects.TIMESERIES), packed(page)],
+                    [json_list(page), all_versions, json_list(aspects.TIMESERIES), json_list(page)],
                 ).fetchall()
             yield from map(_proposal, rows)
 
@@ -80,7 +80,7 @@ def export(file: CatalogFile, target: str | os.PathLike[str], *, all_versions: b
 
 
 def _refuse_to_replace(path: Path) -> None:
-    """It is easy to give the catalog where the target belongs."""
+    """Only an earlier export may be replaced, in case the catalog was given as the target."""
     if path.is_file():
         with path.open("rb") as existing:
             if existing.read(len(_EXPORT_START)) in (b"", b"[]\n", _EXPORT_START):
@@ -105,8 +105,8 @@ def _proposal(row: tuple[Any, ...]) -> Proposal:
     return Proposal(urn, aspect, from_stored(value), system and from_stored(system))
 
 
-def _pages(file: CatalogFile, size: int, choice: str = "true") -> Iterator[list[str]]:
-    sql = f"SELECT urn FROM catalog_entity WHERE {choice} AND urn > ? ORDER BY urn LIMIT ?"
+def _pages(file: CatalogFile, size: int, condition: str = "true") -> Iterator[list[str]]:
+    sql = f"SELECT urn FROM catalog_entity WHERE {condition} AND urn > ? ORDER BY urn LIMIT ?"
     after = ""
     while True:
         with file.reading() as db:

@@ -4,7 +4,7 @@ import hashlib
 import re
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 from duckdb import DuckDBPyConnection as Connection
@@ -39,7 +39,8 @@ DERIVED = {
     "upstream VARCHAR, downstream VARCHAR, via VARCHAR, columns VARCHAR",
 }
 
-# DuckDB converts Python lists value by value. One JSON string is many times quicker.
+# Subqueries that take a list as one JSON string. DuckDB converts a Python list value by value,
+# which is many times slower.
 IDS = """(SELECT unnest(from_json(?, '["BIGINT"]')))"""
 TEXTS = """(SELECT unnest(from_json(?, '["VARCHAR"]')))"""
 ROWS = """(SELECT unnest(from_json(?, '[["VARCHAR"]]')) AS r)"""
@@ -47,32 +48,45 @@ ROWS = """(SELECT unnest(from_json(?, '[["VARCHAR"]]')) AS r)"""
 _ROWS_PER_INSERT = 4096
 
 
-def packed(values: Iterable[Any]) -> str:
+class EventRow(NamedTuple):
+    """A row of `catalog_event`."""
+
+    id: int
+    event_id: int
+    urn: str
+    aspect: str
+    time: int | None
+    metadata: str
+    system_metadata: str | None
+
+
+def json_list(values: Iterable[Any]) -> str:
     """The parameter for `IDS`, `TEXTS` or `ROWS`."""
     return msgspec.json.encode(list(values)).decode()
 
 
 @lru_cache(maxsize=16384)
 def id_of(text: str) -> int:
-    """A 64-bit stand-in for a URN. No table has an index, and integers scan far quicker."""
+    """A URN's 64-bit hash. No table has an index, and integers scan far quicker."""
     digest = hashlib.blake2b(text.encode(errors="replace"), digest_size=8).digest()
     return int.from_bytes(digest, signed=True)
 
 
 def insert(db: Connection, table: str, rows: Sequence[Sequence[Any]], cells: str = "") -> None:
-    """`cells` selects each new row from the list `r`. By default it is that list as it stands."""
+    """`cells` is the SQL that makes a table row from `r`, one of `rows`. By default it is `r`."""
     for chunk in chunks(rows, _ROWS_PER_INSERT):
         cells = cells or ", ".join(f"r[{n + 1}]" for n in range(len(rows[0])))
-        db.execute(f"INSERT INTO {table} SELECT {cells} FROM {ROWS}", [packed(chunk)])
+        db.execute(f"INSERT INTO {table} SELECT {cells} FROM {ROWS}", [json_list(chunk)])
 
 
 def delete(db: Connection, table: str, column: str, ids: Iterable[int]) -> None:
     if chosen := list(ids):
-        db.execute(f"DELETE FROM {table} WHERE {column} IN {IDS}", [packed(chosen)])
+        db.execute(f"DELETE FROM {table} WHERE {column} IN {IDS}", [json_list(chosen)])
 
 
-# A server stores half of a surrogate pair, and DuckDB's JSON type refuses it. We store the
-# noncharacter U+FDD0 followed by the half's four digits (or its own), and undo that on the way out.
+# A server stores half of a surrogate pair, and DuckDB's JSON type refuses it. We store it as
+# the noncharacter U+FDD0 followed by its four hex digits, and undo that when reading. A real U+FDD0
+# is stored in the same way.
 _ESCAPE = re.compile(r"\\u[dD][89abAB]..\\u[dD][c-fC-F]..|\\u([dD][89a-fA-F]..|fdd0)|\\.")
 _MARKED = re.compile(r"\\ufdd0([dD][89a-fA-F][0-9a-fA-F]{2}|fdd0)|\\.")
 

@@ -22,8 +22,8 @@ def note(message: str) -> None:
     print(printable.line(message), file=sys.stderr)
 
 
-def absent(kind: str, asked: Iterable[str], present: Collection[str]) -> None:
-    """An empty answer may come from a slip of the finger."""
+def note_unknown(kind: str, asked: Iterable[str], present: Collection[str]) -> None:
+    """Points out each name that does not exist, since a typo may be why an answer is empty."""
     for name in asked:
         if present and name not in present:
             note(f"There is no {kind} `{name}`. {suggest(name, present)}")
@@ -55,8 +55,8 @@ def edges(found: Iterable[Edge], about: Mapping[str, Summary]) -> None:
 
     rows = [
         (
-            *(edge.direction, edge.depth, name(*edge.far_end), about[edge.far_end[0]].platform),
-            *(name(*edge.near_end), name(edge.via), edge.operation, edge.far_end[0]),
+            *(edge.direction, edge.depth, name(*edge.far_end), about[edge.far_end.urn].platform),
+            *(name(*edge.near_end), name(edge.via), edge.operation, edge.far_end.urn),
         )
         for edge in found
     ]
@@ -82,7 +82,7 @@ def _sentence(change: Change) -> str:
 
 
 def _table(headers: Sequence[str], rows: Sequence[Sequence[Any]], if_empty: str) -> None:
-    """Never cut or wrapped, so that a URN can be copied. Empty columns are left out."""
+    """Prints the columns that are not empty. Nothing is cut or wrapped, so URNs can be copied."""
     if not rows:
         note(if_empty)
         return

@@ -4,10 +4,10 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from metadata_assets.catalog import index, rules, tables
-from metadata_assets.catalog.tables import IDS, ROWS, TEXTS, Connection, id_of, packed
+from metadata_assets.catalog.tables import IDS, ROWS, TEXTS, Connection, id_of, json_list
 from metadata_assets.model import aspects, patch
 from metadata_assets.model.aspects import Json
 from metadata_assets.model.proposal import Key, Proposal, Refusal
@@ -18,23 +18,34 @@ _ROW_PER_VERSION = "r[1], r[2], unnest(string_split(r[3], ' ')), r[4]::JSON, r[5
 _LAST_MILLISECOND = 253_402_300_799_999  # Of the year 9999.
 
 
+class _Version(NamedTuple):
+    number: int
+    value: str
+    system: str
+    time: int
+
+
 @dataclass(slots=True)
-class _Aspect:
-    """One aspect's current row as the batch has left it so far."""
+class _CurrentAspect:
+    """An aspect's current row, with the changes that the batch has made so far."""
 
     value: str
     system: str
     time: int
     version: int
     row: int | None = None
-    """Where the current row is stored, if it was before this batch."""
+    """The rowid of the stored current row, if there was one before this batch."""
     touched: bool = False
-    new_versions: list[tuple[int, str, str, int]] = field(default_factory=list)
+    new_versions: list[_Version] = field(default_factory=list)
 
     def rows(self) -> list[tuple[Any, ...]]:
-        """The newest version is mostly the current row too, and is then sent to DuckDB once."""
+        """The rows to insert: the new versions, and the current row as version 0.
+
+        The newest version usually equals the current row. Both are then sent to DuckDB as one row
+        with two version numbers, which `_ROW_PER_VERSION` splits.
+        """
         current = (self.value, self.system, self.time)
-        if self.new_versions and self.new_versions[-1][1:] == current:
+        if self.new_versions and self.new_versions[-1] == _Version(self.version, *current):
             return [*self.new_versions[:-1], (f"0 {self.version}", *current)]
         return [*self.new_versions, (0, *current)]
 
@@ -42,7 +53,7 @@ class _Aspect:
 def write(db: Connection, records: Sequence[Proposal]) -> tuple[list[Refusal], Counter[str]]:
     """Apply the records in order. Returns those refused, and `COUNTS`."""
     checked = [(record, rules.problem(record)) for record in records]
-    batch = _Batch(db, [record for record, problem in checked if not problem])
+    batch = _Transaction(db, [record for record, problem in checked if not problem])
     refused = []
     for record, problem in checked:
         try:
@@ -55,35 +66,39 @@ def write(db: Connection, records: Sequence[Proposal]) -> tuple[list[Refusal], C
     return refused, batch.counts
 
 
-class _Batch:
+class _Transaction:
     def __init__(self, db: Connection, records: Sequence[Proposal]) -> None:
         self.db = db
         self.now = int(time.time() * 1000)
         self.counts: Counter[str] = Counter()
         self.stored_entities = index.known(db, {record.urn for record in records})
-        self.entities: dict[str, dict[str, _Aspect]] = {urn: {} for urn in self.stored_entities}
-        self.events: dict[str, dict[int, tuple[Any, ...]]] = {}
+        self.entities: dict[str, dict[str, _CurrentAspect]] = {
+            urn: {} for urn in self.stored_entities
+        }
+        self.events: dict[str, dict[int, tables.EventRow]] = {}
         self.deleted_entities: set[str] = set()
         self.deleted_aspects: set[Key] = set()
         self._load(index.stored(db, {r.key for r in records if r.urn in self.entities}))
 
     def _load(self, keys: list[Key]) -> None:
-        """In two steps, so that the wide columns are read for the current rows alone."""
+        """Finds the current rows first, so that only their large columns are read."""
         if not keys:
             return
         found = self.db.execute(
             "SELECT max(rowid) FILTER (version = 0), max(version) "
             f"FROM metadata_aspect_v2 SEMI JOIN {ROWS} ON urn = r[1] AND aspect_name = r[2] "
             "GROUP BY urn, aspect_name",
-            [packed(keys)],
+            [json_list(keys)],
         ).fetchall()
         versions = dict(found)
         for row, urn, name, value, system, created in self.db.execute(
             "SELECT rowid, urn, aspect_name, metadata, system_metadata, createdon "
             f"FROM metadata_aspect_v2 WHERE rowid IN {IDS}",
-            [packed(versions)],
+            [json_list(versions)],
         ).fetchall():
-            self.entities[urn][name] = _Aspect(value, system or "{}", created, versions[row], row)
+            self.entities[urn][name] = _CurrentAspect(
+                value, system or "{}", created, versions[row], row
+            )
 
     def apply(self, record: Proposal) -> None:
         """Raises ValueError, and changes nothing, where a server would refuse the record."""
@@ -93,10 +108,10 @@ class _Batch:
             self._add_event(record)
         else:
             current = self.entities.get(record.urn, {}).get(record.aspect)
-            if self._is_wanted(record, current):
+            if self._should_write(record, current):
                 self._set(record, current)
 
-    def _is_wanted(self, record: Proposal, current: _Aspect | None) -> bool:
+    def _should_write(self, record: Proposal, current: _CurrentAspect | None) -> bool:
         if (record.change_type == "CREATE" and current) or (
             record.change_type == "CREATE_ENTITY" and record.urn in self.entities
         ):
@@ -107,7 +122,7 @@ class _Batch:
             rules.check_conditions(record, (current.version, current.time) if current else None)
         return True
 
-    def _set(self, record: Proposal, current: _Aspect | None) -> None:
+    def _set(self, record: Proposal, current: _CurrentAspect | None) -> None:
         value = tables.to_stored(_new_value(record, current))
         system = self._system_metadata(record)
         if current and (
@@ -121,7 +136,7 @@ class _Batch:
             self.counts["aspects_unchanged"] += 1
             return
         if not current:
-            current = _Aspect("", "", 0, 0)
+            current = _CurrentAspect("", "", 0, 0)
             self.entities.setdefault(record.urn, {})[record.aspect] = current
         current.version += 1
         properties = system.get("properties")
@@ -130,7 +145,7 @@ class _Batch:
         system["properties"]["sysVersion"] = str(current.version)
         current.value, current.system, current.touched = value, _stored(system), True
         current.time = _changed_at(system)
-        current.new_versions.append((current.version, value, current.system, current.time))
+        current.new_versions.append(_Version(current.version, value, current.system, current.time))
         self.counts["versions_written"] += 1
 
     def _system_metadata(self, record: Proposal) -> Json:
@@ -148,7 +163,7 @@ class _Batch:
             raise ValueError("A timeseries aspect needs a whole number in timestampMillis.")
         urn, key = record.urn, index.event_id(record.urn, record.aspect, event)
         value, system = tables.to_stored(record.value), _stored(self._system_metadata(record))
-        row = (id_of(urn), key, urn, record.aspect, when, value, system)
+        row = tables.EventRow(id_of(urn), key, urn, record.aspect, when, value, system)
         self.entities.setdefault(urn, {})
         self.events.setdefault(urn, {})[key] = row
         self.counts["events_written"] += 1
@@ -161,7 +176,9 @@ class _Batch:
             self.deleted_entities.add(urn)
         else:
             self.entities.get(urn, {}).pop(name, None)
-            self.events[urn] = {k: e for k, e in self.events.get(urn, {}).items() if e[3] != name}
+            self.events[urn] = {
+                k: e for k, e in self.events.get(urn, {}).items() if e.aspect != name
+            }
             self.deleted_aspects.add(record.key)
         self.counts["deletes_applied"] += 1
 
@@ -179,10 +196,10 @@ class _Batch:
         for table, column in (("metadata_aspect_v2", "aspect_name"), ("catalog_event", "aspect")):
             if self.deleted_entities:
                 sql = f"DELETE FROM {table} WHERE urn IN {TEXTS}"
-                self.db.execute(sql, [packed(self.deleted_entities)])
+                self.db.execute(sql, [json_list(self.deleted_entities)])
             if self.deleted_aspects:
                 sql = f"DELETE FROM {table} USING {ROWS} WHERE urn = r[1] AND {column} = r[2]"
-                self.db.execute(sql, [packed(self.deleted_aspects)])
+                self.db.execute(sql, [json_list(self.deleted_aspects)])
         index.forget_entities(self.db, self.deleted_entities)
         index.forget_aspects(self.db, self.deleted_aspects)
 
@@ -202,7 +219,7 @@ class _Batch:
         index.add_aspects(self.db, ((urn, name, a.value) for urn, name, a in changed))
 
 
-def _new_value(record: Proposal, current: _Aspect | None) -> bytes:
+def _new_value(record: Proposal, current: _CurrentAspect | None) -> bytes:
     if record.change_type != "PATCH":
         return record.value
     value = tables.parsed(current.value) if current else None
@@ -215,7 +232,7 @@ def _new_value(record: Proposal, current: _Aspect | None) -> bytes:
 
 
 def _changed_at(system: Json) -> int:
-    """A copy keeps the time at which the value changed in its source."""
+    """When the value changed. For a copied record, that is the time in its source."""
     stamp = system.get("aspectModified")
     modified = stamp.get("time") if isinstance(stamp, dict) else None
     when: Any = modified if _is_time(modified) else system["lastObserved"]

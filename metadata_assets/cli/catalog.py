@@ -57,8 +57,10 @@ def search(
     query = search.Query(" ".join(words or ()), type, platform, env, include_removed)
     with _at(file).reading() as db:
         results = search.search(db, query, limit)
-        for kind, wanted, present in () if results.total else search.idle_filters(db, query):
-            terminal.absent(kind, [wanted], present)
+        for kind, wanted, present in (
+            () if results.total else search.filters_without_matches(db, query)
+        ):
+            terminal.note_unknown(kind, [wanted], present)
     output.as_json(results.hits) if as_json else terminal.results(results)
 
 
@@ -79,7 +81,7 @@ def get(
     with _at(file).reading() as db:
         urn = entities.resolve(db, entity)
         if aspects:
-            terminal.absent("aspect", aspects, entities.values(db, urn))
+            terminal.note_unknown("aspect", aspects, entities.values(db, urn))
         output.as_json({"urn": urn, **entities.values(db, urn, aspects or (), as_of)})
 
 
@@ -134,7 +136,7 @@ def history(
         urn = entities.resolve(db, entity)
         changes = history.changes(db, urn, aspects or (), column)
         if aspects and not changes:
-            terminal.absent("aspect", aspects, entities.values(db, urn))
+            terminal.note_unknown("aspect", aspects, entities.values(db, urn))
     output.as_json(changes) if as_json else terminal.changes(changes)
 
 

@@ -14,7 +14,7 @@ class ConsoleConfig(SinkConfig):
     """Standard output, as JSON Lines."""
 
 
-class _Writer:
+class _ConsoleWriter:
     limits = Limits(pending_records=2000)
 
     def write(self, records: Sequence[Proposal], *, sync: bool) -> Sequence[Refusal]:
@@ -29,7 +29,7 @@ class _Writer:
 SINK = Sink(
     ConsoleConfig,
     "json",
-    open=lambda config, step: nullcontext(_Writer()),
+    open=lambda config, step: nullcontext(_ConsoleWriter()),
     identity=lambda config: "console",
     check=lambda config: (),
     resumable=False,

@@ -22,7 +22,7 @@ _SEPARATOR = b",\n"
 _ABANDONED_SECONDS = 7 * 24 * 3600
 
 
-class FileConfig(SinkConfig):
+class FileSinkConfig(SinkConfig):
     """A file that each run replaces when it ends."""
 
     filename: str = Field(min_length=1)
@@ -35,13 +35,13 @@ class FileConfig(SinkConfig):
         return Path(self.filename).expanduser().resolve()
 
     def parts(self, run_id: str = "*") -> list[Path]:
-        """What a run's steps have written so far, in order."""
+        """The temporary files that a run's steps have written, one each, in order."""
         return sorted(self.path.parent.glob(f".{glob.escape(self.path.name)}.{run_id}.*.part"))
 
 
 @dataclass(frozen=True)
-class _Writer:
-    config: FileConfig
+class _FileWriter:
+    config: FileSinkConfig
     part: BinaryIO
     limits = Limits(pending_records=5000)
 
@@ -56,7 +56,7 @@ class _Writer:
 
 
 @contextmanager
-def _open(config: FileConfig, step: Step) -> Iterator[Writer]:
+def _open(config: FileSinkConfig, step: Step) -> Iterator[Writer]:
     _writable(config)
     path = config.path.with_name(f".{config.path.name}.{step.run_id}.{time.time_ns()}.part")
     step.report.sink["file"] = str(config.path)
@@ -65,14 +65,14 @@ def _open(config: FileConfig, step: Step) -> Iterator[Writer]:
         part = path.open("wb", buffering=1 << 20)
     try:
         with part:
-            yield _Writer(config, part)
+            yield _FileWriter(config, part)
     except BaseException:
         path.unlink(missing_ok=True)  # A retry writes it all again.
         raise
 
 
-def _finish(config: FileConfig, run_id: str) -> None:
-    """Join the steps' parts, and put the file in place in one move."""
+def _finish(config: FileSinkConfig, run_id: str) -> None:
+    """Join the steps' parts, and replace the file atomically."""
     if not (parts := config.parts(run_id)):
         return
     whole = parts[-1].with_suffix(".whole.part")
@@ -92,7 +92,7 @@ def _finish(config: FileConfig, run_id: str) -> None:
                 path.unlink()
 
 
-def _writable(config: FileConfig) -> str:
+def _writable(config: FileSinkConfig) -> str:
     folder = next(path for path in config.path.parents if path.exists())
     if config.path.exists() and not config.path.is_file():
         raise PermanentError(f"{config.path} is not a file. Give `filename` a file's name.")
@@ -102,19 +102,19 @@ def _writable(config: FileConfig) -> str:
 
 
 @contextmanager
-def _file_errors(config: FileConfig) -> Iterator[None]:
+def _file_errors(config: FileSinkConfig) -> Iterator[None]:
     try:
         yield
     except OSError as error:
         raise PermanentError(f"Cannot write {config.path}: {error.strerror}.") from None
 
 
-def _check(config: FileConfig) -> Iterator[Finding]:
+def _check(config: FileSinkConfig) -> Iterator[Finding]:
     yield probe("target file", lambda: _writable(config))
 
 
 SINK = Sink(
-    FileConfig,
+    FileSinkConfig,
     "file",
     _open,
     identity=lambda config: str(config.path),

@@ -21,13 +21,13 @@ from metadata_assets.model.report import Figures, Finding, probe
 from metadata_assets.sinks import SinkChoice
 from metadata_assets.sinks.base import Limits, Sink, SinkConfig, Step, Writer
 
-# Each write opens the file and scans for its keys, so large batches pay.
+# Each write opens the file and scans for its keys, so large batches are much faster.
 _LIMITS = Limits(batch_records=20_000, batch_bytes=8 << 20, pending_records=40_000)
-# Left alone, DuckDB caches up to most of the machine's memory.
-_FRUGAL = {"memory_limit": "96MB", "threads": 1}
+# By default, DuckDB may fill most of the machine's memory with its cache.
+_LOW_MEMORY = {"memory_limit": "96MB", "threads": 1}
 
 
-class FileConfig(Config):
+class CatalogFileConfig(Config):
     """The catalog's file."""
 
     file: str = Field(DEFAULT_FILE, min_length=1)
@@ -50,7 +50,7 @@ class LiteConfig(SinkConfig):
 
     type: str = "duckdb"
     """Only `duckdb`."""
-    config: FileConfig = Field(default_factory=FileConfig)
+    config: CatalogFileConfig = Field(default_factory=CatalogFileConfig)
     """Where the catalog is kept."""
     forward_to: SinkChoice | None = None
     """Another sink, but not `file`. It gets each record first, and the catalog keeps those that
@@ -94,7 +94,7 @@ class _Request:
 
 
 @dataclass(frozen=True)
-class _Writer:
+class _CatalogWriter:
     file: CatalogFile
     figures: Figures
     forward: Writer | None
@@ -108,27 +108,27 @@ class _Writer:
     def write(self, records: Sequence[Proposal], *, sync: bool) -> Sequence[Refusal]:
         # The other sink goes first: it may raise, and the batch then comes again.
         refused = list(self.forward.write(records, sync=sync)) if self.forward else []
-        turned_down = {id(refusal.record) for refusal in refused}
-        return refused + self._commit(_Request([r for r in records if id(r) not in turned_down]))
+        refused_ids = {id(refusal.record) for refusal in refused}
+        return refused + self._commit(_Request([r for r in records if id(r) not in refused_ids]))
 
-    def _commit(self, mine: _Request) -> list[Refusal]:
-        """The other sink's lanes bring many small batches, so whoever is next commits them all."""
-        self.waiting.append(mine)
+    def _commit(self, own_request: _Request) -> list[Refusal]:
+        """Commits all waiting requests together, since forwarding makes many small batches."""
+        self.waiting.append(own_request)
         with self.committing:
             try:
-                if mine.refused is None:
+                if own_request.refused is None:
                     group = [request for request in self.waiting[:] if request.refused is None]
-                    refused = self._store_frugally([r for each in group for r in each.records])
+                    refused = self._store_in_low_memory([r for each in group for r in each.records])
                     for request in group:
                         own = set(map(id, request.records)) if refused else ()
-                        request.refused = [no for no in refused if id(no.record) in own]
-                return mine.refused or []
+                        request.refused = [one for one in refused if id(one.record) in own]
+                return own_request.refused or []
             finally:
-                self.waiting.remove(mine)
+                self.waiting.remove(own_request)
 
-    def _store_frugally(self, records: Sequence[Proposal]) -> list[Refusal]:
+    def _store_in_low_memory(self, records: Sequence[Proposal]) -> list[Refusal]:
         try:
-            return self._store(records, _FRUGAL)
+            return self._store(records, _LOW_MEMORY)
         except PermanentError as error:
             if "memory" not in str(error).lower() or not isinstance(error.__cause__, duckdb.Error):
                 raise
@@ -152,7 +152,7 @@ def _open(config: LiteConfig, step: Step) -> Iterator[Writer]:
     with other.plugin.open(other.config, step) if other else contextlib.nullcontext() as forward:
         path = shlex.quote(str(file.path))
         step.report.sink["open_with"] = f"metadata-assets catalog serve --file {path}"
-        yield _Writer(file, step.report.sink, forward)
+        yield _CatalogWriter(file, step.report.sink, forward)
 
 
 def _identity(config: LiteConfig) -> str:

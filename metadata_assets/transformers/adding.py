@@ -16,11 +16,11 @@ from metadata_assets.model.proposal import Batch, Proposal
 from metadata_assets.sources.base import Scan
 from metadata_assets.transformers.base import TransformerConfig, changed
 from metadata_assets.transformers.edit import Edit, edited, prefixes, scratch_database
-from metadata_assets.transformers.shapes import Shape
+from metadata_assets.transformers.fields import ListField
 
 T = TypeVar("T")
-Things = Callable[[str], Any]
-"""What to add to the entity with this URN."""
+Additions = Callable[[str], Any]
+"""Gives the items to add to the entity with this URN."""
 EntityTypes = Annotated[tuple[str, ...], Field(min_length=1)]
 
 ASSETS = ("dataset", "dataJob", "dataFlow", "chart", "dashboard")
@@ -62,8 +62,10 @@ class Rules(Config, Generic[T]):
         return [(re.compile(rule), values) for rule, values in self.rules.items()]
 
 
-class Adding(TransformerConfig):
-    SHAPE: ClassVar[Shape]
+class AddingTransformer(TransformerConfig):
+    """Adds items to one field. A subclass names the field, and implements `additions`."""
+
+    FIELD: ClassVar[ListField]
 
     replace_existing: bool = False
     """Discard what the source gives for the aspect."""
@@ -71,114 +73,114 @@ class Adding(TransformerConfig):
     """`OVERWRITE` replaces the target's aspect. `PATCH` adds to it, and keeps people's edits."""
 
     @property
-    def concerned(self) -> Collection[str]:
+    def target_types(self) -> Collection[str]:
         """The entity types to add to."""
         return ("dataset",)
 
     @property
-    def also_containers(self) -> bool:
+    def adds_to_containers(self) -> bool:
         return False
 
     @property
     def patches(self) -> bool:
-        return self.semantics == "PATCH" or self.also_containers
+        return self.semantics == "PATCH" or self.adds_to_containers
 
     def warnings(self) -> Iterable[str]:
-        for kind in self.concerned:
+        for kind in self.target_types:
             if kind not in _STANDARD_TYPES:  # No error, since a custom model may have it.
                 yield (
                     f"entity_types: `{kind}` is not a standard type with owners or domains. "
                     f"{suggest(kind, _STANDARD_TYPES)}"
                 )
 
-    def things(self, scan: Scan) -> Things:
+    def additions(self, scan: Scan) -> Additions:
         raise NotImplementedError
 
     def apply(self, batches: Iterator[Batch], scan: Scan) -> Iterator[Batch]:
-        things = self.things(scan)
+        additions = self.additions(scan)
 
         def create(name: str) -> Proposal | None:
-            if not (new := things(name)):
+            if not (new := additions(name)):
                 return None
             if self.semantics == "PATCH":
                 return self._patch(name, new)
-            return Proposal.of(name, self.SHAPE.aspect, self._only(new))
+            return Proposal.of(name, self.FIELD.aspect, self._value_with_only(new))
 
         def change(record: Proposal) -> list[Proposal]:
-            return self._changed(record, things(record.urn))
+            return self._changed(record, additions(record.urn))
 
-        batches = edited(Edit(self.SHAPE.aspect, self.concerned, change, create), batches, scan)
-        return self._to_containers(batches, things) if self.also_containers else batches
+        batches = edited(Edit(self.FIELD.aspect, self.target_types, change, create), batches, scan)
+        return self._to_containers(batches, additions) if self.adds_to_containers else batches
 
     def _changed(self, record: Proposal, new: Any) -> list[Proposal]:
-        shape = self.SHAPE
+        field = self.FIELD
         if record.change_type == "PATCH":  # A whole value after it would undo the source's patch.
-            kept = self._without_things(record) if self.replace_existing else [record]
+            kept = self._without_our_field(record) if self.replace_existing else [record]
             return [*kept, self._patch(record.urn, new)] if new else kept
         if not (new or self.replace_existing or self.semantics == "PATCH"):
             return [record]
         before = record.json()
-        after = shape.added(shape.emptied(before) if self.replace_existing else before, new)
+        after = field.added(field.emptied(before) if self.replace_existing else before, new)
         if self.semantics == "PATCH" and record.change_type not in ("CREATE", "CREATE_ENTITY"):
-            patch = shape.patch(after)
+            patch = field.patch(after)
             return [replace(record.with_value(patch), change_type="PATCH")] if patch else []
         return [record if after == before else record.with_value(after)]
 
-    def _without_things(self, record: Proposal) -> list[Proposal]:
-        """What a patch does to the aspect's other fields, if anything."""
+    def _without_our_field(self, record: Proposal) -> list[Proposal]:
+        """The patch without its operations on our field, or nothing if no others are left."""
         patch = record.json()
         steps = operations(patch)
-        kept = [step for step in steps if path_steps(step["path"])[0] not in self.SHAPE.fields]
+        kept = [step for step in steps if path_steps(step["path"])[0] not in self.FIELD.fields]
         if kept == steps:
             return [record]
         steps[:] = kept
         return [record.with_value(patch)] if kept else []
 
-    def _only(self, new: Any) -> aspects.Json:
-        return self.SHAPE.added(self.SHAPE.emptied({}), new)
+    def _value_with_only(self, new: Any) -> aspects.Json:
+        return self.FIELD.added(self.FIELD.emptied({}), new)
 
     def _patch(self, name: str, new: Any) -> Proposal:
-        value = aspects.dumps(self.SHAPE.patch(self._only(new)))
-        return Proposal(name, self.SHAPE.aspect, value, change_type="PATCH")
+        value = aspects.dumps(self.FIELD.patch(self._value_with_only(new)))
+        return Proposal(name, self.FIELD.aspect, value, change_type="PATCH")
 
-    def _to_containers(self, batches: Iterator[Batch], things: Things) -> Iterator[Batch]:
-        """Always as patches, since each of a container's entities has its own to add."""
-        starts = prefixes(self.concerned)
+    def _to_containers(self, batches: Iterator[Batch], additions: Additions) -> Iterator[Batch]:
+        """Gives each entity's items to its containers too, as patches, so that they add up."""
+        urn_prefixes = prefixes(self.target_types)
 
         def change(record: Proposal) -> Iterator[Proposal]:
             yield record
             if record.change_type == "PATCH":
                 return
-            if record.aspect == self.SHAPE.aspect and record.entity_type == "container":
-                # The container's own value has just replaced what its entities gave it.
-                yield from (self._patch(record.urn, new) for new in given.to(record.urn))
+            if record.aspect == self.FIELD.aspect and record.entity_type == "container":
+                # This value replaces the items that its entities added, so add them again.
+                yield from (self._patch(record.urn, new) for new in given.items_of(record.urn))
             is_path = record.aspect == "browsePathsV2" and record.change_type != "DELETE"
-            if is_path and record.urn.startswith(starts) and (new := things(record.urn)):
+            if is_path and record.urn.startswith(urn_prefixes) and (new := additions(record.urn)):
                 for name in [step.get("urn", "") for step in record.json()["path"]]:
                     if urn.entity_type(name) == "container" and given.add(name, new):
                         yield self._patch(name, new)
 
-        with closing(_Given()) as given:
+        with closing(_ContainerItems()) as given:
             yield from (changed(batch, change) for batch in batches)
 
 
-class _Given:
-    """What each container has been given. It spills to disk."""
+class _ContainerItems:
+    """The items that were added to each container. They move to disk when there are many."""
 
     def __init__(self) -> None:
         self._db = scratch_database(
-            "CREATE TABLE given (container BLOB, things BLOB, UNIQUE (container, things))"
+            "CREATE TABLE given (container BLOB, items BLOB, UNIQUE (container, items))"
         )
 
-    def add(self, container: str, things: Any) -> bool:
-        """Whether these are new to it."""
-        row = aspects.dumps(container), aspects.dumps(things)
+    def add(self, container: str, items: Any) -> bool:
+        """Notes the items, and returns whether the container did not have them yet."""
+        row = aspects.dumps(container), aspects.dumps(items)
         return bool(self._db.execute("INSERT OR IGNORE INTO given VALUES (?, ?)", row).rowcount)
 
-    def to(self, container: str) -> list[Any]:
-        query = "SELECT things FROM given WHERE container = ? ORDER BY rowid"
+    def items_of(self, container: str) -> list[Any]:
+        query = "SELECT items FROM given WHERE container = ? ORDER BY rowid"
         rows = self._db.execute(query, [aspects.dumps(container)])
-        return [aspects.loads(things) for (things,) in rows]
+        return [aspects.loads(items) for (items,) in rows]
 
     def close(self) -> None:
         self._db.close()

@@ -21,15 +21,15 @@ class TransformerConfig(Config):
 
     @property
     def patches(self) -> bool:
-        """Whether it makes patches, which some servers need to have merged for them."""
+        """Whether it makes patches. For a server that cannot apply them, we merge them."""
         return False
 
 
 def changed(batch: Batch, change: Change, only: str | None = None) -> Batch:
     """The batch with `change` made to each record, or `only` to those of one aspect.
 
-    A record that it fails on is refused. A record that it makes under another key is given its
-    origin, so that a retry can make it again.
+    A record for which `change` raises is refused. A new record with another key gets the source
+    record's key as its `origin`, so that a retry can make it again.
     """
     records: list[Proposal] = []
     refused = list(batch.refused)

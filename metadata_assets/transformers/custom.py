@@ -57,7 +57,7 @@ def applied(path: str, config: dict[str, Any], batches: Iterator[Batch]) -> Iter
         raise UsageError(f"The transformer `{path}` did not start: {describe(error)}") from None
 
     def change(record: Proposal) -> Iterator[Proposal]:
-        # Copies, so that it may change a record in place, or give one out many times.
+        # Records are copied, so that the user's code may change one or yield it repeatedly.
         results = transformer.transform(copy(record))
         if results is None or isinstance(results, Proposal):
             raise TypeError(f"{path}.transform must yield records, or return a list of them")

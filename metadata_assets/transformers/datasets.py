@@ -9,8 +9,8 @@ from pydantic import Field
 from metadata_assets.model import urn
 from metadata_assets.model.proposal import Batch, Proposal
 from metadata_assets.sources.base import Scan
-from metadata_assets.transformers import shapes
-from metadata_assets.transformers.adding import Adding, Rules, Things
+from metadata_assets.transformers import fields
+from metadata_assets.transformers.adding import AddingTransformer, Additions, Rules
 from metadata_assets.transformers.base import TransformerConfig, changed, urn_of
 from metadata_assets.transformers.edit import Edit, edited
 
@@ -18,13 +18,13 @@ Tag = Annotated[str, urn_of("tag")]
 Term = Annotated[str, urn_of("glossaryTerm")]
 
 
-class _Tags(Adding):
-    SHAPE = shapes.TAGS
+class _TagTransformer(AddingTransformer):
+    FIELD = fields.TAGS
 
     def tags(self, name: str) -> list[str]:
         raise NotImplementedError
 
-    def things(self, scan: Scan) -> Things:
+    def additions(self, scan: Scan) -> Additions:
         return lambda name: [{"tag": tag} for tag in self.tags(name)]
 
     def apply(self, batches: Iterator[Batch], scan: Scan) -> Iterator[Batch]:
@@ -33,16 +33,16 @@ class _Tags(Adding):
 
         def with_keys(record: Proposal) -> Iterator[Proposal]:
             yield record
-            if urn.entity_type(record.urn) in self.concerned:
+            if urn.entity_type(record.urn) in self.target_types:
                 for tag in self.tags(record.urn):
                     if tag not in sent:
                         sent.add(tag)
                         yield Proposal.of(tag, "tagKey", {"name": urn.parts(tag)[0]})
 
-        return (changed(b, with_keys, only=self.SHAPE.aspect) for b in super().apply(batches, scan))
+        return (changed(b, with_keys, only=self.FIELD.aspect) for b in super().apply(batches, scan))
 
 
-class SimpleTags(_Tags):
+class SimpleTags(_TagTransformer):
     """Adds tags to every dataset."""
 
     tag_urns: tuple[Tag, ...]
@@ -52,7 +52,7 @@ class SimpleTags(_Tags):
         return list(self.tag_urns)
 
 
-class PatternTags(_Tags):
+class PatternTags(_TagTransformer):
     """Adds tags to the datasets that match."""
 
     tag_pattern: Rules[Tag] = Field(default_factory=Rules[Tag])
@@ -62,51 +62,51 @@ class PatternTags(_Tags):
         return self.tag_pattern.values(name)
 
 
-class SimpleTerms(Adding):
+class SimpleTerms(AddingTransformer):
     """Adds glossary terms to every dataset."""
 
-    SHAPE = shapes.TERMS
+    FIELD = fields.TERMS
 
     term_urns: tuple[Term, ...]
     """Such as `urn:li:glossaryTerm:Email`."""
 
-    def things(self, scan: Scan) -> Things:
+    def additions(self, scan: Scan) -> Additions:
         return lambda name: [{"urn": term} for term in self.term_urns]
 
 
-class PatternTerms(Adding):
+class PatternTerms(AddingTransformer):
     """Adds glossary terms to the datasets that match."""
 
-    SHAPE = shapes.TERMS
+    FIELD = fields.TERMS
 
     term_pattern: Rules[Term] = Field(default_factory=Rules[Term])
     """The terms' URNs for each pattern."""
 
-    def things(self, scan: Scan) -> Things:
+    def additions(self, scan: Scan) -> Additions:
         return lambda name: [{"urn": term} for term in self.term_pattern.values(name)]
 
 
-class SimpleProperties(Adding):
+class SimpleProperties(AddingTransformer):
     """Adds custom properties to every dataset."""
 
-    SHAPE = shapes.PROPERTIES
+    FIELD = fields.PROPERTIES
 
     properties: dict[str, str]
     """Names and their values. They win over the source's."""
 
-    def things(self, scan: Scan) -> Things:
+    def additions(self, scan: Scan) -> Additions:
         return lambda name: self.properties
 
 
-class BrowsePath(Adding):
+class BrowsePath(AddingTransformer):
     """Adds paths to every dataset's `browsePaths`."""
 
-    SHAPE = shapes.BROWSE_PATHS
+    FIELD = fields.BROWSE_PATHS
 
     path_templates: tuple[str, ...]
     """Such as `/ENV/PLATFORM/DATASET_PARTS`, in which those three words are filled in."""
 
-    def things(self, scan: Scan) -> Things:
+    def additions(self, scan: Scan) -> Additions:
         return self._paths
 
     def _paths(self, dataset: str) -> list[str]:

@@ -14,22 +14,28 @@ from metadata_assets.common.errors import UsageError
 from metadata_assets.config.base import AnyCase
 from metadata_assets.model.proposal import Batch
 from metadata_assets.sources.base import Scan
-from metadata_assets.transformers.adding import ASSETS, Adding, EntityTypes, Rules, Things
-from metadata_assets.transformers.shapes import DOMAINS
+from metadata_assets.transformers.adding import (
+    ASSETS,
+    AddingTransformer,
+    Additions,
+    EntityTypes,
+    Rules,
+)
+from metadata_assets.transformers.fields import DOMAINS
 
 
-class _Domains(Adding):
-    SHAPE = DOMAINS
+class _DomainTransformer(AddingTransformer):
+    FIELD = DOMAINS
 
     entity_types: EntityTypes = ("dataset",)
     """The entity types to add to."""
 
     @property
-    def concerned(self) -> Collection[str]:
+    def target_types(self) -> Collection[str]:
         return self.entity_types
 
 
-class SimpleDatasetDomains(_Domains):
+class SimpleDatasetDomains(_DomainTransformer):
     """Puts every dataset into domains."""
 
     domains: tuple[str, ...]
@@ -37,7 +43,7 @@ class SimpleDatasetDomains(_Domains):
     on_conflict: Annotated[Literal["DO_UPDATE", "DO_NOTHING"], AnyCase] = "DO_UPDATE"
     """`DO_NOTHING` leaves alone an entity that already has a domain on the server."""
 
-    def things(self, scan: Scan) -> Things:
+    def additions(self, scan: Scan) -> Additions:
         domains = list(domain_urns(self.domains, _server(scan)).values())
         return lambda name: domains
 
@@ -56,13 +62,13 @@ class SimpleDatasetDomains(_Domains):
     def _where_none_is_set(self, batches: Iterator[Batch], server: ServerConfig) -> Iterator[Batch]:
         with Http(server.http_endpoint()) as http:
             for batch in batches:
-                ours = [r for r in batch.records if r.aspect == DOMAINS.aspect]
-                keys = [r.key for r in ours if r.entity_type in self.concerned]
-                taken = {r.key for r in reads.current(http, keys) if r.json().get("domains")}
-                yield replace(batch, records=[r for r in batch.records if r.key not in taken])
+                domain_records = [r for r in batch.records if r.aspect == DOMAINS.aspect]
+                keys = [r.key for r in domain_records if r.entity_type in self.target_types]
+                have_domain = {r.key for r in reads.current(http, keys) if r.json().get("domains")}
+                yield replace(batch, records=[r for r in batch.records if r.key not in have_domain])
 
 
-class PatternDatasetDomains(_Domains):
+class PatternDatasetDomains(_DomainTransformer):
     """Puts the datasets that match into domains."""
 
     domain_pattern: Rules[str] = Field(default_factory=Rules[str])
@@ -71,10 +77,10 @@ class PatternDatasetDomains(_Domains):
     """Add them also to the containers in each entity's browse path."""
 
     @property
-    def also_containers(self) -> bool:
+    def adds_to_containers(self) -> bool:
         return self.is_container
 
-    def things(self, scan: Scan) -> Things:
+    def additions(self, scan: Scan) -> Additions:
         urns = domain_urns(self.domain_pattern.all_values, _server(scan))
         return lambda name: [urns[domain] for domain in self.domain_pattern.values(name)]
 
@@ -94,7 +100,9 @@ class PatternDomains(PatternDatasetDomains):
 
 
 def _server(scan: Scan) -> ServerConfig | None:
-    """`datahub_api`, as for the official client and the MySQL source's `domain`. In a copy that
-    is the source, whose domains may have other ids than the target's.
+    """The server at which domains are looked up.
+
+    As in the official client, it is `datahub_api`. But if the source reads from there, it is the
+    target, whose domains may have other ids.
     """
     return scan.target_api if scan.reads_api and scan.target_api else scan.datahub_api

@@ -1,8 +1,8 @@
 """The mechanism behind the built-in transformers: edit one aspect, or make it where it is missing.
 
-That an entity lacks an aspect is known only at the end of the stream, so its aspect is made then.
-A position must not pass an entity that is still waiting, so it is also made before each position,
-after asking the source whether it has the aspect further on or further back.
+Only at the end of the stream is it certain that an entity lacks the aspect, so it is made then.
+But a checkpoint must not be saved while an earlier entity still waits for its aspect. So missing
+aspects are also made before each position, once the source confirms that it does not have them.
 """
 
 import sqlite3
@@ -23,9 +23,9 @@ class Edit:
     aspect: str
     entity_types: Collection[str]
     change: Change
-    """For a record of the aspect, other than its deletion."""
+    """Applied to each record of the aspect, except a DELETE."""
     create: Callable[[str], Proposal | None]
-    """The aspect for an entity that lacks it, if it is to have one."""
+    """Makes the aspect for an entity that lacks it, or returns None to leave it without."""
 
 
 def prefixes(entity_types: Iterable[str]) -> tuple[str, ...]:
@@ -33,55 +33,59 @@ def prefixes(entity_types: Iterable[str]) -> tuple[str, ...]:
 
 
 def edited(edit: Edit, batches: Iterator[Batch], scan: Scan) -> Iterator[Batch]:
-    starts = prefixes(edit.entity_types)
+    urn_prefixes = prefixes(edit.entity_types)
 
     def change(record: Proposal) -> Iterable[Proposal]:
-        concerned = record.urn.startswith(starts) and record.change_type != "DELETE"
-        return edit.change(record) if concerned else [record]
+        applies = record.urn.startswith(urn_prefixes) and record.change_type != "DELETE"
+        return edit.change(record) if applies else [record]
 
-    with closing(_Ledger(edit.aspect)) as ledger:
+    with closing(_SeenEntities(edit.aspect)) as entities_seen:
         for batch in batches:
-            ledger.note(record for record in batch.records if record.urn.startswith(starts))
+            entities_seen.note(
+                record for record in batch.records if record.urn.startswith(urn_prefixes)
+            )
             batch = changed(batch, change, only=edit.aspect)
             if batch.position is not None:
-                for records in _created(edit, ledger, scan):
+                for records in _created(edit, entities_seen, scan):
                     if len(batch.records) > 2 * ENTITIES_PER_BATCH:
                         yield replace(batch, position=None, barrier=False)
                         batch = replace(batch, records=(), refused=())
                     batch = replace(batch, records=[*batch.records, *records])
             yield batch
-        yield from map(Batch, _created(edit, ledger, scan))
+        yield from map(Batch, _created(edit, entities_seen, scan))
 
 
-def _created(edit: Edit, ledger: "_Ledger", scan: Scan) -> Iterator[list[Proposal]]:
-    while waiting := ledger.take():
+def _created(edit: Edit, entities_seen: "_SeenEntities", scan: Scan) -> Iterator[list[Proposal]]:
+    while waiting := entities_seen.take_waiting():
         made = []
         for name, origin in waiting:
             if record := edit.create(name):
                 record.origin = origin
                 made.append(record)
         if made and scan.current:
-            held = {found.urn for found in scan.current([_at_source(record) for record in made])}
-            made = [record for record in made if _at_source(record)[0] not in held]
+            present = {
+                found.urn for found in scan.current([_source_key(record) for record in made])
+            }
+            made = [record for record in made if _source_key(record)[0] not in present]
         if made:
             yield made
 
 
-def _at_source(record: Proposal) -> Key:
-    """An earlier transformer may have changed the URN."""
+def _source_key(record: Proposal) -> Key:
+    """The record's key in the source, since an earlier transformer may have changed the URN."""
     return (record.origin or record.key)[0], record.aspect
 
 
 def scratch_database(schema: str) -> sqlite3.Connection:
-    """In memory while it is small, and gone once it is closed."""
+    """A temporary database. It is in memory while it is small, and is deleted when closed."""
     # A generator may be finished by another thread than the one that started it.
     db = sqlite3.connect("", check_same_thread=False)
     db.executescript(f"PRAGMA journal_mode = OFF; {schema}")
     return db
 
 
-class _Ledger:
-    """Which entities have passed, and which of them without the aspect. It spills to disk."""
+class _SeenEntities:
+    """The entities seen so far. One waits for the aspect as long as its row has an `origin`."""
 
     def __init__(self, aspect: str) -> None:
         self._aspect = aspect
@@ -91,43 +95,46 @@ class _Ledger:
         )
 
     def note(self, records: Iterable[Proposal]) -> None:
-        passed: dict[str, Proposal] = {}
-        settled: set[str] = set()
+        first_records: dict[str, Proposal] = {}
+        with_aspect: set[str] = set()
         for record in records:
             if record.change_type == "DELETE" and record.is_key_aspect:
                 self._forget(record.urn)
-                passed.pop(record.urn, None)
-                settled.discard(record.urn)
+                first_records.pop(record.urn, None)
+                with_aspect.discard(record.urn)
             elif record.aspect != self._aspect:
-                # A timeseries is read apart from the entity's other aspects.
-                if record.urn not in passed and not is_event(record):
-                    passed[record.urn] = record
+                # Timeseries come in another stream, which never has the aspect.
+                if record.urn not in first_records and not is_event(record):
+                    first_records[record.urn] = record
             elif record.change_type == "DELETE":
                 self._forget(record.urn)
-                passed[record.urn] = record
-                settled.discard(record.urn)
+                first_records[record.urn] = record
+                with_aspect.discard(record.urn)
             else:
-                settled.add(record.urn)
-        self._settle(list(settled))
+                with_aspect.add(record.urn)
+        self._stop_waiting(list(with_aspect))
         self._db.executemany(
             "INSERT OR IGNORE INTO entities VALUES (?, ?)",
-            [(aspects.dumps(name), aspects.dumps(r.origin or r.key)) for name, r in passed.items()],
+            [
+                (aspects.dumps(name), aspects.dumps(r.origin or r.key))
+                for name, r in first_records.items()
+            ],
         )
 
-    def take(self) -> list[tuple[str, Key]]:
+    def take_waiting(self) -> list[tuple[str, Key]]:
         """Some of the waiting entities, each with the source record that it was first seen in."""
         rows = self._db.execute(
             "SELECT urn, origin FROM entities INDEXED BY waiting WHERE origin IS NOT NULL LIMIT ?",
             [ENTITIES_PER_BATCH],
         )
         waiting = [(aspects.loads(name), tuple(aspects.loads(origin))) for name, origin in rows]
-        self._settle([name for name, _ in waiting])
+        self._stop_waiting([name for name, _ in waiting])
         return waiting
 
     def close(self) -> None:
         self._db.close()
 
-    def _settle(self, names: Sequence[str]) -> None:
+    def _stop_waiting(self, names: Sequence[str]) -> None:
         rows = [(aspects.dumps(name),) for name in names]
         self._db.executemany("REPLACE INTO entities VALUES (?, NULL)", rows)
 

@@ -1,4 +1,4 @@
-"""How things are added to each aspect: to its value, and as a patch."""
+"""The aspects' fields that transformers add to, and how: to a whole value, or as a patch."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -10,48 +10,48 @@ from metadata_assets.model.values import pluck
 
 
 @dataclass(frozen=True)
-class Shape:
-    """An aspect whose field `name` is a list of things, each there once."""
+class ListField:
+    """The field `name` of an aspect: a list without duplicates, such as its owners."""
 
     aspect: str
     name: str
     keys: Sequence[str] = ()
-    """The fields that tell things apart. Those that may be absent come first, since servers
+    """The fields that identify an item. Those that may be absent come first, since servers
     before 1.7 fail on a path that ends in an empty key."""
     required: Json = field(default_factory=dict)
     """The aspect's other required fields."""
 
     @property
     def fields(self) -> tuple[str, ...]:
-        """Those that hold the things."""
+        """The aspect's fields that hold the items."""
         return (self.name,)
 
     def emptied(self, value: Json) -> Json:
         return {**self.required, **value, self.name: []}
 
-    def added(self, value: Json, things: Any) -> Json:
-        held = list(value.get(self.name, []))
-        for thing in things:
-            if not any(self._key(thing) == self._key(other) for other in held):
-                held.append(thing)
-        return {**value, self.name: held}
+    def added(self, value: Json, items: Any) -> Json:
+        present = list(value.get(self.name, []))
+        for item in items:
+            if not any(self._key(item) == self._key(other) for other in present):
+                present.append(item)
+        return {**value, self.name: present}
 
     def patch(self, value: Json) -> Any:
         """A patch that adds all that `value` holds, or None if that is nothing."""
-        things = value[self.name]
+        items = value[self.name]
         if not self.keys:
-            return [_add([self.name, "-"], thing) for thing in things] or None
-        steps = [_add([self.name, *self._key(thing)], thing) for thing in things]
+            return [_add([self.name, "-"], item) for item in items] or None
+        steps = [_add([self.name, *self._key(item)], item) for item in items]
         return {"arrayPrimaryKeys": {self.name: self.keys}, "patch": steps} if steps else None
 
-    def _key(self, thing: Any) -> list[str]:
+    def _key(self, item: Any) -> list[str]:
         if not self.keys:
-            return [thing]
-        source = thing.get("attribution", {}).get("source", "")
-        return [source if key == ATTRIBUTION_SOURCE else thing.get(key, "") for key in self.keys]
+            return [item]
+        source = item.get("attribution", {}).get("source", "")
+        return [source if key == ATTRIBUTION_SOURCE else item.get(key, "") for key in self.keys]
 
 
-class _Domains(Shape):
+class _DomainsField(ListField):
     """Newer servers keep the same list a second time, as `domainAssociations`."""
 
     @property
@@ -61,14 +61,14 @@ class _Domains(Shape):
     def emptied(self, value: Json) -> Json:
         return super().emptied({k: v for k, v in value.items() if k != _ASSOCIATIONS.name})
 
-    def added(self, value: Json, things: Any) -> Json:
+    def added(self, value: Json, items: Any) -> Json:
         if _ASSOCIATIONS.name in value:
-            new = [{"domain": name} for name in things if name not in value[self.name]]
+            new = [{"domain": name} for name in items if name not in value[self.name]]
             value = _ASSOCIATIONS.added(value, new)
-        return super().added(value, things)
+        return super().added(value, items)
 
     def patch(self, value: Json) -> Any:
-        """Patches `domains` unless an association says more, since older rows have only that."""
+        """Older rows have only `domains`, so that is patched, unless an association has details."""
         if any(item.keys() - {"domain"} for item in value.get(_ASSOCIATIONS.name) or ()):
             return _ASSOCIATIONS.patch(value)
         associated = pluck(value, f"{_ASSOCIATIONS.name}.domain")
@@ -76,14 +76,14 @@ class _Domains(Shape):
         return [_add([self.name, name], name) for name in names] or None
 
 
-class _Properties(Shape):
-    """The field is a map, and the aspect's other fields have to arrive too."""
+class _PropertiesField(ListField):
+    """Custom properties are a map. Their patch also carries the aspect's other fields."""
 
     def emptied(self, value: Json) -> Json:
         return {**value, self.name: {}}
 
-    def added(self, value: Json, things: Any) -> Json:
-        return {**value, self.name: {**value.get(self.name, {}), **things}}
+    def added(self, value: Json, items: Any) -> Json:
+        return {**value, self.name: {**value.get(self.name, {}), **items}}
 
     def patch(self, value: Json) -> Any:
         steps = [_add([self.name, name], text) for name, text in value[self.name].items()]
@@ -96,16 +96,18 @@ def _add(path: list[str], value: Any) -> Json:
     return {"op": "add", "path": pointer(path), "value": value}
 
 
-_ASSOCIATIONS = Shape("domains", "domainAssociations", (ATTRIBUTION_SOURCE, "domain"))
+_ASSOCIATIONS = ListField("domains", "domainAssociations", (ATTRIBUTION_SOURCE, "domain"))
 
-BROWSE_PATHS = Shape("browsePaths", "paths")
-DOMAINS = _Domains("domains", "domains")
-OWNERS = Shape(
+BROWSE_PATHS = ListField("browsePaths", "paths")
+DOMAINS = _DomainsField("domains", "domains")
+OWNERS = ListField(
     "ownership",
     "owners",
     (ATTRIBUTION_SOURCE, "typeUrn", "type", "owner"),
     {"lastModified": audit_stamp()},
 )
-PROPERTIES = _Properties("datasetProperties", "customProperties")
-TAGS = Shape("globalTags", "tags", (ATTRIBUTION_SOURCE, "tag"))
-TERMS = Shape("glossaryTerms", "terms", (ATTRIBUTION_SOURCE, "urn"), {"auditStamp": audit_stamp()})
+PROPERTIES = _PropertiesField("datasetProperties", "customProperties")
+TAGS = ListField("globalTags", "tags", (ATTRIBUTION_SOURCE, "tag"))
+TERMS = ListField(
+    "glossaryTerms", "terms", (ATTRIBUTION_SOURCE, "urn"), {"auditStamp": audit_stamp()}
+)

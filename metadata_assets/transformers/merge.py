@@ -1,4 +1,4 @@
-"""Where a server cannot apply a patch, we read its aspect, apply the patch and send the whole."""
+"""Where a server cannot apply a patch, we apply it to the stored aspect and send the result."""
 
 import re
 from collections.abc import Iterator
@@ -27,21 +27,25 @@ _REMEMBERED_VALUES = 50_000
 def merged(batches: Iterator[Batch], server: ServerConfig) -> Iterator[Batch]:
     with Http(server.http_endpoint()) as http:
         release = _release(http)
-        unpatched = {name for name, since in _PATCHED_SINCE.items() if not since or release < since}
-        # What we sent lately may not be stored yet, so it counts for more than what is.
+        merged_by_us = {
+            name for name, since in _PATCHED_SINCE.items() if not since or release < since
+        }
+        # A value that we sent recently may not be stored yet, so it overrides the stored one.
         latest: dict[Key, bytes] = {}
 
         def merge(record: Proposal) -> list[Proposal]:
-            if record.aspect in unpatched and not record.change_type.startswith("CREATE"):
+            if record.aspect in merged_by_us and not record.change_type.startswith("CREATE"):
                 if record.change_type == "PATCH":
                     record = _applied(record, latest.get(record.key, b""))
-                latest.pop(record.key, None)  # So that it is the last to be forgotten.
+                latest.pop(record.key, None)  # Moves it to the end of the order.
                 latest[record.key] = record.value
             return [record]
 
         for batch in batches:
             keys = [
-                r.key for r in batch.records if r.change_type == "PATCH" and r.aspect in unpatched
+                r.key
+                for r in batch.records
+                if r.change_type == "PATCH" and r.aspect in merged_by_us
             ]
             stored = reads.current(http, [key for key in keys if key not in latest])
             latest.update((record.key, record.value) for record in stored)
@@ -56,6 +60,6 @@ def _applied(record: Proposal, before: bytes) -> Proposal:
 
 
 def _release(http: Http) -> tuple[int, ...]:
-    """A build that names no release counts as an old one."""
+    """The server's major and minor version. An unknown one is empty, and so sorts as oldest."""
     named = re.match(r"v?(\d+)\.(\d+)", restli.server_version(http, patient=True))
     return tuple(map(int, named.groups())) if named else ()

@@ -10,9 +10,15 @@ from metadata_assets.model import urn
 from metadata_assets.model.aspects import Json
 from metadata_assets.model.proposal import Batch, Proposal
 from metadata_assets.sources.base import Scan
-from metadata_assets.transformers.adding import ASSETS, Adding, EntityTypes, Rules, Things
+from metadata_assets.transformers.adding import (
+    ASSETS,
+    AddingTransformer,
+    Additions,
+    EntityTypes,
+    Rules,
+)
 from metadata_assets.transformers.base import TransformerConfig, changed, urn_of
-from metadata_assets.transformers.shapes import OWNERS
+from metadata_assets.transformers.fields import OWNERS
 
 Owner = Annotated[str, urn_of("corpuser", "corpGroup")]
 
@@ -22,8 +28,8 @@ _TYPES = (
 )
 
 
-class _Owners(Adding):
-    SHAPE = OWNERS
+class _OwnerTransformer(AddingTransformer):
+    FIELD = OWNERS
     IGNORED = ("default_actor",)
 
     ownership_type: str = "DATAOWNER"
@@ -41,7 +47,7 @@ class _Owners(Adding):
         return text.upper()
 
     @property
-    def concerned(self) -> Collection[str]:
+    def target_types(self) -> Collection[str]:
         return self.entity_types
 
     def _as_owners(self, names: Iterable[str]) -> list[Json]:
@@ -50,17 +56,17 @@ class _Owners(Adding):
         return [{"owner": name, **role} for name in names]
 
 
-class SimpleDatasetOwners(_Owners):
+class SimpleDatasetOwners(_OwnerTransformer):
     """Adds owners to every dataset, job, flow, chart and dashboard."""
 
     owner_urns: tuple[Owner, ...]
     """Users and groups, such as `urn:li:corpuser:ana`."""
 
-    def things(self, scan: Scan) -> Things:
+    def additions(self, scan: Scan) -> Additions:
         return lambda name: self._as_owners(self.owner_urns)
 
 
-class PatternDatasetOwners(_Owners):
+class PatternDatasetOwners(_OwnerTransformer):
     """Adds owners to the datasets, jobs, flows, charts and dashboards that match."""
 
     owner_pattern: Rules[Owner] = Field(default_factory=Rules[Owner])
@@ -69,10 +75,10 @@ class PatternDatasetOwners(_Owners):
     """Add them also to the containers in each entity's browse path."""
 
     @property
-    def also_containers(self) -> bool:
+    def adds_to_containers(self) -> bool:
         return self.is_container
 
-    def things(self, scan: Scan) -> Things:
+    def additions(self, scan: Scan) -> Additions:
         return lambda name: self._as_owners(self.owner_pattern.values(name))
 
 

@@ -16,23 +16,25 @@ from metadata_assets.sources.base import Scan
 from metadata_assets.transformers.base import TransformerConfig, changed
 
 
-class _Key(NamedTuple):
-    """The fields of a key aspect, in the order of the URN's parts, and what they hold."""
+class _KeyLayout(NamedTuple):
+    """The parts of an entity type's key. If there is a third, it is the environment."""
 
     fields: tuple[str, ...]
+    """The key aspect's fields, in the order of the URN's parts."""
     platform: int = 0
+    """Which part is the platform."""
     name: int = 1
-    """It starts with the platform instance, if there is one. A third part is the environment."""
+    """Which part is the name. It starts with the platform instance, if there is one."""
 
 
-_LIKE_DATASET = _Key(("platform", "name", "origin"))
+_LIKE_DATASET = _KeyLayout(("platform", "name", "origin"))
 _KEYS = {
     **dict.fromkeys(("dataset", "mlModel", "mlModelDeployment", "mlModelGroup"), _LIKE_DATASET),
-    "chart": _Key(("dashboardTool", "chartId")),
-    "dashboard": _Key(("dashboardTool", "dashboardId")),
-    "dataFlow": _Key(("orchestrator", "flowId", "cluster")),
-    "dataPlatformInstance": _Key(("platform", "instance")),
-    "dataProcess": _Key(("name", "orchestrator", "origin"), platform=1, name=0),
+    "chart": _KeyLayout(("dashboardTool", "chartId")),
+    "dashboard": _KeyLayout(("dashboardTool", "dashboardId")),
+    "dataFlow": _KeyLayout(("orchestrator", "flowId", "cluster")),
+    "dataPlatformInstance": _KeyLayout(("platform", "instance")),
+    "dataProcess": _KeyLayout(("name", "orchestrator", "origin"), platform=1, name=0),
 }
 _WITH_ENV = frozenset({"containerProperties", "dataFlowInfo", "dataJobInfo"})
 _FREE_TEXT = (
@@ -41,7 +43,8 @@ _FREE_TEXT = (
     "context",
 )
 _URN_STRING = rb'"urn:li:[^"\\]*(?:\\.[^"\\]*)*"'
-# Only a quote that opens a string can be unescaped and have a letter after it.
+# Group 1 is a string that starts as a URN, unless it is the value of a free-text field. An
+# unescaped quote with a letter after it always opens a string.
 _URN_IN_JSON = re.compile(
     rb'"(?<!\\")(?:(?:%s)"\s*:\s*%s|(%s))'
     % ("|".join(_FREE_TEXT).encode(), _URN_STRING, _URN_STRING[1:])
@@ -77,14 +80,15 @@ class _Rewriter:
         self._envs = config.env
         self._platforms = {urn.platform(name) for name in config.platforms}
         self._instances = config.platform_instance
-        # An instance's name may hold a dot, and so start with another's.
+        # Longest first, since the instance `a.b` also starts with the prefix of the instance `a`.
         pairs = sorted(self._instances.items(), key=lambda pair: -len(pair[0]))
-        self._starts = [(f"{urn.escape(old)}.", f"{urn.escape(new)}.") for old, new in pairs]
-        # `convert_urns_to_lowercase` reaches the instance in a dataset's name, and nowhere else.
-        self._lower_starts = [(old.lower(), new.lower()) for old, new in self._starts]
-        # Plain letters and digits look the same however JSON or a URN escapes the rest.
+        self._prefixes = [(f"{urn.escape(old)}.", f"{urn.escape(new)}.") for old, new in pairs]
+        # `convert_urns_to_lowercase` lowers the instance in a dataset's name, and nowhere else.
+        self._lower_prefixes = [(old.lower(), new.lower()) for old, new in self._prefixes]
+        # JSON with none of these needs no rewriting. They are the leading letters and digits of
+        # each old name, which no escaping changes.
         olds = [*config.env, *config.platform_instance]
-        self._hints = [re.findall(b"[a-z0-9]*", old.encode().lower())[0] for old in olds]
+        self._search_terms = [re.findall(b"[a-z0-9]*", old.encode().lower())[0] for old in olds]
         self._urn = lru_cache(_REMEMBERED_URNS)(self._rewritten_urn)
         self._string = lru_cache(_REMEMBERED_URNS)(self._rewritten_string)
 
@@ -95,7 +99,7 @@ class _Rewriter:
         elif value:
             value = self._in_json(value)
             if record.aspect in _WITH_ENV or record.aspect.endswith("Key"):
-                value = self._plain_fields(record, value)
+                value = self._fields_outside_urns(record, value)
         same = name == record.urn and value == record.value
         return [record if same else replace(record, urn=name, value=value)]
 
@@ -116,7 +120,11 @@ class _Rewriter:
 
     def _key(self, kind: str, parts: list[str]) -> list[str]:
         key = _KEYS.get(kind)
-        if not key or len(parts) != len(key.fields) or not self._concerns(parts[key.platform]):
+        if (
+            not key
+            or len(parts) != len(key.fields)
+            or not self._rewrites_platform(parts[key.platform])
+        ):
             return parts
         new = [*parts[:2], *map(self._env, parts[2:])]
         new[key.name] = self._name(kind, parts[key.name])
@@ -124,14 +132,14 @@ class _Rewriter:
 
     def _name(self, kind: str, name: str) -> str:
         if kind == "dataPlatformInstance":
-            return next((new[:-1] for old, new in self._starts if old[:-1] == name), name)
+            return next((new[:-1] for old, new in self._prefixes if old[:-1] == name), name)
         lowered = kind == "dataset" and name == name.lower()
-        for old, new in self._starts + (self._lower_starts if lowered else []):
+        for old, new in self._prefixes + (self._lower_prefixes if lowered else []):
             if name.startswith(old):
                 return new + name.removeprefix(old)
         return name
 
-    def _concerns(self, platform: str) -> bool:
+    def _rewrites_platform(self, platform: str) -> bool:
         return not self._platforms or urn.platform(platform) in self._platforms
 
     def _env(self, env: str) -> str:
@@ -139,7 +147,7 @@ class _Rewriter:
         new = self._envs.get(env.upper(), env)
         return new.lower() if env.islower() else new
 
-    def _plain_fields(self, record: Proposal, raw: bytes) -> bytes:
+    def _fields_outside_urns(self, record: Proposal, raw: bytes) -> bytes:
         """Key aspects and a few others repeat parts of the URN outside any URN."""
         before, kind = aspects.loads(raw), record.entity_type
         after = dict(before)
@@ -149,7 +157,7 @@ class _Rewriter:
         elif record.aspect in _WITH_ENV:
             custom = before.get("customProperties") or {}
             named = re.search(r"dataFlow:\(([^,]*)", record.urn)
-            if self._concerns(named[1] if named else custom.get("platform", "")):
+            if self._rewrites_platform(named[1] if named else custom.get("platform", "")):
                 if "env" in before:
                     after["env"] = self._env(before["env"])
                 if kind == "container" and custom:
@@ -176,8 +184,8 @@ class _Rewriter:
         return record.value if patch == record.json() else aspects.dumps(patch)
 
     def _in_json(self, raw: bytes) -> bytes:
-        """Every byte stays as it is, but for the strings that are a URN and nothing else."""
+        """Rewrites the strings that consist of one URN, and leaves every other byte as it is."""
         # Only a URN with several parts can change.
-        if b":(" not in raw or not any(map(raw.lower().__contains__, self._hints)):
+        if b":(" not in raw or not any(map(raw.lower().__contains__, self._search_terms)):
             return raw
         return _URN_IN_JSON.sub(lambda found: self._string(found[0]) if found[1] else found[0], raw)

@@ -77,7 +77,7 @@ def test_a_program_that_takes_no_turns_is_waited_for_but_not_for_ever(shelf, mon
     with python(code, shelf.path) as shell, ThreadPoolExecutor() as pool:
         shell.stdout.readline()
         with monkeypatch.context() as patched, pytest.raises(TransientError, match="Gave up"):
-            patched.setattr(catalog_file, "PATIENCE_SECONDS", 0.1)
+            patched.setattr(catalog_file, "LOCK_TIMEOUT_SECONDS", 0.1)
             shelf.ls()
         writing = pool.submit(shelf.put, removed(A))
         time.sleep(0.2)

@@ -139,7 +139,7 @@ def drawing(shelf, urn, depth=3, column=None):
 
 def test_a_columns_path_runs_left_to_right_through_its_job(shop):
     cards = sorted(drawing(shop, s.REVENUE, column="total").cards, key=lambda card: card.x)
-    assert [(card.about.urn, card.lit) for card in cards] == [
+    assert [(card.about.urn, card.highlighted) for card in cards] == [
         (s.ORDERS, ["amount"]),
         (s.JOB, ["SUM → total"]),
         (s.REVENUE, ["total"]),

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import pairwise, zip_longest
+from typing import NamedTuple
 
 from metadata_assets.catalog import entities, lineage
 from metadata_assets.catalog.entities import Summary
@@ -12,30 +13,47 @@ from metadata_assets.catalog.tables import Connection
 from metadata_assets.catalog.web import layout
 
 MAX_CARDS = 60
-_USUAL_DEPTH = 3
-_COMFORTABLE = 24
+_DEFAULT_DEPTH = 3
+_MAX_CARDS_BY_DEFAULT = 24
 """With more entities than this, a drawing starts with fewer hops."""
-_WIDTHS = ((280, 400), (248, 336), (208, 256))
-"""Of a card and of a layer: with up to three layers, with four, and with more."""
 # style.css gives the same heights to a card's heading and rows.
 _HEADING = 52
 _ROW = 24
-_FOOT = 6
+_BOTTOM_PADDING = 6
 _MARGIN = 24
 _ROWS_SHOWN = 8
-_ROOMY = 3
+_SMALL_LAYER_CARDS = 3
 """With no more cards than this in any layer, there is room for columns off the path."""
+
+
+class _Widths(NamedTuple):
+    card: int
+    layer: int
+
+
+_WIDTHS = (_Widths(280, 400), _Widths(248, 336), _Widths(208, 256))
+"""For up to three layers, for four, and for more."""
+
+
+class _Selection(NamedTuple):
+    """The entities to draw, which are the nearest ones."""
+
+    highlighted: dict[str, list[str]]
+    """For each entity, its rows on the chosen column's path."""
+    links: list[tuple[Node, Node]]
+    is_cut: bool
 
 
 @dataclass
 class Card:
     about: Summary
     rows: list[str]
-    lit: list[str]
+    highlighted: list[str]
     """The rows on the chosen column's path."""
-    is_carrier: bool
+    is_job_on_path: bool
     """A job on the path. Its rows are operations, not columns."""
     more: int
+    """How many of its columns are not shown."""
     x: int = 0
     y: int = 0
     width: int = 0
@@ -43,7 +61,7 @@ class Card:
     @property
     def height(self) -> int:
         rows = len(self.rows) + bool(self.more)
-        return _HEADING + (rows and rows * _ROW + _FOOT)
+        return _HEADING + (rows and rows * _ROW + _BOTTOM_PADDING)
 
     def port(self, row: str | None) -> int:
         """How far down the card a line meets this row, or the heading."""
@@ -67,27 +85,38 @@ class Drawing:
 
 
 def draw(db: Connection, urn: str, depth: int | None, column: str | None) -> Drawing:
-    """The whole path of one column, or the entities within `depth` hops: by default, what fits."""
+    """One column's whole path, or the entities within `depth` hops. By default, as many as fit."""
     column = lineage.find_column(db, urn, column) if column else None
-    reach = None if column else depth or _USUAL_DEPTH
-    sides = (_until_crowded(lineage.walk(db, urn, way, reach, column)) for way in lineage.WAYS)
-    # The two sides take turns, so that a crowd on one leaves room for the other.
+    hops = None if column else depth or _DEFAULT_DEPTH
+    sides = (
+        _up_to_max_cards(lineage.walk(db, urn, way, hops, column)) for way in lineage.DIRECTIONS
+    )
+    # Upstream and downstream edges alternate, so that a large side leaves room for the other.
     edges = [edge for pair in zip_longest(*sides) for edge in pair if edge]
-    while reach and reach > 1 and not depth and len({e.far_end for e in edges}) > _COMFORTABLE:
-        reach -= 1
-        edges = [edge for edge in edges if edge.depth <= reach]
-    lit, links, is_cut = _select((urn, column), edges)
-    between = [(source[0], target[0]) for source, target in links]
+    while (
+        hops and hops > 1 and not depth and len({e.far_end for e in edges}) > _MAX_CARDS_BY_DEFAULT
+    ):
+        hops -= 1
+        edges = [edge for edge in edges if edge.depth <= hops]
+    highlighted, links, is_cut = _select(Node(urn, column), edges)
+    between = [(source.urn, target.urn) for source, target in links]
 
-    layers = layout.arrange(dict.fromkeys(lit, (0, 0)), between, urn).layer
-    roomy = max(Counter(layers.values()).values()) <= _ROOMY
-    offered = lineage.linked_columns(db, lit if roomy else [urn])
-    carriers = {edge.via for edge in edges}
+    layers = layout.arrange(dict.fromkeys(highlighted, layout.Shape()), between, urn).layer
+    has_room = max(Counter(layers.values()).values()) <= _SMALL_LAYER_CARDS
+    linked_columns = lineage.linked_columns(db, highlighted if has_room else [urn])
+    jobs_on_path = {edge.via for edge in edges}
     cards = {
-        entity: _card(about, lit[entity], offered.get(entity, []), entity in carriers)
-        for entity, about in entities.summaries(db, lit).items()
+        entity: _card(
+            about, highlighted[entity], linked_columns.get(entity, []), entity in jobs_on_path
+        )
+        for entity, about in entities.summaries(db, highlighted).items()
     }
-    shapes = {e: (c.height, c.port(c.lit[0] if c.lit else None)) for e, c in cards.items()}
+    shapes = {
+        entity: layout.Shape(
+            card.height, card.port(card.highlighted[0] if card.highlighted else None)
+        )
+        for entity, card in cards.items()
+    }
     placed = layout.arrange(shapes, between, urn)
     count = max(layers.values()) + 1
     width, step = _WIDTHS[(count > 3) + (count > 4)]
@@ -97,8 +126,8 @@ def draw(db: Connection, urn: str, depth: int | None, column: str | None) -> Dra
         card.width = width
     return Drawing(
         column=column,
-        depth=reach,
-        choices=offered.get(urn, []),
+        depth=hops,
+        choices=linked_columns.get(urn, []),
         cards=list(cards.values()),
         lines=[_line(source, target, cards, placed, lefts) for source, target in links],
         layers=count,
@@ -108,55 +137,57 @@ def draw(db: Connection, urn: str, depth: int | None, column: str | None) -> Dra
     )
 
 
-def _until_crowded(edges: Iterable[Edge]) -> Iterable[Edge]:
+def _up_to_max_cards(edges: Iterable[Edge]) -> Iterable[Edge]:
     """Stops the walk once it has more than can be drawn."""
     reached = set()
     for edge in edges:
         yield edge
-        reached.add(edge.far_end[0])
+        reached.add(edge.far_end.urn)
         if len(reached) > MAX_CARDS:
             return
 
 
-def _select(
-    start: Node, edges: Iterable[Edge]
-) -> tuple[dict[str, list[str]], list[tuple[Node, Node]], bool]:
-    """The nearest entities with their rows on the path, the links, and whether any were cut."""
-    lit = {start[0]: [start[1]] if start[1] else []}
+def _select(start: Node, edges: Iterable[Edge]) -> _Selection:
+    highlighted = {start.urn: [start.column] if start.column else []}
     links: dict[tuple[Node, Node], None] = {}
     is_cut = False
     for edge in edges:
         chain = list(edge.ends)
         if edge.via:
             chain.insert(
-                1, (edge.via, f"{edge.operation or ''} → {edge.downstream_column}".strip())
+                1, Node(edge.via, f"{edge.operation or ''} → {edge.downstream_column}".strip())
             )
-        if edge.near_end[0] not in lit or len(lit.keys() | {e for e, _ in chain}) > MAX_CARDS:
+        if (
+            edge.near_end.urn not in highlighted
+            or len(highlighted.keys() | {e for e, _ in chain}) > MAX_CARDS
+        ):
             is_cut = True
             continue
         for entity, row in chain:
-            rows = lit.setdefault(entity, [])
+            rows = highlighted.setdefault(entity, [])
             if row is not None and row not in rows:
                 rows.append(row)
         links |= dict.fromkeys(pairwise(chain))
-    return lit, list(links), is_cut
+    return _Selection(highlighted, list(links), is_cut)
 
 
-def _card(about: Summary, lit: list[str], offered: list[str], is_carrier: bool) -> Card:
-    others = [] if is_carrier else [name for name in offered if name not in lit]
-    room = max(0, _ROWS_SHOWN - len(lit))
+def _card(
+    about: Summary, highlighted: list[str], linked_columns: list[str], is_job_on_path: bool
+) -> Card:
+    others = [] if is_job_on_path else [name for name in linked_columns if name not in highlighted]
+    room = max(0, _ROWS_SHOWN - len(highlighted))
     shown = others if len(others) <= room + 1 else others[:room]
-    rows = sorted([*lit, *shown], key=str.casefold)
-    return Card(about, rows, lit, is_carrier, more=len(others) - len(shown))
+    rows = sorted([*highlighted, *shown], key=str.casefold)
+    return Card(about, rows, highlighted, is_job_on_path, more=len(others) - len(shown))
 
 
 def _line(
     source: Node, target: Node, cards: dict[str, Card], placed: layout.Layout, lefts: list[int]
 ) -> str:
-    first, last = cards[source[0]], cards[target[0]]
-    x, y = first.x + first.width, first.y + first.port(source[1])
-    end, end_y = last.x, last.y + last.port(target[1])
-    crossings = placed.crossings.get((source[0], target[0]))
+    first, last = cards[source.urn], cards[target.urn]
+    x, y = first.x + first.width, first.y + first.port(source.column)
+    end, end_y = last.x, last.y + last.port(target.column)
+    crossings = placed.crossings.get((source.urn, target.urn))
     if crossings is None:  # It closes a cycle, so it goes back above the cards.
         above = min(c.y for c in cards.values() if end <= c.x <= first.x) - _MARGIN * 2 // 3
         out, back = x + _MARGIN - 4, end - _MARGIN + 4

@@ -5,23 +5,44 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
 from statistics import fmean
+from typing import NamedTuple
 
 _GAP = 14
 _SWEEPS = 4
 
 Link = tuple[str, str]
-Shape = tuple[float, float]
-"""A node's height, and how far down it edges meet it. These ports are what is lined up."""
-_Slot = str | tuple[str, str, int]
-"""A node, or the place where a long edge crosses a layer."""
+
+
+class Shape(NamedTuple):
+    height: float = 0
+    port: float = 0
+    """How far below the node's top its edges meet it. The layout lines these points up."""
+
+
+class Crossing(NamedTuple):
+    """Where an edge passes through a layer between its ends."""
+
+    layer: int
+    y: float
+
+
+class _Waypoint(NamedTuple):
+    """The space kept free in a layer for an edge that passes through it."""
+
+    link: Link
+    layer: int
+
+
+_Slot = str | _Waypoint
+"""What takes up space in a layer: a node or a waypoint."""
 
 
 @dataclass(frozen=True)
 class Layout:
     layer: dict[str, int]
     top: dict[str, float]
-    crossings: dict[Link, list[tuple[int, float]]]
-    """For each edge that runs forward, the layer and height of each place it passes through."""
+    crossings: dict[Link, list[Crossing]]
+    """Has an entry for each edge that runs from left to right."""
     height: float
 
 
@@ -33,32 +54,37 @@ def arrange(shapes: Mapping[str, Shape], links: Iterable[Link], focus: str) -> L
         slots[layer[node]].append(node)
     before: dict[_Slot, list[_Slot]] = defaultdict(list)
     after: dict[_Slot, list[_Slot]] = defaultdict(list)
-    passing = {(a, b): [(a, b, n) for n in range(layer[a] + 1, layer[b])] for a, b in forward}
-    for (source, target), between in passing.items():
+    waypoints = {
+        (a, b): [_Waypoint((a, b), n) for n in range(layer[a] + 1, layer[b])] for a, b in forward
+    }
+    for (source, target), between in waypoints.items():
         for slot in between:
-            slots[slot[2]].append(slot)
+            slots[slot.layer].append(slot)
         chain: list[_Slot] = [source, *between, target]
         for left, right in pairwise(chain):
             after[left].append(right)
             before[right].append(left)
 
-    shape: dict[_Slot, Shape] = defaultdict(lambda: (0, 0), shapes.items())
+    shape: dict[_Slot, Shape] = defaultdict(Shape, shapes.items())
     port: dict[_Slot, float] = {}
     for column in slots.values():
         port |= _stacked(dict.fromkeys(column, 0), shape)
     for sweep in range(_SWEEPS * 2):
         neighbours = after if sweep % 2 else before
         for n in sorted(slots, reverse=bool(sweep % 2)):
-            wishes = {s: fmean(port[other] for other in neighbours[s] or [s]) for s in slots[n]}
-            port |= _stacked(wishes, shape)
+            ideal = {s: fmean(port[other] for other in neighbours[s] or [s]) for s in slots[n]}
+            port |= _stacked(ideal, shape)
 
-    top = {slot: port[slot] - shape[slot][1] for slot in port}
+    top = {slot: port[slot] - shape[slot].port for slot in port}
     highest = min(top.values())
     return Layout(
         layer=layer,
         top={node: top[node] - highest for node in shapes},
-        crossings={k: [(s[2], top[s] - highest) for s in v] for k, v in passing.items()},
-        height=max(top[slot] + shape[slot][0] for slot in top) - highest,
+        crossings={
+            link: [Crossing(point.layer, top[point] - highest) for point in points]
+            for link, points in waypoints.items()
+        },
+        height=max(top[slot] + shape[slot].height for slot in top) - highest,
     )
 
 
@@ -85,27 +111,27 @@ def _without_cycles(
 
 
 def _layers(order: list[str], links: list[Link]) -> dict[str, int]:
-    """Each node stands right of all that feed it. It moves on if that shortens its edges."""
+    """Each node's layer: right of all its sources, and further if that shortens its edges."""
     layer: dict[str, int] = {}
     for node in order:
         layer[node] = max((layer[a] + 1 for a, b in links if b == node), default=0)
     for node in reversed(order):
-        fed = [layer[b] for a, b in links if a == node]
-        if fed and len(fed) >= sum(b == node for _, b in links):
-            layer[node] = min(fed) - 1
+        target_layers = [layer[b] for a, b in links if a == node]
+        if target_layers and len(target_layers) >= sum(b == node for _, b in links):
+            layer[node] = min(target_layers) - 1
     lowest = min(layer.values())
     return {node: n - lowest for node, n in layer.items()}
 
 
-def _stacked(wishes: Mapping[_Slot, float], shape: Mapping[_Slot, Shape]) -> dict[_Slot, float]:
-    """Ports as near to the wished ones as can be without overlap (pool adjacent violators)."""
-    ordered = sorted(wishes, key=wishes.__getitem__)
+def _stacked(ideal: Mapping[_Slot, float], shape: Mapping[_Slot, Shape]) -> dict[_Slot, float]:
+    """The ports nearest to the ideal ones at which no slots overlap (pool adjacent violators)."""
+    ordered = sorted(ideal, key=ideal.__getitem__)
     offsets, edge = {}, 0.0
     pools: list[list[float]] = []
     for slot in ordered:
-        offsets[slot] = edge + shape[slot][1]
-        edge += shape[slot][0] + _GAP
-        pools.append([wishes[slot] - offsets[slot]])
+        offsets[slot] = edge + shape[slot].port
+        edge += shape[slot].height + _GAP
+        pools.append([ideal[slot] - offsets[slot]])
         while len(pools) > 1 and fmean(pools[-2]) > fmean(pools[-1]):
             pools[-2:] = [pools[-2] + pools[-1]]
     shifts = (fmean(pool) for pool in pools for _ in pool)

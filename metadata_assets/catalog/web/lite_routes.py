@@ -8,7 +8,7 @@ from metadata_assets.catalog.tables import Connection
 from metadata_assets.common.errors import UsageError
 from metadata_assets.model.aspects import Json
 
-_MOST_HITS = 10_000
+_MAX_HITS = 10_000
 
 
 def list_entities(db: Connection, request: Request) -> list[str]:
@@ -41,5 +41,5 @@ def search_entities(db: Connection, request: Request) -> list[Json]:
     query = search.Query(request.query_params.get("query", "*"))
     return [
         {"id": hit.urn, "aspect": "urn", "snippet": hit.description}
-        for hit in search.search(db, query, _MOST_HITS).hits
+        for hit in search.search(db, query, _MAX_HITS).hits
     ]

@@ -41,7 +41,7 @@ def entity_page(db: Connection, request: Request) -> str:
     named = itertools.chain(
         [urn, *parents],
         *outgoing.values(),
-        *(urns for _, urns in incoming.values()),
+        *(links.urns for links in incoming.values()),
         (change.actor for change in changes if change.actor),
     )
     return render(
@@ -60,13 +60,13 @@ def entity_page(db: Connection, request: Request) -> str:
         profile=sections.profile(db, urn),
         runs=sections.runs(db, urn),
         versions={(change.aspect, change.version) for change in changes},
-        writes=[list(together) for _, together in itertools.groupby(changes, _write_of)],
+        writes=[list(together) for _, together in itertools.groupby(changes, _history_group)],
         writes_shown=None if request.query_params.get("history") else _WRITES_SHOWN,
     )
 
 
-def _write_of(change: history.Change) -> object:
-    """Each later version stands alone. First versions from one run and minute are listed as one."""
+def _history_group(change: history.Change) -> object:
+    """Groups the history by version, but lists first versions of one run and minute together."""
     if change.change == "created":
         return change.run_id, change.time and change.time.replace(second=0, microsecond=0)
     return change.aspect, change.version

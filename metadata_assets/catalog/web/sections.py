@@ -1,11 +1,11 @@
-"""What the entity page shows, read from aspects of any shape without failing."""
+"""The data for each section of the entity page. An aspect of the wrong shape is skipped."""
 
 from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
 from metadata_assets.catalog import entities, names
-from metadata_assets.catalog.derive import is_titled
+from metadata_assets.catalog.derive import has_title
 from metadata_assets.catalog.entities import Summary
 from metadata_assets.catalog.tables import Connection, id_of
 from metadata_assets.model.aspects import Json
@@ -19,7 +19,7 @@ Aspects = dict[str, Json]
 
 
 @dataclass(frozen=True)
-class Column:
+class SchemaRow:
     name: str
     type: str | None
     nullable: bool
@@ -30,7 +30,7 @@ class Column:
 
 
 @dataclass(frozen=True)
-class Run:
+class RunRow:
     about: Summary
     started: int
     status: str | None
@@ -41,9 +41,9 @@ def _first(value: Any, *paths: str, wanted: type = str) -> Any:
     return next((found for path in paths for found in pluck(value, path, wanted) if found), None)
 
 
-def _titled(values: Aspects) -> list[Json]:
+def _title_aspects(values: Aspects) -> list[Json]:
     """The aspects that describe the entity, with what a person wrote first."""
-    chosen = sorted(filter(is_titled, values), key=lambda name: "editable" not in name.lower())
+    chosen = sorted(filter(has_title, values), key=lambda name: "editable" not in name.lower())
     return [values[name] for name in chosen]
 
 
@@ -58,13 +58,13 @@ def parents(db: Connection, urn: str) -> list[str]:
 
 
 def description(values: Aspects) -> str | None:
-    holder = {"all": [*_titled(values), values.get("documentation")]}
+    holder = {"all": [*_title_aspects(values), values.get("documentation")]}
     text = _first(holder, "all.description", "all.definition", "all.documentations.documentation")
     return text.strip() if text else None
 
 
 def links(values: Aspects) -> list[tuple[str, str]]:
-    holder = {"all": _titled(values)}
+    holder = {"all": _title_aspects(values)}
     source = _first(holder, "all.externalUrl", "all.dashboardUrl", "all.chartUrl")
     found = [("Open at the source", source)] if source else []
     for element in pluck(values, "institutionalMemory.elements", dict):
@@ -74,10 +74,12 @@ def links(values: Aspects) -> list[tuple[str, str]]:
 
 
 def properties(values: Aspects) -> list[tuple[str, Any]]:
-    custom = pluck({"all": _titled(values)}, "all.customProperties", dict)
+    custom = pluck({"all": _title_aspects(values)}, "all.customProperties", dict)
     found = sorted({name: text for block in custom for name, text in block.items()}.items())
     for entry in pluck(values, "structuredProperties.properties", dict):
-        given = (_shown(it) for union in pluck(entry, "values", dict) for it in union.values())
+        given = (
+            _shown(value) for union in pluck(entry, "values", dict) for value in union.values()
+        )
         found.append((names.describe(_first(entry, "propertyUrn") or "").name, ", ".join(given)))
     return found
 
@@ -86,7 +88,7 @@ def _shown(value: Any) -> str:
     return f"{value:.15g}" if type(value) is float else str(value)
 
 
-def columns(values: Aspects) -> list[Column]:
+def columns(values: Aspects) -> list[SchemaRow]:
     edits = defaultdict(list)
     for edit in pluck(values, "editableSchemaMetadata.editableSchemaFieldInfo", dict):
         edits[names.column_name(_first(edit, "fieldPath") or "")].append(edit)
@@ -99,7 +101,7 @@ def columns(values: Aspects) -> list[Column]:
             notes, "all.glossaryTerms.terms.urn"
         )
         found.append(
-            Column(
+            SchemaRow(
                 name=name,
                 type=_first(field, "nativeDataType"),
                 nullable=field.get("nullable") is True,
@@ -125,25 +127,25 @@ def profile(db: Connection, urn: str) -> Json | None:
     }
 
 
-def runs(db: Connection, urn: str) -> list[Run]:
+def runs(db: Connection, urn: str) -> list[RunRow]:
     """The newest runs of a job or flow, or of the jobs that read or write a dataset."""
     newest = db.execute(
         "SELECT urn FROM catalog_event WHERE aspect = 'dataProcessInstanceRunEvent' AND (id = $id "
         "OR id IN (SELECT id FROM catalog_fact WHERE kind = 'run of' AND target = $id)) "
-        "GROUP BY urn ORDER BY min(time) DESC, urn LIMIT $most",
-        {"id": id_of(urn), "most": _RUNS_SHOWN},
+        "GROUP BY urn ORDER BY min(time) DESC, urn LIMIT $limit",
+        {"id": id_of(urn), "limit": _RUNS_SHOWN},
     ).fetchall()
     events: dict[str, list[Json]] = {run: [] for (run,) in newest}
-    most = _RUNS_SHOWN * _EVENTS_PER_RUN
-    for run, event in entities.events(db, events, "dataProcessInstanceRunEvent", most):
+    limit = _RUNS_SHOWN * _EVENTS_PER_RUN
+    for run, event in entities.events(db, events, "dataProcessInstanceRunEvent", limit):
         events[run].append(event)
     about = entities.summaries(db, events)
     return [_run(about[run], newest_first) for run, newest_first in events.items() if newest_first]
 
 
-def _run(about: Summary, events: list[Json]) -> Run:
+def _run(about: Summary, events: list[Json]) -> RunRow:
     last, started = events[0], events[-1]["timestampMillis"]
     millis = _first(last, "durationMillis", wanted=int)
     if millis is None and last.get("status") == "COMPLETE" and len(events) > 1:
         millis = last["timestampMillis"] - started
-    return Run(about, started, _first(last, "result.type", "status"), millis)
+    return RunRow(about, started, _first(last, "result.type", "status"), millis)

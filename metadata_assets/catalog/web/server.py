@@ -52,7 +52,7 @@ def serve(file: CatalogFile, host: str, port: int) -> None:
 
 
 def application(file: CatalogFile, private: bool = True) -> Starlette:
-    """A `private` server answers only to loopback names, so no web site can pose as it."""
+    """A `private` server answers only to loopback host names, which prevents DNS rebinding."""
 
     def page(view: Callable[[Connection, Request], str]) -> _Endpoint:
         def endpoint(request: Request) -> Response:

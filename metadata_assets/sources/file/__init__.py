@@ -13,9 +13,9 @@ from metadata_assets.model.proposal import Batch, Proposal, prerequisites_first
 from metadata_assets.model.replay import remove_server_marks
 from metadata_assets.model.report import Finding, Report, probe
 from metadata_assets.sources.base import Scan, Source, Stream
-from metadata_assets.sources.file.config import FileConfig
+from metadata_assets.sources.file.config import FileSourceConfig
 from metadata_assets.sources.file.entries import Entry, read_entries
-from metadata_assets.sources.file.locate import File, local_files, located, overlooked
+from metadata_assets.sources.file.locate import File, local_files, located, skipped_json_lines
 
 BATCH_RECORDS = 1000
 BATCH_BYTES = 4 << 20
@@ -27,30 +27,30 @@ _DEFINITION = re.compile(
 """Finds the `entityUrn` or `urn` of a definition."""
 
 
-def read(config: FileConfig, scan: Scan) -> Iterator[Batch]:
+def read(config: FileSourceConfig, scan: Scan) -> Iterator[Batch]:
     scan.report.source.start("files", _PARSE_ERRORS)
     with located(config) as files:
-        if unread := overlooked(config):
+        if unread := skipped_json_lines(config):
             scan.report.warn(
                 f"{config.identity} holds JSON Lines files that are not read: {len(unread)} in "
                 f"all, such as {unread[0]}. Set `file_extension` to `*` to read every file, or to "
                 "`.json` to leave them out."
             )
-        # A server drops a value whose definition it lacks, wherever in the files that stands.
-        defining = [file for file in files if _may_define(file)]
-        definitions = [record for file in defining for record in _definitions(config, file)]
+        # A server drops a value whose definition it lacks, so all files' definitions go first.
+        with_definitions = [file for file in files if _may_hold_definitions(file)]
+        definitions = [record for file in with_definitions for record in _definitions(config, file)]
         yield from (batch for batch in prerequisites_first(definitions) if batch.records)
 
         done, total = 0, sum(file.size for file in files) or 1
         for file in files:
-            for records, offset in _chunks(config, file, scan.report, file in defining):
+            for records, offset in _chunks(config, file, scan.report, file in with_definitions):
                 yield Batch(records, progress=min(1, (done + offset) / total))
             done += file.size
             scan.report.source.add("files")
 
 
 def _chunks(
-    config: FileConfig, file: File, report: Report, without_definitions: bool
+    config: FileSourceConfig, file: File, report: Report, without_definitions: bool
 ) -> Iterator[tuple[list[Proposal], int]]:
     """A file's records a batch at a time, each with the number of bytes read so far."""
     records: list[Proposal] = []
@@ -64,7 +64,7 @@ def _chunks(
             place = f"{file.name}, record {entry.number} (line {entry.line})"
             report.fail(f"{place}: {error}.", _PARSE_ERRORS)
             continue
-        if without_definitions and _defines(entry, found):
+        if without_definitions and _is_definition(entry, found):
             continue
         records += found
         size += len(entry.raw)
@@ -77,20 +77,20 @@ def _chunks(
         report.warn(f"{file.name} holds no records.")
 
 
-def _definitions(config: FileConfig, file: File) -> Iterator[Proposal]:
+def _definitions(config: FileSourceConfig, file: File) -> Iterator[Proposal]:
     for entry in _entries(file):
         if _DEFINITION.search(entry.raw):
             with suppress(ValueError):  # It is reported when the rest of the file is read.
-                if _defines(entry, found := _records(config, entry)):
+                if _is_definition(entry, found := _records(config, entry)):
                     yield from found
 
 
-def _defines(entry: Entry, records: list[Proposal]) -> bool:
-    return any(it.is_definition for it in records) and bool(_DEFINITION.search(entry.raw))
+def _is_definition(entry: Entry, records: list[Proposal]) -> bool:
+    return any(record.is_definition for record in records) and bool(_DEFINITION.search(entry.raw))
 
 
-def _may_define(file: File) -> bool:
-    """A look at the bytes, which spares most files from being parsed twice."""
+def _may_hold_definitions(file: File) -> bool:
+    """Searches the bytes for a definition, so that most files need not be parsed twice."""
     with _opened(file) as content:
         tail = b""
         for chunk in iter(partial(content.read, 1 << 20), b""):
@@ -100,7 +100,7 @@ def _may_define(file: File) -> bool:
     return False
 
 
-def _records(config: FileConfig, entry: Entry) -> list[Proposal]:
+def _records(config: FileSourceConfig, entry: Entry) -> list[Proposal]:
     if entry.error:
         raise ValueError(entry.error)
     records = [r for r in decode_entry(entry.raw) if config.aspect in (None, r.aspect)]
@@ -123,13 +123,13 @@ def _opened(file: File) -> Iterator[BinaryIO]:
         raise PermanentError(f"{file.name}: cannot read it: {error.strerror}.") from None
 
 
-def _preflight(config: FileConfig, scan: Scan) -> None:
+def _preflight(config: FileSourceConfig, scan: Scan) -> None:
     if not config.is_url:
         local_files(config)
 
 
-def _check(config: FileConfig, scan: Scan) -> Iterator[Finding]:
-    def look() -> str:
+def _check(config: FileSourceConfig, scan: Scan) -> Iterator[Finding]:
+    def read_first_entries() -> str:
         with located(config) as files:
             for file in files:
                 first = next(_entries(file), None)
@@ -137,11 +137,11 @@ def _check(config: FileConfig, scan: Scan) -> Iterator[Finding]:
                     raise PermanentError(f"{file.name}: {first.error}.")
             return f"{len(files)} to read, {sum(file.size for file in files):,} bytes"
 
-    yield probe(config.identity, look)
+    yield probe(config.identity, read_first_entries)
 
 
 SOURCE = Source(
-    FileConfig,
+    FileSourceConfig,
     [
         Stream(
             "records",

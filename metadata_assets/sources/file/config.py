@@ -9,7 +9,7 @@ from metadata_assets.common.redaction import mask_credentials
 from metadata_assets.sources.base import SourceConfig
 
 
-class FileConfig(SourceConfig):
+class FileSourceConfig(SourceConfig):
     """Metadata files in DataHub's format."""
 
     IGNORED = ("read_mode", "count_all_before_starting")

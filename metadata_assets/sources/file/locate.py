@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from metadata_assets.clients.http.download import download
 from metadata_assets.common.errors import UsageError
-from metadata_assets.sources.file.config import FileConfig
+from metadata_assets.sources.file.config import FileSourceConfig
 
 DOWNLOAD_TIMEOUT_SECONDS = 60
 
@@ -21,7 +21,7 @@ class File(NamedTuple):
 
 
 @contextmanager
-def located(config: FileConfig) -> Iterator[list[File]]:
+def located(config: FileSourceConfig) -> Iterator[list[File]]:
     if config.is_url:
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "download")
@@ -31,8 +31,8 @@ def located(config: FileConfig) -> Iterator[list[File]]:
         yield local_files(config)
 
 
-def local_files(config: FileConfig) -> list[File]:
-    """In the order of their names."""
+def local_files(config: FileSourceConfig) -> list[File]:
+    """The files to read, in the order of their names."""
     path = Path(config.identity)
     try:
         paths = [path]
@@ -51,7 +51,7 @@ def local_files(config: FileConfig) -> list[File]:
     return files
 
 
-def overlooked(config: FileConfig) -> list[str]:
+def skipped_json_lines(config: FileSourceConfig) -> list[str]:
     """A folder's JSON Lines files that are left out only because `file_extension` is not set."""
     if config.is_url or "file_extension" in config.model_fields_set:
         return []

@@ -13,14 +13,14 @@ from metadata_assets.sources.mysql.server import connected
 
 
 def _check(config: MySQLConfig, scan: Scan) -> Iterator[Finding]:
-    def look() -> str:
+    def describe_server() -> str:
         with connected(config) as server:
             return f"version {server.version}; databases to read: {len(server.databases())}"
 
     def look_up_domains() -> str:
         return ", ".join(domain_urns(config.domain, scan.datahub_api).values())
 
-    yield probe(config.identity, look)
+    yield probe(config.identity, describe_server)
     if config.domain:
         yield probe("domain", look_up_domains)
 

@@ -34,7 +34,7 @@ class Profiling(Config):
     limit: PositiveInt = 1_000_000
     """The most rows of a table that its column profiles read."""
     query_timeout_seconds: PositiveFloat = 60
-    """The server stops a query after this long. That costs the figures it was to give."""
+    """The server stops a query after this long. Its figures are then left out."""
     profile_table_row_limit: PositiveInt | None = None
     """Skip a table that is estimated to have more rows."""
     profile_table_size_limit: PositiveFloat | None = None
@@ -112,8 +112,8 @@ class MySQLConfig(SourceConfig, DatabaseConfig):
 
     def admits_database(self, name: str) -> bool:
         named = {self.database, *(rule.strip("^$") for rule in self.database_pattern.allow)}
-        unasked = name.lower() in SYSTEM_DATABASES and name not in named
-        return not unasked and self.database_pattern.admits(name)
+        is_unnamed_system_database = name.lower() in SYSTEM_DATABASES and name not in named
+        return not is_unnamed_system_database and self.database_pattern.admits(name)
 
     def admits(self, full_name: str, is_view: bool) -> bool:
         if is_view:

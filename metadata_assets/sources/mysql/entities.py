@@ -8,7 +8,7 @@ from metadata_assets.model.proposal import Proposal
 from metadata_assets.sources.mysql import types
 from metadata_assets.sources.mysql.config import MySQLConfig
 from metadata_assets.sources.mysql.names import Names, flow_name
-from metadata_assets.sources.mysql.server import Column, Procedure, Server, Table
+from metadata_assets.sources.mysql.server import Procedure, Server, Table, TableColumn
 
 if TYPE_CHECKING:  # sqlglot is slow to import, and many scans need none of it.
     from metadata_assets.sources.mysql.lineage import Derivation, Lineage, Name
@@ -33,7 +33,7 @@ class Entities:
             "containerProperties": {"customProperties": key, "name": name, "env": config.env},
             "dataPlatformInstance": self._platform_instance(),
         }
-        found |= self._placed("Database", None) | self._domain(name)
+        found |= self._common_aspects("Database", None) | self._domain(name)
         return _records(self._names.container(name), found)
 
     def table(self, table: Table, definition: str = "") -> Iterator[Proposal]:
@@ -49,7 +49,7 @@ class Entities:
             properties["customProperties"]["view_definition"] = definition
             logic = {"viewLogic": definition, "viewLanguage": "SQL"}
             found["viewProperties"] = {"materialized": False, **logic}
-        found |= self._placed("View" if table.is_view else "Table", table.database)
+        found |= self._common_aspects("View" if table.is_view else "Table", table.database)
         found |= self._domain(table.full_name)
         return _records(self._names.dataset(table.database, table.name), found)
 
@@ -67,8 +67,10 @@ class Entities:
             aspect["fineGrainedLineages"] = columns
         yield Proposal.of(dataset, "upstreamLineage", aspect)
 
-        read = sorted({source for column in columns for source in column["upstreams"]})
-        made = [names.column(view.database, view.name, column.name) for column in view.columns]
+        source_columns = sorted({source for column in columns for source in column["upstreams"]})
+        view_columns = [
+            names.column(view.database, view.name, column.name) for column in view.columns
+        ]
         found: dict[str, Json] = {
             "queryProperties": {
                 "customProperties": {},
@@ -78,7 +80,10 @@ class Entities:
                 "lastModified": _INGESTION,
             },
             "querySubjects": {
-                "subjects": [{"entity": name} for name in (*upstreams, *read, dataset, *made)]
+                "subjects": [
+                    {"entity": name}
+                    for name in (*upstreams, *source_columns, dataset, *view_columns)
+                ]
             },
             "dataPlatformInstance": {"platform": names.platform},
             "status": {"removed": False},
@@ -87,8 +92,8 @@ class Entities:
 
     def flow(self, database: str) -> Iterator[Proposal]:
         found = {"dataFlowInfo": {"customProperties": {}, "name": flow_name(database)}}
-        placed = self._placed("Procedures Container", database)
-        return _records(self._names.flow(database), found | placed)
+        common = self._common_aspects("Procedures Container", database)
+        return _records(self._names.flow(database), found | common)
 
     def procedure(
         self, database: str, procedure: Procedure, lineage: "Lineage", calls: "list[Name]"
@@ -112,10 +117,10 @@ class Entities:
                 **{name: items for name, items in optional.items() if items},
             }
         job = self._names.job(database, procedure.name)
-        return _records(job, found | self._placed(kind, database))
+        return _records(job, found | self._common_aspects(kind, database))
 
-    def _placed(self, subtype: str, database: str | None) -> dict[str, Json]:
-        """What every entity has: what it is, and where."""
+    def _common_aspects(self, subtype: str, database: str | None) -> dict[str, Json]:
+        """The aspects that every entity has: its status, subtype, container and browse path."""
         found: dict[str, Json] = {
             "status": {"removed": False},
             "subTypes": {"typeNames": [subtype]},
@@ -153,15 +158,19 @@ class Entities:
             schema["foreignKeys"] = [
                 {
                     "name": name,
-                    "foreignFields": [column(key.database, key.table, c) for _, c in key.columns],
-                    "sourceFields": [column(table.database, table.name, c) for c, _ in key.columns],
+                    "foreignFields": [
+                        column(key.database, key.table, pair.referenced) for pair in key.columns
+                    ],
+                    "sourceFields": [
+                        column(table.database, table.name, pair.own) for pair in key.columns
+                    ],
                     "foreignDataset": self._names.dataset(key.database, key.table),
                 }
                 for name, key in table.foreign_keys.items()
             ]
         return schema
 
-    def _field(self, table: Table, column: Column) -> Json:
+    def _field(self, table: Table, column: TableColumn) -> Json:
         kind, native = types.describe(column.type)
         found = {
             "fieldPath": column.name,
@@ -175,15 +184,15 @@ class Entities:
             found["description"] = column.comment
         return found
 
-    def _collation(self, table: Table, column: Column) -> str:
-        """As SHOW CREATE TABLE gives it, which is where the official source reads it."""
+    def _collation(self, table: Table, column: TableColumn) -> str:
+        """The collation as SHOW CREATE TABLE prints it, since the official source reads that."""
         name = column.collation
         if not name or table.is_view:
             return ""
         if name != table.collation:
             return f" CHARACTER SET {name.split('_')[0]} COLLATE {name}"
-        unsaid = self._server.is_mariadb or name in self._server.default_collations
-        return "" if unsaid else f" COLLATE {name}"
+        is_implied = self._server.is_mariadb or name in self._server.default_collations
+        return "" if is_implied else f" COLLATE {name}"
 
     def _datasets(self, tables: "set[Name]") -> list[str]:
         return sorted({self._names.dataset(*table) for table in tables})

@@ -18,11 +18,13 @@ from metadata_assets.sources.mysql.server import Table
 Name = tuple[str, str]
 """A database and a table."""
 ColumnName = tuple[str, str, str]
+"""A database, a table and a column."""
 Find = Callable[[str, str], Table | None]
+"""Looks a table up by its database and name."""
 
 _QUOTED = r"`((?:[^`]|``)+)`"
 
-# It logs the SQL that it does not understand; we report that ourselves.
+# sqlglot logs the SQL that it does not understand; we report that ourselves.
 logging.getLogger("sqlglot").setLevel(logging.ERROR)
 
 
@@ -39,7 +41,7 @@ class Lineage:
     reads: set[Name] = field(default_factory=set)
     writes: set[Name] = field(default_factory=set)
     columns: list[Derivation] = field(default_factory=list)
-    fault: str | None = None
+    problem: str | None = None
     """Why it is incomplete, if it is."""
 
 
@@ -54,7 +56,7 @@ def of_view(view: Table, definition: str, find: Find, with_columns: bool) -> Lin
     except TransientError:
         raise
     except Exception as error:  # sqlglot raises all sorts on SQL that it does not expect.
-        lineage.fault = fault(error)
+        lineage.problem = problem(error)
         # The server quotes and qualifies every table's name, so these show without a parser.
         for pair in re.findall(rf"(?<!\.){_QUOTED}\.{_QUOTED}(?!\.)", definition):
             if table := find(*(name.replace("``", "`") for name in pair)):
@@ -69,13 +71,13 @@ def parse(sql: str) -> exp.Expr:
     return tree
 
 
-def fault(error: Exception) -> str:
-    """Without the SQL around the place, which sqlglot quotes on further lines."""
+def problem(error: Exception) -> str:
+    """The first line of the error's message. sqlglot quotes the SQL on the further lines."""
     return (str(error) or type(error).__name__).splitlines()[0][:200]
 
 
 def tables_read(tree: exp.Expr, database: str, find: Find) -> list[Name]:
-    """Every table that a statement names, but for its own common table expressions."""
+    """Every table that a statement names, except its own common table expressions."""
     own = {cte.alias for cte in tree.find_all(exp.CTE)}
     names = []
     for node in tree.find_all(exp.Table):
@@ -90,12 +92,12 @@ def tables_read(tree: exp.Expr, database: str, find: Find) -> list[Name]:
 def derivations(
     query: exp.Expr, target: Table, columns: list[str], database: str, find: Find
 ) -> list[Derivation]:
-    """For the `columns` of `target`, which `query` fills in that order. It changes `query`."""
+    """The sources of the `columns` of `target`, which `query` fills in order. Changes `query`."""
     query = query.unnest()
     if not isinstance(query, exp.Query):
         return []
     written = [selected.sql("mysql") for selected in query.selects]
-    if _fold_column_names(query):  # Most views need no more, since the server has qualified them.
+    if _lower_column_names(query):  # Most views need no more, since the server has qualified them.
         _qualify(query, database, find)
     if len(query.selects) != len(columns):  # A `*` over a table that we cannot see.
         return []
@@ -110,21 +112,23 @@ def derivations(
     return found
 
 
-def _fold_column_names(query: exp.Query) -> bool:
-    """MySQL ignores the case of columns but not of tables, and sqlglot treats both alike.
+def _lower_column_names(query: exp.Query) -> bool:
+    """Lowers the case of column names. Returns whether any column's table is still unknown.
 
-    Returns whether any column's place has yet to be worked out.
+    MySQL ignores the case of columns but not of tables, and sqlglot treats both alike.
     """
-    unplaced = False
+    unqualified = False
     for node in query.walk():
         if isinstance(node, exp.Identifier):
             of_column = isinstance(node.parent, exp.Column) and node.arg_key == "this"
             listed = node.arg_key in ("columns", "using")
             if of_column or listed or isinstance(node.parent, exp.Alias):
                 node.set("this", node.name.lower())
-            unplaced |= listed
-        unplaced |= isinstance(node, exp.Star) or (isinstance(node, exp.Column) and not node.table)
-    return unplaced
+            unqualified |= listed
+        unqualified |= isinstance(node, exp.Star) or (
+            isinstance(node, exp.Column) and not node.table
+        )
+    return unqualified
 
 
 def _qualify(query: exp.Query, database: str, find: Find) -> None:
@@ -146,6 +150,8 @@ def _qualify(query: exp.Query, database: str, find: Find) -> None:
 
 
 class _Trace(NamedTuple):
+    """The columns that a value comes from, and whether it is one of them unchanged."""
+
     sources: frozenset[ColumnName] = frozenset()
     is_copy: bool = False
 
@@ -168,7 +174,7 @@ class _Tracer:
         query = query.unnest()
         key = id(query), index
         if key not in self._traces:
-            self._traces[key] = _Trace()  # What a recursive query finds on meeting itself.
+            self._traces[key] = _Trace()  # Ends the recursion of a query that reads itself.
             if isinstance(query, exp.SetOperation):
                 sides = [self.output(side, index) for side in (query.left, query.right)]
                 self._traces[key] = _combined(sides)

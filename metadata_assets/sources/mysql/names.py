@@ -22,17 +22,19 @@ class Names:
         return urn.make("container", hashlib.md5(text.encode(), usedforsecurity=False).hexdigest())
 
     def dataset(self, database: str, table: str) -> str:
-        spelt = self._as_spelt(database, table)
+        original = self._dataset_in_original_case(database, table)
         if not self._config.convert_urns_to_lowercase:
-            return spelt
-        platform, name, env = urn.parts(spelt)  # The instance and escapes such as %2C change too.
+            return original
+        platform, name, env = urn.parts(
+            original
+        )  # The instance and escapes such as %2C change too.
         return urn.make("dataset", platform, name.lower(), env)
 
     def column(self, database: str, table: str, column: str) -> str:
         return urn.schema_field(self.dataset(database, table), column)
 
     def view_query(self, database: str, view: str) -> str:
-        dataset = self._as_spelt(database, view)
+        dataset = self._dataset_in_original_case(database, view)
         return urn.make("query", f"view_{hashlib.sha256(dataset.encode()).hexdigest()}")
 
     def flow(self, database: str) -> str:
@@ -43,7 +45,7 @@ class Names:
     def job(self, database: str, procedure: str) -> str:
         return urn.make("dataJob", self.flow(database), urn.escape(procedure))
 
-    def _as_spelt(self, database: str, table: str) -> str:
+    def _dataset_in_original_case(self, database: str, table: str) -> str:
         env, instance = self._config.env, self._config.platform_instance
         return urn.dataset(self.platform, f"{database}.{table}", env, instance)
 

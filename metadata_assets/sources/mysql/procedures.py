@@ -1,4 +1,4 @@
-"""The lineage of a stored procedure: its statements, picked out from between its control flow."""
+"""The lineage of a stored procedure, from each of its statements. Control flow is skipped."""
 
 import re
 from collections.abc import Iterator
@@ -12,8 +12,8 @@ from metadata_assets.sources.mysql.lineage import (
     Lineage,
     Name,
     derivations,
-    fault,
     parse,
+    problem,
     tables_read,
 )
 
@@ -25,7 +25,7 @@ _TOKEN = re.compile(
 )
 _CALL = re.compile(rf"CALL\s+(?:({_NAME})\s*\.\s*)?({_NAME})", re.IGNORECASE)
 _ALSO_FUNCTIONS = frozenset({"INSERT", "REPLACE", "TRUNCATE"})
-_STARTS = _ALSO_FUNCTIONS | {"SELECT", "WITH", "UPDATE", "DELETE", "CREATE", "CALL"}
+_STATEMENT_STARTS = _ALSO_FUNCTIONS | {"SELECT", "WITH", "UPDATE", "DELETE", "CREATE", "CALL"}
 _MODIFIERS = re.compile(
     r"^(INSERT|REPLACE|UPDATE|DELETE)(?:\s+(?:LOW_PRIORITY|HIGH_PRIORITY|DELAYED|QUICK|IGNORE)\b)*",
     re.IGNORECASE,
@@ -41,21 +41,25 @@ def of_procedure(body: str, database: str, find: Find) -> tuple[Lineage, list[Na
             calls.append((_unquoted(call[1] or "") or database, _unquoted(call[2])))
             continue
         try:
-            _add(lineage, parse(_plain(sql)), database, find)
+            _add(lineage, parse(_simplified(sql)), database, find)
         except TransientError:
             raise
         except Exception as error:  # sqlglot raises all sorts on SQL that it does not expect.
-            lineage.fault = fault(error)
+            lineage.problem = problem(error)
     return lineage, calls
 
 
 def statements(body: str) -> Iterator[str]:
-    """Those that touch tables, and the queries in conditions and assignments."""
+    """The statements that touch tables, and the queries in conditions and assignments."""
     start: int | None = None
     depth = start_depth = 0
     for token in _TOKEN.finditer(f"{body}\n;"):
         word = (token["word"] or "").upper()
-        if start is None and word in _STARTS and not (token["call"] and word in _ALSO_FUNCTIONS):
+        if (
+            start is None
+            and word in _STATEMENT_STARTS
+            and not (token["call"] and word in _ALSO_FUNCTIONS)
+        ):
             start, start_depth = token.start(), depth
         depth += (token["mark"] == "(" or bool(token["call"])) - (token["mark"] == ")")
         if start is not None and (token["mark"] == ";" or depth < start_depth):
@@ -63,8 +67,8 @@ def statements(body: str) -> Iterator[str]:
             start = None
 
 
-def _plain(sql: str) -> str:
-    """Without the words that sqlglot stumbles on and lineage does not need."""
+def _simplified(sql: str) -> str:
+    """The statement without the clauses that sqlglot cannot parse and lineage does not need."""
     if sql[:6].upper() == "SELECT":
         return _INTO_VARIABLES.sub("", sql)
     return _MODIFIERS.sub(lambda verb: verb[1].upper().replace("REPLACE", "INSERT"), sql)
@@ -115,9 +119,11 @@ def _inserted(insert: exp.Insert, node: exp.Table, database: str, find: Find) ->
     target = find(node.db or database, node.name)
     if target is None:
         return []
-    spelt = {column.name.lower(): column.name for column in target.columns}
+    by_lower_name = {column.name.lower(): column.name for column in target.columns}
     listed = insert.this.expressions if isinstance(insert.this, exp.Schema) else ()
-    columns = [spelt.get(name.name.lower(), name.name) for name in listed] or list(spelt.values())
+    columns = [by_lower_name.get(name.name.lower(), name.name) for name in listed] or list(
+        by_lower_name.values()
+    )
     return derivations(insert.expression.copy(), target, columns, database, find)
 
 

@@ -12,7 +12,14 @@ from metadata_assets.sources.base import Scan
 from metadata_assets.sources.mysql import types
 from metadata_assets.sources.mysql.config import MySQLConfig, Profiling
 from metadata_assets.sources.mysql.names import Names
-from metadata_assets.sources.mysql.server import Column, Server, Table, connected, quoted
+from metadata_assets.sources.mysql.server import (
+    Server,
+    Table,
+    TableColumn,
+    TableSize,
+    connected,
+    quoted,
+)
 
 PROFILED = "tables_profiled"
 
@@ -21,7 +28,7 @@ _COLUMNS_PER_QUERY = 50
 
 
 def read(config: MySQLConfig, scan: Scan) -> Iterator[Batch]:
-    if not config.profiling.enabled:  # A variable decided it, after the assets were laid out.
+    if not config.profiling.enabled:  # The asset exists whenever a variable sets `enabled`.
         return
     scan.report.source.start(PROFILED, "tables_too_large")
     names = Names(config)
@@ -32,7 +39,7 @@ def read(config: MySQLConfig, scan: Scan) -> Iterator[Batch]:
             tables = [t for t in server.tables(database).values() if _wanted(config, t)]
             sizes = server.sizes(database) if tables else {}
             for table in tables:
-                if profile := profiler.profile(table, *sizes.get(table.name, (None, None))):
+                if profile := profiler.profile(table, sizes.get(table.name, TableSize())):
                     scan.report.source.add(PROFILED)
                     dataset = names.dataset(database, table.name)
                     record = Proposal.of(dataset, "datasetProfile", profile)
@@ -52,19 +59,19 @@ class _Profiler:
         self._server = server
         self._scan = scan
 
-    def profile(self, table: Table, estimate: int | None, size: int | None) -> Json | None:
+    def profile(self, table: Table, size: TableSize) -> Json | None:
         settings = self._settings
-        if _above(estimate, settings.profile_table_row_limit) or _above(
-            size and size / 2**30, settings.profile_table_size_limit
-        ):
+        too_many_rows = _above(size.estimated_rows, settings.profile_table_row_limit)
+        gigabytes = size.bytes and size.bytes / 2**30
+        if too_many_rows or _above(gigabytes, settings.profile_table_size_limit):
             self._scan.report.source.add("tables_too_large")
             return None
         profile: Json = {
             "timestampMillis": int(self._scan.stop_time.timestamp() * 1000),
             "partitionSpec": {"partition": "FULL_TABLE_SNAPSHOT", "type": "FULL_TABLE"},
-            "rowCount": estimate,
+            "rowCount": size.estimated_rows,
             "columnCount": len(table.columns),
-            "sizeInBytes": size,
+            "sizeInBytes": size.bytes,
         }
         try:
             if not settings.profile_table_row_count_estimate_only:
@@ -89,7 +96,7 @@ class _Profiler:
         sample = {"partition": f"SAMPLE (sample rows {rows})", "type": "QUERY"}
         return {"fieldProfiles": fields, "partitionSpec": sample}
 
-    def _measure(self, table: Table, columns: Sequence[Column]) -> tuple[int, list[Json]]:
+    def _measure(self, table: Table, columns: Sequence[TableColumn]) -> tuple[int, list[Json]]:
         measures = [_measures(self._settings, column) for column in columns]
         selected = ", ".join(sql for measure in measures for sql in measure.values())
         names = ", ".join(quoted(column.name) for column in columns)
@@ -104,25 +111,28 @@ class _Profiler:
     def _select(self, selection: str) -> Sequence[Any]:
         return self._server.select_row(selection, self._settings.query_timeout_seconds)
 
-    def _field(self, column: Column, rows: int, answers: dict[str, Any]) -> Json:
-        filled = answers.pop("filled")
+    def _field(self, column: TableColumn, rows: int, answers: dict[str, Any]) -> Json:
+        not_null = answers.pop("not_null")
         found = {"fieldPath": column.name} | {k: v for k, v in answers.items() if v is not None}
         if self._settings.include_field_null_count:
-            found["nullCount"] = rows - filled
+            found["nullCount"] = rows - not_null
             if rows:
-                found["nullProportion"] = (rows - filled) / rows
-        if filled and "uniqueCount" in found:
-            found["uniqueProportion"] = found["uniqueCount"] / filled
+                found["nullProportion"] = (rows - not_null) / rows
+        if not_null and "uniqueCount" in found:
+            found["uniqueProportion"] = found["uniqueCount"] / not_null
         return found
 
 
-def _measures(settings: Profiling, column: Column) -> dict[str, str]:
-    """Text has no least or greatest value here, since that would put users' data in the catalog."""
+def _measures(settings: Profiling, column: TableColumn) -> dict[str, str]:
+    """The SQL for each statistic of a column.
+
+    Text gets no minimum or maximum, since those would put users' data in the catalog.
+    """
     kind, name = types.describe(column.type)[0], quoted(column.name)
     is_number, is_ordered = kind == "Number", kind in ("Number", "Date", "Time")
     is_countable = is_ordered or kind in ("String", "Enum")
     offered = {
-        "filled": (True, f"count({name})"),
+        "not_null": (True, f"count({name})"),
         "uniqueCount": (
             is_countable and settings.include_field_distinct_count,
             f"count(DISTINCT {name})",

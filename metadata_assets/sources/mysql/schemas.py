@@ -21,11 +21,16 @@ READABLE = "objects_readable"
 _DATABASES_AHEAD = 4
 
 
+class _AdmittedTables(NamedTuple):
+    tables: list[Table]
+    view_definitions: dict[str, str]
+
+
 class _Listing(NamedTuple):
-    """What the server is asked about a database while we work on earlier ones."""
+    """A database's contents, which are read in the background while earlier ones are sent."""
 
     database: str
-    tables: Future[tuple[list[Table], dict[str, str]]]
+    tables: Future[_AdmittedTables]
     procedures: Future[list[Procedure]] | None
 
 
@@ -36,7 +41,7 @@ def read(config: MySQLConfig, scan: Scan) -> Iterator[Batch]:
     with connected(config) as server, ExitStack() as stack:
         pool = ThreadPoolExecutor(1)
         stack.callback(pool.shutdown, cancel_futures=True)
-        reader = _Reader(config, server, Entities(config, server, domains), report)
+        reader = _SchemaReader(config, server, Entities(config, server, domains), report)
         databases = server.databases()
         if not databases:
             report.warn(f"{config.identity}: this account sees no database that the recipe admits.")
@@ -49,7 +54,7 @@ def read(config: MySQLConfig, scan: Scan) -> Iterator[Batch]:
                 report.fail(f"The database {name} was not read to its end. {error}", READABLE)
 
 
-class _Reader:
+class _SchemaReader:
     def __init__(
         self, config: MySQLConfig, server: Server, entities: Entities, report: Report
     ) -> None:
@@ -57,7 +62,7 @@ class _Reader:
         self._server = server
         self._entities = entities
         self._report = report
-        self._spellings: dict[str, str] = {}
+        self._names_by_lower_name: dict[str, str] = {}
 
     def listings(self, databases: list[str], pool: Executor) -> Iterator[_Listing]:
         ahead: deque[_Listing] = deque()
@@ -70,12 +75,12 @@ class _Reader:
                 yield ahead.popleft()
         yield from ahead
 
-    def _tables(self, database: str) -> tuple[list[Table], dict[str, str]]:
-        """Those that the recipe admits, and the views' definitions."""
+    def _tables(self, database: str) -> _AdmittedTables:
         tables = self._server.tables(database).values()
         admitted = [t for t in tables if self._config.admits(t.full_name, t.is_view)]
         has_views = any(table.is_view for table in admitted)
-        return admitted, self._server.view_definitions(database) if has_views else {}
+        definitions = self._server.view_definitions(database) if has_views else {}
+        return _AdmittedTables(admitted, definitions)
 
     def database(self, listing: _Listing) -> Iterator[Proposal]:
         self._report.source.add("databases")
@@ -84,20 +89,20 @@ class _Reader:
         for table in admitted:
             self._report.source.add("views" if table.is_view else "tables")
             if self._config.convert_urns_to_lowercase:
-                self._warn_of_namesake(table.full_name)
+                self._warn_if_urn_is_shared(table.full_name)
             if table.is_view:
                 yield from self._view(table, definitions.get(table.name) or "")
             else:
                 yield from self._entities.table(table)
-            # It still exists, so it is listed: left out, it would be removed as stale.
+            # An unreadable table was sent all the same, or it would be removed as stale.
             if not table.columns or (table.is_view and table.comment not in ("", "VIEW")):
                 cause = table.comment or "the account has no SELECT right on it"
                 self._warn(f"{table.full_name} cannot be read in full: {cause}.")
         if listing.procedures:
             yield from self._procedures(listing.database, listing.procedures.result())
 
-    def _warn_of_namesake(self, name: str) -> None:
-        if (other := self._spellings.setdefault(name.lower(), name)) != name:
+    def _warn_if_urn_is_shared(self, name: str) -> None:
+        if (other := self._names_by_lower_name.setdefault(name.lower(), name)) != name:
             self._warn(
                 f"With `convert_urns_to_lowercase`, {other} and {name} have one URN, and the "
                 "second overwrites the first."
@@ -116,12 +121,12 @@ class _Reader:
 
             with_columns = self._config.include_view_column_lineage
             lineage = of_view(view, definition, self._server.find, with_columns)
-            if lineage.fault:
-                self._warn(f"The view {view.full_name} has no column lineage: {lineage.fault}")
+            if lineage.problem:
+                self._warn(f"The view {view.full_name} has no column lineage: {lineage.problem}")
             yield from self._entities.view_lineage(view, definition, lineage)
 
     def _procedures(self, database: str, procedures: list[Procedure]) -> Iterator[Proposal]:
-        spelt = {(database, found.name.lower()): found.name for found in procedures}
+        by_lower_name = {(database, found.name.lower()): found.name for found in procedures}
         pattern = self._config.procedure_pattern
         admitted = [found for found in procedures if pattern.admits(f"{database}.{found.name}")]
         if not admitted:
@@ -138,10 +143,12 @@ class _Reader:
                     f"Procedures in {database} have no code or lineage. Grant the account "
                     "SHOW_ROUTINE (MySQL) or SELECT on mysql.proc (MariaDB)."
                 )
-            elif lineage.fault:
+            elif lineage.problem:
                 name = f"{database}.{procedure.name}"
-                self._warn(f"The lineage of the procedure {name} is incomplete: {lineage.fault}")
-            calls = [(place, spelt.get((place, name.lower()), name)) for place, name in calls]
+                self._warn(f"The lineage of the procedure {name} is incomplete: {lineage.problem}")
+            calls = [
+                (schema, by_lower_name.get((schema, name.lower()), name)) for schema, name in calls
+            ]
             yield from self._entities.procedure(database, procedure, lineage, calls)
 
     def _warn(self, message: str) -> None:

@@ -18,7 +18,7 @@ READ_TIMEOUT_SECONDS = 900
 _REMEMBERED_DATABASES = 16
 
 
-class Column(NamedTuple):
+class TableColumn(NamedTuple):
     name: str
     type: str
     """As the server spells it, such as `int(5) unsigned`."""
@@ -27,11 +27,17 @@ class Column(NamedTuple):
     collation: str | None
 
 
+class ColumnPair(NamedTuple):
+    own: str
+    referenced: str
+
+
 class ForeignKey(NamedTuple):
+    """A reference to the table `database.table`."""
+
     database: str
     table: str
-    columns: list[tuple[str, str]]
-    """Each of ours, with the one it refers to."""
+    columns: list[ColumnPair]
 
 
 @dataclass(slots=True)
@@ -40,9 +46,9 @@ class Table:
     name: str
     is_view: bool
     comment: str
-    """For a view, or a table that cannot be opened, the server may put its complaint here."""
+    """For a view, or a table that cannot be opened, the server may put an error message here."""
     collation: str | None
-    columns: list[Column] = field(default_factory=list)
+    columns: list[TableColumn] = field(default_factory=list)
     primary_key: set[str] = field(default_factory=set)
     foreign_keys: dict[str, ForeignKey] = field(default_factory=dict)
 
@@ -57,17 +63,22 @@ class Procedure(NamedTuple):
     comment: str
 
 
+class TableSize(NamedTuple):
+    estimated_rows: int | None = None
+    bytes: int | None = None
+
+
 class Server:
     """Safe to share between threads."""
 
     def __init__(self, connection: sa.Connection, config: MySQLConfig) -> None:
-        self._connection, self._turn = connection, threading.Lock()
+        self._connection, self._lock = connection, threading.Lock()
         self._config = config
         # Lineage looks into other databases than the one that is being read.
-        self.tables = lru_cache(_REMEMBERED_DATABASES)(self._tables)
+        self.tables = lru_cache(_REMEMBERED_DATABASES)(self._read_tables)
 
     def query(self, sql: str, *values: object) -> Sequence[Any]:
-        with self._turn, database_errors(self._config.identity):
+        with self._lock, database_errors(self._config.identity):
             if self._connection.invalidated:  # The query that lost it may be another thread's.
                 raise TransientError(f"{self._config.identity}: connection lost")
             options = {"no_parameters": not values}
@@ -98,7 +109,7 @@ class Server:
         return frozenset(name for (name,) in rows)
 
     def databases(self) -> list[str]:
-        """Those that the recipe admits."""
+        """The databases that the recipe admits."""
         rows = self.query("SELECT schema_name FROM information_schema.schemata")
         names = sorted(name for (name,) in rows)
         if wanted := self._config.database:
@@ -125,8 +136,10 @@ class Server:
         return [Procedure(*row) for row in rows]
 
     def parsable_code(self, database: str, procedure: Procedure) -> str:
-        """The listed body has lost its strings' escapes, so that one may seem to end too early or
-        too late and hide statements. For a body with strings, this is the text as it was written.
+        """The procedure's code, with its strings escaped as they were written.
+
+        information_schema drops those escapes. A string may then seem to end in the wrong place,
+        which hides statements.
         """
         body = procedure.body or ""
         if "'" in body or '"' in body:
@@ -138,15 +151,14 @@ class Server:
                     body = body.replace("\\", "\\\\")
         return body
 
-    def sizes(self, database: str) -> dict[str, tuple[int | None, int | None]]:
-        """Each table's estimated rows and its bytes."""
+    def sizes(self, database: str) -> dict[str, TableSize]:
         rows = self._rows("tables", "table_name, table_rows, data_length", database)
-        return {name: (count, size) for name, count, size in rows}
+        return {name: TableSize(count, size) for name, count, size in rows}
 
     def find(self, database: str, name: str) -> Table | None:
         """The table that SQL text means by this name."""
         if self._ignores_case or database.lower() == "information_schema":
-            database = self._spellings.get(database.lower(), database)
+            database = self._databases_by_lower_name.get(database.lower(), database)
             tables = self.tables(database)
             return tables.get(name) or {n.lower(): t for n, t in tables.items()}.get(name.lower())
         return self.tables(database).get(name)
@@ -156,10 +168,10 @@ class Server:
         return bool(self.query("SELECT @@lower_case_table_names")[0][0])
 
     @cached_property
-    def _spellings(self) -> dict[str, str]:
+    def _databases_by_lower_name(self) -> dict[str, str]:
         return {name.lower(): name for (name,) in self.query("SHOW DATABASES")}
 
-    def _tables(self, database: str) -> dict[str, Table]:
+    def _read_tables(self, database: str) -> dict[str, Table]:
         listed = self._rows(
             "tables", "table_name, table_type, table_comment, table_collation", database
         )
@@ -173,16 +185,17 @@ class Server:
         return tables
 
     def _add_columns(self, database: str, tables: dict[str, Table]) -> None:
-        # The driver is slow for each field, so a row comes as one. Only a comment can hold a NUL.
+        # The driver takes long for each field, so the server joins a row's fields with NULs.
+        # Only the comment can hold a NUL itself, so it comes last.
         packed = (
             "CONVERT(CONCAT_WS(CHAR(0), ordinal_position, table_name, column_name, column_type, "
             "is_nullable, IFNULL(collation_name, ''), IFNULL(column_comment, '')) USING utf8mb4)"
         )
         rows = [row.split("\0", 6) for (row,) in self._rows("columns", packed, database)]
-        rows.sort(key=lambda row: int(row[0]))  # Here, so that the server sends while it finds.
+        rows.sort(key=lambda row: int(row[0]))  # ORDER BY would delay the server's first row.
         for _, table, name, kind, nullable, collation, comment in rows:
             if table in tables:  # It may have been made since they were listed.
-                column = Column(name, kind, nullable == "YES", comment, collation or None)
+                column = TableColumn(name, kind, nullable == "YES", comment, collation or None)
                 tables[table].columns.append(column)
 
     def _add_keys(self, database: str, tables: dict[str, Table]) -> None:
@@ -195,9 +208,9 @@ class Server:
         rows = sorted(rows, key=lambda row: (row[0].lower(), row[1]))
         for key, _, table, column, other_database, other_table, other_column in rows:
             if table in tables and other_table:
-                blank = ForeignKey(other_database, other_table, [])
-                tables[table].foreign_keys.setdefault(key, blank).columns.append(
-                    (column, other_column)
+                new_key = ForeignKey(other_database, other_table, [])
+                tables[table].foreign_keys.setdefault(key, new_key).columns.append(
+                    ColumnPair(column, other_column)
                 )
             elif table in tables and key == "PRIMARY":
                 tables[table].primary_key.add(column)
@@ -216,13 +229,13 @@ def quoted(name: str) -> str:
 
 @contextmanager
 def connected(config: MySQLConfig) -> Iterator[Server]:
-    patience = READ_TIMEOUT_SECONDS + config.profiling.query_timeout_seconds
-    engine = config.engine(read_timeout=patience)
+    read_timeout = READ_TIMEOUT_SECONDS + config.profiling.query_timeout_seconds
+    engine = config.engine(read_timeout=read_timeout)
     try:
         with database_errors(config.identity), engine.connect() as connection:
             # An open transaction would keep each table it has read locked against ALTER.
             server = Server(connection.execution_options(isolation_level="AUTOCOMMIT"), config)
-            # A server-wide limit would cut listings short in silence, and the rest look dropped.
+            # A server-wide limit would silently shorten listings, and tables would seem dropped.
             server.query(f"SET SESSION sql_select_limit = {2**64 - 1}")
             yield server
     finally:

@@ -23,12 +23,13 @@ def test_every_query_after_a_lost_connection_can_be_retried(host):
 
 def test_a_stopped_scan_drops_the_reading_that_has_not_begun(host, shop, monkeypatch):
     begun, stopped = [], threading.Event()
-    shutdown = ThreadPoolExecutor.shutdown
+    shutdown, query = ThreadPoolExecutor.shutdown, Server.query
 
-    def slow_tables(self, database):
-        begun.append(database)
-        stopped.wait(30)
-        return {}
+    def slow_table_listing(self, sql, *values):
+        if "information_schema.tables" in sql:
+            begun.append(values[0])
+            stopped.wait(30)
+        return query(self, sql, *values)
 
     def releasing_shutdown(self, wait=True, **options):
         shutdown(self, wait=False, **options)
@@ -38,7 +39,7 @@ def test_a_stopped_scan_drops_the_reading_that_has_not_begun(host, shop, monkeyp
     def interrupt(self, database):
         raise TransientError("stopped")
 
-    monkeypatch.setattr(Server, "_tables", slow_tables)
+    monkeypatch.setattr(Server, "query", slow_table_listing)
     monkeypatch.setattr(ThreadPoolExecutor, "shutdown", releasing_shutdown)
     monkeypatch.setattr(Entities, "database", interrupt)
     with pytest.raises(TransientError, match="stopped"):

@@ -5,11 +5,13 @@ import pytest
 from metadata_assets.common.errors import TransientError
 from metadata_assets.sources.mysql.lineage import of_view
 from metadata_assets.sources.mysql.procedures import of_procedure
-from metadata_assets.sources.mysql.server import Column, Table
+from metadata_assets.sources.mysql.server import Table, TableColumn
 
 
 def table(name, columns):
-    return Table("db", name, False, "", None, [Column(c, "int", True, "", None) for c in columns])
+    return Table(
+        "db", name, False, "", None, [TableColumn(c, "int", True, "", None) for c in columns]
+    )
 
 
 TABLES = {"a": table("a", ["Id", "x"]), "b": table("b", ["id", "y"]), "c": table("c", ["p", "q"])}
@@ -57,7 +59,7 @@ def names(tables):
 )
 def test_a_views_columns(sql, p, q):
     lineage = of_view(TABLES["c"], sql, find, with_columns=True)
-    assert lineage.fault is None
+    assert lineage.problem is None
     assert [traced(lineage).get(column) for column in "pq"] == [p, q]
 
 
@@ -65,7 +67,7 @@ def test_a_view_that_does_not_parse_keeps_its_tables():
     sql = "select `db`.`a`.`x` ?? from (`db`.`a` join `db`.`b`) where ("
     lineage = of_view(TABLES["c"], sql, find, with_columns=True)
     assert (names(lineage.reads), lineage.columns) == ("a b", [])
-    assert lineage.fault
+    assert lineage.problem
 
 
 @pytest.mark.parametrize(
@@ -108,7 +110,7 @@ def test_a_view_that_does_not_parse_keeps_its_tables():
 )
 def test_a_procedures_statements(body, reads, writes, columns):
     lineage, _ = of_procedure(body, "db", find)
-    assert lineage.fault is None
+    assert lineage.problem is None
     assert (names(lineage.reads), names(lineage.writes), traced(lineage)) == (
         reads,
         writes,
@@ -120,7 +122,7 @@ def test_a_statement_that_does_not_parse_costs_itself():
     body = "BEGIN CALL one; UPDATE SET SET (; DELETE FROM a; call `o``ther` . two(1); END"
     lineage, calls = of_procedure(body, "db", find)
     assert (names(lineage.writes), calls) == ("a", [("db", "one"), ("o`ther", "two")])
-    assert lineage.fault
+    assert lineage.problem
 
 
 def test_a_lost_connection_is_no_parse_fault():
