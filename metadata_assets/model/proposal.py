@@ -85,6 +85,16 @@ class Proposal(msgspec.Struct, gc=False):
         return msgspec.structs.replace(self, value=aspects.dumps(value))
 
 
+class Oversized(Proposal, gc=False):
+    """Stands for a record past `MAX_RECORD_BYTES`, whose value was not read."""
+
+    def syntax_error(self) -> str:
+        return f"The aspect is larger than {MAX_RECORD_BYTES:,} bytes, the most a server takes."
+
+    def refusal(self) -> "Refusal":
+        return Refusal(self, self.syntax_error())
+
+
 def is_event(record: Proposal) -> bool:
     """Like `is_timeseries`, but knows a custom model's too, by the field that they all have."""
     if record.is_timeseries or b'"timestampMillis"' not in record.value or record.syntax_error():

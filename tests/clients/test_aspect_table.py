@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 import sqlalchemy as sa
 
-from metadata_assets.clients.aspect_table.table import Span
+from metadata_assets.clients.aspect_table.rows import Span
 from metadata_assets.common.errors import PermanentError
 from metadata_assets.recipe.loader import load
 from tests.pipeline import deliver, invoke, rest, write_recipe

@@ -1,14 +1,16 @@
 """Where MySQL, Postgres and SQLite differ in how the aspect table is read."""
 
+import sqlite3
 import time
 from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar, Protocol
 
 import sqlalchemy as sa
 
+from metadata_assets.clients.aspect_table.rows import Row, parse_stamp
+from metadata_assets.model.proposal import Proposal
+
 Column = sa.ColumnElement[Any]
-Fields = tuple[str, str, int, str, bytes, bytes]
-"""URN, aspect, version, createdon, metadata and system metadata."""
 
 # Ends a dead connection that TCP keep-alive has not noticed.
 _READ_TIMEOUT_SECONDS = 3600
@@ -33,10 +35,17 @@ class Dialect(Protocol):
 
     def estimated_rows(self, connection: sa.Connection, table: sa.TableClause) -> int: ...
 
-    def row_columns(self, table: sa.TableClause) -> Sequence[Column]: ...
+    def is_calendar_date(self, createdon: Column) -> Column:
+        """False or NULL for a stamp such as month 0, which some databases store."""
 
-    def unpack(self, rows: Iterable[Any]) -> Iterable[Fields]:
-        """Undo `row_columns`."""
+    def starts_with(self, text: Column, prefix: str) -> Column:
+        """In any collation. A range would not do: Hungarian sorts "ty" after "tz"."""
+
+    def row_columns(self, table: sa.TableClause, value: Column) -> Sequence[Column]:
+        """`value` is the aspect, or NULL where it is not to be read."""
+
+    def unpack(self, results: Iterable[Any]) -> list[Row]:
+        """Rows from the results of `row_columns`."""
 
 
 class MySql:
@@ -71,18 +80,30 @@ class MySql:
         )
         return int(connection.scalar(query, {"schema": table.schema, "name": table.name}) or 0)
 
-    def row_columns(self, table: sa.TableClause) -> Sequence[Column]:
-        """PyMySQL parses each column in Python, so the small ones come as one, split at a byte
-        that UTF-8 never has. The aspect stays apart: a function's result has a size limit."""
-        texts = ("urn", "aspect", "version", "createdon", "IFNULL(systemmetadata, '')")
-        parts = ", ".join(f"CAST(CONVERT({text} USING utf8mb4) AS BINARY)" for text in texts)
-        return [sa.literal_column(f"CONCAT_WS(x'FF', {parts})").label("packed"), table.c.metadata]
+    def is_calendar_date(self, createdon: Column) -> Column:
+        return sa.func.day(createdon).between(1, sa.func.day(sa.func.last_day(createdon)))
 
-    def unpack(self, rows: Iterable[Any]) -> Iterable[Fields]:
+    def starts_with(self, text: Column, prefix: str) -> Column:
+        return text.like(f"{prefix}%")
+
+    def row_columns(self, table: sa.TableClause, value: Column) -> Sequence[Column]:
+        """PyMySQL parses each column in Python, so the small ones come as one, split at a byte
+        that UTF-8 never has. The aspect stays apart: CONCAT's result has a size limit."""
+        nullable = ("createdon", "LENGTH(metadata)", "systemmetadata")
+        texts = ("urn", "aspect", "version", *(f"IFNULL({name}, '')" for name in nullable))
+        parts = ", ".join(f"CAST(CONVERT({text} USING utf8mb4) AS BINARY)" for text in texts)
+        return [sa.literal_column(f"CONCAT_WS(x'FF', {parts})").label("packed"), value]
+
+    def unpack(self, results: Iterable[Any]) -> list[Row]:
         return [
-            (urn.decode(), aspect.decode(), int(version), stamp.decode(), value.encode(), system)
-            for packed, value in rows
-            for urn, aspect, version, stamp, system in [packed.split(b"\xff")]
+            Row(
+                Proposal(urn.decode(), aspect.decode(), (value or "").encode(), system or None),
+                int(version),
+                parse_stamp(stamp.decode()),
+                int(size or 0),
+            )
+            for packed, value in results
+            for urn, aspect, version, stamp, size, system in [packed.split(b"\xff")]
         ]
 
 
@@ -115,21 +136,26 @@ class Postgres:
         name = connection.dialect.identifier_preparer.format_table(table)
         return max(0, int(connection.scalar(query, {"name": name}) or 0))
 
-    def row_columns(self, table: sa.TableClause) -> Sequence[Column]:
-        c = table.c
-        return [
-            c.urn,
-            c.aspect,
-            c.version,
-            self.stamp(c.createdon).label("stamp"),
-            c.metadata,
-            c.systemmetadata,
-        ]
+    def is_calendar_date(self, createdon: Column) -> Column:
+        return sa.true()
 
-    def unpack(self, rows: Iterable[Any]) -> Iterable[Fields]:
+    def starts_with(self, text: Column, prefix: str) -> Column:
+        return sa.collate(text, "C").like(f"{prefix}%")
+
+    def row_columns(self, table: sa.TableClause, value: Column) -> Sequence[Column]:
+        c = table.c
+        stamp, size = self.stamp(c.createdon).label("stamp"), self.byte_length(c.metadata)
+        return [c.urn, c.aspect, c.version, stamp, size, value, c.systemmetadata]
+
+    def unpack(self, results: Iterable[Any]) -> list[Row]:
         return [
-            (urn, aspect, version, stamp, value.encode(), system.encode() if system else b"")
-            for urn, aspect, version, stamp, value, system in rows
+            Row(
+                Proposal(urn, aspect, (value or "").encode(), system.encode() if system else None),
+                version,
+                parse_stamp(stamp),
+                size or 0,
+            )
+            for urn, aspect, version, stamp, size, value, system in results
         ]
 
 
@@ -149,7 +175,9 @@ class Sqlite:
         return sa.cast(createdon, sa.Text)
 
     def byte_length(self, text: Column) -> Column:
-        return sa.func.length(text)
+        if sqlite3.sqlite_version_info >= (3, 43):  # From then on, without reading the text.
+            return sa.func.octet_length(text)
+        return sa.func.length(sa.cast(text, sa.LargeBinary))
 
     def use_index(self, query: sa.Select[Any], table: sa.TableClause, name: str) -> sa.Select[Any]:
         return query
@@ -157,14 +185,30 @@ class Sqlite:
     def estimated_rows(self, connection: sa.Connection, table: sa.TableClause) -> int:
         return int(connection.scalar(sa.select(sa.func.count()).select_from(table)) or 0)
 
-    def row_columns(self, table: sa.TableClause) -> Sequence[Column]:
-        c = table.c
-        # As bytes, so that a row that is not UTF-8 is one unparsable row.
-        value, system = (sa.cast(text, sa.LargeBinary) for text in (c.metadata, c.systemmetadata))
-        return [c.urn, c.aspect, c.version, self.stamp(c.createdon).label("stamp"), value, system]
+    def is_calendar_date(self, createdon: Column) -> Column:
+        # A modifier makes `date` turn February 31 into a day in March.
+        return sa.func.date(createdon, "+0 days") == sa.func.substr(createdon, 1, 10)
 
-    def unpack(self, rows: Iterable[Any]) -> Iterable[Fields]:
-        return rows
+    def starts_with(self, text: Column, prefix: str) -> Column:
+        return text.op("GLOB", is_comparison=True)(f"{prefix}*")
+
+    def row_columns(self, table: sa.TableClause, value: Column) -> Sequence[Column]:
+        c = table.c
+        stamp, size = self.stamp(c.createdon).label("stamp"), self.byte_length(c.metadata)
+        # As bytes, so that a row that is not UTF-8 is one unparsable row.
+        texts = (sa.cast(text, sa.LargeBinary) for text in (value, c.systemmetadata))
+        return [c.urn, c.aspect, c.version, stamp, size, *texts]
+
+    def unpack(self, results: Iterable[Any]) -> list[Row]:
+        return [
+            Row(
+                Proposal(urn, aspect, value or b"", system or None),
+                version,
+                parse_stamp(stamp),
+                size or 0,
+            )
+            for urn, aspect, version, stamp, size, value, system in results
+        ]
 
 
 def dialect_of(url: sa.URL) -> Dialect:

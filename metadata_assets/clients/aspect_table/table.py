@@ -4,43 +4,39 @@ import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from datetime import datetime, timedelta
-from typing import Any, NamedTuple, Self, TypeVar
+from datetime import datetime
+from operator import attrgetter, itemgetter
+from typing import Any, Self, TypeVar
 
 import msgspec
 import sqlalchemy as sa
 import tenacity
 
-from metadata_assets.clients.aspect_table.dialects import dialect_of
+from metadata_assets.clients.aspect_table.dialects import Column, dialect_of
+from metadata_assets.clients.aspect_table.rows import (
+    EARLIEST,
+    LATEST,
+    TICK,
+    Listed,
+    Row,
+    Span,
+    parse_stamp,
+)
 from metadata_assets.clients.database import DatabaseConfig, database_errors
 from metadata_assets.clients.http import BACKOFF
-from metadata_assets.common.chunks import chunks
+from metadata_assets.common.chunks import by_size, chunks
 from metadata_assets.common.errors import PermanentError, TransientError
-from metadata_assets.model.proposal import Key, Proposal
+from metadata_assets.model.proposal import MAX_RECORD_BYTES, Key, Oversized, Proposal
 
 T = TypeVar("T")
 
-TICK = timedelta(microseconds=1)
-PAGE_BYTES = 24 << 20
+PAGE_BYTES = 16 << 20
+"""The most that one page's values hold together, unless it is a single row."""
 QUERY_ATTEMPTS = 8
+# Drivers fetch rows by count, so a larger value is left out and read by a query of its own.
+_INLINE_BYTES = 128 << 10
 _FETCH_ROWS = 100
 _URNS_PER_QUERY = 500
-
-
-class Row(msgspec.Struct, gc=False):
-    record: Proposal
-    version: int
-    createdon: datetime
-
-
-class Span(NamedTuple):
-    """From `start` up to, but not including, `end`, on the table's own clock. None is open."""
-
-    start: datetime | None
-    end: datetime | None
-
-    def holds(self, moment: datetime) -> bool:
-        return (not self.start or moment >= self.start) and (not self.end or moment < self.end)
 
 
 class AspectTable:
@@ -61,6 +57,8 @@ class AspectTable:
         columns = ("urn", "aspect", "version", "metadata", "systemmetadata", "createdon")
         self._table = sa.table(name, *map(sa.column, columns), schema=schema or None)
         self._c = self._table.c
+        self._size = self._dialect.byte_length(self._c.metadata)
+        self._separator = " "
 
     def __enter__(self) -> Self:
         try:
@@ -91,14 +89,16 @@ class AspectTable:
             ),
             None,
         )
-        sample = sa.select(self._dialect.stamp(self._c.createdon)).limit(1)
+        stamp = self._dialect.stamp(self._c.createdon)
+        sample = sa.select(stamp).where(self._dialect.is_calendar_date(self._c.createdon)).limit(1)
         self._separator = "T" if "T" in (connection.scalar(sample) or "") else " "
 
     def newest(self, before: datetime | None = None) -> datetime | None:
-        query = sa.select(self._dialect.stamp(sa.func.max(self._c.createdon)))
-        query = query.where(*self._within(Span(None, before)))
+        createdon = self._c.createdon
+        query = sa.select(self._dialect.stamp(createdon).label("stamp"))
+        query = query.where(*self._within(Span(None, before))).order_by(createdon.desc()).limit(1)
         stamp = self._run(lambda connection: connection.scalar(query))
-        return datetime.fromisoformat(stamp) if stamp else None
+        return parse_stamp(stamp) if stamp else None
 
     def estimated_rows(self) -> int:
         return self._run(lambda connection: self._dialect.estimated_rows(connection, self._table))
@@ -110,7 +110,7 @@ class AspectTable:
         `createdon` index and does not depend on how the database sorts URNs.
         """
         if not self.time_index:
-            yield from self._pages_by_key(span, history)
+            yield from self._pages_by_key(self._within(span), history)
             return
         limit = self._page_rows
         while True:
@@ -118,27 +118,43 @@ class AspectTable:
             query = query.where(*self._within(span)).order_by(self._c.createdon).limit(limit)
             rows, cut_short = self._fetch(query, PAGE_BYTES)
             if len(rows) < limit and not cut_short:
-                yield from filter(None, [rows])
+                yield from filter(None, [self._with_large_values(rows)])
                 return
-            limit = min(len(rows) * (1 if cut_short else 2), self._page_rows)
+            limit = min(max(2, len(rows) * (1 if cut_short else 2)), self._page_rows)
             last = rows[-1].createdon
             while rows and rows[-1].createdon == last:
                 rows.pop()
             if rows:
-                yield rows
+                yield self._with_large_values(rows)
             else:  # One stamp fills the page.
-                yield from self._pages_by_key(Span(last, last + TICK), history)
+                yield from self._pages_by_key(self._within(Span(last, last + TICK)), history)
             span = Span(last if rows else last + TICK, span.end)
 
-    def _pages_by_key(self, span: Span, history: bool) -> Iterator[list[Row]]:
-        """List the span's keys into a file in one pass, then fetch their rows by primary key."""
-        c, size = self._c, self._dialect.byte_length(self._c.metadata)
-        listing = sa.select(self._dialect.stamp(c.createdon), c.urn, c.aspect)
+    def undated(self, span: Span) -> Iterator[list[Row]]:
+        """The current rows whose `createdon` is not a date, and which `pages` leaves out.
+
+        Of those that the database sorts among the dates, such as month 0, only the span's.
+        """
+        createdon, start = self._c.createdon, span.start or EARLIEST
+        is_date = sa.func.coalesce(self._dialect.is_calendar_date(createdon), sa.false())
+        undated = sa.or_(
+            createdon.is_(None),
+            createdon < self._bound(EARLIEST),
+            createdon >= self._bound(LATEST),
+            sa.and_(createdon >= self._bound(start), sa.not_(is_date)),
+        )
+        return self._pages_by_key([undated], history=False)
+
+    def _pages_by_key(self, conditions: Sequence[Column], history: bool) -> Iterator[list[Row]]:
+        """List the keys into a file in one pass, then fetch their rows by primary key."""
+        c = self._c
+        listing = sa.select(self._dialect.stamp(c.createdon).label("stamp"), c.urn, c.aspect)
         if history:
-            listing = listing.add_columns(sa.func.sum(size)).group_by(c.createdon, c.urn, c.aspect)
+            listing = listing.add_columns(sa.func.sum(self._size))
+            listing = listing.group_by(c.createdon, c.urn, c.aspect)
         else:
-            listing = listing.add_columns(size).where(c.version == 0)
-        listing = listing.where(*self._within(span)).order_by(c.createdon)
+            listing = listing.add_columns(self._size).where(c.version == 0)
+        listing = listing.where(*conditions).order_by(c.createdon)
 
         with tempfile.TemporaryFile() as spool:
 
@@ -150,40 +166,56 @@ class AspectTable:
 
             self._run(save)
             spool.seek(0)
-            for listed in self._page_sized(map(msgspec.json.decode, spool)):
-                found = self.rows_of({(urn, aspect) for _, urn, aspect in listed}, history=history)
-                rows = [r for r in found if (r.createdon, r.record.urn, r.record.aspect) in listed]
-                yield from filter(None, [sorted(rows, key=lambda row: row.createdon)])
-
-    def _page_sized(self, listing: Iterable[Any]) -> Iterator[set[tuple[datetime, str, str]]]:
-        page, size = set(), 0
-        for stamp, urn, aspect, length in listing:
-            page.add((datetime.fromisoformat(stamp), urn, aspect))
-            size += length
-            if size >= PAGE_BYTES or len(page) >= self._page_rows:
-                yield page
-                page, size = set(), 0
-        yield page
+            lines = map(msgspec.json.decode, spool)
+            for page in by_size(lines, itemgetter(3), PAGE_BYTES, self._page_rows):
+                wanted = {((urn, aspect), parse_stamp(stamp)) for stamp, urn, aspect, _ in page}
+                rows = []
+                for match in self._matching({key for key, _ in wanted}):
+                    query = self._rows(history).where(match, *(conditions if history else ()))
+                    found = self._fetch(query)[0]
+                    rows += [row for row in found if (row.record.key, row.createdon) in wanted]
+                rows.sort(key=attrgetter("createdon"))
+                yield from filter(None, [self._with_large_values(rows)])
 
     def current(self, keys: Iterable[Key]) -> list[Proposal]:
-        return [row.record for row in self.rows_of(keys, history=False)]
+        return [row.record for row in self.current_rows(keys)]
 
-    def rows_of(self, keys: Iterable[Key], *, history: bool) -> list[Row]:
-        queries = (self._rows(history).where(match) for match in self._matching(keys))
-        return [row for query in queries for row in self._fetch(query)[0]]
+    def current_rows(self, keys: Iterable[Key]) -> list[Row]:
+        """All at once. `split` bounds their size."""
+        queries = (self._rows(False).where(match) for match in self._matching(keys))
+        return self._with_large_values([row for query in queries for row in self._fetch(query)[0]])
 
-    def stamps_of(self, keys: Iterable[Key]) -> Iterator[tuple[Key, int, datetime]]:
-        """The version and `createdon` of every row of these keys."""
-        c = self._c
-        query = sa.select(c.urn, c.aspect, c.version, self._dialect.stamp(c.createdon))
-        for match in self._matching(keys):
-            for urn, aspect, version, stamp in self._all(query.where(match)):
-                yield (urn, aspect), version, datetime.fromisoformat(stamp)
+    def split(self, keys: Iterable[Key]) -> Iterator[list[Key]]:
+        """These keys in their order, in parts whose current values fit in a page."""
+        for chunk in chunks(keys):
+            sizes = {row.key: row.size for row in self.listed(chunk, history=False)}
+            sized = ((key, sizes.get(key, 0)) for key in chunk)
+            for part in by_size(sized, itemgetter(1), PAGE_BYTES):
+                yield [key for key, _ in part]
 
-    def entities(self, urns: Sequence[str]) -> Iterator[list[Row]]:
-        """The current rows of these entities."""
+    def listed(self, keys: Iterable[Key], *, history: bool) -> list[Listed]:
+        """The rows of these keys, without their values."""
+        return [row for match in self._matching(keys) for row in self._list(match, history)]
+
+    def read(self, row: Listed) -> Row | None:
+        """It keeps the listed stamp, which is its place in a scan, even if it has changed since."""
+        c, (urn, aspect) = self._c, row.key
+        query = self._rows(True, MAX_RECORD_BYTES)
+        query = query.where(c.urn == urn, c.aspect == aspect, c.version == row.version)
+        for found in self._dialect.unpack(self._all(query)):
+            record = Oversized(urn, aspect) if found.size > MAX_RECORD_BYTES else found.record
+            return Row(record, row.version, row.createdon, found.size)
+        return None
+
+    def sizes(self, urns: Iterable[str]) -> Iterator[tuple[Key, int]]:
+        """Each current aspect of these entities, with the bytes of its value."""
         for chunk in chunks(urns, _URNS_PER_QUERY):
-            yield self._fetch(self._rows(False).where(self._c.urn.in_(chunk)))[0]
+            yield from ((row.key, row.size) for row in self._list(self._c.urn.in_(chunk), False))
+
+    def entities(self, urns: Iterable[str]) -> Iterator[list[Row]]:
+        """The current rows of these entities, a page at a time."""
+        for part in by_size(self.sizes(urns), itemgetter(1), PAGE_BYTES):
+            yield self.current_rows(key for key, _ in part)
 
     def urns(self) -> Iterator[str]:
         urn, size = self._c.urn, self._page_rows
@@ -193,18 +225,32 @@ class AspectTable:
             yield from (name for (name,) in page)
             page = self._all(query.where(urn > page[-1][0]))
 
-    def of_type(self, entity_type: str, *, history: bool) -> list[Row]:
-        """All rows of a type that has few. The range is on letters, which every collation sorts
-        alike, so that it can use the primary key."""
-        prefix = f"urn:li:{entity_type}"
-        beyond = prefix[:-1] + chr(ord(prefix[-1]) + 1)
-        urn = self._c.urn
-        query = self._rows(history).where(urn >= prefix, urn < beyond, urn.like(f"{prefix}:%"))
-        return self._fetch(query)[0]
+    def of_types(self, entity_types: Iterable[str], span: Span, *, history: bool) -> list[Row]:
+        """The span's rows of types that have few."""
+        prefixes = (f"urn:li:{name}:" for name in entity_types)
+        of_type = sa.or_(*(self._dialect.starts_with(self._c.urn, start) for start in prefixes))
+        query = self._rows(history).where(of_type, *self._within(span))
+        return self._with_large_values(self._fetch(query)[0])
 
-    def _rows(self, history: bool) -> sa.Select[Any]:
-        query = sa.select(*self._dialect.row_columns(self._table))
+    def _rows(self, history: bool, max_bytes: int = _INLINE_BYTES) -> sa.Select[Any]:
+        """A value larger than `max_bytes` comes empty."""
+        value = sa.case((self._size <= max_bytes, self._c.metadata)).label("value")
+        query = sa.select(*self._dialect.row_columns(self._table, value))
         return query if history else query.where(self._c.version == 0)
+
+    def _list(self, condition: Column, history: bool) -> list[Listed]:
+        c = self._c
+        query = sa.select(c.urn, c.aspect, c.version, self._dialect.stamp(c.createdon), self._size)
+        query = query.where(condition, sa.true() if history else c.version == 0)
+        return [
+            Listed((urn, aspect), version, parse_stamp(stamp), size or 0)
+            for urn, aspect, version, stamp, size in self._all(query)
+        ]
+
+    def _with_large_values(self, rows: list[Row]) -> list[Row]:
+        """Reads the values that were left out. A row that is gone by now is dropped."""
+        read = (row if row.size <= _INLINE_BYTES else self.read(row.listed) for row in rows)
+        return [row for row in read if row is not None]
 
     def _matching(self, keys: Iterable[Key]) -> Iterator[sa.ColumnElement[bool]]:
         # One aspect at a time: not every planner uses an index for a list of pairs.
@@ -215,11 +261,13 @@ class AspectTable:
             for chunk in chunks(urns, _URNS_PER_QUERY):
                 yield sa.and_(self._c.urn.in_(chunk), self._c.aspect == aspect)
 
-    def _within(self, span: Span) -> Iterator[sa.ColumnElement[bool]]:
-        if span.start:
-            yield self._c.createdon >= self._bound(span.start)
-        if span.end:
-            yield self._c.createdon < self._bound(span.end)
+    def _within(self, span: Span) -> list[Column]:
+        createdon = self._c.createdon
+        return [
+            createdon >= self._bound(max(span.start or EARLIEST, EARLIEST)),
+            createdon < self._bound(min(span.end or LATEST, LATEST)),
+            self._dialect.is_calendar_date(createdon),
+        ]
 
     def _bound(self, moment: datetime) -> sa.BindParameter[Any]:
         # SQLite compares stamps as text, and without trailing zeros this sorts first of its equals.
@@ -229,18 +277,17 @@ class AspectTable:
     def _fetch(
         self, query: sa.Select[Any], max_bytes: float = float("inf")
     ) -> tuple[list[Row], bool]:
-        """The query's rows, and whether their size cut them short."""
+        """The query's rows up to the one that passes `max_bytes`, and whether one did."""
 
         def fetch(connection: sa.Connection) -> tuple[list[Row], bool]:
-            rows, size, unpack, stamp_of = [], 0, self._dialect.unpack, datetime.fromisoformat
+            rows, size = [], 0
             with connection.execution_options(yield_per=_FETCH_ROWS).execute(query) as result:
                 for chunk in result.partitions():
-                    for urn, aspect, version, stamp, value, system in unpack(chunk):
-                        size += len(value)
-                        record = Proposal(urn, aspect, value, system or None)
-                        rows.append(Row(record, version, stamp_of(stamp)))
-                    if size > max_bytes:
-                        return rows, True
+                    for row in self._dialect.unpack(chunk):
+                        rows.append(row)
+                        size += row.size
+                        if size > max_bytes:
+                            return rows, True
             return rows, False
 
         return self._run(fetch)

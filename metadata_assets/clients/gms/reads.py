@@ -1,19 +1,25 @@
 """Reads what a server stores. URNs and aspects come from its database, past the search index."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
-from metadata_assets.clients.http import Http
+import msgspec
+
+from metadata_assets.clients.http import Answer, AnswerTooLarge, Http
 from metadata_assets.common.chunks import chunks
 from metadata_assets.common.errors import PermanentError
 from metadata_assets.model import aspects, urn
 from metadata_assets.model.aspects import Json
-from metadata_assets.model.proposal import Key, Proposal
+from metadata_assets.model.proposal import MAX_RECORD_BYTES, Key, Oversized, Proposal
 
 URNS_PER_LISTING = 2000
 URNS_PER_READ = 100
 VALUES_PER_READ = 1000
+ANSWER_BYTES = 16 << 20
+"""The most that is read in one answer, except for a whole entity."""
+ENTITY_BYTES = 48 << 20
 # A server answers a larger limit with 5,000 values.
 _MAX_VALUES = 10_000
 
@@ -56,19 +62,60 @@ def urn_pages(http: Http, entity_type: str, size: int = URNS_PER_LISTING) -> Ite
         start, previous = start + len(page) - 1, set(page)
 
 
+_Entities = list[dict[str, msgspec.Raw]]
+
+
+class _StoredAspect(msgspec.Struct, rename="camel", gc=False):
+    value: msgspec.Raw
+    system_metadata: Json | None = None
+
+
 def current(http: Http, keys: Iterable[Key]) -> list[Proposal]:
     """The stored records for these keys. Those that the server lacks are left out."""
-    wanted = defaultdict(list)
+    return list(each_current(http, keys))
+
+
+def each_current(http: Http, keys: Iterable[Key]) -> Iterator[Proposal]:
+    """Like `current`, with only one answer in memory at a time."""
+    wanted = defaultdict[str, list[str]](list)
     for name, aspect in dict.fromkeys(keys):
         if not urn.problem(name):  # It would fail the whole request, and cannot be stored.
             wanted[name].append(aspect)
-    # A server that knows none of the named aspects answers with all the others.
-    return [record for record in _batch_get(http, wanted) if record.aspect in wanted[record.urn]]
+    for urns in _requests(wanted):
+        yield from _named_aspects(
+            http, [(name, aspect) for name in urns for aspect in wanted[name]]
+        )
 
 
-def entities(http: Http, urns: Sequence[str]) -> list[Proposal]:
-    """Every versioned aspect of these entities."""
-    return [r for r in _batch_get(http, dict.fromkeys(urns, ())) if not r.is_timeseries]
+def _named_aspects(http: Http, keys: list[Key]) -> Iterator[Proposal]:
+    wanted, asked = defaultdict[str, list[str]](list), set(keys)
+    for name, aspect in keys:
+        wanted[name].append(aspect)
+    try:
+        # A server that knows none of the named aspects answers with all the others.
+        yield from (r for r in _batch_get(http, wanted, ANSWER_BYTES) if r.key in asked)
+    except AnswerTooLarge:
+        if len(keys) == 1:
+            yield Oversized(*keys[0])
+            return
+        for part in chunks(keys, max(1, len(keys) // 8)):
+            yield from _named_aspects(http, part)
+
+
+def entities(http: Http, urns: Sequence[str], max_bytes: int = ENTITY_BYTES) -> list[Proposal]:
+    """Every versioned aspect of these entities. Raises AnswerTooLarge past `max_bytes`."""
+    answers = (_batch_get(http, dict.fromkeys(part, ()), max_bytes) for part in _requests(urns))
+    return [record for records in answers for record in records if not record.is_timeseries]
+
+
+def each_aspect(http: Http, urns: Iterable[str]) -> Iterator[Proposal]:
+    """Like `entities`, with only one answer in memory at a time."""
+    for part in _requests(urns):
+        try:
+            yield from entities(http, part, ANSWER_BYTES)
+        except AnswerTooLarge:
+            for name in part:
+                yield from entities(http, [name])
 
 
 def timeseries(
@@ -105,19 +152,49 @@ def newest_values(http: Http, key: Key, limit: int, narrowing: Json) -> list[Pro
     ]
 
 
-def _batch_get(http: Http, wanted: dict[str, Any]) -> Iterator[Proposal]:
-    by_type: dict[str, list[Json]] = defaultdict(list)
-    for name, names in wanted.items():
-        by_type[urn.entity_type(name)].append({"urn": name} | {aspect: {} for aspect in names})
-    for entity_type, items in by_type.items():
-        path = f"/openapi/v3/entity/{entity_type}/batchGet?systemMetadata=true"
-        for chunk in chunks(items, URNS_PER_READ):
-            for entity in _ask(http, path, chunk) or ():
-                name = entity.pop("urn")
-                for aspect, found in entity.items():
-                    if isinstance(found, dict) and "value" in found:
-                        value = aspects.dumps(found["value"])
-                        yield Proposal(name, aspect, value, _system_metadata(found))
+def _requests(urns: Iterable[str]) -> Iterator[list[str]]:
+    """These URNs in lists that one request can ask for."""
+    by_type = defaultdict(list)
+    for name in urns:
+        by_type[urn.entity_type(name)].append(name)
+    for names in by_type.values():
+        yield from chunks(names, URNS_PER_READ)
+
+
+def _batch_get(http: Http, wanted: Mapping[str, Sequence[str]], max_bytes: int) -> list[Proposal]:
+    """One request, for URNs of one type. A URN without aspect names stands for all it has."""
+    path = f"/openapi/v3/entity/{urn.entity_type(next(iter(wanted)))}/batchGet?systemMetadata=true"
+    items = [{"urn": name} | dict.fromkeys(names, Json()) for name, names in wanted.items()]
+    response = _post(http, path, items, max_bytes)
+    return [
+        Oversized(record.urn, record.aspect) if len(record.value) > MAX_RECORD_BYTES else record
+        for record in (_records_in(http, response) if response else ())
+    ]
+
+
+def _records_in(http: Http, response: Answer) -> list[Proposal]:
+    """Values stay bytes where that works, since parsed ones take ten times the memory."""
+    with suppress(ValueError, LookupError, RecursionError):
+        if response.ok:
+            return [
+                _as_record(msgspec.json.decode(entity["urn"]), aspect, stored)
+                for entity in msgspec.json.decode(response.content, type=_Entities)
+                for aspect, stored in entity.items()
+                if aspect != "urn"
+            ]
+    # Half of a surrogate pair, a field that is no aspect, or an error to raise.
+    return [
+        Proposal(entity["urn"], aspect, aspects.dumps(found["value"]), _system_metadata(found))
+        for entity in http.parse(response)
+        for aspect, found in entity.items()
+        if isinstance(found, dict) and "value" in found
+    ]
+
+
+def _as_record(name: str, aspect: str, raw: msgspec.Raw) -> Proposal:
+    stored = msgspec.json.decode(raw, type=_StoredAspect)
+    system = aspects.dumps(stored.system_metadata) if stored.system_metadata else None
+    return Proposal(name, aspect, bytes(stored.value), system)
 
 
 def _system_metadata(found: Json) -> bytes | None:
@@ -126,8 +203,13 @@ def _system_metadata(found: Json) -> bytes | None:
 
 def _ask(http: Http, path: str, body: Any) -> Any:
     """The answer, or None where the server does not have the entity type."""
+    response = _post(http, path, body)
+    return http.parse(response) if response else None
+
+
+def _post(http: Http, path: str, body: Any, max_bytes: int | None = None) -> Answer | None:
     raw = aspects.dumps(body)
-    response = http.send("POST", path, raw, expect=(500,))
+    response = http.send("POST", path, raw, expect=(500,), max_bytes=max_bytes)
     if not response.ok and "Failed to find entity with name" in response.text:
         return None
     if response.status == 404 and path.startswith("/openapi/v3"):
@@ -136,5 +218,5 @@ def _ask(http: Http, path: str, body: Any) -> Any:
             "address of GMS."
         )
     if response.status == 500:  # A fault after all, so this time with retries.
-        response = http.send("POST", path, raw)
-    return http.parse(response)
+        response = http.send("POST", path, raw, max_bytes=max_bytes)
+    return response

@@ -8,11 +8,11 @@ from urllib.parse import urlencode
 
 import tenacity
 
-from metadata_assets.clients.http.endpoint import Answer, Endpoint, basic, bearer
+from metadata_assets.clients.http.endpoint import Answer, AnswerTooLarge, Endpoint, basic, bearer
 from metadata_assets.common.errors import PermanentError, TransientError
 from metadata_assets.model import aspects
 
-__all__ = ["BACKOFF", "Answer", "Endpoint", "Http", "basic", "bearer", "reason"]
+__all__ = ["BACKOFF", "Answer", "AnswerTooLarge", "Endpoint", "Http", "basic", "bearer", "reason"]
 
 BACKOFF = tenacity.wait_exponential(multiplier=0.5, max=30) + tenacity.wait_random(0, 0.2)
 MAX_THROTTLED_SECONDS = 900
@@ -61,14 +61,16 @@ class Http:
         *,
         attempts: int | None = None,
         expect: Collection[int] = (),
+        max_bytes: int | None = None,
     ) -> Answer:
         """The first answer that is not worth retrying, or whose status is in `expect`.
 
-        Raises TransientError when the attempts are used up, and PermanentError on 401.
+        Raises TransientError when the attempts are used up, PermanentError on 401, and
+        AnswerTooLarge past `max_bytes`.
         """
 
         def attempt() -> Answer:
-            response = self._send_when_allowed(method, path, body)
+            response = self._send_when_allowed(method, path, body, max_bytes)
             status = response.status
             if status in self.endpoint.retry_statuses and status not in expect:
                 raise TransientError(f"{self.endpoint.url} answered {reason(response)}")
@@ -83,11 +85,13 @@ class Http:
             reraise=True,
         )(attempt)
 
-    def _send_when_allowed(self, method: str, path: str, body: bytes | None) -> Answer:
+    def _send_when_allowed(
+        self, method: str, path: str, body: bytes | None, max_bytes: int | None
+    ) -> Answer:
         deadline, pause = time.monotonic() + MAX_THROTTLED_SECONDS, 0.1
         while True:
             self._sleep(self._paused_until - time.monotonic())
-            response = self._send_authorized(method, path, body)
+            response = self._send_authorized(method, path, body, max_bytes)
             if response.status != 429:
                 return response
             self.throttled += 1
@@ -98,12 +102,14 @@ class Http:
             self._paused_until = max(self._paused_until, resume)
             pause = min(pause * 2, 30)
 
-    def _send_authorized(self, method: str, path: str, body: bytes | None) -> Answer:
+    def _send_authorized(
+        self, method: str, path: str, body: bytes | None, max_bytes: int | None
+    ) -> Answer:
         authorization = self.endpoint.authorization(False)
-        response = self._connections.send(method, path, body, authorization)
+        response = self._connections.send(method, path, body, authorization, max_bytes)
         if response.status == 401:
             if (renewed := self.endpoint.authorization(True)) != authorization:
-                response = self._connections.send(method, path, body, renewed)
+                response = self._connections.send(method, path, body, renewed, max_bytes)
             if response.status == 401:
                 raise PermanentError(
                     f"{self.endpoint.url} answered 401: "

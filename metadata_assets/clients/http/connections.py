@@ -11,7 +11,7 @@ from urllib3.exceptions import HTTPError, NewConnectionError
 from urllib3.exceptions import TimeoutError as TimedOut
 
 from metadata_assets.clients.http.deadline import limit_answer_time
-from metadata_assets.clients.http.endpoint import Answer, Endpoint
+from metadata_assets.clients.http.endpoint import Answer, AnswerTooLarge, Endpoint
 from metadata_assets.common.errors import PermanentError, TransientError
 
 
@@ -54,7 +54,14 @@ class Connections:
     def close(self) -> None:
         self._pool.close()
 
-    def send(self, method: str, path: str, body: bytes | None, authorization: str | None) -> Answer:
+    def send(
+        self,
+        method: str,
+        path: str,
+        body: bytes | None,
+        authorization: str | None,
+        max_bytes: int | None,
+    ) -> Answer:
         url, timeout = self._endpoint.url, self._endpoint.timeout
         headers = self._headers.copy()
         if body is not None:
@@ -72,7 +79,9 @@ class Connections:
                 redirect=False,
                 assert_same_host=False,  # The pool may be a proxy's.
                 timeout=timeout,
+                preload_content=not max_bytes,
             )
+            content = _at_most(response, max_bytes, url) if max_bytes else response.data
         except HTTPError as error:
             # urllib3 counts a refused connection among its time-outs.
             if isinstance(error, TimedOut) and not isinstance(error, NewConnectionError):
@@ -82,7 +91,19 @@ class Connections:
             raise kind(f"Cannot reach {url}: {cause}") from None
         except (OSError, ValueError) as error:  # Such as a token with a line end in it.
             raise PermanentError(f"Cannot call {url}: {error}") from None
-        return Answer(url + path, response.status, response.reason, response.headers, response.data)
+        return Answer(url + path, response.status, response.reason, response.headers, content)
+
+
+def _at_most(response: urllib3.BaseHTTPResponse, max_bytes: int, url: str) -> bytes:
+    try:
+        if (response.length_remaining or 0) <= max_bytes:
+            content = response.read(max_bytes + 1)
+            if len(content) <= max_bytes:
+                return content + response.read()  # The second read notices an answer cut short.
+        response.close()
+        raise AnswerTooLarge(f"{url} answered with more than {max_bytes:,} bytes.")
+    finally:
+        response.release_conn()
 
 
 def _tls_options(

@@ -6,6 +6,11 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from metadata_assets.common import redaction
+from metadata_assets.common.errors import PermanentError
+
+
+class AnswerTooLarge(PermanentError):
+    """The answer is larger than its caller allowed, and was not read to its end."""
 
 
 @dataclass(frozen=True)

@@ -9,15 +9,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
+from operator import itemgetter
 from typing import NamedTuple
 
 from metadata_assets.clients.gms import reads, restli
 from metadata_assets.clients.gms.config import ServerConfig
-from metadata_assets.clients.http import Http
-from metadata_assets.common.chunks import chunks
+from metadata_assets.clients.http import AnswerTooLarge, Http
+from metadata_assets.common.chunks import by_size, chunks
 from metadata_assets.common.errors import Error, PermanentError
 from metadata_assets.model.aspects import DEFINITION_TYPES, PREREQUISITES, key_aspect
-from metadata_assets.model.proposal import PROBE, Batch, Key, Proposal, Refusal
+from metadata_assets.model.proposal import PROBE, Batch, Key, Oversized, Proposal, Refusal
 from metadata_assets.model.report import Finding, probe
 from metadata_assets.model.urn import entity_type
 from metadata_assets.sources.base import Lookup, Scan
@@ -29,6 +30,8 @@ ENTITIES = "num_api_entities_read"
 UNREADABLE = "num_api_parse_errors"
 UNMATCHED = "num_api_entities_unmatched"
 
+# What all workers' answers may hold together, and the least that one may.
+_AHEAD_BYTES, _MIN_ANSWER_BYTES = 32 << 20, 512 << 10
 _OTHER_TYPES = [name for name in reads.ENTITY_TYPES if name not in DEFINITION_TYPES]
 
 
@@ -66,6 +69,8 @@ class _ApiScan:
         self.filters = rules.Filters(
             config, lambda keys: filter(None, map(self.current_page.get, keys))
         )
+        self.answer_bytes = max(_MIN_ANSWER_BYTES, _AHEAD_BYTES // config.max_workers)
+        self.urns_per_read = reads.URNS_PER_READ
         self.figures.start(INGESTED, ENTITIES, UNREADABLE, UNMATCHED)
         self.figures["skipped"] = self.filters.skipped
 
@@ -106,16 +111,34 @@ class _ApiScan:
 
     def _fetch(self, pages: Iterable[list[str]]) -> Iterator[_Fetched]:
         """The entities in the order listed, with at most `max_workers` requests ahead."""
-        ahead: deque[Future[_Fetched]] = deque()
+        ahead: deque[tuple[list[str], Future[_Fetched]]] = deque()
         for page in pages:
             urns = [urn for urn in page if self.config.urn_pattern.admits(urn)]
             self.figures.add(UNMATCHED, len(page) - len(urns))
-            for chunk in chunks(urns, reads.URNS_PER_READ):
-                ahead.append(self.pool.submit(_entities, self.http, chunk))
+            while chunk := urns[: self.urns_per_read]:
+                del urns[: len(chunk)]
+                answer = self.pool.submit(_entities, self.http, chunk, self.answer_bytes)
+                ahead.append((chunk, answer))
                 if len(ahead) >= self.config.max_workers:
-                    yield ahead.popleft().result()
+                    yield from self._results(*ahead.popleft())
         while ahead:
-            yield ahead.popleft().result()
+            yield from self._results(*ahead.popleft())
+
+    def _results(self, urns: list[str], answer: Future[_Fetched]) -> Iterator[_Fetched]:
+        """Entities too large for a worker are read here, one at a time.
+
+        Later requests ask for as many entities of this size as fill half of a worker's answer.
+        """
+        try:
+            results: Iterable[_Fetched] = [answer.result()]
+        except AnswerTooLarge:
+            results = (_large_entity(self.http, urn) for urn in urns)
+        size = 1
+        for fetched in results:
+            size += sum(len(r.value) + len(r.system_metadata or b"") for r in fetched.records)
+            yield fetched
+        fitting = self.answer_bytes * len(urns) // (2 * size)
+        self.urns_per_read = max(1, min(reads.URNS_PER_READ, fitting))
 
     def _batch(self, fetched: _Fetched) -> Batch:
         for record, reason in fetched.unreadable:
@@ -126,22 +149,34 @@ class _ApiScan:
                 parse_errors.CHECK,
             )
         self.current_page = {record.key: record for record in fetched.records}
-        records = self.filters.admit(fetched.records)
+        admitted = self.filters.admit(fetched.records)
+        records = [record for record in admitted if not isinstance(record, Oversized)]
+        refused = [record.refusal() for record in admitted if isinstance(record, Oversized)]
         for record in records:
             rules.prepare(record, self.config)  # The server has parsed it, so this finds no error.
         self.figures.add(ENTITIES, len({record.urn for record in fetched.records}))
         self.figures.add(INGESTED, len(records))
-        # No dead letters in a copy: they would name no aspect to retry, and every run reads all.
-        return Batch(records, refused=fetched.unreadable if self.scan.verifying else ())
+        # An unreadable entity is no dead letter in a copy, since it names no aspect to retry.
+        return Batch(records, refused=refused + (fetched.unreadable if self.scan.verifying else []))
 
 
-def _entities(http: Http, urns: list[str]) -> _Fetched:
+def _large_entity(http: Http, urn: str) -> _Fetched:
+    try:
+        return _entities(http, [urn], reads.ENTITY_BYTES)
+    except AnswerTooLarge:
+        reason = f"Its aspects hold more than {reads.ENTITY_BYTES >> 20} MB together."
+        return _Fetched(urn, [], [Refusal(Proposal(urn, key_aspect(entity_type(urn))), reason)])
+
+
+def _entities(http: Http, urns: list[str], max_bytes: int) -> _Fetched:
     """One broken or forbidden entity fails a whole request, and must cost no more than itself.
 
     Raises where the server cannot give a bare key either, since the fault is then its own.
     """
     try:
-        return _Fetched(urns[-1], reads.entities(http, urns), [])
+        return _Fetched(urns[-1], reads.entities(http, urns, max_bytes), [])
+    except AnswerTooLarge:
+        raise
     except Error as error:
         key = Proposal(urns[0], key_aspect(entity_type(urns[0])))
         try:
@@ -150,7 +185,7 @@ def _entities(http: Http, urns: list[str]) -> _Fetched:
             reads.current(http, [PROBE])
         if len(urns) == 1:
             return _Fetched(key.urn, [], [Refusal(key, str(error))])
-    singles = [_entities(http, [urn]) for urn in urns]
+    singles = [_entities(http, [urn], max_bytes // len(urns)) for urn in urns]
     records = [record for single in singles for record in single.records]
     return _Fetched(urns[-1], records, [bad for single in singles for bad in single.unreadable])
 
@@ -161,6 +196,19 @@ class ApiQueries(rules.FilteredQueries):
     def look_up(self, keys: Sequence[Key]) -> Lookup:
         with Http(_server(self.scan).http_endpoint()) as http:
             return rules.look_up(self.config, keys, partial(reads.current, http))
+
+    def split(self, keys: Iterable[Key]) -> Iterator[list[Key]]:
+        with Http(_server(self.scan).http_endpoint()) as http:
+            yield from split(http, keys)
+
+
+def split(http: Http, keys: Iterable[Key]) -> Iterator[list[Key]]:
+    """The API tells a value's size only by giving it, so the values are read and dropped."""
+    for chunk in chunks(keys):
+        sizes = {record.key: len(record.value) for record in reads.each_current(http, chunk)}
+        sized = ((key, sizes.get(key, 0)) for key in chunk)
+        for part in by_size(sized, itemgetter(1), reads.ANSWER_BYTES):
+            yield [key for key, _ in part]
 
 
 def preflight(scan: Scan) -> str:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from datetime import UTC, tzinfo
 from typing import Annotated, Self
 from zoneinfo import ZoneInfo, available_timezones
 
@@ -107,7 +108,7 @@ class DataHubConfig(SourceConfig):
     commit_state_interval: PositiveInt = 1000
     """Records between checkpoints."""
     commit_with_parse_errors: bool = False
-    """Make an unparsable record a dead letter. Otherwise it holds the checkpoint."""
+    """Make an unparsable record a dead letter. Otherwise every run reads it again."""
     structured_properties_template_cache_invalidation_interval: NonNegativeFloat = 1
     """Seconds to wait after sending definitions, for the target's cache to see them."""
 
@@ -135,6 +136,10 @@ class DataHubConfig(SourceConfig):
             page_rows=self.database_query_batch_size,
             query_timeout=self.query_timeout,
         )
+
+    def zone_of(self, table: AspectTable) -> tzinfo:
+        """The zone that the table's stamps are read in."""
+        return UTC if table.stores_instants else ZoneInfo(self.database_timezone)
 
     @property
     def needs_datahub_api(self) -> str | None:

@@ -11,8 +11,9 @@ from hashlib import blake2b
 
 import msgspec
 
-from metadata_assets.clients.aspect_table.table import TICK, Row
+from metadata_assets.clients.aspect_table.rows import TICK, Row
 from metadata_assets.model.aspects import Json
+from metadata_assets.model.proposal import Key
 
 _FINGERPRINT_BYTES = 8
 # No zone moves its clocks by more than this.
@@ -28,6 +29,11 @@ class Cursor(msgspec.Struct, frozen=True, omit_defaults=True):
     """No late row can turn up at or before `createdon` any more."""
     seen: str = ""
     """Fingerprints of the last rows delivered, so that looking back does not resend them."""
+    undated: str = ""
+    """Fingerprints of the delivered rows whose `createdon` is not a date."""
+    unparsable: tuple[tuple[Key, datetime], ...] = ()
+    """The key and stamp of each row that was passed although it could not be parsed. Every scan
+    reads these again."""
 
     @classmethod
     def read(cls, position: Json | None) -> "Cursor | None":
@@ -44,19 +50,22 @@ class Cursor(msgspec.Struct, frozen=True, omit_defaults=True):
     def restart(self, lookback: timedelta) -> datetime:
         return self.createdon + TICK if self.settled else self.createdon - lookback
 
-    def fingerprints(self) -> set[bytes]:
-        packed, size = base64.b64decode(self.seen), _FINGERPRINT_BYTES
-        return {packed[start : start + size] for start in range(0, len(packed), size)}
-
 
 def fingerprint(row: Row) -> bytes:
     # Without the version: a current row that has since become history is the same delivery.
     name = f"{row.createdon} {row.record.aspect} {row.record.urn} ".encode()
-    return blake2b(name + row.record.value, digest_size=_FINGERPRINT_BYTES).digest()
+    digest = blake2b(name, digest_size=_FINGERPRINT_BYTES)
+    digest.update(row.record.value)
+    return digest.digest()
 
 
-def pack(rows: Iterable[Row]) -> str:
-    return base64.b64encode(b"".join(map(fingerprint, rows))).decode()
+def pack(fingerprints: Iterable[bytes]) -> str:
+    return base64.b64encode(b"".join(fingerprints)).decode()
+
+
+def unpack(text: str) -> set[bytes]:
+    packed, size = base64.b64decode(text), _FINGERPRINT_BYTES
+    return {packed[start : start + size] for start in range(0, len(packed), size)}
 
 
 def on_clock(moment: datetime, zone: tzinfo) -> datetime:

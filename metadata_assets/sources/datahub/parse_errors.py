@@ -16,15 +16,17 @@ _MAX_URNS = 20
 class ParseErrors:
     """Reports them as `num_<stream>_parse_errors`, and samples in `<stream>_parse_errors`."""
 
-    def __init__(self, stream: str, config: DataHubConfig, scan: Scan) -> None:
+    def __init__(self, stream: str, config: DataHubConfig, scan: Scan, consequence: str) -> None:
+        """`consequence` says what follows for a record that does not become a dead letter."""
         report = scan.report
         self._count, self._report = f"num_{stream}_parse_errors", report
         self._as_dead_letters = config.commit_with_parse_errors or scan.verifying
+        self._consequence = consequence
         self._samples: list[dict[str, Any]] = []
         report.source.start(self._count)
         report.source[f"{stream}_parse_errors"] = self._samples
-        self.holding = False
-        """The checkpoint must not move any more."""
+        self.failed = False
+        """There was one that did not become a dead letter."""
 
     def add(self, record: Proposal, error: str) -> list[Refusal]:
         """Note one, and give the dead letter that it becomes, if it becomes one."""
@@ -33,12 +35,12 @@ class ParseErrors:
         if self._as_dead_letters:
             self._report.warn("Unparsable records became dead letters.", CHECK)
             return [Refusal(record, error)]
-        if not self.holding:
-            self.holding = True
+        if not self.failed:
+            self.failed = True
             self._report.fail(
-                f"{record.aspect} of {record.urn}: {error}\nThe checkpoint stays before it, so "
-                "every run reads on from there. Mend or delete it at the source, or set "
-                "`commit_with_parse_errors: true` to make it a dead letter and move on.",
+                f"{record.aspect} of {record.urn}: {error}\n{self._consequence}. Mend or delete "
+                "it at the source, or set `commit_with_parse_errors: true` to make it a dead "
+                "letter and move on.",
                 CHECK,
             )
         return []

@@ -15,7 +15,7 @@ from metadata_assets.clients.kafka.config import ConsumerConnection
 from metadata_assets.clients.kafka.messages import LogDecoder
 from metadata_assets.common.errors import Error, PermanentError
 from metadata_assets.model.aspects import Json
-from metadata_assets.model.proposal import Batch, Proposal, Refusal
+from metadata_assets.model.proposal import MAX_RECORD_BYTES, Batch, Oversized, Proposal, Refusal
 from metadata_assets.model.report import Finding, probe
 from metadata_assets.sources.base import Scan, Window
 from metadata_assets.sources.datahub import offsets, parse_errors, rules, topic
@@ -27,6 +27,7 @@ CHECKS = parse_errors.CHECKS | {LOST: "The topic still had every message that wa
 INGESTED = "num_kafka_aspects_ingested"
 DELETIONS = "num_timeseries_deletions_dropped"
 TOMBSTONES = "num_kafka_messages_with_none_value"
+_HELD = "The checkpoint stays before it, so every run reads on from there"
 _SKIPPED = {
     rules.EXCLUDED: "num_kafka_excluded_aspects",
     rules.SOFT_DELETED: "num_timeseries_soft_deleted_aspects_dropped",
@@ -66,7 +67,7 @@ class _TopicScan:
         self.config, self.scan, self.cluster = config, scan, cluster
         self.decoder, self.filters = decoder, filters
         self.topic, self.figures = config.kafka_topic_name, scan.report.source
-        self.errors = parse_errors.ParseErrors("kafka", config, scan)
+        self.errors = parse_errors.ParseErrors("kafka", config, scan, _HELD)
         self.figures.start(INGESTED, DELETIONS, TOMBSTONES, LOST, *_SKIPPED.values())
         self.figures["skipped"] = filters.skipped
 
@@ -81,7 +82,7 @@ class _TopicScan:
         group, size = f"datahub_source-{self.scan.pipeline}", self.config.commit_state_interval
         for page, reached in topic.pages(self.cluster, group, self.topic, starts, ends, size):
             records, refused = self._records(page)
-            if not self.errors.holding:
+            if not self.errors.failed:
                 bookmark = replace(bookmark, offsets=reached)
             self.figures["kafka_lag"] = left = _lag(extents, reached)
             progress = 1 - sum(left.values()) / sum(due.values())
@@ -138,7 +139,9 @@ class _TopicScan:
             else:
                 decoded.append(record)
         for record in self.filters.admit(decoded):
-            if problem := rules.prepare(record, self.config):
+            if len(record.value) > MAX_RECORD_BYTES:
+                refused.append(Oversized(record.urn, record.aspect).refusal())
+            elif problem := rules.prepare(record, self.config):
                 refused += self.errors.add(record, problem)
             else:
                 records.append(record)

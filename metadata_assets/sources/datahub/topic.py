@@ -65,9 +65,9 @@ def _next_page(consumer: Consumer, cluster: Cluster, topic: str, size: int) -> l
     page: list[Any] = []
     page_bytes, give_up = 0, time.monotonic() + cluster.timeout
     while len(page) < size and page_bytes < _PAGE_BYTES:
-        messages = consumer.consume(
-            min(_MESSAGES_PER_CALL, size - len(page)), 0 if page else POLL_SECONDS
-        )
+        # Only the first call waits, and for one message. The others take what has been fetched.
+        count = min(_MESSAGES_PER_CALL, size - len(page)) if page else 1
+        messages = consumer.consume(count, 0 if page else POLL_SECONDS)
         for message in messages:
             if (error := message.error()) and error.code() != KafkaError._PARTITION_EOF:
                 if error.code() == KafkaError._AUTO_OFFSET_RESET:
