@@ -26,7 +26,7 @@ def everything(_: object) -> bool:
 class Fault:
     """An active fault. It ends with `release()`, its `with` block, or after `times` hits."""
 
-    stage: str  # "before" or "after" a request is served; "refuse" or "discard" for a proposal.
+    stage: str  # "before" or "after" a request; "refuse", "invalidate" or "discard" a proposal.
     matches: Callable[[Any], object]
     effect: Callable[[Any], object]
     times: int | None = None
@@ -88,6 +88,12 @@ class Faults:
     ) -> Fault:
         """Reject every request that holds a matching proposal."""
         return self._add("refuse", matches, _raises(Rejected, status, message), times)
+
+    def invalidate(
+        self, matches: Callable[[Proposal], object], message: str = "Failed to validate record"
+    ) -> Fault:
+        """Treat matching proposals as if they did not fit the model, however they arrive."""
+        return self._add("invalidate", matches, _raises(Rejected, 422, message), None)
 
     def discard(self, matches: Callable[[Proposal], object], *, times: int | None = None) -> Fault:
         """Answer 200 for matching proposals, and store nothing."""

@@ -36,6 +36,7 @@ class Proposal:
     content_type: str = "application/json"
     system_metadata: dict[str, Any] = field(default_factory=dict)
     headers: dict[str, str] = field(default_factory=dict)
+    by_server: bool = False  # The key aspect that the server proposes for a timeseries value.
 
     @property
     def key(self) -> Key:
@@ -66,6 +67,10 @@ class Request:
     def flag(self, name: str, default: bool = False) -> bool:
         return self.parameter(name, str(default)).lower() == "true"
 
+    def names(self, parameter: str) -> list[str]:
+        """A list, whether its parameter is repeated or separated by commas."""
+        return [name for text in self.query.get(parameter, []) for name in text.split(",") if name]
+
     @property
     def action(self) -> str | None:
         return self.parameter("action")
@@ -90,6 +95,16 @@ class Response:
     status: int
     body: Any = None  # Bytes are sent as they are, anything else as JSON.
     headers: dict[str, str] = field(default_factory=dict)
+
+
+def no_such_action(request: Request) -> Rejected:
+    resource = "AspectResource" if request.path == "/aspects" else "EntityResource"
+    return Rejected(
+        400,
+        f"POST operation named {request.action} not supported on resource "
+        f"'com.linkedin.metadata.resources.entity.{resource}' "
+        f"URI: '{request.path}?action={request.action}'",
+    )
 
 
 def error_response(request: Request, error: Rejected) -> Response:

@@ -12,10 +12,15 @@ _TEMPLATES = {
     "ownership": ({"owners": [], "lastModified": _NO_STAMP}, {"owners": ["owner", "type"]}),
     "globalTags": ({"tags": []}, {"tags": ["tag"]}),
     "glossaryTerms": ({"terms": [], "auditStamp": _NO_STAMP}, {"terms": ["urn"]}),
-    "domains": ({"domains": []}, {"domains": [""], "domainAssociations": ["domain"]}),
+    "domains": ({"domains": []}, {"domains": [""]}),
     "datasetProperties": ({"customProperties": {}, "tags": []}, {"tags": [""]}),
     "upstreamLineage": ({"upstreams": []}, {"upstreams": ["dataset"]}),
     "structuredProperties": ({"properties": []}, {"properties": ["propertyUrn"]}),
+    "status": ({"removed": False}, {}),
+    "editableDatasetProperties": ({}, {}),
+    "dataFlowInfo": ({"customProperties": {}}, {}),
+    "dataJobInfo": ({"customProperties": {}}, {}),
+    "versionProperties": ({}, {}),
 }
 
 
@@ -26,18 +31,12 @@ def apply_patch(aspect: str, current: dict[str, Any] | None, patch: Any) -> dict
     value = copy.deepcopy(empty if current is None else current)
     try:
         if isinstance(patch, dict):
-            keys, patch = keys | patch.get("arrayPrimaryKeys", {}), patch["patch"]
-        by_association = any(step["path"].startswith("/domainAssociations") for step in patch)
-        if by_association:
-            value.setdefault("domainAssociations", [{"domain": urn} for urn in value["domains"]])
+            keys, patch = patch.get("arrayPrimaryKeys") or keys, patch["patch"]
         for step in patch:
             if step["op"] not in {"add", "remove", "replace"}:
                 raise ValueError(f"unsupported operation {step['op']}")
             path = [part.replace("~1", "/").replace("~0", "~") for part in step["path"].split("/")]
             _apply(value, path[1:], step, keys)
-        if by_association:
-            domains = (item["domain"] for item in value["domainAssociations"])
-            value["domains"] = list(dict.fromkeys(domains))
     except (LookupError, TypeError, AttributeError, ValueError) as error:
         raise Rejected(500, f"Failed to apply the patch to {aspect}: {error!r}") from error
     return value

@@ -11,19 +11,16 @@ from urllib.parse import unquote
 
 import fastavro
 
+from tests.services.gms import model
 from tests.services.gms.messages import Request, Response
 from tests.services.gms.schemas import schema
 
 PREFIX = "/schema-registry/api"
 MCP_TOPIC = "MetadataChangeProposal_v1"
 TIMESERIES_TOPIC = "MetadataChangeLog_Timeseries_v1"
+VERSIONED_TOPIC = "MetadataChangeLog_Versioned_v1"
 
-_TOPICS = (
-    MCP_TOPIC,
-    "FailedMetadataChangeProposal_v1",
-    "MetadataChangeLog_Versioned_v1",
-    TIMESERIES_TOPIC,
-)
+_TOPICS = (MCP_TOPIC, "FailedMetadataChangeProposal_v1", VERSIONED_TOPIC, TIMESERIES_TOPIC)
 _KINDS = ("mcp", "failed", "mcl", "mcl")
 
 
@@ -81,6 +78,12 @@ class Registry:
         message.write(struct.pack(">bI", 0, schema_id))
         fastavro.schemaless_writer(message, _parsed(_text(kind, layout or self.layout)), record)
         return message.getvalue()
+
+    def encode_change(self, record: dict[str, Any]) -> bytes:
+        """A change log's message. The two logs share a layout, under different ids."""
+        if self.is_plain or model.is_timeseries(record["aspectName"]):
+            return self.encode(record)
+        return self.encode(record, schema_id=self.subjects[f"{VERSIONED_TOPIC}-value"][-1])
 
     def decode(self, message: bytes) -> dict[str, Any]:
         """Read a message with the schema that its id names, which must account for every byte."""

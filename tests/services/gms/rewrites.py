@@ -3,61 +3,110 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from tests.services.gms import entities
+from tests.services.gms import model, urns
+from tests.services.gms.messages import Rejected
+from tests.services.gms.store import Store
 
-_BROWSABLE = {"dataset", "chart", "dashboard", "dataFlow", "dataJob", "container", "mlModel"}
-_TOOL_FIELDS = ("platform", "dashboardTool", "orchestrator")
+Value = dict[str, Any]
+
+_WITH_PLATFORM = {
+    "dataset", "chart", "dashboard", "dataFlow", "dataJob", "dataProcess", "mlModel",
+    "mlFeatureTable", "mlModelDeployment", "mlModelGroup",
+}  # fmt: skip
+_NO_STAGE = "urn:li:lifecycleStageType:__NONE__"
 
 
-@dataclass
+@dataclass(slots=True)
 class Rewrites:
-    """All off by default, so that a test can compare the store with what it sent."""
-
     default_aspects: bool = False  # The key, browsePathsV2 and dataPlatformInstance.
     owner_types: bool = False
     domain_associations: bool = False
     is_latest: bool = False
+    # Whether an older `domains` row gains its associations before it is patched. DataHub has a
+    # migration for that, which is off by default.
+    migrate_domains: bool = True
     unknown_fields: set[str] = field(default_factory=set)  # Dropped at any depth.
 
-    def enable_all(self) -> None:
-        self.default_aspects = self.owner_types = self.domain_associations = self.is_latest = True
+    def enable_all(self, enabled: bool = True) -> None:
+        self.default_aspects = self.owner_types = enabled
+        self.domain_associations = self.is_latest = enabled
 
-    def apply(self, urn: str, aspect: str, value: dict[str, Any]) -> dict[str, Any]:
+    def apply(self, store: Store, urn: str, aspect: str, value: Value) -> Value:
         """The value to store: the same object if nothing applies."""
         if self.unknown_fields:
             value = _without(value, self.unknown_fields)
-        if self.default_aspects and aspect == entities.key_aspect(entities.type_of(urn)):
-            return entities.key_of(urn)
-        if self.owner_types and aspect == "ownership":
-            return {**value, "ownerTypes": _owner_types(value.get("owners", []))}
-        if self.domain_associations and aspect == "domains":
-            domains = sorted(set(value.get("domains", [])))
-            given = {item["domain"]: item for item in value.get("domainAssociations", [])}
-            associations = [given.get(domain, {"domain": domain}) for domain in domains]
-            return {**value, "domains": domains, "domainAssociations": associations}
+        match aspect, value:
+            case "ownership", {"owners": [_, *_] as owners} if self.owner_types:
+                return value | {"ownerTypes": _owner_types(owners)}
+            case "domains", _ if self.domain_associations:
+                return synced_domains(value, store.value(urn, aspect))
+            case "structuredProperties", {"properties": given}:
+                kept = [p for p in given if store.row(p["propertyUrn"], "propertyDefinition")]
+                return value if kept == given else value | {"properties": kept}
+            case "status", {"lifecycleStage": _}:
+                return _with_allowed_stage(store, value, store.value(urn, aspect))
         return value
 
-    def defaults(self, urn: str) -> dict[str, dict[str, Any]]:
+    def defaults(self, urn: str) -> dict[str, Value]:
         """The aspects that a new entity gains."""
         if not self.default_aspects:
             return {}
-        entity_type, key = entities.type_of(urn), entities.key_of(urn)
-        aspects = {entities.key_aspect(entity_type): key}
-        if entity_type in _BROWSABLE:
+        entity_type, key = model.entity_type(urns.type_of(urn)), urns.key_of(urn)
+        aspects = {entity_type.key_aspect: key}
+        if "browsePathsV2" in entity_type.aspects:
             folders = key.get("name", "").split(".")[:-1] or ["Default"]
             aspects["browsePathsV2"] = {"path": [{"id": folder} for folder in folders]}
-            if tool := next((key[name] for name in _TOOL_FIELDS if name in key), None):
-                platform = tool if tool.startswith("urn:") else f"urn:li:dataPlatform:{tool}"
-                aspects["dataPlatformInstance"] = {"platform": platform}
+        if entity_type.name in _WITH_PLATFORM:
+            aspects["dataPlatformInstance"] = {"platform": _platform(key)}
         return aspects
 
 
-def _owner_types(owners: list[dict[str, Any]]) -> dict[str, list[str]]:
-    by_type: dict[str, list[str]] = {}
+def synced_domains(value: Value, previous: Value) -> Value:
+    """`domains` and `domainAssociations` made to agree. The one that changed decides."""
+    domains, associations = value.get("domains", []), value.get("domainAssociations")
+    old = previous.get("domainAssociations", [])
+    domains_changed = domains != previous.get("domains", [])
+    if associations is None or (domains_changed and associations == old):
+        associations = [item for item in old if item["domain"] in domains]
+        kept = {item["domain"] for item in associations}
+        associations += [{"domain": urn} for urn in dict.fromkeys(domains) if urn not in kept]
+    elif domains_changed and domains and set(domains) != {a["domain"] for a in associations}:
+        raise Rejected(422, "Cannot update both 'domains' and 'domainAssociations' in one write.")
+    associations = sorted(associations, key=_is_propagated)
+    domains = list(dict.fromkeys(item["domain"] for item in associations))
+    return value | {"domains": domains, "domainAssociations": associations}
+
+
+def _is_propagated(association: Value) -> bool:
+    detail = association.get("attribution", {}).get("sourceDetail", {})
+    return detail.get("propagated", "").lower() == "true"
+
+
+def _platform(key: dict[str, str]) -> str:
+    if "flow" in key:
+        key = urns.key_of(key["flow"])
+    tool = key.get("dashboardTool") or key.get("orchestrator", "")
+    return key.get("platform") or f"urn:li:dataPlatform:{tool.lower()}"
+
+
+def _owner_types(owners: list[Value]) -> dict[str, list[str]]:
+    by_type: dict[str, dict[str, None]] = {}
     for owner in owners:
         built_in = f"urn:li:ownershipType:__system__{owner.get('type', 'NONE').lower()}"
-        by_type.setdefault(owner.get("typeUrn", built_in), []).append(owner["owner"])
-    return by_type
+        name = owner.get("typeUrn", built_in).replace(".", "%2E")
+        by_type.setdefault(name, {})[owner["owner"]] = None
+    return {name: list(found) for name, found in by_type.items()}
+
+
+def _with_allowed_stage(store: Store, status: Value, previous: Value) -> Value:
+    """A stage that may not follow the present one is undone, without a word."""
+    stage, present = status["lifecycleStage"], previous.get("lifecycleStage", _NO_STAGE)
+    policy = store.value(stage, "lifecycleStageTypeInfo").get("transitionPolicy", {})
+    if stage == present or present in policy.get("allowedPreviousStages", [present]):
+        return status
+    if present == _NO_STAGE:
+        return _without(status, {"lifecycleStage"})
+    return status | {"lifecycleStage": present}
 
 
 def _without(value: Any, names: set[str]) -> Any:

@@ -1,15 +1,21 @@
 """The test server: its life cycle, its request pipeline, and what a test can inspect."""
 
+import functools
 import json
 import ssl
 from typing import Any, Self
 
-from tests.services.gms import entities, oauth, registry, routes, validation
+from tests.services.gms import envelope, ingest, model, oauth, registry, routes, urns
 from tests.services.gms.backlog import Backlog
+from tests.services.gms.changelog import ChangeLog
+from tests.services.gms.consumer import ProposalConsumer
 from tests.services.gms.faults import Cut, Faults
 from tests.services.gms.listener import HOST, Listener
 from tests.services.gms.messages import Key, Proposal, Rejected, Request, Response, error_response
+from tests.services.gms.privileges import Privileges
+from tests.services.gms.rewrites import Rewrites
 from tests.services.gms.store import Store
+from tests.services.gms.timeseries import Index
 
 
 class GMS:
@@ -24,10 +30,14 @@ class GMS:
         self.oauth: oauth.OAuth | None = None
         self.version = "v1.6.0"
         self.time_zone = "GMT"
-        self.strict_urns = False
+        self.custom_aspects: set[str] = set()
         self.store = Store()
-        self.rewrites = self.store.rewrites
-        self.backlog = Backlog(self.store)
+        self.index = Index(self.store.lock)
+        self.rewrites = Rewrites()
+        self.privileges = Privileges()
+        self.backlog = Backlog(self.store.lock, functools.partial(ingest.from_backlog, self))
+        self.consumer: ProposalConsumer | None = None
+        self.offset_cache: dict[tuple, tuple[int, float]] = {}
         self.faults = Faults()
         self.registry = registry.Registry(lambda: self.url)
         self.requests: list[Request] = []
@@ -37,6 +47,8 @@ class GMS:
         self._log_requests = log_requests
         self._listener: Listener | None = None
         self._bugs: list[Exception] = []
+        model.schemas()  # Here a missing official package skips the test; in a request it would not.
+        self.use_lenient()
 
     def __enter__(self) -> Self:
         self.start()
@@ -45,6 +57,7 @@ class GMS:
     def __exit__(self, *_: object) -> None:
         self.stop()
         self.faults.clear()
+        self.stop_consuming()
         if self._bugs:  # Answered with a 500, which the client may well have retried away.
             raise RuntimeError("the test server, or a fault's callback, failed") from self._bugs[0]
 
@@ -63,6 +76,49 @@ class GMS:
         self.stop()
         self.start()
 
+    def use_quickstart(self) -> Self:
+        """Be as strict, and as forgetful, as DataHub's quickstart."""
+        return self._configure(quickstart=True)
+
+    def use_lenient(self) -> Self:
+        """Store any JSON object under any aspect name, as it was sent, and add nothing."""
+        return self._configure(quickstart=False)
+
+    def _configure(self, *, quickstart: bool) -> Self:
+        self.strict_urns = self.alternate_validation = self.checks_model = quickstart
+        self.backlog.poll_size = 500 if quickstart else 1
+        self.rewrites.enable_all(quickstart)
+        self.rewrites.migrate_domains = not quickstart
+        return self
+
+    def knows(self, entity_type: str, aspect: str) -> bool:
+        """Whether entities of this type may have the aspect."""
+        if aspect in self.faults.unknown_aspects:
+            return False
+        is_exempt = not self.checks_model or aspect in self.custom_aspects
+        return is_exempt or aspect in model.entity_type(entity_type).aspects
+
+    def consume(self, topic: Any) -> ProposalConsumer:
+        """Read proposals from a `Topic` of the real broker, from where the group left off."""
+        self.stop_consuming()
+        self.consumer = ProposalConsumer(topic, self.backlog, self._bugs.append)
+        return self.consumer
+
+    def stop_consuming(self) -> None:
+        with self.store.lock:  # No request is asking it for its offsets.
+            consumer, self.consumer = self.consumer, None
+        if consumer:
+            consumer.close()
+
+    def publish_changes(self, topic: Any, **options: bool) -> ChangeLog:
+        """Announce each change of a versioned aspect on a `Topic` of the real broker."""
+        self.store.log = ChangeLog(topic, **options)
+        return self.store.log
+
+    def publish_timeseries(self, topic: Any, **options: bool) -> ChangeLog:
+        self.index.log = ChangeLog(topic, **options)
+        return self.index.log
+
     def require_oauth(self, **settings: Any) -> oauth.OAuth:
         self.oauth = oauth.OAuth(self.url + oauth.TOKEN_PATH, **settings)
         return self.oauth
@@ -73,12 +129,27 @@ class GMS:
 
     @property
     def aspects(self) -> dict[Key, Any]:
+        """`stored`, without the default aspects that only the server wrote."""
+        return self._current(defaults=False)
+
+    @property
+    def stored(self) -> dict[Key, Any]:
         """The current value of every versioned aspect."""
+        return self._current(defaults=True)
+
+    @property
+    def entities(self) -> set[str]:
+        """Those that exist, if only by their key."""
+        with self.store.lock:
+            return set(self.store.versions)
+
+    def _current(self, *, defaults: bool) -> dict[Key, Any]:
         with self.store.lock:
             return {
                 (urn, aspect): rows[-1].value
                 for urn, aspects in self.store.versions.items()
                 for aspect, rows in aspects.items()
+                if defaults or not rows[-1].is_default
             }
 
     @property
@@ -109,13 +180,13 @@ class GMS:
     def timeseries(self, urn: str, aspect: str) -> list[Any]:
         """Oldest first."""
         with self.store.lock:
-            return [row.value for row in self.store.series(urn, aspect)]
+            return [row.value for row in self.index.series(urn, aspect)]
 
     @property
     def all_timeseries(self) -> dict[Key, list[Any]]:
         with self.store.lock:
             return {
-                key: self.timeseries(*key) for key, rows in self.store.documents.items() if rows
+                key: self.timeseries(*key) for key, rows in self.index.documents.items() if rows
             }
 
     def put(
@@ -123,17 +194,26 @@ class GMS:
     ) -> None:
         """Plant a value, past validation, faults and the request log."""
         with self.store.lock:
-            if aspect in entities.TIMESERIES_ASPECTS:
-                proposal = Proposal(urn, aspect, json.dumps(value).encode(), entities.type_of(urn))
+            if model.is_timeseries(aspect):
+                proposal = Proposal(urn, aspect, json.dumps(value).encode(), urns.type_of(urn))
                 proposal.system_metadata = system_metadata or {}
-                self.store.write([proposal])
+                self.index.add(proposal, value)
+                ingest.add_default_aspects(self, [] if self.store.exists(urn) else [urn])
             else:
                 self.store.put(urn, aspect, value, None, system_metadata)
 
     def remove(self, urn: str, aspect: str | None = None) -> None:
         """Lose one versioned aspect, or all of an entity's."""
         with self.store.lock:
-            self.store.delete_rows(urn, aspect)
+            if aspect:
+                self.store.delete_aspect(urn, aspect)
+            else:
+                self.store.delete_entity(urn)
+
+    def roll_back(self, urn: str, aspect: str) -> None:
+        """Undo an aspect's last change, as the rollback of a run does."""
+        with self.store.lock:
+            self.store.roll_back(urn, aspect)
 
     def _respond(self, request: Request) -> Response | None:
         if self._log_requests:
@@ -157,7 +237,7 @@ class GMS:
             raise Rejected(413, "Request Entity Too Large")
         self._authenticate(request)
         if request.is_ingest:
-            validation.read_envelope(request)
+            envelope.read(request)
         self.faults.strike("before", request)
         if self._listener is not listener:  # The server went down while the request was held.
             raise Cut
