@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, settings
 from metadata_assets.common import redaction
 from tests.pipeline import rest, write_recipe
 from tests.services.browser import browser_page
-from tests.services.gms import GMS
+from tests.services.gms import GMS, ChangeLog
 from tests.services.gms.tls import Certificates
 from tests.services.kafka import kafka_broker
 from tests.services.mysql import mariadb_server, mysql_server
@@ -176,6 +176,14 @@ def copy_recipe(tmp_path, table, gms, monkeypatch):
 def log(kafka, gms):
     """The source's timeseries topic."""
     return Topic(kafka, gms.registry, "mcl", partitions=3)
+
+
+@pytest.fixture
+def changes(kafka, gms, table):
+    """The source's versioned topic, on which `table` announces its changes through `table.log`."""
+    topic = Topic(kafka, gms.registry, "mcl", partitions=3)
+    table.log = ChangeLog(topic)
+    return topic
 
 
 @pytest.fixture

@@ -3,6 +3,9 @@
 table = AspectTable.in_sqlite(tmp_path)      # or AspectTable(mysql.create_database())
 table.write(dataset(1), "status", {"removed": False})
 recipe = write_recipe(tmp_path, table.source(), rest(gms))
+
+With `table.log = ChangeLog(topic)`, as the fixture `changes` sets it, `write`, `delete`,
+`roll_back` and `restore_indexes` publish what DataHub would. `insert` and `fill` do not.
 """
 
 import json
@@ -10,6 +13,9 @@ from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 
 import sqlalchemy as sa
+
+from tests.services.gms import urns
+from tests.services.gms.changelog import Version
 
 START = datetime(2024, 1, 1)
 
@@ -31,6 +37,7 @@ def now():
 class AspectTable:
     def __init__(self, database, *, index=True, stamp_type=None, name="metadata_aspect_v2"):
         self.database, self.engine = database, database.engine
+        self.log = None
         text, stamp, options = _TYPES[self.engine.dialect.name]
         columns = ("urn", "aspect", "version", "metadata", "systemmetadata", "createdon")
         self.table = sa.table(name, *map(sa.column, columns), sa.column("createdby"))
@@ -74,21 +81,65 @@ class AspectTable:
         """The old value moves into history and keeps its stamp."""
         c = self.table.c
         key = (c.urn == urn, c.aspect == aspect)
+        row = _row(urn, aspect, value, at or now(), system)
+        old = self._announced(*key).get((urn, aspect))
         with self.engine.begin() as connection:
             latest = connection.scalar(sa.select(sa.func.max(c.version)).where(*key))
             if latest is not None:
                 moved = self.table.update().where(*key, c.version == 0).values(version=latest + 1)
                 connection.execute(moved)
-            connection.execute(self.table.insert(), _row(urn, aspect, value, at or now(), system))
+            connection.execute(self.table.insert(), row)
+        if self.log:
+            self.log.written(urn, aspect, _version(row["metadata"], row["systemmetadata"]), old)
 
-    def delete(self, urn):
-        self.execute(self.table.delete().where(self.table.c.urn == urn))
+    def delete(self, urn, aspect=None):
+        """All versions of one aspect. Without one, or with the key aspect, the entity."""
+        c = self.table.c
+        is_entity = aspect is None or aspect == urns.key_aspect(urn)
+        where = [c.urn == urn] if is_entity else [c.urn == urn, c.aspect == aspect]
+        gone = {name: last for (_, name), last in self._announced(*where).items()}
+        self.execute(self.table.delete().where(*where))
+        if gone and is_entity:
+            self.log.entity_deleted(urn, gone)
+        elif gone:
+            self.log.aspect_deleted(urn, aspect, gone[aspect])
+
+    def roll_back(self, urn, aspect):
+        """The version before returns with its old stamp. If there is none, the aspect goes."""
+        c = self.table.c
+        key = (c.urn == urn, c.aspect == aspect)
+        [(latest,)] = self.execute(sa.select(sa.func.max(c.version)).where(*key))
+        if not latest:
+            self.delete(urn, aspect)
+            return
+        undone = self._announced(*key)
+        with self.engine.begin() as connection:
+            connection.execute(self.table.delete().where(*key, c.version == 0))
+            restore = self.table.update().where(*key, c.version == latest).values(version=0)
+            connection.execute(restore)
+        for restored in self._announced(*key).values():
+            self.log.rolled_back(urn, aspect, restored, undone[urn, aspect])
+
+    def restore_indexes(self):
+        for key, current in self._announced().items():
+            self.log.restated(*key, current)
+
+    def _announced(self, *where):
+        """Current rows, as messages carry them. None are read where there is no log."""
+        c = self.table.c
+        query = sa.select(c.urn, c.aspect, c.metadata, c.systemmetadata).where(c.version == 0)
+        rows = self.execute(query.where(*where)) if self.log else []
+        return {(urn, aspect): _version(*texts) for urn, aspect, *texts in rows}
 
     @property
     def current(self):
         c = self.table.c
         rows = self.execute(sa.select(c.urn, c.aspect, c.metadata).where(c.version == 0))
         return {(urn, aspect): json.loads(value) for urn, aspect, value in rows}
+
+
+def _version(metadata, system):
+    return Version(metadata.encode(), system and json.loads(system))
 
 
 def _row(urn, aspect, value, createdon, system=None, version=0):

@@ -47,7 +47,7 @@ class GMS:
         self._log_requests = log_requests
         self._listener: Listener | None = None
         self._bugs: list[Exception] = []
-        model.schemas()  # Here a missing official package skips the test; in a request it would not.
+        model.schemas()  # Now, so that a test is skipped if the model cannot be had.
         self.use_lenient()
 
     def __enter__(self) -> Self:

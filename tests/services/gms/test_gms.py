@@ -116,7 +116,7 @@ def test_timeseries_replay_overwrites_and_reads_newest_first(gms):
     first = requests.get(url, {"count": 1}).json()
     second = requests.get(url, {"count": 1, "scrollId": first["scrollId"]}).json()
     assert [page["results"][0]["event"] for page in (first, second)] == [events[2], events[0]]
-    assert "scrollId" not in second
+    assert requests.get(url, {"count": 1, "scrollId": second["scrollId"]}).json() == {"results": []}
 
 
 def test_rewrites_show_in_reads(gms):
@@ -127,7 +127,11 @@ def test_rewrites_show_in_reads(gms):
         gms,
         proposal(DATASET, "ownership", {"owners": [{**owner, "novel": 1}]}),
         proposal(DATASET, "domains", {"domains": ["urn:li:domain:a"] * 2}),
-        proposal(DATASET, "versionProperties", {"versionSet": "urn:li:versionSet:(v,dataset)"}),
+        proposal(
+            DATASET,
+            "versionProperties",
+            {"versionSet": "urn:li:versionSet:(v,dataset)", "sortId": "1", "version": {}},
+        ),
     )
     url = f"{gms.url}/openapi/v3/entity/dataset/batchGet"
     [entity] = requests.post(url, json=[{"urn": DATASET}]).json()
