@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from confluent_kafka import Consumer, KafkaException, Message, TopicPartition
+from confluent_kafka.admin import OffsetSpec
 
 from tests.services.gms import urns
 from tests.services.gms.backlog import Backlog
@@ -32,6 +33,7 @@ class ProposalConsumer:
         self._consumed: dict[int, int] = {}  # The next offset of each partition.
         self._committed: dict[int, int] = {}
         self._ready, self._closing = threading.Event(), threading.Event()
+        self._admin = topic.kafka.admin()  # For other threads: `_client` serves one at a time.
         self._client = Consumer(
             {
                 "bootstrap.servers": topic.kafka.bootstrap,
@@ -56,10 +58,12 @@ class ProposalConsumer:
 
     def offsets(self) -> dict[int, tuple[int, int]]:
         """Each partition's committed offset, and its end."""
-        return {
-            partition: (offset, self._watermarks(partition)[1])
-            for partition, offset in sorted(self._committed.items())
-        }
+        committed = sorted(self._committed.items())
+        places = [TopicPartition(self.topic.name, partition) for partition, _ in committed]
+        asked = dict.fromkeys(places, OffsetSpec.latest())
+        found = self._admin.list_offsets(asked, request_timeout=10)
+        ends = {place.partition: future.result().offset for place, future in found.items()}
+        return {partition: (offset, ends[partition]) for partition, offset in committed}
 
     def wait(self, timeout: float = 60) -> None:
         """Block until all that is on the topic was consumed and committed."""
@@ -68,9 +72,6 @@ class ProposalConsumer:
             if time.monotonic() > give_up:
                 raise TimeoutError(f"the consumer is still behind: {self.offsets()}")
             time.sleep(0.01)
-
-    def _watermarks(self, partition: int) -> tuple[int, int]:
-        return self._client.get_watermark_offsets(TopicPartition(self.topic.name, partition), 10)
 
     def _run(self) -> None:
         self._client.subscribe([self.topic.name], on_assign=self._assigned)
@@ -96,8 +97,8 @@ class ProposalConsumer:
         """Java's client commits its position in every partition, even an empty one."""
         with contextlib.suppress(KafkaException):  # The broker is away, and will assign again.
             for found in self._client.committed(partitions, 10):
-                start = found.offset if found.offset >= 0 else self._watermarks(found.partition)[0]
-                self._consumed.setdefault(found.partition, start)
+                first, _ = self._client.get_watermark_offsets(found, 10)
+                self._consumed.setdefault(found.partition, max(first, found.offset))
 
     def _accept(self, messages: list[Message]) -> None:
         if messages:

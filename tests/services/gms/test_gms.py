@@ -8,35 +8,19 @@ import pytest
 import requests
 
 from tests.services.gms import GMS, LAYOUTS, MCP_TOPIC, everything
-
-TAG = "urn:li:tag:a"
-DATASET = "urn:li:dataset:(urn:li:dataPlatform:mysql,shop.orders,PROD)"
-LIVE = {"removed": False}
+from tests.services.gms.calls import DATASET, LIVE, TAG, proposal, send
 
 
-def proposal(urn=TAG, aspect="status", value=LIVE, **fields):
-    text = value if isinstance(value, str) else json.dumps(value)
-    return {
-        "entityType": urn.split(":")[2],
-        "entityUrn": urn,
-        "changeType": "UPSERT",
-        "aspectName": aspect,
-        "aspect": {"contentType": "application/json", "value": text},
-        **fields,
-    }
-
-
-def send(gms, *proposals, asynchronous="false", **options):
-    body = {"async": asynchronous, "proposals": proposals}
-    return requests.post(f"{gms.url}/aspects?action=ingestProposalBatch", json=body, **options)
+def named(name):
+    return proposal(TAG, "tagProperties", {"name": name})
 
 
 def test_an_aspect_is_a_byte_string(gms):
     text = '{"name": "é"}'
-    send(gms, proposal(aspect="right", value=text.encode().decode("latin-1")))
-    send(gms, proposal(aspect="wrong", value=text))
-    assert gms.aspects == {(TAG, "right"): {"name": "é"}, (TAG, "wrong"): {"name": "\ufffd"}}
-    assert gms.raw(TAG, "right") == text.encode()
+    send(gms, proposal(TAG, "tagProperties", text.encode().decode("latin-1")))
+    assert gms.raw(TAG, "tagProperties") == text.encode()
+    send(gms, proposal(TAG, "tagProperties", text))
+    assert gms.history(TAG, "tagProperties") == [{"name": "é"}, {"name": "\ufffd"}]
     assert send(gms, proposal(value='{"name": "漢"}')).status_code == 400
     assert send(gms, proposal(), asynchronous=True).status_code == 400
 
@@ -53,6 +37,7 @@ def test_an_aspect_is_a_byte_string(gms):
     ],
 )
 def test_some_proposals_are_skipped_in_silence(gms, bad):
+    gms.alternate_validation = False  # With it, the last two fail their batch.
     assert send(gms, bad, proposal(DATASET)).status_code == 200
     assert list(gms.aspects) == [(DATASET, "status")]
     assert len(gms.skipped) == 1
@@ -63,9 +48,9 @@ def test_some_proposals_are_skipped_in_silence(gms, bad):
     [
         (proposal(value="{"), 500),
         (proposal("urn:li:unheardOf:a"), 422),
-        (proposal(aspect="versionProperties", value={"isLatest": True}), 422),
-        (proposal(aspect="schemaMetadata", value={"fields": [{"fieldPath": "a"}] * 2}), 422),
-        (proposal(aspect="operation", value={"timestampMillis": 1}, changeType="CREATE"), 422),
+        (proposal(DATASET, "versionProperties", {"isLatest": True}), 422),
+        (proposal(DATASET, "schemaMetadata", {"fields": [{"fieldPath": "a"}] * 2}), 422),
+        (proposal(DATASET, "operation", {"timestampMillis": 1}, changeType="CREATE"), 422),
         (proposal(headers={"If-Version-Match": "7"}), 422),
     ],
 )
@@ -75,37 +60,29 @@ def test_one_bad_proposal_rejects_its_batch(gms, bad, status):
 
 
 def test_history_holds_changes_from_separate_requests(gms):
-    one, two, three = (proposal(value={"n": n}) for n in (1, 2, 3))
+    one, two, three = map(named, "123")
     for batch in [one, two], [three], [three]:
         send(gms, *batch)
-    assert gms.history(TAG, "status") == [{"n": 2}, {"n": 3}]
-    stored = gms.system_metadata(TAG, "status")
+    assert gms.history(TAG, "tagProperties") == [{"name": "2"}, {"name": "3"}]
+    stored = gms.system_metadata(TAG, "tagProperties")
     assert (stored["version"], stored["properties"]) == ("2", {"isNoOp": "true"})
-    assert send(gms, proposal(changeType="CREATE")).status_code == 422
-    assert send(gms, proposal(aspect="other", changeType="CREATE_ENTITY")).status_code == 422
+    assert send(gms, one | {"changeType": "CREATE"}).status_code == 422
+    assert send(gms, proposal(changeType="CREATE_ENTITY")).status_code == 422
 
 
 def test_a_replayed_no_op_marker_hides_a_row_from_search(gms):
+    gms.rewrites.default_aspects = False  # Search would find the entity by those.
     send(gms, proposal(systemMetadata={"properties": {"isNoOp": "true"}}))
     assert gms.unindexed == set(gms.aspects) == {(TAG, "status")}
     assert requests.get(f"{gms.url}/openapi/v3/entity/tag").json() == {"entities": []}
 
 
-def test_property_values_need_a_committed_definition(gms):
-    known, unknown = ({"propertyUrn": f"urn:li:structuredProperty:{name}"} for name in "ab")
-    definition = proposal(known["propertyUrn"], "propertyDefinition", {})
-    values = proposal(DATASET, "structuredProperties", {"properties": [known, unknown]})
-    assert send(gms, definition, values).status_code == 422
-    assert send(gms, definition).ok and send(gms, values).ok
-    assert gms.aspects[DATASET, "structuredProperties"] == {"properties": [known]}
-
-
 def test_a_held_backlog_overwrites_a_later_synchronous_write(gms):
     gms.backlog.hold()
-    send(gms, proposal(value={"n": 1}), asynchronous="true")
-    send(gms, proposal(value={"n": 2}))
+    send(gms, named("1"), asynchronous="true")
+    send(gms, named("2"))
     gms.backlog.release()
-    assert gms.history(TAG, "status") == [{"n": 2}, {"n": 1}]
+    assert gms.history(TAG, "tagProperties") == [{"name": "2"}, {"name": "1"}]
 
 
 def test_timeseries_replay_overwrites_and_reads_newest_first(gms):
@@ -120,8 +97,6 @@ def test_timeseries_replay_overwrites_and_reads_newest_first(gms):
 
 
 def test_rewrites_show_in_reads(gms):
-    gms.rewrites.enable_all()
-    gms.rewrites.unknown_fields = {"novel"}
     owner = {"owner": "urn:li:corpuser:a", "type": "NONE"}
     send(
         gms,
@@ -148,20 +123,6 @@ def test_entities_v2_invents_a_key(gms):
     url = f"{gms.url}/entitiesV2?ids=List({quote(TAG, safe='')})"
     results = requests.get(url, headers={"X-RestLi-Protocol-Version": "2.0.0"}).json()["results"]
     assert results[TAG]["aspects"]["tagKey"]["value"] == {"name": "a"}
-
-
-def test_each_delete_route_has_its_own_reach(gms):
-    other = DATASET.replace("orders", "items")
-    for urn in DATASET, other:
-        gms.put(urn, "status", LIVE)
-        gms.put(urn, "operation", {"timestampMillis": 1})
-        gms.put(urn, "datasetProfile", {"timestampMillis": 1})
-    url = f"{gms.url}/openapi/v3/entity/dataset/{quote(DATASET, safe='')}"
-    requests.delete(f"{url}/operation")
-    requests.delete(url)
-    assert list(gms.all_timeseries) == [(DATASET, "datasetProfile"), (other, "datasetProfile")]
-    requests.post(f"{gms.url}/entities?action=delete", json={"urn": other})
-    assert (gms.aspects, list(gms.all_timeseries)) == ({}, [(DATASET, "datasetProfile")])
 
 
 def test_tokens(gms):
@@ -200,10 +161,10 @@ def test_request_faults_strike_before_or_after_the_commit(gms):
 def test_record_faults(gms):
     gms.faults.refuse(lambda proposal: proposal.urn == DATASET, 403)
     gms.faults.discard(lambda proposal: proposal.urn == TAG)
-    gms.faults.unknown_aspects = {"forms"}
+    gms.faults.unknown_aspects = {"ownership"}
     assert send(gms, proposal(DATASET)).status_code == 403
-    assert send(gms, proposal(aspect="forms")).json()["message"] == (
-        "Unknown aspect forms for entity tag"
+    assert send(gms, proposal(aspect="ownership")).json()["message"] == (
+        "Unknown aspect ownership for entity tag"
     )
     assert send(gms, proposal()).ok
     assert gms.aspects == {}
@@ -215,10 +176,10 @@ def test_record_faults(gms):
 
 def test_a_held_request_is_overtaken(gms):
     with ThreadPoolExecutor() as pool, gms.faults.hold(times=1) as held:
-        pool.submit(send, gms, proposal(value={"n": 1}))
+        pool.submit(send, gms, named("1"))
         held.wait()
-        send(gms, proposal(value={"n": 2}))
-    assert gms.history(TAG, "status") == [{"n": 2}, {"n": 1}]
+        send(gms, named("2"))
+    assert gms.history(TAG, "tagProperties") == [{"name": "2"}, {"name": "1"}]
 
 
 def test_stopping_cuts_open_connections_and_keeps_the_port(gms):

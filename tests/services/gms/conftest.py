@@ -1,0 +1,6 @@
+import pytest
+
+
+@pytest.fixture
+def gms(gms):
+    return gms.use_quickstart()
