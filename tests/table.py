@@ -30,6 +30,16 @@ def dataset(name):
     return f"urn:li:dataset:(urn:li:dataPlatform:mysql,shop.t{name},PROD)"
 
 
+def status(label):
+    """A `status` that is valid in DataHub's model, and differs from those with other labels."""
+    stamp = {"time": 0, "actor": "urn:li:corpuser:test", "message": str(label)}
+    return {"removed": False, "lifecycleLastUpdated": stamp}
+
+
+def label(status):
+    return status["lifecycleLastUpdated"]["message"]
+
+
 def now():
     return datetime.now(UTC).replace(tzinfo=None)
 
