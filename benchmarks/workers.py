@@ -34,7 +34,8 @@ def main(size):
         table = AspectTable(mysql.create_database())
         table.fill(size, step=timedelta(days=DAYS) / size)
         sink = rest(gms, max_records_per_second=RECORDS_PER_SECOND)
-        recipe = write_recipe(folder, table.source(lookback_seconds=5), sink)
+        monthly = {"days_per_run": 31}
+        recipe = write_recipe(folder, table.source(lookback_seconds=5), sink, orchestration=monthly)
         env = _environment(folder, recipe, postgres, redis)
         follow_from = (START + timedelta(DAYS)).isoformat()
         measure([*COMMAND, "state", "reset", recipe, "--to", follow_from], env)
