@@ -5,7 +5,8 @@ A recording is a JSON object:
     version   the Flink version
     catalogs  for each name, the rows of DESCRIBE CATALOG EXTENDED, or null where that fails
     tables    [catalog, database, table, the answer to SHOW CREATE TABLE]
-    jobs      each with `job`, `checkpoints` (or null) and `metrics` (names by vertex)
+    jobs      each with `job`, `checkpoints` (or null) and `metrics` (names by vertex),
+              and optionally `exceptions` (the entries of its exception history)
 """
 
 import json
@@ -109,6 +110,8 @@ def _of_job(job: Json, path: list[str]) -> Answer:
             return 200, job["job"]
         case ["checkpoints", "config"] if job["checkpoints"]:
             return 200, job["checkpoints"]
+        case ["exceptions"]:
+            return 200, {"exceptionHistory": {"entries": job.get("exceptions", [])}}
         case ["vertices", vertex, "subtasks", "metrics"]:
             return 200, [{"id": name} for name in ("numRecordsIn", *job["metrics"].get(vertex, ()))]
     return _NOT_FOUND

@@ -9,10 +9,11 @@ import sqlalchemy as sa
 
 from metadata_assets.common.errors import UsageError
 from metadata_assets.delivery import steps
+from metadata_assets.delivery.resend import DEAD_LETTERS
 from metadata_assets.delivery.run import Run
 from metadata_assets.model.aspects import Json
 from metadata_assets.model.report import Report
-from metadata_assets.model.results import RunReport
+from metadata_assets.model.results import RunReport, StepReport
 from metadata_assets.recipe.loader import load
 from metadata_assets.state import checkpoints, dead_letters, runs, tables
 from metadata_assets.state.checkpoints import Checkpoint, Route
@@ -45,6 +46,12 @@ def describe(run: Run) -> Json:
             ],
             "dead_letters": sum(dead_letters.reasons(connection, ours).values()),
         }
+
+
+def failures_besides_dead_letters(step: StepReport) -> list[str]:
+    """Those that delivering or dropping the dead letters would not put right."""
+    letters = step.failed_checks.get(DEAD_LETTERS)
+    return [text for text in step.failures if not letters or text != letters.message]
 
 
 def last_runs(run: Run, count: int) -> list[RunReport]:

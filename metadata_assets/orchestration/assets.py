@@ -1,13 +1,15 @@
 """The assets that have no partitions. Each is a step of its own in a Dagster run."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import dagster as dg
 
+from metadata_assets.common.errors import Error
 from metadata_assets.delivery.run import Run
 from metadata_assets.model.results import StepReport
-from metadata_assets.orchestration import execution, internals, results
+from metadata_assets.orchestration import execution, internals, pruning, results, totals
 from metadata_assets.orchestration.graph import PipelineGraph
 from metadata_assets.orchestration.names import identifier
 from metadata_assets.orchestration.steps import AssetStep
@@ -27,12 +29,15 @@ def step_asset(graph: PipelineGraph, step: AssetStep) -> dg.AssetsDefinition:
     )
     def materialize(context: dg.AssetExecutionContext) -> Iterator[dg.MaterializeResult[Any]]:
         def work(run: Run) -> tuple[dg.MaterializeResult[Any], dict[str, StepReport]]:
-            report = step.work(run, execution.tagged_window(context), execution.config(context))
+            report = _attempt(context, step, run)
             reports, pending = _progress(context, graph, run)
             if step.stream and not any(other.stream for other in pending):
                 run.finish()
+            if not pending:
+                pruning.mark_if_idle(context, reports)
+            metadata = results.metadata(report) | dict(step.details(run, report))
             result = dg.MaterializeResult[Any](
-                metadata={**results.metadata(report), **step.details(run, report)},
+                metadata=metadata | (totals.metadata(run, step.name) if step.writes else {}),
                 check_results=[results.check_result(name, report) for name in step.checks],
             )
             # An earlier step must not fail: Dagster would skip those that depend on it.
@@ -43,6 +48,15 @@ def step_asset(graph: PipelineGraph, step: AssetStep) -> dg.AssetsDefinition:
         execution.fail_if_incomplete(context, outline, reports)
 
     return materialize
+
+
+def _attempt(context: dg.AssetExecutionContext, step: AssetStep, run: Run) -> StepReport:
+    try:
+        return step.work(run, execution.tagged_window(context), execution.config(context))
+    finally:
+        if step.writes:
+            with suppress(Error):  # The store may be what failed.
+                totals.count_attempt(run, step.name)
 
 
 def _progress(

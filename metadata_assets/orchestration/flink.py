@@ -3,7 +3,7 @@
 import math
 import os
 import time
-from pathlib import Path
+from collections.abc import Sequence
 from urllib.parse import urlsplit
 
 import dagster as dg
@@ -13,14 +13,16 @@ from metadata_assets.common.errors import Error, TransientError, describe
 from metadata_assets.common.redaction import redact
 from metadata_assets.common.timeouts import call_within
 from metadata_assets.delivery.run import pipeline_lock
-from metadata_assets.orchestration import flink_graph
+from metadata_assets.orchestration import flink_graph, flink_states, internals
 from metadata_assets.orchestration.names import UI_VARIABLE, identifier, job_name
-from metadata_assets.orchestration.translation import Translation, external, translate
+from metadata_assets.orchestration.translation import Translation
 from metadata_assets.recipe.loader import Outline, load
 from metadata_assets.sources.flink.cluster import rest
+from metadata_assets.sources.flink.config import FlinkConfig
+from metadata_assets.state import runs
 from metadata_assets.state.store import StateStore
 
-# Dagster ends a tick after 60 seconds. These two waits together stay below that.
+# Dagster ends a tick after 60 seconds. These two waits and FAILURES_SECONDS stay below that.
 LISTING_SECONDS = 20.0
 RELOAD_SECONDS = 30.0
 MAX_RETRY_PAUSE_SECONDS = 3600
@@ -38,41 +40,58 @@ class SensorCursor(msgspec.Struct):
     """How often a failed scan of these jobs has been repeated."""
     graph: str = ""
     """A digest of the graph that the last reload was for."""
+    shown: dict[str, flink_states.Shown] = {}
+    """By the job's name."""
 
 
 def definitions(outline: Outline, translation: Translation = lambda spec: spec) -> dg.Definitions:
     jobs = flink_graph.stored_jobs(outline.name) or {}
     loaded_graph = flink_graph.digest(jobs)
+    specs = flink_graph.specs(outline.name, jobs, translation)
+    keys = {name: specs[flink_graph.job_key(outline.name, name)].key for name in jobs}
 
     @dg.sensor(
         name=identifier(outline.name, "flink_jobs_sensor"),
         job_name=job_name(outline),
         minimum_interval_seconds=outline.orchestration.sensor_interval_seconds,
         default_status=dg.DefaultSensorStatus.RUNNING,
-        description="Asks for a scan when a Flink job appears, changes state or disappears.",
+        description="Shows each Flink job's state, and asks for a scan when one has changed.",
     )
-    def sensor(context: dg.SensorEvaluationContext) -> dg.RunRequest | dg.SkipReason:
+    def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         cursor = msgspec.json.decode(context.cursor or "{}", type=SensorCursor)
+        events: list[flink_states.Event] = []
         try:
             _reload_if_graph_changed(context, outline, cursor, loaded_graph)
-            return _request_or_skip(context, outline, cursor)
+            config = load(outline.path).recipe.source.config
+            listed = _list_jobs(config)
+            events = flink_states.new_events(config, listed, keys, cursor.shown)
+            answer = _request_or_skip(context, outline, cursor, listed)
         except Error as error:
-            return dg.SkipReason(f"No scan is asked for. {error}")
-        finally:
-            context.update_cursor(msgspec.json.encode(cursor).decode())
+            answer = dg.SkipReason(f"No scan is asked for. {error}")
+        return dg.SensorResult(
+            run_requests=[answer] if isinstance(answer, dg.RunRequest) else None,
+            skip_reason=answer if isinstance(answer, dg.SkipReason) else None,
+            asset_events=events,
+            cursor=msgspec.json.encode(cursor).decode(),
+        )
 
-    specs = translate(flink_graph.specs(outline.name, jobs), translation).values()
-    return dg.Definitions(assets=[*map(external, specs)], sensors=[sensor])
+    checks = [flink_states.state_checks(outline, keys)] if keys else []
+    return dg.Definitions(assets=list(specs.values()), asset_checks=checks, sensors=[sensor])
 
 
 def _request_or_skip(
-    context: dg.SensorEvaluationContext, outline: Outline, cursor: SensorCursor
+    context: dg.SensorEvaluationContext,
+    outline: Outline,
+    cursor: SensorCursor,
+    listed: Sequence[rest.Listed],
 ) -> dg.RunRequest | dg.SkipReason:
-    states = _job_states(outline.path)
+    states = {job.jid: job.state for job in listed}
     digest = flink_graph.digest(states)
     last = _last_scan(context, cursor)
     with StateStore() as store:
         locked = pipeline_lock(store, outline.name).is_taken()
+        with store.transaction() as connection:
+            report = runs.report(connection, outline.name, last.run_id) if last else None
     if locked or (last and not last.is_finished):
         if digest != cursor.jobs:
             # The running scan may see this state. Scan again even if the jobs change back.
@@ -80,7 +99,7 @@ def _request_or_skip(
         return dg.SkipReason("A scan is under way.")
     if digest != cursor.jobs:
         cursor.retries = 0
-    elif last and not last.is_success:
+    elif last and (not last.is_success or (report and report.outcome != "succeeded")):
         interval = outline.orchestration.sensor_interval_seconds
         pause = min(interval * (2**cursor.retries - 1), MAX_RETRY_PAUSE_SECONDS)
         if (left := cursor.asked_at + pause - time.time()) > 0:
@@ -96,13 +115,11 @@ def _request_or_skip(
 def _last_scan(context: dg.SensorEvaluationContext, cursor: SensorCursor) -> dg.DagsterRun | None:
     if not cursor.scan:
         return None
-    runs = context.instance.get_runs(dg.RunsFilter(tags={SCAN_TAG: cursor.scan}), limit=1)
-    return runs[0] if runs else None
+    records = context.instance.get_run_records(dg.RunsFilter(tags={SCAN_TAG: cursor.scan}), limit=1)
+    return records[0].dagster_run if records else None
 
 
-def _job_states(recipe: Path) -> dict[str, str]:
-    config = load(recipe).recipe.source.config
-
+def _list_jobs(config: FlinkConfig) -> list[rest.Listed]:
     def list_jobs() -> list[rest.Listed]:
         with rest.connect(config.connection, config.connection.rest_api_url) as http:
             return rest.Cluster(http).jobs()
@@ -111,7 +128,7 @@ def _job_states(recipe: Path) -> dict[str, str]:
         jobs = call_within(LISTING_SECONDS, list_jobs)
     except TimeoutError:
         raise TransientError(f"Flink did not list its jobs in {LISTING_SECONDS:g} s.") from None
-    return {job.jid: job.state for job in jobs if config.job_name_pattern.admits(job.name)}
+    return [job for job in jobs if config.job_name_pattern.admits(job.name)]
 
 
 def _reload_if_graph_changed(
@@ -122,7 +139,7 @@ def _reload_if_graph_changed(
     graph = flink_graph.digest(jobs)
     if jobs is None or graph in (loaded_graph, cursor.graph):
         return
-    url, location = os.environ.get(UI_VARIABLE), context.code_location_origin
+    url, location = os.environ.get(UI_VARIABLE), internals.code_location_name(context)
     if not url or not location:
         context.log.warning(
             f"The Flink graph has changed. Reload the code location to see it, or set "
@@ -130,7 +147,7 @@ def _reload_if_graph_changed(
         )
     else:
         try:
-            refusal = reload_code_location(url, location.location_name)
+            refusal = reload_code_location(url, location)
         except Error as error:  # The next tick tries again.
             context.log.warning(f"The Flink graph has changed, and the reload failed. {error}")
             return

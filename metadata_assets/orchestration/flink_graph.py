@@ -15,6 +15,7 @@ from metadata_assets.common.errors import Error
 from metadata_assets.common.home import home
 from metadata_assets.model.report import log
 from metadata_assets.orchestration.names import asset_key, identifier
+from metadata_assets.orchestration.translation import Translation, external, translate
 from metadata_assets.sources.flink import snapshot
 from metadata_assets.sources.flink.snapshot import Lineage, platform_and_name
 from metadata_assets.state.notes import StoredNotes
@@ -22,6 +23,7 @@ from metadata_assets.state.store import URL_VARIABLE, StateStore
 
 # The platforms whose icon has another name in Dagster.
 _KINDS = {"mssql": "sqlserver", "abs": "azure", "hdfs": "hadoop"}
+_COLUMN_LINEAGE = "dagster/column_lineage"
 
 
 class StoredJob(NamedTuple):
@@ -54,12 +56,37 @@ def digest(value: Any) -> str:
     return f"{zlib.crc32(msgspec.json.encode(value, order='sorted')):08x}"
 
 
-def specs(pipeline: str, jobs: Jobs) -> list[dg.AssetSpec]:
+def job_key(pipeline: str, name: str) -> dg.AssetKey:
+    return asset_key(pipeline, "jobs", _key_part(name))
+
+
+def specs(pipeline: str, jobs: Jobs, translation: Translation) -> dict[dg.AssetKey, dg.AssetSpec]:
+    """By their keys before translation."""
+    translated = translate(_specs(pipeline, jobs), translation)
+    new_keys = {key: spec.key for key, spec in translated.items()}
+
+    def with_new_column_keys(spec: dg.AssetSpec) -> dg.AssetSpec:
+        if not (lineage := spec.metadata.get(_COLUMN_LINEAGE)):
+            return spec
+        columns = {
+            column: [
+                dg.TableColumnDep(new_keys.get(it.asset_key, it.asset_key), it.column_name)
+                for it in origins
+            ]
+            for column, origins in lineage.deps_by_column.items()
+        }
+        return spec.merge_attributes(metadata={_COLUMN_LINEAGE: dg.TableColumnLineage(columns)})
+
+    return {key: external(with_new_column_keys(spec)) for key, spec in translated.items()}
+
+
+def _specs(pipeline: str, jobs: Jobs) -> list[dg.AssetSpec]:
     group = identifier(pipeline, "lineage")
 
     def key(node: str) -> dg.AssetKey:
-        path = ["jobs", node] if node in jobs else ["datasets", *platform_and_name(node)]
-        return asset_key(pipeline, *map(_key_part, path))
+        if node in jobs:
+            return job_key(pipeline, node)
+        return asset_key(pipeline, "datasets", *map(_key_part, platform_and_name(node)))
 
     upstream: dict[str, set[str]] = defaultdict(set)
     for name, (_, lineage) in jobs.items():
@@ -101,7 +128,7 @@ def specs(pipeline: str, jobs: Jobs) -> list[dg.AssetSpec]:
         if schema := schemas[name]:
             metadata["dagster/column_schema"] = dg.TableSchema.from_name_type_dict(schema)
         if links := columns[name]:
-            metadata["dagster/column_lineage"] = dg.TableColumnLineage(
+            metadata[_COLUMN_LINEAGE] = dg.TableColumnLineage(
                 {
                     column: [
                         dg.TableColumnDep(key(source), field) for source, field in sorted(origins)

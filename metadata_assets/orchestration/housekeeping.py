@@ -4,6 +4,7 @@ import dagster as dg
 
 from metadata_assets.orchestration.executors import on_celery, queue_is_empty
 from metadata_assets.orchestration.orphans import fail_lost_steps, fail_orphans
+from metadata_assets.orchestration.pruning import prune
 from metadata_assets.state.store import StateStore
 
 SENSOR_NAME = "metadata_assets_orphans"
@@ -12,7 +13,7 @@ SENSOR_NAME = "metadata_assets_orphans"
 def housekeeping_sensor(name: str) -> dg.SensorDefinition:
     @dg.sensor(
         name=name,
-        description="Marks a run failed once its process is killed, so that it blocks nothing.",
+        description="Marks a run failed once its process is killed, and prunes old idle runs.",
         minimum_interval_seconds=60,
         default_status=dg.DefaultSensorStatus.RUNNING,
     )
@@ -22,8 +23,9 @@ def housekeeping_sensor(name: str) -> dg.SensorDefinition:
             failed, quiet = fail_orphans(context.instance, store), ""
             if on_celery() and queue_is_empty():
                 quiet = fail_lost_steps(context.instance, store, context.cursor or "")
-        context.update_cursor(quiet)
-        return dg.SkipReason(f"Killed runs marked failed: {failed}.")
+            context.update_cursor(quiet)
+            pruned = prune(context.instance)
+        return dg.SkipReason(f"Killed runs marked failed: {failed}. Idle runs pruned: {pruned}.")
 
     return sensor
 

@@ -1,6 +1,6 @@
 """Every use of Dagster's non-public API. Seen to work on Dagster 1.13.27.
 
-Nothing here has a public counterpart. tests/orchestration/test_internals.py tries each one.
+Nothing here has a public counterpart.
 """
 
 from collections.abc import Mapping
@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 import dagster as dg
 from dagster._config.field_utils import IntEnvVar as IntEnvVar
+from dagster._core.storage.event_log import SqlEventLogStorage, SqliteEventLogStorage
+from dagster._core.storage.event_log.schema import AssetCheckExecutionsTable
 from dagster.components.utils.translation import TranslationFn as TranslationFn
 from dagster.components.utils.translation import TranslationFnResolver as TranslationFnResolver
 
@@ -31,6 +33,20 @@ def folder_of(instance: dg.DagsterInstance) -> Path:
 
 def add_tags(instance: dg.DagsterInstance, run_id: str, tags: Mapping[str, str]) -> None:
     instance.add_run_tags(run_id, tags)
+
+
+def delete_run(instance: dg.DagsterInstance, run_id: str) -> None:
+    """The public `delete_run` leaves the run's logs, its SQLite file and its checks' rows."""
+    instance.delete_run(run_id)
+    instance.compute_log_manager.delete_logs(prefix=[run_id])
+    events = instance.event_log_storage
+    if isinstance(events, SqlEventLogStorage):
+        checks = AssetCheckExecutionsTable
+        with events.index_transaction() as connection:
+            connection.execute(checks.delete().where(checks.c.run_id == run_id))
+    if isinstance(events, SqliteEventLogStorage):
+        for ending in ("", "-wal", "-shm"):
+            Path(events.path_for_shard(run_id) + ending).unlink(missing_ok=True)
 
 
 def fail_run(instance: dg.DagsterInstance, run: dg.DagsterRun, message: str) -> None:

@@ -30,6 +30,7 @@ from metadata_assets.orchestration.names import (
     job_name,
 )
 from metadata_assets.orchestration.orphans import fail_orphans, liveness_tags
+from metadata_assets.orchestration.pruning import prune
 from metadata_assets.orchestration.schedules import require_valid_schedules
 from metadata_assets.recipe.files import RECIPES_VARIABLE, recipe_files
 from metadata_assets.recipe.loader import Outline, Pipeline, outline
@@ -91,6 +92,7 @@ def _execute(
     definitions = pipeline_definitions(recipe, dg.in_process_executor)
     with StateStore() as store, open_instance() as instance, liveness_tags(store) as liveness:
         fail_orphans(instance, store)
+        prune(instance)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", dg.BetaWarning)
             result = definitions.resolve_job_def(job).execute_in_process(

@@ -19,7 +19,7 @@ from metadata_assets.state.store import StateStore
 
 _TAG = ".dagster/metadata_assets_lock"  # Dagster hides tags that start like this.
 _UNFINISHED = [dg.DagsterRunStatus.STARTED, dg.DagsterRunStatus.CANCELING]
-_LONGEST_SILENCE_SECONDS = 300
+LONGEST_SILENCE_SECONDS = 300
 
 
 @contextmanager
@@ -106,7 +106,7 @@ def is_under_way(instance: dg.DagsterInstance, store: StateStore, job: str) -> b
         if run.status == dg.DagsterRunStatus.QUEUED or _is_alive(run, store):
             return True
         last = internals.last_event(instance, run.run_id)
-        if last and time.time() < last.quiet_from + _LONGEST_SILENCE_SECONDS:
+        if last and time.time() < last.quiet_from + LONGEST_SILENCE_SECONDS:
             return True
     return False
 

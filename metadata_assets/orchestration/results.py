@@ -8,9 +8,8 @@ import dagster as dg
 from metadata_assets.model.aspects import Json
 from metadata_assets.model.report import FailedCheck
 from metadata_assets.model.results import StepReport
+from metadata_assets.orchestration.names import WRITTEN
 from metadata_assets.orchestration.steps import COMPLETE
-
-WRITTEN = "total_records_written"
 
 
 def metadata(report: StepReport) -> dict[str, Any]:

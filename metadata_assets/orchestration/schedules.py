@@ -1,11 +1,9 @@
 """When a pipeline runs, and when it counts as late."""
 
-from datetime import UTC, datetime, timedelta
-from functools import cache
-
 import dagster as dg
-from croniter import CroniterError, croniter
+from croniter import CroniterError
 
+from metadata_assets.common.cron import age_after_missing
 from metadata_assets.common.errors import UsageError
 from metadata_assets.delivery.run import pipeline_lock
 from metadata_assets.orchestration.names import identifier, job_name
@@ -15,7 +13,6 @@ from metadata_assets.recipe.schema import Orchestration
 from metadata_assets.state.store import StateStore
 
 _HOURLY = "0 * * * *"
-_RUN_TIME = timedelta(minutes=30)
 
 
 def schedule(outline: Outline, name: str, job: str, cron: str | None) -> dg.ScheduleDefinition:
@@ -46,7 +43,7 @@ def require_valid_schedules(outline: Outline) -> None:
         try:
             schedule(outline, "schedule", "run", cron)
             if cron:
-                _longest_gap(cron)
+                age_after_missing(cron, 1)
         except (dg.DagsterInvalidDefinitionError, CroniterError):
             raise UsageError(
                 f"{outline.path}: {key}: Dagster cannot run `{cron}`. "
@@ -58,18 +55,5 @@ def freshness_policy(settings: Orchestration) -> dg.FreshnessPolicy | None:
     """Warns after one missed run, and fails after three."""
     if not settings.schedule:
         return None
-    gap = _longest_gap(settings.schedule)
-    return dg.FreshnessPolicy.time_window(3 * gap + _RUN_TIME, warn_window=gap + _RUN_TIME)
-
-
-@cache
-def _longest_gap(cron: str) -> timedelta:
-    """The longest time between two ticks. A whole week is sampled, to find nights and weekends."""
-    gaps, moment = [], datetime(2025, 1, 6, 0, 0, 30, tzinfo=UTC)
-    end = moment + timedelta(days=7)
-    while moment < end:
-        following = croniter(cron, moment).get_next(datetime)
-        gaps.append(following - croniter(cron, moment).get_prev(datetime))
-        moment = max(moment + timedelta(hours=1), following + timedelta(seconds=30))
-    longest: timedelta = max(gaps)
-    return longest
+    warn, fail = (age_after_missing(settings.schedule, runs) for runs in (1, 3))
+    return dg.FreshnessPolicy.time_window(fail, warn_window=warn)

@@ -17,6 +17,16 @@ from metadata_assets.sources.base import Stream
 COMPLETE = "complete"
 
 
+def _no_details(run: Run, report: StepReport) -> Json:
+    return {}
+
+
+def _flink_jobs(run: Run, report: StepReport) -> Json:
+    from metadata_assets.orchestration.flink_states import jobs_table  # It loads the Flink source.
+
+    return jobs_table(run, report)
+
+
 @dataclass(frozen=True)
 class AssetStep:
     name: str
@@ -39,7 +49,7 @@ class AssetStep:
     """A failed check fails the step, even with `fail_when_incomplete: false`."""
     kinds: frozenset[str] = frozenset({"python"})
     config: Mapping[str, dg.Field] = field(default_factory=dict)
-    details: Callable[[Run, StepReport], Mapping[str, Any]] = lambda run, report: {}
+    details: Callable[[Run, StepReport], Mapping[str, Any]] = _no_details
     """Metadata to show beside the report's figures, such as tables."""
 
 
@@ -72,4 +82,5 @@ def stream_step(
         stream=stream.name,
         writes=stream.writes,
         by_day=by_day,
+        details=_flink_jobs if stream.name == "flink_jobs" else _no_details,
     )

@@ -9,6 +9,7 @@ import pytest
 from metadata_assets import build_definitions
 from metadata_assets.common.errors import TransientError
 from metadata_assets.orchestration import flink as sensors
+from metadata_assets.orchestration.flink_states import FAILURES_SECONDS
 from metadata_assets.recipe.loader import outline
 from tests.pipeline import deliver, rest, source, write_recipe
 from tests.services.slow_server import HEAD, slow_server
@@ -40,9 +41,11 @@ class Ticker:
     def __call__(self, outcome=SUCCESS):
         """The reason to skip, or "run"."""
         with dg.build_sensor_context(self.instance, self.cursor) as context:
-            answer, self.cursor = self.sensor(context), context.cursor
-        if isinstance(answer, dg.SkipReason):
-            return answer.skip_message
+            result = self.sensor(context)
+        self.cursor, self.events = result.cursor, result.asset_events
+        if result.skip_reason:
+            return result.skip_reason.skip_message
+        [answer] = result.run_requests
         assert answer.run_key not in self.keys, "Dagster would drop this request"
         self.keys.append(answer.run_key)
         self.instance.add_run(dg.DagsterRun("p_run", status=outcome, tags=answer.tags))
@@ -85,7 +88,7 @@ def test_an_unreachable_cluster_is_not_an_empty_one(tick, served):
 
 
 def test_a_slow_cluster_ends_the_tick_and_keeps_the_cursor(tick, served, monkeypatch):
-    assert sensors.LISTING_SECONDS + sensors.RELOAD_SECONDS < 60
+    assert sensors.LISTING_SECONDS + sensors.RELOAD_SECONDS + FAILURES_SECONDS < 60
     tick()
     cursor, answering = tick.cursor, threading.Event()
     monkeypatch.setattr(sensors, "LISTING_SECONDS", 0.01)

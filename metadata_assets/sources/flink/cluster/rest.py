@@ -30,6 +30,8 @@ class Listed(Struct, rename="kebab"):
     name: str
     state: str
     start_time: int = -1
+    duration: int = -1
+    last_modification: int = -1
 
     def __post_init__(self) -> None:
         self.name = without_secrets(self.name)
@@ -55,7 +57,6 @@ class Plan(Struct):
 
 class Job(Listed, rename="kebab"):
     end_time: int = -1
-    duration: int = -1
     job_type: str | None = None
     max_parallelism: int = field(default=-1, name="maxParallelism")
     plan: Plan | None = None
@@ -72,6 +73,25 @@ class Checkpointing(Struct):
     interval: int | None = None
     state_backend: str | None = None
     externalization: Externalization = field(default_factory=Externalization)
+
+
+class Failure(Struct, array_like=True):
+    time: int
+    cause: str
+    """The innermost exception's first line."""
+
+
+class _Exception(Struct):
+    timestamp: int
+    stacktrace: str
+
+
+class _History(Struct):
+    entries: list[_Exception] = field(default_factory=list)
+
+
+class _Exceptions(Struct, rename="camel"):
+    exception_history: _History = field(default_factory=_History)
 
 
 class _Overview(Struct):
@@ -143,6 +163,14 @@ class Cluster:
         if job := self._find(f"/jobs/{job_id}", Job):
             return job
         raise JobNotFound("the cluster no longer knows it")
+
+    def last_failure(self, job_id: str) -> Failure | None:
+        found = self._find(f"/jobs/{job_id}/exceptions", _Exceptions) or _Exceptions()
+        if not (entries := found.exception_history.entries):
+            return None
+        newest = max(entries, key=lambda entry: entry.timestamp)
+        cause = newest.stacktrace.rpartition("\nCaused by: ")[2].partition("\n")[0]
+        return Failure(newest.timestamp, redaction.redact(without_secrets(cause))[:300])
 
     def checkpointing(self, job_id: str) -> Checkpointing:
         return self._find(f"/jobs/{job_id}/checkpoints/config", Checkpointing) or Checkpointing()

@@ -1,0 +1,122 @@
+"""`metadata-assets status`."""
+
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from metadata_assets.cli import output
+from metadata_assets.cli.options import AsJson
+from metadata_assets.common.errors import UsageError
+
+if TYPE_CHECKING:
+    from metadata_assets.operations.status import Status
+
+_HEADINGS = ("PIPELINE", "LAST RUN", "LAG", "DEAD LETTERS", "LAST PROOF", "NEXT RUN")
+_UNITS = {"d": 86_400, "h": 3600, "min": 60}
+
+# By the end of its name, each gauge's help and its value, which is None where there is none.
+_GAUGES: dict[str, tuple[str, Callable[["Status"], float | datetime | None]]] = {
+    "needs_attention": ("1 if `status` exits 1 for it.", lambda it: bool(it.attention)),
+    "broken": ("1 if its recipe cannot be loaded.", lambda it: it.outcome == "broken"),
+    "running": ("1 while a run is under way.", lambda it: it.running),
+    "last_run_succeeded": (
+        "1 if the last run delivered everything.",
+        lambda it: it.last_run and it.outcome == "succeeded",
+    ),
+    "last_run_timestamp_seconds": ("When the last run began.", lambda it: it.last_run),
+    "lag_seconds": ("How far it is behind its source.", lambda it: it.lag_seconds),
+    "dead_letters": ("Records that wait to be delivered.", lambda it: it.dead_letters),
+    "last_proof_passed": (
+        "1 if the last verification passed.",
+        lambda it: it.last_proof.passed if it.last_proof else None,
+    ),
+    "last_proof_timestamp_seconds": (
+        "When the last verification began.",
+        lambda it: it.last_proof.time if it.last_proof else None,
+    ),
+    "next_run_timestamp_seconds": ("When its schedule is next due.", lambda it: it.next_run),
+}
+
+
+def status(
+    recipes: Annotated[
+        list[Path] | None,
+        typer.Argument(
+            metavar="[RECIPE]...",
+            help="Recipes or folders. By default METADATA_ASSETS_RECIPES, or else ./recipes.",
+        ),
+    ] = None,
+    as_json: AsJson = False,
+    prometheus: Annotated[
+        bool, typer.Option("--prometheus", help="Print metrics for Prometheus.")
+    ] = False,
+) -> None:
+    """Show how each pipeline is doing. Exit 1 if any needs attention."""
+    import msgspec
+
+    from metadata_assets.operations.status import statuses
+
+    if as_json and prometheus:
+        raise UsageError("Give --json or --prometheus, not both.")
+    found = statuses(recipes or ())
+    if not found:
+        raise UsageError("The folder holds no recipe.")
+    if as_json:
+        output.as_json(msgspec.to_builtins(found))
+    elif prometheus:
+        typer.echo(_exposition(found), nl=False)
+    else:
+        _show(found)
+    raise typer.Exit(int(any(it.attention for it in found)))
+
+
+def _show(found: Sequence["Status"]) -> None:
+    from rich.cells import cell_len
+
+    rows = [_HEADINGS, *map(_row, found)]
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+    colours = [None, *("red" if it.attention else None for it in found)]
+    for row, colour in zip(rows, colours, strict=True):
+        cells = (c + " " * (width - cell_len(c)) for c, width in zip(row, widths, strict=True))
+        output.say("  ".join(cells).rstrip(), colour)
+    if reasons := [f"{it.pipeline}: {reason}" for it in found for reason in it.attention]:
+        output.say("\n" + "\n".join(reasons), "yellow")
+
+
+def _row(it: "Status") -> tuple[str, ...]:
+    proof, now = it.last_proof, datetime.now(UTC)
+
+    def since(moment: datetime) -> str:
+        return _duration(abs((now - moment).total_seconds()))
+
+    return (
+        it.pipeline,
+        f"{it.outcome} {since(it.last_run)} ago" if it.last_run else it.outcome,
+        "-" if it.lag_seconds is None else _duration(it.lag_seconds),
+        "-" if it.outcome == "broken" else f"{it.dead_letters:,}",
+        f"{proof.result} {since(proof.time)} ago" if proof else "-",
+        "running" if it.running else f"in {since(it.next_run)}" if it.next_run else "-",
+    )
+
+
+def _duration(seconds: float) -> str:
+    for unit, size in _UNITS.items():
+        if seconds >= 2 * size:
+            return f"{seconds / size:.0f} {unit}"
+    return f"{seconds:.0f} s"
+
+
+def _exposition(found: Sequence["Status"]) -> bytes:
+    from prometheus_client import CollectorRegistry, Gauge, generate_latest
+
+    registry = CollectorRegistry()
+    for name, (text, read) in _GAUGES.items():
+        gauge = Gauge(f"metadata_assets_{name}", text, ["pipeline", "recipe"], registry=registry)
+        for it in found:
+            if (value := read(it)) is not None:
+                number = value.timestamp() if isinstance(value, datetime) else value
+                gauge.labels(it.pipeline, it.recipe).set(number)
+    return generate_latest(registry)

@@ -1,0 +1,57 @@
+import dagster as dg
+import pytest
+
+from metadata_assets import UsageError
+from metadata_assets.orchestration import pruning
+from metadata_assets.orchestration.housekeeping import SHARED_SENSOR
+from metadata_assets.orchestration.launch import dagster_home, materialize, open_instance
+from metadata_assets.recipe.loader import load
+from tests.orchestration.test_runs import execute
+
+pytestmark = pytest.mark.slow
+
+
+def run_ids(instance):
+    return [record.dagster_run.run_id for record in instance.get_run_records(ascending=True)]
+
+
+def test_only_old_idle_runs_go_and_they_leave_nothing(table, copy_recipe, monkeypatch):
+    monkeypatch.setattr(pruning, "KEPT_BY_DEFAULT", 1)
+    table.fill(3)
+    recipe = copy_recipe()
+    with open_instance() as instance:
+        busy, old, newest = (execute(recipe, instance=instance).run_id for _ in range(3))
+        empty_days = [
+            execute(recipe, "copy_backfill", instance=instance, partition_key=day).run_id
+            for day in ("2023-01-01", "2023-01-02")
+        ]
+        assert list(dagster_home().rglob(f"{old}*"))
+        SHARED_SENSOR(dg.build_sensor_context(instance))
+        assert run_ids(instance) == [busy, newest, *empty_days]
+        assert not list(dagster_home().rglob(f"{old}*"))
+        check = dg.AssetCheckKey(dg.AssetKey(["copy", "versioned_aspects"]), "complete")
+        history = instance.event_log_storage.get_asset_check_execution_history(check, 10)
+        assert [it.run_id for it in history] == [newest, busy]
+
+
+def test_the_command_line_prunes_too(table, copy_recipe, monkeypatch):
+    monkeypatch.setattr(pruning, "KEPT_BY_DEFAULT", 1)
+    made = [materialize(load(copy_recipe())).run_id for _ in range(3)]
+    with open_instance() as instance:
+        assert run_ids(instance) == made[1:]
+
+
+def test_a_users_instance_is_pruned_only_when_asked(tmp_path, copy_recipe, monkeypatch):
+    monkeypatch.setattr(pruning, "KEPT_BY_DEFAULT", 1)
+    (theirs := tmp_path / "theirs").mkdir()
+    (theirs / "dagster.yaml").write_text("telemetry: {enabled: false}")
+    monkeypatch.setenv("DAGSTER_HOME", str(theirs))
+    with open_instance() as instance:
+        for _ in range(2):
+            execute(copy_recipe(), instance=instance)
+        assert pruning.prune(instance) == 0
+        monkeypatch.setenv(pruning.KEEP_VARIABLE, "0")
+        with pytest.raises(UsageError, match="above 0"):
+            pruning.prune(instance)
+        monkeypatch.setenv(pruning.KEEP_VARIABLE, "1")
+        assert pruning.prune(instance) == 1
