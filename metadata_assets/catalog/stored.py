@@ -42,6 +42,22 @@ def urns(file: CatalogFile) -> Iterator[str]:
         yield from page
 
 
+def sizes(file: CatalogFile, urns: Collection[str]) -> list[tuple[Key, int]]:
+    """Each versioned aspect of these entities with its size. A key aspect that was never written
+    has the size 0."""
+    with file.reading() as db:
+        entities = db.execute(
+            f"SELECT urn, type FROM catalog_entity WHERE urn IN {TEXTS}", [json_list(urns)]
+        ).fetchall()
+        rows = db.execute(
+            "SELECT urn, aspect_name, strlen(metadata) FROM metadata_aspect_v2 "
+            f"WHERE version = 0 AND urn IN {TEXTS} AND aspect_name NOT IN {TEXTS}",
+            [json_list(urns), json_list(aspects.TIMESERIES)],
+        ).fetchall()
+    found = {(urn, aspects.key_aspect(kind)): 0 for urn, kind in entities}
+    return list((found | {(urn, aspect): size for urn, aspect, size in rows}).items())
+
+
 def proposals(file: CatalogFile, *, all_versions: bool = False) -> Iterator[Proposal]:
     """Every current aspect and event, or every version oldest first, entity by entity.
 

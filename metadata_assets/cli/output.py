@@ -77,6 +77,8 @@ def run_report(report: "RunReport", *, error: bool = False) -> None:
             say(f"  {line}", "yellow", error=error)
         if step.error:
             say(f"Error: {step.error.message}", "red", error=True)
+        if conclusion := step.source.get("conclusion"):
+            say(conclusion, _COLOURS[step.outcome], error=error)
 
 
 def _figure_lines(figures: Mapping[str, Any]) -> Iterator[str]:
@@ -87,7 +89,7 @@ def _figure_lines(figures: Mapping[str, Any]) -> Iterator[str]:
             yield from (f"  {key}: {_shown(it)}" for key, it in entries[:_ENTRIES_SHOWN])
             if len(entries) > _ENTRIES_SHOWN:
                 yield f"  and {len(entries) - _ENTRIES_SHOWN} more"
-        elif _is_plain(value):
+        elif _is_plain(value) and name not in ("summary", "conclusion"):
             yield f"{name}: {_shown(value)}"
 
 
@@ -97,6 +99,7 @@ def _finding_lines(figures: Mapping[str, Any]) -> Iterator[str]:
             yield f"{aspect}: " + ", ".join(f"{count:,} {kind}" for kind, count in counts.items())
     for finding in figures.get("findings", ())[:_ENTRIES_SHOWN]:
         yield " ".join(finding[key] for key in ("kind", "aspect", "urn") if key in finding)
+        yield from [f"  {finding['reason']}"] if "reason" in finding else []
         for field in finding.get("fields", ())[:3]:
             sides = (json.dumps(field[it]) if it in field else "nothing" for it in _SIDES)
             yield f"  {field['path']}: " + " at the source, ".join(sides) + " at the target"
@@ -107,7 +110,7 @@ def _is_plain(value: object) -> bool:
 
 
 def _shown(value: float | str) -> str:
-    return value if isinstance(value, str) else f"{value:,}"
+    return str(value) if isinstance(value, str | bool) else f"{value:,}"
 
 
 def reserve(path: Path | None) -> None:
@@ -122,7 +125,11 @@ def reserve(path: Path | None) -> None:
 
 def conclude(report: "RunReport", path: Path | None, *, error: bool = False) -> NoReturn:
     """Save and print a run's report, and exit with its code."""
-    if path:
+    if path and path.suffix.lower() in (".html", ".htm") and "verification" in report.steps:
+        from metadata_assets.verification.page import render
+
+        path.write_text(render(report), "utf-8", errors="backslashreplace")
+    elif path:
         _save(report, path)
     run_report(report, error=error)
     raise typer.Exit(report.exit_code)

@@ -63,10 +63,30 @@ def verify(
     recipe: RecipeFile,
     start: Start = None,
     end: End = None,
-    repair: Annotated[
-        bool, typer.Option("--repair", help="Resend what is missing or different.")
+    exact: Annotated[
+        bool,
+        typer.Option(
+            "--exact", help="Also fail on what only the target has, and on gaps in the proof."
+        ),
     ] = False,
-    report_to: ReportFile = None,
+    repair: Annotated[
+        bool,
+        typer.Option(
+            "--repair",
+            help="Resend what is missing or different. If exact, delete what the source lacks.",
+        ),
+    ] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Delete more than `verification.max_delete_percent`.")
+    ] = False,
+    report_to: Annotated[
+        Path | None,
+        typer.Option(
+            "--report-to",
+            metavar="FILE",
+            help="Write the report as JSON, or as a page if FILE ends in .html.",
+        ),
+    ] = None,
 ) -> None:
     """Compare the target with the source: all of it, or a window."""
     with gc_paused():
@@ -75,7 +95,8 @@ def verify(
     pipeline, window = _load(recipe, start, end)
     _refuse_unless_verifiable(pipeline)
     output.reserve(report_to)
-    output.conclude(launch.verify(pipeline, window, repair=repair), report_to)
+    report = launch.verify(pipeline, window, exact=exact, repair=repair, force=force)
+    output.conclude(report, report_to)
 
 
 @gc_paused()
@@ -91,6 +112,6 @@ def _load(
 
 
 def _refuse_unless_verifiable(pipeline: "Pipeline") -> None:
-    from metadata_assets.readback.targets import refuse_unless_verifiable
+    from metadata_assets.verification.step import refuse_unless_verifiable
 
     refuse_unless_verifiable(pipeline)

@@ -39,6 +39,8 @@ class Proposal(msgspec.Struct, gc=False):
     headers: dict[str, str] | None = None
     origin: Key | None = None
     """The source record that a transformer made this from, where that has another key."""
+    was_latest: bool | None = None
+    """The `isLatest` that the source stored in `versionProperties`. A server refuses that field."""
 
     @classmethod
     def of(cls, urn: str, aspect: str, value: Any) -> "Proposal":

@@ -16,8 +16,8 @@ def remove_server_marks(record: Proposal) -> None:
     if record.aspect == "versionProperties" and b'"isLatest"' in record.value:
         value = record.json()
         # The server adds this field, and refuses a write that has it.
-        if isinstance(value, dict) and value.pop("isLatest", None) is not None:
-            record.value = aspects.dumps(value)
+        if isinstance(value, dict) and (flag := value.pop("isLatest", None)) is not None:
+            record.value, record.was_latest = aspects.dumps(value), flag is True
 
 
 def _without_marks(raw: bytes) -> bytes | None:

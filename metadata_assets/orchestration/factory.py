@@ -22,7 +22,7 @@ from metadata_assets.orchestration.resources import PipelineResource
 from metadata_assets.orchestration.schedules import require_valid_schedules, schedule
 from metadata_assets.orchestration.steps import AssetStep, stream_steps
 from metadata_assets.orchestration.translation import Translation, as_function, as_key
-from metadata_assets.orchestration.verification import verification_step
+from metadata_assets.orchestration.verification import verification_schedules, verification_step
 from metadata_assets.recipe.files import recipe_files
 from metadata_assets.recipe.loader import Outline, outline
 
@@ -76,7 +76,7 @@ def _steps_by_job(outline: Outline, deps: Sequence[dg.AssetKey]) -> dict[str, li
     run, backfill = (stream_steps(outline, by_day=by_day) for by_day in (False, True))
     run[:1] = [replace(first, deps=[*first.deps, *deps]) for first in run[:1]]
     verify = [verification_step(outline, after=run[-1])] if outline.source.verifiable else []
-    if verify and outline.verify_after_run:
+    if verify and outline.verification.after_run:
         run += verify
         backfill += [verification_step(outline, after=last) for last in backfill[-1:]]
     return {"run": run, "backfill": backfill, "verify": verify}
@@ -107,7 +107,10 @@ def pipeline_definitions(
             for job, chain in jobs.items()
             if chain
         ],
-        schedules=[schedule(outline, "schedule", "run", outline.orchestration.schedule)],
+        schedules=[
+            schedule(outline, "schedule", "run", outline.orchestration.schedule),
+            *verification_schedules(outline),
+        ],
         resources={
             resource_key(outline): PipelineResource(recipe=str(outline.path), on_workers=on_workers)
         },

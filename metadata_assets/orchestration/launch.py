@@ -74,9 +74,10 @@ def materialize(pipeline: Pipeline, window: Window | None = None) -> RunReport:
     )
 
 
-def verify(pipeline: Pipeline, window: Window | None = None, *, repair: bool = False) -> RunReport:
+def verify(pipeline: Pipeline, window: Window | None = None, **flags: bool) -> RunReport:
+    """`flags` are those of `verification.step.verify`."""
     recipe = outline(pipeline.path)
-    ops = {identifier(recipe.name, verification.NAME): {"config": {"repair": repair}}}
+    ops = {identifier(recipe.name, verification.NAME): {"config": flags}}
     return _execute(pipeline, recipe, job_name(recipe, "verify"), _window_tag(window), ops)
 
 

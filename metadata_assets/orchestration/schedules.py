@@ -6,6 +6,7 @@ from croniter import CroniterError
 from metadata_assets.common.cron import age_after_missing
 from metadata_assets.common.errors import UsageError
 from metadata_assets.delivery.run import pipeline_lock
+from metadata_assets.model.aspects import Json
 from metadata_assets.orchestration.names import identifier, job_name
 from metadata_assets.orchestration.orphans import is_under_way
 from metadata_assets.recipe.loader import Outline
@@ -15,7 +16,9 @@ from metadata_assets.state.store import StateStore
 _HOURLY = "0 * * * *"
 
 
-def schedule(outline: Outline, name: str, job: str, cron: str | None) -> dg.ScheduleDefinition:
+def schedule(
+    outline: Outline, name: str, job: str, cron: str | None, run_config: Json | None = None
+) -> dg.ScheduleDefinition:
     """`<pipeline>_<name>`, which starts `<pipeline>_<job>`. Without `cron` it is stopped."""
 
     def tick(context: dg.ScheduleEvaluationContext) -> dg.RunRequest | dg.SkipReason:
@@ -24,7 +27,7 @@ def schedule(outline: Outline, name: str, job: str, cron: str | None) -> dg.Sche
             locked = job == "run" and pipeline_lock(store, outline.name).is_taken()
             if locked or is_under_way(context.instance, store, job_name(outline, job)):
                 return dg.SkipReason("The last run is still under way.")
-        return dg.RunRequest()
+        return dg.RunRequest(run_config=run_config)
 
     status = dg.DefaultScheduleStatus
     return dg.ScheduleDefinition(
@@ -39,7 +42,16 @@ def schedule(outline: Outline, name: str, job: str, cron: str | None) -> dg.Sche
 
 def require_valid_schedules(outline: Outline) -> None:
     """Dagster knows fewer forms of cron than the recipe's own check does."""
-    for key, cron in {"orchestration.schedule": outline.orchestration.schedule}.items():
+    if outline.verification.schedule and not outline.source.verifiable:
+        raise UsageError(
+            f"{outline.path}: verification.schedule: only the sources `datahub` and `file` can be "
+            "verified."
+        )
+    crons = {
+        "orchestration.schedule": outline.orchestration.schedule,
+        "verification.schedule": outline.verification.schedule,
+    }
+    for key, cron in crons.items():
         try:
             schedule(outline, "schedule", "run", cron)
             if cron:

@@ -1,4 +1,4 @@
-"""The asset that proves a copy complete."""
+"""The asset that compares a target with its source, and its schedule."""
 
 from typing import Any
 
@@ -7,14 +7,19 @@ import dagster as dg
 from metadata_assets.delivery.run import Run
 from metadata_assets.model.aspects import Json
 from metadata_assets.model.results import StepReport, Window
-from metadata_assets.orchestration.names import asset_key
+from metadata_assets.orchestration.names import asset_key, identifier
 from metadata_assets.orchestration.results import table
+from metadata_assets.orchestration.schedules import schedule
 from metadata_assets.orchestration.steps import AssetStep
 from metadata_assets.recipe.loader import Outline
 
 NAME = "verification"
 _CHECKS = {"verified": "The target holds every aspect of the source, with the same value."}
-_REPAIR = dg.Field(bool, default_value=False, description="Resend what is missing or different.")
+_FLAGS = {
+    "exact": "Also fail on what only the target has, and on gaps in the proof, as a mirror does.",
+    "repair": "Resend what is missing or different. If exact, delete what only the target has.",
+    "force": "Delete more than `verification.max_delete_percent`.",
+}
 
 
 def verification_step(outline: Outline, *, after: AssetStep) -> AssetStep:
@@ -24,7 +29,7 @@ def verification_step(outline: Outline, *, after: AssetStep) -> AssetStep:
     def work(run: Run, window: Window | None, config: Json) -> StepReport:
         from metadata_assets.verification.step import verify
 
-        return verify(run, window, repair=config["repair"])
+        return verify(run, window, **config)
 
     return AssetStep(
         name,
@@ -33,11 +38,19 @@ def verification_step(outline: Outline, *, after: AssetStep) -> AssetStep:
         deps=[asset_key(outline.name, after.name)],
         checks=_CHECKS,
         by_day=after.by_day,
-        scheduled=outline.verify_after_run,
+        scheduled=outline.verification.after_run,
         blocking=True,
-        config={"repair": _REPAIR},
+        config={flag: dg.Field(bool, False, description=text) for flag, text in _FLAGS.items()},
         details=_tables,
     )
+
+
+def verification_schedules(outline: Outline) -> list[dg.ScheduleDefinition]:
+    settings = outline.verification
+    if not settings.schedule:
+        return []
+    ops = {identifier(outline.name, NAME): {"config": {"repair": settings.repair}}}
+    return [schedule(outline, "verify_schedule", "verify", settings.schedule, {"ops": ops})]
 
 
 def _tables(run: Run, report: StepReport) -> dict[str, dg.MetadataValue[Any]]:
@@ -52,6 +65,7 @@ def _tables(run: Run, report: StepReport) -> dict[str, dg.MetadataValue[Any]]:
             "aspect": it.get("aspect", ""),
             "urn": it["urn"],
             "fields": ", ".join(field["path"] for field in it.get("fields", ())),
+            "reason": it.get("reason", ""),
         }
         for it in report.source["findings"]
     ]

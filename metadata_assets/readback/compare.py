@@ -1,12 +1,16 @@
 """Whether the target's value is the source's, allowing for what a server does to a value."""
 
-from collections.abc import Collection, Iterator
+import json
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 from metadata_assets.model import patch
-from metadata_assets.model.aspects import EVENT_KEY, FIELD_LISTS, dumps, first_of_each_path
+from metadata_assets.model.aspects import EVENT_KEY, FIELD_LISTS, Json, dumps, first_of_each_path
 from metadata_assets.model.proposal import Proposal
+from metadata_assets.model.values import pluck
+from metadata_assets.readback.server_made import MAINTAINED_ASPECTS
 
 MATCHED = "matched"
 MISSING = "missing"
@@ -17,13 +21,14 @@ REWRITTEN = "rewritten"
 """The server maintains this value itself."""
 
 ABSENT: Any = ...
-SERVER_MAINTAINED = frozenset({"forms", "incidentsSummary", "siblings", "versionSetProperties"})
+"""Stands for a field that one side lacks."""
 _SERVER_MADE_FIELDS = {
     "domains": "domainAssociations",
     "ownership": "ownerTypes",
     "versionProperties": "isLatest",
 }
 _MAPS = ("customProperties", "properties")
+_SHOWN_LENGTH = 500
 
 Path = tuple[str | int, ...]
 
@@ -50,11 +55,15 @@ _MATCH = Verdict(MATCHED)
 def compare(
     record: Proposal, stored: Proposal | None, *, server: bool, hidden: Collection[str] = ()
 ) -> Verdict:
-    """`hidden` names the structured properties that are soft-deleted, whose values reads omit."""
-    if stored and (stored.value == record.value or (server and record.is_key_aspect)):
-        return _MATCH
+    """Whether `stored` is what this record should have left.
+
+    With `server`, what a DataHub server does to a value is allowed for. `hidden` names the
+    structured properties that are soft-deleted, whose values a server's reads omit.
+    """
     if record.change_type == "DELETE":
         return Verdict(DIFFERENT) if stored else _MATCH
+    if stored and (stored.value == record.value or (server and record.is_key_aspect)):
+        return _MATCH
     try:
         actual = stored.json() if stored else None
         expected = _expected(record, stored)
@@ -68,6 +77,49 @@ def compare(
     if not (found := tuple(_differences(expected, actual, ()))):
         return _MATCH
     return Verdict(_kind(record.aspect, found) if server else DIFFERENT, found)
+
+
+def paired(
+    records: Iterable[Proposal], stored: Iterable[Proposal]
+) -> Iterator[tuple[Proposal, Proposal | None]]:
+    """Each record with the stored one that it corresponds to. `stored` is read only once."""
+    unpaired = defaultdict(list)
+    for record in records:
+        unpaired[record.urn, record.aspect, event_id(record)].append(record)
+    for held in stored:
+        for record in unpaired.pop((held.urn, held.aspect, event_id(held)), ()):
+            yield record, held
+    yield from ((record, None) for same in unpaired.values() for record in same)
+
+
+def with_latest_version(verdict: Verdict, record: Proposal, stored: Proposal) -> Verdict:
+    """The verdict, made `different` if the target takes another version for the latest.
+
+    `compare` allows for that, since sending the record again would not mend it.
+    """
+    if verdict.kind == REWRITTEN and any(it.field == "latest" for it in verdict.differences):
+        return verdict._replace(kind=DIFFERENT)
+    if verdict.kind == MATCHED and record.was_latest is not None:
+        flag = next(iter(pluck(stored.json(), "isLatest", bool)), ABSENT)
+        if flag is not record.was_latest:
+            return Verdict(DIFFERENT, (Difference(("isLatest",), record.was_latest, flag),))
+    return verdict
+
+
+def shown(difference: Difference) -> Json:
+    """For a report: its path, and the start of the value on each side that has one."""
+    path = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in difference.path)
+    sides = {"source": difference.source, "target": difference.target}
+    return {"path": path.lstrip(".")} | {k: _short(v) for k, v in sides.items() if v is not ABSENT}
+
+
+def _short(value: Any) -> Any:
+    text = ""
+    for piece in json.JSONEncoder(ensure_ascii=False).iterencode(value):
+        text += piece[: _SHOWN_LENGTH + 1]
+        if len(text) > _SHOWN_LENGTH:
+            return f"{text[:_SHOWN_LENGTH]}…"
+    return value
 
 
 def _expected(record: Proposal, stored: Proposal | None) -> Any:
@@ -112,7 +164,7 @@ def _may_be_a_default(name: str, value: Any) -> bool:
 
 def _kind(aspect: str, differences: tuple[Difference, ...]) -> str:
     undone = aspect == "status" and all(it.field.startswith("lifecycle") for it in differences)
-    if aspect in SERVER_MAINTAINED or undone:
+    if aspect in MAINTAINED_ASPECTS or undone:
         return REWRITTEN
     if all(it.target is ABSENT and not set(it.path[-2:-1]) & set(_MAPS) for it in differences):
         return FIELDS_DROPPED
@@ -120,7 +172,7 @@ def _kind(aspect: str, differences: tuple[Difference, ...]) -> str:
 
 
 def event_id(record: Proposal) -> bytes:
-    """What a server tells one key's timeseries values apart by. Empty for a versioned aspect."""
+    """The fields that identify one of a key's timeseries values. Empty for a versioned aspect."""
     if not record.is_timeseries:
         return b""
     try:

@@ -1,68 +1,101 @@
-"""The ways to read a target back: its API, its database, or the local catalog's file."""
+"""The ways to read a target back: its API, its database, the local catalog, or a file."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 from metadata_assets.clients.aspect_table.table import AspectTable
 from metadata_assets.clients.gms import reads
 from metadata_assets.clients.http import Http
-from metadata_assets.common.errors import UsageError
-from metadata_assets.model.proposal import PROBE, Key, Proposal
-from metadata_assets.model.report import Finding, probe
+from metadata_assets.common.errors import PermanentError, UsageError
+from metadata_assets.model.file_format import decode_entry
+from metadata_assets.model.proposal import PROBE, Key, Proposal, is_event
+from metadata_assets.model.report import MAX_MESSAGES, Finding, probe
+from metadata_assets.readback.final_state import FinalState
+from metadata_assets.readback.same_table import TableAddress, is_same_table
 from metadata_assets.recipe.loader import Pipeline
 
-ReadRecords = Callable[[Sequence[Proposal]], list[Proposal]]
-"""What is stored under these records' keys."""
+ReadRecords = Callable[[Sequence[Proposal]], Iterable[Proposal]]
+"""What is stored under these records' keys. Large values come a few at a time."""
 
 
 @dataclass(frozen=True)
 class Target:
     name: str
-    versioned: ReadRecords
-    timeseries: ReadRecords | None
-    urns: Callable[[], Iterator[str]]
+    each_versioned: ReadRecords
+    timeseries: Callable[[Sequence[Proposal]], list[Proposal]] | None
+    urns: Callable[[str], Iterator[str]]
+    """The entities of one type. Where it has no `entity_types`, it gives all, whatever the type."""
+    sizes: Callable[[Sequence[str]], Iterable[tuple[Key, int]]]
+    """Each versioned aspect that these entities have, with its size in bytes."""
     batch_records: int
+    """How many records it is best asked for at once."""
     threads: int = 1
     server: bool = True
-    """It rewrites some values, and may have a backlog."""
+    """It is a DataHub server, so it rewrites some values and may have queued writes."""
+    entity_types: Sequence[str] = ()
+    """Set where it lists one type at a time."""
+    damage: Sequence[str] = ()
+    """A message for each part of it that cannot be read."""
+
+    def versioned(self, records: Sequence[Proposal]) -> list[Proposal]:
+        return list(self.each_versioned(records))
+
+    def read(self, records: Sequence[Proposal]) -> Iterator[Proposal]:
+        """What it holds for these records, of either kind."""
+        if versioned := [record for record in records if not record.is_timeseries]:
+            yield from self.each_versioned(versioned)
+        if self.timeseries and len(versioned) < len(records):
+            yield from self.timeseries([record for record in records if record.is_timeseries])
 
 
 def is_readable(pipeline: Pipeline) -> bool:
-    has_database = pipeline.recipe.verification.database_connection
-    return bool(pipeline.recipe.sink.type == "datahub-lite" or has_database or pipeline.target_api)
-
-
-def refuse_unless_verifiable(pipeline: Pipeline) -> None:
-    sink = pipeline.recipe.sink.type
-    if not pipeline.recipe.source.plugin.verifiable:
-        raise UsageError(f"{pipeline.path}: only a copy from the source `datahub` can be verified.")
-    if not is_readable(pipeline):
-        raise UsageError(
-            f"{pipeline.path}: the sink {sink} cannot be read back. Name the target's database "
-            "in `verification.database_connection`, or its server in `datahub_api`."
-        )
+    is_local = pipeline.recipe.sink.type in ("datahub-lite", "file")
+    return bool(is_local or pipeline.recipe.verification.database_connection or pipeline.target_api)
 
 
 @contextmanager
 def open_target(pipeline: Pipeline) -> Iterator[Target]:
     """For a pipeline whose target `is_readable`."""
-    settings, server = pipeline.recipe.verification, pipeline.target_api
-    if pipeline.recipe.sink.type == "datahub-lite" and not settings.database_connection:
-        yield _catalog(pipeline)
-        return
+    settings, sink = pipeline.recipe.verification, pipeline.recipe.sink
+    server = pipeline.target_api
     with ExitStack() as stack:
         http = stack.enter_context(Http(server.http_endpoint())) if server else None
         events = partial(_events, http) if http else None
         if settings.database_connection:
             table = AspectTable(settings.database_connection, settings.database_table_name)
             stack.enter_context(table)
-            yield Target(table.place, _by_key(table.current), events, table.urns, 5000, threads=2)
+            refuse_source_as_target(pipeline)
+            current = _by_key(partial(_rows, table))
+            yield Target(table.place, current, events, lambda _: table.urns(), table.sizes, 5000, 2)
         elif http and server:
-            current, urns = _by_key(partial(reads.current, http)), partial(_served_urns, http)
-            yield Target(server.identity, current, events, urns, 500, threads=8)
+            yield _server(server.identity, http)
+        elif sink.type == "file":
+            yield _file(sink.config.path, stack.enter_context(closing(FinalState())))
+        else:
+            yield _catalog(pipeline)
+
+
+def refuse_source_as_target(pipeline: Pipeline) -> None:
+    """A table compared with itself would match, whatever the target holds."""
+    settings, source = pipeline.recipe.verification, pipeline.recipe.source.config
+    database = getattr(source, "database_connection", None)
+    if (
+        database
+        and settings.database_connection
+        and is_same_table(
+            TableAddress(database, source.database_table_name),
+            TableAddress(settings.database_connection, settings.database_table_name),
+        )
+    ):
+        raise UsageError(
+            f"{pipeline.path}: verification.database_connection: "
+            f"{settings.database_connection.identity} is the source's own database. Name the "
+            "target's, or remove the key to read the target through its API."
+        )
 
 
 def check(pipeline: Pipeline) -> Iterator[Finding]:
@@ -77,16 +110,76 @@ def check(pipeline: Pipeline) -> Iterator[Finding]:
         yield probe("target database", read)
 
 
+def _server(name: str, http: Http) -> Target:
+    return Target(
+        name,
+        _by_key(partial(reads.each_current, http)),
+        partial(_events, http),
+        lambda entity_type: (urn for page in reads.urn_pages(http, entity_type) for urn in page),
+        partial(_served_sizes, http),
+        batch_records=500,
+        threads=8,
+        entity_types=reads.ENTITY_TYPES,
+    )
+
+
+def _served_sizes(http: Http, urns: Sequence[str]) -> Iterator[tuple[Key, int]]:
+    """A server also answers with the newest value of a custom model's timeseries."""
+    return ((it.key, len(it.value)) for it in reads.each_aspect(http, urns) if not is_event(it))
+
+
 def _catalog(pipeline: Pipeline) -> Target:
     from metadata_assets.catalog import stored
 
     file = pipeline.recipe.sink.config.catalog_file
-    lookup = _by_key(partial(stored.lookup, file))
-    return Target(str(file.path), lookup, lookup, partial(stored.urns, file), 20_000, server=False)
+    sizes = partial(stored.sizes, file)
+
+    def lookup(records: Sequence[Proposal]) -> list[Proposal]:
+        return stored.lookup(file, _keys(records))
+
+    return Target(
+        str(file.path), lookup, lookup, lambda _: stored.urns(file), sizes, 20_000, server=False
+    )
 
 
-def _by_key(read: Callable[[list[Key]], list[Proposal]]) -> ReadRecords:
-    return lambda records: read(list({(record.urn, record.aspect): 0 for record in records}))
+def _file(path: Path, state: FinalState) -> Target:
+    """Reads it as the `file` source would, so that what is proved is what a restore gets."""
+    from metadata_assets.sources.file.entries import read_entries
+
+    damage: list[str] = []
+    try:
+        with path.open("rb") as content:
+            for entry in read_entries(content):
+                try:
+                    if entry.error:
+                        raise ValueError(entry.error)
+                    state.apply(decode_entry(entry.raw))
+                except ValueError as error:
+                    if len(damage) < MAX_MESSAGES:
+                        damage.append(
+                            f"{path}, record {entry.number} (line {entry.line}): {error}."
+                        )
+    except OSError as error:
+        raise PermanentError(
+            f"Cannot read {path}: {error.strerror}. `metadata-assets run` writes it."
+        ) from None
+    read, urns = state.look_up, state.urns
+    return Target(
+        str(path), read, read, lambda _: urns(), state.sizes, 5000, server=False, damage=damage
+    )
+
+
+def _by_key(read: Callable[[list[Key]], Iterable[Proposal]]) -> ReadRecords:
+    return lambda records: read(_keys(records))
+
+
+def _keys(records: Sequence[Proposal]) -> list[Key]:
+    return list({(record.urn, record.aspect): 0 for record in records})
+
+
+def _rows(table: AspectTable, keys: list[Key]) -> Iterator[Proposal]:
+    for part in table.split(keys):
+        yield from table.current(part)
 
 
 def _events(http: Http, records: Sequence[Proposal]) -> list[Proposal]:
@@ -100,9 +193,3 @@ def _events(http: Http, records: Sequence[Proposal]) -> list[Proposal]:
         if millis
         for event in reads.timeseries(http, key, min(millis), max(millis))
     ]
-
-
-def _served_urns(http: Http) -> Iterator[str]:
-    for entity_type in reads.ENTITY_TYPES:
-        for page in reads.urn_pages(http, entity_type):
-            yield from page

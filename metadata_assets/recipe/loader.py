@@ -34,7 +34,7 @@ class Outline:
     streams: list[Stream[Any]]
     sink: Sink[Any]
     orchestration: Orchestration
-    verify_after_run: bool
+    verification: Verification
 
 
 @dataclass(frozen=True)
@@ -128,7 +128,7 @@ def outline(path: Path) -> Outline:
         _streams(source, document),
         SinkChoice.find(document["sink"]["type"]),
         Orchestration.model_validate(_resolved_scalars(document.get("orchestration"))),
-        Verification.model_validate(_resolved_scalars(document.get("verification"))).after_run,
+        Verification.model_validate(_resolved_scalars(document.get("verification"))),
     )
 
 
@@ -136,7 +136,9 @@ def _needed_for_outline(written: Json) -> Json:
     """The values that decide a pipeline's names, assets and schedules."""
     needed = {key: written.get(key) for key in ("pipeline_name", "orchestration", "verification")}
     if isinstance(block := needed["verification"], dict):
-        needed["verification"] = {key: block.get(key) for key in ("after_run", "schedule")}
+        needed["verification"] = {
+            key: block.get(key) for key in ("after_run", "schedule", "repair")
+        }
     if isinstance(block := written.get("source"), dict) and isinstance(block.get("config"), str):
         needed["source"] = {"config": block["config"]}
     return needed

@@ -1,5 +1,6 @@
 """The top level of a recipe."""
 
+from collections.abc import Iterable
 from datetime import date
 from typing import Annotated
 
@@ -51,7 +52,7 @@ class Orchestration(Config):
 
 
 class Verification(Config):
-    """How `verify` reads the target."""
+    """When the target is verified, how it is read, and what a repair may delete."""
 
     after_run: bool = False
     """Verify after each run and each backfill window."""
@@ -61,6 +62,18 @@ class Verification(Config):
     """The target's table, or `schema.table`."""
     wait_seconds: NonNegativeFloat = 30
     """How long to wait for asynchronous writes once the differences stop going down."""
+    schedule: Annotated[str, AfterValidator(_valid_cron)] | None = None
+    """A cron expression, in UTC, on which Dagster verifies the whole target."""
+    repair: bool = False
+    """Repair in the runs that `schedule` starts. For a mirror, that includes deleting."""
+    max_delete_percent: float = Field(10, ge=0, le=100)
+    """A repair that would delete a larger share of the target's aspects in scope deletes none."""
+    timeseries_retention_days: PositiveInt | None = None
+    """How long the target keeps usage and operations. Older ones that it lacks are `expired`."""
+
+    def warnings(self) -> Iterable[str]:
+        if self.repair and not self.schedule:
+            yield "repair: it has no effect without `schedule`. By hand, use `verify --repair`."
 
 
 class Recipe(Config):

@@ -75,6 +75,16 @@ class Lookup:
     """The source does not have them."""
 
 
+@dataclass(frozen=True)
+class LeftOut:
+    """What a recipe's filters exclude."""
+
+    descriptions: Sequence[str] = ()
+    """A phrase for each filter, such as "soft-deleted entities"."""
+    entity_types: frozenset[str] = frozenset()
+    """The types of which no entity is admitted."""
+
+
 ReadKeys = Callable[[Sequence[Key]], Iterable[Proposal]]
 """Reads the current records for some keys, and leaves out those that are not there."""
 
@@ -105,6 +115,10 @@ class Queries(Generic[C]):
         `read` reads that instance, for filters that depend on an entity's other aspects.
         """
         return list(records)
+
+    def left_out(self) -> LeftOut:
+        """What `select` does not admit."""
+        return LeftOut()
 
     def position_at(self, moment: datetime) -> Json | None:
         """The position of a run that had delivered everything before this moment."""

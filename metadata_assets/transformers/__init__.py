@@ -1,6 +1,6 @@
 """The transformers a recipe can name, and the chain that applies them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -64,3 +64,17 @@ def transform(
 
         batches = merged(batches, scan.target_api)
     return keeping_other_domains(batches, scan.target_api) if scan.target_api else batches
+
+
+def source_urns(choices: Sequence[TransformerChoice]) -> Callable[[str], list[str]]:
+    """A function that gives every URN which the built-in transformers turn into a given one."""
+    configs = [it.config for it in reversed(choices) if isinstance(it.config, TransformerConfig)]
+    inverses = [config.source_urns() for config in configs]
+
+    def find(urn: str) -> list[str]:
+        found = [urn]
+        for inverse in inverses:
+            found = [earlier for name in found for earlier in inverse(name)]
+        return found
+
+    return find

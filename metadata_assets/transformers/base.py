@@ -19,6 +19,10 @@ class TransformerConfig(Config):
     def apply(self, batches: Iterator[Batch], scan: Scan) -> Iterator[Batch]:
         raise NotImplementedError
 
+    def source_urns(self) -> Callable[[str], list[str]]:
+        """A function that gives every URN which this transformer turns into a given one."""
+        return lambda name: [name]
+
     @property
     def patches(self) -> bool:
         """Whether it makes patches. For a server that cannot apply them, we merge them."""

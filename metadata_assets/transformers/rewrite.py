@@ -1,8 +1,9 @@
 """`rewrite_urns`: moves entities to another environment or platform instance."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
+from itertools import product
 from typing import NamedTuple, Self
 
 from msgspec.structs import replace
@@ -74,6 +75,9 @@ class RewriteUrns(TransformerConfig):
         rewrite = _Rewriter(self).record
         return (changed(batch, rewrite) for batch in batches)
 
+    def source_urns(self) -> Callable[[str], list[str]]:
+        return lru_cache(_REMEMBERED_URNS)(_Rewriter(self).source_urns)
+
 
 class _Rewriter:
     def __init__(self, config: RewriteUrns) -> None:
@@ -102,6 +106,28 @@ class _Rewriter:
                 value = self._fields_outside_urns(record, value)
         same = name == record.urn and value == record.value
         return [record if same else replace(record, urn=name, value=value)]
+
+    def source_urns(self, name: str) -> list[str]:
+        """Tries every earlier form of each part, and keeps the URNs that are rewritten to this."""
+        try:
+            parts = urn.parts(name)
+        except ValueError:
+            return [name]
+        kind, forms = urn.entity_type(name), map(self._earlier_forms, parts)
+        guesses = dict.fromkeys([name, *(urn.make(kind, *each) for each in product(*forms))])
+        return [guess for guess in guesses if self._urn(guess) == name]
+
+    def _earlier_forms(self, part: str) -> list[str]:
+        if part.startswith(urn.PREFIX):
+            return self.source_urns(part)
+        forms = [part]
+        for old, new in self._envs.items():
+            if part.upper() == new:
+                forms += [old, old.lower(), old.capitalize()]
+        for old, new in self._prefixes + self._lower_prefixes:
+            if f"{part}.".startswith(new):
+                forms.append(old[:-1] + part[len(new) - 1 :])
+        return forms
 
     def _rewritten_string(self, quoted: bytes) -> bytes:
         name = aspects.loads(quoted)

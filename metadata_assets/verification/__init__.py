@@ -1,1 +1,1 @@
-"""Proves a copy complete, by reading the target back."""
+"""Proves that a target has all of the source, and nothing more, and repairs it."""

@@ -1,23 +1,31 @@
-"""What one verification has to remember, kept on disk so that its memory stays flat."""
+"""The source's records that did not match. They are kept on disk, so that memory stays flat."""
 
 import pickle
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from metadata_assets.model.proposal import Proposal
-from metadata_assets.readback.compare import Verdict, event_id
+from metadata_assets.common.chunks import by_size
+from metadata_assets.model.aspects import Json
+from metadata_assets.model.proposal import Proposal, Refusal
+from metadata_assets.readback.compare import event_id
 
+PAGE_BYTES = 8 << 20
 _PAGE_ROWS = 2000
 _SCHEMA = """
-CREATE TABLE entities (hash INTEGER PRIMARY KEY);
+PRAGMA journal_mode = OFF;
 CREATE TABLE mismatches (name BLOB UNIQUE, stream TEXT, kind TEXT, content BLOB);
+CREATE TABLE refusals (name BLOB PRIMARY KEY, reason TEXT);
 """
 
 
 class Mismatch(NamedTuple):
     record: Proposal
-    verdict: Verdict
+    kind: str
+    fields: Sequence[Json]
+    """The first differences, as the report shows them."""
+    day: str | None = None
+    """`Batch.day`."""
 
 
 class Mismatches:
@@ -28,37 +36,43 @@ class Mismatches:
     def close(self) -> None:
         self._db.close()
 
-    def note_entities(self, urns: Iterable[str]) -> None:
-        hashes = ((number,) for number in sorted(set(map(hash, urns))))
-        self._db.executemany("INSERT OR IGNORE INTO entities VALUES (?)", hashes)
-
-    def unseen_entities(self, urns: Sequence[str]) -> list[str]:
-        query = "SELECT hash FROM entities WHERE hash IN (SELECT value FROM json_each(?))"
-        noted = {row[0] for row in self._db.execute(query, [str([*map(hash, urns)])])}
-        return [urn for urn in urns if hash(urn) not in noted]
-
-    def add(self, stream: str, mismatch: Mismatch) -> None:
+    def put(self, stream: str, mismatch: Mismatch) -> None:
         self._db.execute(
             "INSERT INTO mismatches VALUES (?1, ?2, ?3, ?4) "
             "ON CONFLICT (name) DO UPDATE SET kind = ?3, content = ?4",
-            (_name(mismatch.record), stream, mismatch.verdict.kind, pickle.dumps(mismatch)),
+            (_name(mismatch.record), stream, mismatch.kind, pickle.dumps(mismatch)),
         )
 
     def remove(self, record: Proposal) -> bool:
-        return (
-            self._db.execute("DELETE FROM mismatches WHERE name = ?", [_name(record)]).rowcount > 0
-        )
+        removed = self._db.execute("DELETE FROM mismatches WHERE name = ?", [_name(record)])
+        return removed.rowcount > 0
 
     def count(self, *kinds: str) -> int:
         counts = dict(self._db.execute("SELECT kind, count(*) FROM mismatches GROUP BY kind"))
         return sum(counts.get(kind, 0) for kind in kinds)
 
     def pages(self, stream: str) -> Iterator[list[Mismatch]]:
-        query = "SELECT rowid, content FROM mismatches WHERE stream = ? AND rowid > ? LIMIT ?"
+        """Oldest first, and bounded in bytes. They may be changed or removed between pages."""
+        listing = (
+            "SELECT rowid, length(content) FROM mismatches WHERE stream = ? AND rowid > ? LIMIT ?"
+        )
+        query = "SELECT content FROM mismatches WHERE stream = ? AND rowid BETWEEN ? AND ?"
         after = 0
-        while rows := self._db.execute(query, (stream, after, _PAGE_ROWS)).fetchall():
+        while rows := self._db.execute(listing, (stream, after, _PAGE_ROWS)).fetchall():
+            for page in by_size(rows, lambda row: row[1], PAGE_BYTES, _PAGE_ROWS):
+                bounds = (stream, page[0][0], page[-1][0])
+                yield [pickle.loads(content) for (content,) in self._db.execute(query, bounds)]
             after = rows[-1][0]
-            yield [pickle.loads(content) for _, content in rows]
+
+    def set_refusals(self, refusals: Iterable[Refusal]) -> None:
+        self._db.execute("DELETE FROM refusals")
+        rows = ((_name(record), reason) for record, reason in refusals)
+        self._db.executemany("REPLACE INTO refusals VALUES (?, ?)", rows)
+
+    def refusal(self, record: Proposal) -> str | None:
+        """The reason that the target gave, if this record waits as a dead letter."""
+        query = "SELECT reason FROM refusals WHERE name = ?"
+        return next((reason for (reason,) in self._db.execute(query, [_name(record)])), None)
 
 
 def _name(record: Proposal) -> bytes:

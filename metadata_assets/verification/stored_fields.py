@@ -5,7 +5,7 @@ entity can store it.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from metadata_assets.model.proposal import Proposal
@@ -30,26 +30,26 @@ class StoredFields:
         names = self._in_question.get(record.aspect)
         return bool(names and any(name in record.value for name in names.values()))
 
-    def learn(self, stored: Iterable[Proposal]) -> None:
-        """Parses the first values of each aspect, and later ones only for a field in question."""
-        for record in stored:
-            aspect = record.aspect
-            if self._samples[aspect] < _SAMPLES_PER_ASPECT or self.names_field_in_question(record):
-                self._samples[aspect] += 1
-                if len(self._seen[aspect]) < _MAX_FIELDS and not record.syntax_error():
-                    self._seen[aspect].update(_fields(record.json(), ""))
-                for field in self._seen[aspect].intersection(self._in_question.get(aspect, ())):
-                    del self._in_question[aspect][field]
+    def learn(self, stored: Proposal) -> None:
+        """Parses the first small values of each aspect, and others only for a field in question."""
+        aspect = stored.aspect
+        is_sample = self._samples[aspect] < _SAMPLES_PER_ASPECT and len(stored.value) < 1 << 20
+        if is_sample or self.names_field_in_question(stored):
+            self._samples[aspect] += 1
+            if len(self._seen[aspect]) < _MAX_FIELDS and not stored.syntax_error():
+                self._seen[aspect].update(_fields(stored.json(), ""))
+            for field in self._seen[aspect].intersection(self._in_question.get(aspect, ())):
+                del self._in_question[aspect][field]
 
     def reclassify(self, aspect: str, verdict: Verdict) -> Verdict:
+        """`different`, if the target is known to store a field that it seems to have dropped."""
         if verdict.kind != FIELDS_DROPPED:
             return verdict
         if any(difference.field in self._seen[aspect] for difference in verdict.differences):
             return verdict._replace(kind=DIFFERENT)
         for difference in verdict.differences:
-            self._in_question[aspect][difference.field] = f'"{difference.path[-1]}"'.encode(
-                errors="replace"
-            )
+            quoted_name = f'"{difference.path[-1]}"'.encode(errors="replace")
+            self._in_question[aspect][difference.field] = quoted_name
         return verdict
 
 

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from metadata_assets.model.proposal import Proposal
+from metadata_assets.transformers import TransformerChoice, source_urns
 from tests.transformers.chain import dataset, status, step, transformed
 
 MOVE = {"env": {"prod": "STG"}, "platform_instance": {"eu": "west", "eu.2": "süd"}}
@@ -150,3 +151,28 @@ def test_a_containers_properties_follow(env):
         **dict.fromkeys(env, "STG"),
     }
     assert rewritten(record, **MOVE, platforms=["kafka"]) is record
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "urn:li:tag:PROD",
+        "urn:li:dataset:(urn:li:dataPlatform:mysql,eu.shop.orders,PROD)",
+        "urn:li:dataset:(urn:li:dataPlatform:mysql,us.shop.orders,DEV)",
+        "urn:li:schemaField:(urn:li:dataset:(urn:li:dataPlatform:mysql,eu.orders,PROD),STG)",
+        "urn:li:dataJob:(urn:li:dataFlow:(airflow,EU.load,prod),us.task)",
+        "urn:li:dataPlatformInstance:(urn:li:dataPlatform:mysql,EU)",
+    ],
+)
+def test_a_rewritten_urn_is_traced_back(name):
+    def rewritten(urn):
+        [record] = transformed(steps, [status(urn)])
+        return record.urn
+
+    steps = [
+        step("rewrite_urns", env={"PROD": "STG"}, platform_instance={"EU": "US"}),
+        step("rewrite_urns", env={"STG": "QA", "DEV": "QA"}),
+    ]
+    sources = source_urns([TransformerChoice.model_validate(it) for it in steps])(rewritten(name))
+    assert name in sources
+    assert set(map(rewritten, sources)) == {rewritten(name)}

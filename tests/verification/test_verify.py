@@ -68,7 +68,12 @@ def test_what_a_server_rewrites_is_no_alarm(table, gms, copy_recipe):
             "ownerTypes": {},
         },
         "domains": {"domains": ["urn:li:domain:b", "urn:li:domain:a", "urn:li:domain:b"]},
-        "versionProperties": {"isLatest": False, "versionSet": "urn:li:versionSet:(a,dataset)"},
+        "versionProperties": {
+            "isLatest": True,
+            "versionSet": "urn:li:versionSet:(a,dataset)",
+            "version": {},
+            "sortId": "1",
+        },
         "datasetProperties": '{ "b": 1.0, "a": 1e2, "tags": [] }',
         "siblings": {"siblings": []},
     }.items():
@@ -271,7 +276,8 @@ def test_a_repair_blames_no_record_for_an_outage(table, gms, copy_recipe, status
 
 def test_check_tries_the_targets_database(tmp_path, table, copy_recipe):
     missing = {"scheme": "sqlite", "database": str(tmp_path / "missing.sqlite")}
-    for connection, code in ((table.database.connection, 0), (missing, 1)):
+    (folder := tmp_path / "target").mkdir()
+    for connection, code in ((AspectTable.in_sqlite(folder).database.connection, 0), (missing, 1)):
         recipe = copy_recipe(top={"verification": {"database_connection": connection}})
         result = invoke("check", recipe)
         assert (result.returncode, "target database" in result.stdout) == (code, True)

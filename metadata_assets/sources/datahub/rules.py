@@ -10,7 +10,7 @@ from metadata_assets.model import aspects
 from metadata_assets.model.proposal import Key, Proposal, is_removed
 from metadata_assets.model.replay import remove_server_marks
 from metadata_assets.model.urn import entity_type
-from metadata_assets.sources.base import Lookup, Queries, ReadKeys, Scan
+from metadata_assets.sources.base import LeftOut, Lookup, Queries, ReadKeys, Scan
 from metadata_assets.sources.datahub.config import (
     CREDENTIALS,
     INSTANCE_FLAGS,
@@ -83,6 +83,17 @@ class FilteredQueries(Queries[DataHubConfig]):
 
     def select(self, records: Sequence[Proposal], read: ReadKeys) -> list[Proposal]:
         return Filters(self.config, read).admit(records)
+
+    def left_out(self) -> LeftOut:
+        config = self.config
+        types = INSTANCE_TYPES - config.include_instance_entities
+        applying = {
+            f"the aspects {', '.join(sorted(config.exclude_aspects))}": config.exclude_aspects,
+            "instance entities such as secrets, tokens and settings": types,
+            "entities that `urn_pattern` leaves out": not config.urn_pattern.admits_all,
+            "soft-deleted entities": not config.include_soft_deleted_entities,
+        }
+        return LeftOut([words for words, applies in applying.items() if applies], types)
 
 
 def look_up(config: DataHubConfig, keys: Sequence[Key], read: ReadKeys) -> Lookup:

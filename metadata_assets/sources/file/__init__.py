@@ -16,6 +16,7 @@ from metadata_assets.sources.base import Scan, Source, Stream
 from metadata_assets.sources.file.config import FileSourceConfig
 from metadata_assets.sources.file.entries import Entry, read_entries
 from metadata_assets.sources.file.locate import File, local_files, located, skipped_json_lines
+from metadata_assets.sources.file.queries import FileQueries
 
 BATCH_RECORDS = 1000
 BATCH_BYTES = 4 << 20
@@ -150,9 +151,11 @@ SOURCE = Source(
             identity=lambda config: config.identity,
             origin=("files", "file"),
             lists=True,
+            queries=FileQueries,
             checks={_PARSE_ERRORS: "Every record in the files could be read."},
         )
     ],
     _check,
     preflight=_preflight,
+    verifiable=True,
 )

@@ -1,0 +1,6 @@
+import pytest
+
+
+@pytest.fixture
+def strict(gms):
+    gms.use_quickstart()
