@@ -19,7 +19,8 @@ from tests.pipeline import source, write_recipe
 FILE = Path(__file__).with_name("surface.txt")
 
 _INTERNAL = re.compile(
-    r"python (Proposal.(origin|syntax_error|is_definition)|SinkResource.__init__)"
+    r"python Proposal.(origin|syntax_error|is_definition|is_conditional|deletes_entity)"
+    r"|python SinkResource.__init__"
     r"|route .*\.(css|js)$"
 )
 _DATABASE = {"database_connection": {"sqlalchemy_uri": "${URL}"}}

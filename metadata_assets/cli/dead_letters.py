@@ -19,18 +19,19 @@ def list_(
         bool, typer.Option("--json", help="Print each with its value, as JSON Lines.")
     ] = False,
 ) -> None:
-    """Show them, grouped by reason."""
+    """Show them, grouped by reason. Each group is headed by its first one's reason."""
     from metadata_assets.operations import state
 
-    reason, count = None, 0
+    group, count = None, 0
     with state.opened(recipe) as run:
         for letter in state.letters(run, values=as_json):
             count += 1
             if as_json:
                 print(json.dumps(letter))
                 continue
-            if letter["reason"] != reason:
-                output.say(reason := letter["reason"], "yellow")
+            if letter["reason_group"] != group:
+                group = letter["reason_group"]
+                output.say(letter["reason"], "yellow")
             output.say(f"  {letter['id']}  {letter['aspect']}  {letter['urn']}")
     if not as_json:
         output.say(f"Dead letters: {count:,}")

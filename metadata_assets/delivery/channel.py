@@ -1,72 +1,80 @@
-"""An open sink with its lanes. Positions are saved only behind what it has acknowledged."""
+"""Delivers one stream's records, until each is stored or is a dead letter."""
 
 import json
 import time
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
-import sqlalchemy as sa
-
 from metadata_assets.common.errors import Error
+from metadata_assets.delivery import version_sets
+from metadata_assets.delivery.confirm import Confirmer
 from metadata_assets.delivery.keyset import KeySet
-from metadata_assets.delivery.lanes import Lanes, Mark
 from metadata_assets.delivery.ledger import Ledger
-from metadata_assets.delivery.progress import Meter
+from metadata_assets.delivery.loose_records import as_a_scan_sends, checked
+from metadata_assets.delivery.outbox import Outbox, SavePosition
 from metadata_assets.delivery.run import Run
-from metadata_assets.delivery.sender import Sender
-from metadata_assets.model.aspects import Json
+from metadata_assets.delivery.selection import claim_state
 from metadata_assets.model.proposal import Batch, Key, Proposal
-from metadata_assets.sinks.base import Step, Writer
+from metadata_assets.sinks.base import ServerWriter, Step, Writer
 from metadata_assets.sources.base import Scan, Stream
-from metadata_assets.state import dead_letters, rate
+from metadata_assets.state.pending import PendingRecords
+from metadata_assets.state.records import record_id
 from metadata_assets.transformers import transform
 
 WRITTEN = "total_records_written"
-SAVE_EVERY_SECONDS = 0.5
-
-SavePosition = Callable[[sa.Connection, Json], None]
+MAX_UNCONFIRMED_BYTES = 128 << 20
+"""A long step confirms whenever this much awaits it, which bounds the state store."""
+_BYTES_PER_ROW = 400
+_MAX_ROUNDS = 10
 
 
 @contextmanager
 def open_channel(run: Run, stream: Stream[Any], scan: Scan) -> Iterator["Channel"]:
-    sink, step = run.pipeline.recipe.sink, Step(run.id, scan.report)
+    sink, step = run.pipeline.recipe.sink, Step(run.id, scan.report, target_api=scan.target_api)
     scan.report.sink.start(WRITTEN)
-    with sink.plugin.open(sink.config, step) as writer:
-        channel = Channel(run, stream, scan, writer, step)
+    with sink.plugin.open(sink.config, step) as writer, ExitStack() as opened:
+        claim_state(run, stream)
+        confirmer = None
+        if isinstance(writer, ServerWriter):
+            confirmer = Confirmer(run.pipeline, writer, scan.report, step.stopping)
+            opened.enter_context(closing(confirmer))
+        channel = Channel(run, stream, scan, writer, confirmer, step)
         try:
-            with channel.lanes:
+            with channel.outbox.lanes:
+                channel.confirm()  # What a killed run left, before anything newer is sent.
                 yield channel
         except BaseException:
-            with suppress(Error):  # Keep what did arrive, unless the store is what failed.
-                channel.save()
+            with suppress(Error):  # The store may be what failed.
+                channel.outbox.save_after_error()
             raise
         finally:
-            scan.report.sink.add(WRITTEN, channel.ledger.written)
+            channel.report_outcome()
 
 
 class Channel:
     def __init__(
-        self, run: Run, stream: Stream[Any], scan: Scan, writer: Writer, step: Step
+        self,
+        run: Run,
+        stream: Stream[Any],
+        scan: Scan,
+        writer: Writer,
+        confirmer: Confirmer | None,
+        step: Step,
     ) -> None:
         self.run, self.stream, self.scan = run, stream, scan
         self.config = run.pipeline.recipe.source.config
-        self.route = run.route(stream)
-        self.ledger = Ledger(self.route, run.id, dead_letters.keys(run.store, self.route))
-        self.sender = Sender(writer, self.ledger.settle, step.stopping)
-        self.queries = run.queries(stream, scan)
+        self.route, self.queries = run.route(stream), run.queries(stream, scan)
+        self._queued = PendingRecords(run.store, self.route, "queued")
+        self._held = PendingRecords(run.store, self.route, "held")
+        self._holds_any = bool(self._held.last_seq())
+        self._server = writer if isinstance(writer, ServerWriter) else None
+        self._confirmer = confirmer
+        self.ledger = Ledger(self._queued, run.id, history=self.queries.synchronous)
+        self.outbox = Outbox(run, self.route, writer, self.ledger, confirmer, step.stopping)
+        self._queued_entities, self._queued_bytes, self._confirming = KeySet(), 0, False
         self._sent_keys: KeySet | None = None
-        self._stopping = step.stopping
-        self._rate = run.pipeline.recipe.sink.config.max_records_per_second
-        limits = writer.limits
-        if self._rate:  # No more than a second's worth at once.
-            limits = replace(limits, batch_records=min(limits.batch_records, int(self._rate) or 1))
-        self.lanes = Lanes(self._send, limits, step.stopping)
-        self._positions: deque[tuple[Mark, Json, SavePosition]] = deque()
-        self._saving_failed = False
-        self._meter, self._share_read = Meter(stream.name), 0.0
         stamp = {
             "lastObserved": int(time.time() * 1000),
             "runId": run.pipeline.recipe.run_id or run.id,
@@ -79,67 +87,129 @@ class Channel:
         self._sent_keys = KeySet()
         return self._sent_keys
 
-    def note_sent(self, keys: Iterable[Key]) -> None:
-        if self._sent_keys is not None:
-            self._sent_keys.update(keys)
-
     def transformed(self, batches: Iterable[Batch]) -> Iterator[Batch]:
         return transform(self.run.pipeline.recipe.transformers, iter(batches), self.scan)
 
     def send(self, batches: Iterable[Batch], save_position: SavePosition | None = None) -> None:
-        """Returns once every record is acknowledged or stored as a dead letter."""
+        """Returns once every record is stored, is a dead letter, or is counted as unconfirmed."""
         for batch in batches:
-            self._put(batch)
-            if save_position and batch.position is not None:
-                self._positions.append((self.lanes.mark(), batch.position, save_position))
-            self._share_read = batch.progress or self._share_read
-            if batch.barrier:
-                self._drain()
-            self._save_and_show_progress()
-        self._drain()
-        self.sender.raise_doubt()
-        self.save()
+            self._put(batch, save_position)
+            if batch.barrier and batch.sync:
+                self.outbox.drain()
+            elif batch.barrier:
+                self._finish()
+            elif self._queued_bytes > MAX_UNCONFIRMED_BYTES:
+                self.confirm()
+        self._finish()
 
-    def _drain(self) -> None:
-        """A slow sink may take minutes over what is queued."""
-        while not self.lanes.drain(SAVE_EVERY_SECONDS):
-            self._save_and_show_progress()
+    def send_current(self, keys: Iterable[Key], *, sync: bool = False) -> set[str]:
+        """Send the source's current values. Returns the ids of the records that they gave.
 
-    def _save_and_show_progress(self) -> None:
-        self.save()
-        self._meter.update(self.ledger.written, self._share_read * self.lanes.share_sent)
+        A key that changes meanwhile is sent again, since another run may have been quicker.
+        """
+        sync, made = sync or self.queries.synchronous, set[str]()
+        for part in self.queries.split(dict.fromkeys(keys)):
+            sent: dict[Key, int] = {}
+            for _ in range(_MAX_ROUNDS):
+                now = self.queries.look_up(list(sent) or part).records
+                if not (records := [it for it in now if hash(it.value) != sent.get(it.key)]):
+                    break
+                sent = {record.key: hash(record.value) for record in records}
+                self.scan.report.sink.add("records_resent", len(records))
+                batches = list(self.transformed(as_a_scan_sends(records, sync=sync)))
+                self.send(batches)
+                made.update(record_id(it) for batch in batches for it in batch.records)
+                made.update(record_id(it.record) for batch in batches for it in batch.refused)
+        return made
 
-    def _put(self, batch: Batch) -> None:
+    def confirm(self) -> None:
+        """Wait for what the server has queued, and resend what it did not store."""
+        if not self._confirmer or self._confirming:
+            return
+        self.outbox.flush()
+        self._confirming = True
+        try:
+            if self._confirmer.enabled:
+                self._confirmer.confirm(self._queued, self.ledger.confirmed, self._resend_absent)
+        finally:
+            self._confirming = False
+        self._queued_entities, self._queued_bytes = KeySet(), 0
+
+    def report_outcome(self) -> None:
+        report, ledger = self.scan.report, self.ledger
+        report.sink.add(WRITTEN, ledger.written)
+        if ledger.lost_versions:
+            report.sink.add("versions_refused", ledger.lost_versions)
+            report.fail(
+                f"Older versions that the target refused: {ledger.lost_versions:,}. They are not "
+                "tried again, since they would replace newer ones. The first was "
+                f"{ledger.first_lost_version}"
+            )
+
+    def _put(self, batch: Batch, save_position: SavePosition | None) -> None:
         for record in batch.records:
             if record.system_metadata is None:
                 record.system_metadata = self._stamp
-        self.note_sent(record.origin or record.key for record in batch.records)
-        if batch.records:
-            self.lanes.put(batch.records, sync=batch.sync)
-        if batch.refused:
-            self._drain()  # An older version's delivery must not close this letter.
-            self.ledger.unreadable(batch.refused)
+        if self._sent_keys is not None:
+            self._sent_keys.update(record.origin or record.key for record in batch.records)
+        if self._server:
+            batch = self._without_held(batch)
+            while (cut := self._first_to_overtake(self._server, batch)) is not None:
+                self.outbox.put(Batch(batch.records[:cut], sync=batch.sync))
+                self._wait_for_queue()
+                batch = replace(batch, records=batch.records[cut:])
+        self.outbox.put(batch, save_position)
 
-    def _send(self, records: list[Proposal], sync: bool) -> None:
-        if self._rate:
-            seconds = len(records) / self._rate
-            self._stopping.wait(rate.reserve(self.run.store, self.route.pipeline, seconds))
-        self.sender.send(records, sync)
+    def _without_held(self, batch: Batch) -> Batch:
+        names, records = version_sets.ASPECTS, batch.records
+        if not self._holds_any and not any(record.aspect in names for record in records):
+            return batch
+        # A confirmation resends only what was not held.
+        if self._confirming:
+            return batch
+        relevant = [it for it in records if version_sets.is_held(it) or it.change_type == "DELETE"]
+        if relevant:
+            version_sets.hold(self._held, relevant)
+            self._holds_any = True
+        return replace(batch, records=[it for it in records if not version_sets.is_held(it)])
 
-    def save(self) -> None:
-        """Store the new dead letters and the last position that is safe, in one transaction."""
-        safe = None
-        while self._positions and self.lanes.reached(self._positions[0][0]):
-            if self.sender.in_doubt:
-                break
-            safe = self._positions.popleft()
-        if self._saving_failed or not (safe or self.ledger.has_unsaved):
-            return
-        # Stays set if the transaction fails, so that no later checkpoint is saved.
-        self._saving_failed = True
-        with self.run.store.transaction() as connection:
-            self.ledger.save(connection)
-            if safe:
-                _, position, save_position = safe
-                save_position(connection, position)
-        self._saving_failed = False
+    def _first_to_overtake(self, server: ServerWriter, batch: Batch) -> int | None:
+        """The place of the first record that would get ahead of its entity's queued writes.
+
+        Notes the queued records before it.
+        """
+        if self._confirming or not (
+            self._queued_entities or server.queued(batch.records, sync=batch.sync)
+        ):
+            return None
+        for place, record in enumerate(batch.records):
+            entity = (record.urn, "")
+            if record.change_type != "DELETE" and not batch.sync:
+                self._queued_entities.add(entity)
+                self._queued_bytes += len(record.value) + _BYTES_PER_ROW
+            elif entity in self._queued_entities:
+                return place
+        return None
+
+    def _wait_for_queue(self) -> None:
+        assert self._confirmer
+        self.confirm()
+        if not self._confirmer.enabled:
+            self._confirmer.wait_for_backlog()
+
+    def _finish(self) -> None:
+        self.outbox.flush()
+        if self._confirmer and not self._confirming:
+            if self._holds_any:
+                self.confirm()  # A member's entity may still be in the queue.
+                version_sets.send_held(self._held, self.outbox, self.ledger, self._confirmer)
+                self._holds_any = False
+            self.confirm()
+
+    def _resend_absent(self, records: Sequence[Proposal]) -> None:
+        self.scan.report.sink.add("records_lost_in_queue", len(records))
+        with self.outbox.resending():
+            if self.scan.current:
+                self.send_current(record.origin or record.key for record in records)
+            else:
+                self.send(checked(records))

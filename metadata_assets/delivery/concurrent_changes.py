@@ -4,12 +4,13 @@ Such a run notes when it began, and ends by resending the keys that changed sinc
 first, its note stays, and the next incremental run resends them.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
+from metadata_assets.common.chunks import chunks
 from metadata_assets.delivery.channel import Channel
-from metadata_assets.delivery.resend import resend
+from metadata_assets.model.proposal import Key
 from metadata_assets.sources.base import Window
 from metadata_assets.state import checkpoints
 from metadata_assets.state.checkpoints import Checkpoint
@@ -66,6 +67,11 @@ def finish_abandoned_runs(channel: Channel) -> None:
                     checkpoints.save(connection, route, checkpoint, name)
         finally:
             lock.release()
+
+
+def resend(channel: Channel, keys: Iterable[Key], *, sync: bool = False) -> None:
+    for part in chunks(keys):
+        channel.send_current(part, sync=sync)
 
 
 def _lock(channel: Channel, name: str) -> Lock:

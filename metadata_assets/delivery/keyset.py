@@ -19,8 +19,11 @@ class KeySet:
     def __contains__(self, key: Key) -> bool:
         return bool(self._slots and self._slots[hash(key) % _SLOTS])
 
+    def add(self, key: Key) -> None:
+        if not self._slots:
+            self._slots = bytearray(_SLOTS)
+        self._slots[hash(key) % _SLOTS] = 1
+
     def update(self, keys: Iterable[Key]) -> None:
         for key in keys:
-            if not self._slots:
-                self._slots = bytearray(_SLOTS)
-            self._slots[hash(key) % _SLOTS] = 1
+            self.add(key)

@@ -16,15 +16,12 @@ Mark = tuple[int, ...]
 """How many records each lane had been given at some moment."""
 
 
-def lane_of(urn: str, lanes: int) -> int:
-    return hash(urn) % lanes
-
-
 @dataclass
 class _Lane:
     wake: threading.Condition
     queue: list[Proposal] = field(default_factory=list)
     bytes: int = 0
+    bytes_in_flight: int = 0
     due: float = 0
     """When the oldest queued record has lingered long enough."""
     given: int = 0
@@ -73,7 +70,7 @@ class Lanes:
             self._sync = sync
         shares: list[list[Proposal]] = [[] for _ in self._lanes]
         for record in records:
-            shares[hash(record.urn) % len(shares)].append(record)  # `lane_of`, without the call.
+            shares[hash(record.urn) % len(shares)].append(record)
         with self._progress:
             self._wait_until(self._has_room)
             for lane, share in zip(self._lanes, shares, strict=True):
@@ -103,7 +100,7 @@ class Lanes:
     def _has_room(self) -> bool:
         return (
             sum(len(lane.queue) for lane in self._lanes) < self._limits.pending_records
-            and sum(lane.bytes for lane in self._lanes) < PENDING_BYTES
+            and sum(lane.bytes + lane.bytes_in_flight for lane in self._lanes) < PENDING_BYTES
         )
 
     def _wait_until(self, condition: Callable[[], bool], seconds: float | None = None) -> bool:
@@ -126,7 +123,7 @@ class Lanes:
             while batch := self._take(lane):
                 self._send(batch, self._sync)
                 with self._progress:
-                    lane.done += len(batch)
+                    lane.done, lane.bytes_in_flight = lane.done + len(batch), 0
                     self._progress.notify()
                 del batch
         except BaseException as error:
@@ -146,7 +143,7 @@ class Lanes:
             while (size := _size(batch)) > limits.batch_bytes and len(batch) > 1:
                 del batch[max(1, len(batch) * limits.batch_bytes // size) :]
             del lane.queue[: len(batch)]
-            lane.bytes -= size
+            lane.bytes, lane.bytes_in_flight = lane.bytes - size, size
             self._progress.notify()
             return batch
 

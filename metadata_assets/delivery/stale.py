@@ -1,6 +1,7 @@
 """Soft-deletes the entities that a source listed before and lists no more."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 
 from metadata_assets.common.chunks import chunks
 from metadata_assets.config.base import StatefulIngestion
@@ -8,8 +9,9 @@ from metadata_assets.delivery.channel import Channel
 from metadata_assets.delivery.run import Run
 from metadata_assets.model.proposal import Batch, Proposal
 from metadata_assets.model.report import Report
-from metadata_assets.state import checkpoints, dead_letters
+from metadata_assets.state import checkpoints
 from metadata_assets.state.checkpoints import LISTED, Checkpoint, Route
+from metadata_assets.state.records import IdRange, entity_id
 
 REMOVED = "num_stale_entities_removed"
 TO_REMOVE = "num_stale_entities_to_remove"
@@ -17,23 +19,34 @@ TO_REMOVE = "num_stale_entities_to_remove"
 _NEVER_STALE = ("query", "dataProcessInstance")
 
 
-def collect_entities(batches: Iterable[Batch], listed: set[str]) -> Iterator[Batch]:
+@dataclass
+class Listing:
+    """The entities that one scan gave."""
+
+    urns: set[str] = field(default_factory=set)
+    hard_deleted: set[str] = field(default_factory=set)
+    """A soft deletion would create these again."""
+
+
+def collect_entities(batches: Iterable[Batch], listing: Listing) -> Iterator[Batch]:
     for batch in batches:
-        listed.update(
-            record.urn
-            for record in batch.records
-            if record.aspect == "status" and record.entity_type not in _NEVER_STALE
-        )
+        for record in batch.records:
+            if record.deletes_entity:
+                listing.urns.discard(record.urn)
+                listing.hard_deleted.add(record.urn)
+            elif record.aspect == "status" and record.entity_type not in _NEVER_STALE:
+                listing.urns.add(record.urn)
         yield batch
 
 
-def remove_stale(channel: Channel, listed: set[str], *, refusals: bool) -> None:
+def remove_stale(channel: Channel, listing: Listing, *, refusals: bool) -> None:
     settings: StatefulIngestion = channel.config.stateful_ingestion
-    report, before = channel.scan.report, _listed_before(channel.run, channel.route)
+    report, listed = channel.scan.report, listing.urns
+    before = _listed_before(channel.run, channel.route) - listing.hard_deleted
     gone = before - listed
     report.source.start(REMOVED)
     if gone and _may_remove(report, settings, before, listed, refusals):
-        channel.ledger.close(map(dead_letters.entity_prefix, gone))
+        channel.ledger.close(IdRange.starting_with(entity_id(urn)) for urn in gone)
         removals = (Proposal.of(urn, "status", {"removed": True}) for urn in sorted(gone))
         channel.send(map(Batch, chunks(removals)))
         report.source.add(REMOVED, len(gone))
@@ -44,13 +57,13 @@ def remove_stale(channel: Channel, listed: set[str], *, refusals: bool) -> None:
             checkpoints.save(connection, channel.route, kept, LISTED)
 
 
-def preview(run: Run, route: Route, report: Report, listed: set[str]) -> None:
+def preview(run: Run, route: Route, report: Report, listing: Listing) -> None:
     """Says what a run would remove."""
     settings = run.pipeline.recipe.source.config.stateful_ingestion
-    before = _listed_before(run, route)
-    gone = before - listed
+    before = _listed_before(run, route) - listing.hard_deleted
+    gone = before - listing.urns
     report.source.start(TO_REMOVE)
-    if gone and _may_remove(report, settings, before, listed, refusals=False):
+    if gone and _may_remove(report, settings, before, listing.urns, refusals=False):
         report.source.add(TO_REMOVE, len(gone))
         for urn in sorted(gone):
             report.warn(f"A run would remove {urn}")

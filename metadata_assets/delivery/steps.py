@@ -1,12 +1,11 @@
 """What a run can do with one stream: copy it, retry its dead letters, or only read it."""
 
 from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from typing import Any
 
 import sqlalchemy as sa
-from pydantic_core import to_jsonable_python
 
 from metadata_assets.common.chunks import chunks
 from metadata_assets.common.errors import UsageError
@@ -16,8 +15,10 @@ from metadata_assets.delivery.concurrent_changes import (
     finish_abandoned_runs,
     resend_concurrent_changes,
 )
-from metadata_assets.delivery.resend import checked, retry_dead_letters, retry_patches
+from metadata_assets.delivery.loose_records import checked
+from metadata_assets.delivery.retry import retry_dead_letters
 from metadata_assets.delivery.run import Run
+from metadata_assets.delivery.selection import filters_of
 from metadata_assets.model.aspects import Json
 from metadata_assets.model.proposal import Batch, Proposal, misuse
 from metadata_assets.model.report import Report
@@ -25,7 +26,7 @@ from metadata_assets.model.results import StepReport
 from metadata_assets.recipe.loader import Pipeline
 from metadata_assets.sources.base import Scan, Stream, Window
 from metadata_assets.state import checkpoints, dead_letters
-from metadata_assets.state.checkpoints import INCREMENTAL, Checkpoint
+from metadata_assets.state.checkpoints import Checkpoint
 from metadata_assets.transformers import transform
 
 OWN_RECORDS = Stream[Any](
@@ -68,8 +69,7 @@ def retry(run: Run, stream: Stream[Any]) -> StepReport:
             open_channel(run, stream, run.scan(report, stream)) as channel,
             resend_concurrent_changes(channel, "the dead letters"),
         ):
-            trust_last_witness(channel)
-            retry_dead_letters(channel)
+            retry_dead_letters(channel, everything=True)
 
     return run.step(f"{stream.name}_dead_letters", work)
 
@@ -79,7 +79,6 @@ def write(run: Run, proposals: Iterable[Proposal]) -> StepReport:
 
     def work(report: Report) -> None:
         with open_channel(run, OWN_RECORDS, run.scan(report)) as channel:
-            retry_patches(channel)
             parts = chunks(map(_well_made, proposals))
             channel.send(channel.transformed(b for part in parts for b in checked(part)))
             retry_dead_letters(channel)
@@ -95,8 +94,9 @@ def _well_made(record: Proposal) -> Proposal:
 
 def _copy_new(channel: Channel, confirm_lock: Callable[[], None]) -> None:
     run, report = channel.run, channel.scan.report
-    checkpoint = trust_last_witness(channel)
-    filters = _filters(run.pipeline)
+    with run.store.transaction() as connection:
+        checkpoint = checkpoints.load(connection, channel.route) or Checkpoint()
+    filters = filters_of(run.pipeline)
     if resumes(run.pipeline) and checkpoint.position and checkpoint.filters not in ({}, filters):
         changed = [key for key in filters if filters[key] != checkpoint.filters.get(key)]
         report.warn(
@@ -109,13 +109,11 @@ def _copy_new(channel: Channel, confirm_lock: Callable[[], None]) -> None:
         if _saves(run.pipeline):
             confirm_lock()
             checkpoint.position = position
-            checkpoint.witness = channel.sender.witness or checkpoint.witness
             checkpoints.save(connection, channel.route, checkpoint)
 
-    retry_patches(channel)
     with _resumed(channel, checkpoint) as batches:
         if channel.stream.lists and channel.config.stateful_ingestion.enabled:
-            listed: set[str] = set()
+            listed = stale.Listing()
             refused_before = channel.ledger.refused
             channel.send(stale.collect_entities(batches, listed), save)
             stale.remove_stale(channel, listed, refusals=channel.ledger.refused > refused_before)
@@ -134,9 +132,8 @@ def _copy_new(channel: Channel, confirm_lock: Callable[[], None]) -> None:
 
 def _copy_window(channel: Channel, window: Window) -> None:
     name = f"{window.start.isoformat()}/{window.end.isoformat()}"
-    filters = _filters(channel.run.pipeline)
+    filters = filters_of(channel.run.pipeline)
     with resend_concurrent_changes(channel, name) as checkpoint:
-        trust_last_witness(channel)
         if checkpoint.filters != filters:
             checkpoint.position, checkpoint.filters = None, filters
 
@@ -167,21 +164,6 @@ def reading(pipeline: Pipeline, stream: Stream[Any], scan: Scan) -> Iterator[Ite
             batches.close()
 
 
-def trust_last_witness(channel: Channel, *, sync: bool = False) -> Checkpoint:
-    """Returns the incremental checkpoint, which names the witness."""
-    with channel.run.store.transaction() as connection:
-        checkpoint = checkpoints.load(connection, channel.route, INCREMENTAL) or Checkpoint()
-    if checkpoint.witness and channel.scan.current:
-        records = [r for r in channel.scan.current([checkpoint.witness]) if not r.syntax_error()]
-        with suppress(StopIteration):
-            record = next(r for b in channel.transformed([Batch(records)]) for r in b.records)
-            # Queued, a definition could land on top of its next value, which is not queued.
-            sync = sync or record.is_definition or channel.queries.synchronous
-            channel.sender.trust(record, sync=sync)
-            channel.note_sent([checkpoint.witness])
-    return checkpoint
-
-
 def _keeps_state(pipeline: Pipeline) -> bool:
     enabled = pipeline.recipe.source.config.stateful_ingestion.enabled
     return pipeline.recipe.sink.plugin.resumable and enabled is not False
@@ -195,13 +177,3 @@ def resumes(pipeline: Pipeline) -> bool:
 def _saves(pipeline: Pipeline) -> bool:
     settings = pipeline.recipe.source.config.stateful_ingestion
     return _keeps_state(pipeline) and not settings.ignore_new_state
-
-
-def _filters(pipeline: Pipeline) -> Json:
-    source = pipeline.recipe.source
-    values = {key: getattr(source.config, key) for key in source.plugin.filters}
-    values["transformers"] = pipeline.redacted.get("transformers") or []
-    return {
-        key: to_jsonable_python(sorted(value) if isinstance(value, frozenset) else value)
-        for key, value in values.items()
-    }

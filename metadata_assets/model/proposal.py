@@ -72,6 +72,15 @@ class Proposal(msgspec.Struct, gc=False):
     def is_key_aspect(self) -> bool:
         return self.aspect == aspects.key_aspect(self.entity_type)
 
+    @property
+    def deletes_entity(self) -> bool:
+        return self.change_type == "DELETE" and self.is_key_aspect
+
+    @property
+    def is_conditional(self) -> bool:
+        """Its result depends on what the target holds, as a patch's does."""
+        return self.change_type not in ("UPSERT", "RESTATE", "DELETE")
+
     def syntax_error(self) -> str | None:
         """Why this record's JSON cannot be sent, if it cannot."""
         if self.change_type != "DELETE" and (error := aspects.syntax_error(self.value)):
@@ -143,7 +152,8 @@ class Batch:
     sync: bool = False
     """The target must store these before it answers, each version of a key separately."""
     barrier: bool = False
-    """Everything so far is acknowledged before the source is asked for its next batch."""
+    """The source is asked for its next batch only once everything so far is stored, or is a dead
+    letter. With `sync` it only orders writes: everything so far has been answered."""
     progress: float | None = None
     """The share of the work done after this batch, from 0 to 1, where the source can tell."""
     day: str | None = None

@@ -119,6 +119,16 @@ def problem(urn: str) -> str | None:
     return None
 
 
+@lru_cache(maxsize=8192)
+def needs_lenient_server(urn: str) -> bool:
+    """Whether a key part has a raw comma or parenthesis, for which a strict server drops it."""
+    if _PLAIN.fullmatch(urn) or problem(urn):
+        return False
+    key = parts(urn)
+    names = [part for part in key if len(key) == 1 or not part.startswith(PREFIX)]
+    return any(map(_PUNCTUATION.search, names))
+
+
 def _too_long_once_encoded(urn: str) -> bool:
     if urn.isascii() and len(urn) * 3 <= MAX_ENCODED_LENGTH:
         return False

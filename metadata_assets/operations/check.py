@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 
 from metadata_assets.model.report import Finding, Report, probe
+from metadata_assets.operations import privileges
 from metadata_assets.recipe.loader import Pipeline
 from metadata_assets.sources.base import Scan
 from metadata_assets.state.notes import PassingNotes
@@ -18,7 +19,10 @@ def findings(pipeline: Pipeline) -> Iterator[Finding]:
     now, api = datetime.now(UTC), pipeline.datahub_api
     scan = Scan(pipeline.name, "check", now, Report(), PassingNotes(), datahub_api=api)
     yield from source.plugin.check(source.config, scan)
-    yield from sink.plugin.check(sink.config)
+    of_sink = list(sink.plugin.check(sink.config))
+    yield from of_sink
+    if all(finding.status != "failed" for finding in of_sink):
+        yield from privileges.findings(pipeline)
 
 
 def _open_store() -> str:

@@ -33,7 +33,7 @@ def _count(run: Run, stream: Stream[Any], scan: Scan) -> Report:
         with run.store.transaction() as connection:
             checkpoint = checkpoints.load(connection, run.route(stream))
         scan = replace(scan, position=checkpoint.position if checkpoint else None)
-    aspects, listed, meter = Counter[str](), set[str](), Meter(stream.name)
+    aspects, listed, meter = Counter[str](), stale.Listing(), Meter(stream.name)
     removes = stream.lists and run.pipeline.recipe.source.config.stateful_ingestion.enabled
     with steps.reading(run.pipeline, stream, scan) as batches:
         for batch in stale.collect_entities(batches, listed) if removes else batches:

@@ -9,14 +9,16 @@ import sqlalchemy as sa
 
 from metadata_assets.common.errors import UsageError
 from metadata_assets.delivery import steps
-from metadata_assets.delivery.resend import DEAD_LETTERS
+from metadata_assets.delivery.retry import DEAD_LETTERS
 from metadata_assets.delivery.run import Run
+from metadata_assets.delivery.selection import claim_state
 from metadata_assets.model.aspects import Json
 from metadata_assets.model.report import Report
 from metadata_assets.model.results import RunReport, StepReport
 from metadata_assets.recipe.loader import load
 from metadata_assets.state import checkpoints, dead_letters, runs, tables
 from metadata_assets.state.checkpoints import Checkpoint, Route
+from metadata_assets.state.records import entity_id
 from metadata_assets.state.store import StateStore
 
 
@@ -81,6 +83,8 @@ def reset(run: Run, to: datetime | None) -> None:
             starts[run.route(stream)] = Checkpoint(position)
     if to and not starts:
         raise UsageError(f"{run.pipeline.path} reads nothing that has a time. Leave out --to.")
+    for stream in run.pipeline.streams:
+        claim_state(run, stream, from_any=True)
     routes = _routes(run)
     with run.store.transaction() as connection:
         for route, name, checkpoint in checkpoints.of_pipeline(connection, run.pipeline.name):
@@ -105,6 +109,7 @@ def letters(run: Run, *, values: bool) -> Iterator[Json]:
             "urn": record.urn,
             "aspect": record.aspect,
             "reason": letter.reason,
+            "reason_group": letter.reason_group,
             "attempts": letter.attempts,
             "first_failed": letter.first_failed,
         } | ({"value": record.value.decode(errors="backslashreplace")} if values else {})
@@ -127,9 +132,10 @@ def drop_letters(run: Run, ids: Sequence[str], reason: str | None) -> int:
     """Those with one of these ids or URNs, and this text in their reason."""
     c, conditions = tables.dead_letters.c, [_our_letters(run)]
     if ids:
-        entities = [dead_letters.entity_prefix(urn) for urn in ids if urn.startswith("urn:")]
+        entities = [entity_id(urn) for urn in ids if urn.startswith("urn:")]
         conditions.append(sa.or_(c.id.in_(ids), *(c.id.startswith(it) for it in entities)))
     if reason:
-        conditions.append(c.reason.contains(reason, autoescape=True))
+        texts = (c.reason, c.reason_group)
+        conditions.append(sa.or_(*(text.contains(reason, autoescape=True) for text in texts)))
     with run.store.transaction() as connection:
         return dead_letters.drop(connection, *conditions)

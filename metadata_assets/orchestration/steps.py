@@ -6,7 +6,7 @@ from typing import Any
 
 import dagster as dg
 
-from metadata_assets.delivery import resend, steps
+from metadata_assets.delivery import retry, steps
 from metadata_assets.delivery.run import Run
 from metadata_assets.model.aspects import Json
 from metadata_assets.model.results import StepReport, Window
@@ -70,7 +70,7 @@ def stream_step(
 
     checks = {COMPLETE: "Everything that was asked for was read and delivered.", **stream.checks}
     if stream.writes:
-        checks |= resend.CHECKS | dict(outline.sink.checks)
+        checks |= retry.CHECKS | dict(outline.sink.checks)
     origin = [asset_key(outline.name, "source", stream.origin[0])] if stream.origin else []
     how = "A backfill copies these by UTC day, and leaves the checkpoint alone." if by_day else ""
     return AssetStep(

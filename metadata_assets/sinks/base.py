@@ -4,10 +4,11 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import Generic, Protocol, TypeVar
+from typing import Generic, Literal, NamedTuple, Protocol, TypeVar, runtime_checkable
 
 from pydantic import PositiveFloat
 
+from metadata_assets.clients.gms.config import ServerConfig
 from metadata_assets.common.errors import Error
 from metadata_assets.config.base import Config
 from metadata_assets.model import urn
@@ -19,6 +20,15 @@ class SinkConfig(Config):
     max_records_per_second: PositiveFloat | None = None
     """The most that all of a pipeline's runs and workers send together."""
 
+
+class ServerSinkConfig(SinkConfig):
+    confirm: bool = True
+    """Read queued records back at the end of a step, and resend those that were not stored.
+    Stated as `true`, it also covers the timeseries values of synchronous writes."""
+
+
+CONFIRMED = "confirmed"
+SERVER_CHECKS = {CONFIRMED: "Each record that the target only queued was read back from it."}
 
 C = TypeVar("C", bound=SinkConfig)
 
@@ -37,24 +47,32 @@ class Limits:
     pending_records: int = 50_000
     """The most that wait in memory. Their bytes are bounded too."""
     retries: int = 0
-    """How often to try again after a doubtful `BatchRefused`."""
+    """How often to try again after a `BatchRefused` whose cause is unclear."""
     may_sync: bool = False
     """It may write synchronously unasked, so a batch must never hold a key twice."""
 
 
+RefusalCause = Literal["record", "rights", "unclear"]
+"""A record is invalid; the token may not write it; or the fault may be the server's own."""
+
+
 class BatchRefused(Error):
-    """The target refused a whole batch. Delivery splits it until the culprit stands alone.
+    """The target refused a whole batch. Delivery splits it until the culprit stands alone."""
 
-    `doubtful` means that the fault may be the target's and not a record's.
-    """
-
-    def __init__(self, reason: str, *, doubtful: bool = False) -> None:
+    def __init__(
+        self, reason: str, cause: RefusalCause = "record", culprits: Mapping[str, str] | None = None
+    ) -> None:
         super().__init__(reason)
-        self.doubtful = doubtful
+        self.cause = cause
+        self.culprits = culprits or {}
+        """The URNs that the target named, each with its reason."""
 
 
 def one_version_each(records: Sequence[Proposal]) -> Iterator[list[Proposal]]:
     """Requests that keep each URN's order and hold no key twice: a server keeps only the last."""
+    if len({(record.urn, record.aspect) for record in records}) == len(records):
+        yield list(records)
+        return
     requests: list[list[Proposal]] = []
     of_urn: dict[str, int] = {}
     of_key: dict[Key, int] = {}
@@ -87,6 +105,31 @@ class Writer(Protocol):
         """
 
 
+class PartitionLag(NamedTuple):
+    consumed: int
+    """The offset that the target will read next."""
+    end: int
+
+
+@runtime_checkable
+class ServerWriter(Writer, Protocol):
+    """A writer to a DataHub server, which may only queue a record, or drop it without a word."""
+
+    confirm: bool
+    """The recipe wants queued records confirmed."""
+    can_store: bool
+    """It has `store`."""
+
+    def queued(self, records: Sequence[Proposal], *, sync: bool) -> Sequence[Proposal]:
+        """Those that `write` may leave in the server's queue."""
+
+    def store(self, records: Sequence[Proposal]) -> Sequence[Refusal]:
+        """Like `write`, but past any queue."""
+
+    def backlog(self) -> Mapping[int, PartitionLag]:
+        """How far the server has read each partition of its queue. Empty if we cannot tell."""
+
+
 @dataclass(frozen=True)
 class Step:
     """Everything a sink is told about the step that opens it."""
@@ -96,6 +139,8 @@ class Step:
     """The sink's figures go into `report.sink`."""
     stopping: threading.Event = field(default_factory=threading.Event)
     """Set when the step is ending early. Waits inside `write` should end with it."""
+    target_api: ServerConfig | None = None
+    """The target's server, where the recipe names it."""
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import os
 import re
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import groupby
 from typing import Annotated, Literal
@@ -15,17 +15,21 @@ from metadata_assets.clients.gms.config import ServerConfig
 from metadata_assets.clients.http import Answer, Http, reason
 from metadata_assets.common.errors import PermanentError, TransientError
 from metadata_assets.config.base import AnyCase
-from metadata_assets.model.proposal import Proposal, Refusal
+from metadata_assets.model.proposal import Proposal, Refusal, is_event
 from metadata_assets.model.report import Finding, probe
 from metadata_assets.sinks.base import (
+    SERVER_CHECKS,
     BatchRefused,
     Limits,
+    PartitionLag,
+    RefusalCause,
+    ServerSinkConfig,
     Sink,
-    SinkConfig,
     Step,
     Writer,
     urn_refusal,
 )
+from metadata_assets.sinks.concurrency import ConcurrencyLimit
 
 SHRUNK_SECONDS = 60
 """How long a 413 keeps batches small. A passing one must not slow the rest of a long run."""
@@ -35,17 +39,34 @@ _NO_BATCH_ACTION = "ingestProposalBatch not supported"
 _UNKNOWN_ASPECT = re.compile(r"Unknown aspect (\w+) for entity (\w+)")
 _UNKNOWN_ENTITY = re.compile(r"Failed to find entity with name (\w+)")
 
+_CAUSES: dict[int, RefusalCause] = {
+    **dict.fromkeys((400, 409, 412, 413, 422), "record"),
+    403: "rights",
+    500: "unclear",
+}
 
-class RestConfig(ServerConfig, SinkConfig):
+Mode = Literal["SYNC", "ASYNC", "ASYNC_BATCH"]
+
+
+def _emit_mode() -> str:
+    return os.environ.get("DATAHUB_EMIT_MODE", "").strip().upper()
+
+
+def _default_mode() -> Mode:
+    return "ASYNC_BATCH" if _emit_mode().startswith("ASYNC") else "SYNC"
+
+
+class RestConfig(ServerConfig, ServerSinkConfig):
     """A DataHub server, written to over HTTP."""
 
     IGNORED = (*ServerConfig.IGNORED, "endpoint")
 
-    mode: Annotated[Literal["SYNC", "ASYNC", "ASYNC_BATCH"], AnyCase] = "ASYNC_BATCH"
+    mode: Annotated[Mode, AnyCase] = Field(default_factory=_default_mode)
     """`SYNC` waits until a batch is stored. The others wait until it is queued at the server:
-    `ASYNC_BATCH` in batches, `ASYNC` one record at a time."""
+    `ASYNC_BATCH` in batches, `ASYNC` one record at a time. By default it is `SYNC`, or
+    `ASYNC_BATCH` if `DATAHUB_EMIT_MODE` is asynchronous."""
     max_threads: int = Field(15, ge=1, le=500)
-    """Requests in flight."""
+    """The most requests in flight. There are fewer while the server's answers slow down."""
     max_pending_requests: PositiveInt = 20_000
     """Records that may wait in memory, up to 32 MB of them. Too few leave connections idle."""
     max_per_batch: int = Field(100, ge=1, le=200)
@@ -53,15 +74,25 @@ class RestConfig(ServerConfig, SinkConfig):
     min_process_interval_seconds: NonNegativeFloat = 30
     """The longest a part-filled batch waits."""
 
+    @classmethod
+    def of(cls, server: ServerConfig) -> "RestConfig":
+        """The default sink for this server."""
+        return cls.model_construct(**{key: getattr(server, key) for key in server.model_fields_set})
+
     def warnings(self) -> Iterable[str]:
-        asked = os.environ.get("DATAHUB_EMIT_MODE", "").strip().upper()
+        asked = _emit_mode()
         if asked and asked.startswith("SYNC") != (self.mode == "SYNC"):
             yield f"mode: DATAHUB_EMIT_MODE={asked} is ignored, since the mode is {self.mode}."
 
 
 class RestWriter:
+    can_store = True
+
     def __init__(self, config: RestConfig, http: Http, step: Step) -> None:
         self._config, self._http, self._report = config, http, step.report
+        self.confirm = config.confirm
+        self._confirms_timeseries = config.confirm and "confirm" in config.model_fields_set
+        self.concurrency = ConcurrencyLimit(config.max_threads, config.timeout_sec)
         self._takes_batches = config.mode != "ASYNC"
         self._shrunk_bytes, self._shrunk_until = _BATCH_BYTES, 0.0
         self._unsupported: dict[tuple[str, str | None], str] = {}
@@ -90,6 +121,26 @@ class RestWriter:
                 refused += self._ingest(list(run), sync)
         return refused
 
+    def queued(self, records: Sequence[Proposal], *, sync: bool) -> Sequence[Proposal]:
+        queues_all = not sync and self._config.mode != "SYNC"
+        # In every mode, a server checks a timeseries value only when it comes to index it.
+        queues_timeseries = queues_all or (not sync and self._confirms_timeseries)
+        if not queues_timeseries:
+            return ()
+        return [
+            record
+            for record in records
+            if record.change_type != "DELETE"
+            and (record.is_timeseries or (queues_all and not is_event(record)))
+        ]
+
+    def store(self, records: Sequence[Proposal]) -> Sequence[Refusal]:
+        return self.write(records, sync=True)
+
+    def backlog(self) -> Mapping[int, PartitionLag]:
+        lags = restli.proposal_lags(self._http)
+        return {number: PartitionLag(at, at + lag) for number, (at, lag) in lags.items()}
+
     def _screen(self, records: Sequence[Proposal]) -> tuple[list[Proposal], list[Refusal]]:
         """Hold back what the server would drop with a 200, and what it has said it cannot take."""
         sendable, refused = [], []
@@ -117,7 +168,7 @@ class RestWriter:
         request = restli.ingest_batch(records, sync=sync)
         if len(request.body) > self._max_bytes and len(records) > 1:
             return self._in_halves(records, sync)
-        response = self._send(request)
+        response = self._send(request, len(records))
         if response.status == 413 and len(records) > 1:
             self._shrunk_bytes = min(self._max_bytes, len(request.body) * 3 // 4)
             self._shrunk_until = time.monotonic() + SHRUNK_SECONDS
@@ -131,7 +182,9 @@ class RestWriter:
             rest, refused = self._screen(records)
             if refused:
                 return refused + self._ingest(rest, sync)
-        _raise_unless_accepted(self._http, response)
+        if response.status == 403 and (culprits := restli.unauthorized_urns(response)):
+            raise BatchRefused(reason(response), "rights", culprits)
+        _raise_unless_accepted(self._http, request, response)
         return []
 
     def _in_halves(self, records: list[Proposal], sync: bool) -> list[Refusal]:
@@ -144,9 +197,9 @@ class RestWriter:
             deleting = record.change_type == "DELETE"
             try:
                 request = restli.delete(record) if deleting else restli.ingest(record, sync=sync)
-                _raise_unless_accepted(self._http, self._send(request))
+                _raise_unless_accepted(self._http, request, self._send(request, 1))
             except BatchRefused as refusal:
-                if refusal.doubtful:
+                if refusal.cause != "record":
                     raise
                 refused.append(Refusal(record, str(refusal)))
             except ValueError as error:
@@ -161,21 +214,29 @@ class RestWriter:
             self._unsupported[found[1].lower(), None] = words
         return bool(found)
 
-    def _send(self, request: restli.Request) -> Answer:
+    def _send(self, request: restli.Request, records: int) -> Answer:
         self._report.sink.add("requests")
-        # A 500 may be one record's fault. Delivery finds out before anything is retried at length.
-        return self._http.send(request.method, request.path, request.body or None, expect=(500,))
+        with self.concurrency.request(records / self._config.max_per_batch) as answered:
+            # A 500 may be one record's fault. Delivery finds out before it is retried at length.
+            body = request.body or None
+            response = self._http.send(request.method, request.path, body, expect=(500,))
+            if response.ok:
+                answered()
+        return response
 
 
-def _raise_unless_accepted(http: Http, response: Answer) -> None:
+def _raise_unless_accepted(http: Http, request: restli.Request, response: Answer) -> None:
     status = response.status
-    if status in (400, 403, 409, 412, 413, 422, 500):
-        raise BatchRefused(reason(response), doubtful=status in (403, 500))
+    if status in _CAUSES:
+        raise BatchRefused(reason(response), _CAUSES[status])
     if not response.ok:
         kind = TransientError if status == 408 or status > 500 else PermanentError
         raise kind(f"{http.endpoint.url} answered {reason(response)}")
-    if response.content:
-        http.parse(response)  # A proxy's login page also comes with a 200.
+    if not restli.acknowledges(request, response):
+        raise PermanentError(
+            f"{http.endpoint.url} answered a write with {reason(response)[:200]}\n"
+            "That is not DataHub's answer. Is a proxy or a login page in the way?"
+        )
 
 
 @contextmanager
@@ -185,9 +246,11 @@ def _open(config: RestConfig, step: Step) -> Iterator[Writer]:
         figures["gms_version"] = restli.server_version(http)
         figures["mode"] = config.mode
         figures.start("requests", "async_batches_split")
+        writer = RestWriter(config, http, step)
         try:
-            yield RestWriter(config, http, step)
+            yield writer
         finally:
+            figures["latency_slowdowns"] = writer.concurrency.slowdowns
             figures["requests_throttled"] = http.throttled
 
 
@@ -199,4 +262,11 @@ def _check(config: RestConfig) -> Iterator[Finding]:
             yield probe("target token", lambda: restli.try_credentials(http))
 
 
-SINK = Sink(RestConfig, "datahub", _open, identity=lambda config: config.identity, check=_check)
+SINK = Sink(
+    RestConfig,
+    "datahub",
+    _open,
+    identity=lambda config: config.identity,
+    check=_check,
+    checks=SERVER_CHECKS,
+)

@@ -42,7 +42,7 @@ class Checkpoint(msgspec.Struct, omit_defaults=True):
     caught_up_to: datetime | None = None
     """The `stop_time` of the last run that read to its end."""
     witness: Key | None = None
-    """A record that the target has accepted."""
+    """Not used. Checkpoints of format 1 may have it."""
     began: datetime | None = None
     """Set while a run that races the incremental one may have left older values in the target."""
     window: tuple[datetime, datetime] | None = None

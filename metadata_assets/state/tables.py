@@ -2,10 +2,13 @@
 
 import sqlalchemy as sa
 
-VERSION = "1"
+VERSION = "2"
 VERSION_TABLE = "metadata_assets_version"
 
 metadata = sa.MetaData()
+
+_SEQUENCE = sa.BigInteger().with_variant(sa.Integer, "sqlite")
+_BYTE_ORDERED = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
 
 checkpoints = sa.Table(
     "metadata_assets_checkpoints",
@@ -22,10 +25,10 @@ checkpoints = sa.Table(
 dead_letters = sa.Table(
     "metadata_assets_dead_letters",
     metadata,
-    sa.Column("seq", sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True),
+    sa.Column("seq", _SEQUENCE, primary_key=True),
     sa.Column("pipeline", sa.Text, nullable=False),
     sa.Column("route", sa.Text, nullable=False),
-    sa.Column("id", sa.Text().with_variant(sa.Text(collation="C"), "postgresql"), nullable=False),
+    sa.Column("id", _BYTE_ORDERED, nullable=False),
     sa.Column("stream", sa.Text, nullable=False),
     sa.Column("target", sa.Text, nullable=False),
     sa.Column("envelope", sa.Text, nullable=False),
@@ -36,8 +39,26 @@ dead_letters = sa.Table(
     sa.Column("attempts", sa.Integer, nullable=False),
     sa.Column("first_failed", sa.Text, nullable=False),
     sa.Column("run_id", sa.Text, nullable=False),
+    sa.Column("reason_group", sa.Text, nullable=False, server_default=""),
     sa.UniqueConstraint("pipeline", "route", "id", name="metadata_assets_dead_letter_id"),
     sa.Index("metadata_assets_dead_letter_order", "pipeline", "route", "seq"),
+    sqlite_autoincrement=True,
+)
+
+pending = sa.Table(
+    "metadata_assets_pending",
+    metadata,
+    sa.Column("seq", _SEQUENCE, primary_key=True),
+    sa.Column("pipeline", sa.Text, nullable=False),
+    sa.Column("route", sa.Text, nullable=False),
+    sa.Column("kind", sa.Text, nullable=False),
+    sa.Column("id", _BYTE_ORDERED, nullable=False),
+    sa.Column("sort", _BYTE_ORDERED, nullable=False),
+    sa.Column("envelope", sa.Text, nullable=False),
+    sa.Column("value", sa.LargeBinary, nullable=False),
+    sa.Column("system_metadata", sa.LargeBinary),
+    sa.Column("added_at", sa.Double, nullable=False),
+    sa.Index("metadata_assets_pending_order", "pipeline", "route", "kind", "sort"),
     sqlite_autoincrement=True,
 )
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from metadata_assets.delivery.channel import Channel, open_channel
-from metadata_assets.delivery.concurrent_changes import resend_concurrent_changes
-from metadata_assets.delivery.resend import checked, resend
+from metadata_assets.delivery.concurrent_changes import resend, resend_concurrent_changes
+from metadata_assets.delivery.loose_records import checked
 from metadata_assets.model.proposal import Batch, Proposal
 from metadata_assets.model.report import Report
 from metadata_assets.model.values import pluck

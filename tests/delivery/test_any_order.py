@@ -23,7 +23,7 @@ from hypothesis.stateful import (
 
 from metadata_assets.common.errors import TransientError
 from metadata_assets.delivery import sender
-from metadata_assets.delivery.channel import Channel
+from metadata_assets.delivery.outbox import Outbox
 from metadata_assets.operations import state
 from metadata_assets.sources.base import Window
 from metadata_assets.verification.step import verify
@@ -91,14 +91,14 @@ class Copying(RuleBasedStateMachine):
     @rule(span=RUNS, after=st.integers(0, 12))
     def crash(self, span, after):
         """Nothing is saved after the moment of death."""
-        saves, save = itertools.count(), Channel.save
+        saves, save = itertools.count(), Outbox.save
 
         def dying(channel):
             if next(saves) >= after:
                 raise Killed
             save(channel)
 
-        with mock.patch.object(Channel, "save", dying):
+        with mock.patch.object(Outbox, "save", dying):
             self.run(span)
 
     @rule(day=st.integers(0, DAYS - 1), other=RUNS, dies=st.booleans())

@@ -77,7 +77,7 @@ def test_definitions_do_not_move_the_checkpoint_past_older_rows(table, gms, copy
     table.fill(5)
     table.write("urn:li:dataPlatform:new", "dataPlatformInfo", {}, at=START + 99 * HOUR)
     recipe = copy_recipe({"retry_max_times": 0})
-    outage = gms.faults.fail(503, times=None, when=lambda request: request.is_async)
+    outage = gms.faults.fail(503, times=None, when=has(dataset(0)))
     with outage, pytest.raises(TransientError):
         deliver(recipe)
     deliver(recipe)

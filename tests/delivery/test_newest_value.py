@@ -42,29 +42,15 @@ def test_a_resent_status_of_a_definition_does_not_overtake_the_backlog(table, gm
     key = ("urn:li:structuredProperty:tier", "status")
     table.write(*key, {"removed": True}, at=START)
     gms.backlog.hold()
+    recipe = copy_recipe({"mode": "ASYNC_BATCH", "confirm": False})
     with ThreadPoolExecutor() as pool, gms.faults.hold() as held:
-        window = pool.submit(deliver, copy_recipe(), FIRST_DAY)
+        window = pool.submit(deliver, recipe, FIRST_DAY)
         held.wait()
         table.write(*key, {"removed": False})
     window.result()
     gms.backlog.release()
     gms.backlog.step(2)
     assert gms.aspects[key] == {"removed": False}
-
-
-def test_a_definition_that_is_resent_as_a_witness_is_not_queued(table, gms, copy_recipe):
-    key = ("urn:li:structuredProperty:tier", "propertyDefinition")
-    table.write(*key, {"qualifiedName": "old"}, at=START)
-    deliver(recipe := copy_recipe())
-    gms.backlog.hold()
-    table.write(*KEY, {})
-    with gms.faults.refuse(lambda proposal: proposal.urn == KEY[0], 500, "odd"):
-        deliver(recipe)
-    table.write(*key, {"qualifiedName": "new"})
-    deliver(recipe)
-    gms.backlog.release()
-    gms.backlog.step(10)
-    assert gms.aspects[key] == {"qualifiedName": "new"}
 
 
 def test_the_next_run_catches_up_for_a_window_that_died(table, gms, copy_recipe, monkeypatch):

@@ -64,7 +64,7 @@ def test_a_bad_first_definition_does_not_pass_for_an_outage(table, gms, copy_rec
     assert [it["urn"] for it in letters(recipe)] == ["urn:li:dataPlatform:bad"]
 
 
-def test_an_earlier_runs_record_is_the_witness_for_a_lone_500(table, gms, copy_recipe):
+def test_a_lone_500_is_a_dead_letter(table, gms, copy_recipe):
     table.fill(3)
     deliver(recipe := copy_recipe())
     table.write(dataset(42), "status", {})

@@ -78,7 +78,9 @@ def tag(description, name=None):
 
 def arrives(target, recipe, records):
     report, expected = SinkResource(recipe=str(recipe)).write(records), values(records)
-    assert (report["failures"], report["sink"]["total_records_written"]) == ([], len(records))
+    unreadable = target.sink["type"] == "datahub-kafka"
+    counted = report["sink"]["unconfirmed" if unreadable else "total_records_written"]
+    assert (report["failures"], counted) == ([], len(records))
     assert target.read(list(expected)) == expected
 
 

@@ -40,16 +40,29 @@ def test_modes(gms, write, mode, shape):
     assert report["sink"]["gms_version"] == gms.version
 
 
-def test_an_emit_mode_of_the_other_family_is_ignored_aloud(gms, write, monkeypatch):
-    monkeypatch.setenv("DATAHUB_EMIT_MODE", "SYNC_PRIMARY")
-    assert "DATAHUB_EMIT_MODE" in write(statuses(1))["warnings"][0]
-    assert gms.writes[0].is_async
+@pytest.mark.parametrize(
+    ("variable", "stated", "is_async", "warns"),
+    [
+        ("", {}, False, False),
+        ("SYNC_PRIMARY", {}, False, False),
+        ("ASYNC", {}, True, False),
+        ("async_wait", {}, True, False),
+        ("SYNC_PRIMARY", {"mode": "ASYNC_BATCH"}, True, True),
+        ("ASYNC", {"mode": "SYNC"}, False, True),
+    ],
+)
+def test_writes_are_synchronous_unless_the_recipe_or_the_environment_says_otherwise(
+    gms, write, monkeypatch, variable, stated, is_async, warns
+):
+    monkeypatch.setenv("DATAHUB_EMIT_MODE", variable)
+    assert ("DATAHUB_EMIT_MODE" in str(write(statuses(2), **stated)["warnings"])) == warns
+    assert [(len(it.proposals), it.is_async) for it in gms.writes] == [(2, is_async)]
 
 
 @pytest.mark.parametrize("respected", [True, False])
 def test_the_sync_marker(gms, write, respected):
     marked = Proposal(dataset(1), "status", b"{}", b'{"properties": {"emitModeMarker": "sync"}}')
-    write([marked], respect_mcp_sync_marker=respected)
+    write([marked], mode="ASYNC_BATCH", respect_mcp_sync_marker=respected)
     assert gms.writes[0].is_async != respected
 
 

@@ -13,6 +13,7 @@ from metadata_assets.model.proposal import Proposal, Refusal
 from metadata_assets.model.results import RunReport, StepReport
 from metadata_assets.state import dead_letters, rate, runs, tables
 from metadata_assets.state.checkpoints import Route
+from metadata_assets.state.records import IdRange
 from metadata_assets.state.store import StateStore
 from tests.pipeline import deliver, invoke, letters
 
@@ -98,8 +99,8 @@ def test_a_dead_letter_keeps_any_bytes_and_an_entitys_deletion_closes_it(store):
     assert [it.record for page in dead_letters.pages(store) for it in page] == [record, other]
     deletion = Proposal(record.urn, "tagKey", change_type="DELETE")
     with store.transaction() as connection:
-        dead_letters.close(connection, ROUTE, [dead_letters.superseded_by(deletion)])
-    assert list(dead_letters.keys(store, ROUTE)) == [other.key]
+        dead_letters.close(connection, ROUTE, [IdRange.replaced_by(deletion)])
+    assert [it.key for it in dead_letters.without_values(store, ROUTE)] == [other.key]
 
 
 def test_the_rate_limit_is_shared_by_all_who_use_the_store(store):

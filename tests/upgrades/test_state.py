@@ -21,6 +21,7 @@ from metadata_assets.sources.datahub.offsets import Bookmark
 from metadata_assets.sources.flink import snapshot
 from metadata_assets.state import checkpoints, dead_letters, runs, tables
 from metadata_assets.state.notes import StoredNotes
+from metadata_assets.state.pending import PendingRecords
 
 STORED = sorted(Path(__file__).parent.glob("state-*.sqlite.xz"))
 POSITIONS = {"versioned_aspects": Cursor.read, "timeseries_aspects": Bookmark.read}
@@ -49,6 +50,11 @@ def letters(run, route):
     return [letter for page in pages for letter in page]
 
 
+def pending(run, route):
+    kinds = [PendingRecords(run.store, route, kind) for kind in ("queued", "held")]
+    return [list(records.pages(records.last_seq())) for records in kinds]
+
+
 def contents(run):
     """What a run of this recipe finds, each part decoded as the run would decode it."""
     name, notes = run.pipeline.name, StoredNotes(run.store, run.pipeline.name)
@@ -63,6 +69,7 @@ def contents(run):
         "checkpoints": kept,
         "positions": {k: POSITIONS.get(k.split()[0], dict)(it.position) for k, it in kept.items()},
         "letters": [it._asdict() for route in routes(run) for it in letters(run, route)],
+        "pending": [pending(run, route) for route in routes(run)],
         "snapshots": [snapshot.load(notes, step) for step in (snapshot.JOBS, snapshot.LINEAGE)],
         "watermark": StateResource().get(name, "watermark"),
         "runs": reports,

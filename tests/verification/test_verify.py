@@ -146,7 +146,7 @@ def test_rows_that_change_during_the_run_are_no_alarm(table, gms, copy_recipe):
 def test_writes_in_flight_are_waited_for_but_not_for_ever(table, gms, copy_recipe):
     table.fill(5)
     gms.backlog.hold()
-    deliver(copy_recipe())
+    deliver(copy_recipe({"mode": "ASYNC_BATCH", "confirm": False}))
     assert check(copy_recipe(top={"verification": {"wait_seconds": 0.2}}))[0].source["missing"] == 5
     threading.Timer(0.3, gms.backlog.release).start()
     patient = copy_recipe(top={"verification": {"wait_seconds": 60}})

@@ -1,14 +1,19 @@
 """The requests that write to a DataHub server."""
 
+import re
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple
 from urllib.parse import quote
 
 import msgspec
 
-from metadata_assets.clients.http import Http, reason
+from metadata_assets.clients.http import Answer, Http, reason
 from metadata_assets.common.errors import PermanentError
+from metadata_assets.model import aspects
 from metadata_assets.model.proposal import PROBE, Proposal
+
+_UNAUTHORIZED_URN = re.compile(r"(?:, )?HttpStatus: \d+ Urn: ")
 
 
 class Request(NamedTuple):
@@ -67,6 +72,40 @@ def delete(record: Proposal) -> Request:
 
 def _flag(value: bool) -> str:
     return "true" if value else "false"
+
+
+def acknowledges(request: Request, response: Answer) -> bool:
+    """Whether a successful answer is the server's own. A proxy's login page also has a 200."""
+    if request.method == "DELETE":
+        return not response.content.strip()
+    with suppress(ValueError, TypeError, KeyError):
+        return isinstance(aspects.loads(response.content)["value"], str | dict)
+    return False
+
+
+def unauthorized_urns(response: Answer) -> dict[str, str]:
+    """The URNs that a 403 lists, each with the server's reason for it alone."""
+    with suppress(ValueError, TypeError, KeyError):
+        opening, *urns = _UNAUTHORIZED_URN.split(aspects.loads(response.content)["message"])
+        return {urn: f"403: {opening}{urn}" for urn in urns}
+    return {}
+
+
+def proposal_lags(http: Http) -> dict[int, tuple[int, int]]:
+    """The offset and the lag of the server's consumer, in each partition of its proposal topic.
+
+    Empty for an older server, or without the privilege MANAGE_SYSTEM_OPERATIONS.
+    """
+    path = "/openapi/operations/kafka/mcp/consumer/offsets?skipCache=true&detailed=true"
+    response = http.send("GET", path, expect=(500,))
+    with suppress(ValueError, TypeError, KeyError, AttributeError):
+        return {
+            int(number): (int(partition["offset"]), int(partition["lag"]))
+            for group in aspects.loads(response.content).values()
+            for topic in group.values()
+            for number, partition in topic["partitions"].items()
+        }
+    return {}
 
 
 def server_version(http: Http, *, patient: bool = False) -> str:

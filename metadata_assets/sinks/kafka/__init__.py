@@ -15,7 +15,7 @@ from metadata_assets.clients.kafka.messages import proposal_encoder
 from metadata_assets.common.errors import Error, PermanentError, UsageError
 from metadata_assets.model.report import Finding, probe
 from metadata_assets.sinks import rest
-from metadata_assets.sinks.base import Sink, Step, Writer
+from metadata_assets.sinks.base import SERVER_CHECKS, Sink, Step, Writer
 from metadata_assets.sinks.kafka.config import KafkaConfig, default_config, probe_seconds
 from metadata_assets.sinks.kafka.producer import TopicProducer, missing_topic, settings
 from metadata_assets.sinks.kafka.writer import KafkaWriter
@@ -30,7 +30,8 @@ LAG = "kafka_consumer_lag"
 def _open(config: KafkaConfig, step: Step) -> Iterator[Writer]:
     if config.rest_fallback and (cause := _reason_to_degrade(config)):
         step.report.warn(f"Everything goes by REST in place of Kafka. {cause}", REACHABLE)
-        with rest.SINK.open(config.rest_fallback, step) as writer:
+        everything = config.rest_fallback.model_copy(update={"confirm": config.confirm})
+        with rest.SINK.open(everything, step) as writer:
             yield writer
         return
     encode = proposal_encoder(_served_schema(config))
@@ -39,19 +40,20 @@ def _open(config: KafkaConfig, step: Step) -> Iterator[Writer]:
         closing(TopicProducer(config, cluster, step)) as producer,
         ExitStack() as later,
     ):
+        server = config.rest_fallback
+        if not server and step.target_api:
+            server = rest.RestConfig.of(step.target_api)
 
         @cache
-        def fallback() -> Writer:
-            """Opened at first use: most runs never need the server."""
-            assert config.rest_fallback
-            return later.enter_context(rest.SINK.open(config.rest_fallback, step))
+        def open_rest() -> Writer:
+            """Opened at first use: most runs write nothing to the server."""
+            assert server
+            return later.enter_context(rest.SINK.open(server, step))
 
-        yield KafkaWriter(
-            config, step, producer, encode, fallback if config.rest_fallback else None
-        )
+        yield KafkaWriter(config, step, producer, encode, open_rest if server else None)
         with suppress(Error):  # Only a figure: it must not fail a step that has delivered.
-            if (lag := producer.lag()) is not None:
-                step.report.sink[LAG] = lag
+            if backlog := producer.backlog():
+                step.report.sink[LAG] = sum(end - consumed for consumed, end in backlog.values())
 
 
 def _reason_to_degrade(config: KafkaConfig) -> str | None:
@@ -159,5 +161,6 @@ SINK = Sink(
     _open,
     identity=_identity,
     check=_check,
-    checks={REACHABLE: "Records went by Kafka, and not by REST for want of a broker or registry."},
+    checks=SERVER_CHECKS
+    | {REACHABLE: "Records went by Kafka, and not by REST for want of a broker or registry."},
 )

@@ -11,7 +11,7 @@ from metadata_assets.clients.kafka.config import ProducerConnection, Topic
 from metadata_assets.common.errors import UsageError
 from metadata_assets.config.base import Config
 from metadata_assets.model.aspects import Json
-from metadata_assets.sinks.base import SinkConfig
+from metadata_assets.sinks.base import ServerSinkConfig
 from metadata_assets.sinks.rest import RestConfig
 
 _TUNING = {
@@ -31,7 +31,7 @@ class TopicRoutes(Config):
     """Not written to, since events are split into proposals."""
 
 
-class KafkaConfig(SinkConfig):
+class KafkaConfig(ServerSinkConfig):
     """A DataHub instance, written to through its proposal topic."""
 
     IGNORED = ("topic",)
@@ -43,7 +43,8 @@ class KafkaConfig(SinkConfig):
     )
     """By default proposals go to `MetadataChangeProposal_v1`."""
     rest_fallback: RestConfig | None = None
-    """The same instance's GMS. It takes deletions, oversized aspects, definitions and history."""
+    """The same instance's GMS. It takes deletions, oversized aspects, definitions and history, and
+    is read to confirm the rest."""
     rest_when_unreachable: bool = False
     """Send everything to `rest_fallback` if the broker or the registry does not answer."""
     max_queue_full_block_seconds: NonNegativeFloat = 300
@@ -57,8 +58,9 @@ class KafkaConfig(SinkConfig):
         return self
 
     def warnings(self) -> Iterable[str]:
-        if self.rest_fallback and self.rest_fallback.max_records_per_second:
-            yield "rest_fallback.max_records_per_second: it has no effect there. Set it a level up."
+        for key in ("max_records_per_second", "confirm"):
+            if self.rest_fallback and key in self.rest_fallback.model_fields_set:
+                yield f"rest_fallback.{key}: it has no effect there. Set it a level up."
 
 
 def tuning() -> dict[str, int]:

@@ -10,7 +10,7 @@ from confluent_kafka import KafkaError, KafkaException, Producer
 
 from metadata_assets.clients.kafka.cluster import POLL_SECONDS, Cluster, Offsets
 from metadata_assets.common.errors import Error, PermanentError, TransientError
-from metadata_assets.sinks.base import Step
+from metadata_assets.sinks.base import PartitionLag, Step
 from metadata_assets.sinks.kafka.config import KafkaConfig, tuning
 
 ENGAGEMENTS = "kafka_backpressure_engagements"
@@ -144,12 +144,15 @@ class TopicProducer:
         except Error:
             return {}
 
-    def lag(self) -> int | None:
-        """The proposals that the target has yet to read, ours and others'."""
+    def backlog(self) -> dict[int, PartitionLag]:
+        """Of our proposals and others'. Empty where `consumed` is."""
         if not (consumed := self.consumed()):
-            return None
+            return {}
         extents = self._cluster.extents(self._topic, self._partitions)
-        return sum(high - max(low, consumed.get(n, low)) for n, (low, high) in extents.items())
+        return {
+            number: PartitionLag(max(low, consumed.get(number, low)), high)
+            for number, (low, high) in extents.items()
+        }
 
 
 def missing_topic(cluster: Cluster, topic: str) -> Error:

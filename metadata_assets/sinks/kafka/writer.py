@@ -1,7 +1,7 @@
 """Sends each record by Kafka, or by the REST fallback where the topic cannot carry it."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import groupby
 
 from metadata_assets.common.chunks import chunks
@@ -10,6 +10,7 @@ from metadata_assets.model.proposal import Proposal, Refusal
 from metadata_assets.sinks.base import (
     BatchRefused,
     Limits,
+    PartitionLag,
     Step,
     Writer,
     one_version_each,
@@ -32,9 +33,12 @@ class KafkaWriter:
         step: Step,
         producer: TopicProducer,
         encode: Callable[[Proposal], bytes],
-        fallback: Callable[[], Writer] | None,
+        open_rest: Callable[[], Writer] | None,
     ) -> None:
-        self._producer, self._encode, self._fallback = producer, encode, fallback
+        """`open_rest` is for `rest_fallback`, or else for `datahub_api`, for resends alone."""
+        self._producer, self._encode, self._open_rest = producer, encode, open_rest
+        self._has_fallback = config.rest_fallback is not None
+        self.confirm, self.can_store = config.confirm, open_rest is not None
         self._report, self._stopping = step.report, step.stopping
         self._patience = config.connection.client_timeout_seconds
         self._waits = True
@@ -47,7 +51,7 @@ class KafkaWriter:
         )
 
     def write(self, records: Sequence[Proposal], *, sync: bool) -> Sequence[Refusal]:
-        if sync and self._fallback:
+        if sync and self._has_fallback:
             return self._by_rest(records, "")
         if sync:
             self._report.warn(
@@ -66,6 +70,24 @@ class KafkaWriter:
                 self._report_skipped_deletions(records, part[-1])
                 raise
         return refused
+
+    def queued(self, records: Sequence[Proposal], *, sync: bool) -> Sequence[Proposal]:
+        if sync and self._has_fallback:
+            return ()
+        return [record for record in records if record.change_type != "DELETE"]
+
+    def store(self, records: Sequence[Proposal]) -> Sequence[Refusal]:
+        assert self._open_rest
+        self._let_target_catch_up()
+        rest, refused = self._open_rest(), list[Refusal]()
+        for request in one_version_each(records):
+            for chunk in chunks(request, rest.limits.batch_records):
+                refused += rest.write(chunk, sync=True)
+        self._report.sink.add(FALLBACKS, len(records) - len(refused))
+        return refused
+
+    def backlog(self) -> Mapping[int, PartitionLag]:
+        return self._producer.backlog()
 
     def _obstacle(self, record: Proposal) -> str | None:
         """Why the topic cannot carry this record, where we can tell beforehand."""
@@ -94,19 +116,13 @@ class KafkaWriter:
             if len(records) > 1:
                 half = len(records) // 2
                 return self._by_kafka(records[:half]) + self._by_kafka(records[half:])
-            return self._by_rest(records, f"Kafka rejects it: {rejection}.")
+            return list(self._by_rest(records, f"Kafka rejects it: {rejection}."))
         return refused
 
-    def _by_rest(self, records: Sequence[Proposal], obstacle: str) -> list[Refusal]:
-        if not self._fallback:
+    def _by_rest(self, records: Sequence[Proposal], obstacle: str) -> Sequence[Refusal]:
+        if not self._has_fallback:
             return [Refusal(record, f"{obstacle} Set `rest_fallback`.") for record in records]
-        self._let_target_catch_up()
-        rest, refused = self._fallback(), list[Refusal]()
-        for request in one_version_each(records):
-            for chunk in chunks(request, rest.limits.batch_records):
-                refused += rest.write(chunk, sync=True)
-        self._report.sink.add(FALLBACKS, len(records) - len(refused))
-        return refused
+        return self.store(records)
 
     def _let_target_catch_up(self) -> None:
         """A REST write overtakes what waits on the topic, which could then undo it."""

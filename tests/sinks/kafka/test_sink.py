@@ -4,7 +4,7 @@ import threading
 import pytest
 from confluent_kafka import TopicPartition, murmur2
 
-from metadata_assets.common.errors import PermanentError, TransientError
+from metadata_assets.common.errors import PermanentError
 from metadata_assets.model.proposal import Proposal
 from metadata_assets.model.report import Report
 from metadata_assets.sinks.base import Step
@@ -193,14 +193,16 @@ def test_a_full_queue_slows_the_writer_and_loses_nothing(inbox, monkeypatch):
 
 
 @pytest.mark.parametrize("copied_before", [True, False])
-def test_a_failing_fallback_is_no_fault_of_a_definition(tmp_path, table, inbox, gms, copied_before):
-    sink = inbox.sink(rest_fallback={"server": gms.url, "retry_max_times": 0})
+def test_a_definition_that_the_fallback_forbids_waits_as_a_dead_letter(
+    tmp_path, table, inbox, gms, copied_before
+):
+    sink = inbox.sink(rest_fallback={"server": gms.url, "retry_max_times": 0}, confirm=False)
     recipe = write_recipe(tmp_path, table.source(), sink)
     table.fill(1)
     if copied_before:
         deliver(recipe)
     table.write("urn:li:structuredProperty:tier", "propertyDefinition", {"qualifiedName": "tier"})
-    gms.faults.fail(403, times=None, when=lambda request: request.is_write)
-    with pytest.raises(TransientError):
-        deliver(recipe)
-    assert letters(recipe) == []
+    with gms.faults.fail(403, times=None, when=lambda request: request.is_write):
+        assert deliver(recipe)["outcome"] == "incomplete"
+    assert [letter["aspect"] for letter in letters(recipe)] == ["propertyDefinition"]
+    assert (len(inbox.messages()), deliver(recipe)["outcome"]) == (1, "succeeded")

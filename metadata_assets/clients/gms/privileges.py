@@ -1,0 +1,38 @@
+"""Asks a server what its policies grant to our token. It writes nothing."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from metadata_assets.clients.http import Http
+from metadata_assets.common.errors import PermanentError
+from metadata_assets.model import aspects
+from metadata_assets.model.aspects import Json
+
+_ME = "{ me { corpUser { urn } } }"
+_GRANTED = (
+    "query ($input: GetGrantedPrivilegesInput!) "
+    "{ getGrantedPrivileges(input: $input) { privileges } }"
+)
+
+
+def granted_privileges(
+    http: Http, entity_types: Iterable[str | None]
+) -> dict[str | None, frozenset[str]]:
+    """Those on every entity of each type, by GraphQL's name for it. None is the platform."""
+    granted: dict[str | None, frozenset[str]] = {}
+    try:
+        actor = _query(http, _ME, {})["me"]["corpUser"]["urn"]
+        for name in entity_types:
+            resource = name and {"resourceType": name, "resourceUrn": ""}
+            answer = _query(
+                http, _GRANTED, {"input": {"actorUrn": actor, "resourceSpec": resource}}
+            )
+            granted[name] = frozenset(answer["getGrantedPrivileges"]["privileges"])
+    except (KeyError, TypeError):  # An error comes with a 200, and without the data.
+        raise PermanentError(f"{http.endpoint.url} did not list the token's privileges.") from None
+    return granted
+
+
+def _query(http: Http, query: str, variables: Json) -> Any:
+    body = aspects.dumps({"query": query, "variables": variables})
+    return http.parse(http.send("POST", "/api/graphql", body, attempts=1))["data"]

@@ -1,0 +1,148 @@
+"""Tries dead letters again, and reports those that are left."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain, islice, zip_longest
+
+from metadata_assets.delivery.channel import Channel
+from metadata_assets.delivery.keyset import KeySet
+from metadata_assets.delivery.loose_records import checked
+from metadata_assets.model.proposal import Key
+from metadata_assets.state import dead_letters
+from metadata_assets.state.dead_letters import DeadLetter
+from metadata_assets.state.records import IdRange
+from metadata_assets.state.tables import dead_letters as letters_table
+
+DEAD_LETTERS = "dead_letters"
+CHECKS = {DEAD_LETTERS: "No record waits as a dead letter."}
+
+SAMPLE_SIZE = 4
+_REASONS_SHOWN = 10
+
+_Kind = tuple[str, str]
+"""A reason and an entity type. Letters of one kind are mostly mended together."""
+
+
+def retry_dead_letters(channel: Channel, *, everything: bool = False) -> None:
+    """Try this step's letters, since what they needed may have arrived, and a few older ones.
+
+    The older ones take turns. If one is delivered, all of its kind are tried.
+    """
+    due = channel.ledger.take_refused_keys()
+    samples = {} if everything else _choose_samples(channel, due)
+    _retry(channel, lambda letter: everything or letter.record.key in due)
+    if samples:
+        left = {
+            letter.record.key
+            for page in _pages(channel)
+            for letter in page
+            if letter.record.key in samples
+        }
+        if mended := {kind for key, kind in samples.items() if key not in left}:
+            # By key, so that a patch is not tried without the letter that it follows.
+            keys = KeySet()
+            for page in _pages(channel):
+                keys.update(letter.record.key for letter in page if _kind(letter) in mended)
+            _retry(channel, lambda letter: letter.record.key in keys)
+    channel.ledger.take_refused_keys()
+    _report(channel)
+
+
+def _pages(channel: Channel) -> Iterator[list[DeadLetter]]:
+    return dead_letters.pages(channel.run.store, channel.route.rows_of(letters_table))
+
+
+def _kind(letter: DeadLetter) -> _Kind:
+    return letter.reason_group, letter.record.entity_type
+
+
+def _source_key(letter: DeadLetter) -> Key:
+    return letter.record.origin or letter.record.key
+
+
+def _is_rereadable(channel: Channel, letter: DeadLetter) -> bool:
+    return bool(channel.scan.current) and not letter.record.is_timeseries
+
+
+def _choose_samples(channel: Channel, due: KeySet) -> dict[Key, _Kind]:
+    """Adds them to `due`, with the letters whose retry costs the target nothing."""
+    oldest: defaultdict[_Kind, list[Key]] = defaultdict(list)
+    for page in _pages(channel):
+        rereadable = [letter for letter in page if _is_rereadable(channel, letter)]
+        gone = _gone_from_source(channel, rereadable)
+        for letter in page:
+            record = letter.record
+            if not letter.readable or (
+                _source_key(letter) in gone and record.change_type != "DELETE"
+            ):
+                due.add(record.key)
+            elif record.key not in due and len(keys := oldest[_kind(letter)]) < SAMPLE_SIZE:
+                keys.append(record.key)
+    by_kind = ([(key, kind) for key in keys] for kind, keys in oldest.items())
+    in_turn = filter(None, chain.from_iterable(zip_longest(*by_kind)))
+    samples = dict(islice(in_turn, SAMPLE_SIZE))
+    due.update(samples)
+    return samples
+
+
+def _gone_from_source(channel: Channel, letters: Sequence[DeadLetter]) -> set[Key]:
+    gone: set[Key] = set()
+    for part in channel.queries.split(map(_source_key, letters)):
+        found = channel.queries.look_up(part)
+        gone.update(found.deleted, found.filtered_out)
+    return gone
+
+
+def _retry(channel: Channel, chosen: Callable[[DeadLetter], bool]) -> None:
+    with channel.outbox.resending():
+        for page in _pages(channel):
+            if letters := [letter for letter in page if chosen(letter)]:
+                _retry_page(channel, letters)
+
+
+def _retry_page(channel: Channel, letters: Sequence[DeadLetter]) -> None:
+    """A letter goes at the source's current value if there is one, or else as it is stored."""
+    deletions = [
+        it for it in letters if it.record.change_type == "DELETE" and _is_rereadable(channel, it)
+    ]
+    still_deleted = {
+        key
+        for part in channel.queries.split(map(_source_key, deletions))
+        for key in channel.queries.look_up(part).deleted
+    }
+    rereadable, stored = [], []
+    for letter in letters:
+        deletes = letter.record.change_type == "DELETE" and _source_key(letter) in still_deleted
+        if _is_rereadable(channel, letter) and not deletes:
+            rereadable.append(letter)
+        elif letter.readable:
+            stored.append(letter.record)
+    channel.send(checked(stored))
+    if rereadable:
+        sent = channel.send_current(map(_source_key, rereadable))
+        # The source, or a transformer, no longer gives the others.
+        channel.ledger.close(IdRange.only(it.id) for it in rereadable if it.id not in sent)
+
+
+def _report(channel: Channel) -> None:
+    report, ours = channel.scan.report, channel.route.rows_of(letters_table)
+    with channel.run.store.transaction() as connection:
+        reasons = dead_letters.reasons(connection, ours)
+    total = report.sink[DEAD_LETTERS] = sum(reasons.values())
+    if not total:
+        return
+    if len(reasons) > _REASONS_SHOWN:
+        shown = dict(islice(reasons.items(), _REASONS_SHOWN - 1))
+        others = f"{len(reasons) - len(shown):,} other reasons"
+        reasons = shown | {others: total - sum(shown.values())}
+    report.sink["dead_letters_by_reason"] = reasons
+    examples = {letter.reason_group: letter for letter in reversed(next(_pages(channel), []))}
+    report.fail(
+        f"{total:,} {'record was' if total == 1 else 'records were'} not delivered. Later runs "
+        "try again, and `metadata-assets dead-letters list` shows them all."
+        + "".join(
+            f"\n{it.record.aspect} of {it.record.urn}: {it.reason}"
+            for it in islice(examples.values(), 3)
+        ),
+        DEAD_LETTERS,
+    )

@@ -1,0 +1,90 @@
+"""How the state store names and keeps a record."""
+
+import json
+from collections.abc import Iterable
+from hashlib import blake2b
+from typing import Any, NamedTuple, Self
+
+from metadata_assets.model.proposal import Proposal, is_event
+
+PAGE_BYTES = 8 << 20
+_ENTITY_DIGITS = 16
+
+
+def entity_id(urn: str) -> str:
+    return _digest(_bytes(urn), _ENTITY_DIGITS // 2)
+
+
+def key_id(record: Proposal) -> str:
+    """Starts with its entity's id."""
+    return entity_id(record.urn) + _digest(_bytes(record.aspect), 4)
+
+
+def record_id(record: Proposal) -> str:
+    """Its key's id. A patch or a timeseries value adds its own part, since a key may have many."""
+    one_of_many = record.is_conditional or is_event(record)
+    return key_id(record) + (_digest(record.value, 8) if one_of_many else "")
+
+
+class IdRange(NamedTuple):
+    """Ids of one entity, both ends included. Ids are hexadecimal, so "g" sorts after any digit."""
+
+    low: str
+    high: str
+
+    @classmethod
+    def only(cls, id: str) -> Self:
+        return cls(id, id)
+
+    @classmethod
+    def starting_with(cls, prefix: str) -> Self:
+        return cls(prefix, f"{prefix}g")
+
+    @classmethod
+    def longer_than(cls, prefix: str) -> Self:
+        return cls(f"{prefix}0", f"{prefix}g")
+
+    @classmethod
+    def replaced_by(cls, record: Proposal) -> Self:
+        """The earlier records that no longer matter once this one is stored."""
+        if record.change_type == "DELETE":
+            whole = entity_id(record.urn) if record.is_key_aspect else key_id(record)
+            return cls.starting_with(whole)
+        return cls.starting_with(record_id(record))
+
+    @property
+    def entity(self) -> str:
+        return self.low[:_ENTITY_DIGITS]
+
+
+def _bytes(text: str) -> bytes:
+    return text.encode(errors="surrogatepass")
+
+
+def _digest(content: bytes, size: int) -> str:
+    return blake2b(content, digest_size=size).hexdigest()
+
+
+def to_columns(record: Proposal) -> dict[str, Any]:
+    envelope = [record.urn, record.aspect, record.change_type, record.headers, record.origin]
+    return {
+        "envelope": json.dumps(envelope),
+        "value": record.value,
+        "system_metadata": record.system_metadata,
+    }
+
+
+def from_columns(envelope: str, value: bytes = b"", system: bytes | None = None) -> Proposal:
+    urn, aspect, change_type, headers, origin = json.loads(envelope)
+    return Proposal(urn, aspect, value, system, change_type, headers, origin and tuple(origin))
+
+
+def page_end(sizes: Iterable[Any]) -> Any:
+    """Of rows listed as (place, bytes), the place of the last that fits in a page, or None."""
+    end, total = None, 0
+    for place, size in sizes:
+        total += size
+        if end is not None and total > PAGE_BYTES:
+            break
+        end = place
+    return end
