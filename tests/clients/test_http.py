@@ -1,3 +1,4 @@
+import select
 import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -116,3 +117,30 @@ def test_the_proxy_and_the_server_each_get_their_own_login(gms, monkeypatch, var
         monkeypatch.setenv("no_proxy", "127.0.0.0/8")
         assert get(gms.url).ok
         assert len(proxy.requests) == 1
+
+
+def test_https_goes_through_a_proxys_tunnel(certificates, monkeypatch):
+    def tunnel(listener, port):
+        with listener.accept()[0] as client, socket.create_connection(("127.0.0.1", port)) as far:
+            request = client.recv(1 << 16)
+            client.sendall(HEAD + b"\r\n")
+            while ready := select.select([client, far], [], [], 10)[0]:
+                if not (data := ready[0].recv(1 << 16)):
+                    break
+                (far if ready[0] is client else client).sendall(data)
+        return request
+
+    with (
+        GMS(tls=certificates.server_context()) as server,
+        socket.create_server(("127.0.0.1", 0)) as listener,
+        ThreadPoolExecutor(1) as pool,
+    ):
+        listener.settimeout(10)
+        asked = pool.submit(tunnel, listener, server.port)
+        monkeypatch.setenv("https_proxy", f"http://a:b@127.0.0.1:{listener.getsockname()[1]}")
+        monkeypatch.setenv("no_proxy", "elsewhere")
+        assert get(server.url, verify=str(certificates.ca)).ok
+        assert asked.result().startswith(b"CONNECT 127.0.0.1:%d " % server.port)
+        assert b"Basic YTpi" in asked.result()
+        [request] = server.requests
+        assert (request.path, request.headers["Proxy-Authorization"]) == ("/config", None)
