@@ -14,11 +14,13 @@ ATTRIBUTED = {"domain": NEW, "attribution": {"time": 1, "actor": ANA, "source": 
 
 @pytest.fixture
 def domains_after(gms, tmp_path):
+    gms.use_quickstart().version = "v1.7.0"
     gms.put(ORDERS, "domains", {"domains": [OLD, OLDER]})
     assert "domainAssociations" not in gms.aspects[ORDERS, "domains"]
 
     def run(records, *steps):
-        copy(tmp_path, records, rest(gms), steps)
+        # One write at a time: a server refuses two that change both fields in one transaction.
+        copy(tmp_path, records, rest(gms, mode="SYNC"), steps)
         return set(gms.aspects[ORDERS, "domains"]["domains"])
 
     return run
