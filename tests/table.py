@@ -85,7 +85,10 @@ class AspectTable:
         self.execute(self.table.insert(), [_row(*row) for row in rows])
 
     def fill(self, count, aspect="status", step=timedelta(seconds=1), start=START):
-        self.insert((dataset(n), aspect, {"n": n}, start + n * step) for n in range(count))
+        """One row for each of `count` datasets. Any aspect but these two is a custom model's."""
+        valid = {"status": status, "datasetProperties": lambda n: {"name": str(n)}}
+        value = valid.get(aspect, lambda n: {"n": n})
+        self.insert((dataset(n), aspect, value(n), start + n * step) for n in range(count))
 
     def write(self, urn, aspect, value, at=None, system=None):
         """The old value moves into history and keeps its stamp."""

@@ -3,8 +3,8 @@
 It is the oracle for the product, so it imports nothing from it. Its behaviour follows DataHub's
 source, and its model is the official package's. Use the fixture `gms`, or `with GMS() as gms:`.
 
-Settings, which may change at any time. `gms.use_quickstart()` turns these on, as DataHub's
-quickstart does, and `gms.use_lenient()` turns them off:
+Settings, which may change at any time. These are on, as in DataHub's quickstart, until
+`gms.use_lenient()` turns them off:
 
     gms.checks_model           Each aspect must belong to its entity type and fit its schema,
                                URNs in it included. Unknown fields are trimmed.

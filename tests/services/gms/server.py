@@ -48,7 +48,7 @@ class GMS:
         self._listener: Listener | None = None
         self._bugs: list[Exception] = []
         model.schemas()  # Now, so that a test is skipped if the model cannot be had.
-        self.use_lenient()
+        self.use_quickstart()
 
     def __enter__(self) -> Self:
         self.start()

@@ -1,6 +1,0 @@
-import pytest
-
-
-@pytest.fixture
-def gms(gms):
-    return gms.use_quickstart()
