@@ -21,7 +21,7 @@ from tests.services.mysql import mysql_server
 from tests.services.postgres import postgres_server
 from tests.services.process import Process, scratch
 from tests.services.redis import redis_server
-from tests.table import START, AspectTable, dataset
+from tests.table import START, AspectTable, dataset, status
 
 DAYS = 120
 RECORDS_PER_SECOND = 400
@@ -47,7 +47,7 @@ def main(size):
         follows, killed = [], None
         while ui.backfill_statuses() == ["REQUESTED"] and time.monotonic() - began < 900:
             for number in range(len(follows) % 7, size, size // 20):
-                table.write(dataset(number), "status", {"at": time.time()})
+                table.write(dataset(number), "status", status(time.time()))
             if not follows or ui.status(follows[-1]) not in UNFINISHED:
                 follows.append(ui.launch("copy_run"))
             if not killed and len(gms.aspects) > size // 4:

@@ -40,6 +40,15 @@ def label(status):
     return status["lifecycleLastUpdated"]["message"]
 
 
+def definition(name, **fields):
+    """A structured property's `propertyDefinition`."""
+    types = {
+        "valueType": "urn:li:dataType:datahub.string",
+        "entityTypes": ["urn:li:entityType:datahub.dataset"],
+    }
+    return {"qualifiedName": name, **types, **fields}
+
+
 def now():
     return datetime.now(UTC).replace(tzinfo=None)
 

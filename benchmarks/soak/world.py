@@ -19,7 +19,7 @@ from tests.services.gms import GMS
 from tests.services.kafka import kafka_broker
 from tests.services.mysql import mysql_server
 from tests.services.process import scratch
-from tests.table import AspectTable, dataset, now
+from tests.table import AspectTable, dataset, now, status
 
 TIMEOUT_SECONDS = 3
 _HOT_KEYS = 200
@@ -60,7 +60,7 @@ class World:
     def grow(self):
         """These are never written again, so no later write can hide the loss of one."""
         rows = range(self.rows, self.rows + _ROWS)
-        self.table.insert((dataset(n), "status", {"n": n}, now()) for n in rows)
+        self.table.insert((dataset(n), "status", status(n), now()) for n in rows)
         numbers = range(self.events, self.events + _EVENTS)
         self.topic.add(*(events.change_log(n, urn=events.dataset(n % 40)) for n in numbers))
         self.rows, self.events = rows.stop, numbers.stop
@@ -76,7 +76,7 @@ class World:
                     return
                 with contextlib.suppress(sa.exc.DBAPIError):  # The database may be down.
                     key = dataset(f"hot{number * 7 % _HOT_KEYS}"), "status"
-                    self.table.write(*key, {"at": str(now())})
+                    self.table.write(*key, status(now()))
 
         writer = threading.Thread(target=rewrite)
         writer.start()

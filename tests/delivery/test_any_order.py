@@ -29,9 +29,10 @@ from metadata_assets.sources.base import Window
 from metadata_assets.verification.step import verify
 from tests.pipeline import deliver, letters, rest, write_recipe
 from tests.services.gms import GMS
-from tests.table import AspectTable, dataset, now
+from tests.table import AspectTable, dataset, now, status
 
-KEYS = st.tuples(st.integers(0, 3).map(dataset), st.sampled_from(["status", "subTypes"]))
+VALUES = {"status": status, "subTypes": lambda n: {"typeNames": [str(n)]}}
+KEYS = st.tuples(st.integers(0, 3).map(dataset), st.sampled_from(list(VALUES)))
 DAYS = 4
 
 
@@ -50,7 +51,7 @@ class Copying(RuleBasedStateMachine):
         self.first_day = now() - timedelta(days=DAYS - 1)
         for day, n in itertools.product(range(DAYS - 1), range(3)):
             at = self.first_day + timedelta(days=day, minutes=n)
-            self.table.write(dataset((n + day) % 4), "status", {"n": next(self.values)}, at=at)
+            self.table.write(dataset((n + day) % 4), "status", status(next(self.values)), at=at)
         source = self.table.source(
             include_all_versions=history, database_query_batch_size=page, commit_state_interval=2
         )
@@ -63,7 +64,7 @@ class Copying(RuleBasedStateMachine):
         stamps = self.table.execute("SELECT createdon, urn, aspect FROM metadata_aspect_v2")
         own = [datetime.fromisoformat(stamp) for stamp, *other in stamps if tuple(other) == key]
         at = max([now() - timedelta(seconds=late), *own])
-        self.table.write(*key, {"n": next(self.values)}, at=at)
+        self.table.write(*key, VALUES[key[1]](next(self.values)), at=at)
 
     def window(self, day, days):
         start = self.first_day.replace(tzinfo=UTC) + timedelta(days=day)

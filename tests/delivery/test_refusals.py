@@ -4,7 +4,7 @@ import pytest
 
 from metadata_assets.common.errors import Error, PermanentError, TransientError
 from tests.pipeline import deliver, invoke, letters
-from tests.table import START, dataset
+from tests.table import START, dataset, label, status
 
 pytestmark = pytest.mark.slow
 
@@ -81,7 +81,7 @@ def test_every_later_run_retries_from_the_sources_current_row(table, gms, copy_r
         assert deliver(recipe)["outcome"] == "incomplete"
         assert letters(recipe)[0]["attempts"] == 2
     # Under an old stamp, as after a rollback, so that only the retry can see it.
-    table.write(dataset(42), "status", {"n": "mended"}, at=START)
+    table.write(dataset(42), "status", status("mended"), at=START)
     assert deliver(recipe)["outcome"] == "succeeded"
     assert gms.aspects == table.current
     assert letters(recipe) == []
@@ -114,7 +114,7 @@ def test_an_aspect_the_server_lacks_costs_few_requests(table, gms, copy_recipe):
 def test_list_retry_and_drop(table, gms, copy_recipe):
     table.fill(5)
     recipe = copy_recipe()
-    fault = gms.faults.refuse(lambda it: it.value["n"] < 4, 422, "100% wrong")
+    fault = gms.faults.refuse(lambda it: int(label(it.value)) < 4, 422, "100% wrong")
     deliver(recipe)
     listed = invoke("dead-letters", "list", recipe).stdout
     assert listed.count("100% wrong") == 1 and dataset(3) in listed

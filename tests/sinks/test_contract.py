@@ -55,7 +55,8 @@ def target(request, tmp_path, gms, capfd):
             return Target({"type": "console"}, lambda _: last_of(map(json.loads, lines())))
         case "kafka":
             topic = Topic(request.getfixturevalue("kafka"), gms.registry, "mcp", partitions=3)
-            return Target(topic.sink(), lambda _: topic.values())
+            consumer = gms.consume(topic)
+            return Target(topic.sink(), lambda _: consumer.wait() or gms.aspects)
         case "real":
             server = {"server": REAL_SERVER, "token": os.environ.get("DATAHUB_TEST_GMS_TOKEN")}
             http = Http(ServerConfig(**server).http_endpoint())

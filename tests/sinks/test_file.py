@@ -5,6 +5,7 @@ import pytest
 from metadata_assets.delivery import steps
 from metadata_assets.operations import state
 from tests.pipeline import deliver, invoke, source, write_recipe
+from tests.table import label, status
 
 pytestmark = pytest.mark.slow
 
@@ -25,7 +26,11 @@ def test_a_runs_steps_share_one_file_that_appears_at_the_end(tmp_path, table, ou
             steps.copy(run, run.pipeline.streams[0])
         assert not out.exists()
         run.finish()
-    assert [entry["aspect"]["json"]["n"] for entry in json.loads(out.read_text())] == [0, 1, 2] * 2
+    assert [int(label(entry["aspect"]["json"])) for entry in json.loads(out.read_text())] == [
+        0,
+        1,
+        2,
+    ] * 2
     assert list(out.parent.iterdir()) == [out]
 
 
@@ -43,7 +48,7 @@ def test_the_legacy_form(tmp_path, table, out):
     table.fill(1)
     deliver(write_recipe(tmp_path, table.source(), to_file(out, legacy_nested_json_string=True)))
     [entry] = json.loads(out.read_text())
-    assert entry["aspect"] == {"value": '{"n": 0}', "contentType": "application/json"}
+    assert entry["aspect"] == {"value": json.dumps(status(0)), "contentType": "application/json"}
 
 
 def test_a_folder_is_refused(tmp_path, table):
@@ -54,7 +59,9 @@ def test_a_folder_is_refused(tmp_path, table):
 def test_the_console_prints_only_records_on_standard_output(tmp_path, table):
     table.fill(2)
     result = invoke("run", write_recipe(tmp_path, table.source(), {"type": "console"}))
-    assert [json.loads(line)["aspect"]["json"]["n"] for line in result.stdout.splitlines()] == [
+    assert [
+        int(label(json.loads(line)["aspect"]["json"])) for line in result.stdout.splitlines()
+    ] == [
         0,
         1,
     ]

@@ -5,7 +5,7 @@ import pytest
 from metadata_assets import PermanentError, Proposal, SinkResource, TransientError, UsageError
 from tests.pipeline import invoke, rest, source, write_recipe
 from tests.services.gms import GMS, everything
-from tests.table import dataset
+from tests.table import dataset, status
 
 
 @pytest.fixture
@@ -22,8 +22,8 @@ def write(recipe):
     return lambda records, **config: SinkResource(recipe=str(recipe(**config))).write(records)
 
 
-def statuses(count, **value):
-    return [Proposal.of(dataset(n), "status", value) for n in range(count)]
+def statuses(count, label=""):
+    return [Proposal.of(dataset(n), "status", status(label)) for n in range(count)]
 
 
 @pytest.mark.parametrize(
@@ -82,7 +82,7 @@ def test_another_service_is_not_taken_for_gms(gms, write):
 def test_batches_shrink_on_413(gms, write):
     gms.faults.max_body_bytes = 20_000
     report = write(
-        [*statuses(300, pad="x" * 500), Proposal.of(dataset("huge"), "status", "x" * 30_000)]
+        [*statuses(300, "x" * 500), Proposal.of(dataset("huge"), "status", status("x" * 30_000))]
     )
     assert len(gms.aspects) == 300
     assert 1 <= report["sink"]["async_batches_split"] <= 8

@@ -16,6 +16,7 @@ from metadata_assets.state.checkpoints import Route
 from metadata_assets.state.records import IdRange
 from metadata_assets.state.store import StateStore
 from tests.pipeline import deliver, invoke, letters
+from tests.table import status
 
 ROUTE = Route("pipeline", "stream", "source", "target")
 
@@ -121,7 +122,7 @@ def test_only_the_last_steps_are_kept(store, monkeypatch):
 
 def test_a_pipeline_lives_in_it(url, table, gms, copy_recipe):
     table.fill(3, step=timedelta(days=1))
-    with gms.faults.refuse(lambda proposal: proposal.value == {"n": 1}):
+    with gms.faults.refuse(lambda proposal: proposal.value == status(1)):
         deliver(recipe := copy_recipe())
     assert len(letters(recipe)) == 1
     deliver(recipe)

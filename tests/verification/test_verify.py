@@ -11,7 +11,7 @@ from metadata_assets.operations import state
 from metadata_assets.sources.base import Window
 from metadata_assets.verification.step import verify
 from tests.pipeline import deliver, invoke, letters, lite, write_recipe
-from tests.table import START, AspectTable, dataset, now
+from tests.table import START, AspectTable, dataset, now, status
 
 pytestmark = pytest.mark.slow
 
@@ -30,7 +30,7 @@ def test_a_record_that_was_discarded_with_a_200_is_named_and_repaired(table, gms
     recipe = copy_recipe()
     with gms.faults.discard(lambda proposal: proposal.urn == dataset(7)):
         assert deliver(recipe)["outcome"] == "succeeded"
-    gms.put(dataset(9), "status", {"n": [1, {"deep": True}]})
+    gms.put(dataset(9), "status", status(9) | {"removed": [1, {"deep": True}]})
     gms.put(dataset("extra"), "datasetKey", {})
     report, found = check(recipe)
     assert found == {
@@ -40,7 +40,7 @@ def test_a_record_that_was_discarded_with_a_200_is_named_and_repaired(table, gms
     }
     assert report.source["by_aspect"] == {"status": {"matched": 48, "missing": 1, "different": 1}}
     assert report.source["findings"][1]["fields"] == [
-        {"path": "n", "source": 9, "target": [1, {"deep": True}]}
+        {"path": "removed", "source": False, "target": [1, {"deep": True}]}
     ]
     before = len(gms.writes)
     report, found = check(recipe, repair=True)
@@ -60,7 +60,6 @@ def test_a_window_is_verified_alone(table, gms, copy_recipe):
 
 
 def test_what_a_server_rewrites_is_no_alarm(table, gms, copy_recipe):
-    gms.rewrites.enable_all()
     for aspect, value in {
         "datasetKey": {"name": "discarded"},
         "ownership": {
@@ -74,13 +73,15 @@ def test_what_a_server_rewrites_is_no_alarm(table, gms, copy_recipe):
             "version": {},
             "sortId": "1",
         },
-        "datasetProperties": '{ "b": 1.0, "a": 1e2, "tags": [] }',
-        "siblings": {"siblings": []},
+        "datasetProperties": '{ "lastModified": {"time": 1.0}, "created": {"time": 1e2}, "tags": [] }',
+        "siblings": {"siblings": [], "primary": True},
     }.items():
         table.write(dataset(1), aspect, value)
     deliver(recipe := copy_recipe())
-    gms.put(dataset(1), "datasetProperties", {"a": 100, "b": 1})
-    gms.put(dataset(1), "siblings", {"siblings": [dataset(2)]})
+    gms.put(
+        dataset(1), "datasetProperties", {"created": {"time": 100}, "lastModified": {"time": 1}}
+    )
+    gms.put(dataset(1), "siblings", {"siblings": [dataset(2)], "primary": True})
     report, _ = check(recipe)
     assert (report.outcome, report.source["matched"], report.source["rewritten"]) == (
         "succeeded",
@@ -107,7 +108,6 @@ def test_small_differences_count(table, gms, copy_recipe, ours, theirs):
 
 
 def test_fields_that_an_older_target_dropped_are_their_own_category(table, gms, copy_recipe):
-    gms.rewrites.unknown_fields = {"novel"}
     for n in range(3):
         table.write(dataset(n), "datasetProperties", {"description": "d", "novel": n})
     deliver(recipe := copy_recipe())
@@ -135,7 +135,7 @@ def test_rows_that_change_during_the_run_are_no_alarm(table, gms, copy_recipe):
         checking = pool.submit(check, recipe)
         first_read.wait()
         for name in (1, "new"):
-            table.write(dataset(name), "status", {"n": "newer"})
+            table.write(dataset(name), "status", status("newer"))
         table.write(dataset("new"), "datasetKey", {})
         deliver(recipe)
         first_read.release()
@@ -156,7 +156,7 @@ def test_writes_in_flight_are_waited_for_but_not_for_ever(table, gms, copy_recip
 
 def test_filters_transformers_and_history_are_allowed_for(table, gms, copy_recipe):
     for version in range(3):
-        table.write(dataset(1), "status", {"v": version}, at=START + version * DAY)
+        table.write(dataset(1), "status", status(version), at=START + version * DAY)
     table.write(dataset(2), "testResults", {})
     rewrite = {"type": "rewrite_urns", "config": {"env": {"PROD": "DEV"}}}
     deliver(recipe := copy_recipe(top={"transformers": [rewrite]}, include_all_versions=True))
@@ -183,7 +183,7 @@ def test_the_targets_database(tmp_path, table, database):
     table.fill(5)
     target = AspectTable(database)
     target.fill(4)
-    target.write(dataset(0), "status", {"n": "other"})
+    target.write(dataset(0), "status", status("other"))
     target.write(dataset("extra"), "status", {})
     block = {"database_connection": database.reader().connection, "wait_seconds": 0}
     recipe = write_recipe(tmp_path, table.source(), {"type": "console"}, verification=block)

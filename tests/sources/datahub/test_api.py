@@ -8,6 +8,7 @@ from metadata_assets.recipe.loader import load
 from tests.pipeline import deliver, invoke, letters, rest, source, write_recipe
 from tests.services.gms import GMS, everything
 from tests.services.topics import dataset, profile, until
+from tests.table import definition
 
 PROPERTY = "urn:li:structuredProperty:tier"
 TYPES = ["corpuser", "dataHubSecret", "dataset", "tag"]
@@ -21,7 +22,9 @@ def origin(monkeypatch):
     monkeypatch.setattr("metadata_assets.sources.datahub.api._OTHER_TYPES", TYPES)
     with GMS(token="source-token") as server:
         for urn in DATASETS:
-            server.put(urn, "datasetProperties", {"name": f"é {urn}", "big": 2**70})
+            server.put(
+                urn, "datasetProperties", {"name": f"é {urn}", "created": {"time": 2**62 + 1}}
+            )
         server.put("urn:li:tag:last", "tagProperties", {"name": "last"})
         yield server
 
@@ -54,7 +57,7 @@ def copied(gms):
 def test_everything_is_copied_with_definitions_first_and_again_in_each_run(recipe, origin, gms):
     values = {"properties": [{"propertyUrn": PROPERTY, "values": [{"string": "gold"}]}]}
     origin.put(DATASETS[0], "structuredProperties", values, {"properties": {"isNoOp": "true"}})
-    origin.put(PROPERTY, "propertyDefinition", {"qualifiedName": "tier"})
+    origin.put(PROPERTY, "propertyDefinition", definition("tier"))
     step = deliver(recipe())["steps"]["api_aspects"]
     assert (step["outcome"], step["source"]["num_api_aspects_ingested"]) == ("succeeded", 15)
     assert copied(gms) == origin.aspects

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 from metadata_assets.clients.aspect_table.table import AspectTable
 from tests.pipeline import deliver, invoke
-from tests.table import dataset, now
+from tests.table import dataset, definition, now
 
 MINUTE, HOUR = timedelta(minutes=1), timedelta(hours=1)
 
@@ -26,7 +26,7 @@ def during_the_scan(monkeypatch, page_number, change):
 def test_a_definition_that_is_committed_after_the_definitions_were_read(
     table, gms, copy_recipe, monkeypatch
 ):
-    late = ("urn:li:structuredProperty:tier", "propertyDefinition", {"qualifiedName": "tier"})
+    late = ("urn:li:structuredProperty:tier", "propertyDefinition", definition("tier"))
     table.write(dataset(1), "status", {}, at=now() - MINUTE)
     during_the_scan(monkeypatch, 0, lambda: table.write(*late, at=now() - 2 * MINUTE))
     deliver(recipe := copy_recipe())

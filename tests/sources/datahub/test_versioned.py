@@ -6,11 +6,19 @@ import pytest
 
 from metadata_assets.sources.base import Window
 from tests.pipeline import deliver, invoke, letters
-from tests.table import START, dataset, now
+from tests.table import START, dataset, definition, now
 
 MINUTE, DAY = timedelta(minutes=1), timedelta(days=1)
 PROPERTY = "urn:li:structuredProperty:tier"
 VALUE = {"properties": [{"propertyUrn": PROPERTY, "values": [{"string": "gold"}]}]}
+POLICY = {
+    "displayName": "",
+    "description": "",
+    "type": "PLATFORM",
+    "state": "ACTIVE",
+    "privileges": [],
+    "actors": {},
+}
 
 
 def step(report):
@@ -59,7 +67,7 @@ def test_a_wrong_zone_delays_rows_and_check_says_so(table, gms, copy_recipe):
 @pytest.mark.parametrize("windowed", [False, True])
 def test_a_definition_is_stored_before_an_older_value(table, gms, copy_recipe, windowed):
     table.write(dataset(1), "structuredProperties", VALUE, at=START)
-    table.write(PROPERTY, "propertyDefinition", {"qualifiedName": "tier"}, at=START + 9 * DAY)
+    table.write(PROPERTY, "propertyDefinition", definition("tier"), at=START + 9 * DAY)
     start = START.replace(tzinfo=UTC)
     deliver(copy_recipe(), Window(start, start + DAY) if windowed else None)
     first = gms.writes[0]
@@ -70,7 +78,7 @@ def test_a_definition_is_stored_before_an_older_value(table, gms, copy_recipe, w
 def test_the_cache_pause_follows_only_definitions_that_were_sent(table, copy_recipe, monkeypatch):
     pauses = []
     monkeypatch.setattr("metadata_assets.sources.datahub.rules.time.sleep", pauses.append)
-    table.write(PROPERTY, "propertyDefinition", {"qualifiedName": "tier"})
+    table.write(PROPERTY, "propertyDefinition", definition("tier"))
     for _ in range(2):
         deliver(copy_recipe(structured_properties_template_cache_invalidation_interval=7))
     assert pauses.count(7) == 1
@@ -78,14 +86,14 @@ def test_the_cache_pause_follows_only_definitions_that_were_sent(table, copy_rec
 
 def test_what_belongs_to_the_instance_is_skipped_and_counted(table, gms, copy_recipe):
     for urn, aspect, value in [
-        ("urn:li:dataHubSecret:s", "dataHubSecretValue", {}),
+        ("urn:li:dataHubSecret:s", "dataHubSecretValue", {"name": "s", "value": "x"}),
         ("urn:li:globalSettings:0", "globalSettingsInfo", {}),
-        ("urn:li:corpuser:robot", "corpUserInfo", {"system": True}),
+        ("urn:li:corpuser:robot", "corpUserInfo", {"active": True, "system": True}),
         ("urn:li:corpuser:robot", "status", {}),
         ("urn:li:corpuser:analyst", "corpUserCredentials", {}),
-        ("urn:li:dataHubPolicy:0", "dataHubPolicyInfo", {"editable": False}),
-        ("urn:li:dataHubPolicy:ours", "dataHubPolicyInfo", {"editable": True}),
-        ("urn:li:corpuser:analyst", "corpUserInfo", {}),
+        ("urn:li:dataHubPolicy:0", "dataHubPolicyInfo", POLICY | {"editable": False}),
+        ("urn:li:dataHubPolicy:ours", "dataHubPolicyInfo", POLICY | {"editable": True}),
+        ("urn:li:corpuser:analyst", "corpUserInfo", {"active": True}),
         ("urn:li:tag:scratch", "tagProperties", {}),
         (dataset(1), "testResults", {}),
     ]:
@@ -107,7 +115,7 @@ def test_what_belongs_to_the_instance_is_skipped_and_counted(table, gms, copy_re
 
 
 def test_an_entity_that_is_restored_brings_its_skipped_aspects(table, gms, copy_recipe):
-    table.write(dataset(1), "subTypes", {}, at=START)
+    table.write(dataset(1), "subTypes", {"typeNames": []}, at=START)
     table.write(dataset(1), "status", {"removed": True}, at=START + DAY)
     recipe = copy_recipe(include_soft_deleted_entities=False)
     assert step(deliver(recipe))["source"]["skipped"]["soft_deleted"] == 2
@@ -118,17 +126,29 @@ def test_an_entity_that_is_restored_brings_its_skipped_aspects(table, gms, copy_
 
 def test_what_a_server_added_is_not_sent_back(table, gms, copy_recipe):
     marks = {"isNoOp": "true", "telemetryTraceId": "1", "appSource": "ui", "ours": "kept"}
+    member = {"versionSet": "urn:li:versionSet:(a,dataset)", "version": {}, "sortId": "1"}
     table.write(
-        dataset(1), "versionProperties", {"isLatest": True, "a": 1}, system={"properties": marks}
+        dataset(1), "versionProperties", member | {"isLatest": True}, system={"properties": marks}
     )
     deliver(copy_recipe())
     [sent] = gms.proposals
-    assert (sent.value, sent.system_metadata) == ({"a": 1}, {"properties": {"ours": "kept"}})
+    assert (sent.value, sent.system_metadata) == (member, {"properties": {"ours": "kept"}})
 
 
 def test_options_that_alter_records(table, gms, copy_recipe):
-    fields = [{"fieldPath": "a", "n": 1}, {"fieldPath": "b"}, {"fieldPath": "a", "n": 2}]
-    table.write(dataset(1), "schemaMetadata", {"fields": fields}, system={"runId": "theirs"})
+    column = {"type": {"type": {"com.linkedin.schema.StringType": {}}}}
+    fields = [
+        column | {"fieldPath": path, "nativeDataType": str(n)} for n, path in enumerate("aba")
+    ]
+    schema = {
+        "schemaName": "",
+        "platform": "urn:li:dataPlatform:mysql",
+        "version": 0,
+        "hash": "",
+        "platformSchema": {"com.linkedin.schema.Schemaless": {}},
+        "fields": fields,
+    }
+    table.write(dataset(1), "schemaMetadata", schema, system={"runId": "theirs"})
     options = {"drop_duplicate_schema_fields": True, "preserve_system_metadata": False}
     deliver(copy_recipe(top={"run_id": "ours"}, **options))
     [sent] = gms.proposals
