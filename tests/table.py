@@ -24,6 +24,7 @@ _TYPES = {
     "postgresql": ("text", "timestamp", ""),
     "sqlite": ("text", "text", ""),
 }
+PLATFORM_INFO = {"name": "new", "type": "OTHERS", "datasetNameDelimiter": "."}
 
 
 def dataset(name):

@@ -34,6 +34,7 @@ def reader(tmp_path, table, **config):
 
 def test_values_arrive_byte_for_byte(tmp_path, make_table, gms):
     table, odd = make_table(), dataset("Ünï%2C名")
+    gms.custom_aspects = {"aspectFromTheFuture"}
     table.write(odd, "aspectFromTheFuture", AWKWARD, system={"runId": "é-1"})
     table.write(dataset(1), "status", {})
     deliver(write_recipe(tmp_path, table.source(), rest(gms)))

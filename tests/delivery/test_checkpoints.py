@@ -16,7 +16,7 @@ from metadata_assets.state import dead_letters
 from tests.pipeline import deliver, invoke, letters, rest, write_recipe
 from tests.services.gms import GMS
 from tests.services.topics import until
-from tests.table import START, dataset
+from tests.table import PLATFORM_INFO, START, dataset
 
 HOUR = timedelta(hours=1)
 
@@ -75,7 +75,7 @@ def test_an_outage_keeps_what_arrived_and_the_next_run_sends_the_rest(table, gms
 
 def test_definitions_do_not_move_the_checkpoint_past_older_rows(table, gms, copy_recipe):
     table.fill(5)
-    table.write("urn:li:dataPlatform:new", "dataPlatformInfo", {}, at=START + 99 * HOUR)
+    table.write("urn:li:dataPlatform:new", "dataPlatformInfo", PLATFORM_INFO, at=START + 99 * HOUR)
     recipe = copy_recipe({"retry_max_times": 0})
     outage = gms.faults.fail(503, times=None, when=has(dataset(0)))
     with outage, pytest.raises(TransientError):

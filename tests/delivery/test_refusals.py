@@ -4,7 +4,7 @@ import pytest
 
 from metadata_assets.common.errors import Error, PermanentError, TransientError
 from tests.pipeline import deliver, invoke, letters
-from tests.table import START, dataset, label, status
+from tests.table import PLATFORM_INFO, START, dataset, label, status
 
 pytestmark = pytest.mark.slow
 
@@ -56,7 +56,7 @@ def test_a_passing_500_costs_nothing(table, gms, copy_recipe, after_commit):
 
 def test_a_bad_first_definition_does_not_pass_for_an_outage(table, gms, copy_recipe):
     table.fill(10)
-    table.write("urn:li:dataPlatform:bad", "dataPlatformInfo", {})
+    table.write("urn:li:dataPlatform:bad", "dataPlatformInfo", PLATFORM_INFO)
     gms.faults.refuse(lambda proposal: proposal.entity_type == "dataPlatform", 500, "odd")
     recipe = copy_recipe()
     deliver(recipe)

@@ -16,7 +16,10 @@ STEWARD = {"owner": ANA, "type": "CUSTOM", "typeUrn": "urn:li:ownershipType:stew
 EDITED = {
     "ownership": {"owners": [*owners(ANA, BO), STEWARD]},
     "globalTags": {"tags": [{"tag": "urn:li:tag:edited"}]},
-    "glossaryTerms": {"terms": [{"urn": "urn:li:glossaryTerm:edited"}]},
+    "glossaryTerms": {
+        "terms": [{"urn": "urn:li:glossaryTerm:edited"}],
+        "auditStamp": {"time": 0, "actor": ANA},
+    },
     "domains": {"domains": ["urn:li:domain:edited"]},
     "datasetProperties": {"customProperties": {"edited": "1"}},
     "browsePaths": {"paths": ["/edited"]},

@@ -73,14 +73,12 @@ def test_what_a_server_rewrites_is_no_alarm(table, gms, copy_recipe):
             "version": {},
             "sortId": "1",
         },
-        "datasetProperties": '{ "lastModified": {"time": 1.0}, "created": {"time": 1e2}, "tags": [] }',
+        "datasetProperties": '{ "name": "a", "created": {"time": 1e2}, "tags": [] }',
         "siblings": {"siblings": [], "primary": True},
     }.items():
         table.write(dataset(1), aspect, value)
     deliver(recipe := copy_recipe())
-    gms.put(
-        dataset(1), "datasetProperties", {"created": {"time": 100}, "lastModified": {"time": 1}}
-    )
+    gms.put(dataset(1), "datasetProperties", {"created": {"time": 100}, "name": "a"})
     gms.put(dataset(1), "siblings", {"siblings": [dataset(2)], "primary": True})
     report, _ = check(recipe)
     assert (report.outcome, report.source["matched"], report.source["rewritten"]) == (

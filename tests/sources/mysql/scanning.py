@@ -6,6 +6,7 @@ from metadata_assets.model import urn
 from metadata_assets.sources import SourceChoice
 from tests.scans import read_stream, values
 from tests.services.mysql import MySQL
+from tests.strict import assert_stored_whole
 
 
 class Host(NamedTuple):
@@ -22,6 +23,7 @@ class Host(NamedTuple):
         source = SourceChoice.find(self.platform)
         records, report = read_stream(source, stream, **self.login(account), **config)
         assert not [record.urn for record in records if urn.problem(record.urn)]
+        assert_stored_whole(records)
         return values(records), report
 
     def dataset(self, database, table):
