@@ -146,7 +146,7 @@ def _index_timeseries(gms: "GMS", proposals: list[Proposal], *, is_async: bool) 
         except Rejected:  # Under alternate validation only the indexer looks, and tells nobody.
             gms.skipped.append(proposal)
         else:
-            gms.index.add(proposal, gms.rewrites.apply(gms.store, *proposal.key, value))
+            gms.index.add(proposal, gms.rewrites.apply(gms.store, proposal.aspect, value, {}))
     return [proposal for proposal in proposals if not model.is_timeseries(proposal.aspect)]
 
 
@@ -162,14 +162,16 @@ def _commit(gms: "GMS", proposals: list[Proposal], *, by_system: bool) -> Failur
         raise Rejected(500, f"ChangeType not supported: {sorted(unsupported)}")
     staged: dict[Key, tuple[Proposal, Value]] = {}
     side_effects: dict[Key, tuple[Proposal, Value]] = {}
+    as_sent: dict[Key, Value] = {}  # What a later patch in the batch sees: no rewrites yet.
     failures: Failures = []
     for proposal in proposals:
         if not proposal.by_server and gms.faults.strike("discard", proposal):
             continue
         row = store.row(*proposal.key)
-        current = staged[proposal.key][1] if proposal.key in staged else row and row.value
+        current = as_sent.get(proposal.key, row and row.value)
         try:
-            value = _new_value(gms, proposal, current)
+            sent = _new_value(gms, proposal, current)
+            value = rewrites.apply(store, proposal.aspect, sent, current or {})
             effects = versioning.side_effects(store, *proposal.key, value)
             effects = list(effects) if rewrites.is_latest else []
         except (KeyError, TypeError, AttributeError) as error:  # Only where no model is checked.
@@ -185,7 +187,7 @@ def _commit(gms: "GMS", proposals: list[Proposal], *, by_system: bool) -> Failur
                 raise
             failures.append((proposal, str(error)))
             continue
-        staged[proposal.key] = proposal, value
+        as_sent[proposal.key], staged[proposal.key] = sent, (proposal, value)
         side_effects |= {key: (proposal, changed) for key, changed in effects}
     _write(gms, staged | side_effects)
     return failures
@@ -206,7 +208,7 @@ def _new_value(gms: "GMS", proposal: Proposal, current: Value | None) -> Value:
             value = synced_domains(value, current or {})
     if gms.alternate_validation or gms.checks_model or proposal.change_type == "PATCH":
         value = _valid_value(gms, proposal, value)
-    return gms.rewrites.apply(gms.store, *proposal.key, value)
+    return value
 
 
 def _meets_conditions(store: Store, proposal: Proposal) -> bool:

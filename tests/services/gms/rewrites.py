@@ -31,7 +31,7 @@ class Rewrites:
         self.default_aspects = self.owner_types = enabled
         self.domain_associations = self.is_latest = enabled
 
-    def apply(self, store: Store, urn: str, aspect: str, value: Value) -> Value:
+    def apply(self, store: Store, aspect: str, value: Value, previous: Value) -> Value:
         """The value to store: the same object if nothing applies."""
         if self.unknown_fields:
             value = _without(value, self.unknown_fields)
@@ -39,12 +39,12 @@ class Rewrites:
             case "ownership", {"owners": [_, *_] as owners} if self.owner_types:
                 return value | {"ownerTypes": _owner_types(owners)}
             case "domains", _ if self.domain_associations:
-                return synced_domains(value, store.value(urn, aspect))
+                return synced_domains(value, previous)
             case "structuredProperties", {"properties": given}:
                 kept = [p for p in given if store.row(p["propertyUrn"], "propertyDefinition")]
                 return value if kept == given else value | {"properties": kept}
             case "status", {"lifecycleStage": _}:
-                return _with_allowed_stage(store, value, store.value(urn, aspect))
+                return _with_allowed_stage(store, value, previous)
         return value
 
     def defaults(self, urn: str) -> dict[str, Value]:

@@ -124,15 +124,24 @@ def test_a_version_set_needs_its_latest_member_committed(gms):
     assert "must be unique" in send(gms, twin).text
 
 
+def associating(domain):
+    step = {"op": "add", "path": f"/domainAssociations/{domain}", "value": {"domain": domain}}
+    patch = {"arrayPrimaryKeys": {"domainAssociations": ["domain"]}, "patch": [step]}
+    return proposal(DATASET, "domains", patch, changeType="PATCH")
+
+
+def test_a_value_in_the_same_batch_has_no_associations_yet(gms):
+    send(gms, proposal(DATASET, "domains", {"domains": [A]}), associating(B))
+    assert gms.aspects[DATASET, "domains"]["domains"] == [B]
+
+
 @pytest.mark.parametrize(
     ("planted", "domains"),
     [({"domains": [A]}, [B]), ({"domains": [A], "domainAssociations": [{"domain": A}]}, [A, B])],
 )
 def test_a_patch_of_the_associations_removes_domains_that_have_none(gms, planted, domains):
     gms.put(DATASET, "domains", planted)
-    step = {"op": "add", "path": f"/domainAssociations/{B}", "value": {"domain": B}}
-    patch = {"arrayPrimaryKeys": {"domainAssociations": ["domain"]}, "patch": [step]}
-    assert send(gms, proposal(DATASET, "domains", patch, changeType="PATCH")).ok
+    assert send(gms, associating(B)).ok
     assert gms.aspects[DATASET, "domains"]["domains"] == domains
 
 
