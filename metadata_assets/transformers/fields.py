@@ -37,10 +37,12 @@ class ListField:
         return {**value, self.name: present}
 
     def patch(self, value: Json) -> Any:
-        """A patch that adds all that `value` holds, or None if that is nothing."""
+        """A patch that adds all that `value` holds, or None if that is nothing.
+
+        It names the array's keys even if there are none. Without that, a server patches only the
+        aspects for which it has a template.
+        """
         items = value[self.name]
-        if not self.keys:
-            return [_add([self.name, "-"], item) for item in items] or None
         steps = [_add([self.name, *self._key(item)], item) for item in items]
         return {"arrayPrimaryKeys": {self.name: self.keys}, "patch": steps} if steps else None
 

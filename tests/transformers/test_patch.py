@@ -9,7 +9,18 @@ from metadata_assets.recipe.loader import load
 from tests.pipeline import deliver, lite, rest, source, write_recipe
 from tests.scans import values
 from tests.services.gms import GMS
-from tests.transformers.chain import ANA, BO, ORDERS, TAG, USERS, owners, ownership, status, step
+from tests.transformers.chain import (
+    ANA,
+    BO,
+    ORDERS,
+    TAG,
+    USERS,
+    owners,
+    ownership,
+    status,
+    step,
+    transformed,
+)
 
 SLASHED = "urn:li:tag:a/b~c"
 STEWARD = {"owner": ANA, "type": "CUSTOM", "typeUrn": "urn:li:ownershipType:steward"}
@@ -150,3 +161,9 @@ def test_a_containers_own_aspect_erases_nothing(
     steps = [step(kind, owner_pattern=rules, is_container=True, replace_existing=replace)]
     copy(tmp_path, [own, path] if container_first else [path, own], rest(gms), steps)
     assert gms.aspects[container, "ownership"]["owners"] == owners(*kept, ANA)
+
+
+def test_browse_paths_are_patched_where_no_server_can_be_read(gms, tmp_path):
+    gms.put(ORDERS, "browsePaths", EDITED["browsePaths"])
+    copy(tmp_path, transformed(STEPS[-1:], [status(ORDERS)]) * 2, rest(gms))
+    assert gms.aspects[ORDERS, "browsePaths"] == {"paths": ["/edited", "/prod"]}

@@ -12,8 +12,8 @@ _TEMPLATES = {
     "ownership": ({"owners": [], "lastModified": _NO_STAMP}, {"owners": ["owner", "type"]}),
     "globalTags": ({"tags": []}, {"tags": ["tag"]}),
     "glossaryTerms": ({"terms": [], "auditStamp": _NO_STAMP}, {"terms": ["urn"]}),
-    "domains": ({"domains": []}, {"domains": [""]}),
-    "datasetProperties": ({"customProperties": {}, "tags": []}, {"tags": [""]}),
+    "domains": ({"domains": []}, {"domains": []}),
+    "datasetProperties": ({"customProperties": {}, "tags": []}, {"tags": []}),
     "upstreamLineage": ({"upstreams": []}, {"upstreams": ["dataset"]}),
     "structuredProperties": ({"properties": []}, {"properties": ["propertyUrn"]}),
     "status": ({"removed": False}, {}),
@@ -54,7 +54,7 @@ def _apply(parent: dict, path: list[str], step: dict, keys: dict[str, list[str]]
     if name not in keys:
         _apply(parent.setdefault(name, {}), rest, step, {})
         return
-    fields = keys[name]
+    fields = keys[name] or [""]  # An array of strings has no key fields.
     wanted, inside = rest[: len(fields)], rest[len(fields) :]
     items = parent.setdefault(name, [])
     found = [item for item in items if _key(item, fields)[: len(wanted)] == wanted]

@@ -24,7 +24,7 @@ def test_recorded_jobs(name, settings):
 @pytest.mark.parametrize("settings", SETTINGS)
 def test_every_state_and_names_with_reserved_characters(settings):
     states = ["CREATED", "RUNNING", "RESTARTING", "FINISHED", "FAILED", "CANCELED", "SUSPENDED"]
-    options = {"connector": "jdbc", "url": "jdbc:mysql://db/shop", "table-name": "Sales (EU), 订单"}
+    options = {"connector": "filesystem", "path": "s3://lake/Sales (EU), 订单"}
     odd = table("hub.db.odd", options, "`sum(x)` BIGINT, `a,b` STRING")
     jobs = [copy(f"copy ({state}), März", sink="odd", state=state) for state in states]
     with cluster(*jobs, job(" padded ", "Source: x"), tables=[odd]) as flink:
