@@ -163,7 +163,7 @@ def _may_be_a_default(name: str, value: Any) -> bool:
 
 
 def _kind(aspect: str, differences: tuple[Difference, ...]) -> str:
-    undone = aspect == "status" and all(it.field.startswith("lifecycle") for it in differences)
+    undone = aspect == "status" and all(it.field == "lifecycleStage" for it in differences)
     if aspect in MAINTAINED_ASPECTS or undone:
         return REWRITTEN
     if all(it.target is ABSENT and not set(it.path[-2:-1]) & set(_MAPS) for it in differences):
