@@ -94,7 +94,7 @@ def test_what_belongs_to_the_instance_is_skipped_and_counted(table, gms, copy_re
         ("urn:li:dataHubPolicy:0", "dataHubPolicyInfo", POLICY | {"editable": False}),
         ("urn:li:dataHubPolicy:ours", "dataHubPolicyInfo", POLICY | {"editable": True}),
         ("urn:li:corpuser:analyst", "corpUserInfo", {"active": True}),
-        ("urn:li:tag:scratch", "tagProperties", {}),
+        ("urn:li:tag:scratch", "tagProperties", {"name": "scratch"}),
         (dataset(1), "testResults", {}),
     ]:
         table.write(urn, aspect, value)
