@@ -12,7 +12,7 @@ from metadata_assets.clients.aspect_table.rows import Span
 from metadata_assets.common.errors import PermanentError
 from metadata_assets.recipe.loader import load
 from tests.pipeline import deliver, invoke, rest, write_recipe
-from tests.table import START, AspectTable, dataset, now, status
+from tests.table import START, AspectTable, dataset, definition, now, status
 
 AWKWARD = (
     '{"big": 123456789012345678901234567890, "text": "é 数据 😀 \\ud83d \\u0000",\n "x": 1.50}'
@@ -64,7 +64,7 @@ def test_every_option_works_with_a_read_only_account(tmp_path, database, gms):
     table.fill(5)
     table.write(dataset(0), "status", {"removed": True})
     table.write(dataset(1), "status", status("newer"))
-    table.write("urn:li:structuredProperty:p", "propertyDefinition", {"qualifiedName": "p"})
+    table.write("urn:li:structuredProperty:p", "propertyDefinition", definition("p"))
     source = table.source(
         database_connection=database.reader(password="p@ss/:?#%é").connection,
         include_soft_deleted_entities=False,
