@@ -8,7 +8,7 @@ import pytest
 from metadata_assets.delivery import concurrent_changes
 from metadata_assets.sources.base import Window
 from tests.pipeline import deliver
-from tests.table import START, dataset, definition, now, status
+from tests.table import START, dataset, now, status
 
 DAY = timedelta(days=1)
 FIRST_DAY = Window(START.replace(tzinfo=UTC), START.replace(tzinfo=UTC) + DAY)
