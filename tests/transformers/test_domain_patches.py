@@ -19,7 +19,7 @@ def domains_after(gms, tmp_path):
     assert "domainAssociations" not in gms.aspects[ORDERS, "domains"]
 
     def run(records, *steps):
-        # One write at a time: a server refuses two that change both fields in one transaction.
+        # One write at a time: a patch sees no associations on a value from its own transaction.
         copy(tmp_path, records, rest(gms, mode="SYNC"), steps)
         return set(gms.aspects[ORDERS, "domains"]["domains"])
 
