@@ -9,6 +9,7 @@ EXCLUDED = ("datahubIngestionRunSummary", "datahubIngestionCheckpoint", "testRes
 
 
 def test_every_aspect_arrives_equal_to_its_row(database, gms, tmp_path):
+    gms.use_lenient()  # The export has aspects and fields that only DataHub Cloud's model knows.
     aspects, table = read_aspects(), AspectTable(database)
     table.insert((*key, value, START) for key, value in aspects.items())
     recipe = write_recipe(tmp_path, table.source(), rest(gms), verification={"wait_seconds": 0})

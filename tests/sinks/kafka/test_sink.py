@@ -13,6 +13,7 @@ from metadata_assets.sinks.kafka.producer import settings
 from tests.pipeline import deliver, letters, source, write_recipe
 from tests.services.gms import MCP_TOPIC
 from tests.services.topics import Topic, dataset, profile
+from tests.table import definition
 
 TARGET_GROUP = "generic-mce-consumer-job-client"
 
@@ -201,7 +202,7 @@ def test_a_definition_that_the_fallback_forbids_waits_as_a_dead_letter(
     table.fill(1)
     if copied_before:
         deliver(recipe)
-    table.write("urn:li:structuredProperty:tier", "propertyDefinition", {"qualifiedName": "tier"})
+    table.write("urn:li:structuredProperty:tier", "propertyDefinition", definition("tier"))
     with gms.faults.fail(403, times=None, when=lambda request: request.is_write):
         assert deliver(recipe)["outcome"] == "incomplete"
     assert [letter["aspect"] for letter in letters(recipe)] == ["propertyDefinition"]
