@@ -1,6 +1,15 @@
 """Runs every benchmark in turn. `--size` is the number of aspects in a full copy."""
 
-from benchmarks import backfill, catalog, copy, kafka, large_rows, mysql_scan, verify
+from benchmarks import (
+    backfill,
+    catalog,
+    copy,
+    kafka,
+    large_rows,
+    mysql_scan,
+    verify,
+    verify_large_rows,
+)
 from benchmarks.measure import size_argument
 
 size = size_argument(1_000_000)
@@ -10,4 +19,5 @@ large_rows.main(size // 1000)
 catalog.main(size)
 mysql_scan.main(size // 500)
 verify.main(size)
+verify_large_rows.main(size // 1000)
 backfill.main(size // 100)

@@ -6,8 +6,11 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+import msgspec
+from msgspec import Raw
+
 from metadata_assets.model import patch
-from metadata_assets.model.aspects import EVENT_KEY, FIELD_LISTS, Json, dumps, first_of_each_path
+from metadata_assets.model.aspects import EVENT_KEY, FIELD_LISTS, Json, dumps, loads
 from metadata_assets.model.proposal import Proposal
 from metadata_assets.model.values import pluck
 from metadata_assets.readback.server_made import MAINTAINED_ASPECTS
@@ -29,6 +32,7 @@ _SERVER_MADE_FIELDS = {
 }
 _MAPS = ("customProperties", "properties")
 _SHOWN_LENGTH = 500
+_LARGE_BYTES = 1 << 20
 
 Path = tuple[str | int, ...]
 
@@ -37,6 +41,7 @@ class Difference(NamedTuple):
     path: Path
     source: Any
     target: Any
+    """Either side may be ABSENT, or a list of unparsed items. `shown` gives plain JSON."""
 
     @property
     def field(self) -> str:
@@ -65,7 +70,7 @@ def compare(
     if stored and (stored.value == record.value or (server and record.is_key_aspect)):
         return _MATCH
     try:
-        actual = stored.json() if stored else None
+        actual = _parsed(stored) if stored else None
         expected = _expected(record, stored)
     except ValueError as error:
         return Verdict(DIFFERENT if stored else MISSING, (Difference((), str(error), ABSENT),))
@@ -115,18 +120,39 @@ def shown(difference: Difference) -> Json:
 
 def _short(value: Any) -> Any:
     text = ""
-    for piece in json.JSONEncoder(ensure_ascii=False).iterencode(value):
+    for piece in json.JSONEncoder(ensure_ascii=False, default=_item).iterencode(value):
         text += piece[: _SHOWN_LENGTH + 1]
         if len(text) > _SHOWN_LENGTH:
             return f"{text[:_SHOWN_LENGTH]}…"
-    return value
+    return json.loads(text)
 
 
 def _expected(record: Proposal, stored: Proposal | None) -> Any:
     """A patch has arrived if applying it again changes nothing."""
     if record.change_type == "PATCH":
         return patch.apply(record.aspect, stored.json() if stored else None, record.json())
+    return _parsed(record)
+
+
+def _parsed(record: Proposal) -> Any:
+    """Parsed JSON takes ten times its size, so in a large value each item of a top-level list
+    stays a `Raw` until it is compared."""
+    if len(record.value) > _LARGE_BYTES and record.aspect != "domains":
+        with suppress(ValueError, RecursionError):  # The other parser says what is wrong with it.
+            members = msgspec.json.decode(record.value, type=dict[str, Raw])
+            return {
+                name: msgspec.json.decode(raw, type=list[Raw] if _is_list(raw) else Any)
+                for name, raw in members.items()
+            }
     return record.json()
+
+
+def _is_list(raw: Raw) -> bool:
+    return memoryview(raw)[:1] == b"["
+
+
+def _item(value: Any) -> Any:
+    return loads(bytes(value)) if isinstance(value, Raw) else value
 
 
 def _normalized(aspect: str, value: Any, hidden: Collection[str]) -> Any:
@@ -135,9 +161,14 @@ def _normalized(aspect: str, value: Any, hidden: Collection[str]) -> Any:
         if aspect == "domains":
             value["domains"] = sorted(set(value["domains"]))
         elif aspect in FIELD_LISTS:
-            value[FIELD_LISTS[aspect]] = first_of_each_path(value[FIELD_LISTS[aspect]])
+            first_of_each_path: Json = {}
+            for field in value[FIELD_LISTS[aspect]]:
+                first_of_each_path.setdefault(_item(field)["fieldPath"], field)
+            value[FIELD_LISTS[aspect]] = list(first_of_each_path.values())
         elif aspect == "structuredProperties":
-            value["properties"] = [p for p in value["properties"] if p["propertyUrn"] not in hidden]
+            value["properties"] = [
+                it for it in value["properties"] if _item(it)["propertyUrn"] not in hidden
+            ]
     return value
 
 
@@ -152,7 +183,7 @@ def _differences(expected: Any, actual: Any, path: Path) -> Iterator[Difference]
                 )
     elif isinstance(expected, list) and isinstance(actual, list) and len(expected) == len(actual):
         for index, pair in enumerate(zip(expected, actual, strict=True)):
-            yield from _differences(*pair, (*path, index))
+            yield from _differences(_item(pair[0]), _item(pair[1]), (*path, index))
     elif expected != actual or isinstance(expected, bool) != isinstance(actual, bool):
         yield Difference(path, expected, actual)
 

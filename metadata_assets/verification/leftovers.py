@@ -46,14 +46,9 @@ class Leftovers:
             types -= self.source.queries.left_out().entity_types
         meter = Meter("listing the target")
         for entity_type in sorted(types) if self._target.entity_types else [""]:
-            try:
-                for sizes in self._read_ahead(self._target.urns(entity_type)):
-                    self._save(self._scope.leftovers(sizes, self.others))
-                    meter.update(self.others.total(), None)
-            except PermanentError as error:  # Each type may take a privilege of its own.
-                if not entity_type:
-                    raise
-                self.unlisted[entity_type] = str(error)
+            for sizes in self._listed(entity_type):
+                self._save(self._scope.leftovers(sizes, self.others))
+                meter.update(self.others.total(), None)
         if self._scope.has_transformers and self.count():
             self.note_source_changes()
             self.recheck()
@@ -63,6 +58,14 @@ class Leftovers:
         assert self.source
         transformers = self._audit.run.pipeline.recipe.transformers
         return Scope(self.source, self._target, self._audit.expected, bool(transformers))
+
+    def _listed(self, entity_type: str) -> Iterator[dict[Key, int]]:
+        try:
+            yield from self._read_ahead(self._target.urns(entity_type))
+        except PermanentError as error:  # Each type may take a privilege of its own.
+            if not entity_type:
+                raise
+            self.unlisted[entity_type] = str(error)
 
     def _read_ahead(self, urns: Iterable[str]) -> Iterator[dict[Key, int]]:
         waiting: deque[Future[dict[Key, int]]] = deque()
@@ -89,7 +92,7 @@ class Leftovers:
             self.rechecked(page)
 
     def rechecked(self, page: Sequence[Leftover]) -> list[Leftover]:
-        """What remains of these when both sides are read again. It never has more aspects."""
+        """What remains of these when both sides are read again."""
         before = {leftover.urn: leftover for leftover in page}
         found = self._scope.leftovers(self._sizes(list(before)), Counter())
         for leftover in found:

@@ -1,7 +1,7 @@
 """Which of the target's keys are left over: in the recipe's scope, and gone at the source."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -75,7 +75,8 @@ class Scope:
                 leftover.sources = self.expected.sources_of(leftover.urn)
                 traceable.append(leftover)
         before = _total(traceable)
-        self._remove_unwritable(traceable, sizes)
+        for group in _with_distinct_sources(traceable):
+            self._remove_unwritable(group, sizes)
         counts[OUT_OF_SCOPE] += before - _total(traceable)
         if self.source.queries.has_current_values:
             self._remove_those_at_source([it for it in traceable if it.aspects], counts)
@@ -131,19 +132,20 @@ class Scope:
         candidates = [Proposal(*key) for leftover in found for key in leftover.source_keys()]
         admitted = [record.key for record in self.source.queries.select(candidates, read)]
         writable = {(on_target[urn], aspect) for urn, aspect in admitted}
-        if self.has_transformers:  # One may drop such records. A catalog's key aspect has no value.
+        if self.has_transformers:  # One may drop such records, so they are tried on these values.
             parts = by_size(admitted, lambda key: sizes[on_target[key[0]], key[1]], PAGE_BYTES)
             made = {it.key for part in parts for it in self.source.transformed(read(part))}
+            # The size 0 marks a key aspect that the catalog implies, with no value to try.
             writable = {key for key in writable if key in made or not sizes[key]}
         admitted_sources = {urn for urn, _ in admitted}
         for leftover in found:
             others = {name for name in leftover.aspects if (leftover.urn, name) not in writable}
             leftover.aspects -= others
             leftover.sources.sort(key=lambda source: source not in admitted_sources)
-            added = server_made.added_aspects(leftover.urn, others | leftover.aspects)
             if not leftover.whole:
                 continue
-            if leftover.key_aspect in others or leftover.aspects == set():
+            added = server_made.added_aspects(leftover.urn, others | leftover.aspects)
+            if leftover.key_aspect in others:  # The entity itself is not the recipe's to delete.
                 leftover.whole = False
                 leftover.aspects -= added
             elif others := others - added:
@@ -161,19 +163,33 @@ class Scope:
             deleted.update(lookup.deleted)
             filtered_out.update(lookup.filtered_out)
             made.update(record.key for record in self.source.transformed(lookup.records))
+        # A key aspect that the recipe excludes by name says nothing of its entity's other aspects.
+        wanted = queries.select([Proposal(*key) for key in entities], lambda keys: ())
+        filtered_out -= set(entities) - {record.key for record in wanted}
         for leftover in found:
             own = [*leftover.source_keys(), *((it, leftover.key_aspect) for it in leftover.sources)]
             if not filtered_out.isdisjoint(own):
                 counts[OUT_OF_SCOPE] += len(leftover.aspects)
                 leftover.aspects = set()
             elif leftover.whole and not deleted.issuperset(own):
-                leftover.aspects = set()  # It was created during the verification.
+                leftover.aspects = set()  # The source has it: new, or under a URN that is left out.
             leftover.aspects = {
                 aspect
                 for aspect in leftover.aspects
                 if (leftover.urn, aspect) not in made
                 and all((source, aspect) in deleted for source in leftover.sources)
             }
+
+
+def _with_distinct_sources(found: Sequence[Leftover]) -> Iterator[list[Leftover]]:
+    """In groups where no two share a source. A custom transformer may make two entities of one."""
+    while found:
+        group, rest, taken = [], [], set[str]()
+        for leftover in found:
+            (group if taken.isdisjoint(leftover.sources) else rest).append(leftover)
+            taken.update(leftover.sources)
+        yield group
+        found = rest
 
 
 def _total(found: Sequence[Leftover]) -> int:

@@ -1,5 +1,6 @@
 """What only the target has: finding it, and deleting it and nothing else."""
 
+import random
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -50,6 +51,11 @@ class Rename(Base):
     def transform(self, record):
         record.urn = record.urn.replace("shop.", "shop.copy_of_")
         return [record]
+
+class Duplicate(Base):
+    def transform(self, record):
+        yield record
+        yield Proposal(record.urn.replace("shop.", "shop.copy_of_"), record.aspect, record.value)
 
 class Derive(Base):
     def transform(self, record):
@@ -310,6 +316,56 @@ def test_a_transformer_that_renames_entities(table, gms, copy_recipe, custom):
     assert (first, "ownership") not in gms.aspects
     assert (found(report), report.outcome) == ({("only_on_target", second, None)}, "incomplete")
     assert "custom transformer" in report.source["findings"][0]["reason"]
+
+
+def test_a_transformer_that_makes_two_entities_of_one(table, gms, copy_recipe, custom):
+    copy = dataset(1).replace("shop.", "shop.copy_of_")
+    add_datasets(table, [1])
+    deliver(recipe := copy_recipe(top=custom("Duplicate")))
+    gms.put(dataset(1), "ownership", OWNERS)
+    gms.put(copy, "globalTags", TAGS)
+    expected = {("extra", dataset(1), "ownership"), ("extra", copy, "globalTags")}
+    assert found(verified(recipe)) == expected
+
+
+def test_an_excluded_key_aspect_keeps_entities_but_hides_no_aspect(table, gms, copy_recipe):
+    add_datasets(table, [1, 2], ownership=OWNERS)
+    deliver(recipe := copy_recipe(exclude_aspects=["datasetKey"]))
+    delete_row(table, dataset(1), "ownership")
+    table.delete(dataset(2))
+    report = verified(recipe, **PURGE)
+    assert (report.sink["aspects_deleted"], report.sink["entities_deleted"]) == (4, 0)
+
+
+@pytest.mark.parametrize("transformers", [[], [TO_STAGING]])
+def test_a_repair_of_random_damage_changes_only_what_is_in_scope(
+    table, gms, copy_recipe, transformers
+):
+    rng, on_target = random.Random(3), staged if transformers else dataset
+    values = {"status": LIVE, "subTypes": {"typeNames": ["View"]}, "globalTags": TAGS}
+    wanted, rows = {}, []
+    for name in [*range(150), *(f"private{n}" for n in range(30))]:
+        ours, theirs = (rng.sample(sorted(values), rng.randint(0, 3)) for _ in range(2))
+        rows += [(dataset(name), "datasetKey", key_of(dataset(name)), START)] if ours else []
+        rows += [(dataset(name), aspect, values[aspect], START) for aspect in ours]
+        for aspect in theirs:
+            gms.put(on_target(name), "datasetKey", key_of(on_target(name)))
+            gms.put(
+                on_target(name), aspect, {"removed": True} if aspect == "status" else values[aspect]
+            )
+        if "private" in str(name):
+            wanted |= {
+                key: value
+                for key, value in gms.aspects.items()
+                if key[0] == on_target(name) and key[1] in values
+            }
+        else:
+            wanted |= {(on_target(name), aspect): values[aspect] for aspect in ours}
+    table.insert(rows)
+    recipe = copy_recipe(top={"transformers": transformers}, urn_pattern={"deny": [".*private"]})
+    assert verified(recipe, **PURGE).source["verdict"] == "equal"
+    assert {key: value for key, value in gms.aspects.items() if key[1] in values} == wanted
+    assert set(gms.entities) == {urn for urn, _ in wanted}
 
 
 def test_a_type_that_cannot_be_listed_is_a_gap(table, gms, copy_recipe):
