@@ -47,7 +47,7 @@ class Conclusion:
             report.fail(message)
         result, summary = self._summary(bool(unread), gaps)
         if result == "different" or (self.exact and result != "equal"):
-            report.fail(" ".join([summary, *self._advice()]), VERIFIED)
+            report.fail("\n".join([summary, *self._advice()]), VERIFIED)
         for gap in gaps:
             report.warn(gap)
         scope = list(self._scope())
