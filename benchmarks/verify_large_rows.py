@@ -1,7 +1,8 @@
 """The memory that `verify` takes with large aspects: all equal, all different, and all left over.
 
-The aspects are wide schemas, which take many times their size once they are parsed. `--size` is
-the most megabytes of aspects on one side.
+An aspect is one long text, or a wide schema in which every column differs. A schema takes many
+times its size once it is parsed, and is slow to compare, so there are a twentieth as many.
+`--size` is the most megabytes of aspects on one side.
 """
 
 import json
@@ -21,11 +22,12 @@ SHAPES = ((400, 3), (60, 15))
 def main(size):
     for most_rows, megabytes in SHAPES:
         count = max(1, min(most_rows, size // megabytes))
-        with tempfile.TemporaryDirectory() as folder:
-            _measure(Path(folder), count, megabytes)
+        for make, rows in ((_schema, max(1, count // 20)), (_text, count)):
+            with tempfile.TemporaryDirectory() as folder:
+                _measure(Path(folder), make, rows, megabytes)
 
 
-def _measure(folder, count, megabytes):
+def _measure(folder, make, count, megabytes):
     def verify(case, source, kind, sink=None, **settings):
         block = {"wait_seconds": 0} | settings
         sink = sink or {"type": "console"}
@@ -33,9 +35,12 @@ def _measure(folder, count, megabytes):
         measured = ours(recipe, "--exact", command="verify", exit_code=int(kind != "matched"))
         if f"  {kind}: {count}\n" not in measured.output:
             raise SystemExit(f"Not all were {kind}:\n{measured.output[-3000:]}")
-        print(f"verify, {count} aspects of {megabytes} MB, {case}: {measured}", flush=True)
+        print(
+            f"verify, {count} {make.__name__[1:]}s of {megabytes} MB, {case}: {measured}",
+            flush=True,
+        )
 
-    same, other = _schema(megabytes, "int"), _schema(megabytes, "bit")
+    same, other = make(megabytes, "int"), make(megabytes, "bit")
     source, empty = _table(folder / "source", count, same), _table(folder / "empty", 0, same)
     for kind, value in (("matched", same), ("different", other)):
         target = _table(folder / kind, count, value).database.connection
@@ -50,6 +55,10 @@ def _measure(folder, count, megabytes):
             verify(f"{kind}, by API", source, kind, sink)
             if kind == "different":
                 verify("only on the target, by API", empty, "only_on_target", sink)
+
+
+def _text(megabytes, ending):
+    return json.dumps({"schemaName": "x" * (megabytes * 1_000_000) + ending})
 
 
 def _schema(megabytes, native_type):

@@ -183,7 +183,8 @@ def _differences(expected: Any, actual: Any, path: Path) -> Iterator[Difference]
                 )
     elif isinstance(expected, list) and isinstance(actual, list) and len(expected) == len(actual):
         for index, pair in enumerate(zip(expected, actual, strict=True)):
-            yield from _differences(_item(pair[0]), _item(pair[1]), (*path, index))
+            if not (isinstance(pair[0], Raw) and pair[0] == pair[1]):
+                yield from _differences(_item(pair[0]), _item(pair[1]), (*path, index))
     elif expected != actual or isinstance(expected, bool) != isinstance(actual, bool):
         yield Difference(path, expected, actual)
 
