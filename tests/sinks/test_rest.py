@@ -263,3 +263,11 @@ def test_the_rate_limit_books_time_for_every_record(gms, write, monkeypatch):
     monkeypatch.setattr("metadata_assets.state.rate.reserve", lambda *it: booked.append(it[2]) or 0)
     write(statuses(120), max_records_per_second=50)
     assert booked == [1, 1, 0.4]
+
+
+@pytest.mark.parametrize("change", ["UPSERT", "DELETE"])
+@pytest.mark.parametrize("aspect", ["status", "datasetKey"])
+def test_a_proxys_200_is_not_taken_for_a_write(gms, write, change, aspect):
+    gms.faults.fail(200, times=None, when=lambda request: request.path != "/config")
+    with pytest.raises(PermanentError, match="not DataHub's answer"):
+        write([Proposal(dataset(0), aspect, b"{}", change_type=change)])
