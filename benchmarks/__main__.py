@@ -3,6 +3,7 @@
 from benchmarks import (
     backfill,
     catalog,
+    confirming,
     copy,
     kafka,
     large_rows,
@@ -14,6 +15,7 @@ from benchmarks.measure import size_argument
 
 size = size_argument(1_000_000)
 copy.main(size)
+confirming.main(size // 20)
 kafka.main(size // 10)
 large_rows.main(size // 1000)
 catalog.main(size)

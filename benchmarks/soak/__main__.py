@@ -2,10 +2,11 @@
 
 Plain runs must leave nothing lost or stale, but for what no client can know of: a record that the
 server dropped after a 200, or stored after the client had given up on it. `verify --repair` must
-then heal those. A wait of more than five minutes counts as a hang. The variable SEED chooses
-other faults.
+then heal those. Edits made on the target must stay. A wait of more than five minutes counts as a
+hang. The variable SEED chooses other faults, and WAYS some of default, async and kafka.
 """
 
+import os
 import signal
 import time
 from collections import Counter
@@ -13,7 +14,7 @@ from datetime import timedelta
 
 from benchmarks.measure import size_argument
 from benchmarks.soak import faults
-from benchmarks.soak.world import CommandRun, DagsterRun, open_world
+from benchmarks.soak.world import WAYS, CommandRun, DagsterRun, open_world
 from tests.services.dagster_ui import wait_until
 from tests.table import now
 
@@ -22,10 +23,17 @@ ROUNDS_PER_CHECK = 10
 
 
 def main(size):
+    for way in os.environ.get("WAYS", " ".join(WAYS)).split():
+        print(f"The {way} way:", flush=True)
+        soak(way, size)
+
+
+def soak(way, size):
     began, struck, rounds, healed = time.monotonic(), Counter(), 0, 0
-    with open_world() as world:
+    with open_world(way) as world:
+        _succeed(world, "run")
         while struck.total() < size:
-            world.gms.faults.delay(lambda _: 0.1)  # So that a run lasts long enough to be hit.
+            world.slow_down()
             with world.changing():
                 for _ in range(ROUNDS_PER_CHECK):
                     if struck.total() < size:
@@ -50,7 +58,8 @@ def _round(world, number):
     if number % 4 == 0:
         start = (now() - timedelta(seconds=20)).isoformat()
         window = CommandRun(world, "run", "--from", start, "--to", now().isoformat())
-    for fault in rng.choices(list(faults.WEIGHTS), faults.WEIGHTS.values(), k=FAULTS_PER_RUN):
+    weights = faults.WEIGHTS[world.way]
+    for fault in rng.choices(list(weights), weights.values(), k=FAULTS_PER_RUN):
         if faults.goes_on(world, run) and fault(world, run):
             yield fault.__name__
     if window and rng.random() < 0.5 and not window.ended():
@@ -70,6 +79,9 @@ def _check(world):
     wrong = world.differences()
     if lost := wrong - world.excused:
         raise SystemExit(f"Lost or stale: {len(lost)}, such as {list(lost)[:5]}")
+    if undone := world.undone_edits():
+        raise SystemExit(f"Written although the source had not changed them: {undone}")
+    world.edited.clear()
     _succeed(world, "verify", "--repair")
     if left := world.differences():
         raise SystemExit(f"Not repaired: {len(left)}, such as {list(left)[:5]}")
@@ -83,4 +95,4 @@ def _succeed(world, *arguments):
 
 
 if __name__ == "__main__":
-    main(size_argument(200))
+    main(size_argument(70))

@@ -7,12 +7,13 @@ import sqlalchemy as sa
 
 from benchmarks.soak.world import TIMEOUT_SECONDS
 from tests.services.dagster_ui import wait_until
+from tests.table import status
 
 
 def goes_on(world, run, requests=3):
     """Wait until the run has made some more writes. False if it ends first."""
-    until = len(world.gms.writes) + requests
-    wait_until(lambda: len(world.gms.writes) >= until or run.ended(), pause=0.05)
+    until = world.progress() + requests
+    wait_until(lambda: world.progress() >= until or run.ended(), pause=0.05)
     return not run.ended()
 
 
@@ -39,9 +40,9 @@ def too_many_429(world, run):
 
 
 def server_error_5xx(world, run):
-    status, times = world.rng.choice((500, 502, 503, 504)), world.rng.choice((1, 4, 14))
+    code, times = world.rng.choice((500, 502, 503, 504)), world.rng.choice((1, 4, 14))
     stored = world.rng.random() < 0.3
-    return _strikes(world.gms.faults.fail(status, times=times, after_commit=stored), run)
+    return _strikes(world.gms.faults.fail(code, times=times, after_commit=stored), run)
 
 
 def refused_records(world, run):
@@ -75,6 +76,52 @@ def silent_drop(world, run):
     return _strikes(world.gms.faults.discard(_excusing(world), times=2), run)
 
 
+def invalid_records(world, run):
+    """In a queue, each costs its whole poll. A synchronous timeseries write is not confirmed."""
+
+    def matches(proposal):
+        return proposal.aspect == "status" and hash(proposal.urn) % 50 == 0
+
+    with world.gms.faults.invalidate(matches) as fault:
+        goes_on(world, run, requests=20)
+    return fault.hits > 0
+
+
+def consumer_pauses(world, run):
+    world.gms.backlog.hold()
+    time.sleep(3)
+    waiting = len(world.gms.backlog)
+    world.gms.backlog.release()
+    return waiting > 0
+
+
+def privileges_taken_away(world, run):
+    """Kafka needs none, so there the fault lasts until a lost record is resent by REST."""
+    with world.gms.privileges.deny("write", on=world.rng.choice(("dataset", None))):
+        before = len(world.gms.requests)
+
+        def refused():
+            return any(request.status == 403 for request in world.gms.requests[before:])
+
+        if world.way == "kafka":
+            invalid_records(world, run)
+        wait_until(lambda: refused() or run.ended(), pause=0.05)
+        goes_on(world, run, requests=10)
+        return refused()
+
+
+def edit_on_the_target(world, run):
+    key, value = world.rng.choice(world.unchanged), world.rng.choice((None, status("edited")))
+    world.gms.put(*key, value) if value else world.gms.remove(*key)
+    world.edited[key] = value
+    return True
+
+
+def failing_reads(world, run):
+    fault = world.gms.faults.fail(503, times=4, when=lambda request: "batchGet" in request.path)
+    return _strikes(fault, run)
+
+
 def token_expires(world, run):
     world.oauth.expire_tokens()
     return True
@@ -97,7 +144,8 @@ def database_restart(world, run):
 
 def broker_restart(world, run):
     def reads_the_topic():
-        return any(it.aspect == "datasetProfile" for it in world.gms.writes[-1].proposals)
+        last = [it for request in world.gms.writes[-1:] for it in request.proposals]
+        return world.way == "kafka" or any(it.aspect == "datasetProfile" for it in last)
 
     wait_until(lambda: reads_the_topic() or run.ended(), pause=0.05)
     if run.ended():
@@ -121,7 +169,18 @@ def full_disk(world, run):
 
 
 # How often each is chosen. A restart takes long, so it is rare.
-WEIGHTS = {
+_EVERYWHERE = {
+    invalid_records: 5,
+    silent_drop: 3,
+    edit_on_the_target: 4,
+    privileges_taken_away: 4,
+    token_expires: 3,
+    cut_database_connection: 4,
+    database_restart: 2,
+    broker_restart: 2,
+    full_disk: 3,
+}
+_OF_REST_WRITES = {
     too_large_413: 4,
     too_many_429: 4,
     server_error_5xx: 6,
@@ -129,10 +188,10 @@ WEIGHTS = {
     cut_connection: 4,
     answer_times_out: 3,
     write_lands_after_its_timeout: 2,
-    silent_drop: 3,
-    token_expires: 3,
-    cut_database_connection: 4,
-    database_restart: 2,
-    broker_restart: 2,
-    full_disk: 3,
+}
+_OF_QUEUES = {consumer_pauses: 4, failing_reads: 2}
+WEIGHTS = {
+    "default": _EVERYWHERE | _OF_REST_WRITES,
+    "async": _EVERYWHERE | _OF_REST_WRITES | _OF_QUEUES,
+    "kafka": _EVERYWHERE | _OF_QUEUES,
 }

@@ -19,15 +19,18 @@ from tests.services.gms import GMS
 from tests.services.kafka import kafka_broker
 from tests.services.mysql import mysql_server
 from tests.services.process import scratch
-from tests.table import AspectTable, dataset, now, status
+from tests.table import START, AspectTable, dataset, now, status
 
 TIMEOUT_SECONDS = 3
+WAYS = ("default", "async", "kafka")
 _HOT_KEYS = 200
+_UNCHANGED_KEYS = 20
 _ROWS, _EVENTS = 1500, 700
 
 
 class World:
-    def __init__(self, folder, mysql, kafka, gms):
+    def __init__(self, way, folder, mysql, kafka, gms):
+        self.way = way
         self.folder, self.mysql, self.kafka, self.gms = folder, mysql, kafka, gms
         self.table = AspectTable(mysql.create_database())
         self.reader = self.table.database.reader()
@@ -36,6 +39,11 @@ class World:
         self.rng, self.rows, self.events = random.Random(os.environ.get("SEED", "1")), 0, 0
         self.excused = set()
         """What the server dropped after a 200, or stored after the client had given up."""
+        self.edited = {}
+        """Keys that were edited or deleted on the target, and not changed at the source."""
+        self.unchanged = [(dataset(f"unchanged{n}"), "status") for n in range(_UNCHANGED_KEYS)]
+        self.table.insert((*key, status("copied"), START) for key in self.unchanged)
+        self.stored = 0
         self.disk = folder / "disk"
         self.env = own_home(folder) | {"METADATA_ASSETS_STATE_URL": f"sqlite:///{self.disk}/state"}
         self.recipe = self._recipe()
@@ -55,7 +63,31 @@ class World:
             lookback_seconds=0,  # Rows that are read twice could hide the loss of one.
         )
         sink = rest(self.gms, auth=auth, timeout_sec=TIMEOUT_SECONDS, retry_max_times=2, **small)
+        if self.way == "async":
+            sink["config"]["mode"] = "ASYNC_BATCH"
+        elif self.way == "kafka":
+            inbox = events.Topic(self.kafka, self.gms.registry, "mcp", partitions=3)
+            self.gms.consume(inbox)
+            sink = inbox.sink(rest_fallback=sink["config"], max_records_per_second=400)
         return write_recipe(self.folder, source, sink, verification={"wait_seconds": 1})
+
+    def slow_down(self):
+        """So that a run lasts long enough to be hit. It also counts what the server stores."""
+
+        def count(_proposal):
+            self.stored += 1
+
+        self.gms.faults.delay(lambda _: 0.1)
+        self.gms.faults.discard(count)
+        self.gms.backlog.delay = 0.3 * (self.way == "async")
+
+    def progress(self):
+        """Grows by one for each write, or for as many records as a write holds."""
+        return len(self.gms.writes) + (self.stored // 10 if self.way == "kafka" else 0)
+
+    def undone_edits(self):
+        held = self.gms.aspects
+        return [key for key, value in self.edited.items() if held.get(key) != value]
 
     def grow(self):
         """These are never written again, so no later write can hide the loss of one."""
@@ -91,7 +123,7 @@ class World:
         held, series = self.gms.aspects, self.gms.all_timeseries
         wrong = {key for key, value in self.table.current.items() if held.get(key) != value}
         seen = {value["rowCount"] for values in series.values() for value in values}
-        return wrong | (set(range(self.events)) - seen)
+        return (wrong - set(self.edited)) | (set(range(self.events)) - seen)
 
 
 class CommandRun:
@@ -123,14 +155,14 @@ class DagsterRun:
 
 
 @contextlib.contextmanager
-def open_world():
+def open_world(way):
     with (
         scratch("soak") as folder,
         mysql_server() as mysql,
         kafka_broker() as kafka,
         GMS() as gms,
     ):
-        world = World(folder, mysql, kafka, gms)
+        world = World(way, folder, mysql, kafka, gms)
         with (
             _small_disk(world.disk) as world.small_disk,
             dagster_ui(world.recipe, world.env) as world.ui,

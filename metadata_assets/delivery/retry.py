@@ -1,7 +1,7 @@
 """Tries dead letters again, and reports those that are left."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import chain, islice, zip_longest
 
 from metadata_assets.delivery.channel import Channel
@@ -26,26 +26,27 @@ _Kind = tuple[str, str]
 def retry_dead_letters(channel: Channel, *, everything: bool = False) -> None:
     """Try this step's letters, since what they needed may have arrived, and a few older ones.
 
-    The older ones take turns. If one is delivered, all of its kind are tried.
+    The older ones take turns. If one is delivered, all of its kind are tried, and a few more.
     """
-    due = channel.ledger.take_refused_keys()
-    samples = {} if everything else _choose_samples(channel, due)
-    _retry(channel, lambda letter: everything or letter.record.key in due)
-    if samples:
-        left = {
-            letter.record.key
-            for page in _pages(channel)
-            for letter in page
-            if letter.record.key in samples
-        }
-        if mended := {kind for key, kind in samples.items() if key not in left}:
-            # By key, so that a patch is not tried without the letter that it follows.
-            keys = KeySet()
-            for page in _pages(channel):
-                keys.update(letter.record.key for letter in page if _kind(letter) in mended)
-            _retry(channel, lambda letter: letter.record.key in keys)
+    due, tried = channel.ledger.take_refused_keys(), set[_Kind]()
+    if everything:
+        _retry(channel, None)
+    while not everything:
+        samples = _choose_samples(channel, due, tried)
+        _retry(channel, due)
+        left = {it.record.key for it in _letters(channel) if it.record.key in samples}
+        if not (mended := {kind for key, kind in samples.items() if key not in left}):
+            break
+        tried.update(samples.values())
+        # By key, so that a patch is not tried without the letter that it follows.
+        due = KeySet()
+        due.update(letter.record.key for letter in _letters(channel) if _kind(letter) in mended)
     channel.ledger.take_refused_keys()
     _report(channel)
+
+
+def _letters(channel: Channel) -> Iterator[DeadLetter]:
+    return chain.from_iterable(_pages(channel))
 
 
 def _pages(channel: Channel) -> Iterator[list[DeadLetter]]:
@@ -64,7 +65,7 @@ def _is_rereadable(channel: Channel, letter: DeadLetter) -> bool:
     return bool(channel.scan.current) and not letter.record.is_timeseries
 
 
-def _choose_samples(channel: Channel, due: KeySet) -> dict[Key, _Kind]:
+def _choose_samples(channel: Channel, due: KeySet, tried: set[_Kind]) -> dict[Key, _Kind]:
     """Adds them to `due`, with the letters whose retry costs the target nothing."""
     oldest: defaultdict[_Kind, list[Key]] = defaultdict(list)
     for page in _pages(channel):
@@ -76,8 +77,8 @@ def _choose_samples(channel: Channel, due: KeySet) -> dict[Key, _Kind]:
                 _source_key(letter) in gone and record.change_type != "DELETE"
             ):
                 due.add(record.key)
-            elif record.key not in due and len(keys := oldest[_kind(letter)]) < SAMPLE_SIZE:
-                keys.append(record.key)
+            elif record.key not in due and (kind := _kind(letter)) not in tried:
+                oldest[kind] = [*oldest[kind], record.key][:SAMPLE_SIZE]
     by_kind = ([(key, kind) for key in keys] for kind, keys in oldest.items())
     in_turn = filter(None, chain.from_iterable(zip_longest(*by_kind)))
     samples = dict(islice(in_turn, SAMPLE_SIZE))
@@ -93,10 +94,11 @@ def _gone_from_source(channel: Channel, letters: Sequence[DeadLetter]) -> set[Ke
     return gone
 
 
-def _retry(channel: Channel, chosen: Callable[[DeadLetter], bool]) -> None:
+def _retry(channel: Channel, keys: KeySet | None) -> None:
+    """The letters of these keys, or else all."""
     with channel.outbox.resending():
         for page in _pages(channel):
-            if letters := [letter for letter in page if chosen(letter)]:
+            if letters := [letter for letter in page if keys is None or letter.record.key in keys]:
                 _retry_page(channel, letters)
 
 

@@ -1,4 +1,5 @@
-"""Whatever happens, in whatever order, the target ends equal to the source."""
+"""Whatever happens, in whatever order, the target ends equal to the source, and keeps its own
+edits to what the source has not changed."""
 
 import itertools
 import os
@@ -16,6 +17,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
     initialize,
+    invariant,
     precondition,
     rule,
     run_state_machine_as_test,
@@ -29,11 +31,14 @@ from metadata_assets.sources.base import Window
 from metadata_assets.verification.step import verify
 from tests.pipeline import deliver, letters, rest, write_recipe
 from tests.services.gms import GMS
+from tests.services.topics import Topic
 from tests.table import AspectTable, dataset, now, status
 
 VALUES = {"status": status, "subTypes": lambda n: {"typeNames": [str(n)]}}
 KEYS = st.tuples(st.integers(0, 3).map(dataset), st.sampled_from(list(VALUES)))
 DAYS = 4
+UNCHANGED = [(dataset(f"unchanged{n}"), "status") for n in range(2)]
+"""Copied once, before any window, and never written at the source again."""
 
 
 class Killed(BaseException):
@@ -41,7 +46,18 @@ class Killed(BaseException):
 
 
 class Copying(RuleBasedStateMachine):
-    @initialize(history=st.booleans(), page=st.sampled_from([2, 100]))
+    def __init__(self, way, kafka):
+        super().__init__()
+        self.way, self.kafka = way, kafka
+
+    def sink(self):
+        settings = {"max_threads": 2, "max_per_batch": 2, "retry_max_times": 0}
+        if self.way != "kafka":
+            return rest(self.gms, **settings, mode=None if self.way == "default" else self.way)
+        self.gms.consume(inbox := Topic(self.kafka, self.gms.registry, "mcp", partitions=2))
+        return inbox.sink(rest_fallback=rest(self.gms, **settings)["config"])
+
+    @initialize(history=st.sampled_from([False, False, True]), page=st.sampled_from([2, 100]))
     def start(self, history, page):
         self.stack = ExitStack()
         folder = Path(self.stack.enter_context(tempfile.TemporaryDirectory()))
@@ -49,14 +65,48 @@ class Copying(RuleBasedStateMachine):
         self.gms, self.table = self.stack.enter_context(GMS()), AspectTable.in_sqlite(folder)
         self.values, self.refusal, self.dropped = itertools.count(), None, False
         self.first_day = now() - timedelta(days=DAYS - 1)
-        for day, n in itertools.product(range(DAYS - 1), range(3)):
-            at = self.first_day + timedelta(days=day, minutes=n)
-            self.table.write(dataset((n + day) % 4), "status", status(next(self.values)), at=at)
+        self.edited = {}
         source = self.table.source(
             include_all_versions=history, database_query_batch_size=page, commit_state_interval=2
         )
-        sink = rest(self.gms, max_threads=2, max_per_batch=2, retry_max_times=0)
-        self.recipe = write_recipe(folder, source, sink, verification={"wait_seconds": 0})
+        self.recipe = write_recipe(folder, source, self.sink(), verification={"wait_seconds": 0})
+        for key in UNCHANGED:
+            self.table.write(*key, status("copied"), at=self.first_day - timedelta(days=1))
+        deliver(self.recipe)
+        for day, n in itertools.product(range(DAYS - 1), range(3)):
+            at = self.first_day + timedelta(days=day, minutes=n)
+            self.table.write(dataset((n + day) % 4), "status", status(next(self.values)), at=at)
+
+    @rule(key=st.sampled_from(UNCHANGED), value=st.sampled_from([None, status("edited")]))
+    def edit_on_the_target(self, key, value):
+        self.edited[key] = value
+        self.gms.put(*key, value) if value else self.gms.remove(*key)
+
+    @invariant()
+    def edits_on_the_target_stay(self):
+        for key, value in getattr(self, "edited", {}).items():
+            assert self.gms.aspects.get(key) == value
+
+    @rule(
+        right=st.sampled_from(
+            [("write", dataset(1)), ("write", "dataset"), ("read the backlog", None)]
+        ),
+    )
+    def take_a_privilege_away(self, right):
+        self.gms.privileges.reset()
+        self.gms.privileges.deny(*right)
+        self.attempt()
+
+    @rule()
+    def give_privileges_back(self):
+        self.gms.privileges.reset()
+
+    @rule(key=KEYS)
+    def be_invalid_for_one_run(self, key):
+        """In a queue, it costs every record of its poll."""
+        self.update(key)
+        with self.gms.faults.invalidate(lambda proposal: proposal.key == key):
+            self.attempt()
 
     @rule(key=KEYS, late=st.sampled_from([0, 0, 100]))
     def update(self, key, late=0):
@@ -140,14 +190,22 @@ class Copying(RuleBasedStateMachine):
     @precondition(lambda self: self.dropped)
     @rule()
     def repair(self):
+        self.undo_edits()
         with state.opened(self.recipe) as run, suppress(TransientError):
             self.dropped = verify(run, repair=True).outcome != "succeeded"
+
+    def undo_edits(self):
+        while self.edited:
+            self.gms.put(*self.edited.popitem()[0], status("copied"))
 
     def teardown(self):
         with getattr(self, "stack", ExitStack()):
             if hasattr(self, "recipe"):
                 self.gms.faults.clear()
+                self.gms.privileges.reset()
                 assert deliver(self.recipe)["outcome"] == "succeeded"
+                self.edits_on_the_target_stay()
+                self.undo_edits()
                 if self.dropped:  # Only a repair can make up for a server that lies.
                     self.repair()
                 assert self.gms.aspects == self.table.current
@@ -155,9 +213,12 @@ class Copying(RuleBasedStateMachine):
 
 
 @pytest.mark.slow
-def test_the_target_ends_equal_to_the_source(monkeypatch):
+@pytest.mark.parametrize("way", ["default", "ASYNC_BATCH", "kafka"])
+def test_the_target_ends_equal_to_the_source(request, monkeypatch, way):
     monkeypatch.setattr(sender, "FIRST_PAUSE_SECONDS", 0.001)
-    examples = int(os.environ.get("EXAMPLES", 30))
+    kafka = request.getfixturevalue("kafka") if way == "kafka" else None
+    examples = int(os.environ.get("EXAMPLES", 6 if kafka else 12))
     run_state_machine_as_test(
-        Copying, settings=settings(max_examples=examples, stateful_step_count=12)
+        lambda: Copying(way, kafka),
+        settings=settings(max_examples=examples, stateful_step_count=12),
     )

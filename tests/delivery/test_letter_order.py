@@ -1,6 +1,5 @@
 """Dead letters keep their order against newer changes, and cost little while they wait."""
 
-
 import pytest
 
 from metadata_assets.common.errors import TransientError
