@@ -277,6 +277,7 @@ def test_a_registry_outage_stops_the_run_and_makes_no_dead_letters(copy, log, gm
 
 
 def test_a_large_message_arrives_whole(copy, log, gms):
+    gms.use_lenient()  # A strict server would trim these unknown fields.
     value = profile(1) | {"sample": "é" * 700_000, "count": 2**70}
     log.add(change_log(0), change_log(1, value=value), change_log(2), partition=0)
     assert copy(log)["numbers"] == [0, 1, 2]
