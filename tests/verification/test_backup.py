@@ -22,7 +22,7 @@ from tests.verification.helpers import (
     verified,
 )
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("strict")]
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture

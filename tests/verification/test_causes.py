@@ -9,7 +9,7 @@ from tests.services.topics import change_log
 from tests.table import dataset
 from tests.verification.helpers import add_datasets, found, verified
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("strict")]
+pytestmark = pytest.mark.slow
 
 SET = "urn:li:versionSet:(orders,dataset)"
 
@@ -69,7 +69,6 @@ def set_properties(latest):
 @pytest.fixture
 def versions(table, gms):
     """Three versions, the same on both sides."""
-    gms.rewrites.enable_all()
     rows = [(dataset(n), "versionProperties", member(n, isLatest=n == 3)) for n in (1, 2, 3)]
     for urn, aspect, value in [*rows, (SET, "versionSetProperties", set_properties(3))]:
         table.write(urn, aspect, value)

@@ -32,7 +32,7 @@ from tests.verification.helpers import (
     verified,
 )
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("strict")]
+pytestmark = pytest.mark.slow
 
 PURGE = {"exact": True, "repair": True, "force": True}
 TO_STAGING = {"type": "rewrite_urns", "config": {"env": {"PROD": "STG"}}}
@@ -78,7 +78,6 @@ def staged(name):
 
 
 def test_a_revoked_role_removed_owners_and_a_deleted_dataset(table, gms, copy_recipe):
-    gms.rewrites.enable_all()
     add_datasets(table, range(30), ownership=OWNERS)
     table.write(KIM, "corpUserKey", {"username": "kim"})
     table.write(KIM, "roleMembership", {"roles": ["urn:li:dataHubRole:Editor"]})

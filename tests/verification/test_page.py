@@ -7,7 +7,7 @@ from tests.services.browser import browser_page
 from tests.table import dataset
 from tests.verification.helpers import TAGS, add_datasets, plant
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("strict")]
+pytestmark = pytest.mark.slow
 
 MARKUP = '<img src="x" onerror="document.title = 1"> 订单'
 

@@ -7,7 +7,7 @@ from tests.pipeline import source, write_recipe
 from tests.table import dataset
 from tests.verification.helpers import add_datasets
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("strict")]
+pytestmark = pytest.mark.slow
 
 
 @pytest.mark.parametrize("repair", [False, True])

@@ -1,6 +1,0 @@
-import pytest
-
-
-@pytest.fixture
-def strict(gms):
-    gms.use_quickstart()
