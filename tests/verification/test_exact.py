@@ -59,9 +59,8 @@ class Duplicate(Base):
 
 class Derive(Base):
     def transform(self, record):
-        yield record
-        if record.aspect == "ownership":
-            yield Proposal.of(record.urn, "subTypes", {"typeNames": ["Owned"]})
+        owned = Proposal.of(record.urn, "subTypes", {"typeNames": ["Owned"]})
+        return [owned if record.aspect == "ownership" else record]
 """
 
 
@@ -184,6 +183,7 @@ def test_what_the_recipe_leaves_out_stays(table, gms, copy_recipe):
     report = verified(recipe, **PURGE)
     assert (report.source["verdict"], deletions(gms)) == ("equal", [])
     assert "globalTags" in report.source["conclusion"]
+    assert report.source["out_of_scope"] == 11
 
 
 def test_an_entity_with_an_excluded_aspect_is_named_and_kept(table, gms, copy_recipe):
