@@ -148,7 +148,7 @@ def _parsed(record: Proposal) -> Any:
 
 
 def _is_list(raw: Raw) -> bool:
-    return memoryview(raw)[:1] == b"["
+    return memoryview(raw)[0] == ord("[")
 
 
 def _item(value: Any) -> Any:

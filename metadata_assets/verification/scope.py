@@ -184,7 +184,7 @@ class Scope:
 def _with_distinct_sources(found: Sequence[Leftover]) -> Iterator[list[Leftover]]:
     """In groups where no two share a source. A custom transformer may make two entities of one."""
     while found:
-        group, rest, taken = [], [], set[str]()
+        group, rest, taken = list[Leftover](), list[Leftover](), set[str]()
         for leftover in found:
             (group if taken.isdisjoint(leftover.sources) else rest).append(leftover)
             taken.update(leftover.sources)
