@@ -1,8 +1,6 @@
 import select
 import socket
-import time
 from concurrent.futures import ThreadPoolExecutor
-from email.utils import formatdate
 
 import pytest
 
@@ -74,7 +72,7 @@ def test_a_large_download_may_take_longer_than_the_time_out(tmp_path, monkeypatc
     assert (tmp_path / "file").read_bytes() == BODY
 
 
-@pytest.mark.parametrize("wait", ["3600", " 3600 ", formatdate(time.time() + 86400, usegmt=True)])
+@pytest.mark.parametrize("wait", ["3600", " 3600 ", "Fri, 01 Jan 2100 00:00:00 GMT"])
 def test_a_long_retry_after_is_not_waited_for(wait):
     answer = f"HTTP/1.1 429 Busy\r\nRetry-After: {wait}\r\nContent-Length: 0\r\n\r\n"
     with slow_server(answer.encode()) as url, pytest.raises(TransientError, match="keeps answer"):
