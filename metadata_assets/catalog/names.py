@@ -7,10 +7,10 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 from metadata_assets.model import urn as urns
+from metadata_assets.model.aspects import column_name as column_name
 
 _WORD = re.compile(r"\w+")
 _ACCENT = re.compile("[\u0300-\u036f]")
-_ANNOTATION = re.compile(r"\[(?:version|type|key)=[^\]]*\]\.?")
 # Some writers leave commas and parentheses in a field path unescaped.
 _FIELD = re.compile(r"urn:li:schemaField:\(([^(,]+\((?:[^()]++|\([^()]*+\))*+\)),(.+)\)", re.DOTALL)
 _NAMED_BY_SECOND_PART = urns.TYPES_ENDING_IN_ENV | {"dataFlow"}
@@ -55,13 +55,6 @@ def describe(urn: str) -> UrnDetails:
         env = key[2].upper() if key[2].upper() in urns.ENVIRONMENTS else None
     name = column_name(name) if kind == "schemaField" else name
     return UrnDetails(kind, unquote(name), platform, env)
-
-
-def column_name(field_path: str) -> str:
-    """`[version=2.0].[type=struct].a.[type=int].b` is the column `a.b`."""
-    if not field_path.startswith("[version="):
-        return field_path
-    return _ANNOTATION.sub("", field_path).rstrip(".") or field_path
 
 
 def split_field(field_urn: str) -> EntityColumn | None:

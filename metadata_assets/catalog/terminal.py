@@ -10,11 +10,12 @@ from rich.text import Text
 
 from metadata_assets.catalog.browse import Entry
 from metadata_assets.catalog.entities import Summary
-from metadata_assets.catalog.history import Change, brief
+from metadata_assets.catalog.history import Change
 from metadata_assets.catalog.lineage import Edge
 from metadata_assets.catalog.search import Results
 from metadata_assets.common import printable
 from metadata_assets.config.base import suggest
+from metadata_assets.model.differences import brief
 
 
 def note(message: str) -> None:

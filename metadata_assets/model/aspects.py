@@ -1,6 +1,7 @@
 """Facts about aspects, and the JSON they are stored as."""
 
 import json
+import re
 from typing import Any
 
 import msgspec
@@ -36,11 +37,19 @@ EVENT_KEY = ("timestampMillis", "eventGranularity", "messageId", "partitionSpec"
 # The aspects that list a schema's columns, and the field that holds the list.
 FIELD_LISTS = {"schemaMetadata": "fields", "editableSchemaMetadata": "editableSchemaFieldInfo"}
 
+_ANNOTATION = re.compile(r"\[(?:version|type|key)=[^\]]*\]\.?")
 _check_syntax = msgspec.json.Decoder(msgspec.Raw).decode
 
 
 def key_aspect(entity_type: str) -> str:
     return "corpUserKey" if entity_type == "corpuser" else f"{entity_type}Key"
+
+
+def column_name(field_path: str) -> str:
+    """`[version=2.0].[type=struct].a.[type=int].b` is the column `a.b`."""
+    if not field_path.startswith("[version="):
+        return field_path
+    return _ANNOTATION.sub("", field_path).rstrip(".") or field_path
 
 
 def first_of_each_path(fields: list[Json]) -> list[Json]:

@@ -8,8 +8,9 @@ from urllib.parse import urlencode
 
 import jinja2
 
-from metadata_assets.catalog import entities, history
+from metadata_assets.catalog import entities
 from metadata_assets.common import printable
+from metadata_assets.model.differences import brief
 
 _HUES = 8
 _WORD_START = re.compile(r"(?<=[a-z])(?=[A-Z])")
@@ -71,7 +72,7 @@ _ENVIRONMENT = jinja2.Environment(
 _ENVIRONMENT.globals.update(address=_address, entity_address=_entity_address)
 _ENVIRONMENT.tests.update(web_address=_is_web_address, list=lambda value: isinstance(value, list))
 _ENVIRONMENT.filters.update(
-    brief=history.brief,
+    brief=brief,
     duration=_duration,
     hue=_hue,
     indented=printable.indented,
