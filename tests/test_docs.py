@@ -58,7 +58,7 @@ def test_the_example_of_a_dagster_project_runs(table, gms, tmp_path, monkeypatch
     (tmp_path / "recipes").mkdir()
     deliver(write_recipe(tmp_path / "recipes", table.source(), rest(gms)))
     example = {}
-    exec(blocks(ROOT / "docs/dagster.md", "python")[0], example)
+    exec(blocks(ROOT / "docs/project.md", "python")[0], example)
     job = example["defs"].resolve_implicit_global_asset_job_def()
     assert job.execute_in_process(asset_selection=[example["certified"].key]).success
     assert gms.aspects[example["ORDERS"], "globalTags"]["tags"]

@@ -21,7 +21,7 @@ from metadata_assets.delivery.run import Run
 from metadata_assets.delivery.selection import filters_of
 from metadata_assets.model.aspects import Json
 from metadata_assets.model.proposal import Batch, Proposal, misuse
-from metadata_assets.model.report import Report
+from metadata_assets.model.report import BY_DAY, Report
 from metadata_assets.model.results import StepReport
 from metadata_assets.recipe.loader import Pipeline
 from metadata_assets.sources.base import Scan, Stream, Window
@@ -132,7 +132,7 @@ def _copy_new(channel: Channel, confirm_lock: Callable[[], None]) -> None:
 
 def _copy_window(channel: Channel, window: Window) -> None:
     name = f"{window.start.isoformat()}/{window.end.isoformat()}"
-    filters = filters_of(channel.run.pipeline)
+    filters, report = filters_of(channel.run.pipeline), channel.scan.report
     with resend_concurrent_changes(channel, name) as checkpoint:
         if checkpoint.filters != filters:
             checkpoint.position, checkpoint.filters = None, filters
@@ -142,9 +142,19 @@ def _copy_window(channel: Channel, window: Window) -> None:
                 checkpoint.position = position
                 checkpoints.save(connection, channel.route, checkpoint, name)
 
+        from_start = not checkpoint.position
         with _resumed(channel, checkpoint) as batches:
-            channel.send(batches, save)
+            channel.send(counted_by_day(batches, report), save)
+        if not from_start:  # The earlier attempt's records are not in these counts.
+            del report.source[BY_DAY]
         retry_dead_letters(channel)
+
+
+def counted_by_day(batches: Iterable[Batch], report: Report) -> Iterator[Batch]:
+    report.source.setdefault(BY_DAY, {})
+    for batch in batches:
+        report.count_day(batch.day, "records", len(batch.records) + len(batch.refused))
+        yield batch
 
 
 def _resumed(channel: Channel, checkpoint: Checkpoint) -> AbstractContextManager[Iterator[Batch]]:

@@ -12,6 +12,7 @@ from metadata_assets.common.redaction import redact
 log = logging.getLogger("metadata_assets")
 
 MAX_MESSAGES = 200
+BY_DAY = "by_day"
 
 
 class Figures(dict[str, Any]):
@@ -50,6 +51,12 @@ class Report:
         self.warnings: list[str] = []
         self.failures: list[str] = []
         self.failed_checks: dict[str, FailedCheck] = {}
+
+    def count_day(self, day: str | None, name: str, amount: int = 1) -> None:
+        """Add to a figure of one day in a window. `day` is as in `Batch.day`."""
+        if day and amount:
+            figures = self.source.setdefault(BY_DAY, {}).setdefault(day, {})
+            figures[name] = figures.get(name, 0) + amount
 
     def warn(self, message: str, check: str | None = None) -> None:
         """Something to know about. The run still exits 0; `check` turns into a warning."""

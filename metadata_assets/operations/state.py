@@ -50,6 +50,16 @@ def describe(run: Run) -> Json:
         }
 
 
+def last_runs_of(run: Run, step_names: Sequence[str], count: int) -> list[RunReport]:
+    """The last runs that had one of these steps, newest first."""
+    name, c = run.pipeline.name, tables.steps.c
+    query = sa.select(c.run_id).where(c.pipeline == name, c.step.in_(step_names))
+    query = query.group_by(c.run_id).order_by(sa.func.max(c.began).desc()).limit(count)
+    with run.store.transaction() as connection:
+        run_ids = connection.scalars(query).all()
+        return [report for it in run_ids if (report := runs.report(connection, name, it))]
+
+
 def failures_besides_dead_letters(step: StepReport) -> list[str]:
     """Those that delivering or dropping the dead letters would not put right."""
     letters = step.failed_checks.get(DEAD_LETTERS)

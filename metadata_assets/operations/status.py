@@ -6,16 +6,15 @@ from pathlib import Path
 from typing import Literal
 
 import msgspec
-import sqlalchemy as sa
 
 from metadata_assets.common import cron
 from metadata_assets.common.errors import Error
 from metadata_assets.delivery.run import Run, pipeline_lock
 from metadata_assets.model.results import Outcome, RunReport
-from metadata_assets.operations import state
+from metadata_assets.operations import days, state
 from metadata_assets.recipe.files import recipe_files
 from metadata_assets.recipe.loader import load
-from metadata_assets.state import checkpoints, runs, tables
+from metadata_assets.state import checkpoints
 from metadata_assets.state.store import StateStore
 from metadata_assets.verification.last_proof import Proof, last_proof
 
@@ -32,6 +31,8 @@ class Status(msgspec.Struct, kw_only=True):
     lag_seconds: int | None = None
     """How long ago the last run began that read everything, for the stream furthest behind."""
     dead_letters: int = 0
+    failed_days: list[str] = []
+    """Days of backfills that had unparsable or unverified records."""
     last_proof: Proof | None = None
     next_run: datetime | None = None
     """By the recipe's schedule."""
@@ -58,7 +59,7 @@ def statuses(paths: Sequence[Path]) -> list[Status]:
 def _status(run: Run) -> Status:
     pipeline, now = run.pipeline, datetime.now(UTC)
     running = pipeline_lock(run.store, pipeline.name).is_taken()
-    reports = _last_two_runs(run)
+    reports = state.last_runs_of(run, [stream.name for stream in pipeline.streams], 2)
     if running and reports and reports[0].outcome == "unfinished":
         reports = reports[1:]
     last = reports[0] if reports else None
@@ -71,12 +72,15 @@ def _status(run: Run) -> Status:
         running=running,
         lag_seconds=round((now - caught_up).total_seconds()) if caught_up else None,
         dead_letters=state.describe(run)["dead_letters"],
+        failed_days=days.failed_days(days.open_faults(run)),
         last_proof=last_proof(run.store, pipeline.name),
         next_run=cron.next_tick(schedule, now) if schedule else None,
     )
     status.attention += _faults_of(last) if last else []
     if status.dead_letters:
         status.attention.append(f"Dead letters: {status.dead_letters:,}.")
+    if status.failed_days:
+        status.attention.append(f"Backfill these days again: {days.listed(status.failed_days)}.")
     if status.last_proof and not status.last_proof.passed:
         status.attention.append(f"The last verification failed. {status.last_proof.summary}")
     if schedule and caught_up and now - caught_up > cron.age_after_missing(schedule, 1):
@@ -84,16 +88,6 @@ def _status(run: Run) -> Status:
     if schedule and not last and not running:
         status.attention.append("It has a schedule, and has never run.")
     return status
-
-
-def _last_two_runs(run: Run) -> list[RunReport]:
-    """Those that copied a stream incrementally, newest first."""
-    name, c = run.pipeline.name, tables.steps.c
-    copied = c.step.in_([stream.name for stream in run.pipeline.streams])
-    query = sa.select(c.run_id).where(c.pipeline == name, copied).group_by(c.run_id)
-    with run.store.transaction() as connection:
-        run_ids = connection.scalars(query.order_by(sa.func.max(c.began).desc()).limit(2)).all()
-        return [report for it in run_ids if (report := runs.report(connection, name, it))]
 
 
 def _caught_up_to(run: Run, last: RunReport | None) -> datetime | None:

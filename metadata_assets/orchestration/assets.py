@@ -9,7 +9,16 @@ import dagster as dg
 from metadata_assets.common.errors import Error
 from metadata_assets.delivery.run import Run
 from metadata_assets.model.results import StepReport
-from metadata_assets.orchestration import execution, internals, pruning, results, totals
+from metadata_assets.operations import days
+from metadata_assets.orchestration import (
+    checks,
+    execution,
+    internals,
+    pruning,
+    results,
+    totals,
+    verification,
+)
 from metadata_assets.orchestration.graph import PipelineGraph
 from metadata_assets.orchestration.names import identifier
 from metadata_assets.orchestration.steps import AssetStep
@@ -38,13 +47,15 @@ def step_asset(graph: PipelineGraph, step: AssetStep) -> dg.AssetsDefinition:
             metadata = results.metadata(report) | dict(step.details(run, report))
             result = dg.MaterializeResult[Any](
                 metadata=metadata | (totals.metadata(run, step.name) if step.writes else {}),
-                check_results=[results.check_result(name, report) for name in step.checks],
+                check_results=[results.check_of(name, report) for name in step.checks],
             )
             # An earlier step must not fail: Dagster would skip those that depend on it.
             return result, {} if pending else reports
 
         result, reports = execution.execute(context, outline, work)
         yield result
+        if reports:
+            execution.execute(context, outline, lambda run: _refresh_checks(context, graph, run))
         execution.fail_if_incomplete(context, outline, reports)
 
     return materialize
@@ -57,6 +68,15 @@ def _attempt(context: dg.AssetExecutionContext, step: AssetStep, run: Run) -> St
         if step.writes:
             with suppress(Error):  # The store may be what failed.
                 totals.count_attempt(run, step.name)
+
+
+def _refresh_checks(context: dg.AssetExecutionContext, graph: PipelineGraph, run: Run) -> None:
+    """This run may have delivered a backfill's dead letters, or verified its days."""
+    report = execution.finished_steps(run).get(verification.NAME)
+    if report and report.timing and not report.failures:
+        covered = days.days_of(run, report.timing.window, whole=True)
+        days.replace_faults(run, verification.DAILY_NAME, covered, ())
+    checks.refresh(context.instance, run, graph)
 
 
 def _progress(

@@ -13,6 +13,10 @@ run_monitoring:
   enabled: true
 
 retention:
+  schedule:
+    purge_after_days: 30
   sensor:
     purge_after_days:
       skipped: 7
+      success: 30
+      failure: 30

@@ -4,22 +4,29 @@ They share one Dagster step. A step's output materializes every day of its run, 
 gives no output makes Dagster skip the next. Separate steps could thus not leave out one bad day.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import dagster as dg
 
 from metadata_assets.common.errors import UsageError
+from metadata_assets.delivery.channel import WRITTEN
+from metadata_assets.delivery.confirm import UNCONFIRMED
+from metadata_assets.delivery.retry import DEAD_LETTERS
 from metadata_assets.delivery.run import Run
+from metadata_assets.model.report import BY_DAY
 from metadata_assets.model.results import StepReport, Window
-from metadata_assets.orchestration import execution, results
+from metadata_assets.operations import days
+from metadata_assets.orchestration import checks, execution, results
 from metadata_assets.orchestration.graph import PipelineGraph
 from metadata_assets.orchestration.names import FIRST_DAY_TAG, identifier
 from metadata_assets.orchestration.steps import AssetStep
 from metadata_assets.recipe.loader import Outline
 
 _BACKFILL_TAG = "dagster/backfill"
+
+Event = dg.MaterializeResult[Any] | dg.AssetMaterialization | dg.AssetObservation
 
 
 def daily_assets(graph: PipelineGraph, steps: Sequence[AssetStep]) -> dg.AssetsDefinition:
@@ -41,34 +48,83 @@ def daily_assets(graph: PipelineGraph, steps: Sequence[AssetStep]) -> dg.AssetsD
         selected = [step for step in steps if graph.key(step) in context.selected_asset_keys]
         last_copy = [step for step in selected if step.stream][-1:]
 
-        def work(step: AssetStep, run: Run) -> list[Any]:
-            if step.name in execution.finished_steps(run):  # Before this retry.
+        def work(step: AssetStep, run: Run) -> list[Event]:
+            if step.name in execution.finished_steps(run):  # It was shown before this retry.
                 return []
             _refuse_to_replace_other_days(context, run)
             report = step.work(run, _window(context), execution.config(context))
             if step in last_copy:
                 run.finish()
-            return _events(context, graph, step, run, report)
+            return _materializations(context, graph, step, run, report)
+
+        def current_checks(run: Run) -> list[dg.AssetCheckResult]:
+            return [
+                result
+                for step in steps
+                for result in checks.current_results(run, graph, step)
+                if dg.AssetCheckKey(graph.key(step), str(result.check_name))
+                in context.selected_asset_check_keys
+            ]
+
+        def conclude(run: Run) -> dict[str, StepReport]:
+            # Dagster shows the checks of the run that began last, which may have ended first.
+            checks.refresh(context.instance, run, graph)
+            return execution.finished_steps(run)
 
         for step in selected:
             yield from execution.execute(context, outline, partial(work, step))
-        reports = execution.execute(context, outline, execution.finished_steps)
+        yield from execution.execute(context, outline, current_checks)
+        reports = execution.execute(context, outline, conclude)
         execution.fail_if_incomplete(context, outline, reports)
 
     return materialize
 
 
-def _events(
+def _materializations(
     context: dg.AssetExecutionContext,
     graph: PipelineGraph,
     step: AssetStep,
     run: Run,
     report: StepReport,
-) -> list[Any]:
-    key = graph.key(step)
-    checks = [results.check_result(name, report, key) for name in step.checks]
-    metadata = {**results.metadata(report), **step.details(run, report)}
-    return [dg.MaterializeResult(asset_key=key, metadata=metadata, check_results=checks)]
+) -> list[Event]:
+    """One for each day that is in order, with its own figures. The faults are stored."""
+    key, window = graph.key(step), _window(context)
+    partitioned = context.has_partition_key or context.has_partition_key_range
+    counts: days.Counts = report.source.get(BY_DAY, {})
+    if step.stream and partitioned:
+        counts = days.copy_counts(run, run.pipeline.stream(step.stream), window, report)
+    faults = days.faults_of(step.name, report, counts, days.days_of(run, window, whole=False))
+    days.replace_faults(run, step.name, days.days_of(run, window, whole=True), faults)
+    if not partitioned:  # The command line's window, which is not whole days.
+        metadata = results.metadata(report) | dict(step.details(run, report))
+        return [dg.MaterializeResult(asset_key=key, metadata=metadata)]
+
+    figures = {day: _figures(step, report, counts.get(day, {})) for day in context.partition_keys}
+    bad = {*days.failed_days(faults), *(day for day, it in figures.items() if it.get(DEAD_LETTERS))}
+    if not bad or not graph.outline.orchestration.fail_when_incomplete:
+        for day, metadata in figures.items():
+            context.add_asset_metadata(metadata, asset_key=key, partition_key=day)
+        return [dg.MaterializeResult(asset_key=key)]
+    context.log.error(f"{step.name} is not materialized for {days.listed(bad, most=50)}.")
+    return [
+        (dg.AssetObservation if day in bad else dg.AssetMaterialization)(
+            key, partition=day, metadata=metadata
+        )
+        for day, metadata in figures.items()
+    ]
+
+
+def _figures(step: AssetStep, report: StepReport, counts: Mapping[str, int]) -> dict[str, int]:
+    if not step.stream:
+        return {"matched": 0, **counts}
+    letters = counts.get(DEAD_LETTERS, 0)
+    sent = counts.get("records", 0) - letters
+    return {
+        UNCONFIRMED if report.sink.get(UNCONFIRMED) else WRITTEN: sent,
+        "dagster/partition_row_count": sent,
+        DEAD_LETTERS: letters,
+        "unparsable": counts.get("unparsable", 0),
+    }
 
 
 def _window(context: dg.AssetExecutionContext) -> Window:

@@ -14,6 +14,7 @@ from metadata_assets.delivery.run import Run
 from metadata_assets.model.aspects import Json
 from metadata_assets.model.report import log
 from metadata_assets.model.results import StepReport, Window
+from metadata_assets.operations.days import VERIFIED
 from metadata_assets.orchestration import internals
 from metadata_assets.orchestration.names import PIPELINE_TAG, WINDOW_TAG, identifier
 from metadata_assets.orchestration.resources import PipelineResource
@@ -98,7 +99,8 @@ def fail_if_incomplete(
 ) -> None:
     """Fail the Dagster run if the command line would end these steps with exit 1."""
     failures = [f"{name}: {text}" for name, report in reports.items() for text in report.failures]
-    if not failures or not outline.orchestration.fail_when_incomplete:
+    unverified = any(VERIFIED in report.failed_checks for report in reports.values())
+    if not failures or not (outline.orchestration.fail_when_incomplete or unverified):
         return
     # An instance with run retries would otherwise send the same records to the same refusal.
     no_run_retry = {"dagster/retry_on_asset_or_op_failure": "false"}

@@ -19,6 +19,7 @@ from metadata_assets.orchestration.graph import pipeline_graph
 from metadata_assets.orchestration.housekeeping import SHARED_SENSOR
 from metadata_assets.orchestration.names import PIPELINE_TAG, asset_key, identifier, job_name
 from metadata_assets.orchestration.resources import PipelineResource
+from metadata_assets.orchestration.retry_job import retry_job
 from metadata_assets.orchestration.schedules import require_valid_schedules, schedule
 from metadata_assets.orchestration.steps import AssetStep, stream_steps
 from metadata_assets.orchestration.translation import Translation, as_function, as_key
@@ -106,7 +107,8 @@ def pipeline_definitions(
             )
             for job, chain in jobs.items()
             if chain
-        ],
+        ]
+        + ([retry_job(graph, executor)] if outline.sink.resumable else []),
         schedules=[
             schedule(outline, "schedule", "run", outline.orchestration.schedule),
             *verification_schedules(outline),

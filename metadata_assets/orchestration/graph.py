@@ -25,8 +25,10 @@ class PipelineGraph:
         return self.specs[step.name].key
 
     def check_specs(self, step: AssetStep) -> list[dg.AssetCheckSpec]:
+        # A daily check speaks for all days, so it must not fail a run of other days.
+        blocking = step.blocking and not step.by_day
         return [
-            dg.AssetCheckSpec(name, asset=self.key(step), description=text, blocking=step.blocking)
+            dg.AssetCheckSpec(name, asset=self.key(step), description=text, blocking=blocking)
             for name, text in step.checks.items()
         ]
 

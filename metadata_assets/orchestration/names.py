@@ -12,8 +12,6 @@ WINDOW_TAG = "metadata_assets/window"
 """A run tag, `<start>/<end>`: the time span to copy, which need not be whole days."""
 FIRST_DAY_TAG = "dagster/asset_partition_range_start"
 LAST_DAY_TAG = "dagster/asset_partition_range_end"
-WRITTEN = "total_records_written"
-"""The figure that says how many records a step delivered."""
 UI_VARIABLE = "METADATA_ASSETS_UI_URL"
 
 

@@ -9,9 +9,10 @@ import dagster as dg
 
 from metadata_assets.common.errors import UsageError
 from metadata_assets.common.home import home
+from metadata_assets.delivery.channel import WRITTEN
 from metadata_assets.model.results import StepReport
 from metadata_assets.orchestration import internals
-from metadata_assets.orchestration.names import PIPELINE_TAG, WRITTEN
+from metadata_assets.orchestration.names import PIPELINE_TAG
 
 KEEP_VARIABLE = "METADATA_ASSETS_KEEP_IDLE_RUNS"
 KEPT_BY_DEFAULT = 100

@@ -1,15 +1,19 @@
 """A step's report as Dagster shows it: metadata and check results."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import dagster as dg
 
+from metadata_assets.delivery.channel import WRITTEN
+from metadata_assets.delivery.retry import DEAD_LETTERS
 from metadata_assets.model.aspects import Json
 from metadata_assets.model.report import FailedCheck
 from metadata_assets.model.results import StepReport
-from metadata_assets.orchestration.names import WRITTEN
-from metadata_assets.orchestration.steps import COMPLETE
+from metadata_assets.operations.days import COMPLETE
+
+BY_REASON = "dead_letters_by_reason"
+_REASONS_SHOWN = 20
 
 
 def metadata(report: StepReport) -> dict[str, Any]:
@@ -17,6 +21,7 @@ def metadata(report: StepReport) -> dict[str, Any]:
     shown: Json = {name: n for name, n in figures.items() if isinstance(n, int | float | str)}
     if WRITTEN in figures:
         shown["dagster/row_count"] = figures[WRITTEN]
+    shown |= reasons_table(figures.get(BY_REASON))
     return shown | {"report": dg.MetadataValue.json(report.to_json())}
 
 
@@ -25,12 +30,24 @@ def table(rows: Iterable[Json]) -> dg.TableMetadataValue:
     return dg.MetadataValue.table([dg.TableRecord(row) for row in rows])
 
 
-def check_result(
-    name: str, report: StepReport, asset: dg.AssetKey | None = None
-) -> dg.AssetCheckResult:
+def reasons_table(reasons: Mapping[str, int] | None) -> dict[str, dg.TableMetadataValue]:
+    rows = [{"count": count, "reason": reason} for reason, count in (reasons or {}).items()]
+    return {BY_REASON: table(rows[:_REASONS_SHOWN])} if rows else {}
+
+
+def check_of(name: str, report: StepReport) -> dg.AssetCheckResult:
     failed, figure = report.failed_checks.get(name), report.figures.get(name)
     if name == COMPLETE and report.failures:
         failed = FailedCheck("failure", "\n".join(report.failures))
+    details = {} if figure is None else {name: figure}
+    if name == DEAD_LETTERS:
+        details |= reasons_table(report.sink.get(BY_REASON))
+    return check(name, failed, details)
+
+
+def check(
+    name: str, failed: FailedCheck | None, details: Json, asset: dg.AssetKey | None = None
+) -> dg.AssetCheckResult:
     only_warns = failed and failed.severity == "warning"
     return dg.AssetCheckResult(
         asset_key=asset,
@@ -38,5 +55,5 @@ def check_result(
         passed=not failed,
         description=failed.message if failed else None,
         severity=dg.AssetCheckSeverity.WARN if only_warns else dg.AssetCheckSeverity.ERROR,
-        metadata={} if figure is None else {name: figure},
+        metadata=details,
     )

@@ -10,11 +10,10 @@ from metadata_assets.delivery import retry, steps
 from metadata_assets.delivery.run import Run
 from metadata_assets.model.aspects import Json
 from metadata_assets.model.results import StepReport, Window
+from metadata_assets.operations.days import COMPLETE
 from metadata_assets.orchestration.names import asset_key
 from metadata_assets.recipe.loader import Outline
 from metadata_assets.sources.base import Stream
-
-COMPLETE = "complete"
 
 
 def _no_details(run: Run, report: StepReport) -> Json:
@@ -46,7 +45,7 @@ class AssetStep:
     scheduled: bool = True
     """The recipe's schedule runs it, so it can be late."""
     blocking: bool = False
-    """A failed check fails the step, even with `fail_when_incomplete: false`."""
+    """A failed check stops the assets that depend on it."""
     kinds: frozenset[str] = frozenset({"python"})
     config: Mapping[str, dg.Field] = field(default_factory=dict)
     details: Callable[[Run, StepReport], Mapping[str, Any]] = _no_details

@@ -14,6 +14,7 @@ from metadata_assets.orchestration.steps import AssetStep
 from metadata_assets.recipe.loader import Outline
 
 NAME = "verification"
+DAILY_NAME = "verification_by_day"
 _CHECKS = {"verified": "The target holds every aspect of the source, with the same value."}
 _FLAGS = {
     "exact": "Also fail on what only the target has, and on gaps in the proof, as a mirror does.",
@@ -24,7 +25,7 @@ _FLAGS = {
 
 def verification_step(outline: Outline, *, after: AssetStep) -> AssetStep:
     """It is daily if the step before it is."""
-    name = f"{NAME}_by_day" if after.by_day else NAME
+    name = DAILY_NAME if after.by_day else NAME
 
     def work(run: Run, window: Window | None, config: Json) -> StepReport:
         from metadata_assets.verification.step import verify

@@ -1,6 +1,7 @@
 """How a run ends in Dagster, and what its assets show."""
 
 import json
+from unittest import mock
 
 import dagster as dg
 import pytest
@@ -12,6 +13,7 @@ from metadata_assets.state.store import StateStore
 from tests.orchestration.test_runs import checks, execute, retries
 from tests.pipeline import write_recipe
 from tests.table import dataset
+from tests.test_docs import ROOT, blocks
 
 pytestmark = pytest.mark.slow
 
@@ -36,15 +38,14 @@ def refused(table, gms):
     gms.faults.refuse(lambda proposal: proposal.urn == dataset(1))
 
 
-def test_a_refused_record_fails_the_run_once_and_alerts(refused, copy_recipe):
-    alerts = []
-
-    @dg.run_failure_sensor
-    def alert(context):
-        alerts.extend(
-            it.step_failure_data.error.message for it in context.get_step_failure_events()
-        )
-
+def test_a_refusal_fails_the_run_once_and_alerts(refused, copy_recipe, tmp_path, monkeypatch):
+    """With the sensor that the docs give."""
+    (tmp_path / "recipes").mkdir()
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("ALERT_URL", "http://127.0.0.1/hook")
+    monkeypatch.setattr("requests.post", post := mock.Mock())
+    exec(blocks(ROOT / "docs/operating.md", "python")[0], example := {})
+    alert = example["alert"]
     with dg.DagsterInstance.ephemeral() as instance:
         result = execute(copy_recipe(), instance=instance)
         assert (result.success, retries(result)) == (False, 0)
@@ -52,8 +53,7 @@ def test_a_refused_record_fails_the_run_once_and_alerts(refused, copy_recipe):
         assert run.tags["dagster/retry_on_asset_or_op_failure"] == "false"
         event = result.get_run_failure_event()
         alert(dg.build_run_status_sensor_context("alert", event, instance, run).for_run_failure())
-    [text] = alerts
-    assert dataset(1) in text
+    assert dataset(1) in post.call_args.kwargs["json"]["text"]
 
 
 def test_the_later_steps_still_run(refused, copy_recipe):

@@ -25,12 +25,15 @@ class ParseErrors:
         self._samples: list[dict[str, Any]] = []
         report.source.start(self._count)
         report.source[f"{stream}_parse_errors"] = self._samples
+        self.day: str | None = None
+        """In a window, the day of the records that are being read."""
         self.failed = False
         """There was one that did not become a dead letter."""
 
     def add(self, record: Proposal, error: str) -> list[Refusal]:
         """Note one, and give the dead letter that it becomes, if it becomes one."""
         self._report.source.add(self._count)
+        self._report.count_day(self.day, "unparsable")
         self._sample(record, error)
         if self._as_dead_letters:
             self._report.warn("Unparsable records became dead letters.", CHECK)

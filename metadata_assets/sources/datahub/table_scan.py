@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Iterator
 from datetime import datetime, timedelta
+from itertools import chain
 
 from msgspec.structs import replace
 
@@ -22,6 +23,7 @@ from metadata_assets.sources.datahub.cursor import (
     pack,
     unpack,
 )
+from metadata_assets.sources.datahub.days import rows_by_day
 from metadata_assets.sources.datahub.parse_errors import ParseErrors
 
 INGESTED = "num_database_aspects_ingested"
@@ -178,8 +180,9 @@ class TableScan:
         config, size = self.config, self.config.commit_state_interval
         reasons = self.filters.reasons_to_skip([row.record for row in rows])
         admitted = [row for row, skip in zip(rows, reasons, strict=True) if not skip]
-        for chunk in chunks(admitted, size):
-            records, refused = [], []
+        parts = (rows_by_day(it, self.scan.window, self.zone) for it in chunks(admitted, size))
+        for day, chunk in chain.from_iterable(parts):
+            records, refused, self.errors.day = [], [], day
             for row in chunk:
                 if error := rules.prepare(row.record, config):
                     refused += self._refuse(row, error)
@@ -187,7 +190,8 @@ class TableScan:
                     records.append(row.record)
             self.scan.report.source.add(INGESTED, len(records))
             position = self._advance(chunk[-1].createdon) if advance else None
-            yield Batch(records, position, refused, sync=sync or config.include_all_versions)
+            sync = sync or config.include_all_versions
+            yield Batch(records, position, refused, sync=sync, day=day)
 
     def _refuse(self, row: Row, error: str) -> list[Refusal]:
         if isinstance(row.record, Oversized):

@@ -20,6 +20,7 @@ from metadata_assets.model.report import Finding, probe
 from metadata_assets.sources.base import Scan, Window
 from metadata_assets.sources.datahub import offsets, parse_errors, rules, topic
 from metadata_assets.sources.datahub.config import DataHubConfig
+from metadata_assets.sources.datahub.days import messages_by_day
 
 LOST = "lost_messages"
 CHECKS = parse_errors.CHECKS | {LOST: "The topic still had every message that was due."}
@@ -81,12 +82,15 @@ class _TopicScan:
         yield Batch(position=bookmark.position())
         group, size = f"datahub_source-{self.scan.pipeline}", self.config.commit_state_interval
         for page, reached in topic.pages(self.cluster, group, self.topic, starts, ends, size):
-            records, refused = self._records(page)
+            for day, messages in messages_by_day(page, self.scan.window):
+                self.errors.day = day
+                records, refused = self._records(messages)
+                yield Batch(records, refused=refused, day=day)
             if not self.errors.failed:
                 bookmark = replace(bookmark, offsets=reached)
             self.figures["kafka_lag"] = left = _lag(extents, reached)
             progress = 1 - sum(left.values()) / sum(due.values())
-            yield Batch(records, bookmark.position(), refused, progress=progress)
+            yield Batch(position=bookmark.position(), progress=progress)
         yield Batch(position=replace(bookmark, losses=(), lost=0).position())
         with suppress(Error):  # Only a figure: it must not fail a scan that is complete.
             extents = self.cluster.extents(self.topic, extents)
@@ -118,9 +122,6 @@ class _TopicScan:
         return {partition: max(saved[partition], offset) for partition, offset in first.items()}
 
     def _records(self, page: list[Any]) -> tuple[list[Proposal], list[Refusal]]:
-        if window := self.scan.window:
-            opens, closes = map(_millis, window)
-            page = [message for message in page if opens <= message.timestamp()[1] < closes]
         if self.scan.verifying:  # Later messages are the next run's to copy.
             latest = _millis(self.scan.stop_time)
             page = [message for message in page if message.timestamp()[1] <= latest]
