@@ -35,7 +35,8 @@ def test_a_materialization_carries_its_report_and_checks(table, gms, copy_recipe
     metadata = event.materialization.metadata
     assert metadata["total_records_written"].value == 4
     assert metadata["report"].value["sink"]["dead_letters"] == 1
-    assert checks(result) == {"complete": False, "parse_errors": True, "dead_letters": False}
+    passed = {"parse_errors": True, "confirmed": True}
+    assert checks(result) == passed | {"complete": False, "dead_letters": False}
 
 
 def test_a_day_is_a_half_open_window(table, gms, copy_recipe):
