@@ -99,7 +99,8 @@ class Fact(NamedTuple):
 
 class ColumnLink(NamedTuple):
     upstream: str
-    downstream: str
+    downstream: str | None
+    """None where a job reads the column without writing it anywhere."""
     operation: str | None
 
 
@@ -184,11 +185,18 @@ def lineage_links(urn: str, aspect: str, value: Any) -> Iterator[LineageLink]:
     yield from (LineageLink(urn, other) for other in downstreams)
 
     columns = defaultdict(list)
-    for source, target, operation in _column_edges(urn, value):
+    edges = list(_column_edges(urn, value))
+    for source, target, operation in edges:
         link = ColumnLink(source.column, target.column, operation)
         columns[source.urn, target.urn].append(link)
     via = urn if aspect == "dataJobInputOutput" else None
     yield from (LineageLink(up, down, via, links) for (up, down), links in columns.items())
+
+    only_read, written = defaultdict(list), {edge.source for edge in edges}
+    for source in _columns(value, "inputDatasetFields"):
+        if source not in written:
+            only_read[source.urn].append(ColumnLink(source.column, None, "READ"))
+    yield from (LineageLink(up, urn, None, links) for up, links in only_read.items())
 
 
 def _column_edges(urn: str, value: Any) -> Iterator[_ColumnEdge]:

@@ -42,6 +42,11 @@ class Edge:
         return upstream, Node(self.downstream, self.downstream_column)
 
     @property
+    def only_reads(self) -> bool:
+        """Its downstream end is a job that uses the column, and writes it nowhere."""
+        return self.upstream_column is not None and self.downstream_column is None
+
+    @property
     def far_end(self) -> Node:
         """The end that is farther from where the walk began."""
         return self.ends[self.direction == "downstream"]
@@ -72,7 +77,8 @@ def walk(
             hops += 1
             edges = sorted(set(_hop(db, frontier, way, hops, include_removed)), key=_sort_key)
             yield from edges
-            frontier = {edge.far_end for edge in edges} - seen
+            # A column's path ends at a job that only reads it.
+            frontier = {e.far_end for e in edges if e.far_end.column or not column} - seen
             seen |= frontier
 
 
@@ -107,7 +113,7 @@ def linked_columns(db: Connection, urns: Iterable[str]) -> dict[str, list[str]]:
     ).fetchall()
     found: dict[str, set[str]] = defaultdict(set)
     for urn, pairs, end in rows:
-        found[urn].update(pair[end] for pair in msgspec.json.decode(pairs or "[]"))
+        found[urn].update(filter(None, (pair[end] for pair in msgspec.json.decode(pairs or "[]"))))
     return {urn: sorted(columns, key=str.casefold) for urn, columns in found.items()}
 
 

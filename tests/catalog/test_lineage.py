@@ -81,3 +81,16 @@ def test_column_names_may_hold_anything(shelf):
     raw = {"upstreams": [f"urn:li:schemaField:({C},f(a),b)"]}
     shelf.put(reads(A, B, columns=[carried(B, odd, A, nested), carried(C, "", A, nested) | raw]))
     assert list(shelf.lineage(A, column="address.城市").upstream_column) == [odd, "f(a),b"]
+
+
+def test_a_job_that_only_reads_a_column_ends_its_path(shelf):
+    fields = [f"urn:li:schemaField:({A},{name})" for name in "kx"]
+    value = {"inputDatasets": [A], "outputDatasets": [B], "inputDatasetFields": fields}
+    value["fineGrainedLineages"] = [carried(A, "x", B, "y")]
+    shelf.put(change(s.JOB, "dataJobInputOutput", value))
+    edges = shelf.lineage(A, column="k", depth=None)
+    assert (hops(edges), list(edges.operation)) == ([(1, A, s.JOB)], ["READ"])
+    assert hops(shelf.lineage(A, column="x")) == [(1, A, B)]
+    assert hops(shelf.lineage(A, depth=None)) == [(1, A, s.JOB), (2, s.JOB, B)]
+    shelf.put(removed(s.JOB))
+    assert shelf.lineage(A, column="k").empty

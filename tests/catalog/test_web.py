@@ -147,6 +147,16 @@ def test_a_columns_path_runs_left_to_right_through_its_job(shop):
     ]
 
 
+def test_a_job_that_only_reads_a_column_is_on_its_path(shelf):
+    value = {"inputDatasets": [A], "inputDatasetFields": [f"urn:li:schemaField:({A},k)"]}
+    shelf.put(change(s.JOB, "dataJobInputOutput", value))
+    assert drawing(shelf, A).choices == ["k"]
+    drawn = drawing(shelf, A, column="k")
+    cards = {card.about.urn: (card.rows, card.is_job_on_path) for card in drawn.cards}
+    assert cards == {A: (["k"], False), s.JOB: (["reads k"], True)}
+    assert len(drawn.lines) == 1
+
+
 def test_a_crowd_is_cut_on_both_sides_and_cycles_are_drawn(shelf):
     many = [table(f"t{n}") for n in range(100)]
     shelf.put(reads(A, A, B, *many), reads(B, A), reads(table("z"), A))

@@ -104,7 +104,7 @@ def draw(db: Connection, urn: str, depth: int | None, column: str | None) -> Dra
     layers = layout.arrange(dict.fromkeys(highlighted, layout.Shape()), between, urn).layer
     has_room = max(Counter(layers.values()).values()) <= _SMALL_LAYER_CARDS
     linked_columns = lineage.linked_columns(db, highlighted if has_room else [urn])
-    jobs_on_path = {edge.via for edge in edges}
+    jobs_on_path = {edge.via or (edge.downstream if edge.only_reads else None) for edge in edges}
     cards = {
         entity: _card(
             about, highlighted[entity], linked_columns.get(entity, []), entity in jobs_on_path
@@ -157,6 +157,8 @@ def _select(start: Node, edges: Iterable[Edge]) -> _Selection:
             chain.insert(
                 1, Node(edge.via, f"{edge.operation or ''} → {edge.downstream_column}".strip())
             )
+        elif edge.only_reads:
+            chain[1] = Node(edge.downstream, f"reads {edge.upstream_column}")
         if (
             edge.near_end.urn not in highlighted
             or len(highlighted.keys() | {e for e, _ in chain}) > MAX_CARDS
