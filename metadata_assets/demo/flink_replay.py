@@ -70,6 +70,8 @@ class Replay:
             case [_, "statements"]:
                 self._operations[handle] = body["statement"]
                 return 200, {"operationHandle": handle}
+            case [_, "operations", _, "close"]:
+                return 200, {"status": "CLOSED"}
             case [_, "operations", operation, "status"]:
                 failed = isinstance(self.rows(self._operations[operation]), str)
                 return 200, {"status": "ERROR" if failed else "FINISHED"}

@@ -5,7 +5,7 @@ import queue
 import re
 import time
 from collections.abc import Iterator
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from msgspec import Struct, field
 
@@ -19,6 +19,15 @@ _ABSENT = re.compile(
     r"|Cannot obtain metadata information|SQL parse failed",
     re.IGNORECASE,
 )
+_SESSION_LOST = re.compile(r"Session '[^']*' does not exist|Can not find the submitted operation")
+MAX_LOST_SESSIONS = 3
+"""How many new sessions in a row one statement may lose."""
+
+T = TypeVar("T")
+
+
+class _SessionLostError(Exception):
+    """The session expired, or the gateway was restarted."""
 
 
 class StatementFailed(Exception):
@@ -70,43 +79,63 @@ class Gateway:
         return self
 
     def __exit__(self, *_: object) -> None:
-        # A session that cannot be closed expires by itself.
-        with self._http, contextlib.suppress(Error):
-            while not self._idle.empty():
-                self._http.send("DELETE", self._idle.get(), attempts=1)
+        with self._http:
+            while not self._idle.empty() and self._close(self._idle.get()):
+                pass
 
     def rows(self, *statements: str) -> list[list[Any]]:
-        """JobRun statements in one session and give the last one's rows. Raises StatementFailed."""
+        """Runs statements in one session and gives the last one's rows. Raises StatementFailed."""
         if self._outage:  # Hundreds of tables must not each wait for a gateway that is down.
             raise self._outage
         try:
-            with self._session() as session:
-                return [self._execute(session, statement) for statement in statements][-1]
+            for attempt in range(1 + MAX_LOST_SESSIONS):
+                with (
+                    contextlib.suppress(_SessionLostError),
+                    self._session(new=attempt > 0) as session,
+                ):
+                    return [self._execute(session, statement) for statement in statements][-1]
+            raise TransientError(
+                f"The SQL Gateway at {self._http.endpoint.url} keeps losing its sessions. "
+                "If it has several instances, send each client to one of them."
+            )
         except Error as error:
             self._outage = error
             raise
 
     @contextlib.contextmanager
-    def _session(self) -> Iterator[str]:
-        try:
-            session = self._idle.get_nowait()
-        except queue.Empty:
+    def _session(self, new: bool) -> Iterator[str]:
+        session = None
+        with contextlib.suppress(queue.Empty):
+            session = None if new else self._idle.get_nowait()
+        if session is None:
             answer = self._http.json("POST", "/v1/sessions", {"sessionName": "metadata-assets"})
             handle = rest.typed(self._http, "/v1/sessions", answer, _Session).session_handle
             session = f"/v1/sessions/{handle}"
         try:
             yield session
+        except _SessionLostError:
+            self._close(session)  # In case only its operation was lost.
+            session = None
+            raise
         finally:
-            self._idle.put(session)
+            if session:
+                self._idle.put(session)
 
     def _execute(self, session: str, statement: str) -> list[list[Any]]:
+        body = aspects.dumps({"statement": statement})
+        started = self._call("POST", f"{session}/statements", _Operation, body)
+        operation = f"{session}/operations/{started.operation_handle}"
+        try:
+            return self._result(operation, statement)
+        finally:
+            self._close(f"{operation}/close")
+
+    def _result(self, operation: str, statement: str) -> list[list[Any]]:
         deadline, pause = time.monotonic() + self._timeout, 0.005
-        answer = self._http.json("POST", f"{session}/statements", {"statement": statement})
-        handle = rest.typed(self._http, session, answer, _Operation).operation_handle
         rows: list[list[Any]] = []
         token = 0
         while True:
-            page = self._page(f"{session}/operations/{handle}/result/{token}")
+            page = self._call("GET", f"{operation}/result/{token}", _Page)
             rows += [row.fields for row in page.results.data] if page.results else []
             if page.result_type == "EOS" or not page.next_result_uri:
                 return rows
@@ -121,11 +150,22 @@ class Gateway:
             else:
                 token += 1
 
-    def _page(self, path: str) -> _Page:
-        # A failed statement shows as a 500 on its result, and asking again would not change it.
-        response = self._http.send("GET", path, expect=[500])
+    def _call(self, method: str, path: str, shape: type[T], body: bytes | None = None) -> T:
+        # A lost session and a failed statement show as a 500, which asking again would not change.
+        response = self._http.send(method, path, body, expect=[500])
+        if not response.ok and _SESSION_LOST.search(response.text):
+            raise _SessionLostError
         if response.status == 500:
             with contextlib.suppress(ValueError, LookupError, TypeError):
-                raise StatementFailed("\n".join(aspects.loads(response.content)["errors"]))
-            response = self._http.send("GET", path)
-        return rest.typed(self._http, path, self._http.parse(response), _Page)
+                if shape is _Page:
+                    raise StatementFailed("\n".join(aspects.loads(response.content)["errors"]))
+            response = self._http.send(method, path, body)
+        return rest.typed(self._http, path, self._http.parse(response), shape)
+
+    def _close(self, path: str) -> bool:
+        """False if the gateway does not answer. What is left open expires by itself."""
+        try:
+            self._http.send("DELETE", path, attempts=1, expect=range(500, 600))
+        except Error:
+            return False
+        return True
