@@ -92,24 +92,21 @@ def _run(cluster: rest.Cluster, job_id: str, url: str, report: Report) -> JobRun
 
 
 def nodes(job: rest.Job) -> list[graph.Node]:
-    def inputs(node: rest.PlanNode) -> list[str]:
-        return [edge.id for edge in sorted(node.inputs, key=lambda edge: edge.num)]
-
     if job.stream_graph and job.stream_graph.nodes:
         return [
             graph.Node(
-                node.id,
-                node.job_vertex_id or "",
-                [Line(node.description, None)],
-                inputs(node),
-                True,
+                node.id, node.job_vertex_id or "", [Line(node.description, None)], _inputs(node)
             )
             for node in job.stream_graph.nodes
         ]
     return [
-        graph.Node(node.id, node.id, descriptions.chain(node.description), inputs(node))
+        graph.Node(node.id, node.id, descriptions.chain(node.description), _inputs(node))
         for node in (job.plan.nodes if job.plan else ())
     ]
+
+
+def _inputs(node: rest.PlanNode) -> list[graph.Input]:
+    return [graph.Input(edge.id, edge.ship_strategy or "") for edge in node.inputs]
 
 
 def _with_known_topics(run: JobRun, earlier: JobRun | None) -> JobRun:
@@ -137,11 +134,12 @@ def _properties(job: rest.Job) -> dict[str, str]:
 
 def _checkpoint_properties(settings: rest.Checkpointing) -> dict[str, str]:
     externalized = settings.externalization.enabled
-    values: dict[str, object] = {"state_backend": settings.state_backend}
-    if settings.interval != NO_CHECKPOINTS:
-        values |= {
-            "checkpoint_interval_ms": settings.interval,
-            "checkpoint_mode": settings.mode,
-            "externalized_checkpoints": None if externalized is None else str(externalized).lower(),
-        }
+    values = {
+        "state_backend": settings.state_backend,
+        "checkpoint_interval_ms": None
+        if settings.interval == NO_CHECKPOINTS
+        else settings.interval,
+        "checkpoint_mode": settings.mode,
+        "externalized_checkpoints": None if externalized is None else str(externalized).lower(),
+    }
     return {name: str(value) for name, value in values.items() if value is not None}

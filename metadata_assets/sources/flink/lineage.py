@@ -1,15 +1,16 @@
 """One job's lineage, from its operators and its tables."""
 
 import sys
-from collections.abc import Collection, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, Literal
 
 import yaml
 
 from metadata_assets.common.errors import TransientError
 from metadata_assets.model import urn
-from metadata_assets.sources.flink.columns import trace
-from metadata_assets.sources.flink.columns.rows import LOST
+from metadata_assets.sources.flink.columns import table_rows, trace
+from metadata_assets.sources.flink.columns.rows import Origin
 from metadata_assets.sources.flink.config import DeclaredDataset, FlinkConfig
 from metadata_assets.sources.flink.snapshot import JobRun, Lineage, Output, SourceColumn, Unresolved
 from metadata_assets.sources.flink.tables import endpoints, sink_tables
@@ -17,6 +18,7 @@ from metadata_assets.sources.flink.tables.catalogs import CatalogFailure, Tables
 from metadata_assets.sources.flink.tables.connectors import Dataset, UnknownDataset
 from metadata_assets.sources.flink.tables.endpoints import Endpoint, UnknownTopics
 
+GATEWAY_KEY = "sql_gateway_url"
 Side = Literal["inputs", "outputs"]
 
 
@@ -24,16 +26,22 @@ class Resolution:
     """Works out one job's `lineage`. Raises an Error if the gateway or a catalog fails."""
 
     def __init__(
-        self, config: FlinkConfig, run: JobRun, tables: Tables, topics: Collection[str]
+        self,
+        config: FlinkConfig,
+        run: JobRun,
+        tables: Tables,
+        topics: Collection[str],
+        flink_version: str,
     ) -> None:
         self._config, self._run = config, run
+        self._is_flink_1 = flink_version.startswith("1.")
         sources = endpoints.sources(run, tables, topics)
         self._sources = {end.operator or 0: end for end in sources}
         read = {index: end.table for index, end in self._sources.items()}
         # A row's width helps to name its sink, and a sink's table helps to find what feeds it.
         sinks = endpoints.sinks(run.operators)
         first = trace.Trace(run.operators, read, {end.operator or 0: None for end in sinks})
-        sinks = sink_tables.resolve(run, sinks, first.rows, tables)
+        sinks = sink_tables.resolve(run, sinks, first, tables)
         written = {end.operator: end.table for end in sinks if end.operator is not None}
         self._trace = trace.Trace(run.operators, read, written)
 
@@ -64,8 +72,7 @@ class Resolution:
                 lineage.inputs.setdefault(name, []).extend(filter(None, [self._vertex(end)]))
 
         def feeding(sink: Endpoint) -> set[str]:
-            upstream = self._trace.upstream(sink.operator or 0) & self._sources.keys()
-            reached = [self._sources[index] for index in upstream]
+            reached = [self._sources[i] for i in self._trace.rows[sink.operator or 0].sources]
             open_ended = any(end.problem for end in reached) or not any(e.problem for e in sources)
             return {name for end in reached for name in self._urns(end)} | {
                 *declared_inputs * open_ended
@@ -76,10 +83,16 @@ class Resolution:
         for end in sinks:
             placed = end.operator is not None
             links = self._columns(end, lineage) if placed and end.datasets else {}
+            if not placed and end.datasets:
+                lineage.untraced.append(f"{end.path}: its sink cannot be told from the others")
             inputs = sorted(feeding(end) if placed else common)
+            keys = self._source_columns(self._trace.rows[end.operator or 0].keys if placed else ())
             lineage.outputs += [
-                Output(name, self._vertex(end), inputs, links) for name in self._urns(end)
+                Output(name, self._vertex(end), inputs, links, keys) for name in self._urns(end)
             ]
+        lineage.keys = self._source_columns({key for row in self._trace.rows for key in row.keys})
+        if lineage.untraced and self._trace.cut_short:
+            lineage.untraced.append("its operators can be wired in too many ways to try them all")
         vertex = self._vertex(unknown[0]) if len(unknown) == 1 else None
         for name in sorted({*declared_outputs} - {*lineage.output_urns}):
             lineage.outputs.append(Output(name, vertex, sorted(common)))
@@ -106,22 +119,35 @@ class Resolution:
 
     def _columns(self, sink: Endpoint, lineage: Lineage) -> dict[str, list[SourceColumn]]:
         row = self._trace.rows[sink.operator or 0]
-        if not sink.table or (found := trace.written(sink.table, row)) is None:
+        if (
+            not sink.table
+            or (found := table_rows.written(sink.table, row, not self._is_flink_1)) is None
+        ):
             if sink.path:
                 lineage.untraced.append(f"{sink.path}: no column can be placed")
             return {}
-        if lost := [name for name, origins in found.items() if LOST in origins]:
-            lineage.untraced.append(f"{sink.path}: {', '.join(lost)}")
+        by_reason: dict[str, list[str]] = defaultdict(list)
+        for name, origins in found.items():
+            if reason := min((o.name for o in origins if o.operator is None), default=None):
+                by_reason[reason].append(name)
+        lineage.untraced += [
+            f"{sink.path}: {', '.join(names)} ({reason})" for reason, names in by_reason.items()
+        ]
         links = {
-            _field(sink.datasets[0], name): sorted(
-                SourceColumn(source, _field(dataset, column))
-                for index, column in origins
-                if (end := self._sources.get(index))
-                for source, dataset in zip(self._urns(end), end.datasets, strict=True)
-            )
+            _field(sink.datasets[0], name): self._source_columns(origins)
             for name, origins in found.items()
         }
-        return {name: list(dict.fromkeys(origins)) for name, origins in links.items() if origins}
+        return {name: columns for name, columns in links.items() if columns}
+
+    def _source_columns(self, origins: Iterable[Origin]) -> list[SourceColumn]:
+        ends = [(self._sources[o.operator], o.name) for o in origins if o.operator is not None]
+        return sorted(
+            {
+                SourceColumn(name, _field(dataset, column))
+                for end, column in ends
+                for name, dataset in zip(self._urns(end), end.datasets, strict=True)
+            }
+        )
 
     def _vertex(self, end: Endpoint) -> str | None:
         return None if end.operator is None else self._run.operators[end.operator].vertex or None
@@ -169,5 +195,5 @@ def _fix(config: FlinkConfig, job: str, side: Side, end: Endpoint) -> str:
     if end.path and end.path.catalog != "default_catalog":
         ways.append({"catalog_platform_map": {end.path.catalog: {"platform": "<platform>"}}})
     if not config.connection.sql_gateway_url:
-        ways.insert(0, {"connection": {"sql_gateway_url": "http://<gateway>:8083"}})
+        ways.insert(0, {"connection": {GATEWAY_KEY: "http://<gateway>:8083"}})
     return "# or\n".join(map(lines, ways))

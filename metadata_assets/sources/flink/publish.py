@@ -13,7 +13,7 @@ from metadata_assets.model.proposal import Batch, Proposal
 from metadata_assets.sources.base import Scan
 from metadata_assets.sources.flink import snapshot
 from metadata_assets.sources.flink.config import FlinkConfig
-from metadata_assets.sources.flink.snapshot import JobRun, Lineage, Output
+from metadata_assets.sources.flink.snapshot import JobRun, Lineage, Output, SourceColumn
 
 PLATFORM = "flink"
 BATCH_SIZE = 1000
@@ -29,6 +29,7 @@ class Task(NamedTuple):
     properties: dict[str, str]
     inputs: Sequence[str]
     outputs: Sequence[Output]
+    keys: Sequence[SourceColumn]
     after: Sequence[str] = ()
 
 
@@ -115,10 +116,12 @@ class Flow:
             for column, origins in output.columns.items():
                 fields = links.setdefault(urn.schema_field(output.urn, column), set())
                 fields.update(urn.schema_field(*origin) for origin in origins)
+        keys = {urn.schema_field(*key) for key in task.keys}.difference(*links.values())
         return {
             "inputDatasets": sorted(task.inputs),
             "outputDatasets": sorted({output.urn for output in task.outputs}),
             "inputDatajobs": [self._task_urn(name) for name in task.after],
+            "inputDatasetFields": sorted(keys),
             "fineGrainedLineages": [
                 {
                     "upstreamType": "FIELD_SET",
@@ -180,8 +183,10 @@ def _tasks(granularity: str, run: JobRun) -> list[Task]:
     if granularity == "sink" and lineage.outputs:
         return [_sink_task(run, lineage, name) for name in lineage.output_urns]
     properties = {"operator_count": str(len(run.vertices))}
-    description = f"The operators of the Flink job {run.name}"
-    return [Task(run.name, description, properties, list(lineage.inputs), lineage.outputs)]
+    description = f"Coalesced Flink job operators for {run.name}"
+    return [
+        Task(run.name, description, properties, list(lineage.inputs), lineage.outputs, lineage.keys)
+    ]
 
 
 def _sink_task(run: JobRun, lineage: Lineage, name: str) -> Task:
@@ -189,7 +194,8 @@ def _sink_task(run: JobRun, lineage: Lineage, name: str) -> Task:
     inputs = {source for output in outputs for source in output.inputs}
     platform, dataset = snapshot.platform_and_name(name)
     description = f"What the Flink job {run.name} writes to {dataset}"
-    return Task(f"{platform}.{dataset}", description, {}, list(inputs), outputs)
+    keys = [key for output in outputs for key in output.keys]
+    return Task(f"{platform}.{dataset}", description, {}, list(inputs), outputs, keys)
 
 
 def _vertex_tasks(run: JobRun, lineage: Lineage) -> list[Task]:
@@ -199,7 +205,9 @@ def _vertex_tasks(run: JobRun, lineage: Lineage) -> list[Task]:
     first = {vertex.id for vertex in run.vertices if not vertex.inputs}
     tasks = []
     for vertex in run.vertices:
-        text = " -> ".join(op.text for op in run.operators if op.vertex == vertex.id)
+        text = " -> ".join(
+            op.text for op in run.operators if op.vertex == vertex.id and op.port_of is None
+        )
         properties = {
             "vertex_id": vertex.id,
             "parallelism": str(vertex.parallelism),
@@ -209,10 +217,11 @@ def _vertex_tasks(run: JobRun, lineage: Lineage) -> list[Task]:
             name for name, readers in lineage.inputs.items() if vertex.id in (readers or first)
         ]
         outputs = [o for o in lineage.outputs if vertex.id in ({o.vertex} & ids or last)]
+        keys = [key for key in lineage.keys if key.dataset in inputs]
         after = [f"{run.name}_{source}" for source in vertex.inputs]
         description = f"A chain of operators of the Flink job {run.name}"
         tasks.append(
-            Task(f"{run.name}_{vertex.id}", description, properties, inputs, outputs, after)
+            Task(f"{run.name}_{vertex.id}", description, properties, inputs, outputs, keys, after)
         )
     return tasks
 

@@ -2,7 +2,8 @@
 
 import contextlib
 import textwrap
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 from metadata_assets.common.errors import Error, PermanentError
@@ -12,7 +13,7 @@ from metadata_assets.sources.base import Scan
 from metadata_assets.sources.flink import snapshot
 from metadata_assets.sources.flink.cluster.gateway import Gateway
 from metadata_assets.sources.flink.config import FlinkConfig
-from metadata_assets.sources.flink.lineage import Resolution
+from metadata_assets.sources.flink.lineage import GATEWAY_KEY, Resolution
 from metadata_assets.sources.flink.snapshot import JobRun, Lineage, Snapshot
 from metadata_assets.sources.flink.tables.catalogs import NOT_VISIBLE, Catalogs, Tables
 from metadata_assets.sources.flink.tables.scripts import Scripts
@@ -43,7 +44,11 @@ def _resolve(config: FlinkConfig, found: Snapshot, last: Snapshot | None, report
                 if run.plan_error:
                     raise PermanentError(f"Its plan cannot be read: {run.plan_error}.")
                 return Resolution(
-                    config, run, Tables(config, catalogs, scripts.of(run.name)), topics
+                    config,
+                    run,
+                    Tables(config, catalogs, scripts.of(run.name)),
+                    topics,
+                    found.flink_version,
                 )
             except Error as error:
                 return error
@@ -59,23 +64,37 @@ def _resolve(config: FlinkConfig, found: Snapshot, last: Snapshot | None, report
     earlier = {(run.id, run.start): run.lineage for run in last.runs} if last else {}
     report.source.start("lineage_extracted", "lineage_failed")
     report.source["tables_described"] = catalogs.tables_described
+    failed: dict[str, list[str]] = defaultdict(list)
     for run, result in zip(found.runs, results, strict=True):
         # A run's tables do not change, so an outage must not replace what was known of them.
         known = earlier.get((run.id, run.start))
         if isinstance(result, Error):
             run.lineage = known
             report.source.add("lineage_failed")
-            found.failures.append(f"The lineage of job `{run.name}` was not read. {result}")
-            report.warn(found.failures[-1], CHECK)
+            failed[str(result)].append(run.name)
         else:
             run.lineage = known if _table_disappeared(known, result.lineage) else result.lineage
             report.source.add("lineage_extracted")
+    for error, names in failed.items():
+        found.failures.append(f"The lineage of {_jobs(names)} was not read. {error}")
+        report.warn(found.failures[-1], CHECK)
+
+
+def _jobs(names: Iterable[str]) -> str:
+    unique = [f"`{name}`" for name in dict.fromkeys(names)]
+    if len(unique) == 1:
+        return f"job {unique[0]}"
+    return f"{len(unique)} jobs ({', '.join(unique[:3])}{', ...' * (len(unique) > 3)})"
 
 
 def _table_disappeared(known: Lineage | None, now: Lineage) -> bool:
     """Whether a table that resolved earlier was dropped, or a restarted gateway forgot it."""
     hidden = any(end.reason == NOT_VISIBLE for end in now.unresolved)
     return known is not None and hidden and now.resolved < known.resolved
+
+
+def _indented(fix: str) -> str:
+    return textwrap.indent(fix.rstrip(), "    ")
 
 
 def _report(found: Snapshot, report: Report) -> None:
@@ -96,10 +115,20 @@ def _report(found: Snapshot, report: Report) -> None:
             CHECK: round(share, 4),
         }
     )
+    # Without a gateway, these would each get the same advice.
+    need_gateway = [(name, end) for name, end in unresolved if GATEWAY_KEY in end.fix]
+    if len(need_gateway) > 1:
+        unresolved = [(name, end) for name, end in unresolved if GATEWAY_KEY not in end.fix]
+        report.warn(
+            f"{len(need_gateway)} inputs and outputs of {_jobs(name for name, _ in need_gateway)} "
+            f"are unresolved: no `{GATEWAY_KEY}` is set, so nothing says what their tables stand "
+            f"for. To resolve them, add to source.config:\n{_indented(need_gateway[0][1].fix)}",
+            CHECK,
+        )
     for name, end in unresolved:
         report.warn(
             f"Job `{name}`: the {end.side[:-1]} `{end.subject}` is unresolved: {end.reason}. "
-            f"To resolve it, add to source.config:\n{textwrap.indent(end.fix.rstrip(), '    ')}",
+            f"To resolve it, add to source.config:\n{_indented(end.fix)}",
             CHECK,
         )
     for name, lineage in jobs.items():

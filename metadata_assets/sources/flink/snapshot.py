@@ -20,12 +20,9 @@ class Feed(Struct, omit_defaults=True):
     """An edge into an operator. A plan names the chain it comes from, not the operator in it."""
 
     candidates: list[int]
+    """The operators of that chain, starting with those that nothing in the chain reads."""
     likely: int | None = None
-    """The candidate that the shape of the chain and the planner's numbering point to."""
-
-    @property
-    def best(self) -> int:
-        return self.candidates[0] if self.likely is None else self.likely
+    """Not used. Earlier releases stored a guess here."""
 
 
 class Operator(Struct, omit_defaults=True):
@@ -33,14 +30,24 @@ class Operator(Struct, omit_defaults=True):
     """Its description, without its number and hints."""
     vertex: str
     number: int | None = None
-    """The planner's count. An operator's inputs have lower numbers."""
+    """The planner's count of its operators."""
     feeds: list[Feed] = field(default_factory=list)
     in_order: bool = True
     """Whether the feeds are known to run from its left input to its right."""
     hints: dict[str, str] = field(default_factory=dict)
     """The options of an OPTIONS hint that say where the data is."""
-    fused_inputs: list[int] = field(default_factory=list)
-    """On the last member of a fused operator, all that feeds any of the members."""
+    chained: bool = False
+    """It follows its feeder in one chain, so no exchange or union lies between them."""
+    port_of: int | None = None
+    """On a port of a fused operator, that one's last member. Each of its ports lists all its
+    feeds, and reads some."""
+    uses: int = 1
+    """How many members read this port. The plan has each of the port's edges that often."""
+
+    @property
+    def feeders(self) -> list[int]:
+        """One candidate of each feed, for questions on which all of a chain's operators agree."""
+        return [feed.candidates[0] for feed in self.feeds if feed.candidates]
 
 
 class Vertex(Struct, omit_defaults=True):
@@ -71,6 +78,8 @@ class Output(Struct):
     """The datasets whose rows reach this one."""
     columns: dict[str, list[SourceColumn]] = field(default_factory=dict)
     """For each column that was traced, the datasets and columns that flow into it."""
+    keys: list[SourceColumn] = field(default_factory=list)
+    """The columns that its rows were filtered, joined, grouped or sorted on."""
 
 
 class Lineage(Struct):
@@ -84,6 +93,8 @@ class Lineage(Struct):
     unresolved: list[Unresolved] = field(default_factory=list)
     untraced: list[str] = field(default_factory=list)
     """Where column lineage is incomplete, and why."""
+    keys: list[SourceColumn] = field(default_factory=list)
+    """As `Output.keys`, for the whole job: also for sinks that are unresolved, and for a SELECT."""
 
     @property
     def output_urns(self) -> list[str]:

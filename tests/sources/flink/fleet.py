@@ -10,7 +10,11 @@ import yaml
 from tests.services.flink import wait_until
 
 FOLDER = Path(__file__).with_name("jobs")
+EMPTY_FOLDERS = ["bus", "tram", "cal", "bus_back", "tram_back", "stops", "halts", "zones"]
 DATASETS = {
+    **{name: f"file:data/{name}" for name in EMPTY_FOLDERS},
+    "taps": "datagen:fleet.taps",
+    "alarms": "datagen:fleet.alarms",
     "trips": "kafka:fleet.trips",
     "tips": "kafka:fleet.tips",
     "fx": "kafka:fx-rates",
@@ -55,6 +59,10 @@ def expected(case):
         for column in columns.keys() - {"from"}:
             origins = (origin.split(".") for origin in columns[column].split())
             facts["columns"] |= {f"{datasets[t]}#{c} > {output}#{column}" for t, c in origins}
+    if "keys" in case:
+        keys = (key.split(".") for key in case["keys"].split())
+        facts["read"] = {f"{datasets[table]}#{column}" for table, column in keys}
+        facts["read"] |= {link.partition(" > ")[0] for link in facts["columns"]}
     return {kind: sorted(values) for kind, values in facts.items()}
 
 
@@ -89,6 +97,8 @@ class Fleet:
         for folder, row in FILES.items():
             (self.data / folder).mkdir(parents=True)
             (self.data / folder / "rows.json").write_text(json.dumps(row))
+        for folder in EMPTY_FOLDERS:
+            (self.data / folder).mkdir()
         self._variables = variables(flink, kafka, postgres)
         flink.sql(*self._statements((FOLDER / "setup.sql").read_text()))
 

@@ -1,5 +1,6 @@
 """Runs the Flink source's three streams in process, and scores what they publish."""
 
+import re
 from collections import Counter, defaultdict
 from datetime import UTC, datetime
 from itertools import product
@@ -61,7 +62,9 @@ def found(aspects):
             job["inputs"] |= inputs
             job["outputs"] |= outputs
             job["edges"] |= {f"{a} > {b}" for a, b in product(inputs, outputs)}
+            job["read"] |= set(map(short, value.get("inputDatasetFields", ())))
             for link in value.get("fineGrainedLineages", ()):
+                job["read"] |= set(map(short, link["upstreams"]))
                 pairs = product(link["upstreams"], link["downstreams"])
                 job["columns"] |= {f"{short(a)} > {short(b)}" for a, b in pairs}
     return jobs
@@ -79,7 +82,7 @@ def differences(expected, lineage):
             return {f"{s} > " for s in source["inputs"]} | {f" > {s}" for s in source["outputs"]}
         return set(source[kind])
 
-    for kind in KINDS:
+    for kind in (*KINDS, *({"read"} & expected.keys())):
         true = facts(expected, kind)
         yield kind, true, set(filter(visible, true)), facts(lineage, kind)
 
@@ -92,10 +95,36 @@ def score(recording, jobs):
             continue
         lineage = jobs.get(job["job"]["jid"], defaultdict(set))
         for kind, true, identified, claimed in differences(job["expected"], lineage):
+            if kind == "read":  # A job also reads what it computes and then drops.
+                claimed -= set(job["expected"].get("mentioned", ())) - true
             counts[kind, "true"] += len(true)
             counts[kind, "identified"] += len(identified)
             counts[kind, "right"] += len(claimed & identified)
             counts[kind, "wrong"] += len(claimed - true)
             faults += [f"{job['case']}: wrong {fact}" for fact in sorted(claimed - true)]
             faults += [f"{job['case']}: missed {fact}" for fact in sorted(identified - claimed)]
+    return counts, faults
+
+
+def score_warnings(recording, scanned):
+    """Counts the columns that miss a link without a warning, and those warned of needlessly."""
+    counts, faults, jobs = Counter(), [], scanned.found()
+    untraced = {run.id: run.lineage.untraced if run.lineage else [] for run in scanned.runs}
+    for job in (job for job in recording["jobs"] if "expected" in job):
+        job_id, outputs = job["job"]["jid"], job["expected"]["outputs"]
+        kinds = differences(job["expected"], jobs.get(job_id, defaultdict(set)))
+        [missed] = (identified - found for kind, _, identified, found in kinds if kind == "columns")
+        incomplete = {tuple(link.partition(" > ")[2].split("#")) for link in missed}
+        warned = set()
+        for line in (line for line in untraced[job_id] if ": " in line):
+            table, columns = re.fullmatch(r".*?([^.]+): (?:(.*) \(.*\)|.*)", line).groups()
+            for output in outputs:
+                if len(outputs) == 1 or re.split(r"[:./]", output)[-1] == table:
+                    whole_table = {name for dataset, name in incomplete if dataset == output}
+                    names = columns.split(", ") if columns else whole_table or ["*"]
+                    warned |= {(output, name) for name in names}
+        for kind, columns in (("silent", incomplete - warned), ("needless", warned - incomplete)):
+            counts["warnings", kind] += len(columns)
+            faults += [f"{job['case']}: {kind} {'#'.join(column)}" for column in sorted(columns)]
+        counts["warnings", "all"] += len(warned)
     return counts, faults

@@ -52,7 +52,9 @@ def recorded():
 def publish(job, script):
     operators = graph.operators(discovery.nodes(msgspec.convert(job, Job)))
     run = JobRun("id", job["name"], "RUNNING", 1, -1, "link", operators=operators)
-    run.lineage = Resolution(CONFIG, run, Tables(CONFIG, Catalogs(None), script), ()).lineage
+    run.lineage = Resolution(
+        CONFIG, run, Tables(CONFIG, Catalogs(None), script), (), "1.20"
+    ).lineage
     return list(Flow(CONFIG, run).records("1.20"))
 
 

@@ -33,12 +33,15 @@ def test_urns_and_properties_are_the_official_sources(official, settings):
 
     assert entities(r.urn for r in ours.records) == entities(name for name, _, _ in theirs)
     fields = {
-        "dataFlowInfo": ("name", "env", "customProperties"),
+        "dataFlowInfo": ("name", "description", "env", "customProperties"),
         "dataJobInfo": ("name", "type", "flowUrn", "customProperties"),
+        "browsePathsV2": ("path",),
         "dataPlatformInstance": ("platform", "instance"),
         "dataProcessInstanceProperties": ("name", "type"),
         "dataProcessInstanceRelationships": ("parentTemplate",),
     }
+    if not settings:  # The official source does not describe a vertex.
+        fields["dataJobInfo"] += ("description",)
     compared = [(name, aspect, value) for name, aspect, value in theirs if aspect in fields]
     assert {aspect for _, aspect, _ in compared} == set(fields)
     for name, aspect, value in compared:
@@ -76,9 +79,10 @@ def test_a_flow_has_its_settings_and_a_link():
     assert set(map(short, scanned.aspects("datasetKey"))) == {"kafka:a", "kafka:b"}
 
 
-def test_a_job_without_checkpoints_has_no_interval():
+def test_a_job_without_checkpoints_has_a_mode_but_no_interval():
     [info] = recorded("projection").aspects("dataFlowInfo").values()
     assert "checkpoint_interval_ms" not in info["customProperties"]
+    assert {"checkpoint_mode", "externalized_checkpoints"} <= info["customProperties"].keys()
 
 
 def test_every_run_is_published_with_its_own_result_and_datasets():

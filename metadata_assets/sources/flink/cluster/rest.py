@@ -39,7 +39,7 @@ class Listed(Struct, rename="kebab"):
 
 class Edge(Struct):
     id: str
-    num: int = 0
+    ship_strategy: str | None = None
 
 
 class PlanNode(Struct):

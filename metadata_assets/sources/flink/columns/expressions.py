@@ -1,73 +1,76 @@
-"""Finds the columns in the planner's expressions.
+"""Parses the planner's lists of expressions, such as the value of `select=[...]`.
 
-The planner quotes no names and escapes no apostrophes, so its text is read against the names that
-are known to be in scope.
+The planner quotes no names, so the text is read against the names that are known to be in scope.
 """
 
+import itertools
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Literal, NamedTuple
+
+from metadata_assets.sources.flink.columns import literals
+
+MAX_DEPTH = 300
 
 _PLAIN = re.compile(r"(?!\d)[\w$]+")
-# A literal ends at the first apostrophe that is followed by something that can follow a literal.
-_AFTER_LITERAL = r"$|[,)\]}]|:[A-Z]|\.\.|;| (?:AS|AND|OR|IS|NOT|LIKE|ESCAPE|SIMILAR|[-+*/%<>=|]+) "
+_VALUE = r"-?\d[\w.+-]*(?:(?:[ ]\d\d)?(?::\d\d)+[\d.]*)?|(?:null|true|false)(?![\w$(])"
 _TOKENS = rf"""
-    (?P<literal>(?:_UTF-16LE|_UTF-8|[Xx])?'.*?(?:'(?={_AFTER_LITERAL.replace(" ", "[ ]")})|\Z))
-  | (?P<syntax>\$cor\d+\.|(?<=EXTRACT\()\w+|FLAG\(\w+\)
-      | (?<=[\w)'\]][ ])(?:AND|OR|IS|NOT|NULL|TRUE|FALSE|FILTER|ASC|DESC)\b)
-  | (?P<constant>:[A-Z][A-Z_]*(?:[ ](?!AS[ ])[A-Z_]+)*|"[\w-]+"|\d[\w.]*)
-  | (?P<call>[\w$]+(?=\())
+    (?P<skip>_UTF-(?:16LE|8)(?=')|X(?=')|\$cor\d+\.|'w\$
+      | (?<=\()(?:DISTINCT|APPROXIMATE|distinct\$\d+)[ ]|[ ](?:ASC|DESC)(?=,|\Z))
+  | (?P<alias>[ ]AS[ ])
+  | (?P<infix>[ ](?:AND|OR|FILTER|/INT|[-+*/%<>=|]+)[ ])
+  | (?P<postfix>[ ]IS(?:[ ]NOT)?[ ](?:NULL|TRUE|FALSE|UNKNOWN))
+  | (?P<value>{_VALUE})
+  | (?P<open>(?:(?:IS|NOT|SIMILAR)[ ][A-Z ]{{1,30}}|\*[\w$.]++\*|[\w$.]*+|[-+*/%<>=|]{{1,2}})\(
+      | Sarg\[|[\[{{])
+  | (?P<field>\.[\w$]+)
   | (?P<word>[\w$]+)
-  | (?P<open>[(\[{{]) | (?P<close>[)\]}}]) | (?P<comma>,[ ]?) | (?P<alias>[ ]AS[ ]) | (?P<dot>\.)
-  | (?P<other>.)
+  | (?P<close>[)\]}}]) | (?P<comma>,[ ]?) | (?P<type>:) | (?P<other>.)
 """
-_CONSTANTS = frozenset({"null", "true", "false", "Sarg"})
+# The arguments that are keywords, such as DAY in `FLOOR(ts, DAY)`.
+_KEYWORD_ARGUMENT = {
+    **dict.fromkeys(("EXTRACT", "TIMESTAMPADD", "TIMESTAMPDIFF", "TRIM", "FLAG"), 0),
+    **dict.fromkeys(("JSON_OBJECT", "JSON_ARRAY"), 0),
+    **dict.fromkeys(("FLOOR", "CEIL"), 1),
+}
+_JSON_PATH_FUNCTIONS = ("JSON_VALUE", "JSON_QUERY", "JSON_EXISTS")
+
+
+class UnreadableError(ValueError):
+    """The text is not a list of expressions, or it can be split in several ways."""
+
+
+class Expression(NamedTuple):
+    kind: Literal["name", "literal", "call", "ambiguous"]
+    text: str = ""
+    """A column's name, a literal as it is printed, or a function or an operator."""
+    arguments: tuple["Expression", ...] = ()
+
+    def walk(self) -> Iterator["Expression"]:
+        pending = [self]
+        while pending:
+            yield (part := pending.pop())
+            pending += part.arguments
+
+    def names(self) -> list[str]:
+        return [part.text for part in self.walk() if part.kind == "name"]
 
 
 class Item(NamedTuple):
-    """One entry of a list such as `select=[...]`."""
-
-    names: list[str]
+    names: tuple[str, ...]
     """What it is called. A partial aggregate can have several names."""
-    reads: list[str]
-    """The columns it mentions, known or not."""
+    value: Expression
 
 
-def items(text: str, scope: Collection[str]) -> list[Item]:
-    """Split a list of expressions. A nested field counts as its top-level column."""
-    lexer = _lexer(frozenset(name for name in scope if name and not _PLAIN.fullmatch(name)))
-    found: list[Item] = []
-    reads: list[str] = []
-    start = position = depth = 0
-    type_depth: int | None = None  # Inside `CAST(x AS ...)` no word is a column.
-    previous = ""
-    while token := lexer.match(text, position):
-        kind, word, position = token.lastgroup, token[0], token.end()
-        if kind == "open":
-            depth += 1
-        elif kind == "close":
-            depth = max(depth - 1, 0)
-            type_depth = None if type_depth is not None and depth < type_depth else type_depth
-        elif kind == "alias" and depth:
-            type_depth = type_depth or depth
-        elif kind == "alias":
-            names, position = _alias(text, position, lexer)
-            found.append(Item(names, reads))
-            start, reads = position, []
-        elif kind == "comma" and not depth:
-            found.append(_unnamed(text[start : token.start()], reads))
-            start, reads = position, []
-        elif kind in ("word", "name") and type_depth is None and previous != "dot":
-            reads += [word] if word in scope or not _is_keyword(word) else []
-        previous = str(kind)
-    if text[start:].strip():
-        found.append(_unnamed(text[start:], reads))
-    return found
+def items(text: str, scope: Collection[str]) -> tuple[Item, ...]:
+    """A nested field counts as its top-level column. Raises UnreadableError."""
+    return _items(text, frozenset(name for name in scope if name and _is_awkward(name)))
 
 
 def names(text: str, scope: Collection[str], separator: str = ", ") -> list[str]:
-    """Split a list of bare names, of which the known ones may hold the separator."""
+    """Splits a list of bare names, of which the known ones may hold the separator."""
     awkward = sorted((name for name in scope if separator in name), key=len, reverse=True)
     if not text or not awkward:
         return text.split(separator) if text else []
@@ -76,33 +79,133 @@ def names(text: str, scope: Collection[str], separator: str = ", ") -> list[str]
     return re.findall(pattern, text, re.DOTALL)
 
 
-def reads(text: str, scope: Collection[str]) -> list[str]:
-    """Every column that a list of expressions mentions."""
-    return [name for item in items(text, scope) for name in item.reads]
+def _is_awkward(name: str) -> bool:
+    return not _PLAIN.fullmatch(name) or name in ("null", "true", "false")
 
 
-def _unnamed(text: str, reads: list[str]) -> Item:
-    text = text.strip()
-    alone = _PLAIN.fullmatch(text) and text not in _CONSTANTS
-    return Item([text], [text] if alone else reads)
+@lru_cache(maxsize=1024)
+def _items(text: str, awkward: frozenset[str]) -> tuple[Item, ...]:
+    readings = [_Parser(text, awkward, spans).items() for spans in literals.readings(text, awkward)]
+    if len({tuple(item.names for item in reading) for reading in readings}) != 1:
+        raise UnreadableError
+    return tuple(
+        same[0] if len(set(same)) == 1 else Item(same[0].names, Expression("ambiguous"))
+        for same in zip(*readings, strict=True)
+    )
 
 
-def _is_keyword(word: str) -> bool:
-    return word in _CONSTANTS or (word.isupper() and word.isascii() and "$" not in word)
+@dataclass
+class _OpenCall:
+    function: str
+    start: int
+    arguments: list[Expression] = field(default_factory=list)
+    operands: list[Expression] = field(default_factory=list)
+    operator: str = ""
+
+    def end_argument(self) -> Expression:
+        operands, operator = tuple(self.operands), self.operator
+        self.operands, self.operator = [], ""
+        return operands[0] if len(operands) == 1 else Expression("call", operator, operands)
 
 
-def _alias(text: str, position: int, lexer: re.Pattern[str]) -> tuple[list[str], int]:
-    """The names after `AS`, and where the next item starts."""
-    token = lexer.match(text, position)
-    known = token.end() if token and token.lastgroup == "name" else position
-    several = known == position and text.startswith("(", position)
-    end = text.find("), " if several else ", ", known)
-    end = len(text) if end < 0 else end + several
-    name = text[position:end]
-    return name[1:-1].split(", ") if several else [name], end + 2
+class _Parser:
+    def __init__(self, text: str, awkward: frozenset[str], spans: dict[int, int]) -> None:
+        self._text, self._lexer, self._spans = text, _lexer(awkward), spans
+        self._position = 0
+
+    def items(self) -> list[Item]:
+        found: list[Item] = []
+        calls = [_OpenCall("", 0)]
+        while self._position < len(self._text):
+            start, call = self._position, calls[-1]
+            kind, word = self._next()
+            if kind in ("word", "name", "value"):
+                call.operands.append(self._operand(kind, word))
+            elif kind == "open" and word == "Sarg[":
+                self._skip_brackets()
+                call.operands.append(Expression("literal", self._text[start : self._position]))
+            elif kind == "open" and len(calls) <= MAX_DEPTH:
+                calls.append(_OpenCall(word[:-1], start))
+            elif kind == "close" and len(calls) > 1:
+                calls.pop()
+                calls[-1].operands.append(_call(call))
+            elif kind in ("open", "close"):
+                raise UnreadableError
+            elif kind == "infix":
+                call.operator = word.strip()
+            elif kind == "postfix" and call.operands:
+                call.operands.append(Expression("call", word.strip(), (call.operands.pop(),)))
+            elif kind == "type" or (kind == "alias" and len(calls) > 1):
+                self._skip_type()
+            elif kind == "comma" and len(calls) > 1:
+                call.arguments.append(call.end_argument())
+            elif kind in ("comma", "alias"):
+                named = self._alias() if kind == "alias" else (self._text[call.start : start],)
+                found.append(Item(named, call.end_argument()))
+                call.start = self._position
+        if len(calls) > 1:
+            raise UnreadableError
+        if rest := self._text[calls[0].start :]:
+            found.append(Item((rest,), calls[0].end_argument()))
+        return found
+
+    def _next(self) -> tuple[str, str]:
+        start = self._position
+        if start in self._spans:
+            self._position = self._spans[start]
+            return "value", self._text[start : self._position]
+        if not (token := self._lexer.match(self._text, start)):
+            raise UnreadableError
+        self._position = token.end()
+        return str(token.lastgroup), token[0]
+
+    def _operand(self, kind: str, word: str) -> Expression:
+        if kind == "name" and re.fullmatch(
+            r"-?[\d.]+|null|true|false", word
+        ):  # A column called `1` or `true`.
+            return Expression("ambiguous")
+        return Expression("literal" if kind == "value" else "name", word)
+
+    def _skip_brackets(self) -> None:
+        depth = 1
+        while depth:
+            kind, _ = self._next()
+            depth += (kind == "open") - (kind == "close")
+
+    def _skip_type(self) -> None:
+        while self._position < len(self._text):
+            start = self._position
+            kind, _ = self._next()
+            if kind == "open":
+                self._skip_brackets()
+            elif kind in ("close", "comma", "alias", "infix", "postfix"):
+                self._position = start
+                return
+
+    def _alias(self) -> tuple[str, ...]:
+        text, start = self._text, self._position
+        token = self._lexer.match(text, start)
+        known_end = token.end() if token and token.lastgroup == "name" else start
+        several = known_end == start and text.startswith("(", start)
+        end = text.find("), " if several else ", ", known_end)
+        end = len(text) if end < 0 else end + several
+        self._position = end + 2
+        return tuple(text[start + 1 : end - 1].split(", ")) if several else (text[start:end],)
+
+
+def _call(call: _OpenCall) -> Expression:
+    arguments = [*call.arguments, call.end_argument()]
+    if not call.function and len(arguments) == 1:
+        return arguments[0]
+    if (keyword := _KEYWORD_ARGUMENT.get(call.function)) is not None:
+        del arguments[keyword : keyword + 1]
+    elif call.function in _JSON_PATH_FUNCTIONS:  # Keywords follow the path, but for default values.
+        pairs = itertools.pairwise(arguments[1:])
+        arguments[2:] = [value for before, value in pairs if before.text == "DEFAULT"]
+    return Expression("call", call.function, tuple(arguments))
 
 
 @lru_cache(maxsize=256)
-def _lexer(awkward: Iterable[str]) -> re.Pattern[str]:
+def _lexer(awkward: frozenset[str]) -> re.Pattern[str]:
     known = "|".join(map(re.escape, sorted(awkward, key=len, reverse=True))) or "(?!)"
     return re.compile(rf"(?P<name>(?:{known})(?![\w$(]))|{_TOKENS}", re.VERBOSE | re.DOTALL)

@@ -1,28 +1,37 @@
-"""Follows columns through the operator graph, from the tables a job reads to each operator."""
+"""Follows columns through a job, from the tables that it reads to each operator."""
 
 import itertools
-import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from functools import lru_cache
+import math
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
-from metadata_assets.sources.flink.columns import expressions, rows
-from metadata_assets.sources.flink.columns.rows import LOST, OPAQUE, Field, OperatorInput, Row, Rule
+from metadata_assets.sources.flink.columns import (
+    expressions,
+    joins,
+    rows,
+    rules,
+    table_rows,
+    wiring,
+)
+from metadata_assets.sources.flink.columns.numbering import Numbering
+from metadata_assets.sources.flink.columns.operation import Operation
+from metadata_assets.sources.flink.columns.rows import OPAQUE, Row
+from metadata_assets.sources.flink.columns.wiring import Constraints, Wiring, Wirings
 from metadata_assets.sources.flink.plan import operator_names
 from metadata_assets.sources.flink.plan.descriptions import attribute, kind_of
 from metadata_assets.sources.flink.snapshot import Operator
 from metadata_assets.sources.flink.tables.ddl import Table
 
-MAX_WIRINGS = 64
-"""How many ways to feed one operator are compared."""
 MAX_ITEMS = 5000
 """An operator that lists more columns and arguments is not traced."""
+MAX_READINGS = 20_000
+"""An operator whose inputs can be combined in more ways is not traced."""
 
 
 class Trace:
-    """Each operator's row, and the operators that turned out to feed it.
+    """Each operator's row. It holds only what every reading of the plan agrees on.
 
-    Where the plan leaves open what feeds an operator, the reading that fits its text best wins.
-    Of readings that fit equally well, only what they agree on is kept.
+    `read` and `written` give the sources and the sinks by operator, each with its table if known.
     """
 
     def __init__(
@@ -31,163 +40,184 @@ class Trace:
         read: Mapping[int, Table | None],
         written: Mapping[int, Table | None],
     ) -> None:
-        self.rows: list[Row] = []
-        self.feeders: list[Sequence[int]] = []
-        self._read, self._written = read, written
+        self._operators, self._read, self._written = operators, read, written
         tables = filter(None, [*read.values(), *written.values()])
-        self._vocabulary = {c.name for t in tables for c in t.columns if not c.name.isidentifier()}
-        for index, operator in enumerate(operators):
-            self._add(index, operator)
+        names = {column.name for table in tables for column in table.columns}
+        self._vocabulary = {name for name in names if name.isupper() or not name.isidentifier()}
+        self._in_connector = _connector_operators(operators, read, written)
+        self._inputs = [self._input_count(index) for index in range(len(operators))]
+        self._cache: dict[tuple[int, tuple[Row, ...]], list[Row]] = {}
+        self._unchecked: set[int] = set()
+        """The operators whose text fits none of their possible inputs, so rules none out."""
+        self._shapes: list[set[Row]] = []
+        for index in range(len(operators)):
+            self._shapes.append(self._possible_shapes(index))
+        self.cut_short = False
+        self.wirings = self._search()
+        self._readings: list[list[Row]] = []
+        """For each operator, one row for each list of names that it may put out."""
+        for index in range(len(operators)):
+            self._readings.append(self._traced(index))
+        self.rows = [rows.agreed(readings) for readings in self._readings]
 
-    def upstream(self, index: int) -> set[int]:
-        seen, pending = {index}, [index]
-        while pending:
-            new = set(self.feeders[pending.pop()]) - seen
-            seen |= new
-            pending += new
-        return seen
+    def _input_count(self, index: int) -> int:
+        operator = self._operators[index]
+        rule = rules.rule_for(operator.text)
+        return min((rule.inputs if rule else 1) or len(operator.feeds), len(operator.feeds))
 
-    def _add(self, index: int, operator: Operator) -> None:
-        options = [[f.best, *(c for c in f.candidates if c != f.best)] for f in operator.feeds]
-        readings: list[tuple[tuple[int, int, int], tuple[int, ...], Row]] = []
-        for wiring in itertools.islice(itertools.product(*options), MAX_WIRINGS):
-            pairs = zip(operator.feeds, wiring, strict=True)
-            surprises = sum(feed.likely not in (None, chosen) for feed, chosen in pairs)
-            found = list(self._readings(index, operator, [self.rows[i] for i in wiring]))
-            for swapped, row in found or [(0, OPAQUE)]:
-                rank = row.misfits, surprises, swapped * operator.in_order
-                readings.append((rank, wiring, row))
-            certain = all(feed.likely is not None for feed in operator.feeds)
-            if certain and any(rank == (0, 0, 0) for rank, _, _ in readings):
+    def _possible_shapes(self, index: int) -> set[Row]:
+        operator, count = self._operators[index], self._inputs[index]
+        by_edge = [
+            {shape for candidate in feed.candidates for shape in self._shapes[candidate]}
+            for feed in operator.feeds
+        ]
+        one_each = operator.in_order and len(by_edge) == count
+        by_input = by_edge if one_each else [set[Row]().union(*by_edge)] * count
+        if math.prod(map(len, by_input)) > MAX_READINGS:
+            self._unchecked.add(index)
+            return {OPAQUE}
+        found = [r for shapes in itertools.product(*by_input) for r in self._apply(index, shapes)]
+        if not any(row.fits for row in found):
+            self._unchecked.add(index)
+        return {row.shape() for row in _fitting(found)}
+
+    def _outputs(self, index: int, shapes: tuple[Row, ...]) -> Collection[Row]:
+        if index in self._unchecked:
+            return self._shapes[index]
+        return {row.shape() for row in self._apply(index, shapes) if row.fits}
+
+    def _search(self) -> Wirings:
+        """Names or numbers that contradict each other prove nothing, and are then left aside."""
+        unknown, numbering = [{OPAQUE}] * len(self._operators), Numbering(self._operators)
+        attempts = [
+            Constraints(self._inputs, self._shapes, self._outputs, numbering),
+            Constraints(self._inputs, unknown, lambda *_: [OPAQUE], numbering),
+            Constraints(self._inputs, self._shapes, self._outputs, Numbering(())),
+        ]
+        for constraints in attempts:
+            try:
+                if found := wiring.search(self._operators, self._written.keys(), constraints):
+                    return found
+            except wiring.TooManyWiringsError:
+                self.cut_short = True
                 break
-        best = min(rank for rank, _, _ in readings)
-        tied = [(wiring, row) for rank, wiring, row in readings if rank == best]
-        self.feeders.append([*min(wiring for wiring, _ in tied), *operator.fused_inputs])
-        self.rows.append(_agreed([row for _, row in tied]))
+        return Wirings()
 
-    def _readings(
-        self, index: int, operator: Operator, inputs: list[Row]
-    ) -> Iterator[tuple[int, Row]]:
-        text = operator.text
-        kind = kind_of(text) or (text if operator.number is not None and text.isalnum() else "")
-        rule, arity = _rule(kind)
-        if text.count(",") > MAX_ITEMS:
-            yield 0, OPAQUE
-        elif index in self._read and not kind.endswith("LookupJoin"):
-            yield 0, self._scan(index, text)
-        elif (
-            operator_names.is_stream_conversion(text)
-            or len(inputs) < min(arity, 2)
-            or (kind and not rule)
-        ):
-            yield 0, OPAQUE
-        elif index in self._written or not rule:
-            # What a connector puts in front of its writer leaves the columns as they are.
-            yield 0, self._delivered(index, text, rows.union(inputs) if inputs else OPAQUE)
-        else:
-            table = [self._table_row(index)] if kind.endswith("LookupJoin") else []
-            for swapped, arranged in _arrangements(inputs, arity):
-                extra = sum(row.misfits for row in arranged)
-                for row in rule(OperatorInput(text, [*arranged, *table], self._vocabulary)):
-                    yield swapped, row._replace(misfits=row.misfits + extra)
+    def _traced(self, index: int) -> list[Row]:
+        operator = self._operators[index]
+        wirings = self.wirings.of.get(index) or _evident_wirings(operator, self._inputs[index])
+        choices = [[self._union(members) for members in inputs] for inputs in wirings]
+        if not choices or sum(math.prod(map(len, inputs)) for inputs in choices) > MAX_READINGS:
+            return [OPAQUE._replace(sources=self._sources(index))]
+        found = [
+            row
+            for options in choices
+            for inputs in itertools.product(*options)
+            for row in self._apply(index, inputs)
+        ]
+        by_shape: dict[Row, list[Row]] = defaultdict(list)
+        for row in _fitting(found):
+            by_shape[row.shape()].append(row)
+        # Readings that put the sources on different inputs still agree that they reach this one.
+        sources = frozenset.intersection(*(row.sources for row in found)) | self._sources(index)
+        return [rows.agreed(same)._replace(sources=sources) for same in by_shape.values()]
 
-    def _table_row(self, index: int) -> Row:
-        """The table's columns, of which the planner may have pushed a choice into the connector."""
-        table = self._read.get(index) or Table()
-        ordered = sorted(table.columns, key=lambda column: column.metadata is not None)
-        whole = table.options.get("connector", "").endswith("kafka") and bool(ordered)
-        return Row([Field(c.name, frozenset({(index, c.name)})) for c in ordered], exact=whole)
+    def _union(self, members: Sequence[int]) -> list[Row]:
+        def as_wide_as(first: Row, readings: list[Row]) -> Row:
+            fitting = [r for r in readings if not r.exact or len(r.fields) == len(first.fields)]
+            return rows.agreed(fitting or readings)
 
-    def _scan(self, index: int, text: str) -> Row:
-        fields = attribute(text, "fields")
-        known = self._table_row(index)
-        if fields is None:
-            return known
-        if "aggregates=[" in text:  # The fields are then results, under names of the planner's.
-            return Row(rows.lost(expressions.names(fields, known.names)))
-        table = self._read[index] or Table()
-        names = expressions.names(fields, known.names)
-        return Row([Field(name, frozenset({_origin(index, name, table)})) for name in names])
+        return [
+            rows.union([first, *(as_wide_as(first, self._readings[i]) for i in members[1:])])
+            for first in self._readings[members[0]]
+        ]
 
-    def _delivered(self, index: int, text: str, row: Row) -> Row:
-        if index not in self._written:
-            return row
-        if (fields := attribute(text, "fields")) is not None:
-            named = rows.renamed(row, expressions.names(fields, {*row.names, *self._vocabulary}))
-            row = named._replace(misfits=named.misfits + row.misfits)
-        fits = accepts(self._written[index], row)
-        return row._replace(misfits=row.misfits + (0 if fits else 1))
+    def _sources(self, index: int) -> frozenset[int]:
+        """The sources that reach the operator under any wiring, as each edge is used somewhere."""
+        operator = self._operators[index]
+        ports = [op for op in self._operators[:index] if op.port_of == index]
+        feeds = [feed for op in (operator, *ports) for feed in op.feeds if feed.candidates]
+        reaching = (
+            frozenset.intersection(*(self._readings[i][0].sources for i in feed.candidates))
+            for feed in (feeds if operator.port_of is None else ())
+        )
+        return frozenset({index} & self._read.keys()).union(*reaching)
 
+    def _apply(self, index: int, inputs: tuple[Row, ...]) -> list[Row]:
+        """At least one reading of the operator for these inputs."""
+        if (index, inputs) not in self._cache:
+            try:
+                found = list(self._interpret(index, inputs))
+            except expressions.UnreadableError:
+                found = []
+            own = frozenset({index} & self._read.keys())
+            self._cache[index, inputs] = [
+                rows.with_history(row._replace(sources=own), inputs) for row in found or [OPAQUE]
+            ]
+        return self._cache[index, inputs]
 
-def _origin(index: int, field: str, table: Table) -> rows.Origin:
-    if not table.columns or any(column.name == field for column in table.columns):
-        return index, field
-    # A nested field that is pushed into the scan is called `column_field`.
-    parents = [
-        c.name
-        for c in table.columns
-        if c.type.upper().startswith("ROW") and field.startswith(f"{c.name}_")
-    ]
-    return (index, parents[0]) if len(parents) == 1 else LOST
+    def _interpret(self, index: int, inputs: tuple[Row, ...]) -> Iterator[Row]:
+        text = self._operators[index].text
+        rule, table = rules.rule_for(text), self._read.get(index) or Table()
+        if text.count(",") > MAX_ITEMS or operator_names.is_stream_conversion(text):
+            return
+        if rule and rule.read is joins.lookup:
+            if inputs:
+                both = [*inputs, table_rows.table_row(index, table)]
+                yield from rule.read(Operation(text, both, self._vocabulary))
+        elif index in self._read:
+            yield table_rows.scanned(index, text, table, self._vocabulary)
+        elif index in self._written and inputs:
+            yield self._delivered(index, inputs[0])
+        elif index in self._in_connector:
+            yield from inputs[:1]
+        elif rule and len(inputs) >= (rule.inputs if rule.inputs is not None else 1):
+            yield from rule.read(Operation(text, inputs, self._vocabulary))
 
-
-@lru_cache(maxsize=256)
-def _rule(kind: str) -> tuple[Rule | None, int]:
-    matching = ((rule, arity) for pattern, rule, arity in rows.RULES if re.fullmatch(pattern, kind))
-    return next(matching, (None, 0))
-
-
-def _arrangements(inputs: list[Row], arity: int) -> Iterator[tuple[int, list[Row]]]:
-    """The ways to share the feeds among an operator's inputs. Several on one input are a union."""
-    if arity == 0:
-        yield 0, []
-    elif arity == 1:
-        for first in range(len(inputs)):
-            yield int(first > 0), [rows.union(inputs[first:] + inputs[:first])]
-    elif arity == rows.MANY:
-        orders = itertools.islice(itertools.permutations(inputs), MAX_WIRINGS)
-        yield from ((int(number > 0), list(order)) for number, order in enumerate(orders))
-    else:
-        for cut in range(1, len(inputs)):
-            left, right = rows.union(inputs[:cut]), rows.union(inputs[cut:])
-            yield 0, [left, right]
-            yield 1, [right, left]
+    def _delivered(self, index: int, row: Row) -> Row:
+        if (listed := attribute(self._operators[index].text, "fields")) is not None:
+            row = rows.listed_as(row, expressions.names(listed, {*row.names, *self._vocabulary}))
+        return row._replace(fits=row.fits and table_rows.accepts(self._written[index], row))
 
 
-def _agreed(readings: list[Row]) -> Row:
-    first = readings[0]
-    if all(row == first for row in readings):
-        return first._replace(misfits=0)
-    if any(len(row.columns) != len(first.columns) for row in readings):
-        return OPAQUE
-    columns = []
-    for same in zip(*(row.columns for row in readings), strict=True):
-        shared = frozenset.intersection(*(column.origins for column in same))
-        doubtful = any(column.origins != shared for column in same)
-        columns.append(Field(same[0].name, shared | {LOST} if doubtful else shared))
-    return Row(columns, all(row.exact for row in readings))
+def _fitting(readings: list[Row]) -> list[Row]:
+    """All of them if none fits. Such a reading has lost the columns that it could not match."""
+    return [row for row in readings if row.fits] or readings
 
 
-def accepts(table: Table | None, row: Row) -> bool:
-    """Whether this row could be what is written to the table, as far as both are known."""
-    if not table or not table.columns or not row.exact:
-        return True
-    return len(row.columns) == sum(not column.virtual for column in table.columns)
+def _evident_wirings(operator: Operator, input_count: int) -> list[Wiring]:
+    """What is known without a search."""
+    if operator.port_of is not None or any(len(feed.candidates) > 1 for feed in operator.feeds):
+        return []
+    feeders = [feed.candidates[0] for feed in operator.feeds]
+    if len(feeders) != input_count or (len(feeders) > 2 and not operator.in_order):
+        return []
+    orders: Iterable[Sequence[int]] = (
+        [feeders] if operator.in_order else itertools.permutations(feeders)
+    )
+    return [tuple((feeder,) for feeder in order) for order in orders]
 
 
-def written(table: Table, row: Row) -> dict[str, Collection[rows.Origin]] | None:
-    """The origins of each column of a sink's table, or None if the row cannot be laid on it."""
-    if table.from_query and row.exact:
-        return dict(row.columns)
-    physical = [column.name for column in table.columns if column.metadata is None]
-    metadata = [c for c in table.columns if c.metadata is not None and not c.virtual]
-    if not physical or not accepts(table, row) or not (row.exact or row.names == physical):
-        return None
-    found: dict[str, Collection[rows.Origin]]
-    found = {name: column.origins for name, column in zip(physical, row.columns, strict=False)}
-    # Metadata comes last, in the connector's order and under the connector's keys.
-    rest = dict(row.columns[len(physical) :])
-    for column in metadata:
-        keys = [*rest] if len(metadata) == 1 else [column.metadata, column.name]
-        found[column.name] = next((rest[key] for key in keys if key in rest), {LOST})
-    return found
+def _connector_operators(
+    operators: Sequence[Operator], read: Collection[int], written: Collection[int]
+) -> set[int]:
+    """The operators that a connector adds after its source or before its sink.
+
+    They have no description, and leave a table's columns as they are. Any other operator without
+    a description could do anything. A source or a sink that the planner describes has none.
+    """
+
+    def undescribed(index: int) -> bool:
+        return operators[index].number is None and not kind_of(operators[index].text)
+
+    after_source = {index for index in read if undescribed(index)}
+    for index, operator in enumerate(operators):
+        feeders = set(operator.feeders)
+        if undescribed(index) and feeders and feeders <= after_source:
+            after_source.add(index)
+    before_sink = {index for index in written if undescribed(index)}
+    for index in reversed(range(len(operators))):
+        if index in before_sink:
+            feeders = {i for feed in operators[index].feeds for i in feed.candidates}
+            before_sink |= set(filter(undescribed, feeders))
+    return after_source | before_sink

@@ -13,7 +13,8 @@ _BRANCH = re.compile(r"((?:[ :]  )*+)[+:]- ")
 _NUMBERED = re.compile(r"\[(\d{1,9})\]:")
 _SINK_NUMBER = re.compile(r"\[(\d{1,9})\]: ")
 _KIND = re.compile(r"([A-Za-z]\w*)(?:\([\w#]+=|\[\w+\(|\(\)$)")
-_VALUE_END = re.compile(r"\], [\w#]+=|\]\)(?:\], [\w#]+=|\]?\)?(?:: [\w ]+)?$)")
+_VALUE_END = re.compile(r"\], [\w#]+=|\]\)(?:: [\w ]+)?$")
+_NEXT_OPERATOR = re.compile(r"\]\) -> \(?(?:\[\d+\]:|[^\s\[]+\[\d+\]: )")
 _CASCADE = re.compile(r" -> \(?|, |[()\[\]]")
 
 
@@ -68,11 +69,13 @@ def _cascade(text: str) -> list[Line]:
     start = depth = 0
     for mark in _CASCADE.finditer(text):
         sign = mark[0]
+        if _NEXT_OPERATOR.match(text, max(mark.start() - 2, 0)):
+            depth = 0  # A literal may have left a bracket open.
         if depth or not (sign.startswith(" -> ") or (forks and sign in (", ", ")"))):
             depth = max(depth + (sign[-1] in "([") - (sign in ")]"), 0)
             continue
         if mark.start() > start:
-            lines.append(Line(text[start : mark.start()], parent))
+            lines.append(Line(text[start : mark.start()].rstrip(), parent))
         start = mark.end()
         if sign == ")":
             forks.pop()

@@ -30,9 +30,11 @@ class NamePattern(NamedTuple):
 _LOOKUPS = [NamePattern(r"\w*LookupJoin\(table=\[(.+?)\], joinType=", "path")]
 _SCANS = [
     NamePattern(
-        r"(?:Source: )?\w*TableSourceScan\(table=\[\[(.+?)(?:, \w+=\[|\]\], fields=|\]\]\)$)",
+        r"(?:Source: )?\w*TableSourceScan\(table=\[\[(.+?)"
+        r"(?:, \w+=\[|, source: \[|\]\], fields=|\]\]\)$)",
         "parts",
     ),
+    NamePattern(r"SourceConversion\(table=\[(.+?), source: \[", "path"),  # Legacy table sources
 ]
 _SOURCES = [
     NamePattern(r"(?:Source: )?KafkaSource-(.+)", "topic", "kafka"),
@@ -59,10 +61,13 @@ _SINKS = [
     NamePattern(r"(?:Sink: )?IcebergSink (.+?)(?:: Writer)?$", "suffix", "iceberg"),
     NamePattern(r"(?:Sink: )?(.+)\[\d+\](?:: Writer)?$", "suffix"),
     NamePattern(r"([^\s.]+\.[^\s.]+\.\S+): Writer$", "suffix"),  # Iceberg's second sink
-    NamePattern(r"Sink: Filesystem$", "none", "files"),
+    NamePattern(r"Sink: (?:Filesystem$|CsvTableSink\()", "none", "files"),
     NamePattern(r"Sink: |.*: Writer$", "none"),
 ]
-_COMMITTER = re.compile(r"(?:.*: (?:Global )?Committer|end: Writer|Sink: end)$", re.DOTALL)
+_COMMITTER = re.compile(
+    r"(?:.*: (?:Global )?Committer|end: Writer|Sink: end|PartitionCommitter|compact-\w+)$",
+    re.DOTALL,
+)
 _CLIENT = re.compile(r"Sink: (?:Collect table sink|Data stream collect sink)")
 _STREAM_CONVERSION = re.compile(
     r"DataStreamToTable|TableToDataSt|\w*(?:Data|Bounded)StreamScan|.*\[\*anonymous_datastream"

@@ -94,6 +94,12 @@ _NAMING_KEYS = {
     for slot, _ in _SLOT.findall(template)
     for key in slot.split("|")
 } | {"connector", "type", "path", "url", "base-url", "default-database", "stream.arn"}
+# The options of the table factories before Flink 1.11, which Flink 1.x still takes.
+_LEGACY_KEYS = {
+    "connector.type": "connector",
+    "connector.table": "table-name",
+    **{f"connector.{key}": key for key in ("path", "topic", "url", "table-name", "index")},
+}
 _URL_SETTING = re.compile(r"[?&;:](databaseName|database|db|currentSchema|schema)=([^&;,]+)", re.I)
 _WAREHOUSE_PATH = re.compile(r"/([^/]+)\.db/([^/]+)/?$")
 _NOT_A_NAME = re.compile(r"[*+?|\\^\[\](){},]")
@@ -101,7 +107,8 @@ _NOT_A_NAME = re.compile(r"[*+?|\\^\[\](){},]")
 
 def naming_options(options: Options) -> dict[str, str]:
     """The options that say where the data is. Credentials are dropped here and go no further."""
-    kept = {key: value for key, value in options.items() if key in _NAMING_KEYS}
+    renamed = {_LEGACY_KEYS.get(key, key): value for key, value in options.items()}
+    kept = {key: value for key, value in renamed.items() if key in _NAMING_KEYS}
     for key in kept.keys() & {"url", "base-url", "path"}:
         clean = _path_without_credentials if key == "path" else _url_without_credentials
         kept[key] = clean(kept[key]) if len(kept[key]) <= MAX_ADDRESS_LENGTH else ""

@@ -92,7 +92,7 @@ def sources(run: JobRun, tables: Tables, known_topics: Collection[str]) -> list[
         if mention := operator_names.table_read(operator.text):
             end = _endpoint(index, operator, mention)
             end.resolve_by_name(tables)
-            if operator.feeds and mention.naming == "parts":
+            if operator.feeds and not kind_of(operator.text).endswith("LookupJoin"):
                 # A scan with inputs. If it is a known table, they are its connector's helpers.
                 # Otherwise it is a DataStream registered as a table, and they are the sources.
                 if not end.datasets:
@@ -127,7 +127,7 @@ def _resolve_named_source(end: Endpoint, feeds_sql: bool, tables: Tables) -> Non
 
 
 def _feeds_sql(operators: Sequence[Operator], index: int) -> bool:
-    readers = (op for op in operators if any(feed.best == index for feed in op.feeds))
+    readers = (op for op in operators if index in op.feeders)
     return any(
         not _converts_a_stream(op)
         and (op.number is not None or kind_of(op.text) or operator_names.is_writer(op.text))
@@ -172,9 +172,9 @@ def sinks(operators: Sequence[Operator]) -> list[Endpoint]:
     within_a_sink: set[int] = set()
     for index, operator in enumerate(operators):
         mention = operator_names.sink(operator.text)
-        if any(
-            feed.best in within_a_sink for feed in operator.feeds
-        ) or operator_names.returns_to_client(operator.text):
+        if within_a_sink.intersection(operator.feeders) or operator_names.returns_to_client(
+            operator.text
+        ):
             within_a_sink.add(index)
         elif operator.feeds and (mention or operator_names.is_committer(operator.text)):
             within_a_sink.add(index)
@@ -185,7 +185,7 @@ def sinks(operators: Sequence[Operator]) -> list[Endpoint]:
 def _ancestors(operators: Sequence[Operator], index: int) -> set[int]:
     found, pending = set[int](), [index]
     while pending:
-        new = {feed.best for feed in operators[pending.pop()].feeds} - found
+        new = set(operators[pending.pop()].feeders) - found
         found |= new
         pending += new
     return found

@@ -5,31 +5,30 @@ INSERT statements of the job's SQL files list the full names, in statement order
 """
 
 import contextlib
+import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
-from metadata_assets.sources.flink.columns import trace
+from metadata_assets.sources.flink.columns import table_rows
 from metadata_assets.sources.flink.columns.rows import Row
+from metadata_assets.sources.flink.columns.trace import Trace
 from metadata_assets.sources.flink.plan import operator_names
 from metadata_assets.sources.flink.plan.operator_names import Mention
-from metadata_assets.sources.flink.snapshot import JobRun, Operator
+from metadata_assets.sources.flink.snapshot import JobRun
 from metadata_assets.sources.flink.tables.catalogs import Tables, ends_in
 from metadata_assets.sources.flink.tables.connectors import UnknownDataset
 from metadata_assets.sources.flink.tables.ddl import Insert
 from metadata_assets.sources.flink.tables.endpoints import Endpoint
 
 
-def resolve(
-    run: JobRun, sinks: Sequence[Endpoint], rows: Sequence[Row], tables: Tables
-) -> list[Endpoint]:
+def resolve(run: JobRun, sinks: Sequence[Endpoint], trace: Trace, tables: Tables) -> list[Endpoint]:
     """Resolves the sinks. Returns them, with any table written by a sink that stays unknown."""
     listed = _in_job_name(run.name, sinks, tables)
     free = _with_hints(listed, tables.script.inserts) if listed else list(tables.script.inserts)
-    place = {id(sink): _place(run.operators, sink) for sink in sinks}
-    waiting = sorted(sinks, key=lambda sink: place[id(sink)] or 0)
+    waiting = sorted(sinks, key=lambda sink: len(_earlier(sink, trace)))
 
     def fits(sink: Endpoint, target: Insert) -> bool:
-        return _fits(sink, rows[sink.operator or 0], target, tables)
+        return _fits(sink, trace.rows[sink.operator or 0], target, tables)
 
     def pair(sink: Endpoint, target: Insert) -> None:
         waiting.remove(sink)
@@ -55,17 +54,15 @@ def resolve(
             ):
                 pair(sink, options[0])
     in_order = list(zip(waiting, free, strict=False))
-    ordered = (
-        all(place[id(sink)] for sink in waiting) or len({_feeders(run, s) for s in waiting}) == 1
-    )
+    ordered = all(_in_order(a, b, trace) for a, b in itertools.combinations(waiting, 2))
     if complete and ordered and len(waiting) == len(free) and all(fits(*both) for both in in_order):
         for sink, target in in_order:
             pair(sink, target)
 
     for sink in waiting:
         sink.resolve_by_name(tables)
-        if sink.mention.naming == "suffix" and not trace.accepts(
-            sink.table, rows[sink.operator or 0]
+        if sink.mention.naming == "suffix" and not table_rows.accepts(
+            sink.table, trace.rows[sink.operator or 0]
         ):
             sink.problem = UnknownDataset(
                 f"the only table of that name, {sink.path}, has other columns"
@@ -92,23 +89,14 @@ def _has_streams(run: JobRun) -> bool:
     return any(operator_names.is_stream_conversion(operator.text) for operator in run.operators)
 
 
-def _feeders(run: JobRun, sink: Endpoint) -> tuple[int | None, ...]:
-    return tuple(feed.best for feed in run.operators[sink.operator or 0].feeds)
+def _earlier(sink: Endpoint, trace: Trace) -> Collection[int]:
+    return trace.wirings.earlier_sinks.get(sink.operator or 0, ())
 
 
-def _place(operators: Sequence[Operator], sink: Endpoint) -> int | None:
-    """The sink's number, which follows statement order. A sink without one counts on from its
-    feeder, unless another operator has taken that number: the feeder is then a shared one."""
-    operator = operators[sink.operator or 0]
-    if operator.number is not None:
-        return operator.number
-    while operator.number is None and operator.feeds:
-        if any(feed.likely is None for feed in operator.feeds):
-            return None
-        operator = max((operators[f.best] for f in operator.feeds), key=lambda op: op.number or 0)
-    if operator.number is None or any(op.number == operator.number + 1 for op in operators):
-        return None
-    return operator.number + 1
+def _in_order(first: Endpoint, second: Endpoint, trace: Trace) -> bool:
+    """Whether the first one's statement comes first, or the two write the same rows."""
+    same_rows = trace.rows[first.operator or 0] == trace.rows[second.operator or 0]
+    return same_rows or first.operator in _earlier(second, trace)
 
 
 def _fits(sink: Endpoint, row: Row, target: Insert, tables: Tables) -> bool:
@@ -123,7 +111,7 @@ def _fits(sink: Endpoint, row: Row, target: Insert, tables: Tables) -> bool:
     connector = table.options.get("connector") if table else None
     if connector and (platform == "files") != (connector in ("filesystem", "hive")):
         return False
-    return trace.accepts(table, row)
+    return table_rows.accepts(table, row)
 
 
 def _in_job_name(job_name: str, sinks: Sequence[Endpoint], tables: Tables) -> list[Insert]:

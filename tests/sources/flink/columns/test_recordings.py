@@ -5,13 +5,34 @@ import pytest
 from metadata_assets.demo.flink_replay import Replay
 from tests.sources.flink import harness, recordings
 
-# The outputs with columns that a plan does not give away. They are left out, and never guessed.
+# The jobs with links that a plan does not give away. They are left out, and never guessed.
 UNTRACEABLE = {
     "batch_top_and_lag": "Flink prints two of its columns under one name",
     "two_windows": "Flink prints two OVER windows alike whether or not it has swapped them",
+    "two_over_windows": "as two_windows",
     "view_on_both_sides": "nothing tells a shared input from another with the same column names",
+    "like_named_sides": "without operator numbers, nothing tells a join's left from its right",
     "paimon_append_and_lookup": "the planner turns COUNT(key) into COUNT(*)",
     "plain_copies": "Flink 2.3 does not show a projection that is pushed into a JDBC scan",
+    "equality_filter_in_the_source": "Flink 2.3 does not show a filter in a JDBC scan",
+    "equality_filter_in_an_expression": "`gate + fare` and `7 + fare` have one plan",
+    "first_row_number": "the first row's number and the literal 1 have one plan",
+    "operators_without_a_description": "the operators that replace its join list no columns",
+}
+# The column links that are found, the incomplete columns without a warning, and the complete
+# columns with one.
+SCORES = {
+    "basics-1.19.3": (242, 0, 1),
+    "basics-1.20.5": (242, 0, 1),
+    "basics-2.3.0": (242, 0, 1),
+    "causes-1.20.3": (91, 0, 0),
+    "causes-2.3.0": (84, 0, 1),
+    "first-1.20.3": (114, 0, 0),
+    "first-2.3.0": (107, 0, 1),
+    "second-1.20.3": (89, 1, 0),
+    "second-2.3.0": (90, 0, 0),
+    "third-1.20.3": (55, 0, 0),
+    "third-2.3.0": (59, 0, 1),
 }
 
 
@@ -20,17 +41,20 @@ def scan(name, *cases, **settings):
         return harness.Scanned(cluster.connection, **settings)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", recordings.names())
 def test_all_that_the_answers_identify_is_found_and_nothing_else(name):
     scanned = scan(name, operator_granularity="sink")
     counts, faults = harness.score(recordings.load(name), scanned.found())
+    warned, _ = harness.score_warnings(recordings.load(name), scanned)
 
     def excused(fault):
         case, _, fact = fault.partition(": ")
         return case in UNTRACEABLE and fact.startswith("missed") and "#" in fact
 
     assert [fault for fault in faults if not excused(fault)] == []
-    assert counts["columns", "right"] > 0.75 * counts["columns", "identified"]
+    score = counts["columns", "right"], warned["warnings", "silent"], warned["warnings", "needless"]
+    assert score == SCORES[name]
     assert scanned.report.failures == []
 
 

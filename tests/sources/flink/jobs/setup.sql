@@ -11,3 +11,12 @@ CREATE TABLE hub.fleet.cars (id BIGINT, driver_id BIGINT, name STRING, seats INT
 CREATE TABLE hub.fleet.shifts (id BIGINT, driver_id BIGINT, hours DOUBLE, name STRING, dt STRING) PARTITIONED BY (dt) WITH ($files, 'path'='$data/shifts');
 CREATE TABLE hub.fleet.fines (id BIGINT, driver_id BIGINT, amount DOUBLE, name STRING) WITH ($files, 'path'='$data/fines');
 CREATE TABLE hub.fleet.days (dt STRING, holiday BOOLEAN, label STRING) WITH ($files, 'path'='$data/days');
+CREATE TABLE hub.fleet.bus (b_day INT, b_stop INT, b_fare INT) WITH ($files, 'path'='$data/bus');
+CREATE TABLE hub.fleet.tram (t_day INT, t_halt INT, t_fare INT) WITH ($files, 'path'='$data/tram');
+CREATE TABLE hub.fleet.cal (day_no INT, season STRING) WITH ($files, 'path'='$data/cal');
+CREATE TABLE hub.fleet.bus_back (bb_stop INT, bb_sum INT) WITH ($files, 'path'='$data/bus_back');
+CREATE TABLE hub.fleet.tram_back (tb_halt INT, tb_sum INT) WITH ($files, 'path'='$data/tram_back');
+CREATE TABLE hub.fleet.stops (stop_no INT) WITH ($files, 'path'='$data/stops');
+CREATE TABLE hub.fleet.halts (halt_no INT) WITH ($files, 'path'='$data/halts');
+CREATE TABLE hub.fleet.taps (card INT, gate INT, fare INT, agent STRING, ts TIMESTAMP(3), WATERMARK FOR ts AS ts) WITH ('connector'='datagen', 'rows-per-second'='1');
+CREATE TABLE hub.fleet.alarms (door INT, lvl INT, at_ TIMESTAMP(3), WATERMARK FOR at_ AS at_) WITH ('connector'='datagen', 'rows-per-second'='1');

@@ -1,0 +1,77 @@
+"""Traces the columns that the planner replaced by a literal.
+
+After `WHERE gate = 7`, it prints `gate` as `CAST(7 AS INTEGER)`, `gate + fare` as `(7 + fare)` and
+`gate * 2` as `CAST(14 AS INTEGER)`. The CAST keeps the type nullable, as the column's was.
+"""
+
+from collections.abc import Callable, Collection, Iterator
+from decimal import Decimal
+
+from metadata_assets.sources.flink.columns import rows
+from metadata_assets.sources.flink.columns.expressions import Expression
+from metadata_assets.sources.flink.columns.rows import Constant, Field, Origins
+
+MAYBE_FOLDED = rows.lost("a literal may stand for a column that a filter made constant")
+HIDDEN = Constant(None, "", MAYBE_FOLDED)
+"""For a scan that may have pruned its partitions, and does not show it."""
+ANY_HIDDEN = Constant(None, "*", MAYBE_FOLDED)
+"""For a scan that may hold a filter on any column, and does not show it."""
+ROW_NUMBER = "$row_number"
+"""The name of the constant 1 that an operator which keeps only the first row leaves."""
+
+
+def fixed_by(condition: Expression, origins: Callable[[Expression], Origins]) -> Iterator[Constant]:
+    if condition.kind != "call":
+        return
+    if condition.text.upper() == "AND":
+        for part in condition.arguments:
+            yield from fixed_by(part, origins)
+    elif condition.text == "IS NULL" and condition.arguments[0].kind == "name":
+        yield Constant("null", condition.arguments[0].text, origins(condition))
+    elif condition.text == "=" and len(condition.arguments) == 2:
+        for column, other in (condition.arguments, condition.arguments[::-1]):
+            literal = _without_casts(other)
+            if literal.kind == "literal" and column.names():
+                yield Constant(value_of(literal.text), _without_casts(column).text, origins(column))
+
+
+def value_of(literal: str) -> str:
+    """The same for the ways in which one value is printed."""
+    try:
+        return str(Decimal(literal.removesuffix("L")).normalize())
+    except ArithmeticError:
+        return literal.replace("''", "'").rstrip(" '")
+
+
+def traced(field: Field, value: Expression, constants: Collection[Constant]) -> Field:
+    """The field with the origins that the literals in its expression stand for."""
+    if not constants:
+        return field
+    core = _without_casts(value)
+    literals = {value_of(part.text) for part in value.walk() if part.kind == "literal"}
+    matching = [constant for constant in constants if constant.value in literals]
+    filtered = [constant for constant in constants if constant.name != ROW_NUMBER]
+    if core.kind != "literal":
+        folded = (
+            (ANY_HIDDEN in constants and bool(literals - {"null"}))
+            or any(c in filtered and c.value != "null" for c in matching)
+            or (HIDDEN in constants and any(map(_is_cast_literal, value.walk())))
+        )
+        return field._replace(origins=field.origins | MAYBE_FOLDED) if folded else field
+    cast, named = core is not value, any(constant.name == field.name for constant in matching)
+    if len({c.origins for c in matching}) == 1 and matching[0] in filtered and (cast or named):
+        return Field(field.name, matching[0].origins, from_cast=not named)
+    nullable = cast and core.text != "null" and any(c.value != "null" for c in filtered)
+    if matching or nullable or any(constant.name == field.name for constant in filtered):
+        return Field(field.name, MAYBE_FOLDED)
+    return field
+
+
+def _is_cast_literal(value: Expression) -> bool:
+    return value.text == "CAST" and _without_casts(value).kind == "literal"
+
+
+def _without_casts(value: Expression) -> Expression:
+    while value.kind == "call" and value.text == "CAST" and value.arguments:
+        value = value.arguments[0]
+    return value

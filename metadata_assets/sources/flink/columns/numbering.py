@@ -1,0 +1,71 @@
+"""What the planner's numbers say about the order of a job's operators.
+
+The planner numbers them depth first: an operator's inputs from left to right, and then the operator
+itself. Exchanges, unions and fused operators get numbers too, but a plan does not show those. They
+leave gaps, and nothing else does.
+
+Sets of operators are integers here, with a bit for each operator's index.
+"""
+
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from metadata_assets.sources.flink.plan.descriptions import kind_of
+from metadata_assets.sources.flink.snapshot import Operator
+
+
+class Walk(NamedTuple):
+    """How far the planner's walk has come."""
+
+    done: int = 0
+    """The operators that it has passed. Higher bits are the used edges of those it is still in."""
+    gap: int = 0
+    """How many more hidden operators must come before the next numbered one."""
+    room: float = math.inf
+    """How many more may come."""
+
+    def including(self, bits: int) -> "Walk":
+        return Walk(self.done | bits, self.gap, self.room)
+
+    def past_hidden(self, at_most: int, at_least: int = 0) -> "Walk":
+        return Walk(self.done, max(self.gap - at_most, 0), self.room - at_least)
+
+
+class Numbering:
+    """Without operators, it allows any order."""
+
+    def __init__(self, operators: Sequence[Operator]) -> None:
+        self.numbers = {
+            index: operator.number
+            for index, operator in enumerate(operators)
+            # An adaptive join replaces another after the walk, so its number is out of turn.
+            if operator.number is not None and kind_of(operator.text) != "AdaptiveJoin"
+        }
+        # One step of the planner can become several operators, which then share its number.
+        self._with_number: dict[int, int] = defaultdict(int)
+        for index, number in self.numbers.items():
+            self._with_number[number] |= 1 << index
+        self.numbered = sum(self._with_number.values())
+        ascending = sorted(self._with_number)
+        lower = itertools.accumulate((self._with_number[n] for n in ascending), initial=0)
+        self._lower = dict(zip(ascending, lower, strict=False))
+        self._gap_after = {a: b - a - 1 for a, b in itertools.pairwise(ascending)}
+
+    def before(self, index: int) -> int:
+        """The operators that the walk must have passed before this one."""
+        return self._lower[self.numbers[index]] if index in self.numbers else 0
+
+    def past(self, index: int, walk: Walk) -> Walk | None:
+        """The walk after this operator, or None if it is not this operator's turn."""
+        if (number := self.numbers.get(index)) is None:
+            return walk.past_hidden(1).including(1 << index)
+        if walk.done & self._with_number[number]:
+            return walk.including(1 << index)
+        if walk.gap or self.before(index) & ~walk.done:
+            return None
+        gap = self._gap_after.get(number)
+        done = walk.done | 1 << index
+        return Walk(done) if gap is None else Walk(done, gap, gap)

@@ -1,0 +1,108 @@
+"""Finds the names by which a Calc refers to its input, where the input prints other ones.
+
+A Calc keeps the names that its input had when the Calc was made. Some planner rules replace the
+input later, by one with the same columns under other names.
+"""
+
+import itertools
+import re
+from collections.abc import Collection, Iterator, Sequence
+
+from metadata_assets.sources.flink.columns import rows
+from metadata_assets.sources.flink.columns.rows import Field, Origins, Row
+
+MAX_WINDOWS = 6
+
+_BOUNDS = ("window_start", "window_end", "window_time")
+_OVER_NAME = re.compile(r"w(\d{1,4})\$o(\d{1,4})")
+_RENAMED = re.compile(r"w\d+\$o\d+_\d+")
+_ALIAS_DROPPED = rows.lost("Flink dropped the aliases of a window's columns")
+_OVER_ORDER = rows.lost("Flink may have reordered its OVER windows without renaming them")
+
+
+def of_windows(fields: Sequence[Field]) -> list[Field]:
+    """A window aggregate drops the query's aliases, unless a Calc has to reorder its columns."""
+    return [f._replace(alias="window bound" if f.name in _BOUNDS else "possible") for f in fields]
+
+
+def of_window_join(
+    fields: Sequence[Field], left_width: int, right_bounds: Collection[int], equal: bool
+) -> list[Field]:
+    """If the left bounds lost their aliases, a name for a bound could belong to either side.
+
+    Where the join makes the two `equal`, such a name is taken for the left bound: the link is then
+    to the same value, whichever side the query named.
+    """
+    found = list(fields)
+    if any(field.alias == "window bound" for field in fields[:left_width]):
+        for i in right_bounds:
+            if i < len(found) and not found[i].alias and not _is_renamed_bound(found[i].name):
+                found[i] = found[i]._replace(alias="shadowed")
+            elif i < len(found) and found[i].alias and equal:
+                found[i] = found[i]._replace(alias="right bound")
+    return found
+
+
+def _is_renamed_bound(name: str) -> bool:
+    """A Calc can only use such a name if the left side has the bound's plain name."""
+    return name.removesuffix("0") in _BOUNDS and name not in _BOUNDS
+
+
+def as_a_calc_sees(row: Row, mentioned: Collection[str]) -> Iterator[Row]:
+    """The row under each list of names that a Calc which mentions these may be using."""
+    if row.after != "batch over":
+        yield _with_aliases(row, mentioned) if any(f.alias for f in row.fields) else row
+        return
+    found = list(_over_names(row.names))
+    for names in found:
+        pairs = zip(row.fields, names, strict=True)
+        yield row._replace(fields=tuple(field._replace(name=name) for field, name in pairs))
+    if not found:
+        fields = (Field(f.name, _OVER_ORDER) if "$o" in f.name else f for f in row.fields)
+        yield row._replace(fields=tuple(fields))
+
+
+def _with_aliases(row: Row, mentioned: Collection[str]) -> Row:
+    """An unknown name may stand for any field that can have an alias and is not mentioned."""
+    left_time = next((f.origins for f in row.fields if f.alias == "window bound"), frozenset())
+    fields = [
+        _one_of(f.name, [f.origins, left_time]) if f.alias == "shadowed" else f for f in row.fields
+    ]
+    free = [field for field in row.fields if field.alias and field.name not in mentioned]
+    unknown = sorted(set(mentioned) - set(row.names))
+    for name in unknown if free else ():
+        # A name that ends in a digit may be the planner's for the right one of two equal aliases.
+        options = [f for f in free if f.alias != "right bound" or name[-1:].isdigit()] or free
+        field = _one_of(name, [option.origins for option in options])
+        times = {o.origins for o in options if any(origin.is_time for origin in o.origins)}
+        fields.append(field._replace(if_timestamp=times.pop()) if len(times) == 1 else field)
+    return row._replace(fields=tuple(fields))
+
+
+def _one_of(name: str, options: Sequence[Origins]) -> Field:
+    shared = frozenset.intersection(*options)
+    return Field(name, shared if len(set(options)) == 1 else shared | _ALIAS_DROPPED)
+
+
+def _over_names(printed: Sequence[str]) -> Iterator[list[str]]:
+    """Every list of names that a Calc may be using for the result of batch OVER windows.
+
+    The planner calls a query's OVER aggregates `w0$o0`, `w0$o1`, `w1$o0` and so on, and then
+    reorders the windows to save sorts. The operators print each aggregate under the name that has
+    taken its old position. So what is printed is the reordering applied twice, and that can have
+    more than one explanation.
+    """
+    if any(_RENAMED.fullmatch(name) for name in printed):
+        return  # The Calc calls two columns by one name.
+    places = [i for i, name in enumerate(printed) if _OVER_NAME.fullmatch(name)]
+    shown = [printed[i] for i in places]
+    original = sorted(shown, key=lambda name: [int(n) for n in re.findall(r"\d+", name)])
+    windows = [list(group) for _, group in itertools.groupby(original, lambda n: n.split("$")[0])]
+    if len(windows) > MAX_WINDOWS:
+        return
+    position = {name: i for i, name in enumerate(original)}
+    for order in itertools.permutations(windows):
+        true = [name for window in order for name in window]
+        if [true[position[name]] for name in true] == shown:
+            at = dict(zip(places, true, strict=True))
+            yield [at.get(i, name) for i, name in enumerate(printed)]

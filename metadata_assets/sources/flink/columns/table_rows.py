@@ -1,0 +1,111 @@
+"""Where rows meet tables: the row that a scan reads, and the columns that a sink writes."""
+
+import re
+from collections.abc import Collection
+
+from metadata_assets.sources.flink.columns import constants, expressions, rows
+from metadata_assets.sources.flink.columns.rows import Constant, Field, Origin, Origins, Row
+from metadata_assets.sources.flink.columns.scope import Scope
+from metadata_assets.sources.flink.plan.descriptions import attribute
+from metadata_assets.sources.flink.tables.ddl import Table, TableColumn
+
+_PUSHED_FILTER = re.compile(r", filter=\[(.*?)\](?:, \w+=\[|\]\]|\], fields=)", re.DOTALL)
+_PUSHED_PARTITIONS = re.compile(r", partitions=\[\{(.*?)\}\]", re.DOTALL)
+
+
+def table_row(index: int, table: Table) -> Row:
+    """The table's columns, of which the planner may have had the connector read only some."""
+    ordered = sorted(table.columns, key=lambda column: column.metadata is not None)
+    fields = tuple(Field(c.name, frozenset({Origin(index, c.name, _is_time(c))})) for c in ordered)
+    # Metadata comes last, but in the connector's order.
+    in_order = sum(column.metadata is not None for column in ordered) < 2
+    return Row(fields, exact=False, after="scan" if in_order else "")
+
+
+def scanned(index: int, text: str, table: Table, vocabulary: Collection[str]) -> Row:
+    whole = table_row(index, table)
+    listed = attribute(text, "fields")
+    if listed is None:
+        # The Kafka connectors take no projections or filters from the planner. Others do.
+        if table.options.get("connector", "").endswith("kafka"):
+            return whole.at_width(len(whole.fields)) if whole.fields else whole
+        is_jdbc = table.options.get("connector") == "jdbc"
+        return whole._replace(
+            constants=frozenset({constants.ANY_HIDDEN if is_jdbc else constants.HIDDEN})
+        )
+    names = expressions.names(listed, whole.names)
+    if "aggregates=[" in text:  # The fields are then results, under names of the planner's.
+        return Row(tuple(Field(name, rows.NOT_SHOWN) for name in names))
+    fields = tuple(Field(name, _origin(index, name, table)) for name in names)
+    scope = Scope(Row(whole.fields + fields, exact=False), vocabulary)
+    if pushed := _PUSHED_FILTER.search(text):
+        scope.filter(pushed[1])
+    if pruned := _PUSHED_PARTITIONS.search(text):
+        _add_partitions(pruned[1].split("}, {"), scope)
+    return scope.row(fields)._replace(fits=True)
+
+
+def _add_partitions(partitions: list[str], scope: Scope) -> None:
+    """The filter is gone from the plan, which lists the partitions that passed it."""
+    pairs = {pair for partition in partitions for pair in partition.split(", ")}
+    for name, _, value in (pair.partition("=") for pair in pairs):
+        if all(f"{name}={value}" in partition.split(", ") for partition in partitions):
+            origins = scope.add_keys(scope.named(name))
+            for literal in (value, f"'{value}'"):  # The list does not show the value's type.
+                scope.add_constant(Constant(constants.value_of(literal), name, origins))
+        elif len({pair.partition("=")[0] for pair in pairs}) == 1:
+            scope.add_keys(scope.named(name))
+
+
+def _origin(index: int, field: str, table: Table) -> Origins:
+    column = next((column for column in table.columns if column.name == field), None)
+    if column or not table.columns:
+        return frozenset({Origin(index, field, bool(column and _is_time(column)))})
+    # A nested field that is pushed into the scan is called `column_field`.
+    parents = [
+        c.name
+        for c in table.columns
+        if c.type.upper().startswith("ROW") and field.startswith(f"{c.name}_")
+    ]
+    return frozenset({Origin(index, parents[0])}) if len(parents) == 1 else rows.NOT_SHOWN
+
+
+def _is_time(column: TableColumn) -> bool:
+    return column.type.upper().startswith("TIMESTAMP")
+
+
+def accepts(table: Table | None, row: Row) -> bool:
+    """Whether this row could be what is written to the table, as far as both are known."""
+    if not table or not table.columns or not row.exact:
+        return True
+    return len(row.fields) == _width(table)
+
+
+def _width(table: Table) -> int:
+    return sum(not column.virtual for column in table.columns)
+
+
+def written(table: Table, row: Row, casts_literals: bool) -> dict[str, Origins] | None:
+    """The origins of each column of a sink's table, or None if their positions are not known.
+
+    Flink 2 `casts_literals` when it converts a row to the table's types, and then uses its names.
+    """
+    if table.from_query and row.exact:
+        return {field.name: field.origins for field in row.fields}
+    row = row.at_width(_width(table))
+    physical = [column for column in table.columns if column.metadata is None]
+    metadata = [c for c in table.columns if c.metadata is not None and not c.virtual]
+    if not physical or not row.exact or not accepts(table, row):
+        return None
+    converted = casts_literals and [c.name for c in physical] == row.names[: len(physical)]
+    found = {}
+    for column, field in zip(physical, row.fields, strict=False):
+        found[column.name] = (_is_time(column) and field.if_timestamp) or field.origins
+        if field.from_cast and converted:
+            found[column.name] = constants.MAYBE_FOLDED
+    # Metadata comes last, in the connector's order and under the connector's keys.
+    rest = {field.name: field.origins for field in row.fields[len(physical) :]}
+    for column in metadata:
+        keys = [*rest] if len(metadata) == 1 else [column.metadata, column.name]
+        found[column.name] = next((rest[key] for key in keys if key in rest), rows.NOT_SHOWN)
+    return found

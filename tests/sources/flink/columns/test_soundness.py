@@ -1,0 +1,59 @@
+"""Plans that prove less than they seem to. What they leave open is lost, with a warning."""
+
+import pytest
+
+from metadata_assets.demo.flink_replay import Replay
+from metadata_assets.sources.flink.columns import wiring
+from tests.sources.flink import recordings
+from tests.sources.flink.harness import Scanned
+from tests.sources.flink.made_up import cluster, job, scan_of, table
+
+WRITER = "b[9]: Writer"
+
+
+def scan(*chain, tables=()):
+    with cluster(job("insert-into_hub.db.b", *chain), tables=tables) as flink:
+        return Scanned(flink.connection)
+
+
+def links(scanned):
+    return {link.replace("kafka:", "") for link in scanned.only_job()["columns"]}
+
+
+@pytest.mark.parametrize("operator", ["Map", "[2]:Calc", "[2]:Shuffle(by=[id])"])
+def test_an_unknown_operator_is_not_taken_for_the_identity(operator):
+    scanned = scan(scan_of("hub.db.a"), operator, WRITER)
+    assert (scanned.only_job()["edges"], links(scanned)) == ({"kafka:a > kafka:b"}, set())
+    assert "incomplete column lineage: hub.db.b" in scanned.report.warnings[0]
+
+
+def test_a_name_that_no_input_has_is_lost():
+    scanned = scan(scan_of("hub.db.a"), "[2]:Calc(select=[id, note_hash])", WRITER)
+    assert links(scanned) == {"a#id > b#id"}
+    assert "hub.db.b: note (" in scanned.report.warnings[0]
+
+
+def test_a_row_of_another_width_than_its_sink_is_lost():
+    scanned = scan(scan_of("hub.db.a"), "[2]:Calc(select=[id, note, id AS more])", WRITER)
+    assert links(scanned) == set()
+    assert "no column can be placed" in scanned.report.warnings[0]
+
+
+def test_metadata_columns_are_not_assumed_to_be_in_the_tables_order():
+    columns = "id BIGINT METADATA FROM 'offset', note STRING METADATA FROM 'topic'"
+    marks = table("hub.db.m", {"connector": "kafka", "topic": "m"}, columns)
+    scanned = scan("Source: KafkaSource-hub.db.m", WRITER, tables=[marks])
+    assert links(scanned) == set()
+    assert "no column can be placed" in scanned.report.warnings[0]
+    assert links(scan("Source: KafkaSource-hub.db.a", WRITER)) == {"a#id > b#id", "a#note > b#note"}
+
+
+def test_a_search_that_is_cut_short_publishes_no_link_and_says_so(monkeypatch):
+    monkeypatch.setattr(wiring, "MAX_STEPS", 30)
+    recording = recordings.load("causes-1.20.3", "many_wirings")
+    with Replay(recording) as flink:
+        scanned = Scanned(flink.connection, operator_granularity="sink")
+    found = scanned.only_job()
+    assert sorted(found["edges"]) == recording["jobs"][0]["expected"]["edges"]
+    assert found["columns"] == set()
+    assert "too many ways" in scanned.report.warnings[0]
