@@ -18,7 +18,12 @@ from metadata_assets.demo.flink_replay import Replay
 from tests.services.official import official_client
 from tests.sources.flink import harness, recordings
 
-TITLES = {"ends": "inputs and outputs", "edges": "table edges", "columns": "column links"}
+TITLES = {
+    "ends": "inputs and outputs",
+    "edges": "table edges",
+    "columns": "column links",
+    "read": "columns read",
+}
 
 
 def official_aspects(connection, **settings):
@@ -40,9 +45,17 @@ def show(title, counts):
         true, identified, right, wrong = (
             counts[kind, part] for part in ("true", "identified", "right", "wrong")
         )
+        if not identified:
+            continue
         print(
             f"{title:28}{words:20}{right:5} of {identified:4} ({right / identified:6.1%})"
             f"{wrong:5} wrong  ({true - identified} more that no response identifies)"
+        )
+    if warned := counts["warnings", "all"] + counts["warnings", "silent"]:
+        silent, needless = counts["warnings", "silent"], counts["warnings", "needless"]
+        print(
+            f"{title:28}{warned - needless} incomplete columns, {silent} without a warning. "
+            f"{needless} complete columns with one."
         )
 
 
@@ -57,8 +70,10 @@ def main():
     for file in (f for p in arguments.paths for f in sorted(p.glob("*.json")) or [p]):
         recording = json.loads(file.read_text(encoding="utf-8"))
         with Replay(recording) as cluster:
-            found = harness.Scanned(cluster.connection, operator_granularity="sink").found()
-            counts, faults = harness.score(recording, found)
+            scanned = harness.Scanned(cluster.connection, operator_granularity="sink")
+            counts, faults = harness.score(recording, scanned.found())
+            warnings, unwarranted = harness.score_warnings(recording, scanned)
+            counts, faults = counts + warnings, faults + unwarranted
             ours += counts
             show(file.stem, counts)
             if arguments.faults and faults:

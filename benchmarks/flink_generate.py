@@ -1,15 +1,15 @@
 """Submits generated jobs to a real cluster and records its answers, for `flink_accuracy` to score.
 
-    python -m benchmarks.flink_generate VERSION SEED FILE [--first 0] [--jobs 500]
+    python -m benchmarks.flink_generate VERSION SEED FILE [--first 0] [--jobs 500] [--minutes N]
 
 A job is cancelled once the cluster has its plan.
-Ctrl-C ends the recording early, and keeps it.
 """
 
 import argparse
-import contextlib
+import math
 import re
 import string
+import time
 from pathlib import Path
 
 from benchmarks.flink_generator.jobs import generate
@@ -37,7 +37,9 @@ def main():
     parser.add_argument("file", type=Path)
     parser.add_argument("--first", type=int, default=0, help="the number of the first job")
     parser.add_argument("--jobs", type=int, default=500, help="how many Flink has to accept")
+    parser.add_argument("--minutes", type=float, default=math.inf, help="submit no job after that")
     arguments = parser.parse_args()
+    deadline = time.monotonic() + 60 * arguments.minutes
     with (
         flink_cluster(arguments.version, workers=False) as flink,
         kafka_broker() as kafka,
@@ -51,15 +53,14 @@ def main():
             if table.connector == "kafka":
                 kafka.create_topic(f"gen.{table.relation.sql}")
         entries, number = [], arguments.first
-        with contextlib.suppress(KeyboardInterrupt):
-            while len(entries) < arguments.jobs:
-                job = generate(arguments.seed, number)
-                number += 1
-                try:
-                    entries.append(record_job(flink, job, variables))
-                except RuntimeError as error:
-                    cause = re.findall(r"(?m)^Caused by: (.*)", str(error)) or [str(error)]
-                    print(f"Flink refused {job.name}: {cause[-1][:200]}", flush=True)
+        while len(entries) < arguments.jobs and time.monotonic() < deadline:
+            job = generate(arguments.seed, number)
+            number += 1
+            try:
+                entries.append(record_job(flink, job, variables))
+            except RuntimeError as error:
+                cause = re.findall(r"(?m)^Caused by: (.*)", str(error)) or [str(error)]
+                print(f"Flink refused {job.name}: {cause[-1][:200]}", flush=True)
         save(arguments.file, flink, record_catalogs(flink), entries)
         print(f"Recorded {len(entries)} jobs. The next is number {number}.")
 

@@ -61,6 +61,7 @@ def generate(seed, number):
         facts["read"] |= query.keys | origins(query.columns)
         for sink_column, column in zip(names, query.columns, strict=True):
             facts["columns"] |= {f"{origin} > {dataset}#{sink_column}" for origin in column.origins}
+    facts["mentioned"] = queries.mentioned
     together = f"EXECUTE STATEMENT SET BEGIN {'; '.join(inserts)}; END"
     statements = [*tables, *queries.statements, inserts[0] if len(inserts) == 1 else together]
     expected = {kind: sorted(values) for kind, values in facts.items()} | {"hidden": []}

@@ -15,6 +15,7 @@ WINDOWS = [
     "HOP(TABLE {}, DESCRIPTOR(`{}`), INTERVAL '1' MINUTE, INTERVAL '2' MINUTE)",
     "CUMULATE(TABLE {}, DESCRIPTOR(`{}`), INTERVAL '1' MINUTE, INTERVAL '3' MINUTE)",
 ]
+BOUND_NAMES = [("window_start", "window_end"), ("opens", "closes"), ("ts", "ts0")]
 
 
 class UnsuitableError(Exception):
@@ -30,6 +31,9 @@ class Queries:
         self._timed = [t.relation for t in usable if t.connector != "jdbc"]
         self._lookups = [t.relation for t in usable if t.connector == "jdbc"]
         self._views = []
+        self._compared = []
+        self.mentioned = set()
+        """The source columns that the SQL names, whether or not the result depends on them."""
         self.statements = []
         """The CREATE VIEW statements that the queries need."""
 
@@ -76,15 +80,17 @@ class Queries:
         return relation, next(column.name for column in relation.columns if column.rowtime)
 
     def _select(self, values, rest, inputs, keys=(), appends=True, timed=True):
+        self.mentioned |= origins([*values, *keys])
         columns, taken = [], set()
         for value in values:
             free = [name for name in NAMES[value.type] if name not in taken]
-            keeps = value.name and value.name not in taken and self._chance.random() < 0.65
+            keeps = value.name and value.name not in taken
+            keeps = keeps and (value.keeps_name or self._chance.random() < 0.65)
             name = value.name if keeps else self._chance.choice(free or [f"c{len(taken)}_"])
             while name in taken:
                 name += "x"
             taken.add(name)
-            columns.append(replace(value, name=name))
+            columns.append(replace(value, name=name, keeps_name=False))
         if not timed:
             columns = [self._untimed(column) for column in columns]
         return Relation(
@@ -105,6 +111,8 @@ class Queries:
         values += [self._values.expression(columns) for _ in range(self._chance.randint(0, 2))]
         if self._chance.random() < 0.1:
             values.append(self._values.literal(self._chance.choice([NUMBER, TEXT])))
+        if self._compared and self._chance.random() < 0.15:  # A literal that a filter also has.
+            values.append(self._compared[-1])
         self._chance.shuffle(values)
         return values
 
@@ -123,7 +131,8 @@ class Queries:
         roll = self._chance.random()
         if roll < 0.08:
             column = self._pick([c for c in columns if c.plain])
-            clause = f" WHERE {column.sql} = {self._values.literal(column.type).sql}"
+            self._compared.append(self._values.literal(column.type))
+            clause = f" WHERE {column.sql} = {self._compared[-1].sql}"
             known = [
                 replace(c, fixed=True, plain=False) if c.origins & column.origins else c
                 for c in columns
@@ -302,7 +311,7 @@ class Queries:
         word = Value("u.word", TEXT, text.origins, "word")
         return self._select([*self._outputs(columns), word], rest, [source])
 
-    def _windowed(self, window):
+    def _windowed(self, window, bound_names):
         """An aggregate over windows, whose first columns are a key and the window's bounds."""
         source, time = self._stream()
         columns = source.under("a")
@@ -312,17 +321,22 @@ class Queries:
         rest = f"TABLE({window.format(source.sql, time)}) a"
         rest += f" GROUP BY {', '.join(group.sql for group in groups)}"
         measures = self._measures([column for column in columns if not column.rowtime])
-        return self._select(groups + measures, rest, [source], groups)
+        named = [
+            replace(b, name=n, keeps_name=True) for b, n in zip(bounds, bound_names, strict=True)
+        ]
+        return self._select([groups[0], *named, *measures], rest, [source], groups)
 
     def _window(self, depth):
-        source = self._windowed(self._chance.choice(WINDOWS))
+        source = self._windowed(self._chance.choice(WINDOWS), self._chance.choice(BOUND_NAMES))
         if self._chance.random() < 0.5:
             return source
         return self._select(self._outputs(source.under("a")), f"{source.sql} a", [source])
 
     def _window_join(self, depth):
         window = self._chance.choice(WINDOWS)
-        inputs = [self._windowed(window), self._windowed(window)]
+        # Under different aliases, the plan cannot tell the right side's bounds from the left's.
+        names = self._chance.choice(BOUND_NAMES)
+        inputs = [self._windowed(window, names), self._windowed(window, names)]
         left, right = inputs[0].under("a"), inputs[1].under("b")
         on = " AND ".join(f"{a.sql} = {b.sql}" for a, b in zip(left[:3], right, strict=False))
         rest = f"{inputs[0].sql} a JOIN {inputs[1].sql} b ON {on}"

@@ -28,6 +28,7 @@ class Value:
     fixed: bool = False
     """It may be a constant. A condition on it could remove a part of the query."""
     rowtime: bool = False
+    keeps_name: bool = False
 
 
 @dataclass(frozen=True)

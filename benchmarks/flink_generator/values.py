@@ -9,7 +9,8 @@ from dataclasses import replace
 
 from benchmarks.flink_generator.relations import NUMBER, TEXT, TIME, Value, origins
 
-# `n`, `t` and `d` stand for a number, a text and a time; `c` is a condition and `k` a constant.
+# `n`, `t` and `d` stand for a number, a text and a time; `v` is a text that is no constant,
+# `p` a table's own column, `c` a condition and `k` a constant.
 EXPRESSIONS = [
     (NUMBER, "({n} + {n})"),
     (NUMBER, "({n} * {k})"),
@@ -27,7 +28,7 @@ EXPRESSIONS = [
     (TEXT, "CONCAT({t}, 'the drivers'', city')"),
     (TEXT, "REGEXP_EXTRACT({t}, '^([a-z]+)', 1)"),
     (TEXT, "SUBSTRING({t} FROM 2 FOR {k})"),
-    (TEXT, "JSON_VALUE({t}, '$.name')"),
+    (TEXT, "JSON_VALUE({v}, '$.name')"),
     (TEXT, "CAST({n} AS STRING)"),
     (TEXT, "DATE_FORMAT({d}, 'yyyy-MM-dd')"),
     (TEXT, "IF({c}, {t}, 'none')"),
@@ -98,6 +99,8 @@ class Values:
             return self._one_of([("BOOLEAN", form) for form in CONDITIONS], free)
         if letter == "p":
             options = [column for column in columns if column.plain and not column.rowtime]
+        elif letter == "v":
+            options = [column for column in columns if column.type == TEXT and not column.fixed]
         else:
             options = [c for c in columns if c.type == {"n": NUMBER, "t": TEXT, "d": TIME}[letter]]
         return self._chance.choice(options) if options else None
