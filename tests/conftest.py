@@ -7,6 +7,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from metadata_assets.common import redaction
+from tests.mirror import Mirror
 from tests.pipeline import rest, write_recipe
 from tests.services.browser import browser_page
 from tests.services.gms import GMS, ChangeLog
@@ -184,6 +185,11 @@ def changes(kafka, gms, table):
     topic = Topic(kafka, gms.registry, "mcl", partitions=3)
     table.log = ChangeLog(topic)
     return topic
+
+
+@pytest.fixture
+def mirror(tmp_path, table, changes, log, gms):
+    return Mirror(tmp_path, table, changes, log, gms)
 
 
 @pytest.fixture

@@ -11,12 +11,12 @@ from typing import Annotated
 
 import typer
 
-from metadata_assets.cli import catalog, dead_letters, demo, output, run, state, status
+from metadata_assets.cli import catalog, dead_letters, demo, follow, output, run, state, status
 from metadata_assets.common.errors import Error, UsageError, describe
 from metadata_assets.common.redaction import redact
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (demo.demo, demo.ui, run.check, run.run, run.verify, status.status):
+for command in (demo.demo, demo.ui, run.check, run.run, follow.follow, run.verify, status.status):
     app.command()(command)
 app.add_typer(state.app, name="state")
 app.add_typer(dead_letters.app, name="dead-letters")

@@ -22,7 +22,7 @@ def show(
     runs: Annotated[int, typer.Option(min=0, max=1000, help="How many past runs.")] = 10,
     as_json: AsJson = False,
 ) -> None:
-    """Show each stream's position and lag, and the last runs with their recipes."""
+    """Show each stream's position and lag, the last proof, and the last runs."""
     from metadata_assets.operations import state
 
     with state.opened(recipe) as run:
@@ -34,7 +34,16 @@ def show(
     if not summary["checkpoints"]:
         output.say("No checkpoint: the next run starts at the beginning.")
     output.say(f"Dead letters: {summary['dead_letters']:,}")
+    _show_proof(summary["last_proof"])
     return _show_runs(reports)
+
+
+def _show_proof(proof: dict[str, Any] | None) -> None:
+    if not proof:
+        return output.say("Last proof: none. Caught up is not equal: only `verify` shows that.")
+    when = f"{datetime.fromisoformat(proof['time']):%Y-%m-%d %H:%M:%S} UTC"
+    colour = "green" if proof["passed"] else "red"
+    return output.say(f"Last proof: {proof['result']}, as of {when}\n  {proof['summary']}", colour)
 
 
 def _show_checkpoint(checkpoint: dict[str, Any]) -> None:

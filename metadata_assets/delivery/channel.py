@@ -83,7 +83,10 @@ class Channel:
         self._stamp = json.dumps(stamp).encode()
 
     def track_keys(self) -> KeySet:
-        """A set that gains each of the source's keys that is sent from now on."""
+        """A set that gains each of the source's keys that is sent from now on.
+
+        It also gains each URN, with an empty aspect name.
+        """
         self._sent_keys = KeySet()
         return self._sent_keys
 
@@ -151,7 +154,8 @@ class Channel:
             if record.system_metadata is None:
                 record.system_metadata = self._stamp
         if self._sent_keys is not None:
-            self._sent_keys.update(record.origin or record.key for record in batch.records)
+            keys = [record.origin or record.key for record in batch.records]
+            self._sent_keys.update([*keys, *{(urn, "") for urn, _ in keys}])
         if self._server:
             batch = self._without_held(batch)
             while (cut := self._first_to_overtake(self._server, batch)) is not None:
@@ -212,4 +216,4 @@ class Channel:
             if self.scan.current:
                 self.send_current(record.origin or record.key for record in records)
             else:
-                self.send(checked(records))
+                self.send(checked(self.queries.still_due(records)))

@@ -4,7 +4,7 @@ Such a run notes when it began, and ends by resending the keys that changed sinc
 first, its note stays, and the next incremental run resends them.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -24,11 +24,13 @@ def resend_concurrent_changes(
     """Gives the checkpoint of this name, which is removed when the block has ended well."""
     store, route = channel.run.store, channel.route
     channel.run.hold(_lock(channel, name), f"Another run over {name}")
-    now = channel.queries.clock()
+    now, log_end = channel.queries.clock(), channel.queries.log_end()
     with store.transaction() as connection:
         checkpoint = checkpoints.load(connection, route, name) or Checkpoint()
         # What an earlier attempt sent is not known, so after one every changed key is resent.
         sent = None if checkpoint.began else channel.track_keys()
+        if not checkpoint.began:
+            checkpoint.log_end = log_end
         checkpoint.began = began = checkpoint.began or now
         checkpoint.window = channel.scan.window
         checkpoints.save(connection, route, checkpoint, name)
@@ -36,6 +38,8 @@ def resend_concurrent_changes(
     if channel.scan.current and (sent is None or sent):
         changed = channel.queries.changed_since(began, completed=True)
         resend(channel, (key for key in changed if sent is None or key in sent), sync=sync)
+    if sent is None or sent:
+        _replay_log(channel, checkpoint, lambda urn: sent is None or (urn, "") in sent)
     with store.transaction() as connection:
         checkpoints.remove(connection, route, name)
 
@@ -60,13 +64,20 @@ def finish_abandoned_runs(channel: Channel) -> None:
                 )
                 queries = channel.run.queries(channel.stream, scan)
                 resend(channel, queries.changed_since(checkpoint.began, completed=False))
-            checkpoint.began = None
+            _replay_log(channel, checkpoint, lambda urn: True)
+            checkpoint.began = checkpoint.log_end = None
             with store.transaction() as connection:
                 checkpoints.remove(connection, route, name)
                 if checkpoint.position:
                     checkpoints.save(connection, route, checkpoint, name)
         finally:
             lock.release()
+
+
+def _replay_log(channel: Channel, checkpoint: Checkpoint, was_sent: Callable[[str], bool]) -> None:
+    """Deletions and rollbacks leave no new row, so only a mirror's change log has them."""
+    if checkpoint.log_end:
+        channel.send(channel.transformed(channel.queries.replay_log(checkpoint.log_end, was_sent)))
 
 
 def resend(channel: Channel, keys: Iterable[Key], *, sync: bool = False) -> None:

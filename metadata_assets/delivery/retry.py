@@ -10,7 +10,7 @@ from metadata_assets.delivery.loose_records import checked
 from metadata_assets.model.proposal import Key
 from metadata_assets.state import dead_letters
 from metadata_assets.state.dead_letters import DeadLetter
-from metadata_assets.state.records import IdRange
+from metadata_assets.state.records import IdRange, record_id
 from metadata_assets.state.tables import dead_letters as letters_table
 
 DEAD_LETTERS = "dead_letters"
@@ -119,7 +119,9 @@ def _retry_page(channel: Channel, letters: Sequence[DeadLetter]) -> None:
             rereadable.append(letter)
         elif letter.readable:
             stored.append(letter.record)
-    channel.send(checked(stored))
+    due = channel.queries.still_due(stored) if stored else ()
+    channel.send(checked(due))
+    channel.ledger.close(map(IdRange.only, {*map(record_id, stored)} - {*map(record_id, due)}))
     if rereadable:
         sent = channel.send_current(map(_source_key, rereadable))
         # The source, or a transformer, no longer gives the others.

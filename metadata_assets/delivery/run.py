@@ -49,6 +49,10 @@ class Run:
             self._locks[lock.name] = lock
         return self._locks[lock.name]
 
+    @property
+    def holds_pipeline(self) -> bool:
+        return pipeline_lock(self.store, self.pipeline.name).name in self._locks
+
     def hold_pipeline(self) -> Lock:
         return self.hold(pipeline_lock(self.store, self.pipeline.name), "Another run")
 

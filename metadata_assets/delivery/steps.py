@@ -1,7 +1,7 @@
 """What a run can do with one stream: copy it, retry its dead letters, or only read it."""
 
-from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -9,12 +9,12 @@ import sqlalchemy as sa
 
 from metadata_assets.common.chunks import chunks
 from metadata_assets.common.errors import UsageError
-from metadata_assets.delivery import stale
+from metadata_assets.delivery import change_log, stale
 from metadata_assets.delivery.channel import Channel, open_channel
 from metadata_assets.delivery.concurrent_changes import (
-    finish_abandoned_runs,
     resend_concurrent_changes,
 )
+from metadata_assets.delivery.incremental import Incremental, resumes, saves
 from metadata_assets.delivery.loose_records import checked
 from metadata_assets.delivery.retry import retry_dead_letters
 from metadata_assets.delivery.run import Run
@@ -26,7 +26,6 @@ from metadata_assets.model.results import StepReport
 from metadata_assets.recipe.loader import Pipeline
 from metadata_assets.sources.base import Scan, Stream, Window
 from metadata_assets.state import checkpoints, dead_letters
-from metadata_assets.state.checkpoints import Checkpoint
 from metadata_assets.transformers import transform
 
 OWN_RECORDS = Stream[Any](
@@ -55,8 +54,12 @@ def copy(run: Run, stream: Stream[Any], window: Window | None = None) -> StepRep
                 pass
             return
         with open_channel(run, stream, scan) as channel:
+            if stream.is_change_log:
+                change_log.finish_pending_writes(run, report)
+            else:
+                change_log.note_start(channel)
             if lock:
-                _copy_new(channel, lock.confirm)
+                _copy_new(Incremental(channel, lock.confirm))
             elif window:
                 _copy_window(channel, window)
 
@@ -92,26 +95,9 @@ def _well_made(record: Proposal) -> Proposal:
     return record
 
 
-def _copy_new(channel: Channel, confirm_lock: Callable[[], None]) -> None:
-    run, report = channel.run, channel.scan.report
-    with run.store.transaction() as connection:
-        checkpoint = checkpoints.load(connection, channel.route) or Checkpoint()
-    filters = filters_of(run.pipeline)
-    if resumes(run.pipeline) and checkpoint.position and checkpoint.filters not in ({}, filters):
-        changed = [key for key in filters if filters[key] != checkpoint.filters.get(key)]
-        report.warn(
-            f"{', '.join(changed)} changed since the checkpoint, and what was read before it is "
-            "not read again. To start over, run `metadata-assets state reset`."
-        )
-    checkpoint.filters = filters
-
-    def save(connection: sa.Connection, position: Json | None) -> None:
-        if _saves(run.pipeline):
-            confirm_lock()
-            checkpoint.position = position
-            checkpoints.save(connection, channel.route, checkpoint)
-
-    with _resumed(channel, checkpoint) as batches:
+def _copy_new(incremental: Incremental) -> None:
+    channel, save = incremental.channel, incremental.save
+    with reading(channel.run.pipeline, channel.stream, incremental.scan) as batches:
         if channel.stream.lists and channel.config.stateful_ingestion.enabled:
             listed = stale.Listing()
             refused_before = channel.ledger.refused
@@ -119,15 +105,12 @@ def _copy_new(channel: Channel, confirm_lock: Callable[[], None]) -> None:
             stale.remove_stale(channel, listed, refusals=channel.ledger.refused > refused_before)
         else:
             channel.send(batches, save)
-    with run.store.transaction() as connection:
-        if not report.failures:
-            checkpoint.caught_up_to = run.stop_time
-        if not checkpoint.position and not channel.scan.current:
-            # It read everything afresh, so what it could not parse before is mended or gone.
-            dead_letters.drop_unreadable(connection, channel.route, except_run=run.id)
-        save(connection, checkpoint.position)
-    finish_abandoned_runs(channel)
-    retry_dead_letters(channel)
+    if not incremental.checkpoint.position and not channel.scan.current:
+        # It read everything afresh, so what it could not parse before is mended or gone.
+        with channel.run.store.transaction() as connection:
+            dead_letters.drop_unreadable(connection, channel.route, except_run=channel.run.id)
+    incremental.note_caught_up(channel.run.stop_time)
+    incremental.finish()
 
 
 def _copy_window(channel: Channel, window: Window) -> None:
@@ -138,12 +121,13 @@ def _copy_window(channel: Channel, window: Window) -> None:
             checkpoint.position, checkpoint.filters = None, filters
 
         def save(connection: sa.Connection, position: Json) -> None:
-            if _saves(channel.run.pipeline):
+            if saves(channel.run.pipeline):
                 checkpoint.position = position
                 checkpoints.save(connection, channel.route, checkpoint, name)
 
-        from_start = not checkpoint.position
-        with _resumed(channel, checkpoint) as batches:
+        pipeline, from_start = channel.run.pipeline, not checkpoint.position
+        scan = replace(channel.scan, position=checkpoint.position if resumes(pipeline) else None)
+        with reading(pipeline, channel.stream, scan) as batches:
             channel.send(counted_by_day(batches, report), save)
         if not from_start:  # The earlier attempt's records are not in these counts.
             del report.source[BY_DAY]
@@ -157,11 +141,6 @@ def counted_by_day(batches: Iterable[Batch], report: Report) -> Iterator[Batch]:
         yield batch
 
 
-def _resumed(channel: Channel, checkpoint: Checkpoint) -> AbstractContextManager[Iterator[Batch]]:
-    position = checkpoint.position if resumes(channel.run.pipeline) else None
-    return reading(channel.run.pipeline, channel.stream, replace(channel.scan, position=position))
-
-
 @contextmanager
 def reading(pipeline: Pipeline, stream: Stream[Any], scan: Scan) -> Iterator[Iterator[Batch]]:
     """The stream's batches, as the sink is to get them."""
@@ -172,18 +151,3 @@ def reading(pipeline: Pipeline, stream: Stream[Any], scan: Scan) -> Iterator[Ite
         # An error's traceback would keep the source's threads and connections alive.
         if isinstance(batches, Generator):
             batches.close()
-
-
-def _keeps_state(pipeline: Pipeline) -> bool:
-    enabled = pipeline.recipe.source.config.stateful_ingestion.enabled
-    return pipeline.recipe.sink.plugin.resumable and enabled is not False
-
-
-def resumes(pipeline: Pipeline) -> bool:
-    settings = pipeline.recipe.source.config.stateful_ingestion
-    return _keeps_state(pipeline) and not settings.ignore_old_state
-
-
-def _saves(pipeline: Pipeline) -> bool:
-    settings = pipeline.recipe.source.config.stateful_ingestion
-    return _keeps_state(pipeline) and not settings.ignore_new_state

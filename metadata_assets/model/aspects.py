@@ -8,21 +8,18 @@ import msgspec
 
 Json = dict[str, Any]
 
-TIMESERIES = frozenset(
-    {
-        "assertionRunEvent",
-        "chartUsageStatistics",
-        "dashboardUsageStatistics",
-        "dataProcessInstanceRunEvent",
-        "datahubIngestionCheckpoint",
-        "datahubIngestionRunSummary",
-        "datasetProfile",
-        "datasetUsageStatistics",
-        "documentUsageStatistics",
-        "operation",
-        "queryUsageStatistics",
-    }
-)
+TIMESERIES_OF = {
+    "assertion": ("assertionRunEvent",),
+    "chart": ("chartUsageStatistics",),
+    "dashboard": ("dashboardUsageStatistics",),
+    "dataJob": ("datahubIngestionCheckpoint", "datahubIngestionRunSummary"),
+    "dataProcessInstance": ("dataProcessInstanceRunEvent",),
+    "dataset": ("datasetProfile", "datasetUsageStatistics", "operation"),
+    "document": ("documentUsageStatistics",),
+    "query": ("queryUsageStatistics",),
+}
+"""The timeseries aspects of DataHub's own model, by entity type."""
+TIMESERIES = frozenset(name for names in TIMESERIES_OF.values() for name in names)
 
 # Entity types that other aspects depend on. Each tier must be stored before the next is sent.
 PREREQUISITES = (

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from metadata_assets.delivery import stale, steps
+from metadata_assets.delivery.incremental import resumes
 from metadata_assets.delivery.progress import Meter
 from metadata_assets.delivery.run import Run
 from metadata_assets.model.report import Report, log
@@ -29,7 +30,7 @@ def preview(pipeline: Pipeline, window: Window | None) -> RunReport:
 
 
 def _count(run: Run, stream: Stream[Any], scan: Scan) -> Report:
-    if steps.resumes(run.pipeline) and not scan.window:
+    if resumes(run.pipeline) and not scan.window:
         with run.store.transaction() as connection:
             checkpoint = checkpoints.load(connection, run.route(stream))
         scan = replace(scan, position=checkpoint.position if checkpoint else None)

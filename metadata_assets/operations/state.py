@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 
+import msgspec
 import sqlalchemy as sa
 
 from metadata_assets.common.errors import UsageError
@@ -20,6 +21,7 @@ from metadata_assets.state import checkpoints, dead_letters, runs, tables
 from metadata_assets.state.checkpoints import Checkpoint, Route
 from metadata_assets.state.records import entity_id
 from metadata_assets.state.store import StateStore
+from metadata_assets.verification.last_proof import last_proof
 
 
 @contextmanager
@@ -39,6 +41,7 @@ def _our_letters(run: Run) -> sa.ColumnElement[bool]:
 
 def describe(run: Run) -> Json:
     name, routes, ours = run.pipeline.name, _routes(run), _our_letters(run)
+    proof = last_proof(run.store, name)
     with run.store.transaction() as connection:
         return {
             "pipeline": name,
@@ -47,6 +50,7 @@ def describe(run: Run) -> Json:
                 for route, kind, checkpoint in checkpoints.of_pipeline(connection, name)
             ],
             "dead_letters": sum(dead_letters.reasons(connection, ours).values()),
+            "last_proof": msgspec.to_builtins(proof),
         }
 
 
@@ -73,7 +77,11 @@ def last_runs(run: Run, count: int) -> list[RunReport]:
 
 def _shown(checkpoint: Checkpoint) -> Json:
     position, reached = dict(checkpoint.position or {}), checkpoint.caught_up_to
-    position.pop("seen", None)
+    for fingerprints in ("seen", "undated"):
+        position.pop(fingerprints, None)
+    for name, unit in (("awaited", "entities"), ("inferred", "entities"), ("unparsable", "rows")):
+        if name in position:
+            position[name] = f"{len(position[name]):,} {unit}"
     if "urns" in position:
         position = {"entities": len(position["urns"])}
     return {
@@ -95,7 +103,9 @@ def reset(run: Run, to: datetime | None) -> None:
         raise UsageError(f"{run.pipeline.path} reads nothing that has a time. Leave out --to.")
     for stream in run.pipeline.streams:
         claim_state(run, stream, from_any=True)
-    routes = _routes(run)
+    # Only its change log tells a mirror what was deleted since its last run.
+    logs = [run.route(stream) for stream in run.pipeline.streams if stream.is_change_log]
+    routes = [route for route in _routes(run) if route not in logs]
     with run.store.transaction() as connection:
         for route, name, checkpoint in checkpoints.of_pipeline(connection, run.pipeline.name):
             if route not in routes:

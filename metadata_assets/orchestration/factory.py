@@ -28,7 +28,10 @@ from metadata_assets.recipe.files import recipe_files
 from metadata_assets.recipe.loader import Outline, outline
 
 # Sources that add definitions of their own, through `definitions(outline, translation)`.
-_SOURCE_MODULES = {"flink": "metadata_assets.orchestration.flink"}
+_SOURCE_MODULES = {
+    "datahub": "metadata_assets.orchestration.changes",
+    "flink": "metadata_assets.orchestration.flink",
+}
 
 
 def build_definitions(
@@ -77,10 +80,13 @@ def _steps_by_job(outline: Outline, deps: Sequence[dg.AssetKey]) -> dict[str, li
     run, backfill = (stream_steps(outline, by_day=by_day) for by_day in (False, True))
     run[:1] = [replace(first, deps=[*first.deps, *deps]) for first in run[:1]]
     verify = [verification_step(outline, after=run[-1])] if outline.source.verifiable else []
+    changes = []
     if verify and outline.verification.after_run:
+        # For a mirror's sensor, whose runs are too frequent to verify.
+        changes = list(run) if any(it.is_change_log for it in outline.streams) else []
         run += verify
         backfill += [verification_step(outline, after=last) for last in backfill[-1:]]
-    return {"run": run, "backfill": backfill, "verify": verify}
+    return {"run": run, "backfill": backfill, "verify": verify, "changes": changes}
 
 
 def pipeline_definitions(

@@ -64,8 +64,16 @@ def stream_steps(outline: Outline, *, by_day: bool) -> list[AssetStep]:
 def stream_step(
     outline: Outline, stream: Stream[Any], *, by_day: bool, after: Sequence[AssetStep]
 ) -> AssetStep:
+    follows_log = any(other.is_change_log for other in outline.streams)
+    reconciles = follows_log and stream is outline.streams[-1] and not by_day
+
     def work(run: Run, window: Window | None, config: Json) -> StepReport:
-        return steps.copy(run, run.pipeline.stream(stream.name), window if by_day else None)
+        report = steps.copy(run, run.pipeline.stream(stream.name), window if by_day else None)
+        if reconciles:
+            from metadata_assets.operations import mirror
+
+            mirror.reconcile(run)
+        return report
 
     checks = {COMPLETE: "Everything that was asked for was read and delivered.", **stream.checks}
     if stream.writes:

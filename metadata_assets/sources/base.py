@@ -135,6 +135,18 @@ class Queries(Generic[C]):
         """
         return iter(())
 
+    def still_due(self, records: Sequence[Proposal]) -> Sequence[Proposal]:
+        """Of some records that were read earlier, those whose entity has not been deleted since."""
+        return records
+
+    def log_end(self) -> Json | None:
+        """Where the source's change log ends now, if the pipeline follows one."""
+        return None
+
+    def replay_log(self, since: Json, concerns: Callable[[str], bool]) -> Iterator[Batch]:
+        """What the log says has changed since that end, for the URNs that `concerns` accepts."""
+        return iter(())
+
     @property
     def synchronous(self) -> bool:
         """Whether the stream's batches are `sync`. A resend must then be too, to keep the order."""
@@ -167,6 +179,9 @@ class Stream(Generic[C]):
     """It lists all there is, so what it no longer lists is stale. The entities it owns are those
     it gives a `status`. Nothing is removed after a `report.fail`, so call that for a partial scan.
     """
+    is_change_log: bool = False
+    """It starts at `Queries.log_end`, asked before the pipeline first copies anything, and keeps
+    its position when the state is reset."""
     checks: Mapping[str, str] = field(default_factory=dict)
     """Asset checks and their descriptions. One passes unless `report.warn` or `.fail` names it.
     A figure in `report.source` with the check's name is shown with its result."""

@@ -45,6 +45,8 @@ class Checkpoint(msgspec.Struct, omit_defaults=True):
     """Not used. Checkpoints of format 1 may have it."""
     began: datetime | None = None
     """Set while a run that races the incremental one may have left older values in the target."""
+    log_end: Json | None = None
+    """Where the source's change log ended when that run began."""
     window: tuple[datetime, datetime] | None = None
 
 

@@ -130,3 +130,5 @@ def test_the_demo_ends_verified(tmp_path):
     assert "verification: succeeded" in result.stdout
     catalog = tmp_path / ".metadata-assets" / "demo" / "catalog.duckdb"
     assert "shop.orders" in invoke("catalog", "search", "orders", "--file", catalog).stdout
+    assert "num_deleted_entities: 1" in result.stdout
+    assert "shop.tmp_export" not in invoke("catalog", "search", "export", "--file", catalog).stdout

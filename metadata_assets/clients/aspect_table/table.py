@@ -143,9 +143,12 @@ class AspectTable:
             createdon >= self._bound(LATEST),
             sa.and_(createdon >= self._bound(start), sa.not_(is_date)),
         )
-        return self._pages_by_key([undated], history=False)
+        # Sorted, Postgres would read its whole index.
+        return self._pages_by_key([undated], history=False, sort=False)
 
-    def _pages_by_key(self, conditions: Sequence[Column], history: bool) -> Iterator[list[Row]]:
+    def _pages_by_key(
+        self, conditions: Sequence[Column], history: bool, *, sort: bool = True
+    ) -> Iterator[list[Row]]:
         """List the keys into a file in one pass, then fetch their rows by primary key."""
         c = self._c
         listing = sa.select(self._dialect.stamp(c.createdon).label("stamp"), c.urn, c.aspect)
@@ -154,7 +157,7 @@ class AspectTable:
             listing = listing.group_by(c.createdon, c.urn, c.aspect)
         else:
             listing = listing.add_columns(self._size).where(c.version == 0)
-        listing = listing.where(*conditions).order_by(c.createdon)
+        listing = listing.where(*conditions).order_by(c.createdon if sort else None)
 
         with tempfile.TemporaryFile() as spool:
 
@@ -211,6 +214,11 @@ class AspectTable:
         """Each current aspect of these entities, with the bytes of its value."""
         for chunk in chunks(urns, _URNS_PER_QUERY):
             yield from ((row.key, row.size) for row in self._list(self._c.urn.in_(chunk), False))
+
+    def existing(self, urns: Iterable[str]) -> set[str]:
+        """Those of these entities that have a row."""
+        query, parts = sa.select(self._c.urn).distinct(), chunks(urns, _URNS_PER_QUERY)
+        return {urn for part in parts for (urn,) in self._all(query.where(self._c.urn.in_(part)))}
 
     def entities(self, urns: Iterable[str]) -> Iterator[list[Row]]:
         """The current rows of these entities, a page at a time."""

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from metadata_assets.clients.http import Answer, AnswerTooLarge, Http
+from metadata_assets.clients.http import Answer, AnswerTooLarge, Http, reason
 from metadata_assets.common.chunks import chunks
 from metadata_assets.common.errors import PermanentError
 from metadata_assets.model import aspects, urn
@@ -40,6 +40,10 @@ ENTITY_TYPES = tuple(_NAMES.split())
 """Those of DataHub's own model. A server lists one type at a time."""
 
 
+class Forbidden(PermanentError):
+    """The token may not read this, or one of the entities in the answer."""
+
+
 def urn_pages(http: Http, entity_type: str, size: int = URNS_PER_LISTING) -> Iterator[list[str]]:
     """Every URN of a type, soft-deleted ones too. A type that the server lacks has none.
 
@@ -49,7 +53,7 @@ def urn_pages(http: Http, entity_type: str, size: int = URNS_PER_LISTING) -> Ite
     start, previous = 0, set[str]()
     while True:
         body = {"entity": entity_type, "start": start, "count": size}
-        answer = _ask(http, "/entities?action=listUrns", body)
+        answer = ask(http, "/entities?action=listUrns", body)
         page = answer["value"]["entities"] if answer else []
         overlap = [index for index, name in enumerate(page) if name in previous]
         if start and not overlap:
@@ -60,6 +64,22 @@ def urn_pages(http: Http, entity_type: str, size: int = URNS_PER_LISTING) -> Ite
         if len(page) < 2 or start + len(page) >= answer["value"]["total"]:
             return
         start, previous = start + len(page) - 1, set(page)
+
+
+def urn_pages_after(
+    http: Http, entity_type: str, last: str | None, size: int = URNS_PER_LISTING
+) -> Iterator[list[str]]:
+    """The URNs that are listed after `last`. If that one is gone, all of them.
+
+    We cannot compare URNs as the server's database does, so we look for it.
+    """
+    pages = urn_pages(http, entity_type, size)
+    if last:
+        if page := next((page for page in pages if last in page), None):
+            yield page[page.index(last) + 1 :]
+        else:
+            pages = urn_pages(http, entity_type, size)
+    yield from pages
 
 
 _Entities = list[dict[str, msgspec.Raw]]
@@ -141,13 +161,15 @@ def timeseries(
         limit = VALUES_PER_READ if whole else _MAX_VALUES
 
 
-def newest_values(http: Http, key: Key, limit: int, narrowing: Json) -> list[Proposal]:
+def newest_values(
+    http: Http, key: Key, limit: int, narrowing: Json, max_bytes: int | None = None
+) -> list[Proposal]:
     """One page of a timeseries aspect. `narrowing` holds time bounds or a `filter`."""
     name, aspect = key
     body = {"urn": name, "entity": urn.entity_type(name), "aspect": aspect, "limit": limit}
-    answer = _ask(http, "/aspects?action=getTimeseriesAspectValues", body | narrowing)
+    answer = ask(http, "/aspects?action=getTimeseriesAspectValues", body | narrowing, max_bytes)
     return [
-        Proposal(name, aspect, found["aspect"]["value"].encode("latin-1"), _system_metadata(found))
+        Proposal(name, aspect, found["aspect"]["value"].encode("latin-1"), system_metadata(found))
         for found in (answer["value"].get("values", ()) if answer else ())
     ]
 
@@ -165,7 +187,7 @@ def _batch_get(http: Http, wanted: Mapping[str, Sequence[str]], max_bytes: int) 
     """One request, for URNs of one type. A URN without aspect names stands for all it has."""
     path = f"/openapi/v3/entity/{urn.entity_type(next(iter(wanted)))}/batchGet?systemMetadata=true"
     items = [{"urn": name} | dict.fromkeys(names, Json()) for name, names in wanted.items()]
-    response = _post(http, path, items, max_bytes)
+    response = _send(http, path, items, max_bytes)
     return [
         Oversized(record.urn, record.aspect) if len(record.value) > MAX_RECORD_BYTES else record
         for record in (_records_in(http, response) if response else ())
@@ -184,7 +206,7 @@ def _records_in(http: Http, response: Answer) -> list[Proposal]:
             ]
     # Half of a surrogate pair, a field that is no aspect, or an error to raise.
     return [
-        Proposal(entity["urn"], aspect, aspects.dumps(found["value"]), _system_metadata(found))
+        Proposal(entity["urn"], aspect, aspects.dumps(found["value"]), system_metadata(found))
         for entity in http.parse(response)
         for aspect, found in entity.items()
         if isinstance(found, dict) and "value" in found
@@ -197,26 +219,28 @@ def _as_record(name: str, aspect: str, raw: msgspec.Raw) -> Proposal:
     return Proposal(name, aspect, bytes(stored.value), system)
 
 
-def _system_metadata(found: Json) -> bytes | None:
+def system_metadata(found: Json) -> bytes | None:
     return aspects.dumps(found["systemMetadata"]) if found.get("systemMetadata") else None
 
 
-def _ask(http: Http, path: str, body: Any) -> Any:
-    """The answer, or None where the server does not have the entity type."""
-    response = _post(http, path, body)
+def ask(http: Http, path: str, body: Any = None, max_bytes: int | None = None) -> Any:
+    """The answer, or None where the server lacks the entity type. Without a body it is a GET."""
+    response = _send(http, path, body, max_bytes)
     return http.parse(response) if response else None
 
 
-def _post(http: Http, path: str, body: Any, max_bytes: int | None = None) -> Answer | None:
-    raw = aspects.dumps(body)
-    response = http.send("POST", path, raw, expect=(500,), max_bytes=max_bytes)
+def _send(http: Http, path: str, body: Any, max_bytes: int | None = None) -> Answer | None:
+    method, raw = ("GET", None) if body is None else ("POST", aspects.dumps(body))
+    response = http.send(method, path, raw, expect=(500,), max_bytes=max_bytes)
     if not response.ok and "Failed to find entity with name" in response.text:
         return None
+    if response.status == 403:
+        raise Forbidden(f"{response.url} answered {reason(response)}")
     if response.status == 404 and path.startswith("/openapi/v3"):
         raise PermanentError(
             f"{http.endpoint.url} has no batch read API. It takes DataHub 0.14 or later, and the "
             "address of GMS."
         )
     if response.status == 500:  # A fault after all, so this time with retries.
-        response = http.send("POST", path, raw, max_bytes=max_bytes)
+        response = http.send(method, path, raw, max_bytes=max_bytes)
     return response

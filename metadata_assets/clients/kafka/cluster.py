@@ -150,8 +150,11 @@ class Cluster:
 
     def extents(self, topic: str, partitions: Iterable[int]) -> dict[int, Extent]:
         lows = self._offsets(topic, partitions, OffsetSpec.earliest())  # type: ignore[no-untyped-call]
-        highs = self._offsets(topic, lows, OffsetSpec.latest())  # type: ignore[no-untyped-call]
+        highs = self.ends(topic, lows)
         return {partition: Extent(low, highs[partition]) for partition, low in lows.items()}
+
+    def ends(self, topic: str, partitions: Iterable[int]) -> Offsets:
+        return self._offsets(topic, partitions, OffsetSpec.latest())  # type: ignore[no-untyped-call]
 
     def offsets_at(self, topic: str, extents: dict[int, Extent], moment: datetime) -> Offsets:
         """In each partition, an offset before which every message is stamped earlier."""

@@ -6,7 +6,15 @@ from typing import Any
 from metadata_assets.config.base import may_be_on
 from metadata_assets.model.report import Finding
 from metadata_assets.sources.base import Scan, Source, Stream
-from metadata_assets.sources.datahub import api, parse_errors, timeseries, versioned
+from metadata_assets.sources.datahub import (
+    api,
+    changes,
+    parse_errors,
+    timeseries,
+    timeseries_history,
+    topic,
+    versioned,
+)
 from metadata_assets.sources.datahub.config import DataHubConfig
 
 
@@ -18,28 +26,32 @@ def _identity(config: DataHubConfig) -> str:
 def _check(config: DataHubConfig, scan: Scan) -> Iterable[Finding]:
     if config.database_connection:
         yield from versioned.check(config, scan)
-    if config.pull_from_datahub_api:
+    if config.needs_datahub_api:
         yield from api.check(scan)
     if config.kafka_connection:
-        yield from timeseries.check(config)
+        yield from topic.check(config)
 
 
 def _preflight(config: DataHubConfig, scan: Scan) -> None:
-    if config.pull_from_datahub_api:
+    if config.needs_datahub_api:
         api.preflight(scan)
     if config.kafka_connection:
-        timeseries.preflight(config)
+        topic.preflight(config)
 
 
 def _pulls_from_api(block: Mapping[str, Any]) -> bool:
     return may_be_on(block.get("pull_from_datahub_api"))
 
 
+def _reads_kafka(block: Mapping[str, Any]) -> bool:
+    return block.get("kafka_connection") is not None
+
+
 SOURCE = Source(
     DataHubConfig,
     [
         Stream(
-            "versioned_aspects",
+            versioned.NAME,
             "The rows of the source's aspect table, in the order they were written.",
             versioned.read,
             identity=_identity,
@@ -57,15 +69,35 @@ SOURCE = Source(
             origin=("api", "datahub"),
             when=_pulls_from_api,
             checks=parse_errors.CHECKS,
-            queries=api.ApiQueries,
+            queries=changes.StoredQueries,
         ),
         Stream(
-            "timeseries_aspects",
+            changes.NAME,
+            "Edits, rollbacks and deletions, from the source's versioned change log on Kafka.",
+            changes.read,
+            identity=changes.identity,
+            origin=("change_log", "kafka"),
+            when=lambda block: may_be_on(block.get("mirror")) and _reads_kafka(block),
+            is_change_log=True,
+            checks=changes.CHECKS,
+            queries=changes.StoredQueries,
+        ),
+        Stream(
+            "timeseries_history",
+            "Profiles, usage and run events of any age, read through the source's API.",
+            timeseries_history.read,
+            identity=lambda config: "datahub_api",
+            origin=("api", "datahub"),
+            when=lambda block: may_be_on(block.get("timeseries_history")),
+            queries=timeseries.TimeseriesQueries,
+        ),
+        Stream(
+            timeseries.NAME,
             "Profiles, usage and run events, from the source's change log on Kafka.",
             timeseries.read,
             identity=timeseries.identity,
             origin=("topic", "kafka"),
-            when=lambda block: block.get("kafka_connection") is not None,
+            when=_reads_kafka,
             windowed=True,
             checks=timeseries.CHECKS,
             queries=timeseries.TopicQueries,

@@ -1,27 +1,25 @@
 """The `api_aspects` stream: every entity of a server whose database is out of reach.
 
 The API cannot tell what changed, so each run reads it all. Only an interrupted run is resumed.
+A mirror with a change log reads it all once, and leaves the rest to `changes`.
 """
 
 import threading
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
-from functools import partial
-from operator import itemgetter
 from typing import NamedTuple
 
 from metadata_assets.clients.gms import reads, restli
 from metadata_assets.clients.gms.config import ServerConfig
 from metadata_assets.clients.http import AnswerTooLarge, Http
-from metadata_assets.common.chunks import by_size, chunks
 from metadata_assets.common.errors import Error, PermanentError
-from metadata_assets.model.aspects import DEFINITION_TYPES, PREREQUISITES, key_aspect
+from metadata_assets.model.aspects import DEFINITION_TYPES, PREREQUISITES, Json, key_aspect
 from metadata_assets.model.proposal import PROBE, Batch, Key, Oversized, Proposal, Refusal
 from metadata_assets.model.report import Finding, probe
 from metadata_assets.model.urn import entity_type
-from metadata_assets.sources.base import Lookup, Scan
+from metadata_assets.sources.base import Scan
 from metadata_assets.sources.datahub import parse_errors, rules
 from metadata_assets.sources.datahub.config import INSTANCE_TYPES, DataHubConfig
 
@@ -46,7 +44,15 @@ def _server(scan: Scan) -> ServerConfig:
     return scan.datahub_api
 
 
+def _read_whole(scan: Scan) -> Json:
+    """The position of a mirror that needs only its change log from now on."""
+    return {"server": _server(scan).identity, "complete": True}
+
+
 def read(config: DataHubConfig, scan: Scan) -> Iterator[Batch]:
+    if config.follows_log and scan.position == _read_whole(scan):
+        scan.report.source.start(INGESTED)
+        return
     stopping = threading.Event()
     with (
         Http(_server(scan).http_endpoint(), stopping) as http,
@@ -88,24 +94,19 @@ class _ApiScan:
             batch = self._batch(fetched)
             position = None if self.figures[UNREADABLE] else start | {"after": fetched.last_urn}
             yield replace(batch, position=position)
-        yield Batch(position=start)
+        complete = self.config.follows_log and not self.figures[UNREADABLE]
+        yield Batch(position=_read_whole(self.scan) if complete else start)
 
-    def _pages(self, name: str) -> Iterator[list[str]]:
+    def _pages(self, name: str, after: str | None = None) -> Iterator[list[str]]:
         size = min(reads.URNS_PER_LISTING, max(2, self.config.database_query_batch_size))
-        return reads.urn_pages(self.http, name, size)
+        return reads.urn_pages_after(self.http, name, after, size)
 
     def _pages_after(self, last: str | None) -> Iterator[list[str]]:
         unwanted = INSTANCE_TYPES - self.config.include_instance_entities
         names = [name for name in _OTHER_TYPES if name not in unwanted]
         if last and entity_type(last) in names:
-            names = names[names.index(entity_type(last)) :]
-            # We cannot compare URNs as the server's database does, so we look for the last one.
-            # If it is gone, its type is read from the start.
-            pages = self._pages(names[0])
-            if page := next((page for page in pages if last in page), None):
-                yield page[page.index(last) + 1 :]
-                yield from pages
-                names = names[1:]
+            yield from self._pages(entity_type(last), last)
+            names = names[names.index(entity_type(last)) + 1 :]
         for name in names:
             yield from self._pages(name)
 
@@ -188,27 +189,6 @@ def _entities(http: Http, urns: list[str], max_bytes: int) -> _Fetched:
     singles = [_entities(http, [urn], max_bytes // len(urns)) for urn in urns]
     records = [record for single in singles for record in single.records]
     return _Fetched(urns[-1], records, [bad for single in singles for bad in single.unreadable])
-
-
-class ApiQueries(rules.FilteredQueries):
-    has_current_values = True
-
-    def look_up(self, keys: Sequence[Key]) -> Lookup:
-        with Http(_server(self.scan).http_endpoint()) as http:
-            return rules.look_up(self.config, keys, partial(reads.current, http))
-
-    def split(self, keys: Iterable[Key]) -> Iterator[list[Key]]:
-        with Http(_server(self.scan).http_endpoint()) as http:
-            yield from split(http, keys)
-
-
-def split(http: Http, keys: Iterable[Key]) -> Iterator[list[Key]]:
-    """The API tells a value's size only by giving it, so the values are read and dropped."""
-    for chunk in chunks(keys):
-        sizes = {record.key: len(record.value) for record in reads.each_current(http, chunk)}
-        sized = ((key, sizes.get(key, 0)) for key in chunk)
-        for part in by_size(sized, itemgetter(1), reads.ANSWER_BYTES):
-            yield [key for key, _ in part]
 
 
 def preflight(scan: Scan) -> str:

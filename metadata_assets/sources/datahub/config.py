@@ -83,8 +83,14 @@ class DataHubConfig(SourceConfig):
     """The cluster that holds the timeseries aspects."""
     kafka_topic_name: Topic = "MetadataChangeLog_Timeseries_v1"
     """The topic of their change log."""
+    kafka_versioned_topic_name: Topic = "MetadataChangeLog_Versioned_v1"
+    """The topic of the versioned aspects' change log, which a mirror follows."""
+    mirror: bool = False
+    """The target is to equal the source, so what is deleted there is deleted on the target."""
+    timeseries_history: bool = False
+    """Also read all timeseries values from the server in `datahub_api`, however old they are."""
     pull_from_datahub_api: bool = False
-    """Read the versioned aspects from the server in `datahub_api`, all of them in every run."""
+    """Read the versioned aspects from the server in `datahub_api`, in place of a database."""
     max_workers: int = Field(default_factory=lambda: 5 * (os.cpu_count() or 4), ge=1, le=1000)
     """Requests in flight to `datahub_api`. By default five for each CPU."""
     include_all_versions: bool = False
@@ -116,7 +122,7 @@ class DataHubConfig(SourceConfig):
     def _reads_something(self) -> Self:
         if self.database_connection:
             return self
-        if not (self.kafka_connection or self.pull_from_datahub_api):
+        if not (self.kafka_connection or self.needs_datahub_api):
             raise ValueError(
                 "it reads nothing. Give `database_connection`, `kafka_connection` or "
                 "`pull_from_datahub_api`."
@@ -127,6 +133,29 @@ class DataHubConfig(SourceConfig):
                 "topic does not tell which entities are removed."
             )
         return self
+
+    @model_validator(mode="after")
+    def _can_mirror(self) -> Self:
+        if not self.mirror:
+            return self
+        if not (self.database_connection or self.pull_from_datahub_api):
+            raise ValueError(
+                "`mirror` needs `database_connection` or `pull_from_datahub_api`, to read what "
+                "the source holds."
+            )
+        if not self.include_soft_deleted_entities:
+            raise ValueError(
+                "`mirror` cannot have `include_soft_deleted_entities: false`: an entity that is "
+                "soft-deleted at the source would stay visible on the target."
+            )
+        if self.kafka_versioned_topic_name == self.kafka_topic_name:
+            raise ValueError("`kafka_versioned_topic_name` and `kafka_topic_name` must differ.")
+        return self
+
+    @property
+    def follows_log(self) -> bool:
+        """Whether it has the stream `changes`."""
+        return self.mirror and self.kafka_connection is not None
 
     def table(self) -> AspectTable:
         assert self.database_connection
@@ -143,11 +172,17 @@ class DataHubConfig(SourceConfig):
 
     @property
     def needs_datahub_api(self) -> str | None:
-        return "pull_from_datahub_api" if self.pull_from_datahub_api else None
+        keys = ("pull_from_datahub_api", "timeseries_history")
+        return next((key for key in keys if getattr(self, key)), None)
 
     def warnings(self) -> Iterable[str]:
         if self.include_all_versions and not self.database_connection:
             yield "include_all_versions: only `database_connection` can read history."
+        if self.mirror and not self.kafka_connection:
+            yield (
+                "mirror: without `kafka_connection`, deletions and rollbacks wait for "
+                "`metadata-assets verify --repair`."
+            )
         for aspect in sorted(name for name in self.exclude_aspects if name.endswith("Key")):
             yield (
                 f"exclude_aspects: leaving out the key aspect {aspect} does not leave out its "

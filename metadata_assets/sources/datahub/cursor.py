@@ -16,6 +16,8 @@ from metadata_assets.model.aspects import Json
 from metadata_assets.model.proposal import Key
 
 _FINGERPRINT_BYTES = 8
+# At 200 changes a second, more than the default lookback holds.
+_RECENT_ROWS = 100_000
 # No zone moves its clocks by more than this.
 _LONGEST_SHIFT = timedelta(hours=2)
 
@@ -57,6 +59,32 @@ def fingerprint(row: Row) -> bytes:
     digest = blake2b(name, digest_size=_FINGERPRINT_BYTES)
     digest.update(row.record.value)
     return digest.digest()
+
+
+class RecentRows:
+    """The fingerprints of the last rows that were delivered, in bounded memory."""
+
+    def __init__(self) -> None:
+        self._newer, self._older = set[bytes](), set[bytes]()
+
+    def update(self, rows: Iterable[Row]) -> None:
+        self._add(map(fingerprint, rows))
+
+    def new(self, rows: list[Row]) -> list[Row]:
+        """Those that are not among them. They are from now on."""
+        pairs = [(row, fingerprint(row)) for row in rows]
+        new = [(row, it) for row, it in pairs if it not in self._newer and it not in self._older]
+        self._add(it for _, it in new)
+        return [row for row, _ in new]
+
+    def discard(self, row: Row) -> None:
+        for fingerprints in (self._newer, self._older):
+            fingerprints.discard(fingerprint(row))
+
+    def _add(self, fingerprints: Iterable[bytes]) -> None:
+        self._newer.update(fingerprints)
+        if len(self._newer) > _RECENT_ROWS:
+            self._newer, self._older = set(), self._newer
 
 
 def pack(fingerprints: Iterable[bytes]) -> str:

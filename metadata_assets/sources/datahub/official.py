@@ -11,12 +11,12 @@ import msgspec
 from metadata_assets.clients.gms import reads
 from metadata_assets.clients.gms.config import ServerConfig
 from metadata_assets.clients.http import Http
-from metadata_assets.clients.kafka.cluster import Cluster, Extent, Offsets
+from metadata_assets.clients.kafka.cluster import Extent, Offsets
 from metadata_assets.common.errors import PermanentError, UsageError
 from metadata_assets.config import text
 from metadata_assets.model import aspects, urn
 from metadata_assets.model.aspects import Json
-from metadata_assets.sources.datahub import timeseries
+from metadata_assets.sources.datahub import topic
 from metadata_assets.sources.datahub.config import DataHubConfig
 from metadata_assets.sources.datahub.cursor import Cursor
 from metadata_assets.sources.datahub.offsets import Bookmark
@@ -116,9 +116,9 @@ def starts(config: DataHubConfig, state: OfficialState) -> dict[str, Start]:
             f"createdon {start:%Y-%m-%d %H:%M:%S}, {hours} hours before that client's checkpoint",
         )
     if config.kafka_connection and state.kafka_offsets:
-        with Cluster(timeseries.connection(config)) as cluster:
-            offsets = _stepped_back(state.kafka_offsets, timeseries.extents_of(config, cluster))
-            bookmark = Bookmark(offsets, cluster.topic_id(config.kafka_topic_name))
+        with topic.open_logs(config) as (log, _):
+            offsets = _stepped_back(state.kafka_offsets, log.extents())
+            bookmark = Bookmark(offsets, log.topic_id())
         places = (f"partition {n} at offset {offset}" for n, offset in sorted(offsets.items()))
         found["timeseries_aspects"] = Start(bookmark.position(), ", ".join(places))
     return found

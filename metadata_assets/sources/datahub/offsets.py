@@ -1,11 +1,17 @@
 """Where a scan of the topic starts, and what the topic has lost since the checkpoint."""
 
 from collections.abc import Iterator
+from typing import Self
 
 import msgspec
+from msgspec.structs import replace
 
 from metadata_assets.clients.kafka.cluster import Extent, Offsets
 from metadata_assets.model.aspects import Json
+
+LOST = "lost_messages"
+"""The name of a check, and of a figure."""
+_MADE_ANEW = "It was deleted and made anew, with whatever was unread. We read it from its start."
 
 
 class Bookmark(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -18,31 +24,40 @@ class Bookmark(msgspec.Struct, frozen=True, omit_defaults=True):
     """The number of messages in them, as far as it is known."""
 
     @classmethod
-    def read(cls, position: Json | None) -> "Bookmark | None":
+    def read(cls, position: Json | None) -> Self | None:
         return msgspec.convert(position, cls, str_keys=True) if position else None
 
     def position(self) -> Json:
         position: Json = msgspec.to_builtins(self, str_keys=True)
         return position
 
+    def resumed(self, topic_id: str | None, extents: dict[int, Extent]) -> Self:
+        """Where to start, and which unread messages the topic no longer has."""
+        lows = oldest(extents)
+        replaced = bool(self.topic_id and topic_id and self.topic_id != topic_id)
+        if replaced or self.offsets.keys() - extents.keys():
+            loss = _MADE_ANEW
+            return replace(self, offsets=lows, topic_id=topic_id, losses=(*self.losses, loss))
+        # A partition that the checkpoint does not know was added after it, and began at 0.
+        wanted = {partition: self.offsets.get(partition, 0) for partition in extents}
+        return replace(
+            self,
+            offsets={
+                n: at if lows[n] <= at <= extents[n].high else lows[n] for n, at in wanted.items()
+            },
+            topic_id=topic_id,
+            losses=(*self.losses, *_losses(wanted, extents)),
+            lost=self.lost + between(wanted, lows),
+        )
 
-def resume(saved: Bookmark | None, topic_id: str | None, extents: dict[int, Extent]) -> Bookmark:
-    """Where to start, and which unread messages the topic no longer has."""
-    oldest = {partition: extent.low for partition, extent in extents.items()}
-    if not saved:
-        return Bookmark(oldest, topic_id)
-    replaced = bool(saved.topic_id and topic_id and saved.topic_id != topic_id)
-    if replaced or saved.offsets.keys() - extents.keys():
-        loss = "It was deleted and made anew, with whatever was unread. We read it from its start."
-        return Bookmark(oldest, topic_id, (*saved.losses, loss), saved.lost)
-    # A partition that the checkpoint does not know was added after it, and began at 0.
-    wanted = {partition: saved.offsets.get(partition, 0) for partition in extents}
-    return Bookmark(
-        {n: wanted[n] if low <= wanted[n] <= high else low for n, (low, high) in extents.items()},
-        topic_id,
-        (*saved.losses, *_losses(wanted, extents)),
-        saved.lost + sum(max(0, oldest[partition] - wanted[partition]) for partition in extents),
-    )
+
+def oldest(extents: dict[int, Extent]) -> Offsets:
+    return {partition: extent.low for partition, extent in extents.items()}
+
+
+def between(starts: Offsets, ends: Offsets) -> int:
+    """The number of offsets from `starts` up to `ends`."""
+    return sum(max(0, end - starts.get(partition, 0)) for partition, end in ends.items())
 
 
 def _losses(wanted: Offsets, extents: dict[int, Extent]) -> Iterator[str]:

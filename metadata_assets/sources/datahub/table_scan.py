@@ -17,6 +17,7 @@ from metadata_assets.sources.datahub import history, rules
 from metadata_assets.sources.datahub.config import DataHubConfig
 from metadata_assets.sources.datahub.cursor import (
     Cursor,
+    RecentRows,
     fingerprint,
     lookback_at,
     on_clock,
@@ -37,8 +38,15 @@ _NAMED_ROWS = 5
 
 class TableScan:
     def __init__(
-        self, config: DataHubConfig, scan: Scan, table: AspectTable, newest: datetime | None
+        self,
+        config: DataHubConfig,
+        scan: Scan,
+        table: AspectTable,
+        newest: datetime | None,
+        delivered: RecentRows | None = None,
     ) -> None:
+        """Rows that are `delivered` are not sent again."""
+        self.delivered = delivered
         self.config, self.scan, self.table = config, scan, table
         self.zone = config.zone_of(table)
         self.filters = rules.Filters(config, table.current)
@@ -48,6 +56,7 @@ class TableScan:
         self.undated = saved.undated if saved else ""
         self.unparsable: set[tuple[Key, datetime]] = set()
         self.replayed: set[Key] = set()
+        self.resent: set[Key] = set()
         self.span = self._span(newest or EPOCH)
         scan.report.source.start(INGESTED)
         scan.report.source["skipped"] = self.filters.skipped
@@ -84,7 +93,7 @@ class TableScan:
             latest.append([row for row in page if not row.record.is_definition])
             done += len(page)
             yield from self._restored_entities(page)
-            yield from self._batches_of(self._unseen(latest[-1]), advance=True)
+            yield from self._batches_of(self._undelivered(latest[-1]), advance=True)
             reached = page[-1].createdon
             progress = min(1, done / total) if total else self._share_of_span(reached)
             yield Batch(position=self._advance(reached), sync=all_versions, progress=progress)
@@ -107,7 +116,7 @@ class TableScan:
     def _definition_batches(self, rows: list[Row]) -> Iterator[Batch]:
         sent = 0
         for tier in PREREQUISITES:
-            of_tier = self._unseen([row for row in rows if row.record.entity_type in tier])
+            of_tier = self._undelivered([row for row in rows if row.record.entity_type in tier])
             for batch in self._batches_of(of_tier, sync=True):
                 sent += len(batch.records)
                 yield batch
@@ -136,6 +145,7 @@ class TableScan:
             del names[_NAMED_ROWS:]
             found += map(fingerprint, page[: MAX_REMEMBERED_ROWS - len(found)])
             new = [row for row in page if fingerprint(row) not in delivered]
+            new = self.delivered.new(new) if self.delivered else new
             yield from self._batches_of([row for row in new if not row.record.is_definition])
             yield from self._batches_of([row for row in new if row.record.is_definition], sync=True)
         self.undated = pack(found)
@@ -154,6 +164,18 @@ class TableScan:
         urns = [row.record.urn for row in self._unseen(statuses) if not is_removed(row.record)]
         for rows in self.table.entities(urns):
             yield from self._batches_of([r for r in rows if r.createdon <= self.saved.createdon])
+
+    def _undelivered(self, rows: list[Row]) -> list[Row]:
+        rows = self._unseen(rows)
+        if not self.delivered:
+            return rows
+        new = self.delivered.new(rows)
+        if not self.config.include_all_versions:
+            return new
+        # An older version is always followed by the later ones.
+        self.resent.update(row.record.key for row in new if row.version)
+        fresh = set(map(id, new))
+        return [row for row in rows if id(row) in fresh or row.record.key in self.resent]
 
     def _unseen(self, rows: list[Row]) -> list[Row]:
         """Without the rows that the last scan delivered, unless an older version precedes them."""
@@ -196,6 +218,8 @@ class TableScan:
     def _refuse(self, row: Row, error: str) -> list[Refusal]:
         if isinstance(row.record, Oversized):
             return [row.record.refusal()]
+        if self.delivered:
+            self.delivered.discard(row)
         if (row.record.key, row.createdon) in self.unparsable:
             return []
         if not (refused := self.errors.add(row.record, error)) and not self._holding:
@@ -231,6 +255,6 @@ class TableScan:
         unparsable = tuple(sorted(self.unparsable))
         return replace(cursor, undated=self.undated, unparsable=unparsable).position()
 
-    def _share_of_span(self, reached: datetime) -> float | None:
+    def _share_of_span(self, reached: datetime) -> float:
         start, end = self.span
-        return min(1, max(0, (reached - start) / (end - start))) if start and end else None
+        return min(1, max(0, (reached - start) / (end - start))) if start and end else 0

@@ -1,33 +1,37 @@
 """The `timeseries_aspects` stream: the change log on the source's Kafka topic."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack, suppress
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from datetime import datetime
-from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from metadata_assets.clients.http import Http
-from metadata_assets.clients.kafka import registry
-from metadata_assets.clients.kafka.cluster import Cluster, Extent, Offsets
-from metadata_assets.clients.kafka.config import ConsumerConnection
-from metadata_assets.clients.kafka.messages import LogDecoder
-from metadata_assets.common.errors import Error, PermanentError
+from metadata_assets.clients.kafka.cluster import Offsets
+from metadata_assets.common.errors import Error
 from metadata_assets.model.aspects import Json
 from metadata_assets.model.proposal import MAX_RECORD_BYTES, Batch, Oversized, Proposal, Refusal
-from metadata_assets.model.report import Finding, probe
 from metadata_assets.sources.base import Scan, Window
-from metadata_assets.sources.datahub import offsets, parse_errors, rules, topic
+from metadata_assets.sources.datahub import changes, offsets, parse_errors, rules, topic
 from metadata_assets.sources.datahub.config import DataHubConfig
 from metadata_assets.sources.datahub.days import messages_by_day
+from metadata_assets.sources.datahub.offsets import LOST
+from metadata_assets.sources.datahub.stored import Stored, open_stored
+from metadata_assets.sources.datahub.topic import ChangeLog
 
-LOST = "lost_messages"
+NAME = "timeseries_aspects"
 CHECKS = parse_errors.CHECKS | {LOST: "The topic still had every message that was due."}
 
 INGESTED = "num_kafka_aspects_ingested"
 DELETIONS = "num_timeseries_deletions_dropped"
 TOMBSTONES = "num_kafka_messages_with_none_value"
+ORPHANED = "num_timeseries_orphans_skipped"
+
+MAX_AWAITED = 5000
+# A server publishes a value at once, while the write that creates its entity may wait in a queue.
+_AWAIT_MILLIS = 3_600_000
+_ASK_SECONDS = 0.5
 _HELD = "The checkpoint stays before it, so every run reads on from there"
 _SKIPPED = {
     rules.EXCLUDED: "num_kafka_excluded_aspects",
@@ -35,111 +39,134 @@ _SKIPPED = {
 }
 
 
-def connection(config: DataHubConfig) -> ConsumerConnection:
-    assert config.kafka_connection
-    return config.kafka_connection
+class Place(NamedTuple):
+    partition: int
+    offset: int
+    millis: int
+    """When the message was published."""
+
+
+class Bookmark(offsets.Bookmark, frozen=True, omit_defaults=True):
+    awaited: dict[str, Place] = {}  # noqa: RUF012 (msgspec copies it)
+    """The entities that may yet appear at the source, each with its first skipped value."""
+
+
+class _Value(NamedTuple):
+    record: Proposal
+    place: Place
 
 
 def identity(config: DataHubConfig) -> str:
-    return connection(config).identity(config.kafka_topic_name)
+    return topic.connection(config).identity(config.kafka_topic_name)
 
 
 def read(config: DataHubConfig, scan: Scan) -> Iterator[Batch]:
-    with ExitStack() as stack:
-        cluster = stack.enter_context(Cluster(connection(config)))
-        http = stack.enter_context(Http(connection(config).registry_endpoint()))
-        table = stack.enter_context(config.table()) if config.database_connection else None
-        filters = rules.Filters(config, table.current if table else lambda keys: ())
-        decoder = LogDecoder(partial(registry.schema_by_id, http))
-        yield from _TopicScan(config, scan, cluster, decoder, filters).batches()
+    """Up to where the topic ended when the scan began, or in a mirror when `changes` did."""
+    with topic.open_logs(config, scan.pipeline) as logs, open_stored(config, scan) as stored:
+        log = logs.timeseries
+        reader = TopicScan(config, scan, log, stored)
+        ends = reader.first_ends
+        note = config.follows_log and scan.notes.get(changes.TIMESERIES_ENDS)
+        if note and note["run"] == scan.run_id and not (scan.window or scan.verifying):
+            ends = {n: min(end, note["ends"].get(str(n), 0)) for n, end in ends.items()}
+        scan.report.source["kafka_lag_at_start"] = _lag(reader.reached, reader.first_ends)
+        # Saved at once, so that the next run can count what retention removes from now on.
+        yield Batch(position=reader.bookmark.position())
+        yield from reader.batches(ends)
+        with suppress(Error):  # Only a figure: it must not fail a scan that is complete.
+            ends = log.ends()
+        scan.report.source["kafka_lag"] = _lag(reader.reached, ends)
 
 
-class _TopicScan:
-    """One scan of the topic, up to where it ended when the scan began."""
+class TopicScan:
+    """Reads the topic on from `scan.position`, as often as it is asked to."""
 
     def __init__(
-        self,
-        config: DataHubConfig,
-        scan: Scan,
-        cluster: Cluster,
-        decoder: LogDecoder,
-        filters: rules.Filters,
+        self, config: DataHubConfig, scan: Scan, log: ChangeLog, stored: Stored | None
     ) -> None:
-        self.config, self.scan, self.cluster = config, scan, cluster
-        self.decoder, self.filters = decoder, filters
-        self.topic, self.figures = config.kafka_topic_name, scan.report.source
+        self.config, self.scan, self.log, self.stored = config, scan, log, stored
+        self.filters = rules.Filters(config, stored.current if stored else lambda keys: ())
+        self.figures = scan.report.source
         self.errors = parse_errors.ParseErrors("kafka", config, scan, _HELD)
-        self.figures.start(INGESTED, DELETIONS, TOMBSTONES, LOST, *_SKIPPED.values())
-        self.figures["skipped"] = filters.skipped
+        self.figures.start(INGESTED, DELETIONS, TOMBSTONES, ORPHANED, LOST, *_SKIPPED.values())
+        self.figures["skipped"] = self.filters.skipped
+        self.extents = log.extents()
+        self.first_ends = {partition: extent.high for partition, extent in self.extents.items()}
+        self.bookmark = self._start()
+        self.reached, self.awaited = self.bookmark.offsets, dict(self.bookmark.awaited)
+        self.ask_at = 0.0
 
-    def batches(self) -> Iterator[Batch]:
-        extents = extents_of(self.config, self.cluster)
-        bookmark = self._start(extents)
-        reached = starts = bookmark.offsets
-        ends = {partition: extent.high for partition, extent in extents.items()}
-        self.figures["kafka_lag_at_start"] = due = _lag(extents, starts)
-        # Saved at once, so that the next run can count what retention removes from now on.
-        yield Batch(position=bookmark.position())
-        group, size = f"datahub_source-{self.scan.pipeline}", self.config.commit_state_interval
-        for page, reached in topic.pages(self.cluster, group, self.topic, starts, ends, size):
+    def batches(self, ends: Offsets) -> Iterator[Batch]:
+        yield from self._of_entities_that_appeared()
+        due, size = offsets.between(self.reached, ends), self.config.commit_state_interval
+        for page, reached in self.log.pages(self.reached, ends, size):
+            self.reached = reached
             for day, messages in messages_by_day(page, self.scan.window):
                 self.errors.day = day
                 records, refused = self._records(messages)
                 yield Batch(records, refused=refused, day=day)
-            if not self.errors.failed:
-                bookmark = replace(bookmark, offsets=reached)
-            self.figures["kafka_lag"] = left = _lag(extents, reached)
-            progress = 1 - sum(left.values()) / sum(due.values())
-            yield Batch(position=bookmark.position(), progress=progress)
-        yield Batch(position=replace(bookmark, losses=(), lost=0).position())
-        with suppress(Error):  # Only a figure: it must not fail a scan that is complete.
-            extents = self.cluster.extents(self.topic, extents)
-        self.figures["kafka_lag"] = _lag(extents, reached)
+            self.figures["kafka_lag"] = _lag(self.reached, ends)
+            progress = 1 - offsets.between(self.reached, ends) / due
+            yield Batch(position=self._position(), progress=progress)
+        if self.bookmark.losses or self.awaited != self.bookmark.awaited:
+            self.bookmark = replace(self.bookmark, losses=(), lost=0)
+            yield Batch(position=self._position())
 
-    def _start(self, extents: dict[int, Extent]) -> offsets.Bookmark:
-        saved = offsets.Bookmark.read(self.scan.position)
-        start = offsets.resume(saved, self.cluster.topic_id(self.topic), extents)
+    def _position(self) -> Json:
+        reached = self.bookmark.offsets if self.errors.failed else self.reached
+        self.bookmark = replace(self.bookmark, offsets=reached, awaited=dict(self.awaited))
+        return self.bookmark.position()
+
+    def _start(self) -> Bookmark:
+        saved = Bookmark.read(self.scan.position) or Bookmark(offsets.oldest(self.extents))
+        start = saved.resumed(self.log.topic_id(), self.extents)
         if start.losses:
             self.figures.add(LOST, start.lost)
-            lines = [f"{self.topic} has lost messages that we had not read.", *start.losses]
+            lines = [f"{self.log.name} has lost messages that we had not read.", *start.losses]
             lines.append("Their values are missing from the copy, and only the source has them.")
             self.scan.report.fail("\n".join(lines), LOST)
         if window := self.scan.window:
-            return replace(start, offsets=self._window_starts(window, extents, start.offsets))
+            return replace(start, offsets=self._window_starts(window, start.offsets))
         return start
 
-    def _window_starts(self, window: Window, extents: dict[int, Extent], saved: Offsets) -> Offsets:
+    def _window_starts(self, window: Window, saved: Offsets) -> Offsets:
         """The window's first offsets. It has no last ones, since a message stamped after the
         window may come before others that belong to it."""
-        first = self.cluster.offsets_at(self.topic, extents, window.start)
-        if truncated := [n for n, offset in first.items() if 0 < offset == extents[n].low]:
+        first = self.log.offsets_at(self.extents, window.start)
+        if truncated := [n for n, offset in first.items() if 0 < offset == self.extents[n].low]:
             self.scan.report.warn(
-                f"{self.topic} no longer reaches back before {window.start:%Y-%m-%d %H:%M} in "
+                f"{self.log.name} no longer reaches back before {window.start:%Y-%m-%d %H:%M} in "
                 f"partition {', '.join(map(str, sorted(truncated)))}, so retention may have "
                 "removed part of this window.",
                 LOST,
             )
         return {partition: max(saved[partition], offset) for partition, offset in first.items()}
 
+    def _of_entities_that_appeared(self) -> Iterator[Batch]:
+        """Their skipped values, read again from the topic."""
+        if not (self.stored and self.awaited) or time.monotonic() < self.ask_at:
+            return
+        self.ask_at = time.monotonic() + _ASK_SECONDS
+        appeared, starts = self.stored.existing(self.awaited), dict(self.reached)
+        for partition, offset, _ in map(self.awaited.pop, appeared):
+            if partition in starts:
+                starts[partition] = min(starts[partition], max(offset, self.extents[partition].low))
+        too_old = time.time() * 1000 - _AWAIT_MILLIS
+        self.awaited = {urn: it for urn, it in self.awaited.items() if it.millis > too_old}
+        keys = {urn.encode() for urn in appeared}
+        for page, _ in self.log.pages(starts, self.reached, self.config.commit_state_interval):
+            records, refused = self._records([it for it in page if it.key() in keys])
+            yield Batch(records, refused=refused, progress=0)
+
     def _records(self, page: list[Any]) -> tuple[list[Proposal], list[Refusal]]:
         if self.scan.verifying:  # Later messages are the next run's to copy.
             latest = _millis(self.scan.stop_time)
             page = [message for message in page if message.timestamp()[1] <= latest]
-        decoded, records, refused = [], [], []
-        for message in page:
-            if (value := message.value()) is None:
-                self.figures.add(TOMBSTONES)
-                continue
-            try:
-                record = self.decoder.decode(value)
-            except ValueError as error:
-                refused += self.errors.add(_unreadable(message), str(error))
-                continue
-            if record.change_type == "DELETE":
-                self.figures.add(DELETIONS)
-            else:
-                decoded.append(record)
-        for record in self.filters.admit(decoded):
+        values, refused = self._decoded(page)
+        reasons = self.filters.reasons_to_skip([value.record for value in values])
+        admitted = [value for value, skip in zip(values, reasons, strict=True) if not skip]
+        records = []
+        for record in self._of_existing_entities(admitted):
             if len(record.value) > MAX_RECORD_BYTES:
                 refused.append(Oversized(record.urn, record.aspect).refusal())
             elif problem := rules.prepare(record, self.config):
@@ -150,63 +177,82 @@ class _TopicScan:
         self.figures.update({name: self.filters.skipped[why] for why, name in _SKIPPED.items()})
         return records, refused
 
+    def _decoded(self, page: list[Any]) -> tuple[list[_Value], list[Refusal]]:
+        values, refused = [], []
+        for message in page:
+            if (raw := message.value()) is None:
+                self.figures.add(TOMBSTONES)
+                continue
+            try:
+                record = self.log.decoder.decode(raw)
+            except ValueError as error:
+                refused += self.errors.add(_unreadable(message), str(error))
+                continue
+            if record.change_type == "DELETE":
+                self.figures.add(DELETIONS)
+            else:
+                place = Place(message.partition(), message.offset(), message.timestamp()[1])
+                values.append(_Value(record, place))
+        return values, refused
+
+    def _of_existing_entities(self, values: list[_Value]) -> list[Proposal]:
+        """A value of a deleted entity would create it on the target."""
+        if not self.stored:
+            return [record for record, _ in values]
+        existing = self.stored.existing({record.urn for record, _ in values})
+        # A mirror removed an entity's earlier values when it was deleted, so they are not missing.
+        is_proof = self.scan.verifying and self.config.mirror
+        created = self.stored.created(existing) if is_proof else {}
+        kept = []
+        for record, place in values:
+            if record.urn not in existing:
+                self._await(record.urn, place)
+            elif not (at := created.get(record.urn)) or place.millis > _millis(at) - _AWAIT_MILLIS:
+                kept.append(record)
+        self.figures.add(ORPHANED, len(values) - len(kept))
+        return kept
+
+    def _await(self, urn: str, place: Place) -> None:
+        recent = place.millis > time.time() * 1000 - _AWAIT_MILLIS
+        if not recent or urn in self.awaited or self.scan.window or self.scan.verifying:
+            return
+        if len(self.awaited) < MAX_AWAITED:
+            self.awaited[urn] = place
+        else:
+            self.scan.report.warn(
+                f"More than {MAX_AWAITED:,} entities have new timeseries values but no row at the "
+                "source. If its queue of writes is that far behind, run `metadata-assets verify "
+                "--repair` when it has caught up."
+            )
+
 
 def _unreadable(message: Any) -> Proposal:
     """A record for a message that cannot be decoded. Its offset stands in for the aspect's name,
     so that each such message is a separate dead letter."""
     urn = (message.key() or b"no key").decode(errors="replace")
-    place = f"message {message.offset()} in partition {message.partition()}"
-    return Proposal(urn, place, message.value())
+    return Proposal(urn, topic.place_of(message), message.value())
 
 
-def _lag(extents: dict[int, Extent], reached: Offsets) -> dict[str, int]:
-    return {str(n): max(0, extent.high - reached[n]) for n, extent in extents.items()}
+def _lag(reached: Offsets, ends: Offsets) -> dict[str, int]:
+    return {str(partition): max(0, end - reached[partition]) for partition, end in ends.items()}
 
 
 def _millis(moment: datetime) -> int:
     return round(moment.timestamp() * 1000)
 
 
-def extents_of(config: DataHubConfig, cluster: Cluster) -> dict[int, Extent]:
-    name = config.kafka_topic_name
-    if not (partitions := cluster.partitions(name)):
-        raise PermanentError(f"{cluster.name} has no topic {name}. Check `kafka_topic_name`.")
-    return cluster.extents(name, partitions)
+class TimeseriesQueries(changes.MirrorQueries):
+    def still_due(self, records: Sequence[Proposal]) -> Sequence[Proposal]:
+        with open_stored(self.config, self.scan) as stored:
+            if not stored:
+                return records
+            # A transformer may have changed the URN.
+            urns = [(record.origin or record.key)[0] for record in records]
+            existing = stored.existing(set(urns))
+        return [record for record, urn in zip(records, urns, strict=True) if urn in existing]
 
 
-class TopicQueries(rules.FilteredQueries):
+class TopicQueries(TimeseriesQueries):
     def position_at(self, moment: datetime) -> Json:
-        name = self.config.kafka_topic_name
-        with Cluster(connection(self.config)) as cluster:
-            starts = cluster.offsets_at(name, extents_of(self.config, cluster), moment)
-            return offsets.Bookmark(starts, cluster.topic_id(name)).position()
-
-
-def preflight(config: DataHubConfig) -> None:
-    _try_registry(config)
-    with Cluster(connection(config)) as cluster:
-        extents_of(config, cluster)
-
-
-def check(config: DataHubConfig) -> Iterator[Finding]:
-    try:
-        with Cluster(connection(config)) as cluster:
-            yield Finding("source broker", "ok", connection(config).brokers)
-            yield probe("source topic", lambda: _try_topic(config, cluster))
-    except Error as error:
-        yield Finding("source broker", "failed", str(error))
-    yield probe("source registry", lambda: _try_registry(config))
-
-
-def _try_topic(config: DataHubConfig, cluster: Cluster) -> str:
-    extents = extents_of(config, cluster).values()
-    messages = sum(high - low for low, high in extents)
-    return f"{config.kafka_topic_name}, partitions: {len(extents)}, messages: {messages:,}"
-
-
-def _try_registry(config: DataHubConfig) -> str:
-    """Messages name their schema by id, so the topic need not have a subject."""
-    with Http(connection(config).registry_endpoint()) as http:
-        if not (served := registry.latest(http, config.kafka_topic_name)):
-            registry.subjects(http)  # Raises unless it is a registry.
-        return registry.describe(http, served, config.kafka_topic_name)
+        with topic.open_logs(self.config) as (log, _):
+            return Bookmark(log.offsets_at(log.extents(), moment), log.topic_id()).position()

@@ -1,6 +1,6 @@
 """The `versioned_aspects` stream: the aspect table's rows, definitions first."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime, timedelta
 
 from metadata_assets.clients.aspect_table.rows import Span
@@ -9,12 +9,13 @@ from metadata_assets.common.errors import Error
 from metadata_assets.model.aspects import Json
 from metadata_assets.model.proposal import PROBE, Batch, Key
 from metadata_assets.model.report import Finding
-from metadata_assets.sources.base import Lookup, Scan
-from metadata_assets.sources.datahub import rules
+from metadata_assets.sources.base import Scan
+from metadata_assets.sources.datahub import changes
 from metadata_assets.sources.datahub.config import DataHubConfig
 from metadata_assets.sources.datahub.cursor import Cursor, lookback_at, on_clock
 from metadata_assets.sources.datahub.table_scan import EPOCH, TableScan
 
+NAME = "versioned_aspects"
 _CLOCK_SKEW = timedelta(minutes=1)
 # No two zones are further apart.
 _WIDEST_ZONE_GAP = timedelta(hours=26)
@@ -32,17 +33,7 @@ def read(config: DataHubConfig, scan: Scan) -> Iterator[Batch]:
         yield from TableScan(config, scan, table, newest).batches()
 
 
-class TableQueries(rules.FilteredQueries):
-    has_current_values = True
-
-    def look_up(self, keys: Sequence[Key]) -> Lookup:
-        with self.config.table() as table:
-            return rules.look_up(self.config, keys, table.current)
-
-    def split(self, keys: Iterable[Key]) -> Iterator[list[Key]]:
-        with self.config.table() as table:
-            yield from table.split(keys)
-
+class TableQueries(changes.StoredQueries):
     def position_at(self, moment: datetime) -> Json:
         moment = min(moment, self.clock())  # Ahead of the table's clock, it would skip new rows.
         with self.config.table() as table:

@@ -9,14 +9,13 @@ import pytest
 from fastavro.schema import to_parsing_canonical_form
 
 from metadata_assets.clients.kafka import schemas
-from metadata_assets.clients.kafka.cluster import Cluster
-from metadata_assets.clients.kafka.config import ConsumerConnection
 from metadata_assets.common.errors import TransientError
 from metadata_assets.model.proposal import Proposal
 from metadata_assets.model.report import Report
 from metadata_assets.sinks.base import Step
 from metadata_assets.sinks.kafka import SINK, KafkaConfig
 from metadata_assets.sources.datahub import topic
+from metadata_assets.sources.datahub.config import DataHubConfig
 from tests.pipeline import COMMAND, cli, deliver, letters, write_recipe
 from tests.services.topics import STAMP, aspect_table, change_log, dataset, profile, until
 
@@ -123,8 +122,9 @@ def test_a_reader_outlasts_a_restart_but_not_its_timeout(log, kafka):
         # With so little fetched ahead, the rest has to come from the restarted broker.
         frugal = {"queued.min.messages": 1, "max.partition.fetch.bytes": 1}
         settings = {"consumer_config": frugal, "client_timeout_seconds": timeout}
-        with Cluster(ConsumerConnection.model_validate(log.connection | settings)) as cluster:
-            for page, _ in topic.pages(cluster, "group", log.name, {0: 0}, {0: 20}, 1):
+        block = log.source(kafka_connection=log.connection | settings)["config"]
+        with topic.open_logs(DataHubConfig.model_validate(block), "copy") as logs:
+            for page, _ in logs.timeseries.pages({0: 0}, {0: 20}, 1):
                 yield from (message.offset() for message in page)
 
     producer = log.producer()

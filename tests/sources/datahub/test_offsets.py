@@ -3,7 +3,7 @@ import json
 import pytest
 
 from metadata_assets.clients.kafka.cluster import Extent
-from metadata_assets.sources.datahub.offsets import Bookmark, resume
+from metadata_assets.sources.datahub.offsets import Bookmark, oldest
 
 EXTENTS = {0: Extent(10, 50), 1: Extent(0, 5)}
 
@@ -17,13 +17,13 @@ def test_the_stored_form_is_plain_json():
 @pytest.mark.parametrize(
     ("saved", "starts"),
     [
-        (None, {0: 10, 1: 0}),
+        (Bookmark(oldest(EXTENTS)), {0: 10, 1: 0}),
         (Bookmark({0: 10, 1: 5}, "id"), {0: 10, 1: 5}),
         (Bookmark({0: 50}, None), {0: 50, 1: 0}),
     ],
 )
 def test_nothing_is_lost(saved, starts):
-    assert resume(saved, "id", EXTENTS) == Bookmark(starts, "id")
+    assert saved.resumed("id", EXTENTS) == Bookmark(starts, "id")
 
 
 @pytest.mark.parametrize(
@@ -37,7 +37,7 @@ def test_nothing_is_lost(saved, starts):
     ],
 )
 def test_a_loss_is_told(saved, starts, words, count):
-    start = resume(saved, "id", EXTENTS)
+    start = saved.resumed("id", EXTENTS)
     (loss,) = start.losses
     assert (start.offsets, start.lost) == (starts, count)
     assert words in loss

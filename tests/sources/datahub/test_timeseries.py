@@ -6,8 +6,8 @@ from confluent_kafka import TopicPartition
 from confluent_kafka.admin import NewPartitions
 
 from metadata_assets.common.errors import PermanentError, TransientError
+from metadata_assets.demo import kafka as demo_kafka
 from metadata_assets.demo import shop
-from metadata_assets.demo.kafka import timeseries_topic
 from metadata_assets.sources.base import Window
 from metadata_assets.sources.datahub import topic
 from tests.pipeline import deliver, invoke, letters, rest, source, write_recipe
@@ -142,9 +142,11 @@ def test_what_retention_took_is_counted_by_the_first_run_to_finish(copy, log, gm
 
 def test_retention_during_a_run_stops_it_and_the_next_counts(copy, log, monkeypatch):
     log.add(*logs(0, 1, 2), partition=0)
-    pages = topic.pages
+    pages = topic.ChangeLog.pages
     with monkeypatch.context() as patch, pytest.raises(TransientError, match="while we read"):
-        patch.setattr(topic, "pages", lambda *given: log.delete_before(2) or pages(*given))
+        patch.setattr(
+            topic.ChangeLog, "pages", lambda *given: log.delete_before(2) or pages(*given)
+        )
         copy(log)
     step = copy(log)
     assert (step["numbers"], step["source"]["lost_messages"]) == ([2], 2)
@@ -181,7 +183,7 @@ def test_a_window_that_retention_may_have_cut_warns(copy, log):
 @pytest.mark.slow
 def test_a_window_works_on_a_cluster_that_cannot_search_by_time(tmp_path, gms):
     today = datetime.now(UTC).replace(hour=0, minute=0, second=0, microsecond=0)
-    with timeseries_topic() as mock_cluster:
+    with demo_kafka.cluster() as mock_cluster:
         recipe = write_recipe(tmp_path, source("datahub", kafka_connection=mock_cluster), rest(gms))
         step = last_step(recipe, Window(today - timedelta(days=5), today - timedelta(days=3)))
     assert step["source"]["num_kafka_aspects_ingested"] == 2 * 2 * len(shop.TABLES)
@@ -230,7 +232,7 @@ def test_messages_from_before_an_upgrade_are_read(copy, log, gms):
 
 
 def test_deletions_and_filtered_records_are_dropped_and_counted(copy, log, gms, postgres):
-    statuses = [(dataset(n), "status", {"removed": n == 3}) for n in (0, 3)]
+    statuses = [(dataset(n), "status", {"removed": n == 3}) for n in (0, 3, 5)]
     log.add(
         change_log(0, changeType="RESTATE"),
         change_log(1, changeType="DELETE", aspect=None),

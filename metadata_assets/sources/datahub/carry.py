@@ -1,0 +1,154 @@
+"""Turns messages of the versioned change log into the records that make a target equal.
+
+A message says only that a key changed. Its value, or its absence, is read from the source, so
+the order of messages and their repetition do not matter.
+"""
+
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import chain
+
+from metadata_assets.clients.gms import reads
+from metadata_assets.clients.http import Http
+from metadata_assets.model.aspects import PREREQUISITES
+from metadata_assets.model.proposal import Batch, Key, Proposal, Refusal, is_event
+from metadata_assets.sources.base import Scan
+from metadata_assets.sources.datahub import rules
+from metadata_assets.sources.datahub.config import DataHubConfig
+from metadata_assets.sources.datahub.stored import Stored, key_of
+
+INGESTED = "num_changed_aspects"
+ASPECTS_DELETED = "num_deleted_aspects"
+ENTITIES_DELETED = "num_deleted_entities"
+WITHHELD = "num_deletions_withheld"
+
+MAX_INFERRED = 100
+"""The most entities in a day that are deleted, or lose an aspect, with no DELETE on the log."""
+_INFERRED_SECONDS = 86_400
+
+
+class Carrier:
+    def __init__(
+        self,
+        config: DataHubConfig,
+        scan: Scan,
+        stored: Stored,
+        inferred: dict[str, int],
+        definitions: dict[Key, int] | None = None,
+    ) -> None:
+        self._config, self._scan, self._stored = config, scan, stored
+        self.filters = rules.Filters(config, stored.current)
+        self._figures = scan.report.source
+        day_ago = time.time() - _INFERRED_SECONDS
+        self.inferred = {urn: second for urn, second in inferred.items() if second > day_ago}
+        """The entities with a deletion that no DELETE has announced, and when it was made."""
+        self._definitions = {} if definitions is None else definitions
+        """A hash of each definition that was sent."""
+        self._figures.start(INGESTED, ASPECTS_DELETED, ENTITIES_DELETED)
+
+    def batches(self, messages: Sequence[Proposal]) -> Iterator[Batch]:
+        messages = [it for it in messages if it.urn and it.aspect and not is_event(it)]
+        announced = {it.key for it in messages if it.change_type == "DELETE"}
+        for urn, _ in announced:
+            self.inferred.pop(urn, None)
+        # The deletion of an entity has one message, and none for its other aspects. So an entity
+        # that is back by now is deleted too, and then sent whole.
+        deleted = dict.fromkeys(it.urn for it in messages if key_of(it.urn) in announced)
+        yield self._deletions(map(key_of, deleted))
+        changed = (it.key for it in messages if it.urn not in deleted)
+        keys = list(dict.fromkeys(chain(changed, self._stored.keys_of(deleted))))
+        keys.sort(key=lambda key: not Proposal(*key).is_definition)
+        absent = dict.fromkeys(keys)
+        for records in self._stored.pages(keys):
+            for record in records:
+                absent.pop(record.key, None)
+            yield from self._values(records)
+        yield self._deletions(self._still_absent(list(absent), announced))
+
+    def _still_absent(self, absent: list[Key], announced: set[Key]) -> Iterator[Key]:
+        """What to delete for keys that the source lacks: each aspect, or its whole entity."""
+        existing = self._stored.existing({urn for urn, _ in absent})
+        with_a_deletion = {urn for urn, _ in announced}
+        for key in absent:
+            urn = key[0]
+            if urn not in existing:
+                if urn in with_a_deletion or self._may_infer(key_of(urn)):
+                    yield key_of(urn)
+            elif key != key_of(urn) and (key in announced or self._may_infer(key)):
+                yield key
+
+    def _may_infer(self, key: Key) -> bool:
+        """A key that is gone without a DELETE mostly has one on its way. But the recipe may also
+        name a database that is not the log's, or one that was emptied."""
+        urn = key[0]
+        if not self.filters.admit([_deletion(key)]):
+            return False
+        if urn not in self.inferred and len(self.inferred) >= MAX_INFERRED:
+            self._figures.add(WITHHELD)
+            return False
+        self.inferred.setdefault(urn, int(time.time()))
+        return True
+
+    def warn_of_withheld(self) -> None:
+        """Call it at the log's end, when the DELETE messages that were on their way have come."""
+        if self._figures.get(WITHHELD) and len(self.inferred) >= MAX_INFERRED:
+            self._scan.report.warn(
+                f"The source lacks aspects of more than {MAX_INFERRED} entities that its change "
+                f"log does not say were deleted, such as {next(iter(self.inferred))}. No more of "
+                "those are deleted on the target today. Check that the recipe reads the source's "
+                "primary database and its own log, then run `metadata-assets verify --repair`."
+            )
+
+    def _deletions(self, keys: Iterable[Key]) -> Batch:
+        records = self.filters.admit([_deletion(key) for key in dict.fromkeys(keys)])
+        if self._scan.target_api:  # The source can no longer tell if it was a system user.
+            records = rules.Filters(self._config, self._on_target).admit(records)
+        for record in records:
+            self._figures.add(ENTITIES_DELETED if record.is_key_aspect else ASPECTS_DELETED)
+            if record.is_definition:
+                self._definitions.clear()
+        return Batch(records)
+
+    def _on_target(self, keys: Sequence[Key]) -> list[Proposal]:
+        assert self._scan.target_api
+        with Http(self._scan.target_api.http_endpoint()) as http:
+            return reads.current(http, keys)
+
+    def _values(self, stored: list[Proposal]) -> Iterator[Batch]:
+        records, refused = self._prepared([*self._definitions_needed_by(stored), *stored])
+        definitions = [record for record in records if record.is_definition]
+        for tier in PREREQUISITES:
+            if of_tier := [record for record in definitions if record.entity_type in tier]:
+                yield Batch(of_tier, sync=True, barrier=True)
+        self._definitions |= {record.key: hash(record.value) for record in definitions}
+        rules.wait_for_definition_cache(self._config, self._scan, len(definitions))
+        values = [record for record in records if not record.is_definition]
+        yield Batch(values, refused=refused, sync=self._config.include_all_versions)
+
+    def _definitions_needed_by(self, records: list[Proposal]) -> list[Proposal]:
+        """A current value may be newer than its message, and name a property whose own message
+        is still to come. The target would drop it without an error."""
+        named = set[Key]()
+        for record in records:
+            if record.aspect == "structuredProperties":
+                with suppress(ValueError, LookupError, TypeError):
+                    values = record.json()["properties"]
+                    named.update((str(it["propertyUrn"]), "propertyDefinition") for it in values)
+        found = self._stored.current(named - {record.key for record in records})
+        return [it for it in found if self._definitions.get(it.key) != hash(it.value)]
+
+    def _prepared(self, stored: list[Proposal]) -> tuple[list[Proposal], list[Refusal]]:
+        """An unparsable row is a dead letter, so every later run reads it again."""
+        records, refused = [], []
+        for record in self.filters.admit(stored):
+            if error := rules.prepare(record, self._config):
+                refused.append(Refusal(record, error))
+            else:
+                records.append(record)
+        self._figures.add(INGESTED, len(records))
+        return records, refused
+
+
+def _deletion(key: Key) -> Proposal:
+    return Proposal(*key, change_type="DELETE")

@@ -1,0 +1,172 @@
+"""The `changes` stream of a mirror: what the source's versioned change log says has changed."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any
+
+from msgspec.structs import replace
+
+from metadata_assets.clients.kafka.cluster import Offsets
+from metadata_assets.model.aspects import Json
+from metadata_assets.model.proposal import Batch, Key, Proposal
+from metadata_assets.sources.base import Lookup, Scan
+from metadata_assets.sources.datahub import offsets, rules, topic
+from metadata_assets.sources.datahub.carry import Carrier
+from metadata_assets.sources.datahub.config import DataHubConfig
+from metadata_assets.sources.datahub.offsets import LOST
+from metadata_assets.sources.datahub.stored import Stored, open_stored
+from metadata_assets.sources.datahub.topic import ChangeLog, Logs
+
+NAME = "changes"
+CHECKS = {LOST: "The log still had every change that was due, so nothing had to be compared."}
+MESSAGES = "num_change_messages"
+TIMESERIES_ENDS = "timeseries ends"
+"""A note for the run's timeseries step: where its topic ended before this stream read its own."""
+
+_CLOCK_SKEW = timedelta(minutes=1)
+_MAX_ROUNDS = 10
+_UNDECODABLE = "Messages cannot be decoded. The first: "
+
+
+class Bookmark(offsets.Bookmark, frozen=True, omit_defaults=True):
+    """Its `losses` stay until the target has been compared with the source, and repaired."""
+
+    inferred: dict[str, int] = {}  # noqa: RUF012 (msgspec copies it)
+    """As `Carrier.inferred`."""
+
+
+def identity(config: DataHubConfig) -> str:
+    return topic.connection(config).identity(config.kafka_versioned_topic_name)
+
+
+def read(config: DataHubConfig, scan: Scan) -> Iterator[Batch]:
+    if scan.verifying:
+        return
+    with _opened(config, scan) as (logs, stored):
+        # Deleting an entity that is back removes its new timeseries values too. So no value may
+        # be delivered before the deletions that preceded it.
+        scan.notes.put(TIMESERIES_ENDS, {"run": scan.run_id, "ends": logs.timeseries.ends()})
+        changes = ChangeScan(config, scan, logs.versioned, stored)
+        yield Batch(position=changes.bookmark.position())
+        yield from changes.batches(logs.versioned.ends())
+
+
+@contextmanager
+def _opened(config: DataHubConfig, scan: Scan) -> Iterator[tuple[Logs, Stored]]:
+    with topic.open_logs(config, scan.pipeline) as logs, open_stored(config, scan) as stored:
+        assert stored
+        yield logs, stored
+
+
+class ChangeScan:
+    """Reads the log on from `scan.position`, as often as it is asked to."""
+
+    def __init__(
+        self,
+        config: DataHubConfig,
+        scan: Scan,
+        log: ChangeLog,
+        stored: Stored,
+        definitions: dict[Key, int] | None = None,
+    ) -> None:
+        self._config, self._report, self._log = config, scan.report, log
+        extents = log.extents()
+        # With no checkpoint, this run has copied everything before its start.
+        saved = Bookmark.read(scan.position) or Bookmark(
+            log.offsets_at(extents, scan.stop_time - _CLOCK_SKEW)
+        )
+        self.bookmark = saved.resumed(log.topic_id(), extents)
+        self._carrier = Carrier(config, scan, stored, saved.inferred, definitions)
+        self._report.source.start(MESSAGES)
+        self._report.source["skipped"] = self._carrier.filters.skipped
+        self._report.source[LOST] = self.bookmark.lost
+        self._warn_of_losses()
+
+    def batches(self, ends: Offsets) -> Iterator[Batch]:
+        starts = self.bookmark.offsets
+        due = offsets.between(starts, ends)
+        for page, reached in self._log.pages(starts, ends, self._config.commit_state_interval):
+            self._report.source.add(MESSAGES, len(page))
+            yield from self._carrier.batches(list(self._decoded(page)))
+            self.bookmark = replace(
+                self.bookmark, offsets=reached, inferred=dict(self._carrier.inferred)
+            )
+            progress = 1 - offsets.between(reached, ends) / due
+            yield Batch(position=self.bookmark.position(), progress=progress)
+        self._carrier.warn_of_withheld()
+
+    def _decoded(self, page: list[Any]) -> Iterator[Proposal]:
+        """A message that cannot be decoded counts as lost."""
+        for message in page:
+            try:
+                if (value := message.value()) is not None:
+                    yield self._log.decoder.decode(value)
+            except ValueError as error:
+                losses = self.bookmark.losses
+                if not any(loss.startswith(_UNDECODABLE) for loss in losses):
+                    losses += (f"{_UNDECODABLE}{topic.place_of(message)}. {error}",)
+                self.bookmark = replace(self.bookmark, losses=losses, lost=self.bookmark.lost + 1)
+                self._report.source.add(LOST)
+                self._warn_of_losses()
+
+    def _warn_of_losses(self) -> None:
+        if losses := self.bookmark.losses:
+            lines = [f"{self._log.name} has lost changes that we had not read.", *losses]
+            lines.append("To find them, the target is compared with the source and repaired.")
+            self._report.warn("\n".join(lines), LOST)
+
+
+class MirrorQueries(rules.FilteredQueries):
+    """What the queries of every stream gain in a mirror."""
+
+    @property
+    def exact(self) -> bool:
+        return self.config.mirror
+
+    def log_end(self) -> Json | None:
+        if not self.config.follows_log:
+            return None
+        with topic.open_logs(self.config, self.scan.pipeline) as logs:
+            return Bookmark(logs.versioned.ends(), logs.versioned.topic_id()).position()
+
+    def replay_log(self, since: Json, concerns: Callable[[str], bool]) -> Iterator[Batch]:
+        saved = Bookmark.read(since)
+        if not saved or not self.config.follows_log:
+            return
+        with _opened(self.config, self.scan) as (logs, stored):
+            log, carrier = logs.versioned, Carrier(self.config, self.scan, stored, {})
+            start = saved.resumed(log.topic_id(), log.extents())
+            if start.losses:
+                self.scan.report.warn(
+                    f"{log.name} no longer has all changes since a backfill, retry or repair "
+                    "began, which may have undone one. Run `metadata-assets verify --repair`."
+                )
+            reached = start.offsets
+            # What is sent here may in turn land after a newer change, which then has a message.
+            for _ in range(_MAX_ROUNDS):
+                sent, ends = False, log.ends()
+                for page, _ in log.pages(reached, ends, self.config.commit_state_interval):
+                    if messages := [it for it in log.decodable(page) if concerns(it.urn)]:
+                        sent = True
+                        yield from carrier.batches(messages)
+                if not sent:
+                    return
+                reached = ends
+                yield Batch(barrier=True)
+
+
+class StoredQueries(MirrorQueries):
+    """For the streams of versioned aspects, which the source can be asked for by key."""
+
+    has_current_values = True
+
+    def look_up(self, keys: Sequence[Key]) -> Lookup:
+        with open_stored(self.config, self.scan) as stored:
+            assert stored
+            return rules.look_up(self.config, keys, stored.current)
+
+    def split(self, keys: Iterable[Key]) -> Iterator[list[Key]]:
+        with open_stored(self.config, self.scan) as stored:
+            assert stored
+            yield from stored.split(keys)
