@@ -6,13 +6,13 @@ import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import yaml
 
 from metadata_assets.common.home import home
-from metadata_assets.demo import flink, kafka, sample
+from metadata_assets.demo import flink, kafka, sample, shop
 from metadata_assets.model.aspects import Json
 from metadata_assets.model.results import RunReport
 from metadata_assets.orchestration.launch import materialize, verify
@@ -26,6 +26,11 @@ class Demo:
     folder: Path
     recipe_paths: dict[str, Path]
     """The recipes to run, by title."""
+    kafka_connection: Json = field(default_factory=dict)
+
+    @property
+    def database(self) -> Path:
+        return self.folder / "datahub.sqlite"
 
     @property
     def recipes(self) -> Path:
@@ -49,12 +54,13 @@ def set_up() -> Iterator[Demo]:
     demo = Demo(home() / "demo", {})
     shutil.rmtree(demo.folder, ignore_errors=True)
     demo.recipes.mkdir(parents=True)
-    database = demo.folder / "datahub.sqlite"
-    first_day = sample.write_table(database)
+    first_day = sample.write_table(demo.database)
     with ExitStack() as servers:
+        demo.kafka_connection.update(servers.enter_context(kafka.cluster()))
         copy = {
-            "database_connection": {"scheme": "sqlite", "database": str(database)},
-            "kafka_connection": servers.enter_context(kafka.timeseries_topic()),
+            "database_connection": {"scheme": "sqlite", "database": str(demo.database)},
+            "kafka_connection": demo.kafka_connection,
+            "mirror": True,
             "include_all_versions": True,
             "structured_properties_template_cache_invalidation_interval": 0,
         }
@@ -82,7 +88,11 @@ def run_recipes(demo: Demo) -> Iterator[tuple[str, RunReport]]:
     for title, recipe in demo.recipe_paths.items():
         yield title, materialize(load(recipe))
         if recipe.stem == "demo_copy":  # Before other sources add to the catalog.
-            yield "Verify the copy", verify(load(recipe))
+            sample.delete_entity(demo.database, shop.SCRATCH_TABLE)
+            kafka.announce_deletion(demo.kafka_connection, shop.SCRATCH_TABLE)
+            title = "Delete shop.tmp_export at the source, and carry that over"
+            yield title, materialize(load(recipe))
+            yield "Prove that the copy equals the source", verify(load(recipe))
 
 
 def next_steps(demo: Demo) -> str:

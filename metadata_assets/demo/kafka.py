@@ -1,7 +1,7 @@
-"""The sample DataHub's timeseries topic, on the mock cluster that is built into librdkafka."""
+"""The sample DataHub's change logs, on the mock cluster that is built into librdkafka."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -17,6 +17,7 @@ from metadata_assets.model import aspects, urn
 from metadata_assets.model.aspects import Json
 
 TOPIC = "MetadataChangeLog_Timeseries_v1"
+VERSIONED_TOPIC = "MetadataChangeLog_Versioned_v1"
 DAYS = 90
 
 _SCHEMA_ID = 19
@@ -24,16 +25,12 @@ _SCHEMA = schemas.change_logs()[0]
 
 
 @contextmanager
-def timeseries_topic() -> Iterator[Json]:
+def cluster() -> Iterator[Json]:
     """Gives a `kafka_connection`. The cluster lives as long as the producer that made it."""
     producer = Producer({"test.mock.num.brokers": 1, "log_level": 0})
-    header, write = b"\0" + _SCHEMA_ID.to_bytes(4), avro.writer(_SCHEMA)
-    for log in _change_logs(Random(7)):
-        key, stamp = log["entityUrn"], log["created"]["time"]
-        producer.produce(TOPIC, header + write(log), key, timestamp=stamp)
-    if producer.flush(30):
-        raise TransientError("The demo's Kafka cluster did not start.")
-    (broker,) = producer.list_topics(timeout=30).brokers.values()
+    _publish(producer, TOPIC, _change_logs(Random(7)))
+    # Asking for a topic creates it.
+    (broker,) = producer.list_topics(VERSIONED_TOPIC, timeout=30).brokers.values()
     with HTTPServer(("127.0.0.1", 0), _Registry) as registry:
         threading.Thread(target=registry.serve_forever, args=[0.02], daemon=True).start()
         try:
@@ -43,6 +40,29 @@ def timeseries_topic() -> Iterator[Json]:
             }
         finally:
             registry.shutdown()
+
+
+def announce_deletion(connection: Json, dataset: str) -> None:
+    """As a server does: with one message, for the entity's key."""
+    now = round(datetime.now(UTC).timestamp() * 1000)
+    log = {
+        "entityType": "dataset",
+        "entityUrn": dataset,
+        "changeType": "DELETE",
+        "aspectName": "datasetKey",
+        "created": aspects.audit_stamp(now, shop.INGESTION),
+    }
+    producer = Producer({"bootstrap.servers": connection["bootstrap"], "log_level": 0})
+    _publish(producer, VERSIONED_TOPIC, [log])
+
+
+def _publish(producer: Producer, topic: str, logs: Iterable[Json]) -> None:
+    header, write = b"\0" + _SCHEMA_ID.to_bytes(4), avro.writer(_SCHEMA)
+    for log in logs:
+        key, stamp = log["entityUrn"], log["created"]["time"]
+        producer.produce(topic, header + write(log), key, timestamp=stamp)
+    if producer.flush(30):
+        raise TransientError("The demo's Kafka cluster does not answer.")
 
 
 class _Registry(BaseHTTPRequestHandler):

@@ -35,6 +35,11 @@ def write_table(path: Path) -> date:
     return first_day
 
 
+def delete_entity(path: Path, urn: str) -> None:
+    with closing(sqlite3.connect(path)) as db, db:
+        db.execute("DELETE FROM metadata_aspect_v2 WHERE urn = ?", [urn])
+
+
 def _rows(start: datetime) -> Iterator[tuple[object, ...]]:
     """As a server stores them: the newest value is version 0, and older ones count up from 1."""
     versions: defaultdict[Key, list[tuple[int, Json]]] = defaultdict(list)

@@ -62,6 +62,8 @@ _TYPES = {
     "datetime": "Time",
     "enum": "Enum",
 }
+SCRATCH_TABLE = urn.dataset("mysql", "shop.tmp_export")
+"""The demo deletes it at the source, after the first copy."""
 _RETENTION = "urn:li:structuredProperty:shop.retention_days"
 
 
@@ -74,6 +76,12 @@ def writes(random: Random, days: int) -> Iterator[Write]:
         yield 1, table, _dataset("mysql", f"shop.{name}", description, columns, team)
         yield from _warehouse(random, days, name, table, columns)
         yield from _changes(days, name, table, columns)
+    about = "Left over from a one-off export."
+    yield (
+        days - 2,
+        SCRATCH_TABLE,
+        _dataset("mysql", "shop.tmp_export", about, {"id": "bigint"}, team),
+    )
     # These belong to the source instance, and are not copied.
     yield 0, "urn:li:globalSettings:0", {"globalSettingsInfo": {}}
     yield 2, "urn:li:dataHubSecret:warehouse", {"dataHubSecretValue": {"name": "w", "value": "-"}}
