@@ -31,6 +31,7 @@ bench: .venv/installed
 soak: .venv/installed
 	$(BIN)/python -m benchmarks.soak
 	$(BIN)/python -m benchmarks.workers
+	$(BIN)/python -m benchmarks.follow
 
 docs: .venv/installed
 	$(BIN)/python -m tests.reference > docs/reference.md

@@ -1,0 +1,155 @@
+"""Measures the lag, then kills `follow` while messages are lost and reordered, and compares.
+
+`--size` is the number of aspects. The target is the tests' strict stand-in, in this process.
+"""
+
+import json
+import os
+import random
+import subprocess
+import tempfile
+import time
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+
+from benchmarks import data
+from benchmarks.follow.lag import lags
+from benchmarks.follow.writer import Writer
+from benchmarks.measure import ours, own_home, size_argument
+from tests.mirror import Mirror
+from tests.pipeline import COMMAND, invoke
+from tests.services.gms import GMS
+from tests.services.kafka import kafka_broker
+from tests.services.mysql import mysql_server
+from tests.services.topics import Topic
+
+SECONDS = float(os.environ.get("LAG_SECONDS", 90))
+KILLS = int(os.environ.get("KILLS", 20))
+LOST_SHARE = 0.01
+# Fields that the stand-in derives, as a server does.
+_DERIVED = ("ownerTypes", "domainAssociations")
+
+
+def main(size):
+    with (
+        mysql_server("--innodb-buffer-pool-size=1G") as mysql,
+        kafka_broker() as kafka,
+        GMS() as gms,
+        tempfile.TemporaryDirectory() as folder,
+    ):
+        os.environ.update(own_home(Path(folder)))
+        table = data.load_table(mysql.create_database(), size)
+        changes, log = (Topic(kafka, gms.registry, partitions=3) for _ in range(2))
+        mirror = Mirror(Path(folder), table, changes, log, gms)
+        mirror.configure({"retry_max_times": 3, "max_threads": 4})
+        keys = {urn: key for (urn, name), key in table.current.items() if name == "datasetKey"}
+        writer = Writer(table.database, keys, changes, log)
+        if SECONDS:
+            _measure_lag(mirror, writer)
+        if KILLS:
+            _kill(mirror, writer)
+            _compare(mirror, writer)
+
+
+@contextmanager
+def _following(mirror):
+    with subprocess.Popen([*COMMAND, "follow", mirror.recipe], stderr=subprocess.PIPE) as process:
+        try:
+            if not any(b"Following" in line for line in process.stderr):
+                raise SystemExit(f"`follow` exited with {process.wait()}.")
+            yield process
+        finally:
+            process.kill()
+
+
+def _measure_lag(mirror, writer):
+    began = time.monotonic()
+    with _following(mirror) as process:
+        print(f"The first copy took {time.monotonic() - began:.0f} s.", flush=True)
+        mirror.gms.requests.clear()
+        with writer.writing() as changes:
+            memory = []
+            for _ in range(3):
+                time.sleep(SECONDS / 3)
+                memory.append(f"{_megabytes(process.pid):.0f}")
+        _stop_when_caught_up(mirror, process, ["changes", "timeseries_aspects"])
+    seconds = lags(changes, mirror.gms.requests)
+    median, high = (seconds[int(len(seconds) * share)] for share in (0.5, 0.99))
+    print(f"{len(changes) / SECONDS:.0f} changes a second for {SECONDS:.0f} s: {dict(writer.made)}")
+    print(f"  lag: median {median:.2f} s, 99th percentile {high:.2f} s, most {seconds[-1]:.2f} s")
+    print(f"  memory after each third: {', '.join(memory)} MB; load {os.getloadavg()[0]:.1f}")
+
+
+def _megabytes(pid):
+    return int(subprocess.check_output(["ps", "-o", "rss=", "-p", str(pid)])) / 1024
+
+
+def _kill(mirror, writer):
+    pauses, began = random.Random(1), time.monotonic()
+    with _following(mirror):  # The first copy, if the lag was not measured.
+        pass
+    with writer.writing(lost_share=LOST_SHARE, reordered=True) as changes:
+        for _ in range(KILLS):
+            with _following(mirror):
+                time.sleep(pauses.uniform(0, 3))
+    print(
+        f"Killed {KILLS} times in {time.monotonic() - began:.0f} s and {len(changes):,} changes. "
+        f"All messages were shuffled, and {len(writer.log.lost)} lost.",
+        flush=True,
+    )
+    with _following(mirror) as process:
+        _stop_when_caught_up(
+            mirror, process, ["versioned_aspects", "changes", "timeseries_aspects"]
+        )
+
+
+def _stop_when_caught_up(mirror, process, streams):
+    now = datetime.now(UTC)
+    while process.poll() is None:
+        shown = json.loads(invoke("state", "show", mirror.recipe, "--json", "--runs", 0).stdout)
+        times = [it["caught_up_to"] for it in shown["checkpoints"] if it["stream"] in streams]
+        if all(datetime.fromisoformat(moment) >= now.replace(microsecond=0) for moment in times):
+            break
+        time.sleep(1)
+    process.terminate()
+    if code := process.wait():
+        raise SystemExit(f"`follow` exited with {code}:\n{process.stderr.read().decode()}")
+
+
+def _compare(mirror, writer):
+    """A lost deletion or rollback leaves no row to find, so it is left to the repair."""
+    undone = {message["entityUrn"] for message in writer.log.lost if _leaves_no_row(message)}
+    differing = _differing_entities(mirror)
+    print(
+        f"Before any repair, {len(differing)} entities differed. {len(undone)} had lost a deletion "
+        "or a rollback.",
+        flush=True,
+    )
+    if unexplained := differing - undone:
+        raise SystemExit(f"No lost message explains {sorted(unexplained)}")
+    if differing:
+        print(f"verify --repair: {ours(mirror.recipe, '--repair', command='verify')}", flush=True)
+    proof = ours(mirror.recipe, "--exact", command="verify")
+    print(f"verify --exact: exit 0 in {proof}\n  {proof.output.splitlines()[-1]}")
+    if differing := _differing_entities(mirror):
+        raise SystemExit(f"The stores differ in {sorted(differing)}")
+    print("Compared without the product, both stores hold the same aspects.")
+
+
+def _leaves_no_row(message):
+    return message["changeType"] == "DELETE" or "previousAspectValue" in message
+
+
+def _differing_entities(mirror):
+    (entities, source), (their_entities, target) = mirror.states()
+    target = {
+        key: {name: field for name, field in value.items() if name not in _DERIVED}
+        for key, value in target.items()
+    }
+    keys = {key for key in source.keys() | target.keys() if source.get(key) != target.get(key)}
+    return (entities ^ their_entities) | {urn for urn, _ in keys}
+
+
+if __name__ == "__main__":
+    main(size_argument(100_000))
