@@ -39,6 +39,8 @@ class Connections:
             tls = (
                 _tls_options(settings["verify"], endpoint.certificate) if scheme == "https" else {}
             )
+            if tls and endpoint.key_password:
+                tls["key_password"] = endpoint.key_password
             manager = _pool_manager(
                 proxy, num_pools=endpoint.pool_connections, maxsize=endpoint.pool_maxsize, **tls
             )

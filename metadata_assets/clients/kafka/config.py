@@ -76,7 +76,9 @@ class RegistryConfig(Config):
     certificate: str | None = Field(None, validation_alias="ssl.certificate.location")
     """Our certificate, for mutual TLS."""
     key: str | None = Field(None, validation_alias="ssl.key.location")
-    """Its key, unencrypted, where that is a separate file."""
+    """Its key, where that is a separate file."""
+    key_password: Secret | None = Field(None, validation_alias="ssl.key.password")
+    """The password of that key."""
     timeout: PositiveFloat = 30
     """The longest wait for one answer, in seconds."""
     retries: NonNegativeInt = Field(3, validation_alias="max.retries")
@@ -97,6 +99,7 @@ class RegistryConfig(Config):
             attempts=self.retries + 1,
             verify=verify,
             certificate=(certificate, self.key) if certificate and self.key else certificate,
+            key_password=self.key_password.get_secret_value() if self.key_password else None,
         )
 
     def _fixed_authorization(self) -> str | None:

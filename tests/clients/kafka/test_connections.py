@@ -1,4 +1,5 @@
 import pytest
+from cryptography.hazmat.primitives import serialization
 
 from metadata_assets.clients.http import Http
 from metadata_assets.clients.kafka import registry
@@ -96,6 +97,23 @@ def test_mutual_tls_to_the_broker_and_the_registry(tmp_path, certificates):
             deliver(relay(tmp_path, log, inbox, client, **connection))
         deliver(relay(tmp_path, log, inbox, client | files, **connection))
         assert inbox.values() == COPIED
+
+
+def test_a_registrys_client_key_may_have_a_password(tmp_path, certificates):
+    key = serialization.load_pem_private_key(certificates.client_key.read_bytes(), None)
+    pem = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8
+    locked = serialization.BestAvailableEncryption(b"open sesame")
+    (tmp_path / "key").write_bytes(key.private_bytes(*pem, locked))
+    settings = {
+        "ssl.ca.location": str(certificates.ca),
+        "ssl.certificate.location": str(certificates.client_certificate),
+        "ssl.key.location": str(tmp_path / "key"),
+        "ssl.key.password": "open sesame",
+    }
+    with GMS(tls=certificates.server_context(require_client=True)) as gms:
+        endpoint = RegistryConfig.model_validate(settings).endpoint(gms.url)
+        with Http(endpoint) as http:
+            assert http.send("GET", "/config").ok
 
 
 def test_a_registry_gets_its_bearer_token(gms):
