@@ -13,7 +13,8 @@ MASK = "***"
 
 _SECRET_KEY = re.compile(
     r"pass(word|wd|phrase)|pwd|secret|token(?![_.](endpoint|file))|credential|authorization|cookie"
-    r"|jaas|user\.info|(api|access|private)[-_.]?key|key\.pem|oauthbearer\.config",
+    r"|jaas|user\.info|key\.pem|oauthbearer\.config|connection[-_]string"
+    r"|(api|access|private|account|consumer|deploy|ssh)[-_.]?key",
     re.IGNORECASE,
 )
 # The password runs to the last "@", since people paste them into URLs unescaped.
@@ -61,6 +62,8 @@ def remember(secret: str) -> None:
         unquote(secret),
         quote(secret, safe=""),
         quote_plus(secret),
+        # A child process's output is redacted by the line, and a key has many.
+        *(line.strip() for line in secret.splitlines() if len(line) >= 16),
     }
     for text in spellings | {json.dumps(secret)[1:-1], repr(secret)[1:-1]}:
         if text.strip() and text not in _known:
