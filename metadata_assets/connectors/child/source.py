@@ -1,0 +1,73 @@
+"""Runs the official pipeline, with the parent as its sink."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from datahub.configuration.common import ConfigModel
+from datahub.ingestion.api.common import EndOfStream
+from datahub.ingestion.api.sink import Sink, SinkReport
+from datahub.ingestion.run.pipeline import Pipeline
+from datahub.ingestion.sink.sink_registry import sink_registry
+from datahub.utilities.global_warning_util import get_global_warnings
+
+from . import errors, guard, records, state
+from .parent import Parent
+
+_SINK = "metadata-assets"
+
+
+def run(parent: Parent, request: dict[str, Any]) -> None:
+    class ToParent(Sink[ConfigModel, SinkReport]):
+        def write_record_async(self, record_envelope: Any, write_callback: Any) -> None:
+            for fields in records.encode(record_envelope.record):
+                parent.send("record", [fields, None])
+            self.report.report_record_written(record_envelope)
+
+    class Connector(Pipeline):
+        asked_to_commit = False
+
+        def _warn_old_cli_version(self) -> None:
+            """The version check calls outside hosts, and has no switch."""
+
+        def transform(self, envelopes: Iterable[Any]) -> Iterator[Any]:
+            """The official pipeline only logs a transformer's error, and drops the record."""
+            for envelope in envelopes:
+                try:
+                    results = list(super().transform([envelope]))
+                except Exception as error:
+                    if isinstance(envelope.record, EndOfStream):
+                        raise
+                    reason = f"A transformer failed on it: {errors.describe(error)}"
+                    for fields in records.encode(envelope.record):
+                        parent.send("record", [fields, reason])
+                else:
+                    yield from results
+
+        def process_commits(self) -> None:
+            self.asked_to_commit = True
+            parent.send("ready")
+            parent.receive()
+            if not request["dry_run"]:
+                try:
+                    with guard.lifted():
+                        super().process_commits()
+                except Exception as error:
+                    parent.fail("transient", f"cannot save its state: {errors.describe(error)}")
+
+    sink_registry.register(_SINK, ToParent)
+    state.stand_in_for_server(parent, request["state"])
+    pipeline = Connector.create(
+        request["recipe"] | {"sink": {"type": _SINK}},
+        dry_run=request["dry_run"],
+        report_to=None,
+        no_progress=True,
+    )
+    pipeline.dry_run = False  # The source's context stays dry, but the parent counts the records.
+    deprecations = list(get_global_warnings())
+    pipeline.run()
+    report = pipeline.source.get_report().as_obj()
+    if stale := getattr(pipeline.source.get_report(), "soft_deleted_stale_entities", None):
+        report["num_stale_entities_removed"] = len(stale)  # The list itself is only a sample.
+    report["warnings"] = [*report.get("warnings", ()), *deprecations]
+    report["failures"] = [*report.get("failures", ()), *pipeline.sink.get_report().failures]
+    parent.send("done", {"finished": pipeline.asked_to_commit, "report": report})

@@ -1,0 +1,184 @@
+"""The child process that runs official code, and the messages that we exchange with it.
+
+A message is one line of JSON, `[kind, body]`, on the child's standard input or output. Its
+standard error is its log. `child/__init__.py` lists the messages.
+"""
+
+import json
+import logging
+import os
+import selectors
+import signal
+import subprocess
+import tempfile
+import time
+from collections import deque
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import IO, Any, NamedTuple, cast
+
+from metadata_assets.common.errors import PermanentError, TransientError, UsageError
+from metadata_assets.common.redaction import redact
+from metadata_assets.connectors.config import ConnectorConfig
+from metadata_assets.model.report import log
+
+_PROGRAM = Path(__file__).with_name("child") / "__main__.py"
+_ERRORS = {"usage": UsageError, "permanent": PermanentError, "transient": TransientError}
+_LOG_RECORD = b"\x1e"
+_READ_BYTES = 1 << 16
+_POLL_SECONDS = 0.5
+_LAST_LINES = 10
+
+
+class Message(NamedTuple):
+    kind: str
+    body: Any
+
+
+@contextmanager
+def started(connector: ConnectorConfig, source: str | None, name: str) -> Iterator["Child"]:
+    """A child in the environment of this official source. `name` is what errors call it.
+
+    On leaving, it is killed with all that it started, and its temporary files are removed.
+    """
+    with ExitStack() as stack:
+        python = stack.enter_context(connector.interpreter(source))
+        scratch = stack.enter_context(
+            tempfile.TemporaryDirectory(prefix="connector-", ignore_cleanup_errors=True)
+        )
+        try:
+            process = subprocess.Popen(
+                [python, _PROGRAM, scratch],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                bufsize=0,
+                env=_variables(scratch),
+                start_new_session=True,
+            )
+        except OSError as error:
+            raise UsageError(f"connector.python: cannot run {python}: {error.strerror}.") from None
+        stack.enter_context(process)
+        stack.callback(_kill_group, process)
+        selector = stack.enter_context(selectors.DefaultSelector())
+        yield Child(process, selector, name, connector.timeout_seconds)
+
+
+def _variables(scratch: str) -> dict[str, str]:
+    """Ours, since connectors find cloud credentials there, without what is meant for us alone."""
+    hidden = ("METADATA_ASSETS_", "SENTRY_", "PYTHONHOME")
+    inherited = {name: text for name, text in os.environ.items() if not name.startswith(hidden)}
+    return inherited | {"DATAHUB_TELEMETRY_ENABLED": "false", "TMPDIR": scratch}
+
+
+def _kill_group(process: subprocess.Popen[bytes]) -> None:
+    with suppress(ProcessLookupError, PermissionError):  # macOS refuses a group of zombies.
+        os.killpg(process.pid, signal.SIGKILL)
+
+
+class Child:
+    """Its pipes are read only while we wait for it, so it can never run far ahead of us."""
+
+    def __init__(
+        self,
+        process: subprocess.Popen[bytes],
+        selector: selectors.BaseSelector,
+        name: str,
+        timeout: float,
+    ) -> None:
+        self._process, self._selector, self._name, self._timeout = process, selector, name, timeout
+        self._input = cast(IO[bytes], process.stdin).fileno()
+        self._output = cast(IO[bytes], process.stdout).fileno()
+        self._log = cast(IO[bytes], process.stderr).fileno()
+        self._unfinished = {self._output: bytearray(), self._log: bytearray()}
+        self._unsent = bytearray()
+        self._messages: deque[bytearray] = deque()
+        self._last_lines: deque[str] = deque(maxlen=_LAST_LINES)
+        self._waited = 0.0
+        os.set_blocking(self._input, False)
+        for pipe in self._unfinished:
+            selector.register(pipe, selectors.EVENT_READ)
+
+    def send(self, kind: str, body: Any = None) -> None:
+        """It is written during the next `receive` or `poll`."""
+        if not self._unsent:
+            self._selector.register(self._input, selectors.EVENT_WRITE)
+        self._unsent += json.dumps([kind, body], default=str).encode() + b"\n"
+
+    def receive(self) -> Message:
+        """The next message. An error, a crash or too long a silence is raised."""
+        while not (message := self.poll()):
+            pass
+        return message
+
+    def poll(self) -> Message | None:
+        """Like `receive`, but may give None, after half a second at most."""
+        if not self._messages:
+            self._exchange()
+        if not self._messages:
+            return None
+        self._waited = 0
+        message = Message(*json.loads(self._messages.popleft()))
+        if message.kind == "error":
+            raise _ERRORS[message.body["class"]](f"{self._name}: {message.body['text']}")
+        return message
+
+    def _exchange(self) -> None:
+        began, exited = time.monotonic(), self._process.poll() is not None
+        if exited:  # Its own children may hold the pipes open.
+            _kill_group(self._process)
+        ready = self._selector.select(0 if exited else _POLL_SECONDS)
+        for key, _ in ready:
+            if key.fd == self._input:
+                self._write()
+            else:
+                self._read(key.fd)
+        self._waited += time.monotonic() - began
+        if exited and not ready:
+            code = self._process.returncode
+            how = f"was killed by signal {-code}" if code < 0 else f"exited with code {code}"
+            hint = " The machine may be out of memory." if code == -signal.SIGKILL else ""
+            raise self._failure(f"{how} before it had finished.{hint}")
+        if not self._messages and self._waited > self._timeout:
+            raise self._failure(
+                f"gave no record for {self._timeout:g} s, and was stopped. If it needs longer, "
+                "raise `connector.timeout_seconds`."
+            )
+
+    def _failure(self, what: str) -> TransientError:
+        output = ["Its last output:", *self._last_lines] if self._last_lines else []
+        return TransientError("\n".join([f"{self._name} {what}", *output]))
+
+    def _write(self) -> None:
+        try:
+            del self._unsent[: os.write(self._input, self._unsent)]
+        except BrokenPipeError:  # Its exit is reported.
+            self._unsent.clear()
+        if not self._unsent:
+            self._selector.unregister(self._input)
+
+    def _read(self, pipe: int) -> None:
+        data, unfinished = os.read(pipe, _READ_BYTES), self._unfinished[pipe]
+        if not data:
+            self._selector.unregister(pipe)
+            data = b"\n" if pipe == self._log else b""
+        unfinished += data
+        if b"\n" not in data:
+            return
+        *lines, self._unfinished[pipe] = unfinished.split(b"\n")
+        if pipe == self._output:
+            self._messages += lines
+        else:
+            for line in lines:
+                self._relay(bytes(line))
+
+    def _relay(self, line: bytes) -> None:
+        """A record of its `logging` comes whole, with its level. Other output comes by the line."""
+        level, text = logging.INFO, line.decode(errors="replace").rstrip()
+        if _LOG_RECORD in line:
+            with suppress(ValueError, TypeError):  # Other output got in between.
+                level, text = json.loads(line.rpartition(_LOG_RECORD)[2])
+        if text := redact(text).encode(errors="backslashreplace").decode():
+            self._last_lines.append(text[-500:])
+            log.log(level, "%s", text)
