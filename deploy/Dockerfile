@@ -8,7 +8,9 @@ RUN pip install --no-cache-dir -c /src/constraints.txt '/src[postgres,celery,k8s
     && useradd --create-home --uid 1000 ingestion
 
 COPY recipes /opt/recipes
-ENV METADATA_ASSETS_RECIPES=/opt/recipes
+ENV METADATA_ASSETS_RECIPES=/opt/recipes METADATA_ASSETS_CONNECTORS=/opt/connectors
+# The environments of the recipes' official sources and transformers, so that no run installs one.
+RUN UV_NO_CACHE=1 metadata-assets connectors install /opt/recipes
 USER 1000
 WORKDIR /home/ingestion
 

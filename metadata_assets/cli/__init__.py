@@ -11,7 +11,17 @@ from typing import Annotated
 
 import typer
 
-from metadata_assets.cli import catalog, dead_letters, demo, follow, output, run, state, status
+from metadata_assets.cli import (
+    catalog,
+    connectors,
+    dead_letters,
+    demo,
+    follow,
+    output,
+    run,
+    state,
+    status,
+)
 from metadata_assets.common.errors import Error, UsageError, describe
 from metadata_assets.common.redaction import redact
 
@@ -20,6 +30,7 @@ for command in (demo.demo, demo.ui, run.check, run.run, follow.follow, run.verif
     app.command()(command)
 app.add_typer(state.app, name="state")
 app.add_typer(dead_letters.app, name="dead-letters")
+app.add_typer(connectors.app, name="connectors")
 app.add_typer(catalog.app, name="catalog")
 
 

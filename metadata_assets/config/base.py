@@ -75,10 +75,10 @@ def may_be_on(flag: object) -> bool:
     return str(flag or False).lower() not in ("false", "f", "no", "n", "off", "0")
 
 
-def suggest(word: str, choices: Iterable[str]) -> str:
+def suggest(word: str, choices: Iterable[str], *, likeness: float = 0.6) -> str:
     """A sentence that offers the closest choice, or lists them all."""
     by_folded = {choice.casefold(): choice for choice in choices}
-    if close := difflib.get_close_matches(word.casefold(), by_folded, n=1):
+    if close := difflib.get_close_matches(word.casefold(), by_folded, n=1, cutoff=likeness):
         return f"Did you mean `{by_folded[close[0]]}`?"
     return f"Choose from: {', '.join(sorted(by_folded.values()))}."
 

@@ -214,6 +214,7 @@ class Channel:
         self.scan.report.sink.add("records_lost_in_queue", len(records))
         with self.outbox.resending():
             if self.scan.current:
-                self.send_current(record.origin or record.key for record in records)
+                self.send_current(it.origin or it.key for it in records if not it.is_made_from_many)
+                self.send(checked([record for record in records if record.is_made_from_many]))
             else:
                 self.send(checked(self.queries.still_due(records)))

@@ -62,7 +62,8 @@ def _source_key(letter: DeadLetter) -> Key:
 
 
 def _is_rereadable(channel: Channel, letter: DeadLetter) -> bool:
-    return bool(channel.scan.current) and not letter.record.is_timeseries
+    record = letter.record
+    return bool(channel.scan.current) and not (record.is_timeseries or record.is_made_from_many)
 
 
 def _choose_samples(channel: Channel, due: KeySet, tried: set[_Kind]) -> dict[Key, _Kind]:

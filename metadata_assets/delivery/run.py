@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any, Self
 
 from metadata_assets.common.errors import Error, PermanentError
@@ -16,7 +17,7 @@ from metadata_assets.sources.base import Notes, Queries, Scan, Stream, Window
 from metadata_assets.state import runs
 from metadata_assets.state.checkpoints import Route
 from metadata_assets.state.locks import Lock
-from metadata_assets.state.notes import StoredNotes
+from metadata_assets.state.notes import RouteNotes, StoredNotes
 from metadata_assets.state.store import StateStore
 
 # Long enough to outlast a schedule's look at the lock.
@@ -33,6 +34,9 @@ class Run:
     store: StateStore
     id: str = field(default_factory=lambda: str(uuid.uuid4()))
     stop_time: datetime = field(default_factory=lambda: datetime.now(UTC))
+    dry_run: bool = False
+    reporter: Callable[[RunReport, Report], None] | None = None
+    """Told of the run as each step begins and ends. It may add to that step's report."""
     _locks: dict[str, Lock] = field(default_factory=dict, init=False)
 
     def __enter__(self) -> Self:
@@ -85,6 +89,9 @@ class Run:
             datahub_api=self.pipeline.datahub_api,
             target_api=self.pipeline.target_api,
             reads_api=bool(config.needs_datahub_api),
+            state=RouteNotes(self.store, partial(self.route, stream)) if stream else None,
+            connector=self.pipeline.connector,
+            dry_run=self.dry_run,
         )
         if stream and stream.queries and stream.queries.has_current_values:
             queries = stream.queries(config, scan)
@@ -101,12 +108,18 @@ class Run:
         """Do a step's work. Its report is stored when it begins, and again however it ends."""
         report, began, clock = Report(), datetime.now(UTC), time.monotonic()
 
-        def record(error: StepError | None = None, *, finished: bool = True) -> StepReport:
+        def store(error: StepError | None, finished: bool) -> StepReport:
             timing = Timing(self.stop_time, round(time.monotonic() - clock, 3), window)
             step = StepReport.of(report, timing, error, finished=finished)
             with self.store.transaction() as connection:
                 runs.record(connection, self.report_of({name: step}), began)
             return step
+
+        def record(error: StepError | None = None, *, finished: bool = True) -> StepReport:
+            if self.reporter:
+                store(error, finished)
+                self.reporter(self.report(), report)
+            return store(error, finished)
 
         record(finished=False)
         for warning in self.pipeline.warnings:

@@ -1,7 +1,7 @@
 """What a run can do with one stream: copy it, retry its dead letters, or only read it."""
 
 from collections.abc import Generator, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -146,7 +146,10 @@ def reading(pipeline: Pipeline, stream: Stream[Any], scan: Scan) -> Iterator[Ite
     """The stream's batches, as the sink is to get them."""
     batches = stream.read(pipeline.recipe.source.config, scan)
     try:
-        yield transform(pipeline.recipe.transformers, batches, scan)
+        # An official source's process has run the first few.
+        rest = pipeline.recipe.transformers[len(pipeline.connector.transformers) :]
+        with closing(transform(rest, batches, scan)) as transformed:
+            yield transformed
     finally:
         # An error's traceback would keep the source's threads and connections alive.
         if isinstance(batches, Generator):

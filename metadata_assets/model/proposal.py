@@ -38,7 +38,8 @@ class Proposal(msgspec.Struct, gc=False):
     change_type: str = "UPSERT"
     headers: dict[str, str] | None = None
     origin: Key | None = None
-    """The source record that a transformer made this from, where that has another key."""
+    """The source record that a transformer made this from, where that has another key. Its own
+    key here says that it was made from many."""
     was_latest: bool | None = None
     """The `isLatest` that the source stored in `versionProperties`. A server refuses that field."""
 
@@ -63,6 +64,11 @@ class Proposal(msgspec.Struct, gc=False):
     def is_definition(self) -> bool:
         # Its status keeps its place in time: once it is soft-deleted, its values are refused.
         return self.urn.startswith(_DEFINITION_PREFIXES) and self.aspect != "status"
+
+    @property
+    def is_made_from_many(self) -> bool:
+        """Reading one key of the source again would not give it, so it is resent as it is."""
+        return self.origin == self.key
 
     @property
     def is_timeseries(self) -> bool:
@@ -154,6 +160,8 @@ class Batch:
     barrier: bool = False
     """The source is asked for its next batch only once everything so far is stored, or is a dead
     letter. With `sync` it only orders writes: everything so far has been answered."""
+    last: bool = False
+    """No record follows. Like `barrier`, but it also covers what transformers make at the end."""
     progress: float | None = None
     """The share of the work done after this batch, from 0 to 1, where the source can tell."""
     day: str | None = None

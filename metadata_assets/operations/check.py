@@ -1,12 +1,14 @@
 """Tests all that a run will need, and writes nothing."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import UTC, datetime
 
 from metadata_assets.model.report import Finding, Report, probe
 from metadata_assets.operations import privileges
 from metadata_assets.recipe.loader import Pipeline
 from metadata_assets.sources.base import Scan
+from metadata_assets.sources.official import tasks
 from metadata_assets.state.notes import PassingNotes
 from metadata_assets.state.store import StateStore
 
@@ -18,7 +20,10 @@ def findings(pipeline: Pipeline) -> Iterator[Finding]:
     yield probe("state store", _open_store)
     now, api = datetime.now(UTC), pipeline.datahub_api
     scan = Scan(pipeline.name, "check", now, Report(), PassingNotes(), datahub_api=api)
+    scan = replace(scan, target_api=pipeline.target_api, connector=pipeline.connector)
     yield from source.plugin.check(source.config, scan)
+    if official := [it.official_block for it in pipeline.recipe.transformers if it.is_official]:
+        yield from tasks.findings(scan, None, official)
     of_sink = list(sink.plugin.check(sink.config))
     yield from of_sink
     if all(finding.status != "failed" for finding in of_sink):

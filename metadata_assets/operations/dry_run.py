@@ -21,7 +21,7 @@ def preview(pipeline: Pipeline, window: Window | None) -> RunReport:
     for warning in pipeline.warnings:
         log.warning("%s", warning)
     reports, notes = {}, PassingNotes()
-    with StateStore() as store, Run(pipeline, store) as run:
+    with StateStore() as store, Run(pipeline, store, dry_run=True) as run:
         for stream in pipeline.streams:
             if stream.windowed or not window:
                 report = _count(run, stream, run.scan(Report(), stream, window, notes))

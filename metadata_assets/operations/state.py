@@ -84,6 +84,8 @@ def _shown(checkpoint: Checkpoint) -> Json:
             position[name] = f"{len(position[name]):,} {unit}"
     if "urns" in position:
         position = {"entities": len(position["urns"])}
+    if "jobs" in position:  # A connector's own state.
+        position = {"jobs": ", ".join(position["jobs"])}
     return {
         "position": position,
         "caught_up_to": reached and reached.isoformat(timespec="seconds"),

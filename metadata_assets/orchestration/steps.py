@@ -89,5 +89,6 @@ def stream_step(
         stream=stream.name,
         writes=stream.writes,
         by_day=by_day,
+        kinds=frozenset({"python", outline.source.kind or "python"}),
         details=_flink_jobs if stream.name == "flink_jobs" else _no_details,
     )

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +15,17 @@ from metadata_assets.common import redaction
 from metadata_assets.common.errors import UsageError
 from metadata_assets.config.base import warnings_in
 from metadata_assets.config.documents import read_document
+from metadata_assets.connectors.config import ConnectorConfig
+from metadata_assets.connectors.connector import Connector
 from metadata_assets.model.aspects import Json
 from metadata_assets.recipe import variables
+from metadata_assets.recipe.official import connector_of
 from metadata_assets.recipe.schema import Orchestration, Recipe, Verification
 from metadata_assets.sinks import SinkChoice
 from metadata_assets.sinks.base import Sink
-from metadata_assets.sources import SourceChoice
+from metadata_assets.sources import OfficialSourceChoice, choice_for
 from metadata_assets.sources.base import Source, Stream
+from metadata_assets.transformers import ConnectorTransformerChoice, OfficialSettings
 
 
 @dataclass(frozen=True)
@@ -46,6 +51,10 @@ class Pipeline:
     redacted: Json
     """The recipe as written, without its secrets."""
     warnings: list[str]
+
+    @cached_property
+    def connector(self) -> Connector:
+        return connector_of(self.recipe, self.name)
 
     @property
     def datahub_api(self) -> ServerConfig | None:
@@ -114,12 +123,17 @@ def outline(path: Path) -> Outline:
     redaction.remember_all(document)
     document = variables.with_inline_files(document, lambda _: "$")
     document["sink"] = document.get("sink") or {"type": _default_sink_type(), "config": "$"}
+    if isinstance(block := document.get("connector"), dict):  # An outline needs neither.
+        later = [key for key in ("version", "timeout_seconds") if "$" in str(block.get(key))]
+        document["connector"] = {key: block[key] for key in block if key not in later}
     try:
         Recipe.model_validate(document)
     except ValidationError as error:
         if faults := [fault for fault in error.errors() if not _may_be_a_variable(fault)]:
             raise _usage_error(path, map(_explain, faults)) from None
-    source: Source[Any] = SourceChoice.find(document["source"]["type"])
+    connector = ConnectorConfig.model_validate(document.get("connector") or {})
+    name = document["source"]["type"]
+    source: Source[Any] = choice_for(name, connector).find(name)
     return Outline(
         _resolved_scalars(document).get("pipeline_name", "").strip() or path.stem,
         path.resolve(),
@@ -132,6 +146,24 @@ def outline(path: Path) -> Outline:
     )
 
 
+def connector_to_install(path: Path) -> Connector | None:
+    """Without its blocks, so that their variables may be unset. None if all of it is native."""
+    name, written = outline(path).source_type, read_document(path)
+    try:
+        block = variables.expand_all({"connector": written.get("connector")})["connector"]
+        redaction.remember_all(block)
+        config = ConnectorConfig.model_validate(block or {})
+    except ValidationError as error:
+        raise _usage_error(path, (f"connector.{_explain(it)}" for it in error.errors())) from None
+    except ValueError as error:
+        raise _usage_error(path, str(error).splitlines()) from None
+    if choice_for(name, config) is OfficialSourceChoice:
+        return Connector(config, {"type": name})
+    transformers = variables.expand_those_set(written).get("transformers") or ()
+    found = (ConnectorTransformerChoice.find(it["type"]).config for it in transformers)
+    return Connector(config) if OfficialSettings in found else None
+
+
 def _needed_for_outline(written: Json) -> Json:
     """The values that decide a pipeline's names, assets and schedules."""
     needed = {key: written.get(key) for key in ("pipeline_name", "orchestration", "verification")}
@@ -141,6 +173,8 @@ def _needed_for_outline(written: Json) -> Json:
         }
     if isinstance(block := written.get("source"), dict) and isinstance(block.get("config"), str):
         needed["source"] = {"config": block["config"]}
+    if isinstance(block := written.get("connector"), dict):
+        needed["connector"] = {"native": block.get("native")}
     return needed
 
 
@@ -161,7 +195,7 @@ def _resolved_scalars(block: Json | None) -> dict[str, str]:
 def _may_be_a_variable(fault: ErrorDetails) -> bool:
     if fault["loc"] == ("source", "config") and isinstance(fault["input"], str):
         return False
-    if fault["loc"][:1] == ("orchestration",):
+    if fault["loc"][:1] in (("orchestration",), ("connector",)):
         return False
     if fault["type"] in ("unknown_key", "missing") or fault["loc"][1:] in ((), ("type",)):
         return False
@@ -195,6 +229,8 @@ def _explain(fault: ErrorDetails) -> str:
         message = "it should hold keys and values."
     elif fault["type"] in ("tuple_type", "list_type", "frozen_set_type"):
         message = "it should be a list, such as [a, b]."
+    elif fault["type"] == "unknown_key" and fault["loc"][:2] == ("source", "config"):
+        message += " For a key of the official source, add `connector: {native: false}`."
     return f"{'.'.join(map(str, place))}: {message}"
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from datetime import date
-from typing import Annotated
+from typing import Annotated, Any
 
 from croniter import croniter
 from pydantic import (
@@ -12,14 +12,19 @@ from pydantic import (
     NonNegativeInt,
     PositiveInt,
     StringConstraints,
+    TypeAdapter,
+    ValidationInfo,
+    field_validator,
 )
 
 from metadata_assets.clients.database import DatabaseConfig
 from metadata_assets.clients.gms.config import ServerConfig
 from metadata_assets.config.base import Config
+from metadata_assets.connectors.config import ConnectorConfig
+from metadata_assets.recipe.reporting import Reporter
 from metadata_assets.sinks import SinkChoice
-from metadata_assets.sources import SourceChoice
-from metadata_assets.transformers import TransformerChoice
+from metadata_assets.sources import OfficialSourceChoice, SourceChoice, choice_for
+from metadata_assets.transformers import ConnectorTransformerChoice, TransformerChoice
 
 PipelineName = Annotated[
     str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)
@@ -79,8 +84,10 @@ class Verification(Config):
 class Recipe(Config):
     """A pipeline: where metadata comes from, what is done to it, and where it goes."""
 
-    IGNORED = ("failure_log", "flags", "recording", "reporting", "deployment")
+    IGNORED = ("failure_log", "recording", "deployment")
 
+    connector: ConnectorConfig = Field(default_factory=ConnectorConfig)
+    """The environment of official sources and transformers."""
     source: SourceChoice
     """Its `type` and `config`."""
     sink: SinkChoice
@@ -93,7 +100,35 @@ class Recipe(Config):
     """The run id stamped on records that have none. By default it is Dagster's."""
     datahub_api: ServerConfig | None = None
     """The server to read from, where a source or `verify` needs one."""
+    flags: dict[str, Any] = Field(default_factory=dict)
+    """The official client's experimental flags, for an official source."""
+    reporting: tuple[Reporter, ...] = ()
+    """Where each run's report goes. DataHub's Ingestion page needs no entry here."""
     orchestration: Orchestration = Field(default_factory=Orchestration)
     """Schedule, partitions and retries."""
     verification: Verification = Field(default_factory=Verification)
     """How the copy is proved."""
+
+    @field_validator("source", mode="before")
+    @classmethod
+    def _native_or_official(cls, block: Any, info: ValidationInfo) -> Any:
+        if not isinstance(block, dict):
+            return block
+        return choice_for(block.get("type"), _connector(info)).model_validate(block)
+
+    @field_validator("transformers", mode="before")
+    @classmethod
+    def _from_either_environment(cls, blocks: Any, info: ValidationInfo) -> Any:
+        if _connector(info).names_code or isinstance(info.data.get("source"), OfficialSourceChoice):
+            return TypeAdapter(tuple[ConnectorTransformerChoice, ...]).validate_python(blocks)
+        return blocks
+
+    def warnings(self) -> Iterable[str]:
+        if self.flags and not isinstance(self.source, OfficialSourceChoice):
+            yield "flags: this key is accepted, but has no effect here."
+
+
+def _connector(info: ValidationInfo) -> ConnectorConfig:
+    """Where that block is wrong, one that adds no errors to its own."""
+    connector: ConnectorConfig | None = info.data.get("connector")
+    return connector or ConnectorConfig(requirements=())

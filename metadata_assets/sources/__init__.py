@@ -1,8 +1,13 @@
 """The sources a recipe can name. Adding one takes a module and a line here."""
 
-from typing import Any
+from typing import Any, ClassVar
 
+from pydantic import Field
+
+from metadata_assets.config.base import suggest
 from metadata_assets.config.plugins import Choice
+from metadata_assets.connectors import names
+from metadata_assets.connectors.config import ConnectorConfig
 from metadata_assets.sources.base import Source
 
 SOURCES = {
@@ -18,9 +23,44 @@ class SourceChoice(Choice):
     """Where the metadata comes from."""
 
     TABLE = SOURCES
-    IGNORED = ("extractor", "extractor_config")
+    IGNORED: ClassVar[tuple[str, ...]] = ("extractor", "extractor_config")
+
+    @classmethod
+    def find(cls, name: str) -> Any:
+        if names.is_path(name):
+            raise ValueError(
+                f"name the package that has `{name}` in `connector.requirements`, or an "
+                "environment that has it in `connector.python`."
+            )
+        if name not in SOURCES:
+            hint = suggest(name, {*SOURCES, *names.SOURCES})
+            raise ValueError(f"`{name}` is not a type we know. {hint}")
+        return super().find(name)
 
     @property
     def plugin(self) -> Source[Any]:
         source: Source[Any] = self.find(self.type)
         return source
+
+
+class OfficialSourceChoice(SourceChoice):
+    """A source that runs as the official client's code."""
+
+    IGNORED = ()
+
+    extractor: str = "generic"
+    extractor_config: dict[str, Any] = Field(default_factory=dict)
+
+    @classmethod
+    def find(cls, name: str) -> Any:
+        from metadata_assets.sources import official
+
+        return official.source(name)
+
+
+def choice_for(name: object, connector: ConnectorConfig) -> type[SourceChoice]:
+    """Which of the two a source of this type is, given the recipe's `connector` block."""
+    if not isinstance(name, str) or (name in SOURCES and connector.native):
+        return SourceChoice
+    known = name in names.SOURCES or (names.is_path(name) and connector.names_code)
+    return OfficialSourceChoice if known else SourceChoice

@@ -10,6 +10,7 @@ from pydantic import Field
 from metadata_assets.clients.gms.config import ServerConfig
 from metadata_assets.common.chunks import chunks
 from metadata_assets.config.base import Config, StatefulIngestion
+from metadata_assets.connectors.connector import Connector
 from metadata_assets.model.aspects import Json
 from metadata_assets.model.proposal import Batch, Key, Proposal
 from metadata_assets.model.report import Finding, Report
@@ -61,6 +62,11 @@ class Scan:
     """`datahub_api` is the source, so it says nothing of the target."""
     current: Callable[[Sequence[Key]], list[Proposal]] | None = None
     """The records that `Queries.look_up` finds, where the stream has current values."""
+    state: Notes | None = None
+    """Like `notes`, but of this stream, source and target alone, and cleared by `state reset`."""
+    connector: Connector = field(default_factory=Connector)
+    dry_run: bool = False
+    """Nothing may be written or saved, anywhere."""
 
 
 @dataclass(frozen=True)
@@ -201,3 +207,5 @@ class Source(Generic[C]):
     """Reading it again gives the same records, so a target can be compared with it."""
     preflight: Callable[[C, Scan], None] = lambda config, scan: None
     """Called before a run's first step, to raise now what a later stream would run into."""
+    kind: str | None = None
+    """A Dagster kind, for an icon on its streams' assets."""

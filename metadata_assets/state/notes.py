@@ -1,11 +1,14 @@
 """Documents that one of a pipeline's steps leaves for another."""
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 import sqlalchemy as sa
 
+from metadata_assets.state import checkpoints
+from metadata_assets.state.checkpoints import Checkpoint, Route
 from metadata_assets.state.store import StateStore, put
 from metadata_assets.state.tables import notes
 
@@ -23,6 +26,25 @@ class StoredNotes:
     def put(self, name: str, document: Any) -> None:
         with self.store.transaction() as connection:
             put(connection, notes, pipeline=self.pipeline, name=name, document=json.dumps(document))
+
+
+@dataclass(frozen=True)
+class RouteNotes:
+    """Kept as checkpoints. The route is asked for late, since a sink may know it only once open."""
+
+    store: StateStore
+    route: Callable[[], Route]
+
+    def get(self, name: str) -> Any:
+        route = self.route()
+        with self.store.transaction() as connection:
+            checkpoint = checkpoints.load(connection, route, name)
+        return checkpoint and checkpoint.position
+
+    def put(self, name: str, document: Any) -> None:
+        route = self.route()
+        with self.store.transaction() as connection:
+            checkpoints.save(connection, route, Checkpoint(document), name)
 
 
 @dataclass(frozen=True)

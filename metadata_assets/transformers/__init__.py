@@ -1,12 +1,18 @@
 """The transformers a recipe can name, and the chain that applies them."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from itertools import groupby
 from types import SimpleNamespace
 from typing import Any
 
-from pydantic import RootModel
+from pydantic import ConfigDict, RootModel
 
+from metadata_assets.config.base import suggest
 from metadata_assets.config.plugins import Choice
+from metadata_assets.connectors import names
+from metadata_assets.model.aspects import Json
 from metadata_assets.model.proposal import Batch
 from metadata_assets.sources.base import Scan
 from metadata_assets.transformers import custom
@@ -33,6 +39,13 @@ _CONFIGS = {
     "simple_remove_dataset_ownership": "owners:RemoveOwners",
 }
 TRANSFORMERS = {name: f"{__name__}.{place}" for name, place in _CONFIGS.items()}
+_BY_PATH = "Name a class of your own by its dotted path."
+
+
+class OfficialSettings(RootModel[dict[Any, Any]]):
+    """An official transformer's config, which only it can validate."""
+
+    model_config = ConfigDict(hide_input_in_errors=True, defer_build=True)
 
 
 class TransformerChoice(Choice):
@@ -42,23 +55,82 @@ class TransformerChoice(Choice):
 
     @classmethod
     def find(cls, name: str) -> Any:
-        if "." in name or ":" in name:
+        if name in TRANSFORMERS:
+            return SimpleNamespace(config=super().find(name))
+        if name in names.TRANSFORMERS:
+            return SimpleNamespace(config=OfficialSettings)
+        if not names.is_path(name):
+            # The names differ by a word and mean other things, so only a slip is corrected.
+            hint = suggest(name, {*TRANSFORMERS, *names.TRANSFORMERS}, likeness=0.93)
+            raise ValueError(f"`{name}` is not a type we know. {hint} {_BY_PATH}")
+        try:
             custom.load(name)
-            return SimpleNamespace(config=RootModel[dict[str, Any]])
-        return SimpleNamespace(config=super().find(name))
+        except custom.ForOfficialClient:
+            return SimpleNamespace(config=OfficialSettings)
+        return SimpleNamespace(config=RootModel[dict[str, Any]])
+
+    @property
+    def is_official(self) -> bool:
+        """Whether it runs as the official client's code."""
+        return isinstance(self.config, OfficialSettings)
+
+    @property
+    def official_block(self) -> Json:
+        return {"type": self.type, "config": self.config.root}
+
+
+class ConnectorTransformerChoice(TransformerChoice):
+    """In a recipe with a connector's environment, which may have a class that ours lacks."""
+
+    @classmethod
+    def find(cls, name: str) -> Any:
+        try:
+            return super().find(name)
+        except custom.NotFound:
+            return SimpleNamespace(config=OfficialSettings)
 
 
 def transform(
     choices: Sequence[TransformerChoice], batches: Iterator[Batch], scan: Scan
+) -> Generator[Batch, None, None]:
+    """The batches after each transformer in turn, with their positions and flags kept.
+
+    A source's `last` batch ends the transformers' input, so that they hand on what they held back.
+    The source is resumed once all of that is delivered.
+    """
+    ended = False
+
+    def up_to_last() -> Iterator[Batch]:
+        nonlocal ended
+        for batch in batches:
+            yield replace(batch, last=False) if batch.last else batch
+            if ended := batch.last:
+                return
+
+    with ExitStack() as stages:
+        yield from _chained(choices, up_to_last(), scan, stages)
+    if ended:
+        yield Batch(barrier=True)
+        yield from batches
+
+
+def _chained(
+    choices: Sequence[TransformerChoice], batches: Iterator[Batch], scan: Scan, stages: ExitStack
 ) -> Iterator[Batch]:
-    """The batches after each transformer in turn, with their positions and flags kept."""
     patches = False
-    for choice in choices:
-        if isinstance(choice.config, TransformerConfig):
-            batches = choice.config.apply(batches, scan)
-            patches |= choice.config.patches
-        else:
-            batches = custom.applied(choice.type, choice.config.root, batches)
+    for is_official, group in groupby(choices, lambda choice: choice.is_official):
+        if is_official:  # Neighbours share a process.
+            from metadata_assets.transformers import official
+
+            blocks = [choice.official_block for choice in group]
+            batches = stages.enter_context(closing(official.applied(blocks, batches, scan)))
+            continue
+        for choice in group:
+            if isinstance(choice.config, TransformerConfig):
+                batches = choice.config.apply(batches, scan)
+                patches |= choice.config.patches
+            else:
+                batches = custom.applied(choice.type, choice.config.root, batches)
     if patches and scan.target_api:
         from metadata_assets.transformers.merge import merged
 

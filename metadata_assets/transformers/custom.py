@@ -27,22 +27,32 @@ class Transformer(Protocol):
         """
 
 
+class NotFound(ValueError):
+    """Its module, or one that it imports, is not in our environment."""
+
+
+class ForOfficialClient(ValueError):
+    """It is written for the official client's base classes."""
+
+
 def load(path: str) -> type[Transformer]:
     """Raises ValueError."""
+    if path.startswith("datahub."):
+        raise ForOfficialClient
     if str(Path.cwd()) not in sys.path:  # An installed command does not look there by itself.
         sys.path.append(str(Path.cwd()))
     try:
         found: type[Transformer] = pkgutil.resolve_name(path)
     except Exception as error:  # Importing runs the user's code.
-        raise ValueError(
+        missing = error.name if isinstance(error, ModuleNotFoundError) else None
+        if missing == "datahub":
+            raise ForOfficialClient from None
+        raise (NotFound if missing else ValueError)(
             f"cannot load `{path}` ({describe(error)}). "
             "Its module must be installed, on PYTHONPATH or in the working directory."
         ) from None
     if hasattr(found, "create") and hasattr(found, "__abstractmethods__"):
-        raise ValueError(
-            f"`{path}` is written for the official client. Give it `__init__(self, config)` and "
-            "`transform(self, record)`, and no base class."
-        )
+        raise ForOfficialClient
     if not isinstance(found, type) or not hasattr(found, "transform"):
         raise ValueError(f"`{path}` must be a class with a method `transform(self, record)`")
     return found

@@ -41,9 +41,10 @@ def resend_mismatches(audit: Audit, source: SourceView, report: Report) -> None:
     with _repairing(audit, source, report) as channel:
         for records in pages():
             if source.queries.has_current_values:
-                resend(channel, [record.origin or record.key for record in records], sync=True)
-            else:
-                channel.send(checked(records, sync=True))
+                keys = [it.origin or it.key for it in records if not it.is_made_from_many]
+                resend(channel, keys, sync=True)
+                records = [record for record in records if record.is_made_from_many]
+            channel.send(checked(records, sync=True))
 
 
 def mend_latest_flags(audit: Audit, source: SourceView, report: Report) -> None:

@@ -1,0 +1,57 @@
+"""`metadata-assets connectors`."""
+
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from metadata_assets.cli import output
+
+app = typer.Typer(help="Manage the environments that official code runs in.", no_args_is_help=True)
+
+
+@app.command()
+def install(
+    recipes: Annotated[
+        list[Path], typer.Argument(metavar="RECIPE...", help="Recipes, or folders of recipes.")
+    ],
+) -> None:
+    """Build the environments that these recipes need. Their variables need not be set."""
+    from metadata_assets.recipe.files import recipe_files
+    from metadata_assets.recipe.loader import connector_to_install
+
+    for path, connector in [(it, connector_to_install(it)) for it in recipe_files(recipes)]:
+        if not connector:
+            output.say(f"{path.name}: all native")
+            continue
+        with connector.config.interpreter(connector.source_type) as python:
+            output.say(f"{path.name}: {python}")
+
+
+@app.command("list")
+def list_() -> None:
+    """Show each environment, with its requirements and when it was last used."""
+    from metadata_assets.connectors import environments
+
+    for it in (found := environments.built()):
+        output.say(f"{it.path}  {it.size / 1e6:,.0f} MB  used {it.last_used:%Y-%m-%d}", "cyan")
+        output.say("\n".join(f"  {line}" for line in it.requirements))
+    if not found:
+        output.say(f"There is no environment in {environments.folder()}.")
+
+
+@app.command()
+def prune(
+    days: Annotated[
+        int, typer.Option(min=0, max=36500, help="Keep those used in this many days.")
+    ] = 30,
+) -> None:
+    """Remove the environments that were not used lately. One that is in use stays."""
+    from metadata_assets.connectors import environments
+
+    removed = environments.prune(datetime.now(UTC) - timedelta(days=days))
+    for environment in removed:
+        output.say(f"Removed {environment.path}")
+    if not removed:
+        output.say("Nothing to remove.")

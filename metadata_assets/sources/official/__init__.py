@@ -1,0 +1,111 @@
+"""Any source of the official client, run in a child process."""
+
+import json
+import time
+from collections.abc import Generator, Iterator, Mapping
+from functools import cache, partial
+from typing import Any
+
+from pydantic import Field, model_validator
+
+from metadata_assets.common.errors import TransientError
+from metadata_assets.common.redaction import redact, redact_settings
+from metadata_assets.connectors import messages, names
+from metadata_assets.connectors.process import Child, Message
+from metadata_assets.model.proposal import Batch, Proposal, Refusal, prerequisites_first
+from metadata_assets.model.report import Finding
+from metadata_assets.sources.base import Scan, Source, SourceConfig, Stream
+from metadata_assets.sources.official import report, tasks
+
+BATCH_RECORDS = 1000
+BATCH_BYTES = 4 << 20
+BATCH_SECONDS = 1
+
+_STATE = "connector"
+# The keys that many sources use to say which system they read.
+_IDENTIFYING = ("account_id", "connect_uri", "env", "host_port", "platform_instance")
+
+
+class OfficialConfig(SourceConfig):
+    """Only the connector knows its keys, `stateful_ingestion` among them."""
+
+    settings: dict[Any, Any] = Field(repr=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _as_one_setting(cls, block: Any) -> Any:
+        return {"settings": block} if isinstance(block, Mapping) else block
+
+
+@cache
+def source(name: str) -> Source[OfficialConfig]:
+    """The source with this type, or this dotted path."""
+    kind = names.kind(name)
+    records = Stream[OfficialConfig](
+        "records",
+        f"What the official client's `{name}` source finds.",
+        _read,
+        partial(_identity, name),
+        origin=("system" if names.is_path(name) else name, kind),
+        checks={report.WARNINGS: "The connector reported no warning."},
+    )
+    return Source(OfficialConfig, [records], _check, kind=kind)
+
+
+def _identity(name: str, config: OfficialConfig) -> str:
+    found = {key: config.settings[key] for key in _IDENTIFYING if config.settings.get(key)}
+    return f"{name} {json.dumps(redact_settings(found))}" if found else name
+
+
+def _check(config: OfficialConfig, scan: Scan) -> Iterator[Finding]:
+    return tasks.findings(scan, scan.connector.source, ())
+
+
+def _read(config: OfficialConfig, scan: Scan) -> Iterator[Batch]:
+    assert scan.state
+    connector, saved = scan.connector, scan.state.get(_STATE) or {}
+    state = saved.get("jobs", {})
+    with tasks.started(
+        "source", scan, connector.source, connector.transformers, state=state
+    ) as child:
+        message = yield from _batches(child)
+        if message.kind == "ready":
+            yield Batch(last=True)
+            child.send("commit")
+            if (message := child.receive()).kind == "state":
+                scan.state.put(_STATE, {"jobs": message.body})
+                message = child.receive()
+    report.take(message.body["report"], scan.report)
+    if not message.body["finished"]:
+        yield Batch(barrier=True)  # What it did read is delivered.
+        causes = map(report.text_of, message.body["report"]["failures"][-1:])
+        raise TransientError("\n".join([f"{connector.source_type} stopped early.", *causes]))
+
+
+def _batches(child: Child) -> Generator[Batch, None, Message]:
+    """The child's records, up to its first other message, which is returned."""
+    while True:
+        records: list[Proposal] = []
+        refused: list[Refusal] = []
+        size, due = 0, time.monotonic() + BATCH_SECONDS
+        while len(records) < BATCH_RECORDS and size < BATCH_BYTES and time.monotonic() < due:
+            if not (message := child.poll()):
+                continue
+            if message.kind != "record":
+                yield from _as_batches(records, refused)
+                return message
+            fields, reason = message.body
+            record = messages.decode(fields)
+            size += len(record.value)
+            if reason := reason or messages.fault(record):
+                refused.append(Refusal(record, redact(reason)))
+            else:
+                records.append(record)
+        yield from _as_batches(records, refused)
+
+
+def _as_batches(records: list[Proposal], refused: list[Refusal]) -> Iterator[Batch]:
+    """At least one, so that delivery can notice an outage while the connector is quiet."""
+    yield from prerequisites_first(records)
+    if refused:
+        yield Batch(refused=refused)

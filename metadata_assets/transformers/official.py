@@ -1,0 +1,127 @@
+"""Transformers of the official client, run in a child process on any source's records.
+
+They make the aspects that an entity lacks only at the end of the stream, so no position is handed
+on before that.
+"""
+
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from typing import Any
+
+import msgspec
+
+from metadata_assets.common.redaction import redact
+from metadata_assets.connectors import messages
+from metadata_assets.connectors.process import Child
+from metadata_assets.model import aspects
+from metadata_assets.model.aspects import Json
+from metadata_assets.model.proposal import Batch, Proposal, Refusal, is_event
+from metadata_assets.sources.base import Scan
+from metadata_assets.sources.official import tasks
+from metadata_assets.transformers.edit import scratch_database
+
+
+def applied(
+    transformers: Sequence[Json], batches: Iterator[Batch], scan: Scan
+) -> Generator[Batch, None, None]:
+    """The child starts with the first record, so that an idle run does without it."""
+    child, position = None, None
+    with ExitStack() as stack:
+        entities = stack.enter_context(closing(_Entities()))
+        for batch in batches:
+            if batch.records:
+                # A source that has current values gives only the aspects that changed.
+                child = child or stack.enter_context(
+                    tasks.started("transform", scan, None, transformers, snapshots=not scan.current)
+                )
+                entities.note(batch.records)
+                batch = _changed(child, batch)
+            if child and batch.position is not None:
+                position, batch = batch.position, replace(batch, position=None)
+            yield batch
+        if child:
+            child.send("end")
+            while (message := child.receive()).kind == "batch":
+                yield _made_at_end([messages.decode(it) for it in message.body], entities, scan)
+    if position is not None:
+        yield Batch(position=position)
+
+
+def _changed(child: Child, batch: Batch) -> Batch:
+    child.send("batch", [messages.encode(record) for record in batch.records])
+    answer = child.receive().body
+    refused = [
+        Refusal(batch.records[number], redact(f"A transformer failed on it: {reason}"))
+        for number, reason in answer["refused"]
+    ]
+    records = []
+    for number, fields in answer["results"]:
+        given = batch.records[number]
+        if fields is None:
+            records.append(msgspec.structs.replace(given))  # It may be given out twice.
+            continue
+        result = messages.decode(fields)
+        result.origin = given.origin or (None if result.key == given.key else given.key)
+        if fault := messages.fault(result):
+            refused.append(Refusal(given, fault))
+        else:
+            records.append(result)
+    return replace(batch, records=records, refused=[*batch.refused, *refused])
+
+
+def _made_at_end(made: list[Proposal], entities: "_Entities", scan: Scan) -> Batch:
+    """Without those that would overwrite an aspect that this scan merely did not read."""
+    records = [record for record in made if entities.give_origin(record)]
+    if scan.current:
+        held = {found.key for found in scan.current([_at_source(record) for record in records])}
+        records = [r for r in records if r.change_type != "UPSERT" or _at_source(r) not in held]
+    faults = [messages.fault(record) for record in records]
+    return Batch(
+        [record for record, fault in zip(records, faults, strict=True) if not fault],
+        refused=[Refusal(r, fault) for r, fault in zip(records, faults, strict=True) if fault],
+    )
+
+
+def _at_source(record: Proposal) -> tuple[str, str]:
+    """An earlier transformer may have changed the URN."""
+    return (record.origin or record.key)[0], record.aspect
+
+
+class _Entities:
+    """The entities that passed, each with the source record that it was first seen in.
+
+    One that was deleted has none. Nor has one that only timeseries values came for, since those
+    are read apart from its other aspects.
+    """
+
+    def __init__(self) -> None:
+        self._db = scratch_database(
+            "CREATE TABLE entities (urn BLOB PRIMARY KEY, origin BLOB) WITHOUT ROWID"
+        )
+
+    def note(self, records: Sequence[Proposal]) -> None:
+        rows: list[tuple[Any, ...]] = []
+        for record in records:
+            deletes = record.change_type == "DELETE"
+            origin = None if deletes or is_event(record) else record.origin or record.key
+            gone = deletes and record.is_key_aspect
+            rows.append((aspects.dumps(record.urn), origin and aspects.dumps(origin), gone))
+        self._db.executemany(
+            "INSERT INTO entities VALUES (?, ?) ON CONFLICT (urn) "
+            "DO UPDATE SET origin = excluded.origin WHERE origin IS NULL OR ?",
+            rows,
+        )
+
+    def give_origin(self, record: Proposal) -> bool:
+        """Whether an aspect may be made for its entity."""
+        query = "SELECT origin FROM entities WHERE urn = ?"
+        row = self._db.execute(query, [aspects.dumps(record.urn)]).fetchone()
+        if row is None:  # Such as a data product, which is made from many records.
+            record.origin = record.key
+        elif row[0]:
+            record.origin = tuple(aspects.loads(row[0]))
+        return record.origin is not None
+
+    def close(self) -> None:
+        self._db.close()
