@@ -38,8 +38,11 @@ def step_asset(graph: PipelineGraph, step: AssetStep) -> dg.AssetsDefinition:
     )
     def materialize(context: dg.AssetExecutionContext) -> Iterator[dg.MaterializeResult[Any]]:
         def work(run: Run) -> tuple[dg.MaterializeResult[Any], dict[str, StepReport]]:
+            planned = _planned(context, graph)
+            execution.report_runs(run, planned)
             report = _attempt(context, step, run)
-            reports, pending = _progress(context, graph, run)
+            reports = execution.finished_steps(run)
+            pending = [other for other in planned if other.name not in reports]
             if step.stream and not any(other.stream for other in pending):
                 run.finish()
             if not pending:
@@ -79,11 +82,7 @@ def _refresh_checks(context: dg.AssetExecutionContext, graph: PipelineGraph, run
     checks.refresh(context.instance, run, graph)
 
 
-def _progress(
-    context: dg.AssetExecutionContext, graph: PipelineGraph, run: Run
-) -> tuple[dict[str, StepReport], list[AssetStep]]:
-    """Of the pipeline's steps in this Dagster run: the reports so far, and the steps to come."""
+def _planned(context: dg.AssetExecutionContext, graph: PipelineGraph) -> list[AssetStep]:
+    """The pipeline's steps in this Dagster run."""
     planned = internals.planned_steps(context.instance, context.run)
-    ours = [step for step in graph.steps if identifier(graph.outline.name, step.name) in planned]
-    reports = execution.finished_steps(run)
-    return reports, [step for step in ours if step.name not in reports]
+    return [step for step in graph.steps if identifier(graph.outline.name, step.name) in planned]

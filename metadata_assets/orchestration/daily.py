@@ -52,6 +52,7 @@ def daily_assets(graph: PipelineGraph, steps: Sequence[AssetStep]) -> dg.AssetsD
             if step.name in execution.finished_steps(run):  # It was shown before this retry.
                 return []
             _refuse_to_replace_other_days(context, run)
+            execution.report_runs(run, selected)
             report = step.work(run, _window(context), execution.config(context))
             if step in last_copy:
                 run.finish()

@@ -1,8 +1,9 @@
 """Runs a step's work inside Dagster: its log, its errors, its retries and how its run ends."""
 
 import logging
+import os
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from typing import TypeVar
 
@@ -10,14 +11,16 @@ import dagster as dg
 
 from metadata_assets.common.errors import Error, TransientError, describe
 from metadata_assets.common.redaction import redact
+from metadata_assets.delivery.reporting import Reporting
 from metadata_assets.delivery.run import Run
 from metadata_assets.model.aspects import Json
 from metadata_assets.model.report import log
 from metadata_assets.model.results import StepReport, Window
 from metadata_assets.operations.days import VERIFIED
 from metadata_assets.orchestration import internals
-from metadata_assets.orchestration.names import PIPELINE_TAG, WINDOW_TAG, identifier
+from metadata_assets.orchestration.names import PIPELINE_TAG, UI_VARIABLE, WINDOW_TAG, identifier
 from metadata_assets.orchestration.resources import PipelineResource
+from metadata_assets.orchestration.steps import AssetStep
 from metadata_assets.recipe.loader import Outline
 
 T = TypeVar("T")
@@ -57,6 +60,14 @@ def finished_steps(run: Run) -> dict[str, StepReport]:
     """The reports of the run's steps that reached their end, in whichever process."""
     steps = run.report().steps.items()
     return {name: step for name, step in steps if step.outcome in ("succeeded", "incomplete")}
+
+
+def report_runs(run: Run, steps: Sequence[AssetStep]) -> None:
+    """Have the run reported where its recipe says, if these steps of it deliver anything."""
+    if any(step.stream for step in steps):
+        address = os.environ.get(UI_VARIABLE, "").rstrip("/")
+        link = f"{address}/runs/{run.id}" if address else None
+        run.reporter = Reporting(run.pipeline, [step.name for step in steps], link)
 
 
 class _DagsterLogHandler(logging.Handler):
