@@ -100,6 +100,10 @@ def import_(
     from metadata_assets.operations import import_checkpoint, state
 
     with state.opened(recipe) as run:
+        if import_checkpoint.scans(run.pipeline):
+            count = import_checkpoint.take_over_entities(run, file)
+            output.say(f"Took over {count:,} entities. The next run removes those that are gone.")
+            return
         starts = import_checkpoint.take_over(run, file)
     for stream, start in starts.items():
         output.say(f"{stream} starts at {start}.")

@@ -1,32 +1,78 @@
-"""Continues a copy that acryl-datahub began."""
+"""Takes over what acryl-datahub remembered: a copy's position, or the entities of a scan."""
 
 from pathlib import Path
 
+import msgspec
 from pydantic import ValidationError
 
 from metadata_assets.clients.gms.config import ServerConfig
 from metadata_assets.common.errors import PermanentError, UsageError
 from metadata_assets.config.base import StateProvider
 from metadata_assets.delivery.run import Run
+from metadata_assets.model import urn
 from metadata_assets.recipe.loader import Pipeline
 from metadata_assets.sources.datahub import official
 from metadata_assets.sources.datahub.config import DataHubConfig
 from metadata_assets.state import checkpoints
-from metadata_assets.state.checkpoints import Checkpoint
+from metadata_assets.state.checkpoints import LISTED, Checkpoint
+
+_FLOWS = ("dataFlow", "dataJob")
+# The entity types that each native scan owns. That client also lists the tags that it names and
+# the datasets that a Flink job reads, and our first run would take those for gone.
+_OWNED = {
+    "flink": _FLOWS,
+    "mariadb": ("container", "dataset", *_FLOWS),
+    "mysql": ("container", "dataset", *_FLOWS),
+}
+
+
+class _Listing(msgspec.Struct):
+    urns: list[str]
+
+
+def scans(pipeline: Pipeline) -> bool:
+    """Whether the state to import is a list of entities, and not a position."""
+    return any(stream.lists for stream in pipeline.streams)
+
+
+def take_over_entities(run: Run, file: Path | None) -> int:
+    """Add the entities of that client's last scan to ours. Returns how many it had."""
+    pipeline, source = run.pipeline, run.pipeline.recipe.source
+    if not source.config.stateful_ingestion.enabled:
+        raise UsageError(
+            f"{pipeline.path}: its runs remove nothing, so they would not use the imported state. "
+            "Set `stateful_ingestion.enabled: true`."
+        )
+    run.hold_pipeline()
+    listing = _official_state(pipeline, file, f"{source.type}_stale_entity_removal", _Listing)
+    theirs = {name for name in listing.urns if urn.entity_type(name) in _OWNED[source.type]}
+    [route] = [run.route(stream) for stream in pipeline.streams if stream.lists]
+    with run.store.transaction() as connection:
+        last = checkpoints.load(connection, route, LISTED)
+        ours = last.position["urns"] if last and last.position else ()
+        checkpoints.save(
+            connection, route, Checkpoint({"urns": sorted(theirs.union(ours))}), LISTED
+        )
+    return len(theirs)
 
 
 def take_over(run: Run, file: Path | None) -> dict[str, str]:
     """Save that client's checkpoint as ours. Says where each stream now starts."""
     pipeline, config = run.pipeline, run.pipeline.recipe.source.config
     if not isinstance(config, DataHubConfig):
-        raise UsageError(f"{pipeline.path}: only the `datahub` source has a position to import.")
+        raise UsageError(
+            f"{pipeline.path}: only the native `datahub`, `flink`, `mariadb` and `mysql` sources "
+            "have state to import. An official source reads its own where it is."
+        )
     if not pipeline.recipe.sink.plugin.resumable or config.stateful_ingestion.enabled is False:
         raise UsageError(
             f"{pipeline.path}: its runs keep no checkpoint, because of its sink or of "
             "`stateful_ingestion.enabled`, so they would not use an imported one."
         )
     run.hold_pipeline()
-    found = official.starts(config, _official_state(pipeline, file))
+    found = official.starts(
+        config, _official_state(pipeline, file, official.JOB, official.OfficialState)
+    )
     if not found:
         raise PermanentError("That checkpoint has no position for what this recipe reads.")
     routes = {name: run.route(pipeline.stream(name)) for name in found}
@@ -44,16 +90,18 @@ def take_over(run: Run, file: Path | None) -> dict[str, str]:
     }
 
 
-def _official_state(pipeline: Pipeline, file: Path | None) -> official.OfficialState:
+def _official_state(
+    pipeline: Pipeline, file: Path | None, job: str, state: type[official.S]
+) -> official.S:
     provider = pipeline.recipe.source.config.stateful_ingestion.state_provider or StateProvider()
     if not file and provider.type == "file":
         if not provider.config.get("filename"):
             raise UsageError(f"{pipeline.path}: the `file` state_provider needs a `filename`.")
         file = Path(str(provider.config["filename"]))
     if file:
-        return official.from_file(file, pipeline.name)
+        return official.from_file(file, pipeline.name, job, state)
     if provider.type == "datahub" and (server := _server_of(provider) or pipeline.datahub_api):
-        return official.from_server(server, pipeline.name)
+        return official.from_server(server, pipeline.name, job, state)
     raise UsageError(
         f"{pipeline.path} does not say where that checkpoint is. Name its server in "
         "`datahub_api`, or give its file with --file."

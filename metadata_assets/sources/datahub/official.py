@@ -4,7 +4,7 @@ import base64
 import bz2
 from datetime import datetime, timedelta
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, NamedTuple, TypeVar
 
 import msgspec
 
@@ -28,9 +28,11 @@ STEP_BACK = timedelta(hours=26)
 STEP_BACK_MESSAGES = 100_000
 MAX_BYTES = 16 << 20
 
-_ASPECT, _JOB = "datahubIngestionCheckpoint", "datahub_ingestion"
+JOB = "datahub_ingestion"
+_ASPECT = "datahubIngestionCheckpoint"
 _EPOCH, _YEAR_3000 = datetime(1970, 1, 1), 32_503_680_000_000
 _Count = Annotated[int, msgspec.Meta(ge=0)]
+S = TypeVar("S", bound=msgspec.Struct)
 
 
 class OfficialState(msgspec.Struct, forbid_unknown_fields=True):
@@ -43,18 +45,18 @@ class Start(NamedTuple):
     description: str
 
 
-def from_server(server: ServerConfig, pipeline: str) -> OfficialState:
+def from_server(server: ServerConfig, pipeline: str, job: str, state: type[S]) -> S:
     flow = urn.make("dataFlow", "datahub", urn.escape(pipeline), "prod")
     named = {"field": "pipelineName", "values": [pipeline], "condition": "EQUAL"}
     with Http(server.http_endpoint()) as http:
-        key = urn.make("dataJob", flow, _JOB), _ASPECT
+        key = urn.make("dataJob", flow, job), _ASPECT
         found = reads.newest_values(http, key, 1, {"filter": {"or": [{"and": [named]}]}})
     if not found:
         raise _not_found(server.identity, pipeline)
-    return _state_in(found[0].json(), server.identity)
+    return _state_in(found[0].json(), server.identity, state)
 
 
-def from_file(path: Path, pipeline: str) -> OfficialState:
+def from_file(path: Path, pipeline: str, job: str, state: type[S]) -> S:
     try:
         with path.expanduser().open("rb") as file:
             raw = file.read(MAX_BYTES + 1)
@@ -64,7 +66,7 @@ def from_file(path: Path, pipeline: str) -> OfficialState:
         checkpoints = [
             _value_of(entry["aspect"])
             for entry in (entries if isinstance(entries, list) else [entries])
-            if entry.get("aspectName") == _ASPECT and entry["entityUrn"].endswith(f",{_JOB})")
+            if entry.get("aspectName") == _ASPECT and entry["entityUrn"].endswith(f",{job})")
         ]
         ours = [checkpoint for checkpoint in checkpoints if checkpoint["pipelineName"] == pipeline]
     except (OSError, ValueError) as error:
@@ -73,7 +75,7 @@ def from_file(path: Path, pipeline: str) -> OfficialState:
         raise UsageError(f"{path} is not a checkpoint file of acryl-datahub.") from None
     if not ours:
         raise _not_found(str(path), pipeline)
-    return _state_in(ours[0], str(path))
+    return _state_in(ours[0], str(path), state)
 
 
 def _value_of(aspect: Json) -> Any:
@@ -82,12 +84,12 @@ def _value_of(aspect: Json) -> Any:
 
 def _not_found(place: str, pipeline: str) -> PermanentError:
     return PermanentError(
-        f"{place} has no checkpoint of a `datahub` source for the pipeline {pipeline}. "
+        f"{place} has no checkpoint of this kind of source for the pipeline {pipeline}. "
         "`pipeline_name` must be the one that acryl-datahub ran under."
     )
 
 
-def _state_in(checkpoint: Json, place: str) -> OfficialState:
+def _state_in(checkpoint: Json, place: str, shape: type[S]) -> S:
     try:
         state = checkpoint["state"]
         serde, payload = state["serde"], state["payload"].encode("latin-1")
@@ -100,7 +102,7 @@ def _state_in(checkpoint: Json, place: str) -> OfficialState:
             payload = bz2.BZ2Decompressor().decompress(base64.b85decode(payload), MAX_BYTES)
         elif serde != "utf-8":
             raise ValueError(f"its encoding, {serde}, is not one we know")
-        return msgspec.json.decode(payload, type=OfficialState)
+        return msgspec.json.decode(payload, type=shape)
     except (OSError, ValueError, AttributeError, LookupError, TypeError) as error:
         raise PermanentError(f"Cannot decode the checkpoint in {place}: {error}") from None
 
