@@ -34,6 +34,7 @@ RECORDS = [
     Proposal.of(ORDERS, "datasetUsageStatistics", USAGE),
     ownership(ORDERS, "urn:li:corpuser:ana_eu"),
     status(USERS),
+    Proposal.of(USERS, "datasetUsageStatistics", USAGE),  # One of them fails on a table without.
     Proposal.of("urn:li:container:shop", "containerProperties", LINKED),
 ]
 NEW_HOST = {"input_pattern": "old", "replacement": "new"}
@@ -46,7 +47,6 @@ CONFIGS = {
     "add_dataset_terms": {"get_terms_to_add": "team_callbacks.terms"},
     "add_domain": {"get_domains_to_add": "team_callbacks.domains"},
     "add_ownership": {"get_owners_to_add": "team_callbacks.owners"},
-    "domain_mapping_based_on_tags": {"domain_mapping": {"urn:li:tag:pii": "urn:li:domain:hr"}},
     "extract_dataset_tags": {"extract_tags_regex": r"(\w+)\."},
     "extract_ownership_from_tags": {"tag_pattern": "owner:"},
     "pattern_add_dataset_dataproduct": {
@@ -67,7 +67,37 @@ CONFIGS = {
     },
     "tags_to_structured_properties": {"process_key_value_tags": True},
 }
-NEED_A_SERVER = {"tags_to_term"}
+NEED_A_SERVER = {"domain_mapping_based_on_tags", "tags_to_term"}
+# Starting a process takes seconds, so those that do not hide each other's work share one.
+CHAINS = [
+    [
+        "add_dataset_dataproduct",
+        "add_dataset_domain",
+        "add_dataset_ownership",
+        "add_dataset_properties",
+        "add_dataset_tags",
+        "add_dataset_terms",
+        "pattern_add_dataset_schema_tags",
+        "pattern_cleanup_dataset_usage_user",
+        "replace_external_url_container",
+    ],
+    [
+        "add_domain",
+        "add_ownership",
+        "extract_dataset_tags",
+        "pattern_add_dataset_dataproduct",
+        "pattern_add_dataset_schema_terms",
+        "replace_external_url",
+        "set_browse_path",
+    ],
+    [
+        "extract_ownership_from_tags",
+        "pattern_cleanup_ownership",
+        "simple_add_dataset_dataproduct",
+        "tags_to_structured_properties",
+        "set_attribution",
+    ],
+]
 
 OFFICIALLY = """
 import json, sys
@@ -75,13 +105,18 @@ from datahub.emitter.mcp import MetadataChangeProposalWrapper as Wrapper
 from datahub.ingestion.api.common import EndOfStream, PipelineContext, RecordEnvelope
 from datahub.ingestion.transformer.transform_registry import transform_registry
 
-results = {}
-for name, config in json.loads(sys.argv[1]).items():
-    transformer = transform_registry.get(name).create(config, PipelineContext("run"))
-    records = [*map(Wrapper.from_obj, json.loads(sys.argv[2])), EndOfStream()]
-    *made, _ = transformer.transform([RecordEnvelope(record, {}) for record in records])
-    results[name] = [envelope.record.to_obj() for envelope in made]
-print(json.dumps(results))
+def result(chain):
+    records = [*map(Wrapper.from_obj, json.loads(sys.argv[3])), EndOfStream()]
+    envelopes = [RecordEnvelope(record, {}) for record in records]
+    for name in chain:
+        config, context = json.loads(sys.argv[2])[name], PipelineContext("run")
+        envelopes = transform_registry.get(name).create(config, context).transform(envelopes)
+    return [it.record.to_obj() for it in envelopes if not isinstance(it.record, EndOfStream)]
+
+print(json.dumps([
+    [result(chain), {name: result([it for it in chain if it != name]) for name in chain}]
+    for chain in json.loads(sys.argv[1])
+]))
 """
 AS_WRITTEN = """
 import json, sys
@@ -110,7 +145,8 @@ def complete_records(official):
 
 @pytest.fixture(scope="module")
 def official_results(official):
-    arguments = json.dumps(CONFIGS), entries(RECORDS)
+    """For each chain: its result, and what it gives without each of its transformers."""
+    arguments = json.dumps(CHAINS), json.dumps(CONFIGS), entries(RECORDS)
     return json.loads(official.run_python(OFFICIALLY, *arguments, env={"PYTHONPATH": str(TEAM)}))
 
 
@@ -127,15 +163,17 @@ def flat(batches):
 
 
 def test_these_and_the_native_ones_are_all_39():
-    assert {*CONFIGS, *NEED_A_SERVER} == names.TRANSFORMERS - set(TRANSFORMERS)
+    assert NEED_A_SERVER.union(*CHAINS) == names.TRANSFORMERS - set(TRANSFORMERS)
     assert len(names.TRANSFORMERS) == 39
 
 
-@pytest.mark.parametrize("name", CONFIGS)
-def test_the_result_is_the_official_one(run, name, complete_records, official_results):
-    ours = plain(flat(run([step(name, **CONFIGS[name])], Batch(complete_records))))
-    assert ours == plain(records_in(official_results[name]))
-    assert ours != plain(complete_records)
+@pytest.mark.parametrize("number", range(len(CHAINS)))
+def test_the_result_is_the_official_one(run, number, complete_records, official_results):
+    steps = [step(name, **CONFIGS[name]) for name in CHAINS[number]]
+    ours = plain(flat(run(steps, Batch(complete_records))))
+    theirs, without = official_results[number]
+    assert ours == plain(records_in(theirs))
+    assert [name for name, rest in without.items() if plain(records_in(rest)) == ours] == []
 
 
 @pytest.mark.parametrize("name", ["replace_external_url", "set_attribution"])

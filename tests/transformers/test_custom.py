@@ -106,9 +106,9 @@ def test_a_message_that_it_fails_on_is_read_again_by_its_day(tmp_path, kafka, gm
 
 def test_a_failure_to_start_stops_the_run():
     with pytest.raises(UsageError, match="did not start: KeyError: 'tier'"):
-        through([step("our_transformers.Tier")], [])
+        transformed([step("our_transformers.Tier")], [])
     with pytest.raises(TransientError):
-        through([step("our_transformers.Early")], [])
+        transformed([step("our_transformers.Early")], [])
 
 
 @pytest.mark.parametrize(
@@ -117,9 +117,13 @@ def test_a_failure_to_start_stops_the_run():
         ("missing.Tier", "No module named 'missing'"),
         ("our_transformers.Missing", "has no attribute"),
         ("our_transformers.abc", "must be a class"),
-        ("our_transformers.Official", "written for the official client"),
     ],
 )
 def test_a_wrong_path_is_refused_at_load(path, cause):
     with pytest.raises(ValidationError, match=cause):
         TransformerChoice.model_validate(step(path))
+
+
+def test_a_class_for_the_official_client_is_left_to_it():
+    assert TransformerChoice.model_validate(step("our_transformers.Official")).is_official
+    assert not TransformerChoice.model_validate(step("our_transformers.Tier")).is_official
