@@ -32,7 +32,7 @@ def run(tmp_path, records, gms):
 
 
 def stored(gms, aspect):
-    return {name: value for (name, found), value in gms.aspects.items() if found == aspect}
+    return {name: value for (name, found), value in gms.runs.items() if found == aspect}
 
 
 def test_a_run_is_listed_under_the_official_clients_source(official, postgres, gms, tmp_path):
@@ -57,7 +57,7 @@ def test_a_run_is_listed_under_the_official_clients_source(official, postgres, g
     ]
     first, second = (it["source"]["report"]["aspects_by_subtypes"] for it in reports)
     assert first == second != {}
-    assert login["password"] not in json.dumps(list(gms.aspects.values()))
+    assert login["password"] not in json.dumps(list(gms.stored.values()))
 
 
 def test_an_entry_has_the_recipe_the_report_and_a_link(run, gms, monkeypatch):
@@ -65,9 +65,9 @@ def test_an_entry_has_the_recipe_the_report_and_a_link(run, gms, monkeypatch):
     gms.token = "t0ken-4711"
     report = run(rest(gms, token=gms.token))
     entry = f"urn:li:dataHubExecutionRequest:{report.run_id}"
-    recipe = json.loads(gms.aspects[entry, INPUT]["args"]["recipe"])
+    recipe = json.loads(gms.runs[entry, INPUT]["args"]["recipe"])
     assert recipe["sink"]["config"] == {"server": gms.url, "token": "***"}
-    result = gms.aspects[entry, RESULT]
+    result = gms.runs[entry, RESULT]
     assert result["status"] == "SUCCESS"
     assert f"https://dagster.example/runs/{report.run_id}" in result["report"]
     sink = json.loads(result["structuredReport"]["serializedValue"])["sink"]["report"]

@@ -33,6 +33,7 @@ Contents:
 
     gms.stored                  {(urn, aspect): current value}
     gms.aspects                 the same, without default aspects that only the server wrote
+                                and without gms.runs, the entries of the Ingestion page
     gms.entities                the URNs that exist, if only by their key
     gms.raw(urn, aspect); gms.history(urn, aspect); gms.system_metadata(urn, aspect)
     gms.timeseries(urn, aspect); gms.all_timeseries

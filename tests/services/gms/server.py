@@ -17,6 +17,8 @@ from tests.services.gms.rewrites import Rewrites
 from tests.services.gms.store import Store
 from tests.services.gms.timeseries import Index
 
+_RUN_ENTRIES = ("urn:li:dataHubIngestionSource:cli-", "urn:li:dataHubExecutionRequest:")
+
 
 class GMS:
     def __init__(
@@ -129,8 +131,15 @@ class GMS:
 
     @property
     def aspects(self) -> dict[Key, Any]:
-        """`stored`, without the default aspects that only the server wrote."""
-        return self._current(defaults=False)
+        """`stored`, without the default aspects that only the server wrote, and without `runs`."""
+        written = self._current(defaults=False)
+        return {key: it for key, it in written.items() if not key[0].startswith(_RUN_ENTRIES)}
+
+    @property
+    def runs(self) -> dict[Key, Any]:
+        """What clients wrote about their own runs, for the Ingestion page."""
+        written = self._current(defaults=False)
+        return {key: it for key, it in written.items() if key[0].startswith(_RUN_ENTRIES)}
 
     @property
     def stored(self) -> dict[Key, Any]:
