@@ -88,7 +88,8 @@ def test_dbt(official, tmp_path):
     manifest.write_text(json.dumps({"metadata": metadata, "nodes": nodes, "sources": {}}))
     block = source("dbt", manifest_path=str(manifest), target_platform="postgres")
     stored = same_as_official(official, tmp_path, block)
-    assert stored[ORDERS, "upstreamLineage"]["upstreams"]  # It comes as a patch.
+    lineage = stored[ORDERS.replace("orders", "big"), "upstreamLineage"]  # It comes as a patch.
+    assert lineage["upstreams"] and lineage["fineGrainedLineages"]
 
 
 def test_business_glossary(official, tmp_path):

@@ -268,12 +268,17 @@ def test_a_refused_record_that_is_made_from_many_stays_a_dead_letter(
     assert ("urn:li:dataProduct:called", "dataProductProperties") in gms.aspects
 
 
-def test_tags_to_term_reads_the_server_and_is_refused_in_a_dry_run(recipe, gms, tmp_path):
+def test_those_that_ask_the_server_get_the_sinks(recipe, gms, tmp_path):
     (tmp_path / "in.json").write_text(entries([status(ORDERS)]))
-    path = recipe(source("file", path="in.json"), transformers=[step("tags_to_term", tags=["x"])])
-    assert invoke("run", path, "--dry-run").returncode == 2
+    gms.put(ORDERS, "globalTags", TAGS)
+    steps = [
+        step("domain_mapping_based_on_tags", domain_mapping={"pii": "urn:li:domain:hr"}),
+        step("tags_to_term", tags=["unused"]),
+    ]
+    path = recipe(source("file", path="in.json"), transformers=steps)
+    assert invoke("run", path, "--dry-run").returncode == 2  # `tags_to_term` writes by itself.
     assert deliver(path)["outcome"] == "succeeded"
-    assert any("globalTags" in request.path for request in gms.requests)
+    assert gms.aspects[ORDERS, "domains"]["domains"] == ["urn:li:domain:hr"]
 
 
 def test_a_wrong_config_is_found_by_check_and_before_anything_is_sent(recipe, gms, tmp_path):

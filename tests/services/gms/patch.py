@@ -18,6 +18,7 @@ _TEMPLATES = {
     "structuredProperties": ({"properties": []}, {"properties": ["propertyUrn"]}),
     "status": ({"removed": False}, {}),
     "editableDatasetProperties": ({}, {}),
+    "dataProductProperties": ({"assets": []}, {"assets": ["destinationUrn"]}),
     "dataFlowInfo": ({"customProperties": {}}, {}),
     "dataJobInfo": ({"customProperties": {}}, {}),
     "versionProperties": ({}, {}),
@@ -36,7 +37,10 @@ def apply_patch(aspect: str, current: dict[str, Any] | None, patch: Any) -> dict
             if step["op"] not in {"add", "remove", "replace"}:
                 raise ValueError(f"unsupported operation {step['op']}")
             path = [part.replace("~1", "/").replace("~0", "~") for part in step["path"].split("/")]
-            _apply(value, path[1:], step, keys)
+            if path[1] == "fineGrainedLineages" and path[2:]:
+                _apply_to_column_lineage(value.setdefault(path[1], []), path[2:], step)
+            else:
+                _apply(value, path[1:], step, keys)
     except (LookupError, TypeError, AttributeError, ValueError) as error:
         raise Rejected(500, f"Failed to apply the patch to {aspect}: {error!r}") from error
     return value
@@ -69,6 +73,28 @@ def _apply(parent: dict, path: list[str], step: dict, keys: dict[str, list[str]]
     items[:] = [item for item in items if item not in found]
     if not removing:
         items.insert(position, copy.deepcopy(step["value"]))
+
+
+def _apply_to_column_lineage(entries: list[dict], path: list[str], step: dict) -> None:
+    """An entry is named by its operation, its one downstream field and its query."""
+    if any(len(entry.get("downstreams", ())) != 1 for entry in entries):
+        raise ValueError("Patching not supported with not exactly one downstream")
+    operation, downstream, query, upstream = path
+    for entry in entries:
+        named = entry.get("transformOperation", "NONE"), entry.get("query", "NONE")
+        if (named, entry["downstreams"]) == ((operation, query), [downstream]):
+            break
+    else:
+        entry = {"upstreamType": "FIELD_SET", "upstreams": [], "downstreamType": "FIELD"}
+        entry |= {"downstreams": [downstream], "transformOperation": operation}
+        entries.append(entry := entry | ({} if query == "NONE" else {"query": query}))
+    entry["upstreams"] = [it for it in entry["upstreams"] if it != upstream]
+    if step["op"] != "remove":
+        entry["upstreams"].append(upstream)
+        scores = (it.get("confidenceScore", 1.0) for it in (entry, step["value"]))
+        entry["confidenceScore"] = min(scores)
+    if not entry["upstreams"]:
+        entries.remove(entry)
 
 
 def _key(item: Any, fields: list[str]) -> list[str]:
