@@ -9,6 +9,7 @@ from pathlib import Path
 from metadata_assets.clients.gms.config import ServerConfig
 from metadata_assets.common.errors import Error, PermanentError, describe
 from metadata_assets.delivery import ingestion_page
+from metadata_assets.delivery.confirm import UNCONFIRMED
 from metadata_assets.model.proposal import Proposal
 from metadata_assets.model.report import Report
 from metadata_assets.model.results import RunReport
@@ -16,6 +17,8 @@ from metadata_assets.recipe.loader import Pipeline
 from metadata_assets.recipe.reporting import FileSettings, PageSettings, Reporter
 from metadata_assets.sinks import SinkChoice
 from metadata_assets.sinks.base import Step
+
+_HOW_TO_STOP = "To stop trying, set `reporting: [{type: datahub, config: {enabled: false}}]`."
 
 
 @dataclass(frozen=True)
@@ -53,7 +56,7 @@ class Reporting:
         if not settings.enabled or not (settings.sink or sink.is_server):
             return
         # Whether an incremental run is idle is known only at its end.
-        incremental = any(stream.windowed or stream.queries for stream in self.pipeline.streams)
+        incremental = any(it.windowed or it.is_change_log for it in self.pipeline.streams)
         if incremental and (not ended or _was_idle(run)):
             return
         records = ingestion_page.request(self.pipeline, run, with_recipe=settings.report_recipe)
@@ -63,7 +66,8 @@ class Reporting:
 
 
 def _was_idle(run: RunReport) -> bool:
-    return run.outcome == "succeeded" and not ingestion_page.records_written(run)
+    unconfirmed = any(step.sink.get(UNCONFIRMED) for step in run.steps.values())
+    return run.outcome == "succeeded" and not (unconfirmed or ingestion_page.records_written(run))
 
 
 def _attempt(reporter: Reporter, report: Report, work: Callable[[], None]) -> None:
@@ -72,7 +76,8 @@ def _attempt(reporter: Reporter, report: Report, work: Callable[[], None]) -> No
     except (Error, OSError) as error:
         note = report.fail if reporter.required else report.warn
         place = "DataHub's Ingestion page" if reporter.type == "datahub" else "its file"
-        note(f"The run could not be reported to {place}: {describe(error)}")
+        hint = f"\n{_HOW_TO_STOP}" if reporter.type == "datahub" else ""
+        note(f"The run could not be reported to {place}: {describe(error)}{hint}")
 
 
 def _write(sink: SinkChoice, records: list[Proposal], run_id: str) -> None:

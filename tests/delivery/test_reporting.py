@@ -72,7 +72,7 @@ def test_an_entry_has_the_recipe_the_report_and_a_link(run, gms, monkeypatch):
     assert f"https://dagster.example/runs/{report.run_id}" in result["report"]
     sink = json.loads(result["structuredReport"]["serializedValue"])["sink"]["report"]
     assert sink["total_records_written"] == 1
-    assert gms.proposals[1].aspect == INPUT  # It is listed while it runs.
+    assert {it.aspect for it in gms.proposals[:2]} == {INFO, INPUT}  # It is listed while it runs.
 
 
 @pytest.mark.parametrize("fault", ["refusal", "error"])
@@ -119,6 +119,8 @@ def test_the_settings(run, gms, tmp_path):
     assert "dataHub" not in (tmp_path / "out.json").read_text()
 
 
-def test_a_kafka_sink_carries_the_entry(run, inbox):
-    assert run(inbox.sink()).outcome == "succeeded"
+def test_a_kafka_sink_carries_the_entry_of_an_unconfirmed_copy(table, inbox, tmp_path):
+    table.write(DATASET, "status", {"removed": False})
+    recipe = write_recipe(tmp_path, table.source(), inbox.sink())
+    assert materialize(load(recipe)).steps["versioned_aspects"].sink["unconfirmed"] == 1
     assert {aspect for _, aspect in inbox.values()} == {"status", INFO, INPUT, RESULT}
