@@ -1,13 +1,13 @@
 """Reports a run where its recipe says, which by default is DataHub's Ingestion page."""
 
 import json
-from collections.abc import Callable, Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 from metadata_assets.clients.gms.config import ServerConfig
-from metadata_assets.common.errors import Error, PermanentError, describe
+from metadata_assets.common.errors import Error, PermanentError, TransientError, describe
 from metadata_assets.delivery import ingestion_page
 from metadata_assets.delivery.confirm import UNCONFIRMED
 from metadata_assets.model.proposal import Proposal
@@ -38,9 +38,14 @@ class Reporting:
         for reporter in self._reporters():
             settings = reporter.config
             if isinstance(settings, FileSettings) and ends:
-                _attempt(reporter, report, partial(self._to_file, settings, run))
-            elif isinstance(settings, PageSettings) and (begins or ends):
-                _attempt(reporter, report, partial(self._to_page, settings, run, ended=ends))
+                with _noting_faults(reporter, run, report):
+                    self._to_file(settings, run)
+            elif isinstance(settings, PageSettings) and ends:
+                with _noting_faults(reporter, run, report):
+                    self._to_page(settings, run, ended=True)
+            elif isinstance(settings, PageSettings) and begins:
+                with suppress(Error):  # The end writes all of it again.
+                    self._to_page(settings, run, ended=False)
 
     def _reporters(self) -> list[Reporter]:
         given = list(self.pipeline.recipe.reporting)
@@ -70,10 +75,13 @@ def _was_idle(run: RunReport) -> bool:
     return run.outcome == "succeeded" and not (unconfirmed or ingestion_page.records_written(run))
 
 
-def _attempt(reporter: Reporter, report: Report, work: Callable[[], None]) -> None:
+@contextmanager
+def _noting_faults(reporter: Reporter, run: RunReport, report: Report) -> Iterator[None]:
     try:
-        work()
+        yield
     except (Error, OSError) as error:
+        if run.outcome == "failed" and isinstance(error, TransientError):
+            return  # The run's own error is the news, and most likely of the same outage.
         note = report.fail if reporter.required else report.warn
         place = "DataHub's Ingestion page" if reporter.type == "datahub" else "its file"
         hint = f"\n{_HOW_TO_STOP}" if reporter.type == "datahub" else ""
