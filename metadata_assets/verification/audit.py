@@ -224,7 +224,8 @@ class Audit:
         hidden = self._soft_deleted_properties(records)
         outcomes = list(self._compared(records, self.target.read(records), hidden))
         if not source.queries.has_current_values:
-            return outcomes
+            due = set(map(id, source.queries.still_due(records)))
+            return [it if id(it.record) in due else Outcome(it.record, CHANGED) for it in outcomes]
         # The source is read second: the target can hold a newer value only if it does by now.
         origins = {record.origin or record.key for record in records}
         now = {_fingerprint(record) for part in source.current(origins) for record in part}

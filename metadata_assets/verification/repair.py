@@ -44,7 +44,7 @@ def resend_mismatches(audit: Audit, source: SourceView, report: Report) -> None:
                 keys = [it.origin or it.key for it in records if not it.is_made_from_many]
                 resend(channel, keys, sync=True)
                 records = [record for record in records if record.is_made_from_many]
-            channel.send(checked(records, sync=True))
+            channel.send(checked(source.queries.still_due(records), sync=True))
 
 
 def mend_latest_flags(audit: Audit, source: SourceView, report: Report) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from msgspec.structs import replace
@@ -57,6 +57,25 @@ def _opened(config: DataHubConfig, scan: Scan) -> Iterator[tuple[Logs, Stored]]:
     with topic.open_logs(config, scan.pipeline) as logs, open_stored(config, scan) as stored:
         assert stored
         yield logs, stored
+
+
+def deletion_times(log: ChangeLog, spans: Sequence[tuple[str, int, int]]) -> dict[str, int]:
+    """When each entity was last hard-deleted, if the log says so between its two times.
+
+    All times are in milliseconds.
+    """
+    if not spans:
+        return {}
+    urns, firsts, lasts = zip(*spans, strict=True)
+    first, last = (datetime.fromtimestamp(ms / 1000, UTC) for ms in (min(firsts), max(lasts)))
+    extents, keys, found = log.extents(), {urn.encode() for urn in urns}, {}
+    starts, ends = log.offsets_at(extents, first), log.offsets_at(extents, last + _CLOCK_SKEW)
+    for page, _ in log.pages(starts, ends, topic.MAX_PAGE_MESSAGES):
+        for message in (it for it in page if it.key() in keys):
+            for record in log.decodable([message]):
+                if record.change_type == "DELETE" and record.is_key_aspect:
+                    found[record.urn] = message.timestamp()[1]
+    return found
 
 
 class ChangeScan:

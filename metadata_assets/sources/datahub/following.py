@@ -138,7 +138,7 @@ class _Logs:
             outlet.send([Batch(position=self._changes.bookmark.position())])
         paged = config.model_copy(update={"commit_state_interval": _PAGE_RECORDS})
         scan = outlets[timeseries.NAME].scan
-        self._timeseries = timeseries.TopicScan(paged, scan, logs.timeseries, stored)
+        self._timeseries = timeseries.TopicScan(paged, scan, logs, stored)
         self._values: _Pass | None = None
 
     def turn(self) -> bool:

@@ -1,8 +1,9 @@
 """Reads what the source holds now, from its table or else through its API."""
 
+import json
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
-from datetime import datetime
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
 from operator import itemgetter
 from typing import Protocol
 
@@ -119,4 +120,10 @@ class OnServer:
         return {record.urn for record in self.current(map(key_of, urns))}
 
     def created(self, urns: Iterable[str]) -> dict[str, datetime]:
-        return {}
+        """Older servers do not stamp an aspect with the time of its first write."""
+        found = {}
+        for record in self.current(map(key_of, urns)):
+            with suppress(ValueError, LookupError, TypeError, OverflowError):
+                millis = json.loads(record.system_metadata or b"{}")["aspectCreated"]["time"]
+                found[record.urn] = datetime.fromtimestamp(millis / 1000, UTC)
+        return found

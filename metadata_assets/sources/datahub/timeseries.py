@@ -1,5 +1,6 @@
 """The `timeseries_aspects` stream: the change log on the source's Kafka topic."""
 
+import math
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -18,7 +19,7 @@ from metadata_assets.sources.datahub.config import DataHubConfig
 from metadata_assets.sources.datahub.days import messages_by_day
 from metadata_assets.sources.datahub.offsets import LOST
 from metadata_assets.sources.datahub.stored import Stored, open_stored
-from metadata_assets.sources.datahub.topic import ChangeLog
+from metadata_assets.sources.datahub.topic import Logs
 
 NAME = "timeseries_aspects"
 CHECKS = parse_errors.CHECKS | {LOST: "The topic still had every message that was due."}
@@ -63,8 +64,7 @@ def identity(config: DataHubConfig) -> str:
 def read(config: DataHubConfig, scan: Scan) -> Iterator[Batch]:
     """Up to where the topic ended when the scan began, or in a mirror when `changes` did."""
     with topic.open_logs(config, scan.pipeline) as logs, open_stored(config, scan) as stored:
-        log = logs.timeseries
-        reader = TopicScan(config, scan, log, stored)
+        log, reader = logs.timeseries, TopicScan(config, scan, logs, stored)
         ends = reader.first_ends
         note = config.follows_log and scan.notes.get(changes.TIMESERIES_ENDS)
         if note and note["run"] == scan.run_id and not (scan.window or scan.verifying):
@@ -82,15 +82,16 @@ class TopicScan:
     """Reads the topic on from `scan.position`, as often as it is asked to."""
 
     def __init__(
-        self, config: DataHubConfig, scan: Scan, log: ChangeLog, stored: Stored | None
+        self, config: DataHubConfig, scan: Scan, logs: Logs, stored: Stored | None
     ) -> None:
-        self.config, self.scan, self.log, self.stored = config, scan, log, stored
+        self.config, self.scan, self.stored = config, scan, stored
+        self.log, self.versioned_log = logs
         self.filters = rules.Filters(config, stored.current if stored else lambda keys: ())
         self.figures = scan.report.source
         self.errors = parse_errors.ParseErrors("kafka", config, scan, _HELD)
         self.figures.start(INGESTED, DELETIONS, TOMBSTONES, ORPHANED, LOST, *_SKIPPED.values())
         self.figures["skipped"] = self.filters.skipped
-        self.extents = log.extents()
+        self.extents = self.log.extents()
         self.first_ends = {partition: extent.high for partition, extent in self.extents.items()}
         self.bookmark = self._start()
         self.reached, self.awaited = self.bookmark.offsets, dict(self.bookmark.awaited)
@@ -200,17 +201,35 @@ class TopicScan:
         if not self.stored:
             return [record for record, _ in values]
         existing = self.stored.existing({record.urn for record, _ in values})
-        # A mirror removed an entity's earlier values when it was deleted, so they are not missing.
-        is_proof = self.scan.verifying and self.config.mirror
-        created = self.stored.created(existing) if is_proof else {}
+        deleted = self._deleted_since(values, self.stored, existing) if self.config.mirror else {}
         kept = []
         for record, place in values:
             if record.urn not in existing:
                 self._await(record.urn, place)
-            elif not (at := created.get(record.urn)) or place.millis > _millis(at) - _AWAIT_MILLIS:
+            elif place.millis > deleted.get(record.urn, -math.inf):
                 kept.append(record)
         self.figures.add(ORPHANED, len(values) - len(kept))
         return kept
+
+    def _deleted_since(
+        self, values: list[_Value], stored: Stored, existing: set[str]
+    ) -> dict[str, int]:
+        """For entities that were created again, a time up to which their values went with them.
+
+        A value that is a little older than its entity may instead have overtaken the queued write
+        that created it. Only the versioned log tells the two apart.
+        """
+        created = {urn: _millis(moment) for urn, moment in stored.created(existing).items()}
+        spans = [
+            (record.urn, place.millis, created[record.urn])
+            for record, place in values
+            if 0 < created.get(record.urn, 0) - place.millis <= _AWAIT_MILLIS
+        ]
+        announced = changes.deletion_times(self.versioned_log, spans)
+        deleted = {urn: min(millis, created[urn]) for urn, millis in announced.items()}
+        if not self.scan.verifying:  # Older ones are copied, in case the source's clock is wrong.
+            return deleted
+        return {urn: at - _AWAIT_MILLIS for urn, at in created.items()} | deleted
 
     def _await(self, urn: str, place: Place) -> None:
         recent = place.millis > time.time() * 1000 - _AWAIT_MILLIS
@@ -249,6 +268,9 @@ class TimeseriesQueries(changes.MirrorQueries):
             # A transformer may have changed the URN.
             urns = [(record.origin or record.key)[0] for record in records]
             existing = stored.existing(set(urns))
+            if self.scan.verifying:  # Nor do those count that were deleted and created again.
+                created = stored.created(existing)
+                existing -= {urn for urn, at in created.items() if at > self.scan.stop_time}
         return [record for record, urn in zip(records, urns, strict=True) if urn in existing]
 
 

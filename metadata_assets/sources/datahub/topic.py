@@ -30,7 +30,7 @@ _SETTINGS = {
     "fetch.wait.max.ms": 100,
     "reconnect.backoff.max.ms": 2000,
 }
-_MAX_PAGE_MESSAGES = 10_000
+MAX_PAGE_MESSAGES = 10_000
 # The consumer takes a count and no size, so a page is filled a few messages at a time.
 _MESSAGES_PER_CALL = 100
 _PAGE_BYTES = 4 << 20
@@ -98,7 +98,7 @@ class ChangeLog:
 
         while unread:
             page = []
-            for message in self._next_page(consumer, min(size, _MAX_PAGE_MESSAGES)):
+            for message in self._next_page(consumer, min(size, MAX_PAGE_MESSAGES)):
                 partition, offset = message.partition(), message.offset()
                 if partition not in unread:
                     continue

@@ -1,12 +1,20 @@
 """Timeseries values of entities that the source does not have."""
 
 import time
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from metadata_assets.clients.gms.config import ServerConfig
+from metadata_assets.clients.http import Http
+from metadata_assets.operations import state
 from metadata_assets.sources.datahub import timeseries
+from metadata_assets.sources.datahub.stored import OnServer
+from metadata_assets.verification.audit import Audit
+from metadata_assets.verification.step import verify
+from tests.mirror import dataset_key
 from tests.pipeline import invoke
+from tests.services.gms import GMS
 from tests.table import START, dataset, now
 
 PROFILE, HOUR = "datasetProfile", 3600
@@ -55,12 +63,58 @@ def test_an_entity_is_awaited_for_a_limited_time_and_in_limited_number(mirror, m
     assert "awaited:" not in invoke("state", "show", mirror.recipe).stdout
 
 
-def test_a_proof_does_not_miss_the_values_that_went_with_a_deleted_entity(mirror, table, gms):
+@pytest.mark.parametrize("age", [60, 2 * HOUR])
+def test_a_proof_does_not_miss_the_values_that_went_with_a_deleted_entity(mirror, table, gms, age):
     mirror.create(dataset(1), now() - timedelta(hours=3))
-    mirror.profile(dataset(1), age_seconds=2 * HOUR)
+    mirror.profile(dataset(1), age_seconds=age)
     mirror.run()
     table.delete(dataset(1))
     mirror.create(dataset(1))
     mirror.run()
     assert gms.timeseries(dataset(1), PROFILE) == []
     assert invoke("verify", mirror.recipe).returncode == 0
+
+
+def test_an_entity_that_is_created_again_gets_only_its_new_values(mirror, table, gms):
+    mirror.create(dataset(1), START)
+    mirror.run()
+    mirror.profile(dataset(1), 1, age_seconds=1)
+    table.delete(dataset(1))
+    mirror.profile(dataset(1), 2, age_seconds=-0.01)  # Ahead of the write that creates it.
+    mirror.create(dataset(1), now() + timedelta(seconds=0.1))
+    mirror.run()
+    assert [value["rowCount"] for value in gms.timeseries(dataset(1), PROFILE)] == [2]
+
+
+def test_the_api_tells_when_an_entity_was_created():
+    with GMS() as origin, Http(ServerConfig(server=origin.url).http_endpoint()) as http:
+        for number in range(2):
+            origin.put(dataset(number), "datasetKey", dataset_key(dataset(number)))
+        origin.system_metadata(dataset(1), "datasetKey")["aspectCreated"] = {"time": 5000}
+        created = OnServer(http).created([dataset(0), dataset(1)])
+    assert created == {dataset(1): datetime.fromtimestamp(5, UTC)}
+
+
+@pytest.mark.parametrize("created_again", [False, True])
+@pytest.mark.parametrize("after", ["compare_all", "recheck"])
+def test_a_repair_sends_no_value_of_an_entity_that_was_deleted_meanwhile(
+    mirror, table, gms, monkeypatch, after, created_again
+):
+    mirror.create(dataset(1), START)
+    mirror.run()
+    mirror.profile(dataset(1), age_seconds=1)
+    original = getattr(Audit, after)
+
+    def then_delete(audit):
+        original(audit)
+        monkeypatch.setattr(Audit, after, original)
+        table.delete(dataset(1))
+        if created_again:
+            mirror.create(dataset(1))
+        mirror.run()
+
+    monkeypatch.setattr(Audit, after, then_delete)
+    with state.opened(mirror.recipe) as run:
+        proof = verify(run, repair=True)
+    assert (proof.outcome, gms.timeseries(dataset(1), PROFILE)) == ("succeeded", [])
+    mirror.assert_equal()
