@@ -15,7 +15,7 @@ from pathlib import Path
 
 from benchmarks import data
 from benchmarks.follow.lag import lags
-from benchmarks.follow.writer import Writer
+from benchmarks.follow.writer import PROFILE, Writer
 from benchmarks.measure import ours, own_home, size_argument
 from tests.mirror import Mirror
 from tests.pipeline import COMMAND, invoke
@@ -120,7 +120,7 @@ def _stop_when_caught_up(mirror, process, streams):
 def _compare(mirror, writer):
     """A lost deletion or rollback leaves no row to find, so it is left to the repair."""
     undone = {message["entityUrn"] for message in writer.log.lost if _leaves_no_row(message)}
-    differing = _differing_entities(mirror)
+    differing = _differing_entities(mirror) | _differing_profiles(mirror, writer)
     print(
         f"Before any repair, {len(differing)} entities differed. {len(undone)} had lost a deletion "
         "or a rollback.",
@@ -135,6 +135,24 @@ def _compare(mirror, writer):
     if differing := _differing_entities(mirror):
         raise SystemExit(f"The stores differ in {sorted(differing)}")
     print("Compared without the product, both stores hold the same aspects.")
+    stale = _differing_profiles(mirror, writer)
+    if wrong := [
+        it for it in stale if it not in undone or writer.profiles[it] - _profiles(mirror, it)
+    ]:
+        raise SystemExit(f"The profiles differ in {sorted(wrong)}")
+    print(
+        f"Profiles: {sum(map(len, writer.profiles.values())):,}, none missing. {len(stale)} "
+        "entities whose DELETE was lost before they were created again kept their old ones."
+    )
+
+
+def _profiles(mirror, urn):
+    return {value["rowCount"] for value in mirror.gms.timeseries(urn, PROFILE)}
+
+
+def _differing_profiles(mirror, writer):
+    urns = {*writer.profiles, *(urn for urn, _ in mirror.gms.all_timeseries)}
+    return {urn for urn in urns if writer.profiles[urn] != _profiles(mirror, urn)}
 
 
 def _leaves_no_row(message):

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from urllib.parse import unquote
 
-from benchmarks.follow.writer import ENTITY
+from benchmarks.follow.writer import ENTITY, PROFILE
 
 
 def lags(changes, requests):
@@ -16,7 +16,8 @@ def lags(changes, requests):
     found = []
     for change in reversed(changes):
         later[change.key].append(change)
-        replacing = [*later[change.key], *later[change.key[0], ENTITY]]
+        of_key = [change] if change.key[1] == PROFILE else later[change.key]
+        replacing = [*of_key, *later[change.key[0], ENTITY]]
         times = (
             time
             for other in replacing

@@ -4,7 +4,7 @@ import json
 import random
 import threading
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -21,6 +21,7 @@ KINDS = {
     "entity deleted": 3,
     "entity created": 3,
 }
+PROFILE = "datasetProfile"
 ENTITY = "*"
 """In place of an aspect's name."""
 _VALUES = {
@@ -46,10 +47,9 @@ class Writer:
         self.changes, self.made = [], Counter()
         self._connection, self._keys = database.engine.raw_connection(), datasets
         self._cursor, self._random = self._connection.cursor(), random.Random(1)
-        # A profile of an entity that is deleted and made again within the hour would count as
-        # missing, so those that get profiles are never deleted.
-        urns = list(datasets)
-        self._profiled, self._live, self._deleted = urns[::4], urns, []
+        self._live, self._deleted = list(datasets), []
+        self.profiles = defaultdict(set)
+        """The row counts in each entity's profiles, as the source's search index has them."""
 
     @contextmanager
     def writing(self, *, lost_share=0.0, reordered=False):
@@ -83,7 +83,8 @@ class Writer:
         if kind == "edit":
             value = self._upsert(urn, aspect, _VALUES[aspect](number))
         elif kind == "profile":
-            urn, aspect = choice(self._profiled), "datasetProfile"
+            aspect = PROFILE
+            self.profiles[urn].add(number)
             value = {"timestampMillis": 1_700_000_000_000 + number, "rowCount": number}
             self.values.written(urn, aspect, _version(value))
         elif kind == "rollback":
@@ -95,7 +96,8 @@ class Writer:
             if not self._commit((f"DELETE FROM metadata_aspect_v2 {_WHERE}", urn, aspect)):
                 return False
             self.log.aspect_deleted(urn, aspect, _version({}))
-        elif kind == "entity deleted" and urn not in self._profiled:
+        elif kind == "entity deleted":
+            self.profiles.pop(urn, None)
             aspect = ENTITY
             self._commit(("DELETE FROM metadata_aspect_v2 WHERE urn = %s", urn))
             self.log.entity_deleted(urn, {})
