@@ -12,10 +12,11 @@ from metadata_assets.common.errors import Error, TransientError
 from metadata_assets.common.timeouts import call_within
 from metadata_assets.delivery.run import Run, pipeline_lock
 from metadata_assets.model.results import StepReport
+from metadata_assets.operations.days import COMPLETE
 from metadata_assets.orchestration import launch, results
 from metadata_assets.orchestration.names import asset_key, identifier, job_name
 from metadata_assets.orchestration.orphans import is_under_way
-from metadata_assets.orchestration.steps import COMPLETE, stream_steps
+from metadata_assets.orchestration.steps import stream_steps
 from metadata_assets.orchestration.translation import Translation
 from metadata_assets.recipe.loader import Outline, load, outline
 from metadata_assets.state.store import StateStore
@@ -120,7 +121,7 @@ def report_without_a_run(recipe: Path, reports: Mapping[str, StepReport]) -> Non
                 event = dg.AssetMaterialization(key, "By `follow`.", results.metadata(report))
                 instance.report_runless_asset_event(event)
             for name in checks:
-                result = results.check_result(name, report)
+                result = results.check_of(name, report)
                 evaluation = dg.AssetCheckEvaluation(
                     asset_key=key,
                     check_name=name,
