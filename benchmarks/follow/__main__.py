@@ -3,10 +3,12 @@
 `--size` is the number of aspects. The target is the tests' strict stand-in, in this process.
 """
 
+import gc
 import json
 import os
 import random
 import subprocess
+import sys
 import tempfile
 import time
 from contextlib import contextmanager
@@ -32,6 +34,7 @@ _DERIVED = ("ownerTypes", "domainAssociations")
 
 
 def main(size):
+    sys.setswitchinterval(0.0002)  # Or the stand-in's threads keep the writer below its rate.
     with (
         mysql_server("--innodb-buffer-pool-size=1G") as mysql,
         kafka_broker() as kafka,
@@ -68,6 +71,7 @@ def _measure_lag(mirror, writer):
     with _following(mirror) as process:
         print(f"The first copy took {time.monotonic() - began:.0f} s.", flush=True)
         mirror.gms.requests.clear()
+        gc.freeze()  # A collection over the stand-in's contents would pause it, and count as lag.
         with writer.writing() as changes:
             memory = []
             for _ in range(3):
@@ -78,7 +82,11 @@ def _measure_lag(mirror, writer):
     median, high = (seconds[int(len(seconds) * share)] for share in (0.5, 0.99))
     print(f"{len(changes) / SECONDS:.0f} changes a second for {SECONDS:.0f} s: {dict(writer.made)}")
     print(f"  lag: median {median:.2f} s, 99th percentile {high:.2f} s, most {seconds[-1]:.2f} s")
-    print(f"  memory after each third: {', '.join(memory)} MB; load {os.getloadavg()[0]:.1f}")
+    print(f"  memory after each third: {', '.join(memory)} MB; load {_load():.1f}")
+
+
+def _load():
+    return os.getloadavg()[0]
 
 
 def _megabytes(pid):
@@ -95,7 +103,7 @@ def _kill(mirror, writer):
                 time.sleep(pauses.uniform(0, 3))
     print(
         f"Killed {KILLS} times in {time.monotonic() - began:.0f} s and {len(changes):,} changes. "
-        f"All messages were shuffled, and {len(writer.log.lost)} lost.",
+        f"All messages were shuffled, and {len(writer.log.lost)} lost; load {_load():.1f}",
         flush=True,
     )
     with _following(mirror) as process:

@@ -93,3 +93,12 @@ def test_follow_reports_only_news(copy_recipe):
         check = dg.AssetCheckKey(key, "complete")
         results = instance.event_log_storage.get_asset_check_execution_history(check, 10)
     assert [it.evaluation.description for it in results] == ["The target is down.", None, None]
+
+
+@pytest.mark.slow
+def test_a_dagster_that_cannot_be_opened_costs_only_a_warning(copy_recipe, monkeypatch, caplog):
+    monkeypatch.setenv("DAGSTER_HOME", "no such folder")
+    steps = {"versioned_aspects": StepReport("succeeded")}
+    with Reporter(copy_recipe()) as reporter:
+        reporter.add(RunReport("copy", "run", datetime.now(UTC), steps, {}))
+    assert "Dagster was not told of this work: DAGSTER_HOME names" in caplog.text
