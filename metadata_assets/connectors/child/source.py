@@ -48,6 +48,8 @@ def run(parent: Parent, request: dict[str, Any]) -> None:
             parent.send("ready")
             parent.receive()
             if not request["dry_run"]:
+                for state_provider in waiting:
+                    del state_provider.commit
                 try:
                     with guard.lifted():
                         super().process_commits()
@@ -63,6 +65,10 @@ def run(parent: Parent, request: dict[str, Any]) -> None:
         no_progress=True,
     )
     pipeline.dry_run = False  # The source's context stays dry, but the parent counts the records.
+    # A source may commit as it reads, as `datahub` does, before the parent has stored anything.
+    waiting = [state_provider for _, state_provider in pipeline.ctx.get_committables()]
+    for state_provider in waiting:
+        state_provider.commit = lambda: None
     deprecations = list(get_global_warnings())
     pipeline.run()
     report = pipeline.source.get_report().as_obj()

@@ -87,6 +87,10 @@ class Tables(StatefulIngestionSourceBase):
         Path("pids.draft").write_text(f"{os.getpid()} {helper.pid} {tempfile.gettempdir()}")
         Path("pids.draft").rename("pids")
 
+    def commit(self):
+        self.state_provider.prepare_for_commit()
+        self.state_provider.ingestion_checkpointing_state_provider.commit()
+
     def hang(self):
         while True:
             print("still trying")
