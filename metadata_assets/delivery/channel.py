@@ -97,7 +97,10 @@ class Channel:
         """Returns once every record is stored, is a dead letter, or is counted as unconfirmed."""
         for batch in batches:
             self._put(batch, save_position)
-            if batch.barrier and batch.sync:
+            if batch.last:
+                self._finish()
+                self.run.finish()  # A file holds the records only after this.
+            elif batch.barrier and batch.sync:
                 self.outbox.drain()
             elif batch.barrier:
                 self._finish()

@@ -161,7 +161,8 @@ class Batch:
     """The source is asked for its next batch only once everything so far is stored, or is a dead
     letter. With `sync` it only orders writes: everything so far has been answered."""
     last: bool = False
-    """No record follows. Like `barrier`, but it also covers what transformers make at the end."""
+    """No record follows in this run. Like `barrier`, but it also waits for what transformers make
+    at the end, and for the sink to finish the run."""
     progress: float | None = None
     """The share of the work done after this batch, from 0 to 1, where the source can tell."""
     day: str | None = None

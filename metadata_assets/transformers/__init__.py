@@ -110,7 +110,7 @@ def transform(
     with ExitStack() as stages:
         yield from _chained(choices, up_to_last(), scan, stages)
     if ended:
-        yield Batch(barrier=True)
+        yield Batch(last=True)
         yield from batches
 
 
