@@ -2,10 +2,12 @@
 
 import hashlib
 import json
+import re
 from datetime import UTC, datetime
 from importlib.metadata import version
 from typing import Any
 
+from metadata_assets.common.redaction import MASK
 from metadata_assets.model import urn
 from metadata_assets.model.aspects import Json
 from metadata_assets.model.proposal import Proposal
@@ -17,6 +19,8 @@ from metadata_assets.sources.official.report import TABLES
 _EXECUTOR = "__datahub_cli_"
 # These keep an entry well under the size that a server takes.
 _MESSAGES, _MESSAGE_LENGTH = 50, 1000
+# The official client hides these too, whatever they hold.
+_MAY_HOLD_SECRET = re.compile(r"options|sqlalchemy_uri|.*[-_]key([-_]id)?")
 
 
 def request(pipeline: Pipeline, run: RunReport, *, with_recipe: bool) -> list[Proposal]:
@@ -27,7 +31,8 @@ def request(pipeline: Pipeline, run: RunReport, *, with_recipe: bool) -> list[Pr
     name = f"[CLI] {key['type']}"
     name += f" ({key['platform_instance']})" if "platform_instance" in key else ""
     name += f" [{key['pipeline_name']}]" if "pipeline_name" in key else ""
-    shown = {"recipe": json.dumps(run.recipe, default=str) if with_recipe else "", "version": _us()}
+    recipe = json.dumps(_masked(run.recipe), default=str) if with_recipe else ""
+    shown = {"recipe": recipe, "version": _us()}
     info = {
         "name": name,
         "type": key["type"],
@@ -43,7 +48,7 @@ def request(pipeline: Pipeline, run: RunReport, *, with_recipe: bool) -> list[Pr
     }
     return [
         Proposal.of(source, "dataHubIngestionSourceInfo", info),
-        Proposal.of(_execution(pipeline, run), "dataHubExecutionRequestInput", execution),
+        Proposal.of(_execution(run), "dataHubExecutionRequestInput", execution),
     ]
 
 
@@ -62,7 +67,7 @@ def result(pipeline: Pipeline, run: RunReport, link: str | None) -> Proposal:
             "contentType": "application/json",
         },
     }
-    return Proposal.of(_execution(pipeline, run), "dataHubExecutionRequestResult", value)
+    return Proposal.of(_execution(run), "dataHubExecutionRequestResult", value)
 
 
 def structured_report(pipeline: Pipeline, run: RunReport, link: str | None) -> Json:
@@ -104,9 +109,18 @@ def _source_key(pipeline: Pipeline) -> Json:
     return key
 
 
-def _execution(pipeline: Pipeline, run: RunReport) -> str:
-    """Its id is the one in the records' system metadata, by which the page finds them."""
-    return urn.make("dataHubExecutionRequest", urn.escape(pipeline.recipe.run_id or run.run_id))
+def _masked(settings: Any) -> Any:
+    if isinstance(settings, dict):
+        return {
+            key: MASK if _MAY_HOLD_SECRET.fullmatch(str(key)) else _masked(value)
+            for key, value in settings.items()
+        }
+    return [_masked(item) for item in settings] if isinstance(settings, list) else settings
+
+
+def _execution(run: RunReport) -> str:
+    """Not under a recipe's fixed `run_id`: a server would keep only its first success."""
+    return urn.make("dataHubExecutionRequest", urn.escape(run.run_id))
 
 
 def _entry(title: str, message: str) -> Json:

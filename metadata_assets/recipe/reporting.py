@@ -1,17 +1,19 @@
 """A recipe's `reporting` block: where each run's report goes, besides the state store."""
 
-from collections.abc import Iterable
-from typing import Any, Literal
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Literal, Self
 
-from pydantic import Field, ValidationInfo, field_validator
+from pydantic import Field, ValidationError, ValidationInfo, field_validator, model_validator
 
-from metadata_assets.config.base import Config, suggest
+from metadata_assets.config.base import Config, may_be_on, suggest
 from metadata_assets.connectors import names
 from metadata_assets.sinks import SinkChoice
 
 
 class PageSettings(Config):
     """The `datahub` reporter, which puts each run on DataHub's Ingestion page."""
+
+    IGNORED = ("datahub_api",)
 
     enabled: bool = True
     """False keeps the runs off that page."""
@@ -43,10 +45,30 @@ class Reporter(Config):
     required: bool = False
     """Failing to report is a failure of the run, and not a warning."""
 
+    _fault: str | None = None
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _skipped_if_wrong(cls, block: Any, validate: Callable[[Any], Self]) -> Self:
+        """As officially, only a required reporter can keep a recipe from running."""
+        try:
+            return validate(block)
+        except ValidationError as error:
+            if not isinstance(block, Mapping) or may_be_on(block.get("required")):
+                raise
+            fault = error.errors()[0]
+            place = [*fault["loc"], *filter(None, [fault.get("ctx", {}).get("key")])]
+            text = fault["msg"].removeprefix("Value error, ")
+            skipped = cls.model_construct(type=str(block.get("type")), config=None)
+            skipped._fault = f"{'.'.join(map(str, place))}: {text}"
+            return skipped
+
     @field_validator("type")
     @classmethod
     def _known_type(cls, name: str) -> str:
-        if name not in _SETTINGS and not names.is_path(name):
+        if names.is_path(name):
+            raise ValueError("a reporter class of your own does not run here.")
+        if name not in _SETTINGS:
             raise ValueError(f"`{name}` is not a type we know. {suggest(name, _SETTINGS)}")
         return name
 
@@ -56,13 +78,6 @@ class Reporter(Config):
         settings = _SETTINGS.get(info.data.get("type", ""))
         return settings and settings.model_validate(block or {})
 
-    @field_validator("required")
-    @classmethod
-    def _can_run(cls, required: bool, info: ValidationInfo) -> bool:
-        if required and names.is_path(info.data.get("type", "")):
-            raise ValueError("a reporter class of your own does not run here")
-        return required
-
     def warnings(self) -> Iterable[str]:
-        if not self.config:
-            yield "type: a reporter class of your own does not run here."
+        if self._fault:
+            yield f"{self._fault.rstrip('.')}. So this reporter is skipped."

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from metadata_assets.common.errors import UsageError
 from metadata_assets.orchestration.launch import materialize
 from metadata_assets.recipe.loader import load
 from tests.pipeline import rest, source, write_recipe
@@ -63,10 +64,12 @@ def test_a_run_is_listed_under_the_official_clients_source(official, postgres, g
 def test_an_entry_has_the_recipe_the_report_and_a_link(run, gms, monkeypatch):
     monkeypatch.setenv("METADATA_ASSETS_UI_URL", "https://dagster.example/")
     gms.token = "t0ken-4711"
-    report = run(rest(gms, token=gms.token))
+    more = {"options": {"a": "b"}, "license_key": "c"}
+    report = run(rest(gms, token=gms.token), run_id="nightly", flags=more)
     entry = f"urn:li:dataHubExecutionRequest:{report.run_id}"
     recipe = json.loads(gms.runs[entry, INPUT]["args"]["recipe"])
     assert recipe["sink"]["config"] == {"server": gms.url, "token": "***"}
+    assert recipe["flags"] == {"options": "***", "license_key": "***"}
     result = gms.runs[entry, RESULT]
     assert result["status"] == "SUCCESS"
     assert f"https://dagster.example/runs/{report.run_id}" in result["report"]
@@ -117,6 +120,23 @@ def test_the_settings(run, gms, tmp_path):
     run(file, reporting=[source("datahub", report_recipe=False, sink=rest(gms))])
     assert [it["config"]["recipe"] for it in stored(gms, INFO).values()] == [""]
     assert "dataHub" not in (tmp_path / "out.json").read_text()
+
+
+@pytest.mark.parametrize(
+    ("reporter", "words"),
+    [
+        (source("datahub", report_recip=False), "config.report_recip: unknown key"),
+        (source("file"), "config.filename: Field required"),
+        (source("acme.Reporter"), "type: a reporter class of your own"),
+    ],
+)
+def test_a_wrong_reporter_is_skipped_unless_it_is_required(tmp_path, records, reporter, words):
+    pipeline = load(write_recipe(tmp_path, records, source("console"), reporting=[reporter]))
+    [warning] = pipeline.warnings
+    assert warning.startswith(f"reporting.0.{words}") and not pipeline.recipe.reporting[0].config
+    required = [reporter | {"required": True}]
+    with pytest.raises(UsageError, match=r"reporting\.0"):
+        load(write_recipe(tmp_path, records, source("console"), reporting=required))
 
 
 def test_a_kafka_sink_carries_the_entry_of_an_unconfirmed_copy(table, inbox, tmp_path):
