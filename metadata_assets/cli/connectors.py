@@ -17,16 +17,18 @@ def install(
         list[Path], typer.Argument(metavar="RECIPE...", help="Recipes, or folders of recipes.")
     ],
 ) -> None:
-    """Build the environments that these recipes need. Their variables need not be set."""
+    """Build the environments that these recipes need. Only `connector` needs its variables."""
     from metadata_assets.recipe.files import recipe_files
     from metadata_assets.recipe.loader import connector_to_install
 
     for path, connector in [(it, connector_to_install(it)) for it in recipe_files(recipes)]:
         if not connector:
             output.say(f"{path.name}: all native")
-            continue
-        with connector.config.interpreter(connector.source_type) as python:
-            output.say(f"{path.name}: {python}")
+        elif connector.config.python:
+            output.say(f"{path.name}: nothing to install, since it names `connector.python`")
+        else:
+            with connector.config.interpreter(connector.source_type) as python:
+                output.say(f"{path.name}: {python}")
 
 
 @app.command("list")

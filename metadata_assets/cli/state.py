@@ -31,7 +31,9 @@ def show(
         return output.as_json(summary | {"runs": [report.to_json() for report in reports]})
     for checkpoint in summary["checkpoints"]:
         _show_checkpoint(checkpoint)
-    if not summary["checkpoints"]:
+    if elsewhere := state.kept_elsewhere(run):
+        output.say(elsewhere)
+    elif not summary["checkpoints"]:
         output.say("No checkpoint: the next run starts at the beginning.")
     output.say(f"Dead letters: {summary['dead_letters']:,}")
     _show_proof(summary["last_proof"])
@@ -86,7 +88,8 @@ def reset(
 
     with state.opened(recipe) as run:
         state.reset(run, to)
-    output.say(f"The next run of {run.pipeline.name} starts at {to or 'the beginning'}.")
+    starts = f"The next run of {run.pipeline.name} starts at {to or 'the beginning'}."
+    output.say(state.kept_elsewhere(run) or starts)
 
 
 @app.command("import")

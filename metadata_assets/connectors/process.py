@@ -54,7 +54,7 @@ def started(connector: ConnectorConfig, source: str | None, name: str) -> Iterat
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
                 bufsize=0,
-                env=_variables(scratch),
+                env=_variables(python, scratch),
                 start_new_session=True,
             )
         except OSError as error:
@@ -65,10 +65,12 @@ def started(connector: ConnectorConfig, source: str | None, name: str) -> Iterat
         yield Child(process, selector, name, connector.timeout_seconds)
 
 
-def _variables(scratch: str) -> dict[str, str]:
+def _variables(python: Path, scratch: str) -> dict[str, str]:
     """Ours, since connectors find cloud credentials there, without what is meant for us alone."""
     hidden = ("METADATA_ASSETS_", "SENTRY_", "PYTHONHOME")
     inherited = {name: text for name, text in os.environ.items() if not name.startswith(hidden)}
+    if python.is_absolute():  # As in an activated environment, for the programs that it starts.
+        inherited["PATH"] = os.pathsep.join([str(python.parent), *os.get_exec_path()])
     return inherited | {"DATAHUB_TELEMETRY_ENABLED": "false", "TMPDIR": scratch}
 
 

@@ -54,6 +54,23 @@ def describe(run: Run) -> Json:
         }
 
 
+def kept_elsewhere(run: Run) -> str | None:
+    """Says where an official source keeps its state, if that is not our store."""
+    if not (source := run.pipeline.connector.source):
+        return None
+    stateful, server = source["config"].get("stateful_ingestion"), run.pipeline.datahub_api
+    if isinstance(stateful, dict) and stateful.get("state_provider"):
+        place = "its `state_provider`"
+    elif server:
+        place = server.identity
+    else:
+        return None
+    return (
+        f"The connector's own state, if it has any, is in {place}. To run without it, set "
+        "`stateful_ingestion.ignore_old_state`."
+    )
+
+
 def last_runs_of(run: Run, step_names: Sequence[str], count: int) -> list[RunReport]:
     """The last runs that had one of these steps, newest first."""
     name, c = run.pipeline.name, tables.steps.c

@@ -17,6 +17,7 @@ SOURCES = {
     "mariadb": "metadata_assets.sources.mysql:MARIADB",
     "mysql": "metadata_assets.sources.mysql:SOURCE",
 }
+_BY_PATH = "Name a third-party source by its class's dotted path."
 
 
 class SourceChoice(Choice):
@@ -34,7 +35,7 @@ class SourceChoice(Choice):
             )
         if name not in SOURCES:
             hint = suggest(name, {*SOURCES, *names.SOURCES})
-            raise ValueError(f"`{name}` is not a type we know. {hint}")
+            raise ValueError(f"`{name}` is not a type we know. {hint} {_BY_PATH}")
         return super().find(name)
 
     @property

@@ -4,6 +4,7 @@ import json
 import signal
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import psutil
 import pytest
 
 from metadata_assets.common.errors import PermanentError, TransientError, UsageError
+from metadata_assets.state.notes import RouteNotes
 from tests.connectors.recipes import STATEFUL, checkpoints, removed, table, tables
 from tests.pipeline import COMMAND, deliver, invoke, letters, rest, source
 from tests.services.topics import until
@@ -54,7 +56,7 @@ def test_records_get_our_transformers_and_dead_letters(recipe, gms):
     assert {it["aspect"] for it in letters(path)} == {"datasetProperties", "subTypes"}
 
 
-def test_its_report_becomes_ours_and_its_secret_stays_put(recipe, tmp_path, monkeypatch):
+def test_its_report_becomes_ours_and_its_secret_stays_put(recipe, official, tmp_path, monkeypatch):
     secret = "-----BEGIN KEY-----\nc2VjcmV0LWtleS1saW5l\n-----END KEY-----"
     monkeypatch.setenv("SENTRY_DSN", "unusable")
     monkeypatch.setenv("DATAHUB_TELEMETRY_ENABLED", "true")
@@ -69,6 +71,7 @@ def test_its_report_becomes_ours_and_its_secret_stays_put(recipe, tmp_path, monk
     kept = [file.read_bytes() for file in tmp_path.rglob("*") if file.is_file() and file != path]
     assert b"c2VjcmV0" not in b"".join([*kept, result.stdout.encode(), result.stderr.encode()])
     surroundings = Path("surroundings").read_text()
+    assert f"'PATH': '{official.python.parent}:" in surroundings
     assert "'DATAHUB_TELEMETRY_ENABLED': 'false'" in surroundings and "SENTRY" not in surroundings
 
 
@@ -88,7 +91,7 @@ def test_a_wrong_config_is_a_usage_error_that_quotes_no_value(recipe):
     ids=["crash", "hang", "throw"],
 )
 def test_a_fault_ends_all_its_processes_and_may_be_retried(recipe, gms, fault, words):
-    block = tables(then=["start_helper", fault], **STATEFUL)
+    block = tables(then=["start_helper", "commit", fault], **STATEFUL)
     limit = {"timeout_seconds": 6} if fault == "hang" else {}
     with pytest.raises(TransientError, match=words):
         deliver(recipe(block, connector=limit))
@@ -128,6 +131,22 @@ def test_a_run_killed_before_its_records_are_stored_moves_no_state(recipe, gms):
     assert (len(checkpoints(gms)), step["source"]["num_stale_entities_removed"]) == (2, 1)
 
 
+def test_its_state_waits_for_the_servers_queue(recipe, gms):
+    gms.backlog.hold()
+    path = recipe(tables(**STATEFUL), rest(gms, mode="ASYNC_BATCH"))
+    with ThreadPoolExecutor() as pool:
+        run = pool.submit(deliver, path)
+        try:
+            until(lambda: len(gms.backlog))
+            time.sleep(1)  # Time for a commit that did not wait.
+            assert not checkpoints(gms)
+        finally:
+            gms.backlog.release()
+    assert (run.result()["outcome"], len(checkpoints(gms))) == ("succeeded", 1)
+    shown = invoke("state", "show", path).stdout + invoke("state", "reset", path).stdout
+    assert shown.count(f"is in {gms.url}") == 2 and "at the beginning" not in shown
+
+
 def test_a_slow_sink_holds_the_connector_back(recipe, gms):
     path = recipe(tables(tables=10_000, then=["start_helper"]), rest(gms, max_pending_requests=100))
     with (
@@ -143,13 +162,18 @@ def test_a_slow_sink_holds_the_connector_back(recipe, gms):
     assert not Path("pids").exists()
 
 
-def test_without_a_server_its_state_is_in_our_store(recipe):
+def test_without_a_server_its_state_is_in_our_store(recipe, monkeypatch):
+    def put_once_the_file_is_whole(*arguments, put=RouteNotes.put):
+        assert json.loads(Path("out.json").read_text())
+        put(*arguments)
+
     def removals(names, *options):
         path = recipe(tables(tables=names, **STATEFUL), source("file", filename="out.json"))
         assert invoke("run", path, "--report-to", "report.json", *options).returncode == 0
         step = json.loads(Path("report.json").read_text())["steps"]["records"]
         return step["source"].get("num_stale_entities_removed", 0), path
 
+    monkeypatch.setattr(RouteNotes, "put", put_once_the_file_is_whole)
     assert removals(["a", "b", "c"])[0] == 0
     assert removals(["a", "b"], "--dry-run")[0] == 1
     count, path = removals(["a", "b"])
