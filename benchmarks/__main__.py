@@ -4,6 +4,7 @@ from benchmarks import (
     backfill,
     catalog,
     confirming,
+    connector,
     copy,
     kafka,
     large_rows,
@@ -20,6 +21,7 @@ kafka.main(size // 10)
 large_rows.main(size // 1000)
 catalog.main(size)
 mysql_scan.main(size // 500)
+connector.main(size // 1000)
 verify.main(size)
 verify_large_rows.main(size // 1000)
 backfill.main(size // 100)
