@@ -131,7 +131,8 @@ def test_a_dropped_table_is_removed_whichever_client_ran_before(
     shop.execute("DROP TABLE old", "CREATE TABLE new (id INT)")
     step = deliver(recipe(block, pipeline_name="shop"))["steps"]["records"]
     assert removed(gms) == {old}
-    assert step["source"]["num_stale_entities_removed"] == 1
+    counters = {name: it for name, it in step["source"].items() if name.startswith("num_")}
+    assert counters["num_stale_entities_removed"] == 1 and all(counters.values())
     shop.execute("DROP TABLE new", "DROP VIEW big")
     ingest(official, theirs)
     assert removed(gms) == {old, big, old.replace(".old", ".new")}

@@ -15,7 +15,10 @@ TABLES = ("aspects", "aspects_by_subtypes")
 def take(theirs: Json, ours: Report) -> None:
     log.debug("The connector's report: %s", json.dumps(theirs, indent=2))
     for name, value in theirs.items():
-        if name in TABLES or (type(value) in (int, float) and math.isfinite(value)):
+        is_figure = type(value) in (int, float) and math.isfinite(value)
+        # A source has dozens of these counters, mostly for features that are switched off.
+        unused = name.startswith("num_") and not value
+        if name in TABLES or (is_figure and not unused):
             ours.source[name] = value
     for entry in theirs["warnings"]:
         ours.warn(text_of(entry), WARNINGS)
