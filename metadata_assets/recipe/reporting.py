@@ -1,7 +1,7 @@
 """A recipe's `reporting` block: where each run's report goes, besides the state store."""
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 from pydantic import Field, ValidationError, ValidationInfo, field_validator, model_validator
 
@@ -49,7 +49,7 @@ class Reporter(Config):
 
     @model_validator(mode="wrap")
     @classmethod
-    def _skipped_if_wrong(cls, block: Any, validate: Callable[[Any], Self]) -> Self:
+    def _skipped_if_wrong(cls, block: Any, validate: Callable[[Any], "Reporter"]) -> "Reporter":
         """As officially, only a required reporter can keep a recipe from running."""
         try:
             return validate(block)
