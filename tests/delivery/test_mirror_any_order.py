@@ -28,7 +28,7 @@ from tests.table import START, AspectTable, dataset
 
 VALUES = {"datasetProperties": named, "globalTags": tags}
 URNS = st.integers(0, 2).map(dataset)
-KINDS = ["write", "write", "delete the aspect", "delete", "create again", "roll back"]
+KINDS = ["write", "write", "delete the aspect", "delete", "create again", "roll back", "profile"]
 CHANGE = st.tuples(st.sampled_from(KINDS), URNS, st.sampled_from(list(VALUES)))
 CHANGES = st.lists(CHANGE, min_size=1, max_size=4)
 
@@ -52,6 +52,7 @@ class Mirroring(RuleBasedStateMachine):
         sink = {"max_per_batch": 2} | ({"mode": "ASYNC_BATCH"} if queued else {})
         self.mirror.configure(sink, commit_state_interval=page)
         self.numbers, self.refusal, self.needs_repair = itertools.count(), None, False
+        self.profiles = {dataset(number): set() for number in range(3)}
         for number in range(3):
             aspects = {name: make(number) for name, make in VALUES.items()}
             self.mirror.create(dataset(number), START, **aspects)
@@ -60,6 +61,7 @@ class Mirroring(RuleBasedStateMachine):
         table = self.table
         if kind in ("delete", "create again"):
             table.delete(urn)
+            self.profiles[urn].clear()
         if kind in ("write", "create again"):
             if (urn, "datasetKey") not in table.current:
                 self.mirror.create(urn)
@@ -68,6 +70,9 @@ class Mirroring(RuleBasedStateMachine):
             table.delete(urn, aspect)
         elif kind == "roll back":
             table.roll_back(urn, aspect)
+        elif kind == "profile" and (urn, "datasetKey") in table.current:
+            self.profiles[urn].add(number := next(self.numbers))
+            self.mirror.profile(urn, number)
 
     def attempt(self, backfill=False):
         window = Window(START.replace(tzinfo=UTC), datetime.now(UTC) + timedelta(days=1))
@@ -87,7 +92,7 @@ class Mirroring(RuleBasedStateMachine):
         """The table scan finds a lost write. Only a repair finds the other kinds."""
         with self.table.log.losing():
             self.change(*change)
-        self.needs_repair |= change[0] != "write"
+        self.needs_repair |= change[0] not in ("write", "profile")
 
     @rule(change=CHANGE, after=st.integers(0, 3), stored=st.booleans(), backfill=st.booleans())
     def outage(self, change, after, stored, backfill):
@@ -151,6 +156,10 @@ class Mirroring(RuleBasedStateMachine):
                     repair = {"repair": self.needs_repair, "force": self.needs_repair}
                     proof = verify(run, **repair)
                 self.mirror.assert_equal()
+                for urn, published in self.profiles.items():
+                    held = {it["rowCount"] for it in self.gms.timeseries(urn, "datasetProfile")}
+                    # An entity whose DELETE was lost may keep its former values.
+                    assert held >= published if self.needs_repair else held == published
                 assert (proof.outcome, letters(self.mirror.recipe)) == ("succeeded", [])
 
 
