@@ -169,10 +169,21 @@ class MirrorQueries(rules.FilteredQueries):
                     if messages := [it for it in log.decodable(page) if concerns(it.urn)]:
                         sent = True
                         yield from carrier.batches(messages)
+                        self._warn_of_removed_values(messages, stored)
                 if not sent:
                     return
                 reached = ends
                 yield Batch(barrier=True)
+
+    def _warn_of_removed_values(self, messages: Sequence[Proposal], stored: Stored) -> None:
+        """Repeating an entity's deletion also removes the values that it has had since."""
+        deleted = {it.urn for it in messages if it.change_type == "DELETE" and it.is_key_aspect}
+        if stored.existing(deleted):
+            self.scan.report.warn(
+                "Entities were deleted and created again at the source during a backfill, retry or "
+                "repair. They were written anew, and may lack their latest timeseries values. Run "
+                "`metadata-assets verify --repair`."
+            )
 
 
 class StoredQueries(MirrorQueries):

@@ -198,10 +198,11 @@ def test_a_backfill_does_not_undo_what_the_log_brought(copied, table, gms, chang
         with gms.faults.fail(503, times=None if dies else 0, after_commit=True):
             held.release()
             with suppress(TransientError):
-                backfill.result()
+                steps = backfill.result()
     if dies:
-        copied.run()
+        steps = copied.run()
     copied.assert_equal()
+    assert ("may lack their latest timeseries" in str(steps)) == (change == "created again")
 
 
 def test_a_refused_deletion_is_a_dead_letter_until_it_goes_through(copied, table, gms):
