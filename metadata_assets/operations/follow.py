@@ -100,6 +100,7 @@ class _Following:
         # An error gives the lock up, and a scheduled run may have taken it since.
         if not run.holds_pipeline and pipeline_lock(run.store, run.pipeline.name).is_taken():
             raise TransientError(f"Another run of {run.pipeline.name} is under way.")
+        mirror.note_following(run)
         if not self._copy():
             self._in_steps(self._streams, [])
         if self._reconciling_is_due() and not self._stop.is_set():

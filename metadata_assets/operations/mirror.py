@@ -12,12 +12,24 @@ from metadata_assets.sources.base import Stream
 from metadata_assets.sources.datahub import changes, offsets, timeseries, topic
 from metadata_assets.state import checkpoints
 from metadata_assets.state.checkpoints import Checkpoint
+from metadata_assets.state.notes import StoredNotes
 from metadata_assets.verification import step as verification
+
+_FOLLOWED = "last run of follow"
 
 
 def checkpoint_of(run: Run, stream: Stream[Any]) -> Checkpoint:
     with run.store.transaction() as connection:
         return checkpoints.load(connection, run.route(stream)) or Checkpoint()
+
+
+def note_following(run: Run) -> None:
+    StoredNotes(run.store, run.pipeline.name).put(_FOLLOWED, run.id)
+
+
+def was_followed(run: Run, run_id: str) -> bool:
+    """Whether this is the last of the runs that `follow` made."""
+    return bool(StoredNotes(run.store, run.pipeline.name).get(_FOLLOWED) == run_id)
 
 
 def _bookmark(run: Run, name: str) -> changes.Bookmark | None:

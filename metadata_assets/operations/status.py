@@ -11,7 +11,7 @@ from metadata_assets.common import cron
 from metadata_assets.common.errors import Error
 from metadata_assets.delivery.run import Run, pipeline_lock
 from metadata_assets.model.results import Outcome, RunReport
-from metadata_assets.operations import days, state
+from metadata_assets.operations import days, mirror, state
 from metadata_assets.recipe.files import recipe_files
 from metadata_assets.recipe.loader import load
 from metadata_assets.state import checkpoints
@@ -85,6 +85,10 @@ def _status(run: Run) -> Status:
         status.attention.append(f"The last verification failed. {status.last_proof.summary}")
     if schedule and caught_up and now - caught_up > cron.age_after_missing(schedule, 1):
         status.attention.append("It is further behind than its schedule allows.")
+    # After a failed run it may only be pausing, and that run has been named.
+    idle = not (running or schedule) and status.outcome != "failed"
+    if last and idle and mirror.was_followed(run, last.run_id):
+        status.attention.append("`follow` has stopped, and nothing has run since.")
     if schedule and not last and not running:
         status.attention.append("It has a schedule, and has never run.")
     return status

@@ -12,6 +12,7 @@ import pytest
 
 from metadata_assets.common.errors import PermanentError
 from metadata_assets.operations import follow, state
+from metadata_assets.operations.status import statuses
 from metadata_assets.orchestration.launch import open_instance
 from metadata_assets.sources.datahub import following
 from tests.mirror import PROPERTIES, named, tags
@@ -111,6 +112,16 @@ def test_it_outlasts_a_restart_of_the_broker(mirror, table, kafka):
         kafka.start()
         table.delete(dataset(0))
         wait(mirror.is_equal)
+
+
+def test_status_asks_for_attention_once_it_has_stopped(mirror):
+    mirror.create(dataset(0), START)
+    attention = lambda: statuses([mirror.recipe])[0].attention  # noqa: E731
+    with followed(mirror.recipe):
+        assert attention() == []
+    assert attention() == ["`follow` has stopped, and nothing has run since."]
+    mirror.run()
+    assert attention() == []
 
 
 def test_a_refused_token_ends_it(mirror, gms):
