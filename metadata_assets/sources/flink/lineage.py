@@ -38,12 +38,19 @@ class Resolution:
         sources = endpoints.sources(run, tables, topics)
         self._sources = {end.operator or 0: end for end in sources}
         read = {index: end.table for index, end in self._sources.items()}
+        readers: dict[tuple[object, ...], int] = {}
+        first_reader = {
+            index: readers.setdefault((end.path, *self._urns(end)), index)
+            for index, end in self._sources.items()
+            if end.datasets
+        }
         # A row's width helps to name its sink, and a sink's table helps to find what feeds it.
         sinks = endpoints.sinks(run.operators)
-        first = trace.Trace(run.operators, read, {end.operator or 0: None for end in sinks})
+        unknown = {end.operator or 0: None for end in sinks}
+        first = trace.Trace(run.operators, read, unknown, first_reader)
         sinks = sink_tables.resolve(run, sinks, first, tables)
         written = {end.operator: end.table for end in sinks if end.operator is not None}
-        self._trace = trace.Trace(run.operators, read, written)
+        self._trace = trace.Trace(run.operators, read, written, first_reader)
 
         everything = [*sources, *sinks]
         for end in everything:

@@ -18,6 +18,8 @@ ANY_HIDDEN = Constant(None, "*", MAYBE_FOLDED)
 """For a scan that may hold a filter on any column, and does not show it."""
 ROW_NUMBER = "$row_number"
 """The name of the constant 1 that an operator which keeps only the first row leaves."""
+# After the first argument, a literal in these is taken as written: a position, pattern or format.
+_WITH_SETTINGS = {"SUBSTR", "SUBSTRING", "REGEXP_EXTRACT", "SPLIT_INDEX", "ROUND", "DATE_FORMAT"}
 
 
 def fixed_by(condition: Expression, origins: Callable[[Expression], Origins]) -> Iterator[Constant]:
@@ -48,7 +50,7 @@ def traced(field: Field, value: Expression, constants: Collection[Constant]) -> 
     if not constants:
         return field
     core = _without_casts(value)
-    literals = {value_of(part.text) for part in value.walk() if part.kind == "literal"}
+    literals = set(_literals(value))
     matching = [constant for constant in constants if constant.value in literals]
     filtered = [constant for constant in constants if constant.name != ROW_NUMBER]
     if core.kind != "literal":
@@ -65,6 +67,21 @@ def traced(field: Field, value: Expression, constants: Collection[Constant]) -> 
     if matching or nullable or any(constant.name == field.name for constant in filtered):
         return Field(field.name, MAYBE_FOLDED)
     return field
+
+
+def _literals(value: Expression) -> Iterator[str]:
+    """The values of those that could stand for a column."""
+    pending = [value]
+    while pending:
+        part = pending.pop()
+        if part.kind == "literal":
+            yield value_of(part.text)
+        has_settings = part.text.upper() in _WITH_SETTINGS
+        pending += [
+            argument
+            for position, argument in enumerate(part.arguments)
+            if not (has_settings and position and argument.kind == "literal")
+        ]
 
 
 def _is_cast_literal(value: Expression) -> bool:

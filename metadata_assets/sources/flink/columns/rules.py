@@ -17,7 +17,7 @@ from metadata_assets.sources.flink.columns import (
     stale_names,
 )
 from metadata_assets.sources.flink.columns.operation import Operation
-from metadata_assets.sources.flink.columns.rows import OPAQUE, Constant, Field, Origins, Row
+from metadata_assets.sources.flink.columns.rows import OPAQUE, Constant, Field, Origin, Origins, Row
 from metadata_assets.sources.flink.columns.scope import Scope
 
 
@@ -74,7 +74,9 @@ def _aggregate(operation: Operation) -> Iterator[Row]:
 
 def _window_aggregate(operation: Operation) -> Iterator[Row]:
     scope = _aggregate_scope(operation)
-    time = operation.window_time(scope)
+    # A window in processing time names a column that its input need not list.
+    by_the_clock = "proctime('w$)" in operation.text and "rowtime('w$)" not in operation.text
+    time = frozenset[Origin]() if by_the_clock else operation.window_time(scope)
     scope.fields["$window"] = Field("$window", time)
     select = re.sub(r"\b\w++\('w\$\)", "$window", operation.value("select"))
     # A count that Flink adds for itself is printed, but has no column. The names then slip by one.

@@ -65,18 +65,28 @@ def as_a_calc_sees(row: Row, mentioned: Collection[str]) -> Iterator[Row]:
 def _with_aliases(row: Row, mentioned: Collection[str]) -> Row:
     """An unknown name may stand for any field that can have an alias and is not mentioned."""
     left_time = next((f.origins for f in row.fields if f.alias == "window bound"), frozenset())
-    fields = [
-        _one_of(f.name, [f.origins, left_time]) if f.alias == "shadowed" else f for f in row.fields
-    ]
+    unknown = set(mentioned) - set(row.names)
+    fields = []
+    for field in row.fields:
+        if field.alias != "shadowed":
+            fields.append(field)
+        elif (renamed := f"{field.name}0") in unknown:  # It clashed with the left side's alias.
+            fields += [Field(field.name, left_time), Field(renamed, field.origins)]
+            unknown.remove(renamed)
+        else:
+            fields.append(_one_of(field.name, [field.origins, left_time]))
     free = [field for field in row.fields if field.alias and field.name not in mentioned]
-    unknown = sorted(set(mentioned) - set(row.names))
-    for name in unknown if free else ():
+    for name in sorted(unknown) if free else ():
         # A name that ends in a digit may be the planner's for the right one of two equal aliases.
         options = [f for f in free if f.alias != "right bound" or name[-1:].isdigit()] or free
         field = _one_of(name, [option.origins for option in options])
-        times = {o.origins for o in options if any(origin.is_time for origin in o.origins)}
+        times = {option.origins for option in options if _may_be_a_time(option)}
         fields.append(field._replace(if_timestamp=times.pop()) if len(times) == 1 else field)
     return row._replace(fields=tuple(fields))
+
+
+def _may_be_a_time(field: Field) -> bool:
+    return field.alias != "possible" or any(origin.is_time for origin in field.origins)
 
 
 def _one_of(name: str, options: Sequence[Origins]) -> Field:

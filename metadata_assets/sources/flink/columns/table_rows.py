@@ -11,6 +11,7 @@ from metadata_assets.sources.flink.tables.ddl import Table, TableColumn
 
 _PUSHED_FILTER = re.compile(r", filter=\[(.*?)\](?:, \w+=\[|\]\]|\], fields=)", re.DOTALL)
 _PUSHED_PARTITIONS = re.compile(r", partitions=\[\{(.*?)\}\]", re.DOTALL)
+_TYPE_OF_LITERAL = re.compile(r"(?:INT|INTEGER|STRING|VARCHAR)\b", re.IGNORECASE)
 
 
 def table_row(index: int, table: Table) -> Row:
@@ -85,10 +86,11 @@ def _width(table: Table) -> int:
     return sum(not column.virtual for column in table.columns)
 
 
-def written(table: Table, row: Row, casts_literals: bool) -> dict[str, Origins] | None:
+def written(table: Table, row: Row, casts_all: bool) -> dict[str, Origins] | None:
     """The origins of each column of a sink's table, or None if their positions are not known.
 
-    Flink 2 `casts_literals` when it converts a row to the table's types, and then uses its names.
+    Flink casts literals when it converts a row to the table's types, and then uses the table's
+    names. Flink 2 `casts_all` of them, and Flink 1 only those of another type than their column.
     """
     if table.from_query and row.exact:
         return {field.name: field.origins for field in row.fields}
@@ -97,11 +99,11 @@ def written(table: Table, row: Row, casts_literals: bool) -> dict[str, Origins] 
     metadata = [c for c in table.columns if c.metadata is not None and not c.virtual]
     if not physical or not row.exact or not accepts(table, row):
         return None
-    converted = casts_literals and [c.name for c in physical] == row.names[: len(physical)]
+    converted = [c.name for c in physical] == row.names[: len(physical)]
     found = {}
     for column, field in zip(physical, row.fields, strict=False):
         found[column.name] = (_is_time(column) and field.if_timestamp) or field.origins
-        if field.from_cast and converted:
+        if field.from_cast and converted and (casts_all or not _TYPE_OF_LITERAL.match(column.type)):
             found[column.name] = constants.MAYBE_FOLDED
     # Metadata comes last, in the connector's order and under the connector's keys.
     rest = {field.name: field.origins for field in row.fields[len(physical) :]}

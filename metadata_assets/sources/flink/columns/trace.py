@@ -32,6 +32,8 @@ class Trace:
     """Each operator's row. It holds only what every reading of the plan agrees on.
 
     `read` and `written` give the sources and the sinks by operator, each with its table if known.
+    `first_reader` gives, for a source, the first one that reads the same data. Their columns are
+    then the same origins.
     """
 
     def __init__(
@@ -39,7 +41,9 @@ class Trace:
         operators: Sequence[Operator],
         read: Mapping[int, Table | None],
         written: Mapping[int, Table | None],
+        first_reader: Mapping[int, int],
     ) -> None:
+        self._first_reader = first_reader
         self._operators, self._read, self._written = operators, read, written
         tables = filter(None, [*read.values(), *written.values()])
         names = {column.name for table in tables for column in table.columns}
@@ -159,14 +163,15 @@ class Trace:
     def _interpret(self, index: int, inputs: tuple[Row, ...]) -> Iterator[Row]:
         text = self._operators[index].text
         rule, table = rules.rule_for(text), self._read.get(index) or Table()
+        reader = self._first_reader.get(index, index)
         if text.count(",") > MAX_ITEMS or operator_names.is_stream_conversion(text):
             return
         if rule and rule.read is joins.lookup:
             if inputs:
-                both = [*inputs, table_rows.table_row(index, table)]
+                both = [*inputs, table_rows.table_row(reader, table)]
                 yield from rule.read(Operation(text, both, self._vocabulary))
         elif index in self._read:
-            yield table_rows.scanned(index, text, table, self._vocabulary)
+            yield table_rows.scanned(reader, text, table, self._vocabulary)
         elif index in self._written and inputs:
             yield self._delivered(index, inputs[0])
         elif index in self._in_connector:

@@ -95,6 +95,7 @@ class _Search:
             owner = index if operator.port_of is None else operator.port_of
             self._must_use[owner] |= sum(self._edges[index])
         self._upstream = _possibly_upstream(operators)
+        self._relevant = _relevant_bits(operators, self._edges)
         self._choices: dict[tuple[int, Wiring | int], int] = {}
         self._visits: dict[tuple[int, Walk], dict[tuple[Walk, Row], int]] = {}
         self._steps = 0
@@ -130,8 +131,15 @@ class _Search:
             return {(walk, shape): 0 for shape in self._constraints.shapes[index]}
         if self._numbering.before(index) & ~(walk.done | self._upstream[index]):
             return {}  # Another operator has to come first, and it is none of this one's inputs.
-        if (index, walk) in self._visits:
-            return self._visits[index, walk]
+        # The edges that led here change nothing upstream. Without them, all ways share one visit.
+        downstream = walk.done & ~self._relevant[index]
+        walk = walk._replace(done=walk.done ^ downstream)
+        if (index, walk) not in self._visits:
+            self._visits[index, walk] = self._wire(index, walk)
+        ends = self._visits[index, walk].items()
+        return {(end.including(downstream), shape): choices for (end, shape), choices in ends}
+
+    def _wire(self, index: int, walk: Walk) -> dict[tuple[Walk, Row], int]:
         ends: dict[tuple[Walk, Row], int] = defaultdict(int)
         partials = {_Partial(walk): 0}
         while partials:
@@ -145,7 +153,6 @@ class _Search:
                         self._count_step()
                         longer[wired] |= choices | more
             partials = longer
-        self._visits[index, walk] = ends
         return ends
 
     def _next_edges(self, index: int, walk: Walk) -> Iterator[tuple[int, int]]:
@@ -219,6 +226,17 @@ def _edge_bits(operators: Sequence[Operator]) -> list[list[int]]:
         found.append(
             bits if operator.port_of is None else of_fused.setdefault(operator.port_of, bits)
         )
+    return found
+
+
+def _relevant_bits(operators: Sequence[Operator], edges: Sequence[Sequence[int]]) -> list[int]:
+    """For each operator, the bits of all operators, of its edges, and of those upstream."""
+    found: list[int] = []
+    for operator, own in zip(operators, edges, strict=True):
+        bits = sum(own) | (1 << len(operators)) - 1
+        for feeder in {i for feed in operator.feeds for i in feed.candidates}:
+            bits |= found[feeder]
+        found.append(bits)
     return found
 
 

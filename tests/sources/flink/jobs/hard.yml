@@ -115,3 +115,51 @@ many_scalar_subqueries:
     FROM stops WHERE stop_no > 1
   writes:
     buckets: {from: bus tram bus_back tram_back stops, a: bus.b_fare bus.b_stop, b: tram.t_fare tram.t_halt, c: bus.b_fare bus_back.bb_sum, d: tram.t_fare tram_back.tb_sum}
+
+literal_in_a_converted_row:
+  sql: |
+    CREATE TABLE mart.widened (kind INT, fare BIGINT) WITH ($blackhole);
+    CREATE TABLE mart.widened_literal (kind BIGINT, fare INT) WITH ($blackhole);
+    EXECUTE STATEMENT SET BEGIN
+    INSERT INTO mart.widened SELECT 7 AS kind, fare FROM taps WHERE gate = 7;
+    INSERT INTO mart.widened_literal SELECT 7 AS kind, lvl FROM alarms WHERE door = 7; END
+  writes:
+    widened: {from: taps, fare: taps.fare}
+    widened_literal: {from: alarms, fare: alarms.lvl}
+
+setting_that_a_filter_also_has:
+  sql: |
+    CREATE TABLE mart.initials (initial STRING) WITH ($blackhole);
+    INSERT INTO mart.initials SELECT SUBSTR(agent, 1, 1) FROM taps WHERE gate = 1
+  writes:
+    initials: {from: taps, initial: taps.agent}
+
+one_filter_on_two_scans:
+  sql: |
+    SET 'execution.runtime-mode' = 'batch';
+    CREATE TABLE mart.same_day (day_ INT, more INT) WITH ($blackhole);
+    INSERT INTO mart.same_day SELECT a.b_day, a.b_fare - b.b_fare FROM bus a JOIN bus b ON a.b_fare > b.b_fare
+    WHERE a.b_day = 5 AND b.b_day = 5 AND a.b_stop = 1 AND b.b_stop = 2
+  writes:
+    same_day: {from: bus, day_: bus.b_day, more: bus.b_fare}
+
+window_in_processing_time:
+  sql: |
+    CREATE TABLE visits (card INT, pt AS PROCTIME()) WITH ('connector'='datagen', 'rows-per-second'='1');
+    CREATE TABLE mart.by_the_clock (cards BIGINT, at_ TIMESTAMP_LTZ(3)) WITH ($blackhole);
+    INSERT INTO mart.by_the_clock SELECT COUNT(DISTINCT card), TUMBLE_PROCTIME(pt, INTERVAL '1' MINUTE) FROM visits GROUP BY TUMBLE(pt, INTERVAL '1' MINUTE)
+  datasets: {visits: "datagen:fleet.visits"}
+  writes:
+    by_the_clock: {from: visits, cards: visits.card}
+
+window_join_on_a_computed_time:
+  sql: |
+    CREATE TABLE beeps (card INT, gate INT, millis BIGINT, ts AS TO_TIMESTAMP_LTZ(millis, 3), WATERMARK FOR ts AS ts) WITH ('connector'='datagen', 'rows-per-second'='1');
+    CREATE TABLE mart.beeped (card INT, opens TIMESTAMP(3)) WITH ($blackhole);
+    INSERT INTO mart.beeped SELECT l.card, l.ws
+    FROM (SELECT card, window_start AS ws, window_end AS we FROM TABLE(TUMBLE(TABLE beeps, DESCRIPTOR(ts), INTERVAL '1' MINUTE)) GROUP BY card, window_start, window_end) l
+    JOIN (SELECT gate, window_start AS ws, window_end AS we FROM TABLE(TUMBLE(TABLE beeps, DESCRIPTOR(ts), INTERVAL '1' MINUTE)) GROUP BY gate, window_start, window_end) r
+    ON l.card = r.gate AND l.ws = r.ws AND l.we = r.we
+  datasets: {beeps: "datagen:fleet.beeps"}
+  writes:
+    beeped: {from: beeps, card: beeps.card, opens: beeps.millis}
