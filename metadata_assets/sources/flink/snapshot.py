@@ -36,8 +36,6 @@ class Operator(Struct, omit_defaults=True):
     """Whether the feeds are known to run from its left input to its right."""
     hints: dict[str, str] = field(default_factory=dict)
     """The options of an OPTIONS hint that say where the data is."""
-    chained: bool = False
-    """It follows its feeder in one chain, so no exchange or union lies between them."""
     port_of: int | None = None
     """On a port of a fused operator, that one's last member. Each of its ports lists all its
     feeds, and reads some."""

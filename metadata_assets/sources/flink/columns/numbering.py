@@ -2,7 +2,8 @@
 
 The planner numbers them depth first: an operator's inputs from left to right, and then the operator
 itself. Exchanges, unions and fused operators get numbers too, but a plan does not show those. They
-leave gaps, and nothing else does.
+leave gaps. So does another job that is planned at the same time, because a JVM has one counter. A
+gap therefore limits how many operators are hidden in it, and does not prove that any is.
 
 Sets of operators are integers here, with a bit for each operator's index.
 """
@@ -22,16 +23,14 @@ class Walk(NamedTuple):
 
     done: int = 0
     """The operators that it has passed. Higher bits are the used edges of those it is still in."""
-    gap: int = 0
-    """How many more hidden operators must come before the next numbered one."""
     room: float = math.inf
-    """How many more may come."""
+    """How many more hidden operators may come before the next numbered one."""
 
     def including(self, bits: int) -> "Walk":
-        return Walk(self.done | bits, self.gap, self.room)
+        return Walk(self.done | bits, self.room)
 
-    def past_hidden(self, at_most: int, at_least: int = 0) -> "Walk":
-        return Walk(self.done, max(self.gap - at_most, 0), self.room - at_least)
+    def past_hidden(self, count: int) -> "Walk":
+        return Walk(self.done, self.room - count)
 
 
 class Numbering:
@@ -60,12 +59,9 @@ class Numbering:
 
     def past(self, index: int, walk: Walk) -> Walk | None:
         """The walk after this operator, or None if it is not this operator's turn."""
-        if (number := self.numbers.get(index)) is None:
-            return walk.past_hidden(1).including(1 << index)
-        if walk.done & self._with_number[number]:
+        number = self.numbers.get(index)
+        if number is None or walk.done & self._with_number[number]:
             return walk.including(1 << index)
-        if walk.gap or self.before(index) & ~walk.done:
+        if self.before(index) & ~walk.done:
             return None
-        gap = self._gap_after.get(number)
-        done = walk.done | 1 << index
-        return Walk(done) if gap is None else Walk(done, gap, gap)
+        return Walk(walk.done | 1 << index, self._gap_after.get(number, math.inf))

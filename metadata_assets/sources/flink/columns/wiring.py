@@ -5,7 +5,7 @@ goes to. The search finds every wiring of the whole job that meets these constra
 
 - Each edge is used once, and each operator leads to a sink.
 - Each operator's text fits the names and the widths of its inputs.
-- The planner's walk over that wiring would have given the operators their numbers.
+- The planner's walk over that wiring meets the operators in the order of their numbers.
 
 It replays that walk, and tries each choice on the way.
 """
@@ -68,10 +68,13 @@ class _Partial(NamedTuple):
     input_is_new: bool = False
     """The walk passed a numbered operator for the last input, so no other operator shares it."""
 
-    def after_last_input(self) -> Walk | None:
-        """None if that input is a union for which the numbers have no room."""
-        is_union = self.input_is_new and len(self.wiring[-1]) > 1
-        walk = self.walk.past_hidden(0, at_least=1) if is_union else self.walk
+    def after_last_input(self, operator: Operator) -> Walk | None:
+        """None if the numbers have no room for that input's union or exchange."""
+        if not self.input_is_new:
+            return self.walk
+        unions = int(len(self.wiring[-1]) > 1)
+        exchanges = int(operator.text.startswith("Join("))  # A streaming join always has them.
+        walk = self.walk.past_hidden(unions + exchanges)
         return walk if walk.room >= 0 else None
 
 
@@ -171,14 +174,13 @@ class _Search:
     def _as_next_input(
         self, index: int, partial: _Partial, edges: int, feeder: int
     ) -> Iterator[tuple[_Partial, int]]:
-        start = partial.after_last_input()
+        start = partial.after_last_input(self._operators[index])
         if not start or len(partial.wiring) == self._constraints.inputs[index]:
             return
-        exchanges = int(not self._operators[index].chained)
         for (end, shape), choices in self._visit(feeder, start.including(edges)).items():
             wiring, shapes = (*partial.wiring, (feeder,)), (*partial.shapes, shape)
             is_new = bool((end.done ^ start.done) & self._numbering.numbered)
-            yield _Partial(end.past_hidden(exchanges), wiring, shapes, is_new), choices
+            yield _Partial(end, wiring, shapes, is_new), choices
 
     def _into_union(
         self, partial: _Partial, edges: int, feeder: int
@@ -192,11 +194,10 @@ class _Search:
             if shape.exact and shapes[-1].exact and len(shape.fields) != len(shapes[-1].fields):
                 continue
             is_new = was_new or bool((end.done ^ start.done) & self._numbering.numbered)
-            # There may be a union here, and an exchange on either side of it.
-            yield _Partial(end.past_hidden(3), wiring, shapes, is_new), choices
+            yield _Partial(end, wiring, shapes, is_new), choices
 
     def _completed(self, index: int, partial: _Partial) -> Iterator[tuple[tuple[Walk, Row], int]]:
-        walk, edges = partial.after_last_input(), self._must_use[index]
+        walk, edges = partial.after_last_input(self._operators[index]), self._must_use[index]
         if not walk or len(partial.wiring) < self._constraints.inputs[index] or edges & ~walk.done:
             return
         if not (end := self._numbering.past(index, walk._replace(done=walk.done & ~edges))):

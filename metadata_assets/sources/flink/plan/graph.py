@@ -65,7 +65,6 @@ class _Graph:
         for text, parent in node.lines:
             if parent is not None:
                 index = self._append(text, node, [Feed([chain[parent]])])
-                self.operators[index].chained = True
             elif fused := _FUSED.match(text):
                 index = self._add_fused(node, text[fused.end() :])
             else:

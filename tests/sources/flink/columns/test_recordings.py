@@ -2,6 +2,7 @@
 
 import pytest
 
+from benchmarks.flink_generator.jobs import generate
 from metadata_assets.demo.flink_replay import Replay
 from tests.sources.flink import harness, recordings
 
@@ -11,6 +12,7 @@ UNTRACEABLE = {
     "two_windows": "Flink prints two OVER windows alike whether or not it has swapped them",
     "two_over_windows": "as two_windows",
     "view_on_both_sides": "nothing tells a shared input from another with the same column names",
+    "reused_right_side": "as view_on_both_sides",
     "like_named_sides": "without operator numbers, nothing tells a join's left from its right",
     "paimon_append_and_lookup": "the planner turns COUNT(key) into COUNT(*)",
     "plain_copies": "Flink 2.3 does not show a projection that is pushed into a JDBC scan",
@@ -29,10 +31,11 @@ SCORES = {
     "causes-2.3.0": (84, 0, 1),
     "first-1.20.3": (114, 0, 0),
     "first-2.3.0": (107, 0, 1),
-    "second-1.20.3": (89, 1, 0),
-    "second-2.3.0": (90, 0, 0),
+    "generated-1.20.3": (98, 0, 1),
+    "second-1.20.3": (87, 1, 0),
+    "second-2.3.0": (88, 0, 0),
     "third-1.20.3": (55, 0, 0),
-    "third-2.3.0": (59, 0, 1),
+    "third-2.3.0": (57, 0, 1),
 }
 
 
@@ -56,6 +59,22 @@ def test_all_that_the_answers_identify_is_found_and_nothing_else(name):
     score = counts["columns", "right"], warned["warnings", "silent"], warned["warnings", "needless"]
     assert score == SCORES[name]
     assert scanned.report.failures == []
+
+
+@pytest.mark.parametrize(("name", "seed"), [("generated-1.20.3", 7001)])
+def test_the_generator_gives_the_recorded_jobs_again(name, seed):
+    jobs = recordings.load(name)["jobs"]
+    again = [generate(seed, int(job["case"].removeprefix("job"))).expected for job in jobs]
+    assert again == [job["expected"] for job in jobs]
+
+
+def test_the_columns_that_a_job_only_joins_on_are_published():
+    [task] = scan("causes-1.20.3", "shared_port").aspects("dataJobInputOutput").values()
+    assert list(map(harness.short, task["inputDatasetFields"])) == [
+        "file:data/bus#b_day",
+        "file:data/cal#day_no",
+        "file:data/tram#t_day",
+    ]
 
 
 def test_a_statement_set_has_no_column_links_across_its_inserts():

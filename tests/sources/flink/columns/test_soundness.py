@@ -1,5 +1,7 @@
 """Plans that prove less than they seem to. What they leave open is lost, with a warning."""
 
+import re
+
 import pytest
 
 from metadata_assets.demo.flink_replay import Replay
@@ -57,3 +59,34 @@ def test_a_search_that_is_cut_short_publishes_no_link_and_says_so(monkeypatch):
     assert sorted(found["edges"]) == recording["jobs"][0]["expected"]["edges"]
     assert found["columns"] == set()
     assert "too many ways" in scanned.report.warnings[0]
+
+
+def test_numbers_that_another_job_took_meanwhile_change_nothing():
+    recording = recordings.load("causes-1.20.3", "many_wirings")
+    [entry] = recording["jobs"]
+    for node in entry["job"]["plan"]["nodes"]:
+        node["description"] = re.sub(r"\[(\d+)\]:", r"[\g<1>0]:", node["description"])
+    with Replay(recording) as flink:
+        scanned = Scanned(flink.connection)
+    assert sorted(scanned.only_job()["columns"]) == entry["expected"]["columns"]
+    assert scanned.report.warnings == []
+
+
+def test_a_long_chain_of_joins_is_searched_to_its_end():
+    nodes = [{"id": "0", "description": scan_of("hub.db.a")}]
+    for step in range(1, 26):
+        number, left, right = 10 * step, str(step - 1), f"scan{step}"
+        other = f"[{number}]:TableSourceScan(table=[[hub, db, c]], fields=[id])"
+        join = "Join(joinType=[InnerJoin], where=[(id = id0)], select=[id, note, id0])"
+        chain = f"[{number + 2}]:{join} -> [{number + 3}]:Calc(select=[id, note])"
+        nodes.append({"id": right, "description": other})
+        nodes.append(
+            {"id": str(step), "description": chain, "inputs": [{"id": left}, {"id": right}]}
+        )
+    nodes[-1]["description"] += " -> b[999]: Writer"
+    entry = job("insert-into_hub.db.b")
+    entry["job"]["plan"]["nodes"] = nodes
+    with cluster(entry) as flink:
+        scanned = Scanned(flink.connection)
+    assert links(scanned) == {"a#id > b#id", "a#note > b#note"}
+    assert scanned.report.warnings == []
