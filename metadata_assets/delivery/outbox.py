@@ -73,6 +73,7 @@ class Outbox:
         with run.store.transaction() as connection:
             self._last_certain_letter = dead_letters.last_seq(connection)
         self._meter, self._share_read, self._taken = Meter(route.stream), 0.0, 0
+        self.shows_progress = True
 
     def put(self, batch: Batch, save_position: SavePosition | None = None) -> None:
         """Blocks while the lanes are full."""
@@ -122,7 +123,8 @@ class Outbox:
 
     def _save_and_show_progress(self) -> None:
         self.save()
-        self._meter.update(self._taken, self._share_read * self.lanes.share_sent)
+        if self.shows_progress:
+            self._meter.update(self._taken, self._share_read * self.lanes.share_sent)
 
     def _send(self, records: list[Proposal], sync: bool) -> None:
         if self._rate:

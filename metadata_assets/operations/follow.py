@@ -145,6 +145,7 @@ class _Following:
             outlets = {}
             for stream, report in zip(self._streams, reports, strict=True):
                 channel = opened.enter_context(open_channel(run, stream, run.scan(report, stream)))
+                channel.outbox.shows_progress = False  # Following has no end to approach.
                 channel.send(())  # What a killed run held back, before any deletion.
                 outlets[stream.name] = _Outlet(Incremental(channel, lock.confirm))
             config = run.pipeline.recipe.source.config

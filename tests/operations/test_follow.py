@@ -1,6 +1,7 @@
 """`follow`, in a thread and as a process."""
 
 import json
+import logging
 import signal
 import subprocess
 import threading
@@ -11,6 +12,7 @@ import dagster as dg
 import pytest
 
 from metadata_assets.common.errors import PermanentError
+from metadata_assets.delivery import progress
 from metadata_assets.operations import follow, state
 from metadata_assets.operations.status import statuses
 from metadata_assets.orchestration.launch import open_instance
@@ -91,6 +93,18 @@ def test_the_table_scan_sends_what_the_log_lost_and_nothing_else(mirror, table, 
         wait(lambda: len(wait.reports) > runs + 1)
     assert [sent.aspect for sent in gms.proposals].count("status") == 1
     assert len(gms.proposals) <= 3  # The scan may come upon a row before its message does.
+
+
+def test_only_the_first_copy_shows_progress(mirror, caplog, monkeypatch):
+    monkeypatch.setattr(progress, "_TICK_SECONDS", 0)
+    caplog.set_level(logging.DEBUG, progress.progress_log.name)
+    mirror.create(dataset(0), START)
+    with followed(mirror.recipe) as wait:
+        assert "records, " in caplog.text
+        caplog.clear()
+        mirror.create(dataset(1))
+        wait(mirror.is_equal)
+    assert "records, " not in caplog.text
 
 
 def test_it_outlasts_an_outage_of_the_target(mirror, table, gms):
