@@ -50,6 +50,8 @@ CHAINS = {
         step("simple_add_dataset_properties", properties={"b": "1", "c": "2"}),
         step("set_dataset_browse_path", path_templates=["/ENV/PLATFORM/DATASET_PARTS", "/all"]),
         step("mark_dataset_status", removed=True),
+        step("pattern_add_ownership", owner_pattern=rules((".*(chart|container)", [BO]))),
+        step("pattern_add_domain", domain_pattern=rules((".*", ["urn:li:domain:all"]))),
     ],
     "patterns": [
         step("simple_remove_dataset_ownership"),
