@@ -1,6 +1,6 @@
 """The record that travels from source to sink, alone and in batches."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -163,6 +163,8 @@ class Batch:
     last: bool = False
     """No record follows in this run. Like `barrier`, but it also waits for what transformers make
     at the end, and for the sink to finish the run."""
+    source_patches: Collection[Key] = ()
+    """For transformers: the keys that came as patches, as opposed to those made into patches."""
     progress: float | None = None
     """The share of the work done after this batch, from 0 to 1, where the source can tell."""
     day: str | None = None

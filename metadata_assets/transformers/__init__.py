@@ -114,10 +114,17 @@ def transform(
         yield from batches
 
 
+def _with_patches_noted(batch: Batch) -> Batch:
+    keys = {record.key for record in batch.records if record.change_type == "PATCH"}
+    return replace(batch, source_patches=keys) if keys else batch
+
+
 def _chained(
     choices: Sequence[TransformerChoice], batches: Iterator[Batch], scan: Scan, stages: ExitStack
 ) -> Iterator[Batch]:
     patches = False
+    if choices:
+        batches = map(_with_patches_noted, batches)
     for is_official, group in groupby(choices, lambda choice: choice.is_official):
         if is_official:  # Neighbours share a process.
             from metadata_assets.transformers import official

@@ -41,9 +41,8 @@ def edited(edit: Edit, batches: Iterator[Batch], scan: Scan) -> Iterator[Batch]:
 
     with closing(_SeenEntities(edit.aspect)) as entities_seen:
         for batch in batches:
-            entities_seen.note(
-                record for record in batch.records if record.urn.startswith(urn_prefixes)
-            )
+            ours = (record for record in batch.records if record.urn.startswith(urn_prefixes))
+            entities_seen.note(ours, batch.source_patches)
             batch = changed(batch, change, only=edit.aspect)
             if batch.position is not None:
                 for records in _created(edit, entities_seen, scan):
@@ -94,7 +93,7 @@ class _SeenEntities:
             "CREATE INDEX waiting ON entities (urn) WHERE origin IS NOT NULL"
         )
 
-    def note(self, records: Iterable[Proposal]) -> None:
+    def note(self, records: Iterable[Proposal], source_patches: Collection[Key]) -> None:
         first_records: dict[str, Proposal] = {}
         with_aspect: set[str] = set()
         for record in records:
@@ -103,8 +102,11 @@ class _SeenEntities:
                 first_records.pop(record.urn, None)
                 with_aspect.discard(record.urn)
             elif record.aspect != self._aspect:
-                # Timeseries come in another stream, which never has the aspect.
-                if record.urn not in first_records and not is_event(record):
+                # Timeseries come in another stream, which never has the aspect. And a source that
+                # only patches an entity leaves its other aspects to another source.
+                if record.urn not in first_records and not (
+                    is_event(record) or (record.origin or record.key) in source_patches
+                ):
                     first_records[record.urn] = record
             elif record.change_type == "DELETE":
                 self._forget(record.urn)

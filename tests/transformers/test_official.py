@@ -112,6 +112,14 @@ def test_an_entity_that_no_rule_matches_is_left_alone():
     assert (USERS, "globalTags") not in found
 
 
+def test_an_entity_that_the_source_only_patches_gets_no_aspect():
+    lineage = Proposal.of(USERS, "upstreamLineage", [])
+    lineage.change_type = "PATCH"
+    steps = [step("simple_add_dataset_properties", properties={"a": "b"})]
+    assert transformed(steps, [lineage]) == [lineage]
+    assert transformed(steps, [lineage, status(USERS)])[-1].key == (USERS, "datasetProperties")
+
+
 def test_fields_that_a_transformer_does_not_know_are_kept():
     value = {"owners": [{"owner": BO, "type": "NONE", "new": 10**30}], "newer": True}
     steps = [step("simple_add_dataset_ownership", owner_urns=[ANA])]
