@@ -12,13 +12,21 @@ import dagster as dg
 from metadata_assets.common.errors import Error, TransientError, describe
 from metadata_assets.common.redaction import redact
 from metadata_assets.delivery.reporting import Reporting
+from metadata_assets.delivery.retry import DEAD_LETTERS
 from metadata_assets.delivery.run import Run
 from metadata_assets.model.aspects import Json
 from metadata_assets.model.report import log
 from metadata_assets.model.results import StepReport, Window
 from metadata_assets.operations.days import VERIFIED
 from metadata_assets.orchestration import internals
-from metadata_assets.orchestration.names import PIPELINE_TAG, UI_VARIABLE, WINDOW_TAG, identifier
+from metadata_assets.orchestration.names import (
+    PIPELINE_TAG,
+    RETRY_JOB,
+    UI_VARIABLE,
+    WINDOW_TAG,
+    identifier,
+    job_name,
+)
 from metadata_assets.orchestration.resources import PipelineResource
 from metadata_assets.orchestration.steps import AssetStep
 from metadata_assets.recipe.loader import Outline
@@ -118,4 +126,6 @@ def fail_if_incomplete(
     internals.add_tags(context.instance, context.run.run_id, no_run_retry)
     if more := len(failures[_FAILURES_SHOWN:]):
         failures[_FAILURES_SHOWN:] = [f"The steps' reports hold {more} more."]
+    if outline.sink.resumable and any(it.sink.get(DEAD_LETTERS) for it in reports.values()):
+        failures.append(f"The job {job_name(outline, RETRY_JOB)} sends the dead letters again.")
     raise dg.Failure("\n\n".join(failures), allow_retries=False)

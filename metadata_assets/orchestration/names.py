@@ -12,6 +12,7 @@ WINDOW_TAG = "metadata_assets/window"
 """A run tag, `<start>/<end>`: the time span to copy, which need not be whole days."""
 FIRST_DAY_TAG = "dagster/asset_partition_range_start"
 LAST_DAY_TAG = "dagster/asset_partition_range_end"
+RETRY_JOB = "retry_dead_letters"
 UI_VARIABLE = "METADATA_ASSETS_UI_URL"
 
 

@@ -9,7 +9,7 @@ from metadata_assets.model.results import RunReport
 from metadata_assets.operations.state import retry_letters
 from metadata_assets.orchestration import checks, execution
 from metadata_assets.orchestration.graph import PipelineGraph
-from metadata_assets.orchestration.names import identifier, job_name
+from metadata_assets.orchestration.names import RETRY_JOB, identifier, job_name
 
 
 def retry_job(graph: PipelineGraph, executor: dg.ExecutorDefinition) -> dg.JobDefinition:
@@ -37,7 +37,7 @@ def retry_job(graph: PipelineGraph, executor: dg.ExecutorDefinition) -> dg.JobDe
         execution.fail_if_incomplete(context, outline, steps)
 
     @dg.job(
-        name=job_name(outline, "retry_dead_letters"),
+        name=job_name(outline, RETRY_JOB),
         description="Sends every dead letter again, at the source's current value.",
         executor_def=executor,
         tags=execution.op_tags(outline),

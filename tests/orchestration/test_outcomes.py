@@ -53,7 +53,8 @@ def test_a_refusal_fails_the_run_once_and_alerts(refused, copy_recipe, tmp_path,
         assert run.tags["dagster/retry_on_asset_or_op_failure"] == "false"
         event = result.get_run_failure_event()
         alert(dg.build_run_status_sensor_context("alert", event, instance, run).for_run_failure())
-    assert dataset(1) in post.call_args.kwargs["json"]["text"]
+    text = post.call_args.kwargs["json"]["text"]
+    assert dataset(1) in text and "copy_retry_dead_letters" in text
 
 
 def test_the_later_steps_still_run(refused, copy_recipe):
