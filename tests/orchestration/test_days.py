@@ -6,6 +6,7 @@ from itertools import count
 import dagster as dg
 import pytest
 
+from metadata_assets import build_definitions
 from metadata_assets.orchestration import execution, internals
 from metadata_assets.orchestration.names import FIRST_DAY_TAG, LAST_DAY_TAG
 from tests.cli.test_status import status as pipeline_status
@@ -163,3 +164,16 @@ def test_a_bad_day_does_not_keep_the_topic_from_its_turn(dagster, table, log, gm
     assert not dagster.backfill(copy_recipe(**log.source()["config"])).success
     assert dagster.figures(asset="timeseries_aspects_by_day") == {1: 3, 2: 0, 3: 2}
     assert (dagster.failed_days(), dagster.failed_days("timeseries_aspects_by_day")) == ([3], [4])
+
+
+def test_a_daily_check_can_be_run_alone(dagster, gms, copy_recipe):
+    """As its Execute button does. That run has no days, and sends nothing."""
+    gms.faults.refuse(is_bad)
+    dagster.backfill(recipe := copy_recipe())
+    gms.faults.clear()
+    key = dg.AssetCheckKey(dg.AssetKey(["copy", BY_DAY]), "dead_letters")
+    everything = build_definitions(recipe).resolve_implicit_global_asset_job_def()
+    only_the_check = everything.get_subset(asset_selection=set(), asset_check_selection={key})
+    [result] = only_the_check.execute_in_process().get_asset_check_evaluations()
+    assert (result.passed, result.metadata["dead_letters"].value) == (False, 1)
+    assert (dataset("3_0"), "status") not in gms.aspects
