@@ -1,4 +1,4 @@
-"""Six years of mostly empty days: from the command line, and as a backfill in Dagster."""
+"""Six years of mostly empty days: as a backfill in Dagster, and from the command line."""
 
 import tempfile
 import time
@@ -24,13 +24,13 @@ def main(size):
         table.insert((dataset(n), "status", {}, busy[n % len(busy)]) for n in range(size))
         recipe = write_recipe(Path(tmp), table.source(), rest(server))
         print(f"{len(days):,} days, {len(busy)} of them with {size:,} records in all:")
-        print(f"  run --from --to  {ours(recipe, '--from', START, '--to', END)}", flush=True)
-        expect(size, server.take()["proposals"])
         with dagster_ui(recipe, own_home(Path(tmp) / "ui")) as ui:
             began = time.monotonic()
             ui.backfill(["copy", "versioned_aspects_by_day"], list(map(str, days)))
-            wait_until(lambda: ui.backfill_statuses() == ["COMPLETED_SUCCESS"], 1800, pause=5)
+            wait_until(lambda: ui.backfill_statuses() == ["COMPLETED_SUCCESS"], 1800, pause=2)
             print(f"  a backfill       {time.monotonic() - began:.0f} s, {len(ui.runs())} runs")
+        expect(size, server.take()["proposals"])
+        print(f"  run --from --to  {ours(recipe, '--from', START, '--to', END)}", flush=True)
         expect(size, server.take()["proposals"])
 
 
