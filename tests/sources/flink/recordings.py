@@ -5,6 +5,8 @@ Each job also has its `case` and, model-labelled, what is `expected` of it:
     inputs, outputs   datasets as "platform:name"
     edges             "input > output"
     columns           "input#column > output#column"
+    read              optionally, every "input#column" that the result depends on
+    mentioned         optionally, the columns that the SQL names and the planner may drop
     hidden            the datasets that no response identifies
 """
 

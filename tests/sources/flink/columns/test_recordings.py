@@ -32,6 +32,7 @@ SCORES = {
     "first-1.20.3": (114, 0, 0),
     "first-2.3.0": (107, 0, 1),
     "generated-1.20.3": (98, 0, 1),
+    "generated-2.3.0": (64, 0, 0),
     "second-1.20.3": (87, 1, 0),
     "second-2.3.0": (88, 0, 0),
     "third-1.20.3": (55, 0, 0),
@@ -61,7 +62,7 @@ def test_all_that_the_answers_identify_is_found_and_nothing_else(name):
     assert scanned.report.failures == []
 
 
-@pytest.mark.parametrize(("name", "seed"), [("generated-1.20.3", 7001)])
+@pytest.mark.parametrize(("name", "seed"), [("generated-1.20.3", 7001), ("generated-2.3.0", 48151)])
 def test_the_generator_gives_the_recorded_jobs_again(name, seed):
     jobs = recordings.load(name)["jobs"]
     again = [generate(seed, int(job["case"].removeprefix("job"))).expected for job in jobs]

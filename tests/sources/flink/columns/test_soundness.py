@@ -90,3 +90,34 @@ def test_a_long_chain_of_joins_is_searched_to_its_end():
         scanned = Scanned(flink.connection)
     assert links(scanned) == {"a#id > b#id", "a#note > b#note"}
     assert scanned.report.warnings == []
+
+
+def test_a_position_that_a_filter_also_has_gives_no_warning():
+    calc = "[2]:Calc(select=[id, SUBSTR(note, 1, 30) AS note], where=[(id = 1)])"
+    scanned = scan(scan_of("hub.db.a"), calc, WRITER)
+    assert (links(scanned), scanned.report.warnings) == ({"a#id > b#id", "a#note > b#note"}, [])
+
+
+def test_a_window_in_processing_time_has_no_input_and_no_warning():
+    window = (
+        "[3]:GroupWindowAggregate(window=[TumblingGroupWindow('w$, $f2, 60000)], "
+        "properties=[w$proctime], select=[MAX(id) AS most, proctime('w$) AS w$proctime])"
+    )
+    scanned = scan(scan_of("hub.db.a"), window, WRITER)
+    assert (links(scanned), scanned.report.warnings) == ({"a#id > b#id"}, [])
+
+
+def test_two_scans_of_one_table_with_the_same_filter_agree_on_its_column():
+    def side(number):
+        chain = scan_of("hub.db.a").replace("[1]", f"[{number}]")
+        return f"{chain} -> [{number + 1}]:Calc(select=[note], where=[(id = 5)])"
+
+    join = "[7]:Join(joinType=[InnerJoin], where=[(note = note0)], select=[note, note0])"
+    calc = "[8]:Calc(select=[CAST(5 AS BIGINT) AS id, note])"
+    entry = job("insert-into_hub.db.b", join, calc, WRITER)
+    nodes = entry["job"]["plan"]["nodes"]
+    nodes[0]["inputs"] = [{"id": "left"}, {"id": "right"}]
+    nodes += [{"id": "left", "description": side(1)}, {"id": "right", "description": side(4)}]
+    with cluster(entry) as flink:
+        scanned = Scanned(flink.connection)
+    assert (links(scanned), scanned.report.warnings) == ({"a#id > b#id", "a#note > b#note"}, [])
