@@ -27,7 +27,8 @@ _BUSY_SECONDS = 60
 class StateStore:
     """Safe to share between threads."""
 
-    def __init__(self, url: str | None = None) -> None:
+    def __init__(self, url: str | None = None, *, scratch: bool = False) -> None:
+        """`scratch` is for a new file that is thrown away, and so needs no migration."""
         address = _address(url or os.environ.get(URL_VARIABLE))
         self.shared = address.get_backend_name() == "postgresql"
         """Several machines can use it."""
@@ -36,7 +37,12 @@ class StateStore:
         with self._errors():
             self._engine = _postgres(address) if self.shared else _sqlite(address)
         try:
-            self._upgrade()
+            if scratch:
+                with self.transaction() as connection:
+                    connection.exec_driver_sql("PRAGMA journal_mode = WAL")
+                    tables.metadata.create_all(connection)
+            else:
+                self._upgrade()
         except BaseException:
             self.close()
             raise

@@ -62,6 +62,31 @@ pending = sa.Table(
     sqlite_autoincrement=True,
 )
 
+changing_runs = sa.Table(
+    "metadata_assets_changing_runs",
+    metadata,
+    sa.Column("pipeline", sa.Text, primary_key=True),
+    sa.Column("run_id", sa.Text, primary_key=True),
+    sa.Column("target", sa.Text, nullable=False),
+    sa.Column("began", sa.Double, nullable=False),
+    sa.Column("gap", sa.Text),
+)
+
+changes = sa.Table(
+    "metadata_assets_changes",
+    metadata,
+    sa.Column("seq", _SEQUENCE, primary_key=True),
+    sa.Column("pipeline", sa.Text, nullable=False),
+    sa.Column("run_id", sa.Text, nullable=False),
+    sa.Column("id", _BYTE_ORDERED, nullable=False),
+    sa.Column("key", sa.Text, nullable=False),
+    sa.Column("before", sa.LargeBinary),
+    sa.Column("after", sa.LargeBinary),
+    sa.Column("system_metadata", sa.LargeBinary),
+    sa.Index("metadata_assets_change_order", "pipeline", "run_id", "id"),
+    sqlite_autoincrement=True,
+)
+
 steps = sa.Table(
     "metadata_assets_steps",
     metadata,

@@ -19,7 +19,7 @@ from metadata_assets.operations import state
 from metadata_assets.sources.datahub.cursor import Cursor
 from metadata_assets.sources.datahub.offsets import Bookmark
 from metadata_assets.sources.flink import snapshot
-from metadata_assets.state import checkpoints, dead_letters, runs, tables
+from metadata_assets.state import changes, checkpoints, dead_letters, runs, tables
 from metadata_assets.state.notes import StoredNotes
 from metadata_assets.state.pending import PendingRecords
 
@@ -65,6 +65,8 @@ def contents(run):
             if route in routes(run)
         }
         reports = [run.to_json() for run in runs.latest(connection, name, 10)]
+        changing = changes.runs_of(connection, name)
+    made = [[it, *changes.KeptChanges(run.store, name, it.id).pages()] for it in changing]
     found = {
         "checkpoints": kept,
         "positions": {k: POSITIONS.get(k.split()[0], dict)(it.position) for k, it in kept.items()},
@@ -73,6 +75,7 @@ def contents(run):
         "snapshots": [snapshot.load(notes, step) for step in (snapshot.JOBS, snapshot.LINEAGE)],
         "watermark": StateResource().get(name, "watermark"),
         "runs": reports,
+        "changes": made,
     }
     return json.loads(msgspec.json.encode(found))
 

@@ -1,4 +1,4 @@
-"""Adds the records that await the target, and groups the dead letters' reasons."""
+"""Adds the records that await the target and the changes that runs made, and groups reasons."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -11,9 +11,10 @@ down_revision = "1"
 
 def upgrade() -> None:
     byte_ordered = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
+    sequence = sa.BigInteger().with_variant(sa.Integer, "sqlite")
     op.create_table(
         "metadata_assets_pending",
-        sa.Column("seq", sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True),
+        sa.Column("seq", sequence, primary_key=True),
         sa.Column("pipeline", sa.Text, nullable=False),
         sa.Column("route", sa.Text, nullable=False),
         sa.Column("kind", sa.Text, nullable=False),
@@ -26,6 +27,31 @@ def upgrade() -> None:
         sa.Index("metadata_assets_pending_order", "pipeline", "route", "kind", "sort"),
         sqlite_autoincrement=True,
     )
+    op.create_table(
+        "metadata_assets_changing_runs",
+        sa.Column("pipeline", sa.Text, primary_key=True),
+        sa.Column("run_id", sa.Text, primary_key=True),
+        sa.Column("target", sa.Text, nullable=False),
+        sa.Column("began", sa.Double, nullable=False),
+        sa.Column("gap", sa.Text),
+    )
+    op.create_table(
+        "metadata_assets_changes",
+        sa.Column("seq", sequence, primary_key=True),
+        sa.Column("pipeline", sa.Text, nullable=False),
+        sa.Column("run_id", sa.Text, nullable=False),
+        sa.Column("id", byte_ordered, nullable=False),
+        sa.Column("key", sa.Text, nullable=False),
+        sa.Column("before", sa.LargeBinary),
+        sa.Column("after", sa.LargeBinary),
+        sa.Column("system_metadata", sa.LargeBinary),
+        sa.Index("metadata_assets_change_order", "pipeline", "run_id", "id"),
+        sqlite_autoincrement=True,
+    )
+    _group_reasons()
+
+
+def _group_reasons() -> None:
     op.add_column(
         "metadata_assets_dead_letters",
         sa.Column("reason_group", sa.Text, nullable=False, server_default=""),

@@ -1,0 +1,140 @@
+"""The changes that runs made to their targets, kept so that they can be undone."""
+
+import json
+import threading
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from itertools import groupby
+from typing import NamedTuple
+
+import sqlalchemy as sa
+
+from metadata_assets.common.chunks import chunks
+from metadata_assets.model.proposal import Key, Proposal
+from metadata_assets.state.records import IdRange, entity_id, key_id, page_end
+from metadata_assets.state.store import StateStore, insert
+from metadata_assets.state.tables import changes, changing_runs
+
+_PAGE_ROWS = 2000
+_c = changes.c
+
+
+class AspectChange(NamedTuple):
+    """None stands for no value. A key aspect's change is its entity's creation or deletion."""
+
+    urn: str
+    aspect: str
+    before: bytes | None
+    after: bytes | None
+    system_metadata: bytes | None = None
+    """What was sent with the new value."""
+
+    @property
+    def key(self) -> Key:
+        return self.urn, self.aspect
+
+
+class ChangingRun(NamedTuple):
+    id: str
+    target: str
+    began: datetime
+    gap: str | None
+    """Why some of its changes were not kept."""
+
+
+@dataclass(frozen=True)
+class KeptChanges:
+    """One run's. Safe to share between threads."""
+
+    store: StateStore
+    pipeline: str
+    run_id: str
+    _writing: threading.Lock = field(default_factory=threading.Lock)
+    """SQLite lets a waiting writer sleep, which is slower than this lock."""
+
+    @property
+    def _ours(self) -> sa.ColumnElement[bool]:
+        return sa.and_(_c.pipeline == self.pipeline, _c.run_id == self.run_id)
+
+    def begin(self, target: str, began: datetime, gap: str | None = None) -> None:
+        """List the run among those that changed something. It may be called again."""
+        row = {"pipeline": self.pipeline, "run_id": self.run_id, "target": target, "gap": gap}
+        with self._writing, self.store.transaction() as connection:
+            statement = insert(connection, changing_runs).values(**row, began=began.timestamp())
+            first_gap = sa.func.coalesce(changing_runs.c.gap, statement.excluded.gap)
+            keys = changing_runs.primary_key.columns
+            connection.execute(
+                statement.on_conflict_do_update(index_elements=keys, set_={"gap": first_gap})
+            )
+
+    def add(self, made: Sequence[AspectChange]) -> None:
+        rows = [
+            {
+                "pipeline": self.pipeline,
+                "run_id": self.run_id,
+                "id": key_id(Proposal(change.urn, change.aspect)),
+                "key": json.dumps(change.key),
+                "before": change.before,
+                "after": change.after,
+                "system_metadata": change.system_metadata,
+            }
+            for change in made
+        ]
+        if rows:
+            with self._writing, self.store.transaction() as connection:
+                connection.execute(changes.insert(), rows)
+
+    def last_values(self, keys: Collection[Key], urns: Collection[str]) -> dict[Key, bytes | None]:
+        """What the run has left under these keys, and under any key of these entities."""
+        ids = [key_id(Proposal(*key)) for key in keys]
+        wanted = [
+            *(_c.id.in_(part) for part in chunks(ids)),
+            *(_c.id.between(*IdRange.starting_with(entity_id(urn))) for urn in urns),
+        ]
+        if not wanted:
+            return {}
+        query = sa.select(_c.key, _c.after).where(self._ours).order_by(_c.id, _c.seq)
+        with self.store.transaction() as connection:
+            rows = (row for part in wanted for row in connection.execute(query.where(part)))
+            return {_key(row.key): row.after for row in rows}
+
+    def pages(self) -> Iterator[list[list[AspectChange]]]:
+        """A list for each entity, by aspect and then oldest first."""
+        before, after = (sa.func.coalesce(sa.func.length(it), 0) for it in (_c.before, _c.after))
+        last = ""
+        while True:
+            rest = sa.and_(self._ours, _c.id > last)
+            sizes = sa.select(_c.id, before + after).where(rest).order_by(_c.id).limit(_PAGE_ROWS)
+            with self.store.transaction() as connection:
+                if (end := page_end(connection.execute(sizes).all())) is None:
+                    return
+                last = IdRange.starting_with(IdRange.only(end).entity).high
+                columns = sa.select(_c.key, _c.before, _c.after, _c.system_metadata)
+                query = columns.where(rest, _c.id <= last).order_by(_c.id, _c.seq)
+                rows = connection.execute(query).all()
+            found = (AspectChange(*_key(key), *values) for key, *values in rows)
+            yield [list(group) for _, group in groupby(found, lambda change: change.urn)]
+
+
+def _key(stored: str) -> Key:
+    urn, aspect = json.loads(stored)
+    return urn, aspect
+
+
+def runs_of(connection: sa.Connection, pipeline: str) -> list[ChangingRun]:
+    """Newest first."""
+    c = changing_runs.c
+    query = sa.select(c.run_id, c.target, c.began, c.gap).where(c.pipeline == pipeline)
+    return [
+        ChangingRun(run_id, target, datetime.fromtimestamp(began, UTC), gap)
+        for run_id, target, began, gap in connection.execute(query.order_by(c.began.desc()))
+    ]
+
+
+def forget_before(connection: sa.Connection, pipeline: str, moment: datetime) -> None:
+    """The runs that began before this moment, with their changes."""
+    old = sa.and_(changing_runs.c.pipeline == pipeline, changing_runs.c.began < moment.timestamp())
+    for run_id in connection.scalars(sa.select(changing_runs.c.run_id).where(old)).all():
+        for table in (changes, changing_runs):
+            connection.execute(table.delete().filter_by(pipeline=pipeline, run_id=run_id))
