@@ -18,6 +18,7 @@ from metadata_assets.cli import (
     demo,
     follow,
     output,
+    plan,
     run,
     state,
     status,
@@ -26,7 +27,17 @@ from metadata_assets.common.errors import Error, UsageError, describe
 from metadata_assets.common.redaction import redact
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (demo.demo, demo.ui, run.check, run.run, follow.follow, run.verify, status.status):
+for command in (
+    demo.demo,
+    demo.ui,
+    run.check,
+    plan.plan,
+    run.run,
+    follow.follow,
+    run.verify,
+    plan.undo,
+    status.status,
+):
     app.command()(command)
 app.add_typer(state.app, name="state")
 app.add_typer(dead_letters.app, name="dead-letters")

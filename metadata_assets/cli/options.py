@@ -9,6 +9,7 @@ import typer
 from metadata_assets.common.errors import UsageError
 
 if TYPE_CHECKING:
+    from metadata_assets.recipe.loader import Pipeline
     from metadata_assets.sources.base import Window
 
 
@@ -35,7 +36,9 @@ ReportFile = Annotated[
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
-def window(start: datetime | None, end: datetime | None) -> "Window | None":
+def window_of(
+    pipeline: "Pipeline", start: datetime | None, end: datetime | None
+) -> "Window | None":
     from metadata_assets.sources.base import Window
 
     if not start and not end:
@@ -44,4 +47,8 @@ def window(start: datetime | None, end: datetime | None) -> "Window | None":
         raise UsageError("A window needs both --from and --to.")
     if start >= end:
         raise UsageError("--from must be before --to. For one day, give the next day as --to.")
+    if not any(stream.windowed for stream in pipeline.streams):
+        raise UsageError(
+            f"{pipeline.path} reads nothing that has a time. Leave out --from and --to."
+        )
     return Window(start, end)

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, TextIO
 
 import typer
 
@@ -36,6 +36,14 @@ def say(text: str = "", colour: str | None = None, *, error: bool = False) -> No
 def as_json(document: Any) -> None:
     """In UTF-8, whatever the terminal's encoding."""
     typer.echo(printable.indented(document).encode())
+
+
+def stream_json(document: Any, file: TextIO) -> None:
+    """An iterator in the document is written as an array, and never held in memory."""
+    import simplejson
+
+    simplejson.dump(document, file, indent=2, iterable_as_array=True, allow_nan=True)
+    file.write("\n")
 
 
 class _Terminal(logging.Handler):
@@ -77,8 +85,13 @@ def run_report(report: "RunReport", *, error: bool = False) -> None:
             say(f"  {line}", "yellow", error=error)
         if step.error:
             say(f"Error: {step.error.message}", "red", error=True)
-        if conclusion := step.source.get("conclusion"):
-            say(conclusion, _COLOURS[step.outcome], error=error)
+    verdicts = [
+        it.source["conclusion"] for it in report.steps.values() if "conclusion" in it.source
+    ]
+    if any(step.timing for step in report.steps.values()):  # A dry run is not kept.
+        verdicts.append(f"The id of this {report.kind} is {report.run_id}.")
+    if verdicts:
+        say(" ".join(verdicts), _COLOURS[report.outcome], error=error)
 
 
 def _figure_lines(figures: Mapping[str, Any]) -> Iterator[str]:
@@ -137,13 +150,10 @@ def conclude(report: "RunReport", path: Path | None, *, error: bool = False) -> 
 
 def _save(report: "RunReport", path: Path) -> None:
     """All of a verification's findings are streamed in from their file."""
-    import simplejson
-
     document = report.to_json()
     with path.open("w") as file, ExitStack() as opened:
         for step in document["steps"].values():
             if findings := step["source"].get("findings_file"):
                 lines = opened.enter_context(Path(findings).open())
                 step["source"]["findings"] = map(json.loads, lines)
-        simplejson.dump(document, file, indent=2, iterable_as_array=True, allow_nan=True)
-        file.write("\n")
+        stream_json(document, file)

@@ -9,7 +9,6 @@ import typer
 
 from metadata_assets.cli import options, output
 from metadata_assets.cli.options import End, RecipeFile, ReportFile, Start
-from metadata_assets.common.errors import UsageError
 from metadata_assets.common.gc_pause import gc_paused
 
 if TYPE_CHECKING:
@@ -40,6 +39,9 @@ def run(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Read and count. Send and save nothing.")
     ] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Change more than `orchestration.max_change_percent`.")
+    ] = False,
     report_to: ReportFile = None,
 ) -> None:
     """Deliver what is new since the last run, or all that lies in a window."""
@@ -55,7 +57,7 @@ def run(
         with gc_paused():
             from metadata_assets.orchestration.launch import materialize
 
-        report = materialize(pipeline, window)
+        report = materialize(pipeline, window, force=force)
     output.conclude(report, report_to, error=pipeline.recipe.sink.type == "console")
 
 
@@ -105,10 +107,8 @@ def _load(
 ) -> tuple["Pipeline", "Window | None"]:
     from metadata_assets.recipe.loader import load
 
-    pipeline, window = load(recipe), options.window(start, end)
-    if window and not any(stream.windowed for stream in pipeline.streams):
-        raise UsageError(f"{recipe} reads nothing that has a time. Leave out --from and --to.")
-    return pipeline, window
+    pipeline = load(recipe)
+    return pipeline, options.window_of(pipeline, start, end)
 
 
 def _refuse_unless_verifiable(pipeline: "Pipeline") -> None:

@@ -67,7 +67,9 @@ def _show_runs(runs: list["RunReport"]) -> None:
     for run, earlier in zip(runs, [*runs[1:], None], strict=False):
         written = sum(it.sink.get("total_records_written", 0) for it in run.steps.values())
         when = f"{run.stop_time:%Y-%m-%d %H:%M:%S}"
-        output.say(f"{when} UTC  {run.outcome:10} {written:>11,} written  {run.run_id}")
+        output.say(
+            f"{when} UTC  {run.kind:8} {run.outcome:10} {written:>11,} written  {run.run_id}"
+        )
         if not earlier or earlier.recipe != run.recipe:
             recipe = yaml.safe_dump(run.recipe, sort_keys=False, allow_unicode=True)
             output.say("  The recipe since then:\n    " + recipe.strip().replace("\n", "\n    "))

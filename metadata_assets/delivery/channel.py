@@ -3,20 +3,22 @@
 import json
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
 from metadata_assets.common.errors import Error
 from metadata_assets.delivery import version_sets
 from metadata_assets.delivery.confirm import Confirmer
-from metadata_assets.delivery.keyset import KeySet
+from metadata_assets.delivery.earlier_values import EarlierValues
 from metadata_assets.delivery.ledger import Ledger
 from metadata_assets.delivery.loose_records import as_a_scan_sends, checked
 from metadata_assets.delivery.outbox import Outbox, SavePosition
 from metadata_assets.delivery.run import Run
 from metadata_assets.delivery.selection import claim_state
+from metadata_assets.model.keyset import KeySet
 from metadata_assets.model.proposal import Batch, Key, Proposal
+from metadata_assets.readback.targets import TargetOnDemand
 from metadata_assets.sinks.base import ServerWriter, Step, Writer
 from metadata_assets.sources.base import Scan, Stream
 from metadata_assets.state.pending import PendingRecords
@@ -34,13 +36,12 @@ _MAX_ROUNDS = 10
 def open_channel(run: Run, stream: Stream[Any], scan: Scan) -> Iterator["Channel"]:
     sink, step = run.pipeline.recipe.sink, Step(run.id, scan.report, target_api=scan.target_api)
     scan.report.sink.start(WRITTEN)
-    with sink.plugin.open(sink.config, step) as writer, ExitStack() as opened:
+    with (
+        sink.plugin.open(sink.config, step) as writer,
+        closing(TargetOnDemand(run.pipeline)) as target,
+    ):
         claim_state(run, stream)
-        confirmer = None
-        if isinstance(writer, ServerWriter):
-            confirmer = Confirmer(run.pipeline, writer, scan.report, step.stopping)
-            opened.enter_context(closing(confirmer))
-        channel = Channel(run, stream, scan, writer, confirmer, step)
+        channel = Channel(run, stream, scan, writer, target, step)
         try:
             with channel.outbox.lanes:
                 channel.confirm()  # What a killed run left, before anything newer is sent.
@@ -60,7 +61,7 @@ class Channel:
         stream: Stream[Any],
         scan: Scan,
         writer: Writer,
-        confirmer: Confirmer | None,
+        target: TargetOnDemand,
         step: Step,
     ) -> None:
         self.run, self.stream, self.scan = run, stream, scan
@@ -70,9 +71,14 @@ class Channel:
         self._held = PendingRecords(run.store, self.route, "held")
         self._holds_any = bool(self._held.last_seq())
         self._server = writer if isinstance(writer, ServerWriter) else None
-        self._confirmer = confirmer
+        self._confirmer = (
+            Confirmer(run.pipeline, target, self._server, step) if self._server else None
+        )
         self.ledger = Ledger(self._queued, run.id, history=self.queries.synchronous)
-        self.outbox = Outbox(run, self.route, writer, self.ledger, confirmer, step.stopping)
+        earlier = EarlierValues(run, self.route, target, scan.report)
+        self.outbox = Outbox(
+            run, self.route, writer, self.ledger, self._confirmer, earlier, step.stopping
+        )
         self._queued_entities, self._queued_bytes, self._confirming = KeySet(), 0, False
         self._sent_keys: KeySet | None = None
         stamp = {

@@ -1,10 +1,9 @@
 """Finds out whether a server stored what it queued, by reading it back."""
 
-import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
@@ -12,11 +11,11 @@ from metadata_assets.common.chunks import chunks
 from metadata_assets.common.errors import PermanentError, TransientError
 from metadata_assets.model import aspects, patch
 from metadata_assets.model.proposal import Proposal, is_event
-from metadata_assets.model.report import Report, log
+from metadata_assets.model.report import log
 from metadata_assets.readback.compare import DIFFERENT, MATCHED, MISSING, Verdict, compare, event_id
-from metadata_assets.readback.targets import Target, is_readable, open_target
+from metadata_assets.readback.targets import HOW_TO_READ, Target, TargetOnDemand, is_readable
 from metadata_assets.recipe.loader import Pipeline
-from metadata_assets.sinks.base import CONFIRMED, ServerWriter
+from metadata_assets.sinks.base import CONFIRMED, ServerWriter, Step
 from metadata_assets.state.pending import Entry, PendingRecords
 
 UNCONFIRMED = "unconfirmed"
@@ -41,42 +40,30 @@ class _Sweep(NamedTuple):
 
 class Confirmer:
     def __init__(
-        self, pipeline: Pipeline, server: ServerWriter, report: Report, stopping: threading.Event
+        self, pipeline: Pipeline, target: TargetOnDemand, server: ServerWriter, step: Step
     ) -> None:
-        self._pipeline, self._server = pipeline, server
-        self._report, self._stopping = report, stopping
+        self._target, self._server = target, server
+        self._report, self._stopping = step.report, step.stopping
         self._patience = pipeline.recipe.verification.wait_seconds
-        self._opened, self._opening = ExitStack(), threading.Lock()
-        self._target: Target | None = None
         self.enabled = server.confirm and is_readable(pipeline)
-        report.sink.start(UNCONFIRMED)
-
-    def close(self) -> None:
-        self._opened.close()
+        step.report.sink.start(UNCONFIRMED)
 
     def count_unconfirmed(self, count: int, cause: str | None = None) -> None:
         """For records that cannot be read back, by default because no way is configured."""
         self._report.sink.add(UNCONFIRMED, count)
         if self._server.confirm and CONFIRMED not in self._report.failed_checks:
-            remedy = cause or (
-                "Name the target's server in `rest_fallback` or `datahub_api`, or its database in "
-                "`verification.database_connection`."
-            )
             self._report.warn(
                 "Some records are unconfirmed: the target took them, but may have dropped them "
-                f"since, and we cannot read it to find out. {remedy}",
+                f"since, and we cannot read it to find out. {cause or HOW_TO_READ}",
                 CONFIRMED,
             )
 
     def read(self, records: Sequence[Proposal]) -> list[Reading | str]:
         """For each record, what the target holds, or else why that cannot be read."""
         try:
-            with self._opening:
-                if not self._target:
-                    self._target = self._opened.enter_context(open_target(self._pipeline))
+            target = self._target.get()
         except PermanentError as error:
             return [str(error)] * len(records)
-        target = self._target
         with ThreadPoolExecutor(target.threads) as pool:
             parts = pool.map(partial(_read, target), chunks(records, target.batch_records))
             return [reading for part in parts for reading in part]

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from metadata_assets.delivery.keyset import KeySet
 from metadata_assets.model.aspects import key_aspect
+from metadata_assets.model.keyset import KeySet
 from metadata_assets.model.proposal import Proposal, Refusal, is_event
 from metadata_assets.state import dead_letters
 from metadata_assets.state.pending import PendingRecords

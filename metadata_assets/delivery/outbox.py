@@ -10,6 +10,7 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from metadata_assets.delivery.confirm import Confirmer
+from metadata_assets.delivery.earlier_values import EarlierValues
 from metadata_assets.delivery.lanes import Lanes, Mark
 from metadata_assets.delivery.ledger import Ledger, content
 from metadata_assets.delivery.progress import Meter
@@ -55,13 +56,14 @@ class Outbox:
         writer: Writer,
         ledger: Ledger,
         confirmer: Confirmer | None,
+        earlier_values: EarlierValues,
         stopping: threading.Event,
     ) -> None:
         """A `ServerWriter` comes with a confirmer."""
         self._store, self._run_id, self._route = run.store, run.id, route
         self._writer, self._ledger, self._confirmer = writer, ledger, confirmer
         self._server = writer if isinstance(writer, ServerWriter) else None
-        self._stopping, self._resending = stopping, False
+        self._earlier_values, self._stopping, self._resending = earlier_values, stopping, False
         self._rate = run.pipeline.recipe.sink.config.max_records_per_second
         limits = writer.limits
         if self._rate:  # No more than a second's worth at once.
@@ -130,6 +132,7 @@ class Outbox:
         if self._rate:
             seconds = len(records) / self._rate
             self._stopping.wait(rate.reserve(self._store, self._route.pipeline, seconds))
+        self._earlier_values.keep(records)
         self._sender.send(records, sync)
         self._taken += len(records)
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from itertools import chain, islice, zip_longest
 
 from metadata_assets.delivery.channel import Channel
-from metadata_assets.delivery.keyset import KeySet
 from metadata_assets.delivery.loose_records import checked
+from metadata_assets.model.keyset import KeySet
 from metadata_assets.model.proposal import Key
 from metadata_assets.state import dead_letters
 from metadata_assets.state.dead_letters import DeadLetter
@@ -18,12 +18,15 @@ CHECKS = {DEAD_LETTERS: "No record waits as a dead letter."}
 
 SAMPLE_SIZE = 4
 _REASONS_SHOWN = 10
+_ADVICE = "Later runs try again, and `metadata-assets dead-letters list` shows them all."
 
 _Kind = tuple[str, str]
 """A reason and an entity type. Letters of one kind are mostly mended together."""
 
 
-def retry_dead_letters(channel: Channel, *, everything: bool = False) -> None:
+def retry_dead_letters(
+    channel: Channel, *, everything: bool = False, advice: str = _ADVICE
+) -> None:
     """Try this step's letters, since what they needed may have arrived, and a few older ones.
 
     The older ones take turns. If one is delivered, all of its kind are tried, and a few more.
@@ -42,7 +45,7 @@ def retry_dead_letters(channel: Channel, *, everything: bool = False) -> None:
         due = KeySet()
         due.update(letter.record.key for letter in _letters(channel) if _kind(letter) in mended)
     channel.ledger.take_refused_keys()
-    _report(channel)
+    _report(channel, advice)
 
 
 def _letters(channel: Channel) -> Iterator[DeadLetter]:
@@ -129,7 +132,7 @@ def _retry_page(channel: Channel, letters: Sequence[DeadLetter]) -> None:
         channel.ledger.close(IdRange.only(it.id) for it in rereadable if it.id not in sent)
 
 
-def _report(channel: Channel) -> None:
+def _report(channel: Channel, advice: str) -> None:
     report, ours = channel.scan.report, channel.route.rows_of(letters_table)
     with channel.run.store.transaction() as connection:
         reasons = dead_letters.reasons(connection, ours)
@@ -143,8 +146,7 @@ def _report(channel: Channel) -> None:
     report.sink["dead_letters_by_reason"] = reasons
     examples = {letter.reason_group: letter for letter in reversed(next(_pages(channel), []))}
     report.fail(
-        f"{total:,} {'record was' if total == 1 else 'records were'} not delivered. Later runs "
-        "try again, and `metadata-assets dead-letters list` shows them all."
+        f"{total:,} {'record was' if total == 1 else 'records were'} not delivered. {advice}"
         + "".join(
             f"\n{it.record.aspect} of {it.record.urn}: {it.reason}"
             for it in islice(examples.values(), 3)

@@ -37,6 +37,8 @@ class Run:
     dry_run: bool = False
     reporter: Callable[[RunReport, Report], None] | None = None
     """Told of the run as each step begins and ends. It may add to that step's report."""
+    brake: Callable[["Run", Window | None], None] | None = None
+    """Called before each step that copies. It raises to stop a run that would change too much."""
     _locks: dict[str, Lock] = field(default_factory=dict, init=False)
 
     def __enter__(self) -> Self:
@@ -44,6 +46,9 @@ class Run:
 
     def __exit__(self, *_: object) -> None:
         self.release()
+
+    def as_dry_run(self) -> Self:
+        return replace(self, dry_run=True, reporter=None)
 
     def hold(self, lock: Lock, holder: str) -> Lock:
         """Take a lock until the run ends."""

@@ -47,8 +47,7 @@ def remove_stale(channel: Channel, listing: Listing, *, refusals: bool) -> None:
     report.source.start(REMOVED)
     if gone and _may_remove(report, settings, before, listed, refusals):
         channel.ledger.close(IdRange.starting_with(entity_id(urn)) for urn in gone)
-        removals = (Proposal.of(urn, "status", {"removed": True}) for urn in sorted(gone))
-        channel.send(map(Batch, chunks(removals)))
+        channel.send(map(Batch, removals(sorted(gone))))
         report.source.add(REMOVED, len(gone))
         gone = set()
     if not settings.ignore_new_state:
@@ -57,16 +56,20 @@ def remove_stale(channel: Channel, listing: Listing, *, refusals: bool) -> None:
             checkpoints.save(connection, channel.route, kept, LISTED)
 
 
-def preview(run: Run, route: Route, report: Report, listing: Listing) -> None:
-    """Says what a run would remove."""
+def preview(run: Run, route: Route, report: Report, listing: Listing) -> list[str]:
+    """The entities that a run would remove."""
     settings = run.pipeline.recipe.source.config.stateful_ingestion
     before = _listed_before(run, route) - listing.hard_deleted
     gone = before - listing.urns
     report.source.start(TO_REMOVE)
     if gone and _may_remove(report, settings, before, listing.urns, refusals=False):
         report.source.add(TO_REMOVE, len(gone))
-        for urn in sorted(gone):
-            report.warn(f"A run would remove {urn}")
+        return sorted(gone)
+    return []
+
+
+def removals(urns: Iterable[str]) -> Iterator[list[Proposal]]:
+    return chunks(Proposal.of(urn, "status", {"removed": True}) for urn in urns)
 
 
 def _listed_before(run: Run, route: Route) -> set[str]:

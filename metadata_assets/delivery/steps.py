@@ -49,6 +49,8 @@ def copy(run: Run, stream: Stream[Any], window: Window | None = None) -> StepRep
         scan = run.scan(report, stream, window)
         if stream is run.pipeline.streams[0]:
             source.plugin.preflight(source.config, scan)
+        if run.brake:
+            run.brake(run, window)
         if not stream.writes:
             for _ in stream.read(source.config, scan):
                 pass

@@ -112,6 +112,11 @@ class Oversized(Proposal, gc=False):
         return Refusal(self, self.syntax_error())
 
 
+def entity_key(urn: str) -> Key:
+    """The key of an entity's key aspect."""
+    return urn, aspects.key_aspect(entity_type(urn))
+
+
 def is_event(record: Proposal) -> bool:
     """Like `is_timeseries`, but knows a custom model's too, by the field that they all have."""
     if record.is_timeseries or b'"timestampMillis"' not in record.value or record.syntax_error():

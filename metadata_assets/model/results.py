@@ -13,6 +13,9 @@ Outcome = Literal["succeeded", "incomplete", "unfinished", "failed"]
 """From best to worst. A step is unfinished while it runs, and stays so if it is killed."""
 ErrorKind = Literal["usage", "transient", "permanent", "unexpected", "stopped"]
 
+UNDO = "undo"
+"""The one step of a run that takes back another."""
+
 
 class Window(NamedTuple):
     """From `start` up to, but not including, `end`. Both carry a time zone."""
@@ -120,6 +123,20 @@ class RunReport:
         return max(outcomes, key=get_args(Outcome).index, default="succeeded")
 
     @property
+    def kind(self) -> str:
+        """`run`, `backfill`, `retry`, `verify`, `repair` or `undo`, as its steps show."""
+        if UNDO in self.steps:
+            return "undo"
+        if list(self.steps) == ["verification"]:
+            return (
+                "repair" if "total_records_written" in self.steps["verification"].sink else "verify"
+            )
+        for ending, kind in (("_by_day", "backfill"), ("_dead_letters", "retry")):
+            if any(name.endswith(ending) for name in self.steps):
+                return kind
+        return "run"
+
+    @property
     def exit_code(self) -> int:
         """2 if a wrong recipe stopped every step, so that nothing was sent."""
         if {step.error and step.error.kind for step in self.steps.values()} == {"usage"}:
@@ -131,6 +148,7 @@ class RunReport:
         return {
             "pipeline": self.pipeline,
             "run_id": self.run_id,
+            "kind": self.kind,
             "stop_time": self.stop_time.isoformat(),
             "outcome": self.outcome,
             "steps": {name: step.to_json() for name, step in self.steps.items()},

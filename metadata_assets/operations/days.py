@@ -6,10 +6,10 @@ from typing import Any
 
 import msgspec
 
-from metadata_assets.delivery.keyset import KeySet
 from metadata_assets.delivery.retry import DEAD_LETTERS
 from metadata_assets.delivery.run import Run
 from metadata_assets.delivery.steps import counted_by_day, reading
+from metadata_assets.model.keyset import KeySet
 from metadata_assets.model.proposal import Key, Proposal, is_event
 from metadata_assets.model.report import BY_DAY, Report, Severity
 from metadata_assets.model.results import StepReport, Window

@@ -1,6 +1,7 @@
 """A dry run: reads what a run would deliver, and counts it. Nothing is sent or saved."""
 
 from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -8,6 +9,7 @@ from metadata_assets.delivery import stale, steps
 from metadata_assets.delivery.incremental import resumes
 from metadata_assets.delivery.progress import Meter
 from metadata_assets.delivery.run import Run
+from metadata_assets.model.proposal import Proposal
 from metadata_assets.model.report import Report, log
 from metadata_assets.model.results import RunReport, StepReport
 from metadata_assets.recipe.loader import Pipeline
@@ -30,21 +32,32 @@ def preview(pipeline: Pipeline, window: Window | None) -> RunReport:
 
 
 def _count(run: Run, stream: Stream[Any], scan: Scan) -> Report:
-    if resumes(run.pipeline) and not scan.window:
-        with run.store.transaction() as connection:
-            checkpoint = checkpoints.load(connection, run.route(stream))
-        scan = replace(scan, position=checkpoint.position if checkpoint else None)
-    aspects, listed, meter = Counter[str](), stale.Listing(), Meter(stream.name)
-    removes = stream.lists and run.pipeline.recipe.source.config.stateful_ingestion.enabled
-    with steps.reading(run.pipeline, stream, scan) as batches:
-        for batch in stale.collect_entities(batches, listed) if removes else batches:
-            aspects.update(record.aspect for record in batch.records)
-            for record, reason in batch.refused:
-                scan.report.fail(f"{record.aspect} of {record.urn}: {reason}")
-            meter.update(aspects.total(), batch.progress)
-    if removes:
-        stale.preview(run, run.route(stream), scan.report, listed)
+    aspects, stale_urns = Counter[str](), list[str]()
+    for records in would_send(run, stream, scan, stale_urns):
+        aspects.update(record.aspect for record in records)
+    for urn in stale_urns:
+        scan.report.warn(f"A run would remove {urn}")
     if stream.writes:
         scan.report.sink["records_not_sent"] = aspects.total()
         scan.report.sink["records_by_aspect"] = dict(aspects.most_common())
     return scan.report
+
+
+def would_send(
+    run: Run, stream: Stream[Any], scan: Scan, stale_urns: list[str]
+) -> Iterator[Sequence[Proposal]]:
+    """The records of the stream's next step. `stale_urns` then gains what it would remove."""
+    if resumes(run.pipeline) and not scan.window:
+        with run.store.transaction() as connection:
+            checkpoint = checkpoints.load(connection, run.route(stream))
+        scan = replace(scan, position=checkpoint.position if checkpoint else None)
+    count, listed, meter = 0, stale.Listing(), Meter(stream.name)
+    removes = stream.lists and run.pipeline.recipe.source.config.stateful_ingestion.enabled
+    with steps.reading(run.pipeline, stream, scan) as batches:
+        for batch in stale.collect_entities(batches, listed) if removes else batches:
+            yield batch.records
+            for record, reason in batch.refused:
+                scan.report.fail(f"{record.aspect} of {record.urn}: {reason}")
+            meter.update(count := count + len(batch.records), batch.progress)
+    if removes:
+        stale_urns += stale.preview(run, run.route(stream), scan.report, listed)

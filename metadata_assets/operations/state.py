@@ -39,8 +39,14 @@ def _our_letters(run: Run) -> sa.ColumnElement[bool]:
     return sa.or_(*(route.rows_of(tables.dead_letters) for route in _routes(run)))
 
 
+def count_letters(run: Run) -> int:
+    ours = _our_letters(run)
+    with run.store.transaction() as connection:
+        return sum(dead_letters.reasons(connection, ours).values())
+
+
 def describe(run: Run) -> Json:
-    name, routes, ours = run.pipeline.name, _routes(run), _our_letters(run)
+    name, routes, letters = run.pipeline.name, _routes(run), count_letters(run)
     proof = last_proof(run.store, name)
     with run.store.transaction() as connection:
         return {
@@ -49,7 +55,7 @@ def describe(run: Run) -> Json:
                 route._asdict() | {"name": kind, "in_use": route in routes} | _shown(checkpoint)
                 for route, kind, checkpoint in checkpoints.of_pipeline(connection, name)
             ],
-            "dead_letters": sum(dead_letters.reasons(connection, ours).values()),
+            "dead_letters": letters,
             "last_proof": msgspec.to_builtins(proof),
         }
 

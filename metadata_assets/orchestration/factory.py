@@ -18,6 +18,7 @@ from metadata_assets.orchestration.executors import chosen_executor
 from metadata_assets.orchestration.graph import pipeline_graph
 from metadata_assets.orchestration.housekeeping import SHARED_SENSOR
 from metadata_assets.orchestration.names import PIPELINE_TAG, asset_key, identifier, job_name
+from metadata_assets.orchestration.plan_jobs import plan_job, undo_job
 from metadata_assets.orchestration.resources import PipelineResource
 from metadata_assets.orchestration.retry_job import retry_job
 from metadata_assets.orchestration.schedules import require_valid_schedules, schedule
@@ -104,17 +105,18 @@ def pipeline_definitions(
             warnings.filterwarnings("ignore", ".*backfill_policy", dg.BetaWarning)
             assets.append(daily_assets(graph, jobs["backfill"]))
     tags = {PIPELINE_TAG: identifier(outline.name)}
+    asset_jobs = [
+        dg.define_asset_job(
+            job_name(outline, job), [*map(graph.key, chain)], executor_def=executor, tags=tags
+        )
+        for job, chain in jobs.items()
+        if chain
+    ]
+    by_hand = [retry_job(graph, executor), plan_job(outline, executor), undo_job(outline, executor)]
     on_workers = executor is not dg.in_process_executor
     return dg.Definitions(
         assets=[*assets, *graph.external],
-        jobs=[
-            dg.define_asset_job(
-                job_name(outline, job), [*map(graph.key, chain)], executor_def=executor, tags=tags
-            )
-            for job, chain in jobs.items()
-            if chain
-        ]
-        + ([retry_job(graph, executor)] if outline.sink.resumable else []),
+        jobs=[*asset_jobs, *(by_hand if outline.sink.resumable else ())],
         schedules=[
             schedule(outline, "schedule", "run", outline.orchestration.schedule),
             *verification_schedules(outline),

@@ -23,6 +23,7 @@ from metadata_assets.orchestration import internals, verification
 from metadata_assets.orchestration.factory import pipeline_definitions
 from metadata_assets.orchestration.names import (
     FIRST_DAY_TAG,
+    FORCE_TAG,
     LAST_DAY_TAG,
     UI_VARIABLE,
     WINDOW_TAG,
@@ -65,13 +66,14 @@ def open_instance() -> dg.DagsterInstance:
     return instance
 
 
-def materialize(pipeline: Pipeline, window: Window | None = None) -> RunReport:
+def materialize(
+    pipeline: Pipeline, window: Window | None = None, *, force: bool = False
+) -> RunReport:
     """Run the pipeline's job in this process, and return the run's report."""
     recipe = outline(pipeline.path)
     job = job_name(recipe, "backfill" if window else "run")
-    return _execute(
-        pipeline, recipe, job, _window_tag(window) | _partition_tags(recipe, window), {}
-    )
+    tags = _window_tag(window) | _partition_tags(recipe, window)
+    return _execute(pipeline, recipe, job, tags | ({FORCE_TAG: "true"} if force else {}), {})
 
 
 def verify(pipeline: Pipeline, window: Window | None = None, **flags: bool) -> RunReport:

@@ -8,6 +8,8 @@ import dagster as dg
 from metadata_assets.recipe.loader import Outline
 
 PIPELINE_TAG = "metadata_assets/pipeline"
+FORCE_TAG = "metadata_assets/force"
+"""Set to `true`, it lets a run change more than `orchestration.max_change_percent`."""
 WINDOW_TAG = "metadata_assets/window"
 """A run tag, `<start>/<end>`: the time span to copy, which need not be whole days."""
 FIRST_DAY_TAG = "dagster/asset_partition_range_start"

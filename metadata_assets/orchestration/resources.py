@@ -16,7 +16,9 @@ from metadata_assets.delivery import steps
 from metadata_assets.delivery.run import Run
 from metadata_assets.model.aspects import Json
 from metadata_assets.model.proposal import Proposal
+from metadata_assets.operations import brake
 from metadata_assets.orchestration.internals import IntEnvVar
+from metadata_assets.orchestration.names import FORCE_TAG
 from metadata_assets.orchestration.orphans import marked_alive
 from metadata_assets.recipe.loader import Pipeline, from_document, load
 from metadata_assets.state import runs
@@ -124,6 +126,8 @@ class PipelineResource(dg.ConfigurableResource[Any]):
             stop_time = datetime.fromtimestamp(started, UTC) if started else datetime.now(UTC)
             self._cleanup.enter_context(marked_alive(context.instance, run_id, store))
             self._run = self._cleanup.enter_context(Run(pipeline, store, run_id, stop_time))
+            if context.run.tags.get(FORCE_TAG, "").lower() != "true":
+                self._run.brake = brake.check
         if self.on_workers:
             _require_shared_sink_and_state(self._run)
         return self._run

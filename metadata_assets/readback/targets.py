@@ -1,22 +1,30 @@
 """The ways to read a target back: its API, its database, the local catalog, or a file."""
 
+import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from metadata_assets.clients.aspect_table.table import AspectTable
 from metadata_assets.clients.gms import reads
 from metadata_assets.clients.http import Http
 from metadata_assets.common.errors import PermanentError, UsageError
+from metadata_assets.model.aspects import TIMESERIES
 from metadata_assets.model.file_format import decode_entry
 from metadata_assets.model.proposal import PROBE, Key, Proposal, is_event
 from metadata_assets.model.report import MAX_MESSAGES, Finding, probe
 from metadata_assets.readback.final_state import FinalState
 from metadata_assets.readback.same_table import TableAddress, is_same_table
 from metadata_assets.recipe.loader import Pipeline
+
+HOW_TO_READ = (
+    "Name the target's server in `rest_fallback` or `datahub_api`, or its database in "
+    "`verification.database_connection`."
+)
 
 ReadRecords = Callable[[Sequence[Proposal]], Iterable[Proposal]]
 """What is stored under these records' keys. Large values come a few at a time."""
@@ -40,6 +48,8 @@ class Target:
     """Set where it lists one type at a time."""
     damage: Sequence[str] = ()
     """A message for each part of it that cannot be read."""
+    newest_events: Callable[[Sequence[str]], Iterable[Proposal]] = lambda _: ()
+    """Timeseries values of these entities, with the newest of each aspect among them."""
 
     def versioned(self, records: Sequence[Proposal]) -> list[Proposal]:
         return list(self.each_versioned(records))
@@ -58,8 +68,11 @@ def is_readable(pipeline: Pipeline) -> bool:
 
 
 @contextmanager
-def open_target(pipeline: Pipeline) -> Iterator[Target]:
-    """For a pipeline whose target `is_readable`."""
+def open_target(pipeline: Pipeline, *, may_be_absent: bool = False) -> Iterator[Target]:
+    """For a pipeline whose target `is_readable`.
+
+    With `may_be_absent`, a catalog that no run has made yet reads as empty.
+    """
     settings, sink = pipeline.recipe.verification, pipeline.recipe.sink
     server = pipeline.target_api
     with ExitStack() as stack:
@@ -70,13 +83,35 @@ def open_target(pipeline: Pipeline) -> Iterator[Target]:
             stack.enter_context(table)
             refuse_source_as_target(pipeline)
             current = _by_key(partial(_rows, table))
-            yield Target(table.place, current, events, lambda _: table.urns(), table.sizes, 5000, 2)
+            rows = Target(
+                table.place, current, events, lambda _: table.urns(), table.sizes, 5000, 2
+            )
+            yield replace(rows, newest_events=partial(_newest_events, http)) if http else rows
         elif http and server:
             yield _server(server.identity, http)
         elif sink.type == "file":
             yield _file(sink.config.path, stack.enter_context(closing(FinalState())))
+        elif may_be_absent and not (file := sink.config.catalog_file).exists:
+            yield Target(str(file.path), _nothing, None, _nothing, _nothing, 5000, server=False)
         else:
             yield _catalog(pipeline)
+
+
+class TargetOnDemand:
+    """Opens a pipeline's target when a thread first asks for it. Most steps never do."""
+
+    def __init__(self, pipeline: Pipeline) -> None:
+        self._pipeline, self._opened, self._opening = pipeline, ExitStack(), threading.Lock()
+        self._target: Target | None = None
+
+    def get(self) -> Target:
+        with self._opening:
+            if not self._target:
+                self._target = self._opened.enter_context(open_target(self._pipeline))
+            return self._target
+
+    def close(self) -> None:
+        self._opened.close()
 
 
 def refuse_source_as_target(pipeline: Pipeline) -> None:
@@ -120,25 +155,38 @@ def _server(name: str, http: Http) -> Target:
         batch_records=500,
         threads=8,
         entity_types=reads.ENTITY_TYPES,
+        newest_events=partial(_newest_events, http),
     )
 
 
 def _served_sizes(http: Http, urns: Sequence[str]) -> Iterator[tuple[Key, int]]:
-    """A server also answers with the newest value of a custom model's timeseries."""
     return ((it.key, len(it.value)) for it in reads.each_aspect(http, urns) if not is_event(it))
+
+
+def _newest_events(http: Http, urns: Sequence[str]) -> Iterator[Proposal]:
+    return filter(is_event, reads.each_aspect(http, urns))
 
 
 def _catalog(pipeline: Pipeline) -> Target:
     from metadata_assets.catalog import stored
 
     file = pipeline.recipe.sink.config.catalog_file
-    sizes = partial(stored.sizes, file)
 
     def lookup(records: Sequence[Proposal]) -> list[Proposal]:
         return stored.lookup(file, _keys(records))
 
+    def events(urns: Sequence[str]) -> list[Proposal]:
+        return stored.lookup(file, [(urn, aspect) for urn in urns for aspect in TIMESERIES])
+
     return Target(
-        str(file.path), lookup, lookup, lambda _: stored.urns(file), sizes, 20_000, server=False
+        str(file.path),
+        lookup,
+        lookup,
+        lambda _: stored.urns(file),
+        partial(stored.sizes, file),
+        batch_records=20_000,
+        server=False,
+        newest_events=events,
     )
 
 
@@ -167,6 +215,10 @@ def _file(path: Path, state: FinalState) -> Target:
     return Target(
         str(path), read, read, lambda _: urns(), state.sizes, 5000, server=False, damage=damage
     )
+
+
+def _nothing(_: object) -> Iterator[Any]:
+    return iter(())
 
 
 def _by_key(read: Callable[[list[Key]], Iterable[Proposal]]) -> ReadRecords:

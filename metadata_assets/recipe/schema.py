@@ -50,6 +50,9 @@ class Orchestration(Config):
     """The most days that one run of a backfill takes. Fewer give more runs to go side by side."""
     fail_when_incomplete: bool = True
     """Fail a Dagster run that left something undelivered. If false, only its checks fail."""
+    max_change_percent: float | None = Field(None, ge=0, le=100)
+    """A run that would change or remove more than this share of the aspects that the pipeline
+    wrote before writes nothing, and fails with its plan. `run --force` lets one run through."""
     retries: NonNegativeInt = 3
     """How often a step is tried again after an outage. `run` retries only if this is set."""
     sensor_interval_seconds: PositiveInt = 60
@@ -81,6 +84,16 @@ class Verification(Config):
             yield "repair: it has no effect without `schedule`. By hand, use `verify --repair`."
 
 
+class Undo(Config):
+    """What runs keep so that `undo` can take them back."""
+
+    enabled: bool | None = None
+    """Keep the earlier value of each aspect that a run changes. It is on by default, except for
+    the source `datahub`. What a run deletes is always kept."""
+    keep_days: PositiveInt = Field(14, le=36500)
+    """How long after its start a run can be undone."""
+
+
 class Recipe(Config):
     """A pipeline: where metadata comes from, what is done to it, and where it goes."""
 
@@ -108,6 +121,8 @@ class Recipe(Config):
     """Schedule, partitions and retries."""
     verification: Verification = Field(default_factory=Verification)
     """How the copy is proved."""
+    undo: Undo = Field(default_factory=Undo)
+    """Whether, and for how long, a run can be taken back."""
 
     @field_validator("source", mode="before")
     @classmethod

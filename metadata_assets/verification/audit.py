@@ -9,10 +9,10 @@ from itertools import chain, groupby
 from typing import NamedTuple
 
 from metadata_assets.common.chunks import by_size
-from metadata_assets.delivery.keyset import KeySet
 from metadata_assets.delivery.progress import Meter
 from metadata_assets.delivery.run import Run
 from metadata_assets.model.aspects import Json
+from metadata_assets.model.keyset import KeySet
 from metadata_assets.model.proposal import Batch, Proposal, Refusal, is_event, is_removed
 from metadata_assets.model.values import pluck
 from metadata_assets.readback.compare import (

@@ -124,18 +124,22 @@ def _named_aspects(http: Http, keys: list[Key]) -> Iterator[Proposal]:
 
 def entities(http: Http, urns: Sequence[str], max_bytes: int = ENTITY_BYTES) -> list[Proposal]:
     """Every versioned aspect of these entities. Raises AnswerTooLarge past `max_bytes`."""
-    answers = (_batch_get(http, dict.fromkeys(part, ()), max_bytes) for part in _requests(urns))
-    return [record for records in answers for record in records if not record.is_timeseries]
+    return [record for record in _whole(http, urns, max_bytes) if not record.is_timeseries]
 
 
 def each_aspect(http: Http, urns: Iterable[str]) -> Iterator[Proposal]:
-    """Like `entities`, with only one answer in memory at a time."""
+    """Like `entities`, but with each timeseries' newest value, and one answer at a time."""
     for part in _requests(urns):
         try:
-            yield from entities(http, part, ANSWER_BYTES)
+            yield from _whole(http, part, ANSWER_BYTES)
         except AnswerTooLarge:
             for name in part:
-                yield from entities(http, [name])
+                yield from _whole(http, [name], ENTITY_BYTES)
+
+
+def _whole(http: Http, urns: Sequence[str], max_bytes: int) -> list[Proposal]:
+    answers = (_batch_get(http, dict.fromkeys(part, ()), max_bytes) for part in _requests(urns))
+    return [record for records in answers for record in records]
 
 
 def timeseries(

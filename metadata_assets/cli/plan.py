@@ -1,0 +1,91 @@
+"""`plan` and `undo`."""
+
+import sys
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from metadata_assets.cli import options, output
+from metadata_assets.cli.options import AsJson, End, RecipeFile, ReportFile, Start
+from metadata_assets.common.errors import PermanentError, UsageError
+
+if TYPE_CHECKING:
+    from metadata_assets.operations.plan.summary import Plan
+
+
+def plan(
+    recipe: RecipeFile,
+    start: Start = None,
+    end: End = None,
+    as_json: AsJson = False,
+    detailed_exitcode: Annotated[
+        bool,
+        typer.Option(
+            "--detailed-exitcode", help="Exit 0 for no changes, 2 for changes, and 1 for any error."
+        ),
+    ] = False,
+) -> None:
+    """Show what the next run would change on the target. Nothing is written."""
+    from metadata_assets.operations import state
+    from metadata_assets.operations.plan.planning import plan_of_run
+
+    try:
+        with state.opened(recipe) as run:
+            window = options.window_of(run.pipeline, start, end)
+            with plan_of_run(run, window) as found:
+                if as_json:
+                    output.stream_json(found.to_json(), sys.stdout)
+                else:
+                    _show(found)
+    except UsageError as error:
+        raise PermanentError(str(error)) if detailed_exitcode else error from None
+    raise typer.Exit(1 if found.report.failures else 2 * (detailed_exitcode and found.has_changes))
+
+
+def undo(
+    recipe: RecipeFile,
+    run_id: Annotated[
+        str, typer.Argument(metavar="RUN_ID", help="As `state show` gives it, or its start.")
+    ],
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
+    report_to: ReportFile = None,
+) -> None:
+    """Take back what a run changed on the target, except what someone has changed since."""
+    from metadata_assets.operations import state
+    from metadata_assets.operations import undo as undoing
+
+    with state.opened(recipe) as run:
+        undone = undoing.find(run, run_id)
+        output.reserve(report_to)
+        run.hold_pipeline()
+        output.say(f"Undoing the run {undone.id} of {undone.began:%Y-%m-%d %H:%M:%S} UTC.\n")
+        with undoing.plan(run, undone, quiet=yes) as found:
+            _show(found)
+        output.say(undoing.NOTICE, "yellow")
+        if not yes and not _agrees():
+            output.say("Nothing was changed. To go ahead without being asked, add --yes.")
+            raise typer.Exit(1)
+        undoing.undo(run, undone)
+        report = run.report()
+    output.conclude(report, report_to)
+
+
+def _agrees() -> bool:
+    try:
+        return typer.confirm("Go ahead?")
+    except typer.Abort:  # The input has ended.
+        output.say()
+        return False
+
+
+def _show(found: "Plan") -> None:
+    from metadata_assets.operations.plan import text
+
+    for lines, colour in (
+        (text.danger_lines(found), "red"),
+        (text.count_lines(found), None),
+        (text.example_lines(found), None),
+    ):
+        if section := "\n".join(lines):
+            output.say(f"{section}\n", colour)
+    output.say(text.conclusion(found), "yellow" if found.has_changes else "green")

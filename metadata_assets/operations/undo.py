@@ -1,0 +1,170 @@
+"""Takes back a run: restores what it overwrote or deleted, and deletes what it created."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
+from datetime import timedelta
+from typing import Any
+
+import sqlalchemy as sa
+
+from metadata_assets.common.errors import UsageError
+from metadata_assets.delivery import change_log
+from metadata_assets.delivery.channel import open_channel
+from metadata_assets.delivery.loose_records import checked
+from metadata_assets.delivery.retry import retry_dead_letters
+from metadata_assets.delivery.run import Run
+from metadata_assets.model.aspects import TIMESERIES
+from metadata_assets.model.proposal import Proposal, entity_key
+from metadata_assets.model.report import Report
+from metadata_assets.model.results import UNDO, StepReport
+from metadata_assets.operations.plan.planning import plan_of, refuse_unless_comparable
+from metadata_assets.operations.plan.summary import Plan
+from metadata_assets.operations.plan.text import UNDONE_RUN
+from metadata_assets.operations.reversal import Held, Reversal, reverse
+from metadata_assets.readback.compare import MATCHED, compare
+from metadata_assets.readback.targets import Target, open_target
+from metadata_assets.sources.base import Stream
+from metadata_assets.state import changes, dead_letters, runs
+from metadata_assets.state.changes import AspectChange, ChangingRun, KeptChanges
+from metadata_assets.state.tables import dead_letters as letters_table
+
+RESTORED, LEFT = "aspects_restored", "aspects_changed_since"
+ASPECTS_DELETED, ENTITIES_DELETED = "aspects_deleted", "entities_deleted"
+NOTICE = (
+    "Timeseries values stay, except those of an entity that is deleted. The next scheduled run "
+    "will repeat the change, unless the recipe is mended."
+)
+_STREAM = Stream[Any](
+    UNDO,
+    "A run's earlier values.",
+    read=lambda config, scan: iter(()),
+    identity=lambda config: UNDO,
+)
+
+
+def undoable_runs(run: Run) -> list[ChangingRun]:
+    """Newest first."""
+    oldest = run.stop_time - timedelta(days=run.pipeline.recipe.undo.keep_days)
+    with run.store.transaction() as connection:
+        return [it for it in changes.runs_of(connection, run.pipeline.name) if it.began >= oldest]
+
+
+def find(run: Run, run_id: str) -> ChangingRun:
+    """The run with this id, or the only one whose id starts so."""
+    refuse_unless_comparable(run.pipeline)
+    name, wanted = run.pipeline.name, run_id.strip()
+    found = [it for it in undoable_runs(run) if wanted and it.id.startswith(wanted)]
+    found = [it for it in found if it.id == wanted] or found
+    if len(found) > 1:
+        raise UsageError(f"{len(found)} runs of {name} have an id that starts with {wanted}.")
+    if not found:
+        days = run.pipeline.recipe.undo.keep_days
+        raise UsageError(
+            f"{name} has kept nothing of a run `{wanted}`. A run can be undone for {days} days "
+            "(`undo.keep_days`), if it wrote something and `undo.enabled` held. "
+            "`metadata-assets state show` lists the runs."
+        )
+    if found[0].target != (target := run.route(_STREAM).target):
+        raise UsageError(f"That run wrote to {found[0].target}, and the recipe now names {target}.")
+    return found[0]
+
+
+def plan(run: Run, undone: ChangingRun, *, quiet: bool = False) -> AbstractContextManager[Plan]:
+    """`quiet` keeps its messages out of the log, for an undo that is about to repeat them."""
+    report = Report(quiet=quiet)
+    return plan_of(run.pipeline, lambda target: _records(run, undone, target, report), report)
+
+
+def undo(run: Run, undone: ChangingRun) -> StepReport:
+    """Each few entities are read again just before they are written."""
+    run.hold_pipeline()
+
+    def work(report: Report) -> None:
+        report.source.start(RESTORED, ASPECTS_DELETED, ENTITIES_DELETED, LEFT)
+        # What a killed run left in a queue would otherwise arrive after it was undone.
+        change_log.finish_pending_writes(run, Report(quiet=True))
+        with (
+            open_channel(run, _STREAM, run.scan(report)) as channel,
+            open_target(run.pipeline) as target,
+        ):
+            _drop_letters(run, undone)
+            pages = _records(run, undone, target, report)
+            channel.send(batch for records in pages for batch in checked(records, sync=True))
+            retry_dead_letters(channel, advice="Once the cause is gone, repeat this undo.")
+
+    return run.step(UNDO, work)
+
+
+def _records(
+    run: Run, undone: ChangingRun, target: Target, report: Report
+) -> Iterator[list[Proposal]]:
+    report.source[UNDONE_RUN] = undone.id
+    if undone.gap:
+        report.fail(f"Some changes stay, since the run could not read their values. {undone.gap}")
+    with run.store.transaction() as connection:
+        its_report = runs.report(connection, run.pipeline.name, undone.id)
+    whole = bool(its_report and its_report.outcome == "succeeded")
+    for page in KeptChanges(run.store, run.pipeline.name, undone.id).pages():
+        held = _held(target, page)
+        reversals = [reverse(it, held[it[0].urn], server=target.server, whole=whole) for it in page]
+        for reversal in reversals:
+            _report(reversal, report)
+        yield [record for reversal in reversals for record in reversal.records]
+
+
+def _held(target: Target, page: Sequence[Sequence[AspectChange]]) -> dict[str, Held]:
+    names, values = defaultdict[str, set[str]](set), defaultdict[str, dict[str, Proposal]](dict)
+    events = defaultdict[str, list[Proposal]](list)
+    changed = [change for entity in page for change in entity if change.aspect not in TIMESERIES]
+    urns = [entity[0].urn for entity in page]
+    for (urn, aspect), _ in target.sizes(urns):
+        names[urn].add(aspect)
+    for stored in target.read([Proposal(*it.key) for it in changed if it.aspect in names[it.urn]]):
+        values[stored.urn][stored.aspect] = stored
+    created = {it.urn for it in changed if it.key == entity_key(it.urn) and it.before is None}
+    for event in target.newest_events(list(created)) if created else ():
+        events[event.urn].append(event)
+    return {urn: Held(names[urn], values[urn], events[urn]) for urn in urns}
+
+
+def _report(reversal: Reversal, report: Report) -> None:
+    for record in reversal.records:
+        if record.change_type == "DELETE":
+            report.source.add(ENTITIES_DELETED if record.is_key_aspect else ASPECTS_DELETED)
+        elif not record.is_key_aspect:
+            report.source.add(RESTORED)
+    for aspect in reversal.changed_since:
+        report.source.add(LEFT)
+        report.fail(
+            f"{aspect} of {reversal.urn} was changed after the run, so it is left as it is."
+        )
+    if reversal.gained:
+        report.warn(f"{reversal.urn} stays, since it has gained {', '.join(reversal.gained)}.")
+
+
+def _drop_letters(run: Run, undone: ChangingRun) -> None:
+    """The run's dead letters would make its changes after all, once the target takes them.
+
+    Those of an earlier undo go too, since the target may have changed since.
+    """
+    c = letters_table.c
+    ours = sa.and_(c.pipeline == run.pipeline.name, c.target == undone.target)
+    with run.store.transaction() as connection:
+        dead_letters.drop(connection, ours, c.stream == UNDO)
+    kept = KeptChanges(run.store, run.pipeline.name, undone.id)
+    for page in dead_letters.pages(run.store, ours):
+        wanted = kept.last_values([letter.record.key for letter in page], ())
+        ids = [
+            it.id
+            for it in page
+            if it.record.key in wanted and _gives(it.record, wanted[it.record.key])
+        ]
+        with run.store.transaction() as connection:
+            dead_letters.drop(connection, ours, c.id.in_(ids))
+
+
+def _gives(record: Proposal, value: bytes | None) -> bool:
+    """Whether this value is already what the record would leave."""
+    stored = None if value is None else Proposal(*record.key, value)
+    return compare(record, stored, server=False).kind == MATCHED
