@@ -9,6 +9,7 @@ from benchmarks import (
     kafka,
     large_rows,
     mysql_scan,
+    plan,
     verify,
     verify_large_rows,
 )
@@ -22,6 +23,7 @@ large_rows.main(size // 1000)
 catalog.main(size)
 mysql_scan.main(size // 500)
 connector.main(size // 1000)
+plan.main(size // 10)
 verify.main(size)
 verify_large_rows.main(size // 1000)
 backfill.main(size // 100)

@@ -67,6 +67,8 @@ class _Counter:
                 "busy_seconds": sum(end - start for _, start, end in writes),
                 "span_seconds": writes[-1][2] - writes[0][1],
             }
+        if b"/batchGet" in path:
+            return []  # It stores nothing.
         if b"action=ingest" not in path:
             return _CONFIG if path == b"/config" else {}
         start = time.monotonic()
