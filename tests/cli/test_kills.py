@@ -31,7 +31,8 @@ def start_and_signal(recipe, gms, requests, how):
 
 def test_sigkill_loses_nothing_and_blocks_nothing(table, gms, copy_recipe):
     table.fill(1500 * KILLS)
-    table.write("urn:li:dataPlatform:newest", "dataPlatformInfo", {})
+    platform = {"name": "newest", "type": "OTHERS", "datasetNameDelimiter": "."}
+    table.write("urn:li:dataPlatform:newest", "dataPlatformInfo", platform)
     sink = {"max_per_batch": 20, "max_pending_requests": 200}
     recipe, rng = copy_recipe(sink, commit_state_interval=50, lookback_seconds=0), random.Random(1)
     gms.faults.delay(lambda _: rng.random() * 0.02)

@@ -232,6 +232,7 @@ def test_the_default_sink_degrades_to_rest_and_keeps_its_checkpoint(
         return last_step(sinkless(log.source()))
 
     inbox.name = kafka.create_topic(MCP_TOPIC, partitions=3)
+    gms.consume(inbox)
     assert "KAFKA_BOOTSTRAP_SERVER" in run(0)["failed_checks"]["kafka_reachable"]
     monkeypatch.setenv("KAFKA_BOOTSTRAP_SERVER", kafka.bootstrap)
     assert not run(1)["failed_checks"]
@@ -243,6 +244,7 @@ def test_the_default_sink_degrades_to_rest_and_keeps_its_checkpoint(
     assert "cannot be reached" in step["warnings"][0]
     assert inbox.values() == COPIED
     assert [sent.value["rowCount"] for sent in gms.proposals] == [0, 2, 3]
+    gms.stop_consuming()
     kafka.delete_topic(MCP_TOPIC)
 
 

@@ -15,6 +15,7 @@ from metadata_assets.recipe.loader import load
 from metadata_assets.sources.file import SOURCE, entries
 from tests.pipeline import deliver, invoke, rest, source, write_recipe
 from tests.scans import new_scan, read_stream
+from tests.table import definition
 
 
 def entry(name, /, kind="tag", aspect="tagProperties", **value):
@@ -197,11 +198,12 @@ def test_a_signature_is_not_stored_with_the_recipe(tmp_path):
 def test_a_definition_is_stored_before_a_value_in_an_earlier_file(gms, tmp_path, encoding):
     name = "urn:li:structuredProperty:tier"
     value = {"properties": [{"propertyUrn": name, "values": [{"string": "gold"}]}]}
-    definition = entry("tier", "structuredProperty", "propertyDefinition", qualifiedName="tier")
+    defined = definition("tier", entityTypes=["urn:li:entityType:datahub.domain"])
+    tier = entry("tier", "structuredProperty", "propertyDefinition", **defined)
     folder = tmp_path / "files"
     folder.mkdir()
     (folder / "1.json").write_text(dumps(entry("d", "domain", "structuredProperties", **value)))
-    (folder / "2.json").write_text(dumps([entry("a"), definition]), encoding)
+    (folder / "2.json").write_text(dumps([entry("a"), tier]), encoding)
 
     deliver(write_recipe(tmp_path, source("file", path=str(folder)), rest(gms)))
 
