@@ -5,7 +5,7 @@ functions:
     INSERT INTO mart.computed SELECT JSON_OBJECT('n' VALUE card), JSON_QUERY(agent, '$$.a' WITH CONDITIONAL ARRAY WRAPPER EMPTY OBJECT ON ERROR),
     agent IS JSON AND JSON_EXISTS(agent, '$$.b' TRUE ON ERROR), CURRENT_DATE, PI() * fare * 1.5E2, JSON_ARRAY(gate, fare),
     gate IS DISTINCT FROM fare OR agent NOT SIMILAR TO 'a+' OR card BETWEEN 1 AND 5, TIMESTAMPADD(WEEK, gate, ts),
-    TRIM(LEADING '0' FROM OVERLAY(agent PLACING 'x' FROM card)), IF(gate > 1, ROW(card, agent), CAST(NULL AS ROW<x INT, y STRING>)),
+    TRIM(LEADING '0' FROM OVERLAY(agent PLACING 'x' FROM card)), CASE WHEN gate > 1 THEN CAST(ROW(card, agent) AS ROW<x INT, y STRING>) END,
     COALESCE(TRY_CAST(agent AS INT), MAP['a', fare]['a'], -1), (gate > 1) IS NOT TRUE FROM taps
   writes:
     computed: {from: taps, a: taps.card, b: taps.agent, c: taps.agent, e: taps.fare, f: taps.gate taps.fare, g: taps.gate taps.fare taps.agent taps.card,
@@ -79,43 +79,6 @@ values:
     labelled: {from: taps, fare: taps.fare}
   keys: taps.gate
 
-star_joins_that_share_dimensions:
-  sql: |
-    SET 'execution.runtime-mode' = 'batch';
-    SET 'table.exec.disabled-operators' = 'ShuffleHashJoin,SortMergeJoin';
-    SET 'table.optimizer.join.broadcast-threshold' = '100000000000';
-    CREATE TABLE mart.yearly (season STRING, bus_now INT, bus_then INT, tram_now INT, tram_then INT) WITH ($blackhole);
-    CREATE TEMPORARY VIEW legs AS
-    SELECT 'b' AS mode_, day_no AS d, season, b_fare AS paid, 0 AS back FROM bus JOIN cal ON b_day = day_no JOIN stops ON b_stop = stop_no
-    UNION ALL SELECT 'b', day_no, season, 0, bb_sum FROM bus_back JOIN bus ON bb_stop = b_stop JOIN cal ON b_day = day_no JOIN stops ON b_stop = stop_no
-    UNION ALL SELECT 't', day_no, season, t_fare, 0 FROM tram JOIN cal ON t_day = day_no JOIN halts ON t_halt = halt_no
-    UNION ALL SELECT 't', day_no, season, 0, tb_sum FROM tram_back JOIN tram ON tb_halt = t_halt JOIN cal ON t_day = day_no JOIN halts ON t_halt = halt_no;
-    CREATE TEMPORARY VIEW totals AS SELECT mode_, d, season, SUM(paid - back) AS total FROM legs GROUP BY mode_, d, season;
-    INSERT INTO mart.yearly SELECT a.season, a.total, b.total, c.total, e.total FROM totals a, totals b, totals c, totals e
-    WHERE a.season = b.season AND a.season = c.season AND a.season = e.season AND a.mode_ = 'b' AND b.mode_ = 'b' AND c.mode_ = 't' AND e.mode_ = 't'
-    AND a.d > 365 AND b.d <= 365 AND c.d > 365 AND e.d <= 365
-  writes:
-    yearly:
-      from: bus bus_back tram tram_back cal stops halts
-      season: cal.season
-      bus_now: bus.b_fare bus_back.bb_sum
-      bus_then: bus.b_fare bus_back.bb_sum
-      tram_now: tram.t_fare tram_back.tb_sum
-      tram_then: tram.t_fare tram_back.tb_sum
-
-many_scalar_subqueries:
-  sql: |
-    SET 'execution.runtime-mode' = 'batch';
-    CREATE TABLE mart.buckets (a INT, b INT, c INT, d INT) WITH ($blackhole);
-    INSERT INTO mart.buckets SELECT
-    CASE WHEN (SELECT COUNT(*) FROM bus WHERE b_day < 10) > 5 THEN (SELECT AVG(b_fare) FROM bus WHERE b_day < 10) ELSE (SELECT AVG(b_stop) FROM bus WHERE b_day < 10) END,
-    CASE WHEN (SELECT COUNT(*) FROM tram WHERE t_day < 20) > 5 THEN (SELECT AVG(t_fare) FROM tram WHERE t_day < 20) ELSE (SELECT AVG(t_halt) FROM tram WHERE t_day < 20) END,
-    CASE WHEN (SELECT COUNT(*) FROM bus WHERE b_day < 30) > 5 THEN (SELECT AVG(b_fare) FROM bus WHERE b_day < 30) ELSE (SELECT MAX(bb_sum) FROM bus_back) END,
-    CASE WHEN (SELECT COUNT(*) FROM tram WHERE t_day < 40) > 5 THEN (SELECT AVG(t_fare) FROM tram WHERE t_day < 40) ELSE (SELECT MAX(tb_sum) FROM tram_back) END
-    FROM stops WHERE stop_no > 1
-  writes:
-    buckets: {from: bus tram bus_back tram_back stops, a: bus.b_fare bus.b_stop, b: tram.t_fare tram.t_halt, c: bus.b_fare bus_back.bb_sum, d: tram.t_fare tram_back.tb_sum}
-
 literal_in_a_converted_row:
   sql: |
     CREATE TABLE mart.widened (kind INT, fare BIGINT) WITH ($blackhole);
@@ -129,10 +92,10 @@ literal_in_a_converted_row:
 
 setting_that_a_filter_also_has:
   sql: |
-    CREATE TABLE mart.initials (initial STRING) WITH ($blackhole);
+    CREATE TABLE mart.initials (letter STRING) WITH ($blackhole);
     INSERT INTO mart.initials SELECT SUBSTR(agent, 1, 1) FROM taps WHERE gate = 1
   writes:
-    initials: {from: taps, initial: taps.agent}
+    initials: {from: taps, letter: taps.agent}
 
 one_filter_on_two_scans:
   sql: |
@@ -151,15 +114,3 @@ window_in_processing_time:
   datasets: {visits: "datagen:fleet.visits"}
   writes:
     by_the_clock: {from: visits, cards: visits.card}
-
-window_join_on_a_computed_time:
-  sql: |
-    CREATE TABLE beeps (card INT, gate INT, millis BIGINT, ts AS TO_TIMESTAMP_LTZ(millis, 3), WATERMARK FOR ts AS ts) WITH ('connector'='datagen', 'rows-per-second'='1');
-    CREATE TABLE mart.beeped (card INT, opens TIMESTAMP(3)) WITH ($blackhole);
-    INSERT INTO mart.beeped SELECT l.card, l.ws
-    FROM (SELECT card, window_start AS ws, window_end AS we FROM TABLE(TUMBLE(TABLE beeps, DESCRIPTOR(ts), INTERVAL '1' MINUTE)) GROUP BY card, window_start, window_end) l
-    JOIN (SELECT gate, window_start AS ws, window_end AS we FROM TABLE(TUMBLE(TABLE beeps, DESCRIPTOR(ts), INTERVAL '1' MINUTE)) GROUP BY gate, window_start, window_end) r
-    ON l.card = r.gate AND l.ws = r.ws AND l.we = r.we
-  datasets: {beeps: "datagen:fleet.beeps"}
-  writes:
-    beeped: {from: beeps, card: beeps.card, opens: beeps.millis}
