@@ -94,7 +94,7 @@ class World:
         rows = range(self.rows, self.rows + _ROWS)
         self.table.insert((dataset(n), "status", status(n), now()) for n in rows)
         numbers = range(self.events, self.events + _EVENTS)
-        self.topic.add(*(events.change_log(n, urn=events.dataset(n % 40)) for n in numbers))
+        self.topic.add(*(events.change_log(n, urn=dataset(n % 40)) for n in numbers))
         self.rows, self.events = rows.stop, numbers.stop
 
     @contextlib.contextmanager
