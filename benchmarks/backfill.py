@@ -27,7 +27,9 @@ def main(size):
         with dagster_ui(recipe, own_home(Path(tmp) / "ui")) as ui:
             began = time.monotonic()
             ui.backfill(["copy", "versioned_aspects_by_day"], list(map(str, days)))
-            wait_until(lambda: ui.backfill_statuses() == ["COMPLETED_SUCCESS"], 1800, pause=2)
+            wait_until(lambda: ui.backfill_statuses() != ["REQUESTED"], 1800, pause=2)
+            if (ended := ui.backfill_statuses()) != ["COMPLETED_SUCCESS"]:
+                raise SystemExit(f"The backfill ended as {ended[0]}.")
             print(f"  a backfill       {time.monotonic() - began:.0f} s, {len(ui.runs())} runs")
         expect(size, server.take()["proposals"])
         print(f"  run --from --to  {ours(recipe, '--from', START, '--to', END)}", flush=True)
