@@ -15,15 +15,16 @@ from metadata_assets.model.results import RunReport, StepReport
 from metadata_assets.recipe.loader import Pipeline
 from metadata_assets.sources.base import Scan, Stream, Window
 from metadata_assets.state import checkpoints
-from metadata_assets.state.notes import PassingNotes
+from metadata_assets.state.notes import PassingNotes, StoredNotes
 from metadata_assets.state.store import StateStore
 
 
 def preview(pipeline: Pipeline, window: Window | None) -> RunReport:
     for warning in pipeline.warnings:
         log.warning("%s", warning)
-    reports, notes = {}, PassingNotes()
+    reports = {}
     with StateStore() as store, Run(pipeline, store, dry_run=True) as run:
+        notes = PassingNotes(StoredNotes(store, pipeline.name))
         for stream in pipeline.streams:
             if stream.windowed or not window:
                 report = _count(run, stream, run.scan(Report(), stream, window, notes))

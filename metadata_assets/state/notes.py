@@ -51,9 +51,13 @@ class RouteNotes:
 class PassingNotes:
     """For a run that must leave no trace."""
 
+    earlier: StoredNotes | None = None
+    """Read for what this run has not put, and never written."""
     documents: dict[str, str] = field(default_factory=dict)
 
     def get(self, name: str) -> Any:
+        if self.earlier and name not in self.documents:
+            return self.earlier.get(name)
         return json.loads(self.documents.get(name, "null"))
 
     def put(self, name: str, document: Any) -> None:

@@ -26,7 +26,7 @@ from metadata_assets.readback.targets import HOW_TO_READ, Target, is_readable, o
 from metadata_assets.recipe.loader import Pipeline
 from metadata_assets.sinks.base import Limits
 from metadata_assets.state.changes import KeptChanges
-from metadata_assets.state.notes import PassingNotes
+from metadata_assets.state.notes import PassingNotes, StoredNotes
 from metadata_assets.state.store import StateStore
 
 Records = Callable[[Target], Iterable[Sequence[Proposal]]]
@@ -40,7 +40,7 @@ def plan_of_run(run: Run, window: Window | None = None) -> AbstractContextManage
     def records(target: Target) -> Iterator[Sequence[Proposal]]:
         for warning in run.pipeline.warnings:
             report.warn(warning)
-        notes = PassingNotes()
+        notes = PassingNotes(StoredNotes(run.store, run.pipeline.name))
         for stream in run.pipeline.streams:
             if stream.windowed or not window:
                 scan, stale_urns = trial.scan(report, stream, window, notes), list[str]()

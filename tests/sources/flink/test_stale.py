@@ -57,3 +57,23 @@ def test_a_dry_run_previews_the_removal(recipe, gms, tmp_path):
     assert {warning.split()[-1] for warning in step["warnings"]} == ITS_OWN
     deliver(recipe)
     assert removed(gms) == ITS_OWN
+
+
+def test_a_plan_shows_the_removal_and_a_new_job_and_no_more(recipe, flink_jobs, gms):
+    flink_jobs.jobs.append(copy("new"))
+    before = dict(gms.aspects)
+    plan = json.loads(invoke("plan", recipe, "--json").stdout)
+    assert gms.aspects == before
+    assert {it["urn"] for it in plan["changes"] if it["effect"] == "removed"} == ITS_OWN
+    assert (plan["totals"]["changed"], plan["failures"]) == (0, [])
+    deliver(recipe)
+    assert {(it["urn"], it["aspect"]) for it in plan["changes"]} <= gms.stored.keys()
+    assert not json.loads(invoke("plan", recipe, "--json").stdout)["has_changes"]
+
+
+@pytest.mark.parametrize("command", [("plan",), ("run", "--dry-run")])
+def test_a_preview_keeps_a_restarting_job_as_a_run_does(recipe, flink_jobs, command):
+    flink_jobs.jobs.append(copy("old", "b", "c", state="RESTARTING"))
+    result = invoke(*command, recipe)
+    assert result.returncode == 0
+    assert FLOW not in result.stdout + result.stderr
