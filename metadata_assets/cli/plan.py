@@ -88,4 +88,5 @@ def _show(found: "Plan") -> None:
     ):
         if section := "\n".join(lines):
             output.say(f"{section}\n", colour)
-    output.say(text.conclusion(found), "yellow" if found.has_changes else "green")
+    needs_attention = found.has_changes or found.report.failures
+    output.say(text.conclusion(found), "yellow" if needs_attention else "green")

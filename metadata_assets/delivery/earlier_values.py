@@ -17,6 +17,8 @@ from metadata_assets.state.changes import KeptChanges
 from metadata_assets.state.checkpoints import Route
 
 KEPT = "changes_kept_for_undo"
+DELETIONS_KEPT = "deletions_kept_for_undo"
+"""In place of `KEPT`, where a run keeps nothing else."""
 
 
 class EarlierValues:
@@ -49,7 +51,8 @@ class EarlierValues:
             self._stopped = True
             return self._warn(f"{HOW_TO_READ} Or set `undo: {{enabled: false}}`.")
         try:
-            self._report.sink.add(KEPT, len(self._opened().note(records)))
+            made = self._opened().note(records)
+            self._report.sink.add(KEPT if self._keeps_all else DELETIONS_KEPT, len(made))
         except Error as error:
             types = {record.entity_type for record in records}
             if isinstance(error, PermanentError) and len(types) > 1:

@@ -68,6 +68,16 @@ def preview(run: Run, route: Route, report: Report, listing: Listing) -> list[st
     return []
 
 
+def forget(run: Run, urns: set[str]) -> None:
+    """For entities that are hard-deleted outside a scan. A soft deletion would create them."""
+    for route in (run.route(stream) for stream in run.pipeline.streams if stream.lists and urns):
+        with run.store.transaction() as connection:
+            last = checkpoints.load(connection, route, LISTED)
+            if last and last.position:
+                kept = [urn for urn in last.position["urns"] if urn not in urns]
+                checkpoints.save(connection, route, Checkpoint({"urns": kept}), LISTED)
+
+
 def removals(urns: Iterable[str]) -> Iterator[list[Proposal]]:
     return chunks(Proposal.of(urn, "status", {"removed": True}) for urn in urns)
 

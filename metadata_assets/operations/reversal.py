@@ -14,6 +14,8 @@ from metadata_assets.readback.effects import is_unchanged
 from metadata_assets.readback.server_made import MAINTAINED_ASPECTS, added_aspects
 from metadata_assets.state.changes import AspectChange
 
+_DEFINITION = "propertyDefinition"
+
 
 class Held(NamedTuple):
     """What the target holds for one entity now."""
@@ -34,6 +36,8 @@ class Reversal:
     """The aspects that someone changed after the run."""
     gained: list[str] = field(default_factory=list)
     """The aspects that keep an entity which the run created."""
+    keeps_definition: bool = False
+    """It is a structured property. A server would delete its values on every entity with it."""
 
 
 def reverse(changes: Sequence[AspectChange], held: Held, *, server: bool, whole: bool) -> Reversal:
@@ -61,10 +65,17 @@ def reverse(changes: Sequence[AspectChange], held: Held, *, server: bool, whole:
             _delete_unless_used(reversal, held, own_events, server)
     elif existence and existence[0].before and not held.aspects and deleted_by_run:
         reversal.records.append(Proposal(urn, key_aspect, existence[0].before))
+    if server and _DEFINITION in held.aspects and _deletes_definition(reversal.records):
+        reversal.records, reversal.keeps_definition = [], True
     # A server would make these up on an entity's first write, if they did not come with it.
     first = _defaults(urn, [record.aspect for record in reversal.records])
     reversal.records.sort(key=lambda record: record.aspect not in first)
     return reversal
+
+
+def _deletes_definition(records: Sequence[Proposal]) -> bool:
+    deletions = (record for record in records if record.change_type == "DELETE")
+    return any(it.is_key_aspect or it.aspect == _DEFINITION for it in deletions)
 
 
 def _is_result(step: AspectChange, now: Proposal | None, server: bool) -> bool:

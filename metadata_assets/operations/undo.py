@@ -9,18 +9,19 @@ from typing import Any
 import sqlalchemy as sa
 
 from metadata_assets.common.errors import UsageError
-from metadata_assets.delivery import change_log
+from metadata_assets.delivery import change_log, stale
 from metadata_assets.delivery.channel import open_channel
+from metadata_assets.delivery.earlier_values import DELETIONS_KEPT
 from metadata_assets.delivery.loose_records import checked
 from metadata_assets.delivery.retry import retry_dead_letters
 from metadata_assets.delivery.run import Run
 from metadata_assets.model.aspects import TIMESERIES
-from metadata_assets.model.proposal import Proposal, entity_key
+from metadata_assets.model.proposal import Batch, Proposal, entity_key
 from metadata_assets.model.report import Report
 from metadata_assets.model.results import UNDO, StepReport
 from metadata_assets.operations.plan.planning import plan_of, refuse_unless_comparable
 from metadata_assets.operations.plan.summary import Plan
-from metadata_assets.operations.plan.text import UNDONE_RUN
+from metadata_assets.operations.plan.text import LEFT, UNDONE_RUN
 from metadata_assets.operations.reversal import Held, Reversal, reverse
 from metadata_assets.readback.compare import MATCHED, compare
 from metadata_assets.readback.targets import Target, open_target
@@ -29,7 +30,7 @@ from metadata_assets.state import changes, dead_letters, runs
 from metadata_assets.state.changes import AspectChange, ChangingRun, KeptChanges
 from metadata_assets.state.tables import dead_letters as letters_table
 
-RESTORED, LEFT = "aspects_restored", "aspects_changed_since"
+RESTORED = "aspects_restored"
 ASPECTS_DELETED, ENTITIES_DELETED = "aspects_deleted", "entities_deleted"
 NOTICE = (
     "Timeseries values stay, except those of an entity that is deleted. The next scheduled run "
@@ -80,6 +81,11 @@ def undo(run: Run, undone: ChangingRun) -> StepReport:
     """Each few entities are read again just before they are written."""
     run.hold_pipeline()
 
+    def batches(target: Target, report: Report) -> Iterator[Batch]:
+        for records in _records(run, undone, target, report):
+            stale.forget(run, {record.urn for record in records if record.deletes_entity})
+            yield from checked(records, sync=True)
+
     def work(report: Report) -> None:
         report.source.start(RESTORED, ASPECTS_DELETED, ENTITIES_DELETED, LEFT)
         # What a killed run left in a queue would otherwise arrive after it was undone.
@@ -89,8 +95,7 @@ def undo(run: Run, undone: ChangingRun) -> StepReport:
             open_target(run.pipeline) as target,
         ):
             _drop_letters(run, undone)
-            pages = _records(run, undone, target, report)
-            channel.send(batch for records in pages for batch in checked(records, sync=True))
+            channel.send(batches(target, report))
             retry_dead_letters(channel, advice="Once the cause is gone, repeat this undo.")
 
     return run.step(UNDO, work)
@@ -104,6 +109,8 @@ def _records(
         report.fail(f"Some changes stay, since the run could not read their values. {undone.gap}")
     with run.store.transaction() as connection:
         its_report = runs.report(connection, run.pipeline.name, undone.id)
+    if its_report and any(DELETIONS_KEPT in step.sink for step in its_report.steps.values()):
+        report.warn("The run kept only its deletions (`undo.enabled`), so its other changes stay.")
     whole = bool(its_report and its_report.outcome == "succeeded")
     for page in KeptChanges(run.store, run.pipeline.name, undone.id).pages():
         held = _held(target, page)
@@ -141,6 +148,11 @@ def _report(reversal: Reversal, report: Report) -> None:
         )
     if reversal.gained:
         report.warn(f"{reversal.urn} stays, since it has gained {', '.join(reversal.gained)}.")
+    if reversal.keeps_definition:
+        report.warn(
+            f"{reversal.urn} stays, since a server would delete its values on every entity with "
+            "it. Delete it in DataHub if nobody uses it."
+        )
 
 
 def _drop_letters(run: Run, undone: ChangingRun) -> None:

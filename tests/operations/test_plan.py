@@ -216,3 +216,17 @@ def test_large_stored_values_are_read_a_few_at_a_time(server, monkeypatch):
     server.run(*((urn, "globalTags", tags("Old")) for urn in urns))
     plan = server.plan(*(add_tag(urn, name) for urn in urns for name in "xy"))
     assert differences(plan) == {(urn, "globalTags"): ["+ tag x", "+ tag y"] for urn in urns}
+
+
+def test_its_last_line_repeats_the_dangers(server):
+    server.run((A, "globalTags", tags("Old", "Older")))
+    server.offer((A, "globalTags", tags("Gold")))
+    assert invoke("plan", server.recipe).stdout.endswith(" Tags lost: 2.\n")
+
+
+def test_a_source_that_is_not_read_whole_is_not_said_to_have_no_changes(server):
+    server.file.write_text('[{"entityUrn": 1}]')
+    result = invoke("plan", server.recipe)
+    assert result.returncode == 1
+    assert "No changes" not in result.stdout
+    assert "The plan is incomplete" in result.stdout

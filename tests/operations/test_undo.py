@@ -255,3 +255,46 @@ def test_the_changes_can_be_kept_in_postgres(server, postgres, monkeypatch):
     wrong = server.run(add_tag(A, "x"), (B, "status", LIVE), deletion(A))
     assert server.undo(wrong).returncode == 0
     assert server.contents() == {(A, "globalTags"): tags("Old")}
+
+
+def test_a_structured_property_stays_since_others_may_have_values_of_it(server):
+    tier = "urn:li:structuredProperty:tier"
+    definition = {
+        "qualifiedName": "tier",
+        "valueType": "urn:li:dataType:datahub.string",
+        "entityTypes": ["urn:li:entityType:datahub.dataset"],
+    }
+    values = {"properties": [{"propertyUrn": tier, "values": [{"string": "gold"}]}]}
+    run = server.run((tier, "propertyDefinition", definition), (A, "structuredProperties", values))
+    assert A in server.entities()
+    server.edit(B, "structuredProperties", values)
+    result = server.undo(run)
+    assert (result.returncode, f"{tier} stays" in result.stderr) == (0, True)
+    assert server.contents().keys() == {(tier, "propertyDefinition"), (B, "structuredProperties")}
+
+
+def test_stale_removal_does_not_create_again_what_it_deleted(server):
+    server.configure({"stateful_ingestion": {"enabled": True}}, pipeline_name="p")
+    server.run((A, "status", LIVE), (B, "status", LIVE))
+    wrong = server.run(*((urn, "status", LIVE) for urn in (A, B, C)))
+    assert server.undo(wrong).returncode == 0
+    server.run((A, "status", LIVE))
+    assert server.contents() == {(A, "status"): LIVE, (B, "status"): {"removed": True}}
+
+
+@pytest.mark.parametrize("enabled", [True, False])
+def test_it_says_so_if_the_run_kept_only_its_deletions(server, enabled):
+    server.run((A, "globalTags", tags("Old")), (B, "status", LIVE))
+    server.configure(undo={"enabled": enabled})
+    run = server.run((A, "globalTags", tags("Gold")), deletion(B))
+    server.configure()
+    assert ("kept only its deletions" in server.undo(run).stderr) != enabled
+    assert server.contents()[A, "globalTags"] == tags("Old" if enabled else "Gold")
+
+
+def test_the_question_follows_a_count_of_what_is_lost_and_what_is_left(server, monkeypatch):
+    run = server.run((A, "status", LIVE), (B, "globalTags", tags("Gold")))
+    server.edit(B, "globalTags", tags("Theirs"))
+    monkeypatch.setattr(sys, "stdin", io.StringIO("n\n"))
+    shown = invoke("undo", server.recipe, run).stdout
+    assert "Entities deleted: 1. Aspects that stay, since they were changed later: 1." in shown

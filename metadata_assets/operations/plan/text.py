@@ -8,7 +8,7 @@ from metadata_assets.operations.plan.summary import EFFECTS, Plan
 ADVICE = (
     "To add to what people have set, and not replace it, give the transformer `semantics: PATCH`."
 )
-UNDONE_RUN = "undone_run"
+UNDONE_RUN, LEFT = "undone_run", "aspects_changed_since"
 _LINES_PER_EXAMPLE = 8
 
 
@@ -23,8 +23,11 @@ def danger_lines(plan: Plan) -> Iterator[str]:
 
 
 def needs_advice(plan: Plan) -> bool:
-    is_undo = UNDONE_RUN in plan.report.source
-    return not is_undo and any(plan.danger_counts[kind] for kind in wording.LOSSES)
+    return not _is_undo(plan) and any(plan.danger_counts[kind] for kind in wording.LOSSES)
+
+
+def _is_undo(plan: Plan) -> bool:
+    return UNDONE_RUN in plan.report.source
 
 
 def count_lines(plan: Plan) -> Iterator[str]:
@@ -47,8 +50,11 @@ def example_lines(plan: Plan) -> Iterator[str]:
 
 
 def conclusion(plan: Plan) -> str:
+    """It repeats the dangers, since a long plan's first lines scroll out of sight."""
     totals, sentences = plan.totals, list[str]()
-    if plan.has_changes:
+    if is_incomplete := bool(plan.report.failures) and not _is_undo(plan):
+        sentences.append("The plan is incomplete, since some of the source gave errors.")
+    if plan.has_changes or is_incomplete:
         sentences.append(
             f"Aspects: {totals['created']:,} to create, {totals['changed']:,} to change, "
             f"{totals['removed']:,} to remove, {totals['unchanged']:,} left as they are."
@@ -62,6 +68,10 @@ def conclusion(plan: Plan) -> str:
         sentences.append(f"Entities: {created:,} to create, {removed:,} to remove.")
     if plan.timeseries_values:
         sentences.append(f"Timeseries values to add: {plan.timeseries_values:,}.")
+    for kind in filter(plan.danger_counts.get, wording.DANGERS):
+        sentences.append(f"{kind.capitalize()}: {plan.danger_counts[kind]:,}.")
+    if left := plan.report.source.get(LEFT):
+        sentences.append(f"Aspects that stay, since they were changed later: {left:,}.")
     return " ".join(sentences)
 
 
