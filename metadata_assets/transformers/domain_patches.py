@@ -1,19 +1,22 @@
 """Keeps a patch of `domainAssociations` from removing an entity's other domains.
 
-A server derives `domains` from the patched associations. A row from before DataHub 1.7 has none,
-so it would be left with only the domains that the patch adds. For such a row, the patch is made to
-add the existing domains first.
+A server derives `domains` from the patched associations, so a value that has none is left with only
+the domains that the patch adds. A row from before DataHub 1.7 has none. Nor has a value that was
+sent without them in the patch's own transaction, as queued records may be. In both cases the patch
+is made to add the value's associations first.
 """
 
 from collections import OrderedDict
-from collections.abc import Iterator
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, suppress
+from copy import deepcopy
 from functools import partial
 
 from metadata_assets.clients.gms import reads
 from metadata_assets.clients.gms.config import ServerConfig
 from metadata_assets.clients.http import Http
-from metadata_assets.model.patch import operations, pointer
+from metadata_assets.model import patch
+from metadata_assets.model.aspects import Json
 from metadata_assets.model.proposal import Batch, Proposal
 from metadata_assets.model.values import pluck
 from metadata_assets.transformers.base import changed
@@ -21,31 +24,28 @@ from metadata_assets.transformers.base import changed
 _ASPECT, _ASSOCIATIONS = "domains", "domainAssociations"
 _REMEMBERED_URNS = 50_000
 
+_Recent = OrderedDict[str, list[Proposal]]
+"""Each entity's changes of its domains since its last whole value, which may not be stored yet."""
+
 
 def keeping_other_domains(batches: Iterator[Batch], server: ServerConfig) -> Iterator[Batch]:
-    # Any write gives a row its associations, and a recent one may not be readable yet.
-    written: OrderedDict[str, None] = OrderedDict()
+    recent = _Recent()
     with ExitStack() as stack:
         http = None  # Most runs have no such patch, and ask nothing.
         for batch in batches:
-            at_risk = []
-            for record in [record for record in batch.records if record.aspect == _ASPECT]:
-                if record.urn not in written and _association_keys(record):
-                    at_risk.append(record.key)
-                written[record.urn] = None
-                written.move_to_end(record.urn)
-            while len(written) > _REMEMBERED_URNS:
-                written.popitem(last=False)
-            if at_risk:
+            changes = [record for record in batch.records if _changes_domains(record)]
+            if patched := [record.key for record in changes if _association_keys(record)]:
                 http = http or stack.enter_context(Http(server.http_endpoint()))
-                rows = {row.urn: row.json() for row in reads.current(http, at_risk)}
-                existing = {
-                    name: pluck(row, "domains")
-                    for name, row in rows.items()
-                    if not row.get(_ASSOCIATIONS)
-                }
-                batch = changed(batch, partial(_adding_first, existing), only=_ASPECT)
+                rows = {row.urn: row.json() for row in reads.current(http, patched)}
+                batch = changed(batch, partial(_adding_first, recent, rows))
+            else:
+                for record in changes:
+                    _remember(recent, record)
             yield batch
+
+
+def _changes_domains(record: Proposal) -> bool:
+    return record.aspect == _ASPECT or record.deletes_entity
 
 
 def _association_keys(record: Proposal) -> list[str]:
@@ -55,17 +55,53 @@ def _association_keys(record: Proposal) -> list[str]:
     return pluck(record.json(), f"arrayPrimaryKeys.{_ASSOCIATIONS}")
 
 
-def _adding_first(existing: dict[str, list[str]], record: Proposal) -> list[Proposal]:
-    """Takes the entity out of `existing`, since a later patch must not add its domains again."""
-    if not (domains := existing.pop(record.urn, None)):
+def _remember(recent: _Recent, record: Proposal) -> None:
+    earlier = recent.pop(record.urn, [])
+    bare = Proposal(record.urn, _ASPECT, record.value, change_type=record.change_type)
+    recent[record.urn] = [*earlier, bare] if record.is_conditional else [bare]
+    if len(recent) > _REMEMBERED_URNS:
+        recent.popitem(last=False)
+
+
+def _adding_first(recent: _Recent, rows: dict[str, Json], record: Proposal) -> list[Proposal]:
+    if not _changes_domains(record):
         return [record]
-    patch, keys = record.json(), _association_keys(record)
-    operations(patch)[:0] = [
-        {
-            "op": "add",
-            "path": pointer([_ASSOCIATIONS, *(name if key == "domain" else "" for key in keys)]),
-            "value": {"domain": name},
-        }
-        for name in domains
+    earlier, keys = recent.get(record.urn, []), _association_keys(record)
+    _remember(recent, record)
+    if not keys or not (at_risk := _at_risk(rows.get(record.urn, {}), earlier)):
+        return [record]
+    value = record.json()
+    patch.operations(value)[:0] = [
+        {"op": "add", "path": _path(association, keys), "value": association}
+        for association in at_risk
     ]
-    return [record.with_value(patch)]
+    return [record.with_value(value)]
+
+
+def _at_risk(row: Json, earlier: Sequence[Proposal]) -> list[Json]:
+    """The associations that a server would derive for the value, unless a patch will find them."""
+    stored = pluck(row, _ASSOCIATIONS, dict)
+    if any(_ASSOCIATIONS.encode() in it.value for it in earlier) or (stored and not earlier):
+        return []
+    domains = _domains_after(row, earlier)
+    kept = [association for association in stored if association.get("domain") in domains]
+    associated = {association["domain"] for association in kept}
+    return kept + [{"domain": name} for name in domains if name not in associated]
+
+
+def _domains_after(row: Json, changes: Sequence[Proposal]) -> list[str]:
+    value = deepcopy(row)
+    for change in changes:
+        with suppress(ValueError):  # The server will refuse that one.
+            if change.change_type == "DELETE":
+                value = {}
+            elif change.change_type == "PATCH":
+                value = patch.apply(_ASPECT, value or None, change.json())
+            elif not (change.is_conditional and value):
+                value = change.json()
+    return pluck(value, "domains")
+
+
+def _path(association: Json, keys: Sequence[str]) -> str:
+    steps = (next(iter(pluck(association, key.replace("␟", "."))), "") for key in keys)
+    return patch.pointer([_ASSOCIATIONS, *steps])

@@ -8,19 +8,19 @@ from tests.pipeline import rest
 from tests.transformers.chain import ANA, ORDERS, status, step, transformed
 from tests.transformers.test_patch import copy
 
-OLD, OLDER, NEW = (f"urn:li:domain:{name}" for name in ("old", "older", "new"))
+OLD, OLDER, NEW, OTHER = (f"urn:li:domain:{name}" for name in ("old", "older", "new", "other"))
 ATTRIBUTED = {"domain": NEW, "attribution": {"time": 1, "actor": ANA, "source": ANA}}
 
 
-@pytest.fixture
-def domains_after(gms, tmp_path):
+@pytest.fixture(params=["SYNC", pytest.param("ASYNC_BATCH", marks=pytest.mark.slow)])
+def domains_after(gms, tmp_path, request):
+    """Queued records share a transaction, where a patch sees earlier values as they were sent."""
     gms.use_quickstart().version = "v1.7.0"
     gms.put(ORDERS, "domains", {"domains": [OLD, OLDER]})
     assert "domainAssociations" not in gms.aspects[ORDERS, "domains"]
 
     def run(records, *steps):
-        # One write at a time: a patch sees no associations on a value from its own transaction.
-        copy(tmp_path, records, rest(gms, mode="SYNC"), steps)
+        copy(tmp_path, records, rest(gms, mode=request.param, confirm=False), steps)
         return set(gms.aspects[ORDERS, "domains"]["domains"])
 
     return run
@@ -60,3 +60,23 @@ def test_the_sources_own_patches(domains_after):
 def test_domains_that_an_earlier_record_replaced_do_not_come_back(domains_after):
     replacing = Proposal.of(ORDERS, "domains", {"domains": [OLD]})
     assert domains_after([replacing, association_patch("add", NEW)]) == {OLD, NEW}
+
+
+def test_domains_that_an_earlier_patch_added_remain(domains_after):
+    operations = [{"op": "add", "path": f"/domains/{OTHER}", "value": OTHER}]
+    earlier = replace(Proposal.of(ORDERS, "domains", operations), change_type="PATCH")
+    assert domains_after([earlier, association_patch("add", NEW)]) == {OLD, OLDER, OTHER, NEW}
+
+
+@pytest.mark.parametrize("aspect", ["domains", "datasetKey"])
+def test_deleted_domains_do_not_come_back(domains_after, aspect):
+    deletion = Proposal(ORDERS, aspect, change_type="DELETE")
+    assert domains_after([deletion, association_patch("add", NEW)]) == {NEW}
+
+
+def test_a_domain_that_an_earlier_record_kept_keeps_its_attribution(domains_after, gms):
+    gms.put(ORDERS, "domains", {"domains": [NEW], "domainAssociations": [ATTRIBUTED]})
+    domains_after(
+        [Proposal.of(ORDERS, "domains", {"domains": [NEW]}), association_patch("add", OLD)]
+    )
+    assert gms.aspects[ORDERS, "domains"]["domainAssociations"] == [ATTRIBUTED, {"domain": OLD}]
