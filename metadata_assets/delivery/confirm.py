@@ -12,7 +12,15 @@ from metadata_assets.common.errors import PermanentError, TransientError
 from metadata_assets.model import aspects, patch
 from metadata_assets.model.proposal import Proposal, is_event
 from metadata_assets.model.report import log
-from metadata_assets.readback.compare import DIFFERENT, MATCHED, MISSING, Verdict, compare, event_id
+from metadata_assets.readback.compare import (
+    DIFFERENT,
+    FIELDS_DROPPED,
+    MATCHED,
+    MISSING,
+    Verdict,
+    compare,
+    event_id,
+)
 from metadata_assets.readback.targets import HOW_TO_READ, Target, TargetOnDemand, is_readable
 from metadata_assets.recipe.loader import Pipeline
 from metadata_assets.sinks.base import CONFIRMED, ServerWriter, Step
@@ -30,6 +38,12 @@ class Reading(NamedTuple):
 
     stored: Proposal | None
     verdict: Verdict
+
+
+class NotStored(NamedTuple):
+    absent: list[Proposal]
+    unknown: list[Proposal]
+    """Reading the target does not tell whether these arrived."""
 
 
 class _Sweep(NamedTuple):
@@ -88,24 +102,28 @@ class Confirmer:
         if (visible and not sweep().absent_timeseries) or self._wait_for_arrivals(sweep):
             sweep(resend)
 
-    def absent_after_waiting(self, records: Sequence[Proposal]) -> list[Proposal]:
-        """Those of these records, which were just queued, that do not arrive."""
-        absent = list(records)
+    def wait_for(self, records: Sequence[Proposal]) -> NotStored:
+        """Wait for these records, which were just queued."""
+        absent, unknown = list(records), list[Proposal]()
 
         def sweep() -> _Sweep:
-            before = len(absent)
-            absent[:] = [
-                record
-                for record, reading in zip(absent, self.read(absent), strict=True)
-                if isinstance(reading, Reading) and reading.verdict.kind in (MISSING, DIFFERENT)
-            ]
-            return _Sweep(before - len(absent), len(absent))
+            waiting = absent.copy()
+            absent.clear()
+            for record, reading in zip(waiting, self.read(waiting), strict=True):
+                if isinstance(reading, str):
+                    unknown.append(record)
+                elif reading.verdict.kind in (MISSING, DIFFERENT):
+                    absent.append(record)
+                # An older model may have trimmed it, or this may be the value from before it.
+                elif reading.verdict.kind == FIELDS_DROPPED and not record.is_timeseries:
+                    unknown.append(record)
+            return _Sweep(len(waiting) - len(absent), len(absent))
 
         if not any(record.is_timeseries for record in records) and self.wait_for_backlog():
             sweep()
         else:
             self._wait_for_arrivals(sweep)
-        return absent
+        return NotStored(absent, unknown)
 
     def wait_for_backlog(self) -> bool:
         """Wait until the server has read all that is in its queue now. False if we cannot tell."""

@@ -144,7 +144,8 @@ class Outbox:
             refused, queued = self._writer.write(records, sync=sync), ()
         if len(refused) < len(records):
             self._sender.note_accepted(records[0])
-        kept = queued if confirmer and confirmer.enabled else ()
+        # A resend has been read back already.
+        kept = queued if confirmer and confirmer.enabled and not self._resending else ()
         self._ledger.settle(records, refused, queued=len(queued), awaiting=kept)
         if confirmer and queued and not kept:
             confirmer.count_unconfirmed(len(queued))
@@ -162,7 +163,7 @@ class Outbox:
         else:
             queued = server.queued(records, sync=sync)
         if queued and self._resending and confirmer.enabled:
-            absent, queued = confirmer.absent_after_waiting(queued), ()
+            absent, queued = confirmer.wait_for(queued)
             if absent and not past_queue:  # One bad record takes the others with it.
                 raise BatchRefused(_DROPPED_BY_CONSUMER)
             refused = [*refused, *(Refusal(record, _DROPPED_BY_INDEX) for record in absent)]

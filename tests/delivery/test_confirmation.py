@@ -89,6 +89,26 @@ def test_what_a_stopped_run_left_in_the_queue_is_confirmed_by_the_next(
     assert (len(gms.aspects), len(letters(recipe))) == (29, 1)
 
 
+def test_the_next_run_does_not_overtake_what_was_left_in_the_queue(gms, file_recipe, monkeypatch):
+    gms.backlog.hold()
+    with monkeypatch.context() as patched, pytest.raises(TransientError):
+        patched.setattr(confirm, "STALLED_SECONDS", 0.1)
+        deliver(file_recipe(tags("old"), sink=rest(gms, **QUEUED)))
+    threading.Timer(1, gms.backlog.release).start()
+    deliver(file_recipe(tags("new")))
+    assert (len(gms.backlog), gms.aspects[tags().key]) == (0, tags("new").json())
+
+
+def test_a_lost_value_is_not_resent_over_the_letter_of_a_newer_one(gms, file_recipe):
+    def has_new(request):
+        return any(proposal.value == tags("new").json() for proposal in request.proposals)
+
+    gms.faults.discard(lambda proposal: True, times=1)
+    gms.faults.fail(422, times=None, when=has_new)
+    deliver(recipe := file_recipe(tags("old"), tags("new"), sink=rest(gms, **QUEUED)))
+    assert [json.loads(letter["value"]) for letter in letters(recipe)] == [tags("new").json()]
+
+
 def test_an_edit_made_on_the_target_since_is_not_undone(table, gms, copy_recipe, monkeypatch):
     monkeypatch.setattr(confirm, "STALLED_SECONDS", 0.1)
     table.fill(2)
@@ -165,23 +185,39 @@ def test_the_kafka_sink_resends_through_datahub_api(gms, inbox, file_recipe):
     assert (len(gms.aspects), len(letters(recipe)), len(inbox.messages())) == (9, 1, 10)
 
 
-def test_with_only_the_targets_database_the_culprit_is_found_on_the_topic(
-    tmp_path, gms, inbox, file_recipe
-):
+@pytest.fixture
+def by_database(tmp_path, gms, inbox):
+    """A recipe's keys for a target that is written by Kafka, and read only through its database."""
     gms.consume(inbox)
     (folder := tmp_path / "target").mkdir()
     database = AspectTable.in_sqlite(folder)
-    bad = Proposal.of(dataset("bad"), "status", INVALID)
     settings = {"database_connection": database.database.connection, "wait_seconds": 0}
-    recipe = file_recipe(*statuses(3), bad, sink=inbox.sink(), verification=settings)
     gms.store.log = SimpleNamespace(  # Keeps that database equal to the server's store.
         written=lambda urn, aspect, *_: database.write(urn, aspect, gms.store.value(urn, aspect)),
         unchanged=lambda *_: None,
     )
-    deliver(recipe)
+    return {"sink": inbox.sink(), "verification": settings}
+
+
+def test_with_only_the_targets_database_the_culprit_is_found_on_the_topic(
+    gms, file_recipe, by_database
+):
+    bad = Proposal.of(dataset("bad"), "status", INVALID)
+    deliver(recipe := file_recipe(*statuses(3), bad, **by_database))
     [letter] = letters(recipe)
     assert (len(gms.aspects), letter["urn"]) == (3, bad.urn)
     assert "FailedMetadataChangeProposal_v1" in letter["reason"]
+
+
+def test_a_dropped_value_that_only_adds_a_field_is_not_taken_for_stored(
+    gms, file_recipe, by_database
+):
+    old = Proposal.of(dataset(0), "datasetProperties", {"name": "a"})
+    deliver(file_recipe(old, **by_database))
+    step = last_step(file_recipe(old.with_value({"name": "a", "description": 7}), **by_database))
+    assert gms.aspects[old.key] == old.json()
+    assert (step["sink"]["total_records_written"], step["sink"]["unconfirmed"]) == (0, 1)
+    assert "confirmed" in step["failed_checks"]
 
 
 @pytest.mark.parametrize("settings", [QUEUED, {"confirm": True}])
