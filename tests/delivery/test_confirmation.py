@@ -162,7 +162,7 @@ def test_with_confirm_off_nothing_is_read_and_nothing_counts_as_written(table, g
 
 
 def test_a_target_that_cannot_be_read_gives_a_warning(inbox, file_recipe):
-    recipe = file_recipe(*statuses(5), sink=inbox.sink())
+    recipe = file_recipe(*statuses(5), sink=inbox.sink(), undo={"enabled": False})
     step = last_step(recipe)
     assert (step["sink"]["total_records_written"], step["sink"]["unconfirmed"]) == (0, 5)
     assert (step["outcome"], len(step["warnings"])) == ("succeeded", 1)
