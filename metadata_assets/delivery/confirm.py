@@ -24,7 +24,7 @@ from metadata_assets.readback.compare import (
 from metadata_assets.readback.targets import HOW_TO_READ, Target, TargetOnDemand, is_readable
 from metadata_assets.recipe.loader import Pipeline
 from metadata_assets.sinks.base import CONFIRMED, ServerWriter, Step
-from metadata_assets.state.pending import Entry, PendingRecords
+from metadata_assets.state.pending import PendingRecord, PendingRecords
 
 UNCONFIRMED = "unconfirmed"
 STALLED_SECONDS = 300
@@ -170,7 +170,9 @@ class Confirmer:
         """Forget the records that have arrived, and with `resend` also the others."""
         arrived, absent, absent_timeseries = 0, 0, False
         for page in queued.pages(last_seq):
-            stored, unreadable, missing = list[Entry](), list[Entry](), list[Entry]()
+            stored: list[PendingRecord] = []
+            unreadable: list[PendingRecord] = []
+            missing: list[PendingRecord] = []
             changes = [_since_last_whole_value(group) for group in page]
             readings = self.read([entries[-1].record for entries in changes])
             for group, entries, reading in zip(page, changes, readings, strict=True):
@@ -236,13 +238,13 @@ def _read_by_type(
     return [next(readings[record.entity_type]) for record in records]
 
 
-def _since_last_whole_value(group: Sequence[Entry]) -> Sequence[Entry]:
+def _since_last_whole_value(group: Sequence[PendingRecord]) -> Sequence[PendingRecord]:
     """Of one key's queued changes, those that decide its value."""
     whole = [place for place, entry in enumerate(group) if not entry.record.is_conditional]
     return group[whole[-1] if whole else 0 :]
 
 
-def _has_arrived(entries: Sequence[Entry], reading: Reading) -> bool:
+def _has_arrived(entries: Sequence[PendingRecord], reading: Reading) -> bool:
     stored, last = reading.stored, entries[-1]
     if not stored:
         return reading.verdict.kind == MATCHED

@@ -20,7 +20,7 @@ _PAGE_GROUPS = 4000
 _c = pending.c
 
 
-class Entry(NamedTuple):
+class PendingRecord(NamedTuple):
     seq: int
     record: Proposal
     added_at: float
@@ -56,7 +56,7 @@ class PendingRecords:
             within = column.between(sa.bindparam("low"), sa.bindparam("high"))
             connection.execute(pending.delete().where(self._ours, within), bounds)
 
-    def remove(self, entries: Iterable[Entry]) -> None:
+    def remove(self, entries: Iterable[PendingRecord]) -> None:
         with self.store.transaction() as connection:
             for part in chunks(entry.seq for entry in entries):
                 connection.execute(pending.delete().where(_c.seq.in_(part)))
@@ -70,7 +70,7 @@ class PendingRecords:
         with self.store.transaction() as connection:
             return connection.scalar(sa.select(sa.func.max(_c.seq)).where(self._ours)) or 0
 
-    def pages(self, last_seq: int) -> Iterator[list[Sequence[Entry]]]:
+    def pages(self, last_seq: int) -> Iterator[list[Sequence[PendingRecord]]]:
         """Those up to this one, in groups that share a sort key, each oldest first."""
         after = ""
         while True:
@@ -84,7 +84,7 @@ class PendingRecords:
                 rows = connection.execute(query).all()
             yield [
                 [
-                    Entry(
+                    PendingRecord(
                         row.seq,
                         records.from_columns(row.envelope, row.value, row.system_metadata),
                         row.added_at,
