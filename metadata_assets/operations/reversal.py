@@ -34,6 +34,8 @@ class Reversal:
     records: list[Proposal] = field(default_factory=list)
     changed_since: list[str] = field(default_factory=list)
     """The aspects that someone changed after the run."""
+    maybe_trimmed: set[str] = field(default_factory=set)
+    """Those of them that only lack fields, as they would if the server had trimmed them."""
     gained: list[str] = field(default_factory=list)
     """The aspects that keep an entity which the run created."""
     keeps_definition: bool = False
@@ -60,6 +62,8 @@ def reverse(changes: Sequence[AspectChange], held: Held, *, server: bool, whole:
             reversal.records.append(_restoring(urn, aspect, before))
         else:
             reversal.changed_since.append(aspect)
+            if server and _difference(steps[-1], now) == FIELDS_DROPPED:
+                reversal.maybe_trimmed.add(aspect)
     if existence and existence[0].before is None:
         if held.aspects:
             _delete_unless_used(reversal, held, own_events, server)
@@ -81,13 +85,17 @@ def _deletes_definition(records: Sequence[Proposal]) -> bool:
 def _is_result(step: AspectChange, now: Proposal | None, server: bool) -> bool:
     if is_unchanged(step.key, now.value if now else None, step.after, server=server):
         return True
-    if not (server and now and step.after):
+    if not (server and now):
         return False
     # The server may have trimmed what we sent. Its stamp tells that from someone's edit.
-    verdict = compare(Proposal(*step.key, step.after), now, server=True)
     stamp = _stamp(step.system_metadata)
     is_same_write = stamp is not None and stamp == _stamp(now.system_metadata)
-    return is_same_write and verdict.kind in (FIELDS_DROPPED, REWRITTEN)
+    return is_same_write and _difference(step, now) in (FIELDS_DROPPED, REWRITTEN)
+
+
+def _difference(step: AspectChange, now: Proposal | None) -> str | None:
+    """How a server's value differs from the one that was sent."""
+    return compare(Proposal(*step.key, step.after), now, server=True).kind if step.after else None
 
 
 def _stamp(system_metadata: bytes | None) -> tuple[Any, Any] | None:

@@ -143,9 +143,12 @@ def _report(reversal: Reversal, report: Report) -> None:
             report.source.add(RESTORED)
     for aspect in reversal.changed_since:
         report.source.add(LEFT)
-        report.fail(
-            f"{aspect} of {reversal.urn} was changed after the run, so it is left as it is."
+        cause = (
+            "lacks fields that the run sent. Either the server trimmed it or someone changed it"
+            if aspect in reversal.maybe_trimmed
+            else "was changed after the run"
         )
+        report.fail(f"{aspect} of {reversal.urn} {cause}, so it is left as it is.")
     if reversal.gained:
         report.warn(f"{reversal.urn} stays, since it has gained {', '.join(reversal.gained)}.")
     if reversal.keeps_definition:

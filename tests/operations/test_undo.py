@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 import sqlalchemy as sa
 
+from metadata_assets.model.proposal import Proposal
 from metadata_assets.operations import state
 from metadata_assets.state import tables
 from tests.operations.changing import (
@@ -297,4 +298,12 @@ def test_the_question_follows_a_count_of_what_is_lost_and_what_is_left(server, m
     server.edit(B, "globalTags", tags("Theirs"))
     monkeypatch.setattr(sys, "stdin", io.StringIO("n\n"))
     shown = invoke("undo", server.recipe, run).stdout
-    assert "Entities deleted: 1. Aspects that stay, since they were changed later: 1." in shown
+    assert "Entities deleted: 1. Aspects that stay, since they differ from the run's: 1." in shown
+
+
+def test_a_trimmed_value_without_a_stamp_is_left_and_nobody_is_blamed(server):
+    record = Proposal.of(A, "datasetProperties", properties("new") | {"unknown": 1})
+    record.system_metadata = b'{"properties": {"sample": "true"}}'
+    result = server.undo(server.run(record))
+    assert (result.returncode, "Either the server trimmed it" in result.stderr) == (1, True)
+    assert server.contents() == {(A, "datasetProperties"): properties("new")}

@@ -71,7 +71,7 @@ def conclusion(plan: Plan) -> str:
     for kind in filter(plan.danger_counts.get, wording.DANGERS):
         sentences.append(f"{kind.capitalize()}: {plan.danger_counts[kind]:,}.")
     if left := plan.report.source.get(LEFT):
-        sentences.append(f"Aspects that stay, since they were changed later: {left:,}.")
+        sentences.append(f"Aspects that stay, since they differ from the run's: {left:,}.")
     return " ".join(sentences)
 
 
