@@ -6,6 +6,7 @@ from metadata_assets.config.plugins import Choice
 from metadata_assets.sinks.base import Sink
 
 SINKS = {
+    "blackhole": "metadata_assets.sinks.blackhole:SINK",
     "console": "metadata_assets.sinks.console:SINK",
     "datahub-kafka": "metadata_assets.sinks.kafka:SINK",
     "datahub-lite": "metadata_assets.sinks.lite:SINK",

@@ -75,3 +75,11 @@ def test_retrying_dead_letters_does_not_replace_the_file(tmp_path, table):
     deliver(recipe := write_recipe(tmp_path, copy, source("file", filename=str(file))))
     assert invoke("dead-letters", "retry", recipe).returncode == 2
     assert len(json.loads(file.read_text())) == 3
+
+
+def test_blackhole_counts_the_records_and_keeps_no_checkpoint(tmp_path):
+    entry = {"entityUrn": "urn:li:tag:a", "aspectName": "status", "aspect": {"json": {}}}
+    (file := tmp_path / "in.json").write_text(json.dumps([entry | {"changeType": "UPSERT"}]))
+    recipe = write_recipe(tmp_path, source("file", path=str(file)), {"type": "blackhole"})
+    for _ in range(2):
+        assert deliver(recipe)["steps"]["records"]["sink"]["total_records_written"] == 1
