@@ -19,6 +19,8 @@ _SECRET_KEY = re.compile(
 )
 # The password runs to the last "@", since people paste them into URLs unescaped.
 _URL_PASSWORD = re.compile(r"(://[^\s/:]{0,256}:)(?!\d+(?:[/?\s]|$))(\S{1,1024})(@)")
+# Git hosts and package indexes take a token in place of the user's name.
+_URL_TOKEN = re.compile(r"(https?://)([\w.~%-]{20,1024})(@)")
 _PASSWORD_PARAMETER = re.compile(r"((?:password|pwd|secret|token)=)([^\s&;,]+)()", re.IGNORECASE)
 # In a value that is one database address, the password may hold any character. It ends at the
 # first "@" that is followed by nothing but a host, a database and options.
@@ -100,7 +102,7 @@ def remember_all(settings: Any, secret: bool = False) -> None:
         if credential := re.fullmatch(r"(?:Bearer |Basic |[\w.-]+:)(.+)", str(settings)):
             remember(credential[1])
     elif isinstance(settings, str):
-        for form in (DATABASE_LOGIN, _URL_PASSWORD, _PASSWORD_PARAMETER):
+        for form in (DATABASE_LOGIN, _URL_PASSWORD, _URL_TOKEN, _PASSWORD_PARAMETER):
             for match in form.finditer(settings):
                 remember(match[2])
 
@@ -115,7 +117,7 @@ def redact(text: str) -> str:
 
 def mask_credentials(text: str) -> str:
     """Mask the passwords in URLs and connection strings, whether or not they were remembered."""
-    for form in (_URL_PASSWORD, _PASSWORD_PARAMETER):
+    for form in (_URL_PASSWORD, _URL_TOKEN, _PASSWORD_PARAMETER):
         text = form.sub(rf"\1{MASK}\3", text)
     return text
 
@@ -139,7 +141,7 @@ def redact_settings(settings: Any, secret: bool = False) -> Any:
 
 def _holds_secret(key: object, value: object, inside_secret: bool) -> bool:
     # A header or an inline file can hold a credential under any name.
-    any_name = key == "extra_headers" or str(key).startswith("__DATAHUB_TO_FILE_")
+    any_name = key in ("extra_headers", "http_headers") or str(key).startswith("__DATAHUB_TO_FILE_")
     return inside_secret or any_name or (is_secret_key(key) and not isinstance(value, Mapping))
 
 
