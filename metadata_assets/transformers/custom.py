@@ -1,15 +1,25 @@
 """A user's own transformer, which a recipe names by its dotted path."""
 
+import os
 import pkgutil
+import subprocess
 import sys
 from collections.abc import Iterable, Iterator
 from copy import copy
+from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Protocol
 
 from metadata_assets.common.errors import Error, UsageError, describe
 from metadata_assets.model.proposal import Batch, Proposal, misuse
 from metadata_assets.transformers.base import changed
+
+_IS_OFFICIAL = """
+import pkgutil, sys
+found = pkgutil.resolve_name(sys.argv[1])
+sys.exit(not (hasattr(found, "create") and hasattr(found, "__abstractmethods__")))
+"""
 
 
 class Transformer(Protocol):
@@ -41,11 +51,14 @@ def load(path: str) -> type[Transformer]:
         raise ForOfficialClient
     if str(Path.cwd()) not in sys.path:  # An installed command does not look there by itself.
         sys.path.append(str(Path.cwd()))
+    client_is_beside_us = "datahub" not in sys.modules and find_spec("datahub")
+    if client_is_beside_us and _is_official(path, os.pathsep.join(sys.path)):
+        raise ForOfficialClient
     try:
         found: type[Transformer] = pkgutil.resolve_name(path)
     except Exception as error:  # Importing runs the user's code.
         missing = error.name if isinstance(error, ModuleNotFoundError) else None
-        if missing == "datahub":
+        if missing and missing.partition(".")[0] == "datahub":
             raise ForOfficialClient from None
         raise (NotFound if missing else ValueError)(
             f"cannot load `{path}` ({describe(error)}). "
@@ -56,6 +69,17 @@ def load(path: str) -> type[Transformer]:
     if not isinstance(found, type) or not hasattr(found, "transform"):
         raise ValueError(f"`{path}` must be a class with a method `transform(self, record)`")
     return found
+
+
+@cache
+def _is_official(path: str, search_path: str) -> bool:
+    """Asked in another process, so that ours does not import the official client."""
+    variables = {"PYTHONPATH": search_path, "DATAHUB_TELEMETRY_ENABLED": "false", "SENTRY_DSN": ""}
+    command = [sys.executable, "-c", _IS_OFFICIAL, path]
+    done = subprocess.run(
+        command, env=os.environ | variables, input=b"", capture_output=True, check=False
+    )
+    return done.returncode == 0
 
 
 def applied(path: str, config: dict[str, Any], batches: Iterator[Batch]) -> Iterator[Batch]:

@@ -3,16 +3,19 @@
 import json
 import subprocess
 import sys
+from unittest import mock
 
 import pytest
 
 from metadata_assets import build_definitions
 from metadata_assets.common.errors import UsageError
+from metadata_assets.common.redaction import redact
 from metadata_assets.connectors import environments, names
 from metadata_assets.recipe.loader import connector_to_install, load, outline
 from tests.pipeline import invoke, source, write_recipe
 
 CONSOLE = source("console")
+CLIENT = "import abc\nclass Transformer(abc.ABC):\n  create = transform = None"
 REGISTERED = """
 import json
 from importlib.metadata import distribution
@@ -115,3 +118,38 @@ def test_our_process_never_imports_the_official_client(write, tmp_path):
     path = write(source("postgres"), transformers=steps)
     code = f"import metadata_assets; metadata_assets.build_definitions({str(path)!r})"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.slow
+def test_nor_does_it_where_that_client_is_installed_beside_us(write, tmp_path, monkeypatch):
+    (tmp_path / "datahub.py").write_text(CLIENT)
+    (tmp_path / "theirs.py").write_text("import datahub\nclass A(datahub.Transformer): ...")
+    (tmp_path / "ours.py").write_text("import datahub\nclass A:\n  def transform(self, r): ...")
+    monkeypatch.syspath_prepend(tmp_path)
+
+    def is_official(name):
+        return (
+            load(write(source("mysql"), transformers=[source(name)]))
+            .recipe.transformers[0]
+            .is_official
+        )
+
+    with mock.patch.dict(sys.modules):
+        assert is_official("theirs.A") and "datahub" not in sys.modules
+        assert not is_official("ours.A")  # A class of our kind may use that client's helpers.
+
+
+def test_a_folder_named_datahub_is_not_taken_for_the_client(write, tmp_path, monkeypatch):
+    (tmp_path / "datahub").mkdir()
+    monkeypatch.syspath_prepend(tmp_path)
+    with mock.patch.dict(sys.modules):
+        pipeline = load(write(source("mysql"), transformers=[source("team_code.Shout")]))
+    assert pipeline.recipe.transformers[0].is_official
+
+
+def test_a_token_in_place_of_a_user_and_any_header_are_secrets(write):
+    token = "ghp_" + "a1B2" * 9
+    connector = {"requirements": [f"a @ git+https://{token}@git.example/a.git@v1"]}
+    path = write(source("json-schema", http_headers={"X-Auth": "hunter2"}), connector=connector)
+    shown = json.dumps(load(path).redacted) + redact(f"git said: {token} is wrong")
+    assert token not in shown and "hunter2" not in shown and "@git.example/a.git@v1" in shown
