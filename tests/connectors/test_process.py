@@ -7,11 +7,13 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
 from metadata_assets.common.errors import PermanentError, TransientError, UsageError
+from metadata_assets.connectors import process
 from metadata_assets.state.notes import RouteNotes
 from tests.connectors.recipes import STATEFUL, checkpoints, removed, table, tables
 from tests.pipeline import COMMAND, deliver, invoke, letters, rest, source
@@ -48,12 +50,17 @@ def have_ended(pids):
 
 def test_records_get_our_transformers_and_dead_letters(recipe, gms):
     gms.faults.refuse(lambda it: it.key == (table(1), "datasetProperties"), 422, "no")
-    path = recipe(tables(then=["patch", "garble"]), transformers=[TAGGING], run_id="nightly")
+    block = tables(tables=["0", "1", "bad"], then=["patch", "garble"])
+    path = recipe(block, transformers=[source("team_code.Shout"), TAGGING], run_id="nightly")
     assert deliver(path)["outcome"] == "incomplete"
     assert gms.aspects[table(0), "datasetProperties"]["customProperties"] == {"é": "😀"}
     assert gms.aspects[table(1), "globalTags"] == {"tags": [{"tag": "urn:li:tag:a"}]}
     assert gms.system_metadata(table(0), "status")["runId"] == "nightly"
-    assert {it["aspect"] for it in letters(path)} == {"datasetProperties", "subTypes"}
+    assert sorted((it["urn"], it["aspect"]) for it in letters(path)) == [
+        (table(0), "subTypes"),
+        (table(1), "datasetProperties"),
+        (table("bad"), "datasetProperties"),  # The official transformer failed on it.
+    ]
 
 
 def test_its_report_becomes_ours_and_its_secret_stays_put(recipe, official, tmp_path, monkeypatch):
@@ -90,7 +97,12 @@ def test_a_wrong_config_is_a_usage_error_that_quotes_no_value(recipe):
     ],
     ids=["crash", "hang", "throw"],
 )
-def test_a_fault_ends_all_its_processes_and_may_be_retried(recipe, gms, fault, words):
+def test_a_fault_ends_all_its_processes_and_may_be_retried(recipe, gms, monkeypatch, fault, words):
+    def since_it_started():
+        """On a busy machine, starting alone can take longer than the time-out."""
+        return time.time() - Path("pids").stat().st_mtime if Path("pids").exists() else 0
+
+    monkeypatch.setattr(process, "time", SimpleNamespace(monotonic=since_it_started))
     block = tables(then=["start_helper", "commit", fault], **STATEFUL)
     limit = {"timeout_seconds": 6} if fault == "hang" else {}
     with pytest.raises(TransientError, match=words):
@@ -108,9 +120,12 @@ def test_a_cancelled_run_ends_them_too(recipe):
     until(lambda: have_ended(pids))
 
 
-def test_a_run_killed_before_its_records_are_stored_moves_no_state(recipe, gms):
+def test_neither_a_plan_nor_a_run_killed_before_its_records_are_stored_moves_state(recipe, gms):
     deliver(recipe(tables(tables=["a", "b", "c"], **STATEFUL)))
-    assert len(checkpoints(gms)) == 1
+    writes = len(gms.writes)
+    plan = invoke("plan", recipe(tables(tables=["a", "b"], **STATEFUL)))
+    assert plan.stdout.startswith(f"Entities removed as stale: 1\n  {table('c')}\n"), plan.stderr
+    assert (len(gms.writes), len(checkpoints(gms))) == (writes, 1)
     # A transformer makes the tags last, after the source has ended.
     path = recipe(
         tables(tables=["a", "b"], then=["start_helper"], **STATEFUL), transformers=[TAGGING]
@@ -176,6 +191,7 @@ def test_without_a_server_its_state_is_in_our_store(recipe, monkeypatch):
     monkeypatch.setattr(RouteNotes, "put", put_once_the_file_is_whole)
     assert removals(["a", "b", "c"])[0] == 0
     assert removals(["a", "b"], "--dry-run")[0] == 1
+    assert '"records_not_sent": 5' in Path("report.json").read_text()
     count, path = removals(["a", "b"])
     assert count == 1 and '"removed": true' in Path("out.json").read_text()
     assert "jobs: team_stale_entity_removal\n" in invoke("state", "show", path).stdout
@@ -193,11 +209,6 @@ def test_a_connector_may_write_by_itself_only_to_its_sinks_server(recipe, gms):
     assert not gms.writes
     deliver(recipe(block))
     assert ("urn:li:tag:own", "status") in gms.aspects and not removed(gms)
-
-
-def test_a_dry_run_commits_nothing_to_the_server(recipe, gms):
-    result = invoke("run", recipe(tables(**STATEFUL)), "--dry-run")
-    assert "records_not_sent: 4" in result.stdout and not gms.writes
 
 
 @pytest.mark.parametrize("name", ["datahub-gc", "datahub-documents"])

@@ -1,7 +1,6 @@
 """Which recipes load, and what they would install. None of them installs anything."""
 
 import json
-import subprocess
 import sys
 from unittest import mock
 
@@ -111,13 +110,15 @@ def test_official_sources_secrets_are_known(write, key):
     assert "hunter2" not in json.dumps(load(write(source("abs", **{key: "hunter2"}))).redacted)
 
 
-@pytest.mark.slow
-def test_our_process_never_imports_the_official_client(write, tmp_path):
+def test_our_process_never_imports_the_official_client(write, tmp_path, monkeypatch):
     (tmp_path / "datahub.py").write_text("raise SystemExit('imported')")
     steps = [source("set_browse_path"), source("datahub.ingestion.transformer.a.B")]
-    path = write(source("postgres"), transformers=steps)
-    code = f"import metadata_assets; metadata_assets.build_definitions({str(path)!r})"
-    subprocess.run([sys.executable, "-c", code], check=True)
+    monkeypatch.syspath_prepend(tmp_path)
+    definitions = build_definitions(write(source("postgres"), transformers=steps))
+    assert "copy/records" in [
+        it.key.to_user_string() for it in definitions.resolve_all_asset_specs()
+    ]
+    assert "datahub" not in sys.modules
 
 
 @pytest.mark.slow

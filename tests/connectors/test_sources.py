@@ -1,15 +1,15 @@
 """Real official sources give through us what they give through `datahub ingest`."""
 
 import json
-import os
 
 import pytest
 import yaml
 
 from metadata_assets.connectors import environments
-from tests.connectors.recipes import STATEFUL, ingest, removed, same_as_official
-from tests.pipeline import cli, deliver, invoke, rest, source, write_recipe
+from tests.connectors.recipes import STATEFUL, ingest, removed, same_as_official, timeless
+from tests.pipeline import deliver, invoke, rest, source, write_recipe
 from tests.services.cache import CACHE
+from tests.services.gms import GMS
 
 ORDERS = "urn:li:dataset:(urn:li:dataPlatform:postgres,shop.public.orders,PROD)"
 TAGS_CSV = (
@@ -37,15 +37,6 @@ def shop(postgres):
         "CREATE VIEW big AS SELECT id, total FROM orders WHERE total > 100",
     )
     return database
-
-
-def test_postgres(official, shop, tmp_path):
-    tagging = source(
-        "extract_dataset_tags", extract_tags_from="urn", extract_tags_regex=r"\.(\w+),"
-    )
-    block = source("postgres", **login(shop))
-    stored = same_as_official(official, tmp_path, block, transformers=[tagging])
-    assert {"schemaMetadata", "upstreamLineage", "globalTags"} <= aspects_in(stored)
 
 
 def test_kafka(official, kafka, gms, tmp_path):
@@ -119,17 +110,25 @@ def test_csv_enricher_asks_the_server(official, tmp_path):
     assert [it["tag"] for it in tags] == ["urn:li:tag:old", "urn:li:tag:new"]
 
 
-def test_a_dropped_table_is_removed_whichever_client_ran_before(
+def test_postgres_and_a_table_that_is_dropped_whichever_client_ran_before(
     official, shop, recipe, gms, tmp_path
 ):
     block = source("postgres", **login(shop), **STATEFUL)
-    theirs = write_recipe(tmp_path, block, rest(gms), name="theirs", pipeline_name="shop")
+    tagging = source(
+        "extract_dataset_tags", extract_tags_from="urn", extract_tags_regex=r"\.(\w+),"
+    )
+    top = {"pipeline_name": "shop", "transformers": [tagging]}
+    theirs = write_recipe(tmp_path, block, rest(gms), name="theirs", **top)
     old, big = (
         ORDERS.replace("shop.public.orders", f"{shop.name}.public.{it}") for it in ("old", "big")
     )
     ingest(official, theirs)
+    with GMS() as other:
+        assert deliver(recipe(block, rest(other), **top))["outcome"] == "succeeded"
+        assert timeless(dict(other.aspects)) == timeless(dict(gms.aspects))
+    assert {"schemaMetadata", "upstreamLineage", "globalTags"} <= aspects_in(gms.aspects)
     shop.execute("DROP TABLE old", "CREATE TABLE new (id INT)")
-    step = deliver(recipe(block, pipeline_name="shop"))["steps"]["records"]
+    step = deliver(recipe(block, **top))["steps"]["records"]
     assert removed(gms) == {old}
     counters = {name: it for name, it in step["source"].items() if name.startswith("num_")}
     assert counters["num_stale_entities_removed"] == 1 and all(counters.values())
@@ -154,6 +153,8 @@ def test_an_environment_is_installed_ahead_and_then_needs_no_registry(gms, tmp_p
     recipe = write_recipe(tmp_path, block, rest(gms))
     installed = invoke("connectors", "install", recipe)
     assert installed.stdout.startswith(f"copy.yml: {CACHE / 'connectors'}"), installed.stderr
-    done = cli("run", recipe, env=os.environ | {"CSV": "tags.csv", "UV_OFFLINE": "true"})
+    monkeypatch.setenv("CSV", "tags.csv")
+    monkeypatch.setenv("UV_OFFLINE", "true")
+    done = invoke("run", recipe)
     assert (done.returncode, "Installing" in done.stderr) == (0, False), done.stderr
     assert gms.aspects[ORDERS, "editableDatasetProperties"]["description"] == "Bestellübersicht"

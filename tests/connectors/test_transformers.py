@@ -12,7 +12,7 @@ from metadata_assets.model.file_format import decode_entry, encode_entry
 from metadata_assets.model.proposal import Batch, Proposal
 from metadata_assets.transformers import TRANSFORMERS
 from tests.connectors.recipes import TEAM, same_as_official, table, tables, timeless
-from tests.pipeline import deliver, invoke, letters, source
+from tests.pipeline import deliver, invoke, source
 from tests.transformers.chain import ORDERS, USERS, ownership, status, step, through
 
 TAGS = {"tags": [{"tag": f"urn:li:tag:{name}"} for name in ("owner:bo", "pii", "tier:1")]}
@@ -245,14 +245,6 @@ def test_after_an_official_source_they_see_its_own_snapshots(official, tmp_path)
     steps = [step("team_code.CountAspects"), step("team_code.Shout")]
     stored = same_as_official(official, tmp_path, tables(tables=["a"]), transformers=steps)
     assert stored[table("a"), "browsePaths"] == {"paths": ["/1"]}
-
-
-def test_a_failure_there_is_a_dead_letter_too(recipe):
-    path = recipe(tables(tables=["a", "bad"]), transformers=[step("team_code.Shout")])
-    assert deliver(path)["outcome"] == "incomplete"
-    assert [(it["urn"], it["aspect"]) for it in letters(path)] == [
-        (table("bad"), "datasetProperties")
-    ]
 
 
 def test_a_refused_record_that_is_made_from_many_stays_a_dead_letter(
