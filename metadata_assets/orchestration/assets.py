@@ -83,6 +83,7 @@ def _refresh_checks(context: dg.AssetExecutionContext, graph: PipelineGraph, run
 
 
 def _planned(context: dg.AssetExecutionContext, graph: PipelineGraph) -> list[AssetStep]:
-    """The pipeline's steps in this Dagster run."""
+    """The pipeline's steps in this Dagster run, apart from the daily ones."""
     planned = internals.planned_steps(context.instance, context.run)
-    return [step for step in graph.steps if identifier(graph.outline.name, step.name) in planned]
+    steps = [step for step in graph.steps if not step.by_day]
+    return [step for step in steps if identifier(graph.outline.name, step.name) in planned]

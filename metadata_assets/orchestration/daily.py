@@ -31,9 +31,11 @@ Event = dg.MaterializeResult[Any] | dg.AssetMaterialization | dg.AssetObservatio
 
 def daily_assets(graph: PipelineGraph, steps: Sequence[AssetStep]) -> dg.AssetsDefinition:
     outline = graph.outline
+    # Run config goes by the op's name. As for the other assets, that is the asset that takes it.
+    op_name = next((step.name for step in steps if step.config), "by_day")
 
     @dg.multi_asset(
-        name=identifier(outline.name, "by_day"),
+        name=identifier(outline.name, op_name),
         specs=[graph.specs[step.name].replace_attributes(skippable=True) for step in steps],
         check_specs=[check for step in steps for check in graph.check_specs(step)],
         can_subset=True,

@@ -49,9 +49,9 @@ class Dagster:
         return {int(it.partition[-2:]): it.metadata[label].value for it in events}
 
     def failed_days(self, asset=BY_DAY):
-        key, days = dg.AssetKey(["copy", asset]), [*map(name, ROWS)]
-        found = self.instance.get_status_by_partition(key, days, DAYS)
-        return [int(day[-2:]) for day in days if found[day] and found[day].name == "FAILED"]
+        key, names = dg.AssetKey(["copy", asset]), [*map(name, ROWS)]
+        found = self.instance.get_status_by_partition(key, names, DAYS)
+        return [int(day[-2:]) for day in names if found[day] and found[day].name == "FAILED"]
 
     def check(self, check, asset=BY_DAY):
         key = dg.AssetCheckKey(dg.AssetKey(["copy", asset]), check)
@@ -177,3 +177,17 @@ def test_a_daily_check_can_be_run_alone(dagster, gms, copy_recipe):
     [result] = only_the_check.execute_in_process().get_asset_check_evaluations()
     assert (result.passed, result.metadata["dead_letters"].value) == (False, 1)
     assert (dataset("3_0"), "status") not in gms.aspects
+
+
+def test_a_backfill_takes_its_flags_under_the_name_of_the_verification(dagster, gms, copy_recipe):
+    gms.faults.discard(is_bad)
+    dagster.backfill(recipe := copy_recipe(top=VERIFIED))
+    gms.faults.clear()
+    job = build_definitions(recipe).resolve_job_def("copy_backfill")
+    result = job.execute_in_process(
+        {"ops": {"copy_verification_by_day": {"config": {"repair": True}}}},
+        dagster.instance,
+        partition_key=name(3),
+        asset_selection=[dg.AssetKey(["copy", "verification_by_day"])],
+    )
+    assert result.success and (dataset("3_0"), "status") in gms.aspects
