@@ -18,7 +18,7 @@ from metadata_assets.delivery.run import Run
 from metadata_assets.model.report import BY_DAY
 from metadata_assets.model.results import StepReport, Window
 from metadata_assets.operations import days
-from metadata_assets.orchestration import checks, execution, results
+from metadata_assets.orchestration import checks, execution, internals, results
 from metadata_assets.orchestration.graph import PipelineGraph
 from metadata_assets.orchestration.names import FIRST_DAY_TAG, identifier
 from metadata_assets.orchestration.steps import AssetStep
@@ -51,11 +51,13 @@ def daily_assets(graph: PipelineGraph, steps: Sequence[AssetStep]) -> dg.AssetsD
         last_copy = [step for step in selected if step.stream][-1:]
 
         def work(step: AssetStep, run: Run) -> list[Event]:
-            if step.name in execution.finished_steps(run):  # It was shown before this retry.
+            # Before a retry, the step may have ended, and its days may have been shown too.
+            report = execution.finished_steps(run).get(step.name)
+            if report and graph.key(step) in internals.reported_assets(context.instance, run.id):
                 return []
             _refuse_to_replace_other_days(context, run)
             execution.report_runs(run, selected)
-            report = step.work(run, _window(context), execution.config(context))
+            report = report or step.work(run, _window(context), execution.config(context))
             if step in last_copy:
                 run.finish()
             return _materializations(context, graph, step, run, report)

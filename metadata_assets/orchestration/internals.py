@@ -77,6 +77,12 @@ def last_event(instance: dg.DagsterInstance, run_id: str) -> LastEvent | None:
     return None
 
 
+def reported_assets(instance: dg.DagsterInstance, run_id: str) -> set[dg.AssetKey | None]:
+    """Those that the run has materialized or observed so far."""
+    kinds = {dg.DagsterEventType.ASSET_MATERIALIZATION, dg.DagsterEventType.ASSET_OBSERVATION}
+    return {it.asset_key for it in instance.get_records_for_run(run_id, of_type=kinds).records}
+
+
 def last_evaluation(
     instance: dg.DagsterInstance, check: dg.AssetCheckKey
 ) -> dg.AssetCheckEvaluation | None:

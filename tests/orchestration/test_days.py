@@ -7,6 +7,8 @@ import dagster as dg
 import pytest
 
 from metadata_assets import build_definitions
+from metadata_assets.common.errors import TransientError
+from metadata_assets.operations import days
 from metadata_assets.orchestration import execution, internals
 from metadata_assets.orchestration.names import FIRST_DAY_TAG, LAST_DAY_TAG
 from tests.cli.test_status import status as pipeline_status
@@ -191,3 +193,23 @@ def test_a_backfill_takes_its_flags_under_the_name_of_the_verification(dagster, 
         asset_selection=[dg.AssetKey(["copy", "verification_by_day"])],
     )
     assert result.success and (dataset("3_0"), "status") in gms.aspects
+
+
+@pytest.mark.parametrize("failing_call", [0, 1])
+def test_an_outage_after_a_step_has_ended_shows_each_day_once(
+    dagster, copy_recipe, monkeypatch, failing_call
+):
+    """The source or the state store can fail while the days are counted."""
+    monkeypatch.setattr(execution, "RETRY_DELAY_SECONDS", 0.01)
+    calls, replace_faults = count(), days.replace_faults
+
+    def fail_once(*arguments):
+        if next(calls) == failing_call:
+            raise TransientError("The store is down.")
+        replace_faults(*arguments)
+
+    monkeypatch.setattr(days, "replace_faults", fail_once)
+    result = dagster.backfill(copy_recipe(top=VERIFIED))
+    assert (result.success, retries(result)) == (True, 1)
+    assert dagster.figures() == dagster.figures("matched", "verification_by_day") == ROWS
+    assert len(result.get_asset_materialization_events()) == 2 * len(ROWS)
