@@ -9,6 +9,10 @@ concurrency:
     default_limit: 2
     granularity: run
 
+run_queue:
+  # By default each run of a backfill would wait up to 5 seconds after its pool has room.
+  dequeue_interval_seconds: 1
+
 run_monitoring:
   enabled: true
 

@@ -20,7 +20,6 @@ LAUNCH = """mutation($day: String!) { launchRun(executionParams: {
 def test_a_cancelled_run_gives_up_its_place_in_the_pool(tmp_path, table, gms, copy_recipe):
     settings = yaml.safe_load(Path(orchestration.__file__).with_name("dagster.yaml").read_text())
     settings["concurrency"]["pools"]["default_limit"] = 1
-    settings["run_queue"] = {"dequeue_interval_seconds": 1}
     (home := tmp_path / "dagster").mkdir()
     (home / "dagster.yaml").write_text(yaml.safe_dump(settings))
     table.fill(1)
