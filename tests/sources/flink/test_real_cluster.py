@@ -3,8 +3,11 @@
 import contextlib
 
 import pytest
+import requests
 
+from metadata_assets.clients.http import Http
 from metadata_assets.sources.flink import SOURCE
+from metadata_assets.sources.flink.cluster.gateway import Gateway
 from tests.pipeline import rest, source, write_recipe
 from tests.scans import new_scan
 from tests.services.dagster_ui import dagster_ui, wait_until
@@ -57,6 +60,28 @@ def test_the_lineage_of_sql_and_datastream_jobs(flink, postgres):
 def test_check(flink):
     findings = SOURCE.check(SOURCE.config(connection=flink.flink.connection), new_scan())
     assert [finding.status for finding in findings] == ["ok"] * 3
+
+
+def test_the_gateway_closes_what_it_opens_and_replaces_a_lost_session(flink, monkeypatch):
+    deleted, send = [], Http.send
+
+    def watch(self, method, path, *arguments, **options):
+        response = send(self, method, path, *arguments, **options)
+        if method == "DELETE":
+            deleted.append((path, response.status))
+        return response
+
+    monkeypatch.setattr(Http, "send", watch)
+    url = flink.flink.gateway_url
+    with Gateway(SOURCE.config(connection=flink.flink.connection).connection, url) as gateway:
+        catalogs = gateway.rows("SHOW CATALOGS")
+        [(operation, status)] = deleted
+        assert status == 200
+        first = operation.partition("/operations/")[0]
+        requests.delete(url + first, timeout=60).raise_for_status()
+        assert gateway.rows("SHOW CATALOGS") == catalogs
+    session, status = deleted[-1]
+    assert ("/operations/" in session, session == first, status) == (False, False, 200)
 
 
 def test_a_temporary_table_is_unresolved_and_no_failure(flink):
