@@ -66,16 +66,20 @@ def _with_aliases(row: Row, mentioned: Collection[str]) -> Row:
     """An unknown name may stand for any field that can have an alias and is not mentioned."""
     left_time = next((f.origins for f in row.fields if f.alias == "window bound"), frozenset())
     unknown = set(mentioned) - set(row.names)
+    contested = _contested_bounds(row, mentioned)
     fields = []
     for field in row.fields:
-        if field.alias != "shadowed":
+        if field.name in contested:
+            fields.append(_one_of(field.name, [field.origins, contested[field.name]]))
+        elif field.alias != "shadowed":
             fields.append(field)
         elif (renamed := f"{field.name}0") in unknown:  # It clashed with the left side's alias.
             fields += [Field(field.name, left_time), Field(renamed, field.origins)]
             unknown.remove(renamed)
         else:
             fields.append(_one_of(field.name, [field.origins, left_time]))
-    free = [field for field in row.fields if field.alias and field.name not in mentioned]
+    taken = set(mentioned) - contested.keys()
+    free = [field for field in row.fields if field.alias and field.name not in taken]
     for name in sorted(unknown) if free else ():
         # A name that ends in a digit may be the planner's for the right one of two equal aliases.
         options = [f for f in free if f.alias != "right bound" or name[-1:].isdigit()] or free
@@ -83,6 +87,20 @@ def _with_aliases(row: Row, mentioned: Collection[str]) -> Row:
         times = {option.origins for option in options if _may_be_a_time(option)}
         fields.append(field._replace(if_timestamp=times.pop()) if len(times) == 1 else field)
     return row._replace(fields=tuple(fields))
+
+
+def _contested_bounds(row: Row, mentioned: Collection[str]) -> dict[str, Origins]:
+    """The left bounds whose names may mean the right side's, with the origins of those.
+
+    A join prints `window_end, window_end0`. If the left one had an alias, the Calc's `window_end`
+    is the right one. Only a Calc that mentions `window_end0` shows that it had none.
+    """
+    unmentioned = {f.name: f.origins for f in row.fields if f.name not in mentioned}
+    return {
+        field.name: unmentioned[f"{field.name}0"]
+        for field in row.fields
+        if field.alias == "window bound" and f"{field.name}0" in unmentioned
+    }
 
 
 def _may_be_a_time(field: Field) -> bool:

@@ -121,3 +121,39 @@ def test_two_scans_of_one_table_with_the_same_filter_agree_on_its_column():
     with cluster(entry) as flink:
         scanned = Scanned(flink.connection)
     assert (links(scanned), scanned.report.warnings) == ({"a#id > b#id", "a#note > b#note"}, [])
+
+
+def window_join(select):
+    """Flink 1.20's plan for a join of two window aggregates that have both lost their aliases."""
+
+    def side(number, path):
+        aggregate = (
+            f"[{number + 1}]:WindowAggregate(groupBy=[id], window=[TUMBLE(time_col=[note], "
+            "size=[1 min])], select=[id, start('w$) AS window_start, end('w$) AS window_end])"
+        )
+        chain = scan_of(path).replace("[1]", f"[{number}]")
+        return {"id": path, "description": f"{chain} -> {aggregate}"}
+
+    window = "TUMBLE(win_start=[window_start], win_end=[window_end], size=[1 min])"
+    join = (
+        f"[7]:WindowJoin(leftWindow=[{window}], rightWindow=[{window}], joinType=[InnerJoin], "
+        "where=[(id = id0)], "
+        "select=[id, window_start, window_end, id0, window_start0, window_end0])"
+    )
+    entry = job("insert-into_hub.db.b", join, f"[8]:Calc(select=[{select}])", WRITER)
+    nodes = entry["job"]["plan"]["nodes"]
+    nodes[0]["inputs"] = [{"id": "hub.db.a"}, {"id": "hub.db.c"}]
+    nodes += [side(1, "hub.db.a"), side(4, "hub.db.c")]
+    with cluster(entry) as flink:
+        return Scanned(flink.connection)
+
+
+def test_a_bounds_plain_name_may_be_the_right_sides_if_the_left_had_an_alias():
+    scanned = window_join("id, window_end AS note")
+    assert links(scanned) == {"a#id > b#id"}
+    assert "hub.db.b: note (Flink dropped the aliases" in scanned.report.warnings[0]
+
+
+def test_a_bounds_numbered_name_tells_the_sides_apart():
+    scanned = window_join("window_end AS id, window_end0 AS note")
+    assert (links(scanned), scanned.report.warnings) == ({"a#note > b#id", "c#note > b#note"}, [])
