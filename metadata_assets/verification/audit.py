@@ -12,6 +12,7 @@ from metadata_assets.common.chunks import by_size
 from metadata_assets.delivery.progress import Meter
 from metadata_assets.delivery.run import Run
 from metadata_assets.model.aspects import Json
+from metadata_assets.model.differences import is_stamp
 from metadata_assets.model.keyset import KeySet
 from metadata_assets.model.proposal import Batch, Proposal, Refusal, is_event, is_removed
 from metadata_assets.model.values import pluck
@@ -24,6 +25,7 @@ from metadata_assets.readback.compare import (
     shown,
     with_latest_version,
 )
+from metadata_assets.readback.effects import is_unchanged
 from metadata_assets.readback.targets import Target
 from metadata_assets.sources.base import Window
 from metadata_assets.state import dead_letters
@@ -62,6 +64,8 @@ class Outcome(NamedTuple):
     record: Proposal
     kind: str
     fields: Sequence[Json] = ()
+    is_substantial: bool = False
+    """The target's value is absent, or differs in more than its stamps."""
 
 
 class _Request(NamedTuple):
@@ -186,11 +190,12 @@ class Audit:
                 continue
             kind = self._explained(record, self._fields.reclassify(record.aspect, verdict).kind)
             fields = list(map(shown, verdict.differences[:_FIELDS_PER_MISMATCH]))
+            is_substantial = not held or not all(is_stamp(*it) for it in verdict.differences)
             del verdict  # It may hold two large parsed values.
-            yield Outcome(record, kind, fields)
+            yield Outcome(record, kind, fields, is_substantial)
 
     def _note(self, source: SourceView, day: str | None, outcomes: Iterable[Outcome]) -> None:
-        for record, kind, fields in outcomes:
+        for record, kind, fields, _ in outcomes:
             if kind in (MATCHED, NOT_CHECKED, CHANGED):
                 self._count(record, kind, day)
                 if record.key in self._mismatched_keys:  # Also where a later event replaced it.
@@ -228,7 +233,12 @@ class Audit:
             return [it if id(it.record) in due else Outcome(it.record, CHANGED) for it in outcomes]
         # The source is read second: the target can hold a newer value only if it does by now.
         origins = {record.origin or record.key for record in records}
-        now = {_fingerprint(record) for part in source.current(origins) for record in part}
+        faults = {it.record.key: it.record for it in outcomes if it.is_substantial}
+        now = {_fingerprint(it) for it in faults.values() if it.is_made_from_many}
+        for record in chain.from_iterable(source.current(origins)):
+            now.add(_fingerprint(record))
+            if (fault := faults.get(record.key)) and _same_but_for_stamps(fault, record):
+                now.add(_fingerprint(fault))
         return [
             it if _fingerprint(it.record) in now else Outcome(it.record, CHANGED) for it in outcomes
         ]
@@ -256,6 +266,13 @@ def _started(stored: Iterator[Proposal], max_bytes: int) -> Iterator[Proposal]:
 
 def _fingerprint(record: Proposal) -> int:
     return hash((record.key, record.value, record.was_latest))
+
+
+def _same_but_for_stamps(earlier: Proposal, now: Proposal) -> bool:
+    """Some transformers stamp each result with the time, which is no change at the source."""
+    return earlier.was_latest == now.was_latest and is_unchanged(
+        now.key, earlier.value, now.value, server=False
+    )
 
 
 def is_older_than(record: Proposal, days: int) -> bool:

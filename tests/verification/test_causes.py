@@ -1,17 +1,22 @@
 """Differences whose cause is known: refusals, expired values and versions."""
 
 import time
+from itertools import count
 
 import pytest
 
-from tests.pipeline import deliver, invoke, letters
+from metadata_assets import Proposal
+from metadata_assets.verification.source_view import SourceView
+from tests.pipeline import deliver, invoke, letters, rest, source, write_recipe
+from tests.services.gms import GMS
 from tests.services.topics import change_log
 from tests.table import dataset
-from tests.verification.helpers import add_datasets, found, verified
+from tests.verification.helpers import KIM, add_datasets, found, verified
 
 pytestmark = pytest.mark.slow
 
 SET = "urn:li:versionSet:(orders,dataset)"
+CLOCK = count(1)
 
 
 def test_dead_letters_are_named_as_refused_and_not_waited_for(table, gms, copy_recipe):
@@ -105,3 +110,50 @@ def test_a_lost_old_version_comes_back_with_its_flag(gms, copy_recipe):
 def test_a_set_with_another_latest_is_different(gms, copy_recipe):
     gms.put(SET, "versionSetProperties", set_properties(2))
     assert found(verified(copy_recipe())) == {("different", SET, "versionSetProperties")}
+
+
+class StampedTerms:
+    """As the official transformers that add terms, it stamps them with the time of the call."""
+
+    def __init__(self, config):
+        pass
+
+    def transform(self, record):
+        yield record
+        if record.aspect == "status":
+            stamp = {"time": next(CLOCK), "actor": KIM}
+            value = {"terms": [{"urn": "urn:li:glossaryTerm:gold"}], "auditStamp": stamp}
+            yield Proposal.of(record.urn, "glossaryTerms", value)
+
+
+@pytest.mark.parametrize("from_many", [False, True])
+def test_what_a_transformer_cannot_make_again_is_not_taken_for_a_change_at_the_source(
+    table, gms, copy_recipe, monkeypatch, from_many
+):
+    add_datasets(table, range(3))
+    if from_many:  # As the official transformers mark a data product.
+
+        def marked(self, batches=SourceView.batches):
+            for batch in batches(self):
+                for record in batch.records:
+                    record.origin = record.origin and record.key
+                yield batch
+
+        monkeypatch.setattr(SourceView, "batches", marked)
+    deliver(recipe := copy_recipe(top={"transformers": [{"type": f"{__name__}.StampedTerms"}]}))
+    assert verified(recipe, exact=True).outcome == "succeeded"
+    gms.remove(dataset(0), "glossaryTerms")
+    gms.put(dataset(1), "glossaryTerms", gms.aspects[dataset(1), "glossaryTerms"] | {"terms": []})
+    assert found(verified(recipe)) == {
+        ("missing", dataset(0), "glossaryTerms"),
+        ("different", dataset(1), "glossaryTerms"),
+    }
+    assert verified(recipe, exact=True, repair=True).outcome == "succeeded"
+    assert all(gms.aspects[dataset(n), "glossaryTerms"]["terms"] for n in range(3))
+
+
+def test_a_proof_from_the_api_says_that_it_leaves_out_custom_entity_types(tmp_path, gms):
+    with GMS() as origin:
+        block, api = source("datahub", pull_from_datahub_api=True), {"server": origin.url}
+        report = verified(write_recipe(tmp_path, block, rest(gms), datahub_api=api))
+    assert "entity types of a custom model" in report.source["conclusion"]

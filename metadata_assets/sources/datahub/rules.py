@@ -91,6 +91,9 @@ class FilteredQueries(Queries[DataHubConfig]):
             f"the aspects {', '.join(sorted(config.exclude_aspects))}": config.exclude_aspects,
             "instance entities such as secrets, tokens and settings": types,
             "entities that `urn_pattern` leaves out": not config.urn_pattern.admits_all,
+            "entity types of a custom model, which the source's API does not list": (
+                config.pull_from_datahub_api and not config.database_connection
+            ),
             "soft-deleted entities": not config.include_soft_deleted_entities,
         }
         return LeftOut([words for words, applies in applying.items() if applies], types)
