@@ -157,6 +157,12 @@ class Channel:
                 "tried again, since they would replace newer ones. The first was "
                 f"{ledger.first_lost_version}"
             )
+        if self.stream.is_change_log and (urns := ledger.overtaken_deletions):
+            report.fail(
+                f"The target refused to delete entities that the source has since created again: "
+                f"{len(urns):,}, such as {min(urns)}. They may keep their former aspects. Once the "
+                "cause is gone, run `metadata-assets verify --repair`."
+            )
 
     def _put(self, batch: Batch, save_position: SavePosition | None) -> None:
         for record in batch.records:

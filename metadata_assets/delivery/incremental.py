@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from datetime import datetime
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -12,7 +13,7 @@ from metadata_assets.delivery.retry import retry_dead_letters
 from metadata_assets.delivery.selection import filters_of
 from metadata_assets.model.aspects import Json
 from metadata_assets.recipe.loader import Pipeline
-from metadata_assets.sources.base import Scan
+from metadata_assets.sources.base import Scan, Stream
 from metadata_assets.state import checkpoints
 from metadata_assets.state.checkpoints import Checkpoint
 
@@ -37,8 +38,8 @@ class Incremental:
     @property
     def scan(self) -> Scan:
         """The channel's, with the position to go on from."""
-        position = self.checkpoint.position if resumes(self._pipeline) else None
-        return replace(self.channel.scan, position=position)
+        goes_on = resumes(self._pipeline, self.channel.stream)
+        return replace(self.channel.scan, position=self.checkpoint.position if goes_on else None)
 
     def save(self, connection: sa.Connection, position: Json | None) -> None:
         if saves(self._pipeline):
@@ -63,9 +64,11 @@ def _keeps_state(pipeline: Pipeline) -> bool:
     return pipeline.recipe.sink.plugin.resumable and enabled is not False
 
 
-def resumes(pipeline: Pipeline) -> bool:
+def resumes(pipeline: Pipeline, stream: Stream[Any] | None = None) -> bool:
+    """A change log keeps its place, since no new copy would find the deletions in it."""
     settings = pipeline.recipe.source.config.stateful_ingestion
-    return _keeps_state(pipeline) and not settings.ignore_old_state
+    starts_over = settings.ignore_old_state and not (stream and stream.is_change_log)
+    return _keeps_state(pipeline) and not starts_over
 
 
 def saves(pipeline: Pipeline) -> bool:

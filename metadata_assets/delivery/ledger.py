@@ -35,6 +35,8 @@ class Ledger:
         self.lost_versions = 0
         """Refused versions that a newer one has followed, so that they cannot be sent again."""
         self.first_lost_version: str | None = None
+        self.overtaken_deletions: set[str] = set()
+        """The entities that were written again while their deletion was a dead letter."""
         self._refused_versions: dict[int, str] = {}
         self._refused_keys = KeySet()
         self._open_keys, self._open_deletions = KeySet(), set[str]()
@@ -133,11 +135,16 @@ class Ledger:
 
     def _close_replaced(self, record: Proposal, *, keep_own: bool = False) -> None:
         """`keep_own` keeps the count of attempts of a record that is refused again."""
+        if record.deletes_entity:
+            self._open_deletions.discard(record.urn)
+            self.overtaken_deletions.discard(record.urn)
+        elif record.urn in self._open_deletions:
+            self.overtaken_deletions.add(record.urn)
         if self._refused_in_resend is not None:
             self._refused_versions.pop(hash(record.key), None)
             self._close(IdRange.only(record_id(record)))
             return
-        if record.urn in self._open_deletions and not record.deletes_entity:
+        if record.urn in self._open_deletions:
             self._open_deletions.remove(record.urn)
             deletion = Proposal(record.urn, key_aspect(record.entity_type))
             self._close(IdRange.only(key_id(deletion)))

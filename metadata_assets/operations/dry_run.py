@@ -48,7 +48,7 @@ def would_send(
     run: Run, stream: Stream[Any], scan: Scan, stale_urns: list[str]
 ) -> Iterator[Sequence[Proposal]]:
     """The records of the stream's next step. `stale_urns` then gains what it would remove."""
-    if resumes(run.pipeline) and not scan.window:
+    if resumes(run.pipeline, stream) and not scan.window:
         with run.store.transaction() as connection:
             checkpoint = checkpoints.load(connection, run.route(stream))
         scan = replace(scan, position=checkpoint.position if checkpoint else None)

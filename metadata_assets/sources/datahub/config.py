@@ -183,6 +183,11 @@ class DataHubConfig(SourceConfig):
                 "mirror: without `kafka_connection`, deletions and rollbacks wait for "
                 "`metadata-assets verify --repair`."
             )
+        elif self.mirror and self.stateful_ingestion.enabled is False:
+            yield (
+                "mirror: with `stateful_ingestion.enabled: false` it keeps no place in the change "
+                "log, so deletions and rollbacks wait for `metadata-assets verify --repair`."
+            )
         for aspect in sorted(name for name in self.exclude_aspects if name.endswith("Key")):
             yield (
                 f"exclude_aspects: leaving out the key aspect {aspect} does not leave out its "

@@ -77,6 +77,18 @@ def test_a_reset_keeps_the_place_in_the_log(copied, table):
     copied.assert_equal()
 
 
+def test_ignoring_old_state_keeps_the_place_in_the_log(copied, table):
+    table.delete(dataset(1))
+    copied.configure(stateful_ingestion={"ignore_old_state": True})
+    deliver(copied.recipe, stop_time=datetime.now(UTC) + DAY)
+    copied.assert_equal()
+
+
+def test_a_mirror_that_keeps_no_state_says_that_deletions_wait(mirror):
+    mirror.configure(stateful_ingestion={"enabled": False})
+    assert "deletions and rollbacks wait" in str(load(mirror.recipe).warnings)
+
+
 def test_turning_a_copy_into_a_mirror_says_what_was_missed(mirror, table):
     mirror.create(dataset(1), START)
     mirror.configure(mirror=False)
@@ -213,6 +225,19 @@ def test_a_refused_deletion_is_a_dead_letter_until_it_goes_through(copied, table
     copied.run()
     copied.assert_equal()
     assert letters(copied.recipe) == []
+
+
+@pytest.mark.parametrize("found_by", ["the same run", "the next run", "a retry"])
+def test_a_refused_deletion_of_an_entity_that_is_back_is_reported(copied, table, gms, found_by):
+    table.delete(dataset(1))
+    with gms.privileges.deny("delete", on="dataset"):
+        if found_by != "the same run":
+            copied.run()
+        copied.create(dataset(1))
+        command = ("dead-letters", "retry") if found_by == "a retry" else ("run",)
+        result = invoke(*command, copied.recipe)
+    assert (dataset(1), "globalTags") in gms.aspects
+    assert (result.returncode, "may keep their former aspects" in result.stderr) == (1, True)
 
 
 def test_no_dead_letter_revives_a_deleted_entity(copied, table, gms):
