@@ -45,8 +45,9 @@ def plan(
 def undo(
     recipe: RecipeFile,
     run_id: Annotated[
-        str, typer.Argument(metavar="RUN_ID", help="As `state show` gives it, or its start.")
-    ],
+        str | None,
+        typer.Argument(metavar="RUN_ID", help="Or its start. Without it, the runs are listed."),
+    ] = None,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
     report_to: ReportFile = None,
 ) -> None:
@@ -55,13 +56,17 @@ def undo(
     from metadata_assets.operations import undo as undoing
 
     with state.opened(recipe) as run:
+        if run_id is None:
+            lines = undoing.listing(run) or [f"{run.pipeline.name} has no run that can be undone."]
+            output.say("\n".join(lines))
+            return
         undone = undoing.find(run, run_id)
         output.reserve(report_to)
         run.hold_pipeline()
         output.say(f"Undoing the run {undone.id} of {undone.began:%Y-%m-%d %H:%M:%S} UTC.\n")
         with undoing.plan(run, undone, quiet=yes) as found:
             _show(found)
-        output.say(undoing.NOTICE, "yellow")
+        output.say(undoing.notice(run), "yellow")
         if not yes and not _agrees():
             output.say("Nothing was changed. To go ahead without being asked, add --yes.")
             raise typer.Exit(1)

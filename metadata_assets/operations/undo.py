@@ -32,10 +32,6 @@ from metadata_assets.state.tables import dead_letters as letters_table
 
 RESTORED = "aspects_restored"
 ASPECTS_DELETED, ENTITIES_DELETED = "aspects_deleted", "entities_deleted"
-NOTICE = (
-    "Timeseries values stay, except those of an entity that is deleted. The next scheduled run "
-    "will repeat the change, unless the recipe is mended."
-)
 _STREAM = Stream[Any](
     UNDO,
     "A run's earlier values.",
@@ -51,6 +47,31 @@ def undoable_runs(run: Run) -> list[ChangingRun]:
         return [it for it in changes.runs_of(connection, run.pipeline.name) if it.began >= oldest]
 
 
+def listing(run: Run) -> list[str]:
+    """A line for each run that can be undone. Their reports may be long gone."""
+    with run.store.transaction() as connection:
+        counts = changes.counts_of(connection, run.pipeline.name)
+    return [
+        f"{it.began:%Y-%m-%d %H:%M:%S} UTC {count[0]:>11,} changes {count[1]:>11,} deletions  "
+        f"{it.id}"
+        for it in undoable_runs(run)
+        if (count := counts.get(it.id))
+    ]
+
+
+def notice(run: Run) -> str:
+    """What an undo leaves, and what would take it back."""
+    if any(stream.is_change_log for stream in run.pipeline.streams):
+        return (
+            "A deleted entity's timeseries values do not come back. The source is not changed, so "
+            "`verify --repair`, a scheduled one too, will make the target equal to it again."
+        )
+    return (
+        "Timeseries values stay, except those of an entity that is deleted. The next scheduled "
+        "run will repeat the change, unless the recipe is mended."
+    )
+
+
 def find(run: Run, run_id: str) -> ChangingRun:
     """The run with this id, or the only one whose id starts so."""
     refuse_unless_comparable(run.pipeline)
@@ -64,7 +85,7 @@ def find(run: Run, run_id: str) -> ChangingRun:
         raise UsageError(
             f"{name} has kept nothing of a run `{wanted}`. A run can be undone for {days} days "
             "(`undo.keep_days`), if it wrote something and `undo.enabled` held. "
-            "`metadata-assets state show` lists the runs."
+            "`metadata-assets undo` with no id lists those that can."
         )
     if found[0].target != (target := run.route(_STREAM).target):
         raise UsageError(f"That run wrote to {found[0].target}, and the recipe now names {target}.")

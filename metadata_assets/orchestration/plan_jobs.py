@@ -35,7 +35,7 @@ def undo_job(outline: Outline, executor: dg.ExecutorDefinition) -> dg.JobDefinit
         undone, apply = undoing.find(run, context.op_config["run_id"]), context.op_config["apply"]
         with undoing.plan(run, undone, quiet=apply) as plan:
             tables = _tables(plan)
-        log.warning(undoing.NOTICE)
+        log.warning(undoing.notice(run))
         if not apply:
             log.warning("Nothing was changed. To go ahead, launch this job with `apply: true`.")
             return OpResult({}, tables)

@@ -132,6 +132,14 @@ def runs_of(connection: sa.Connection, pipeline: str) -> list[ChangingRun]:
     ]
 
 
+def counts_of(connection: sa.Connection, pipeline: str) -> dict[str, tuple[int, int]]:
+    """By run, how many changes it has kept, and how many of them are deletions."""
+    total = sa.func.count()
+    query = sa.select(_c.run_id, total, total - sa.func.count(_c.after))
+    rows = connection.execute(query.where(_c.pipeline == pipeline).group_by(_c.run_id))
+    return {run_id: (kept, deletions) for run_id, kept, deletions in rows}
+
+
 def forget_before(connection: sa.Connection, pipeline: str, moment: datetime) -> None:
     """The runs that began before this moment, with their changes."""
     old = sa.and_(changing_runs.c.pipeline == pipeline, changing_runs.c.began < moment.timestamp())
