@@ -70,9 +70,10 @@ def _request_or_skip(
         return dg.SkipReason("The first copy has not been made. Start it yourself.")
     if not unread:
         return dg.SkipReason("The change logs have not moved.")
-    last = context.instance.get_runs(dg.RunsFilter(tags={RUN_TAG: cursor.run}), limit=1)
+    last = context.instance.get_run_records(dg.RunsFilter(tags={RUN_TAG: cursor.run}), limit=1)
+    failed = last and last[0].dagster_run.is_failure_or_canceled
     # A run that delivered all but some dead letters fails too, and must not slow the mirror.
-    if last and last[0].is_failure_or_canceled and not _caught_up_since(outline, cursor.asked_at):
+    if failed and not _caught_up_since(outline, cursor.asked_at):
         interval = outline.orchestration.sensor_interval_seconds
         pause = min(interval * (2**cursor.retries - 1), MAX_RETRY_PAUSE_SECONDS)
         if (left := cursor.asked_at + pause - time.time()) > 0:

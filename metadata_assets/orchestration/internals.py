@@ -88,7 +88,9 @@ def last_evaluation(
 ) -> dg.AssetCheckEvaluation | None:
     """None if the check has never run, or its last run did not finish."""
     record = instance.get_latest_asset_check_evaluation_record(check)
-    return record.evaluation if record else None
+    found = record.evaluation if record else None
+    # Until its run evaluates it, the record holds the event that planned it.
+    return found if isinstance(found, dg.AssetCheckEvaluation) else None
 
 
 def failure_messages(result: dg.ExecuteInProcessResult) -> list[str]:

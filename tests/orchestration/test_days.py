@@ -168,6 +168,14 @@ def test_a_bad_day_does_not_keep_the_topic_from_its_turn(dagster, table, log, gm
     assert (dagster.failed_days(), dagster.failed_days("timeseries_aspects_by_day")) == ([3], [4])
 
 
+def test_a_backfill_that_ended_before_its_checks_does_not_fail_the_next_run(
+    dagster, gms, copy_recipe
+):
+    with gms.faults.fail(401, times=None):
+        assert not dagster.backfill(recipe := copy_recipe()).success
+    assert dagster.run(recipe).success
+
+
 def test_a_daily_check_can_be_run_alone(dagster, gms, copy_recipe):
     """As its Execute button does. That run has no days, and sends nothing."""
     gms.faults.refuse(is_bad)
