@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from metadata_assets.common.errors import UsageError
 from metadata_assets.config.base import may_be_on
 from metadata_assets.model.report import Finding
 from metadata_assets.sources.base import Scan, Source, Stream
@@ -35,6 +36,9 @@ def _check(config: DataHubConfig, scan: Scan) -> Iterable[Finding]:
 def _preflight(config: DataHubConfig, scan: Scan) -> None:
     if config.needs_datahub_api:
         api.preflight(scan)
+    source, target = scan.reads_api and scan.datahub_api, scan.target_api
+    if config.mirror and source and target and source.identity == target.identity:
+        raise UsageError(f"A mirror cannot write to its own source, {source.identity}.")
     if config.kafka_connection:
         topic.preflight(config)
 

@@ -156,3 +156,10 @@ def test_the_source_is_not_asked_whether_the_target_has_a_domain(tmp_path, gms):
     )
     with pytest.raises(UsageError, match="the target's server"):
         deliver(recipe)
+
+
+def test_a_mirror_of_a_server_into_itself_is_refused(tmp_path, gms):
+    block = source("datahub", pull_from_datahub_api=True, mirror=True)
+    recipe = write_recipe(tmp_path, block, rest(gms), datahub_api={"server": f"{gms.url}/"})
+    with pytest.raises(UsageError, match="its own source"):
+        deliver(recipe)
