@@ -32,9 +32,9 @@ def was_followed(run: Run, run_id: str) -> bool:
     return bool(StoredNotes(run.store, run.pipeline.name).get(_FOLLOWED) == run_id)
 
 
-def _bookmark(run: Run, name: str) -> changes.Bookmark | None:
+def _bookmark(run: Run, name: str) -> changes.LogBookmark | None:
     stream = next((stream for stream in run.pipeline.streams if stream.name == name), None)
-    return changes.Bookmark.read(checkpoint_of(run, stream).position) if stream else None
+    return changes.LogBookmark.read(checkpoint_of(run, stream).position) if stream else None
 
 
 def has_lost_changes(run: Run) -> bool:
@@ -58,7 +58,7 @@ def reconcile(run: Run) -> StepReport | None:
         report = run.step(verification.NAME, _cannot_compare)
     stream = run.pipeline.stream(changes.NAME)
     checkpoint = checkpoint_of(run, stream)
-    if bookmark := changes.Bookmark.read(checkpoint.position):
+    if bookmark := changes.LogBookmark.read(checkpoint.position):
         checkpoint.position = replace(bookmark, losses=(), lost=0, inferred={}).position()
         with run.store.transaction() as connection:
             checkpoints.save(connection, run.route(stream), checkpoint)

@@ -29,7 +29,7 @@ _MAX_ROUNDS = 10
 _UNDECODABLE = "Messages cannot be decoded. The first: "
 
 
-class Bookmark(offsets.Bookmark, frozen=True, omit_defaults=True):
+class LogBookmark(offsets.Bookmark, frozen=True, omit_defaults=True):
     """Its `losses` stay until the target has been compared with the source, and repaired."""
 
     inferred: dict[str, int] = {}  # noqa: RUF012 (msgspec copies it)
@@ -92,7 +92,7 @@ class ChangeScan:
         self._config, self._report, self._log = config, scan.report, log
         extents = log.extents()
         # With no checkpoint, this run has copied everything before its start.
-        saved = Bookmark.read(scan.position) or Bookmark(
+        saved = LogBookmark.read(scan.position) or LogBookmark(
             log.offsets_at(extents, scan.stop_time - _CLOCK_SKEW)
         )
         self.bookmark = saved.resumed(log.topic_id(), extents)
@@ -147,10 +147,10 @@ class MirrorQueries(rules.FilteredQueries):
         if not self.config.follows_log:
             return None
         with topic.open_logs(self.config, self.scan.pipeline) as logs:
-            return Bookmark(logs.versioned.ends(), logs.versioned.topic_id()).position()
+            return LogBookmark(logs.versioned.ends(), logs.versioned.topic_id()).position()
 
     def replay_log(self, since: Json, concerns: Callable[[str], bool]) -> Iterator[Batch]:
-        saved = Bookmark.read(since)
+        saved = LogBookmark.read(since)
         if not saved or not self.config.follows_log:
             return
         with _opened(self.config, self.scan) as (logs, stored):

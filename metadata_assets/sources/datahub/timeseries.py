@@ -47,7 +47,7 @@ class Place(NamedTuple):
     """When the message was published."""
 
 
-class Bookmark(offsets.Bookmark, frozen=True, omit_defaults=True):
+class TopicBookmark(offsets.Bookmark, frozen=True, omit_defaults=True):
     awaited: dict[str, Place] = {}  # noqa: RUF012 (msgspec copies it)
     """The entities that may yet appear at the source, each with its first skipped value."""
 
@@ -118,8 +118,10 @@ class TopicScan:
         self.bookmark = replace(self.bookmark, offsets=reached, awaited=dict(self.awaited))
         return self.bookmark.position()
 
-    def _start(self) -> Bookmark:
-        saved = Bookmark.read(self.scan.position) or Bookmark(offsets.oldest(self.extents))
+    def _start(self) -> TopicBookmark:
+        saved = TopicBookmark.read(self.scan.position) or TopicBookmark(
+            offsets.oldest(self.extents)
+        )
         start = saved.resumed(self.log.topic_id(), self.extents)
         if start.losses:
             self.figures.add(LOST, start.lost)
@@ -277,4 +279,4 @@ class TimeseriesQueries(changes.MirrorQueries):
 class TopicQueries(TimeseriesQueries):
     def position_at(self, moment: datetime) -> Json:
         with topic.open_logs(self.config) as (log, _):
-            return Bookmark(log.offsets_at(log.extents(), moment), log.topic_id()).position()
+            return TopicBookmark(log.offsets_at(log.extents(), moment), log.topic_id()).position()
