@@ -33,6 +33,7 @@ def binary(operation: Operation) -> Iterator[Row]:
         positions = [cut + i for i, name in enumerate(right.names) if name in bounds]
         equal = operation.value("joinType") in ("InnerJoin", "LeftOuterJoin")
         fields = stale_names.of_window_join(both.fields, cut, positions, equal)
+        fields = stale_names.with_namesakes(fields, cut, right.names)
         yield _with_keys(operation, both).row(fields)
 
 

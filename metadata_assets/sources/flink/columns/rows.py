@@ -46,6 +46,8 @@ class Field(NamedTuple):
     """Only a CAST around a literal shows its origins. A union adds such a CAST to any literal."""
     alias: Literal["", "possible", "window bound", "right bound", "shadowed"] = ""
     """Whether a Calc may call it by another name than this one. See `stale_names`."""
+    namesake: str | None = None
+    """The field of a join's right side that a Calc may mean by this one's name."""
     if_timestamp: Origins = frozenset()
     """Its origins, if the column that it is written to shows that it is a timestamp."""
 
@@ -79,9 +81,8 @@ class Row(NamedTuple):
 
     def shape(self) -> "Row":
         """Without what is known of the values, which a consumer's text cannot contradict."""
-        return Row(
-            tuple(Field(f.name, alias=f.alias) for f in self.fields), self.exact, after=self.after
-        )
+        fields = tuple(Field(f.name, alias=f.alias, namesake=f.namesake) for f in self.fields)
+        return Row(fields, self.exact, after=self.after)
 
     def at_width(self, width: int) -> "Row":
         """A scan that puts out every column of its table keeps their order."""
@@ -168,9 +169,8 @@ def agreed(readings: Sequence[Row]) -> Row:
             continue
         shared = frozenset.intersection(*(field.origins for field in same))
         from_cast = any(field.from_cast for field in same)
-        fields.append(
-            Field(same[0].name, shared | AMBIGUOUS, from_cast=from_cast, alias=same[0].alias)
-        )
+        named = Field(same[0].name, alias=same[0].alias, namesake=same[0].namesake)
+        fields.append(named._replace(origins=shared | AMBIGUOUS, from_cast=from_cast))
         # A column that every reading uses is read, although its link is not known.
         for used, field in zip(keys, same, strict=True):
             used |= field.origins - shared

@@ -59,7 +59,7 @@ class Scope:
 
     def field(self, name: str, value: Expression) -> Field:
         if value.kind == "name" and (same := self.fields.get(value.text)):
-            return same._replace(name=name, from_cast=False, alias="")
+            return same._replace(name=name, from_cast=False, alias="", namesake=None)
         if name.startswith("$g_"):  # The planner's own filter for one of several DISTINCTs.
             return Field(name, rows.combined(map(self.named, value.names())))
         return Field(name, self.origins(value))

@@ -43,6 +43,26 @@ def of_window_join(
     return found
 
 
+def with_namesakes(
+    fields: Sequence[Field], left_width: int, right_names: Collection[str]
+) -> list[Field]:
+    """A join's fields, where each left one that can have an alias knows its namesake on the right.
+
+    The join prints the two as `id` and `id0`. If the left one had an alias, a Calc's `id` is the
+    right one. Only a Calc that mentions `id0` shows that it had none.
+    """
+    found, names = list(fields), [field.name for field in fields]
+    for position, field in enumerate(fields[:left_width]):
+        if field.alias in ("possible", "window bound") and field.name in right_names:
+            renamed = (
+                name
+                for i, name in enumerate(names[left_width:], left_width)
+                if name.startswith(field.name) and name == rows.unique_name(field.name, names[:i])
+            )
+            found[position] = field._replace(namesake=next(renamed, None))
+    return found
+
+
 def _is_renamed_bound(name: str) -> bool:
     """A Calc can only use such a name if the left side has the bound's plain name."""
     return name.removesuffix("0") in _BOUNDS and name not in _BOUNDS
@@ -66,7 +86,8 @@ def _with_aliases(row: Row, mentioned: Collection[str]) -> Row:
     """An unknown name may stand for any field that can have an alias and is not mentioned."""
     left_time = next((f.origins for f in row.fields if f.alias == "window bound"), frozenset())
     unknown = set(mentioned) - set(row.names)
-    contested = _contested_bounds(row, mentioned)
+    unmentioned = {f.name: f.origins for f in row.fields if f.name not in mentioned}
+    contested = {f.name: unmentioned[f.namesake] for f in row.fields if f.namesake in unmentioned}
     fields = []
     for field in row.fields:
         if field.name in contested:
@@ -87,20 +108,6 @@ def _with_aliases(row: Row, mentioned: Collection[str]) -> Row:
         times = {option.origins for option in options if _may_be_a_time(option)}
         fields.append(field._replace(if_timestamp=times.pop()) if len(times) == 1 else field)
     return row._replace(fields=tuple(fields))
-
-
-def _contested_bounds(row: Row, mentioned: Collection[str]) -> dict[str, Origins]:
-    """The left bounds whose names may mean the right side's, with the origins of those.
-
-    A join prints `window_end, window_end0`. If the left one had an alias, the Calc's `window_end`
-    is the right one. Only a Calc that mentions `window_end0` shows that it had none.
-    """
-    unmentioned = {f.name: f.origins for f in row.fields if f.name not in mentioned}
-    return {
-        field.name: unmentioned[f"{field.name}0"]
-        for field in row.fields
-        if field.alias == "window bound" and f"{field.name}0" in unmentioned
-    }
 
 
 def _may_be_a_time(field: Field) -> bool:

@@ -148,12 +148,15 @@ def window_join(select):
         return Scanned(flink.connection)
 
 
-def test_a_bounds_plain_name_may_be_the_right_sides_if_the_left_had_an_alias():
-    scanned = window_join("id, window_end AS note")
-    assert links(scanned) == {"a#id > b#id"}
+@pytest.mark.parametrize("name", ["id", "window_end"])
+def test_a_name_of_both_sides_may_mean_the_right_one_if_the_left_had_an_alias(name):
+    scanned = window_join(f"window_start0 AS id, {name} AS note")
+    assert links(scanned) == {"c#note > b#id"}
     assert "hub.db.b: note (Flink dropped the aliases" in scanned.report.warnings[0]
 
 
-def test_a_bounds_numbered_name_tells_the_sides_apart():
-    scanned = window_join("window_end AS id, window_end0 AS note")
-    assert (links(scanned), scanned.report.warnings) == ({"a#note > b#id", "c#note > b#note"}, [])
+@pytest.mark.parametrize(("name", "column"), [("id", "id"), ("window_end", "note")])
+def test_a_numbered_name_tells_the_sides_apart(name, column):
+    scanned = window_join(f"{name} AS id, {name}0 AS note")
+    assert links(scanned) == {f"a#{column} > b#id", f"c#{column} > b#note"}
+    assert scanned.report.warnings == []
