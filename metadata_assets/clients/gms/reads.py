@@ -13,6 +13,7 @@ from metadata_assets.common.errors import PermanentError
 from metadata_assets.model import aspects, urn
 from metadata_assets.model.aspects import Json
 from metadata_assets.model.proposal import MAX_RECORD_BYTES, Key, Oversized, Proposal
+from metadata_assets.model.values import pluck
 
 URNS_PER_LISTING = 2000
 URNS_PER_READ = 100
@@ -209,9 +210,14 @@ def _records_in(http: Http, response: Answer) -> list[Proposal]:
                 if aspect != "urn"
             ]
     # Half of a surrogate pair, a field that is no aspect, or an error to raise.
+    listed = http.parse(response)
+    if not isinstance(listed, list) or not all(pluck(entity, "urn") for entity in listed):
+        raise PermanentError(
+            f"{http.endpoint.url} answered a read with no list of entities: {response.text[:200]}"
+        )
     return [
         Proposal(entity["urn"], aspect, aspects.dumps(found["value"]), system_metadata(found))
-        for entity in http.parse(response)
+        for entity in listed
         for aspect, found in entity.items()
         if isinstance(found, dict) and "value" in found
     ]
