@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import msgspec
@@ -76,7 +77,7 @@ class Proposal(msgspec.Struct, gc=False):
 
     @property
     def is_key_aspect(self) -> bool:
-        return self.aspect == aspects.key_aspect(self.entity_type)
+        return self.aspect.endswith("Key") and self.aspect == entity_key(self.urn)[1]
 
     @property
     def deletes_entity(self) -> bool:
@@ -112,6 +113,7 @@ class Oversized(Proposal, gc=False):
         return Refusal(self, self.syntax_error())
 
 
+@lru_cache(maxsize=4096)
 def entity_key(urn: str) -> Key:
     """The key of an entity's key aspect."""
     return urn, aspects.key_aspect(entity_type(urn))

@@ -79,6 +79,8 @@ def compare(
         actual = _normalized(record.aspect, actual, hidden)
     if not stored:
         return _MATCH if hidden and expected == {"properties": []} else Verdict(MISSING)
+    if expected == actual and dumps(expected) == dumps(actual):  # To Python, true equals 1.
+        return _MATCH
     if not (found := tuple(_differences(expected, actual, ()))):
         return _MATCH
     return Verdict(_kind(record.aspect, found) if server else DIFFERENT, found)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from metadata_assets.common.chunks import chunks
+from metadata_assets.model import aspects
 from metadata_assets.model.proposal import Key, Proposal
 from metadata_assets.state.records import IdRange, entity_id, key_id, page_end
 from metadata_assets.state.store import StateStore, insert
@@ -74,7 +75,7 @@ class KeptChanges:
                 "pipeline": self.pipeline,
                 "run_id": self.run_id,
                 "id": key_id(Proposal(change.urn, change.aspect)),
-                "key": json.dumps(change.key),
+                "key": aspects.dumps(change.key).decode(),
                 "before": change.before,
                 "after": change.after,
                 "system_metadata": change.system_metadata,

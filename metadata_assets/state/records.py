@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable
+from functools import lru_cache
 from hashlib import blake2b
 from typing import Any, NamedTuple, Self
 
@@ -12,12 +13,12 @@ _ENTITY_DIGITS = 16
 
 
 def entity_id(urn: str) -> str:
-    return _digest(_bytes(urn), _ENTITY_DIGITS // 2)
+    return _name_digest(urn, _ENTITY_DIGITS // 2)
 
 
 def key_id(record: Proposal) -> str:
     """Starts with its entity's id."""
-    return entity_id(record.urn) + _digest(_bytes(record.aspect), 4)
+    return entity_id(record.urn) + _name_digest(record.aspect, 4)
 
 
 def record_id(record: Proposal) -> str:
@@ -57,8 +58,9 @@ class IdRange(NamedTuple):
         return self.low[:_ENTITY_DIGITS]
 
 
-def _bytes(text: str) -> bytes:
-    return text.encode(errors="surrogatepass")
+@lru_cache(maxsize=4096)
+def _name_digest(name: str, size: int) -> str:
+    return _digest(name.encode(errors="surrogatepass"), size)
 
 
 def _digest(content: bytes, size: int) -> str:
