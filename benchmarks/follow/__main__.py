@@ -31,6 +31,9 @@ KILLS = int(os.environ.get("KILLS", 20))
 LOST_SHARE = 0.01
 # Fields that the stand-in derives, as a server does.
 _DERIVED = ("ownerTypes", "domainAssociations")
+# `verify` cannot tell these from what a server adds by itself, so an entity keeps them if its
+# DELETE was lost before it was created again.
+_SERVER_MADE = ("browsePaths", "browsePathsV2", "dataPlatformInstance", "siblings")
 
 
 def main(size):
@@ -128,7 +131,7 @@ def _stop_when_caught_up(mirror, process, streams):
 def _compare(mirror, writer):
     """A lost deletion or rollback leaves no row to find, so it is left to the repair."""
     undone = {message["entityUrn"] for message in writer.log.lost if _leaves_no_row(message)}
-    differing = _differing_entities(mirror) | _differing_profiles(mirror, writer)
+    differing = {urn for urn, _ in _differences(mirror)} | _differing_profiles(mirror, writer)
     print(
         f"Before any repair, {len(differing)} entities differed. {len(undone)} had lost a deletion "
         "or a rollback.",
@@ -140,9 +143,15 @@ def _compare(mirror, writer):
         print(f"verify --repair: {ours(mirror.recipe, '--repair', command='verify')}", flush=True)
     proof = ours(mirror.recipe, "--exact", command="verify")
     print(f"verify --exact: exit 0 in {proof}\n  {proof.output.splitlines()[-1]}")
-    if differing := _differing_entities(mirror):
-        raise SystemExit(f"The stores differ in {sorted(differing)}")
-    print("Compared without the product, both stores hold the same aspects.")
+    differences = _differences(mirror)
+    kept = [
+        key
+        for key, at_source in differences.items()
+        if key[0] in undone and key[1] in _SERVER_MADE and at_source is None
+    ]
+    if wrong := differences.keys() - kept:
+        raise SystemExit(f"The stores differ in {sorted(wrong)}")
+    print(f"Compared without the product, the stores differ only in {len(kept)} aspects: {kept}")
     stale = _differing_profiles(mirror, writer)
     if wrong := [
         it for it in stale if it not in undone or writer.profiles[it] - _profiles(mirror, it)
@@ -167,14 +176,16 @@ def _leaves_no_row(message):
     return message["changeType"] == "DELETE" or "previousAspectValue" in message
 
 
-def _differing_entities(mirror):
+def _differences(mirror):
+    """The source's value for each key that differs. An entity's key has no aspect name."""
     (entities, source), (their_entities, target) = mirror.states()
     target = {
         key: {name: field for name, field in value.items() if name not in _DERIVED}
         for key, value in target.items()
     }
     keys = {key for key in source.keys() | target.keys() if source.get(key) != target.get(key)}
-    return (entities ^ their_entities) | {urn for urn, _ in keys}
+    keys |= {(urn, "") for urn in entities ^ their_entities}
+    return {key: source.get(key) for key in keys}
 
 
 if __name__ == "__main__":
