@@ -124,5 +124,5 @@ class Setup:
 
     def entities(self):
         if self.gms:
-            return {urn for urn in self.gms.entities if "dataHub" not in urn}
+            return self.gms.entities
         return set(stored.urns(self.catalog)) if self.catalog.exists else set()

@@ -148,9 +148,9 @@ class GMS:
 
     @property
     def entities(self) -> set[str]:
-        """Those that exist, if only by their key."""
+        """Those that exist, if only by their key. Those of `runs` are left out."""
         with self.store.lock:
-            return set(self.store.versions)
+            return {urn for urn in self.store.versions if not urn.startswith(_RUN_ENTRIES)}
 
     def _current(self, *, defaults: bool) -> dict[Key, Any]:
         with self.store.lock:

@@ -33,7 +33,7 @@ for line in sys.stdin:
     assert proposal.validate()
     wrapper = MetadataChangeProposalWrapper.try_from_mcpc(proposal)
     value = pre_json_transform(wrapper.aspect.to_obj())
-    system = wrapper.systemMetadata.to_obj()
+    system = wrapper.systemMetadata and wrapper.systemMetadata.to_obj()
     print(json.dumps([wrapper.entityUrn, wrapper.aspectName, value, system]))
 """
 SCHEMAS = """
@@ -81,7 +81,9 @@ def test_the_official_classes_decode_every_message_to_the_sources_value(
     lines = "\n".join(base64.b64encode(message.value()).decode() for message in messages)
     output = official.run_python(DECODE, gms.registry.url, input=lines)
     decoded = [json.loads(line) for line in output.splitlines()]
-    assert len(decoded) == 200
+    about_the_run = [it for it in decoded if it[0].startswith("urn:li:dataHub")]
+    decoded = [it for it in decoded if it not in about_the_run]
+    assert (len(decoded), len(about_the_run)) == (200, 3)
     assert {(urn, aspect): value for urn, aspect, value, _ in decoded} == expected
     for _, aspect, _, system in decoded:
         if aspect == "datasetProperties":
