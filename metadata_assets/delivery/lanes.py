@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
+from metadata_assets.common.allocator import LARGE_BYTES, release_large_blocks
 from metadata_assets.model.proposal import Proposal
 from metadata_assets.sinks.base import Limits
 
@@ -71,6 +72,8 @@ class Lanes:
         shares: list[list[Proposal]] = [[] for _ in self._lanes]
         for record in records:
             shares[hash(record.urn) % len(shares)].append(record)
+            if len(record.value) > LARGE_BYTES:
+                release_large_blocks()
         with self._progress:
             self._wait_until(self._has_room)
             for lane, share in zip(self._lanes, shares, strict=True):
