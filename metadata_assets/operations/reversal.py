@@ -52,9 +52,13 @@ def reverse(changes: Sequence[AspectChange], held: Held, *, server: bool, whole:
     existence = by_aspect.pop(key_aspect, [])
     deleted_by_run = any(step.after is None for step in existence)
     reversal = Reversal(urn)
+    if whole and existence and existence[0].before is None and existence[-1].after is None:
+        return reversal  # The run itself deleted what it had created.
     for aspect, steps in by_aspect.items():
         now, before = held.values.get(aspect), steps[0].before
         if is_unchanged((urn, aspect), now.value if now else None, before, server=server):
+            continue
+        if whole and is_unchanged((urn, aspect), steps[-1].after, before, server=server):
             continue
         is_ours = any(_is_result(step, now, server) for step in (steps[-1:] if whole else steps))
         # Restoring an aspect would also bring back an entity that someone else has deleted.

@@ -6,6 +6,7 @@ from metadata_assets.catalog import stored, write
 from metadata_assets.catalog.file import CatalogFile
 from metadata_assets.model.file_format import encode_entry
 from metadata_assets.model.proposal import Proposal, entity_key
+from metadata_assets.model.urn import parts
 from tests.pipeline import deliver, invoke, lite, rest, source, write_recipe
 
 DEFAULTS = ("browsePathsV2", "dataPlatformInstance")
@@ -100,6 +101,8 @@ class Setup:
                     db, [Proposal.of(urn, aspect, value) if value else deletion(urn, aspect)]
                 )
         elif value:
+            platform, name, origin = parts(urn)
+            self.gms.put(*entity_key(urn), {"platform": platform, "name": name, "origin": origin})
             self.gms.put(urn, aspect, value)
         else:
             self.gms.remove(urn, aspect)

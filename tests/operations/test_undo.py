@@ -91,6 +91,16 @@ def test_an_entity_that_has_gained_something_stays(either, aspect, value):
     assert (A, "globalTags") not in either.contents()
 
 
+def test_what_the_run_left_as_it_found_it_is_not_named(server):
+    server.run((A, "globalTags", tags("Old")))
+    there_and_back = [(A, "globalTags", tags(name)) for name in ("Gold", "Old")]
+    run = server.run(*there_and_back, (B, "status", LIVE), deletion(B))
+    server.edit(A, "globalTags", tags("Theirs"))
+    server.edit(B, "globalTags", tags("Theirs"))
+    result = server.undo(run)
+    assert (result.returncode, result.stderr) == (0, "")
+
+
 def test_an_entity_that_someone_deleted_is_not_brought_back(server):
     server.run((A, "status", LIVE), (A, "globalTags", tags("Old")))
     run = server.run(deletion(A, "globalTags"))
