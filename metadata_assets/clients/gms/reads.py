@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from metadata_assets.clients.http import Answer, AnswerTooLarge, Http, reason
+from metadata_assets.common.allocator import LARGE_BYTES, release_large_blocks
 from metadata_assets.common.chunks import chunks
 from metadata_assets.common.errors import PermanentError
 from metadata_assets.model import aspects, urn
@@ -193,6 +194,8 @@ def _batch_get(http: Http, wanted: Mapping[str, Sequence[str]], max_bytes: int) 
     path = f"/openapi/v3/entity/{urn.entity_type(next(iter(wanted)))}/batchGet?systemMetadata=true"
     items = [{"urn": name} | dict.fromkeys(names, Json()) for name, names in wanted.items()]
     response = _send(http, path, items, max_bytes)
+    if response and len(response.content) > 2 * LARGE_BYTES:
+        release_large_blocks()
     return [
         Oversized(record.urn, record.aspect) if len(record.value) > MAX_RECORD_BYTES else record
         for record in (_records_in(http, response) if response else ())
