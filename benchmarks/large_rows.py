@@ -1,4 +1,5 @@
-"""The memory that `run` takes with large aspects, from a table, an API and a topic.
+"""The memory that `run` takes with large aspects, from a table, an API and a topic, and what a
+retry and an undo of them take.
 
 `--size` is the most megabytes of aspects in one copy.
 """
@@ -9,8 +10,8 @@ from datetime import timedelta
 from pathlib import Path
 
 from benchmarks.counting_server import counting_server
-from benchmarks.measure import expect, ours, size_argument
-from tests.pipeline import rest, source, write_recipe
+from benchmarks.measure import expect, measure, ours, own_home, size_argument
+from tests.pipeline import COMMAND, rest, source, write_recipe
 from tests.services.gms import GMS
 from tests.services.kafka import kafka_broker
 from tests.services.mysql import mysql_server
@@ -40,6 +41,22 @@ def main(size):
         with kafka_broker({"message.max.bytes": MESSAGE_BYTES}) as kafka, GMS() as gms:
             for shape in shapes:
                 _copy("Kafka", shape, server, _topic(Topic(kafka, gms.registry), *shape).source())
+    _retry_and_undo(shapes[0])
+
+
+def _retry_and_undo(shape):
+    with GMS() as gms, mysql_server() as mysql, tempfile.TemporaryDirectory() as folder:
+        block, report = _table(mysql.create_database(), *shape).source(), Path(folder) / "report"
+        recipe = write_recipe(Path(folder), block, rest(gms), undo={"enabled": True})
+        with gms.faults.refuse(lambda proposal: True, 422, "no"):
+            refused = ours(recipe, exit_code=1)
+        gms.requests.clear()
+        retry = [*COMMAND, "dead-letters", "retry", recipe, "--report-to", report]
+        retried = measure(retry, own_home(Path(folder)))
+        expect(shape[0], len(gms.aspects))
+        undone = ours(recipe, json.loads(report.read_text())["run_id"], "--yes", command="undo")
+    print(f"{shape[0]} aspects of {shape[1]} MB, all refused: {refused}")
+    print(f"  their retry: {retried}\n  its undo: {undone}")
 
 
 def _text(megabytes):
