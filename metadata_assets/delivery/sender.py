@@ -89,7 +89,8 @@ class Sender:
         try:
             self._write(records, sync)
         except BatchRefused as refusal:
-            return refusal
+            # Its traceback would keep the request's body until the next garbage collection.
+            return refusal.with_traceback(None)
         return None
 
     def note_accepted(self, record: Proposal) -> None:
