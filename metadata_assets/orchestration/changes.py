@@ -16,6 +16,7 @@ from metadata_assets.operations.days import COMPLETE
 from metadata_assets.orchestration import launch, results
 from metadata_assets.orchestration.names import asset_key, identifier, job_name
 from metadata_assets.orchestration.orphans import is_under_way
+from metadata_assets.orchestration.retry_pause import seconds_until_retry
 from metadata_assets.orchestration.steps import stream_steps
 from metadata_assets.orchestration.translation import Translation
 from metadata_assets.recipe.loader import Outline, load, outline
@@ -23,7 +24,6 @@ from metadata_assets.state.store import StateStore
 
 # Dagster ends a tick after 60 seconds.
 ASKING_SECONDS = 40.0
-MAX_RETRY_PAUSE_SECONDS = 3600
 RUN_TAG = "metadata_assets/changes"
 
 
@@ -74,9 +74,7 @@ def _request_or_skip(
     failed = last and last[0].dagster_run.is_failure_or_canceled
     # A run that delivered all but some dead letters fails too, and must not slow the mirror.
     if failed and not _caught_up_since(outline, cursor.asked_at):
-        interval = outline.orchestration.sensor_interval_seconds
-        pause = min(interval * (2**cursor.retries - 1), MAX_RETRY_PAUSE_SECONDS)
-        if (left := cursor.asked_at + pause - time.time()) > 0:
+        if (left := seconds_until_retry(outline, cursor.asked_at, cursor.retries)) > 0:
             return dg.SkipReason(f"The last run failed. Another is asked for in {left:.0f} s.")
         cursor.retries += 1
     else:

@@ -15,6 +15,7 @@ from metadata_assets.common.timeouts import call_within
 from metadata_assets.delivery.run import pipeline_lock
 from metadata_assets.orchestration import flink_graph, flink_states, internals
 from metadata_assets.orchestration.names import UI_VARIABLE, identifier, job_name
+from metadata_assets.orchestration.retry_pause import seconds_until_retry
 from metadata_assets.orchestration.translation import Translation
 from metadata_assets.recipe.loader import Outline, load
 from metadata_assets.sources.flink.cluster import rest
@@ -25,7 +26,6 @@ from metadata_assets.state.store import StateStore
 # Dagster ends a tick after 60 seconds. These two waits and FAILURES_SECONDS stay below that.
 LISTING_SECONDS = 20.0
 RELOAD_SECONDS = 30.0
-MAX_RETRY_PAUSE_SECONDS = 3600
 SCAN_TAG = "metadata_assets/flink_scan"
 
 
@@ -100,9 +100,7 @@ def _request_or_skip(
     if digest != cursor.jobs:
         cursor.retries = 0
     elif last and (not last.is_success or (report and report.outcome != "succeeded")):
-        interval = outline.orchestration.sensor_interval_seconds
-        pause = min(interval * (2**cursor.retries - 1), MAX_RETRY_PAUSE_SECONDS)
-        if (left := cursor.asked_at + pause - time.time()) > 0:
+        if (left := seconds_until_retry(outline, cursor.asked_at, cursor.retries)) > 0:
             return dg.SkipReason(f"The last scan failed. It is asked for again in {left:.0f} s.")
         cursor.retries += 1
     else:
