@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from metadata_assets.catalog import names
 from metadata_assets.model import urn as urns
+from metadata_assets.model.aspects import column_name
 from metadata_assets.model.values import pluck
 
 # For each aspect, the paths to its values, and the kind of fact that each one is.
@@ -159,7 +160,7 @@ def facts(urn: str, aspect: str, value: Any) -> Iterator[Fact]:
         elif kind in ("subtype", "env"):
             yield Fact(kind, texts[0])
         elif kind == "column":
-            yield Fact(kind, None, names.words(" ".join(map(names.column_name, texts))))
+            yield Fact(kind, None, names.words(" ".join(map(column_name, texts))))
         else:
             yield Fact(kind, None, names.words(" ".join(texts)))
 
@@ -208,7 +209,7 @@ def _column_edges(urn: str, value: Any) -> Iterator[_ColumnEdge]:
     for entry in pluck(value, "fields", dict):  # A chart's inputFields.
         for source in _columns(entry, "schemaFieldUrn"):
             for path in pluck(entry, "schemaField.fieldPath") if source.urn != urn else ():
-                yield _ColumnEdge(source, names.EntityColumn(urn, names.column_name(path)))
+                yield _ColumnEdge(source, names.EntityColumn(urn, column_name(path)))
 
 
 def _columns(entry: Any, path: str) -> list[names.EntityColumn]:

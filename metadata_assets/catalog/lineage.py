@@ -12,6 +12,7 @@ from metadata_assets.catalog.entities import REMOVED, NotFound
 from metadata_assets.catalog.tables import IDS, Connection, id_of, json_list
 from metadata_assets.common.errors import UsageError
 from metadata_assets.config.base import suggest
+from metadata_assets.model.aspects import column_name
 from metadata_assets.model.values import pluck
 
 Direction = Literal["upstream", "downstream", "both"]
@@ -119,11 +120,11 @@ def linked_columns(db: Connection, urns: Iterable[str]) -> dict[str, list[str]]:
 
 def find_column(db: Connection, urn: str, column: str) -> str:
     """The column as the catalog spells it. A match in the same letter case is preferred."""
-    wanted = names.column_name(names.clean_input(column))
+    wanted = column_name(names.clean_input(column))
     known = linked_columns(db, [urn]).get(urn, [])
     if wanted not in known:
         schema = entities.values(db, urn).get("schemaMetadata")
-        known += map(names.column_name, pluck(schema, "fields.fieldPath"))
+        known += map(column_name, pluck(schema, "fields.fieldPath"))
     for spelling in (str, str.casefold):
         if found := [name for name in known if spelling(name) == spelling(wanted)]:
             return found[0]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 from metadata_assets.model import urn as urns
-from metadata_assets.model.aspects import column_name as column_name
+from metadata_assets.model.aspects import column_name
 
 _WORD = re.compile(r"\w+")
 _ACCENT = re.compile("[\u0300-\u036f]")

@@ -8,7 +8,7 @@ from metadata_assets.catalog import entities, names
 from metadata_assets.catalog.derive import has_title
 from metadata_assets.catalog.entities import Summary
 from metadata_assets.catalog.tables import Connection, id_of
-from metadata_assets.model.aspects import Json
+from metadata_assets.model.aspects import Json, column_name
 from metadata_assets.model.values import pluck
 
 _PROFILES_SHOWN = 7
@@ -91,11 +91,11 @@ def _shown(value: Any) -> str:
 def columns(values: Aspects) -> list[SchemaRow]:
     edits = defaultdict(list)
     for edit in pluck(values, "editableSchemaMetadata.editableSchemaFieldInfo", dict):
-        edits[names.column_name(_first(edit, "fieldPath") or "")].append(edit)
+        edits[column_name(_first(edit, "fieldPath") or "")].append(edit)
     keys = pluck(values, "schemaMetadata.primaryKeys")
     found = []
     for field in pluck(values, "schemaMetadata.fields", dict):
-        name = names.column_name(_first(field, "fieldPath") or "")
+        name = column_name(_first(field, "fieldPath") or "")
         notes = {"all": [*edits[name], field]}
         labels = pluck(notes, "all.globalTags.tags.tag") + pluck(
             notes, "all.glossaryTerms.terms.urn"

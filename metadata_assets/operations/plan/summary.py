@@ -7,7 +7,7 @@ from functools import cached_property
 from itertools import groupby
 from typing import Literal, NamedTuple, get_args
 
-from metadata_assets.model.aspects import TIMESERIES, Json
+from metadata_assets.model.aspects import Json
 from metadata_assets.model.proposal import Proposal, entity_key, is_event, is_removed
 from metadata_assets.model.report import Report
 from metadata_assets.model.urn import entity_type
@@ -163,7 +163,7 @@ def _net_effects(changes: Sequence[AspectChange], *, server: bool) -> Iterator[I
     existed = key_aspect not in by_aspect or by_aspect[key_aspect][0].before is not None
     for aspect, steps in by_aspect.items():
         before, after = steps[0].before, steps[-1].after
-        if aspect in TIMESERIES or is_event(Proposal(urn, aspect, after or b"")):
+        if is_event(Proposal(urn, aspect, after or b"")):
             continue
         if aspect == key_aspect and (before is None) == (after is None):
             continue
