@@ -4,6 +4,8 @@ from metadata_assets.common.errors import UsageError
 from tests.catalog import shop as s
 from tests.catalog.shelf import change, removed, table
 
+pytestmark = pytest.mark.slow
+
 
 def test_platforms_hold_containers_and_flows_hold_jobs(shop):
     assert {"/mysql", "/flink", "/tag"} <= set(shop.ls().path)

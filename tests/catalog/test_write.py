@@ -8,6 +8,8 @@ from hypothesis import strategies as st
 from metadata_assets.catalog import stored, tables
 from tests.catalog.shelf import Shelf, change, reads, removed, table
 
+pytestmark = pytest.mark.slow
+
 A, B = table("a"), table("b")
 
 
@@ -127,7 +129,6 @@ def test_a_link_nested_without_end_costs_no_record(shelf):
     assert shelf.found() == [A, B]
 
 
-@pytest.mark.slow
 def test_an_aspect_of_many_megabytes_is_stored(shelf):
     value = {"blob": "x" * 15_000_000}
     shelf.put(change(A, "custom", value))
@@ -156,7 +157,6 @@ _RECORD = st.one_of(
 )
 
 
-@pytest.mark.slow
 @settings(max_examples=15)
 @given(st.lists(st.lists(_RECORD, min_size=2, max_size=6), min_size=2, max_size=3))
 def test_any_batches_give_what_a_dict_gives_and_the_index_that_a_rebuild_gives(

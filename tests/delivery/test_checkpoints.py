@@ -18,6 +18,8 @@ from tests.services.gms import GMS
 from tests.services.topics import until
 from tests.table import PLATFORM_INFO, START, dataset
 
+pytestmark = pytest.mark.slow
+
 HOUR = timedelta(hours=1)
 
 

@@ -23,6 +23,8 @@ from tests.operations.changing import (
 from tests.pipeline import COMMAND, deliver, invoke, letters
 from tests.table import status
 
+pytestmark = pytest.mark.slow
+
 A, B, C = map(dataset, "abc")
 LIVE = {"removed": False}
 
@@ -162,7 +164,6 @@ def test_a_refused_restoration_fails_and_can_be_repeated(server):
     assert server.contents() == {(A, "globalTags"): tags("Old")}
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["SYNC", "ASYNC_BATCH"])
 def test_a_killed_run_is_undone_by_an_undo_that_is_killed_too(tmp_path, gms, mode):
     setup, urns = (
@@ -225,7 +226,6 @@ def test_a_copy_keeps_earlier_values_only_if_asked(copy_recipe, table, gms, sett
     assert (A in gms.entities) != kept
 
 
-@pytest.mark.slow
 def test_a_repairs_deletions_are_kept_whatever_the_recipe_says(copy_recipe, table, gms):
     recipe = copy_recipe(top={"undo": {"enabled": False}})
     table.write(A, "status", status(1))

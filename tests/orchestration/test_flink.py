@@ -15,6 +15,8 @@ from tests.pipeline import deliver, rest, source, write_recipe
 from tests.services.slow_server import HEAD, slow_server
 from tests.sources.flink.made_up import cluster, copy, job, scan_of, topic
 
+pytestmark = pytest.mark.slow
+
 SUCCESS, FAILURE = dg.DagsterRunStatus.SUCCESS, dg.DagsterRunStatus.FAILURE
 
 
@@ -103,7 +105,6 @@ def reload_answer(**result):
     return HEAD + b"Content-Length: %d\r\n\r\n" % len(body), body
 
 
-@pytest.mark.slow
 def test_a_reload_gives_the_reason_of_a_refusal():
     loaded = {"locationOrLoadError": {"__typename": "RepositoryLocation"}}
     with slow_server(b"".join(reload_answer(__typename="WorkspaceLocationEntry", **loaded))) as url:
@@ -113,7 +114,6 @@ def test_a_reload_gives_the_reason_of_a_refusal():
         assert sensors.reload_code_location(f"{url}/dagster/", "here") == "It cannot."
 
 
-@pytest.mark.slow
 def test_a_slow_or_failing_ui_does_not_hold_up_the_tick(gms, monkeypatch):
     with pytest.raises(TransientError, match="404"):
         sensors.reload_code_location(f"{gms.url}/dagster", "here")

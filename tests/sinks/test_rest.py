@@ -7,6 +7,8 @@ from tests.pipeline import invoke, rest, source, write_recipe
 from tests.services.gms import GMS, everything
 from tests.table import dataset, status
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def recipe(tmp_path, gms):

@@ -22,6 +22,8 @@ from tests.transformers.chain import (
     transformed,
 )
 
+pytestmark = pytest.mark.slow
+
 SLASHED = "urn:li:tag:a/b~c"
 STEWARD = {"owner": ANA, "type": "CUSTOM", "typeUrn": "urn:li:ownershipType:steward"}
 EDITED = {

@@ -7,6 +7,8 @@ import pytest
 from tests.pipeline import deliver, invoke, rest, source, write_recipe
 from tests.sources.flink.made_up import cluster, copy
 
+pytestmark = pytest.mark.slow
+
 FLOW = "urn:li:dataFlow:(flink,old,PROD)"
 ITS_OWN = {FLOW, f"urn:li:dataJob:({FLOW},old)"}
 
