@@ -25,7 +25,7 @@ _COLUMN_NOTES = {
 _FACTS: dict[str, dict[str, str]] = {
     "container": {"container": "container"},
     "containerProperties": {**_TITLE_FIELDS, "env": "env"},
-    "corpGroupInfo": {"displayName": "name", "description": "description"},
+    "corpGroupInfo": {**_TITLE_FIELDS, "members": "member", "admins": "member"},
     "corpUserInfo": {"displayName": "name", "fullName": "name", "title": "description"},
     "corpUserEditableInfo": {"displayName": "name"},
     "dataPlatformInstance": {"platform": "platform"},
@@ -33,26 +33,42 @@ _FACTS: dict[str, dict[str, str]] = {
     "dataProcessInstanceOutput": {"outputs": "run of", "outputEdges.destinationUrn": "run of"},
     "dataProcessInstanceRelationships": {"parentTemplate": "run of"},
     "dataProductProperties": {**_TITLE_FIELDS, "assets.destinationUrn": "asset"},
+    "deprecation": {"replacement": "replacement"},
     "documentation": {"documentations.documentation": "description"},
     "domainProperties": {**_TITLE_FIELDS, "parentDomain": "container"},
     "domains": {"domains": "domain", "domainAssociations.domain": "domain"},
     "editableSchemaMetadata": {f"editableSchemaFieldInfo.{p}": k for p, k in _COLUMN_NOTES.items()},
     "globalTags": {"tags.tag": "tag"},
     "glossaryNodeInfo": {"name": "name", "definition": "description", "parentNode": "container"},
+    "glossaryRelatedTerms": {
+        "isRelatedTerms": "inherits",
+        "hasRelatedTerms": "contains",
+        "values": "value",
+        "relatedTerms": "related term",
+    },
     "glossaryTermInfo": {"name": "name", "definition": "description", "parentNode": "container"},
     "glossaryTerms": {"terms.urn": "term"},
+    "groupMembership": {"groups": "group"},
+    "nativeGroupMembership": {"nativeGroups": "group"},
     "ownership": {"owners.owner": "owner"},
     "propertyDefinition": {"displayName": "name", "description": "description"},
     "schemaMetadata": {
         "fields.fieldPath": "column",
         **{f"fields.{path}": kind for path, kind in _COLUMN_NOTES.items()},
     },
+    "siblings": {"siblings": "sibling"},
     "status": {},
     "subTypes": {"typeNames": "subtype"},
 }
 LABELS = ("owner", "tag", "term", "domain", "column tag", "column term")
 """Links whose target's name is searched too: a dataset is found by its owner's name."""
-_LINKS = {*LABELS, "container", "run of", "asset"}
+_LINKS = {
+    *LABELS,
+    *("container", "run of", "asset", "group", "member", "sibling", "replacement"),
+    *("inherits", "contains", "value", "related term"),
+}
+_COLUMN_NOTE_ASPECTS = ("documentation", "globalTags", "glossaryTerms")
+"""A `schemaField` with one of these links to its dataset, which shows them and is found by them."""
 
 
 class _LineagePaths(NamedTuple):
@@ -142,6 +158,10 @@ def urn_facts(urn: str) -> Iterator[Fact]:
 def facts(urn: str, aspect: str, value: Any) -> Iterator[Fact]:
     if aspect == "status" and value.get("removed") is True:
         yield Fact("removed")
+    if aspect == "deprecation" and value.get("deprecated") is True:
+        yield Fact("deprecated")
+    if aspect in _COLUMN_NOTE_ASPECTS and (column := names.split_field(urn)):
+        yield _link("column of", column.urn)
     by_kind: dict[str, list[str]] = defaultdict(list)
     for path, kind in _FACTS.get(aspect, _TITLE_FIELDS if has_title(aspect) else {}).items():
         by_kind[kind] += filter(None, pluck(value, path))

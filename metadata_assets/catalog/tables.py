@@ -16,7 +16,7 @@ __all__ = ["Connection"]
 
 FORMAT = 1
 """Goes up when an older release could no longer write the file safely."""
-INDEX_FORMAT = 2
+INDEX_FORMAT = 3
 """Goes up when the derived tables change. They are then built again from the aspects."""
 
 # The first two are the official Lite's. Version 0 is current, and 1 to N are every value so far.
