@@ -1,11 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
+LOWEST := .venv-lowest
 
 # The demo keeps its state and its Dagster runs inside the checkout, where git ignores them.
 demo ui: export METADATA_ASSETS_HOME := $(CURDIR)/.demo
 demo ui: export DAGSTER_HOME := $(CURDIR)/dagster_home
 
-.PHONY: demo ui test test-fast lint bench soak docs constraints
+.PHONY: demo ui test test-fast test-lowest lint bench soak docs constraints
 
 demo: .venv/installed
 	@$(BIN)/metadata-assets demo
@@ -18,6 +19,9 @@ test: .venv/installed
 
 test-fast: .venv/installed
 	$(BIN)/pytest -q -n 2 -m "not slow"
+
+test-lowest: $(LOWEST)/installed
+	$(LOWEST)/bin/pytest -n 2 --dist loadfile
 
 lint: .venv/installed
 	$(BIN)/ruff check
@@ -45,4 +49,13 @@ constraints:
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install -q --disable-pip-version-check -c constraints.txt uv
 	$(BIN)/uv pip install -q --compile-bytecode -p .venv -c constraints.txt -e '.[dev,postgres,celery]'
+	@touch $@
+
+# Each dependency at its lower bound. On a newer Python, at its first version that has a wheel.
+$(LOWEST)/installed: .venv/installed
+	$(BIN)/uv venv -q --clear -p $(BIN)/python $(LOWEST)
+	$(BIN)/uv pip compile -q -p $(LOWEST) --resolution lowest-direct --only-binary :all: \
+		--extra postgres --extra celery pyproject.toml -o $(LOWEST)/constraints.txt
+	$(BIN)/uv pip install -q --compile-bytecode -p $(LOWEST) -c $(LOWEST)/constraints.txt \
+		-e '.[dev,postgres,celery]'
 	@touch $@
