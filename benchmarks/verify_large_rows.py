@@ -32,8 +32,8 @@ def _measure(folder, make, count, megabytes):
         block = {"wait_seconds": 0} | settings
         sink = sink or {"type": "console"}
         recipe = write_recipe(folder, source.source(), sink, verification=block)
-        measured = ours(recipe, "--exact", command="verify", exit_code=int(kind != "matched"))
-        if f"  {kind}: {count}\n" not in measured.output:
+        measured = ours(recipe, "--exact", "-v", command="verify", exit_code=int(kind != "matched"))
+        if f"  {kind}: {count:,}\n" not in measured.output:
             raise SystemExit(f"Not all were {kind}:\n{measured.output[-3000:]}")
         print(
             f"verify, {count} {make.__name__[1:]}s of {megabytes} MB, {case}: {measured}",

@@ -23,13 +23,20 @@ from metadata_assets.cli import (
     state,
     status,
 )
+from metadata_assets.cli.options import RecipeCommand
 from metadata_assets.common.errors import Error, UsageError, describe
 from metadata_assets.common.redaction import redact
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,  # Its help would give each flag the type `<bool>`.
+    context_settings={"max_content_width": 100, "help_option_names": ["--help", "-h"]},
+)
+app.command()(demo.demo)
+app.command()(demo.ui)
 for command in (
-    demo.demo,
-    demo.ui,
     run.check,
     plan.plan,
     run.run,
@@ -38,11 +45,14 @@ for command in (
     plan.undo,
     status.status,
 ):
-    app.command()(command)
+    app.command(cls=RecipeCommand)(command)
 app.add_typer(state.app, name="state")
 app.add_typer(dead_letters.app, name="dead-letters")
 app.add_typer(connectors.app, name="connectors")
 app.add_typer(catalog.app, name="catalog")
+for group in (app, state.app, dead_letters.app, connectors.app, catalog.app):
+    for info in group.registered_commands:  # A list of commands would cut it at the line's end.
+        info.short_help = info.callback.__doc__
 
 
 def _print_version(asked: bool) -> None:

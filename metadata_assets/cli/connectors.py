@@ -7,14 +7,15 @@ from typing import Annotated
 import typer
 
 from metadata_assets.cli import output
+from metadata_assets.cli.options import RecipeCommand
 
 app = typer.Typer(help="Manage the environments that official code runs in.", no_args_is_help=True)
 
 
-@app.command()
+@app.command(cls=RecipeCommand)
 def install(
     recipes: Annotated[
-        list[Path], typer.Argument(metavar="RECIPE...", help="Recipes, or folders of recipes.")
+        list[Path], typer.Argument(metavar="RECIPE", help="Recipes, or folders of recipes.")
     ],
 ) -> None:
     """Build the environments that these recipes need. Only `connector` needs its variables."""

@@ -5,21 +5,23 @@ from typing import Annotated
 
 import typer
 
-from metadata_assets.cli import output
-from metadata_assets.cli.options import RecipeFile, ReportFile
+from metadata_assets.cli import output, report
+from metadata_assets.cli.options import RecipeCommand, RecipeFile, ReportFile, Verbose
 from metadata_assets.common.errors import UsageError
 
-app = typer.Typer(help="Records that could not be delivered.", no_args_is_help=True)
+app = typer.Typer(
+    help="See, retry or drop the records that could not be delivered.", no_args_is_help=True
+)
 
 
-@app.command("list")
+@app.command("list", cls=RecipeCommand)
 def list_(
     recipe: RecipeFile,
     as_json: Annotated[
         bool, typer.Option("--json", help="Print each with its value, as JSON Lines.")
     ] = False,
 ) -> None:
-    """Show them, grouped by reason. Each group is headed by its first one's reason."""
+    """Show the dead letters, grouped by reason."""
     from metadata_assets.operations import state
 
     group, count = None, 0
@@ -37,25 +39,27 @@ def list_(
         output.say(f"Dead letters: {count:,}")
 
 
-@app.command()
-def retry(recipe: RecipeFile, report_to: ReportFile = None) -> None:
-    """Send them again now, at the source's current value."""
+@app.command(cls=RecipeCommand)
+def retry(recipe: RecipeFile, report_to: ReportFile = None, verbose: Verbose = False) -> None:
+    """Send the dead letters again now, at the source's current value."""
     from metadata_assets.operations import state
 
     with state.opened(recipe) as run:
-        output.reserve(report_to)
-        report = state.retry_letters(run)
-    output.conclude(report, report_to)
+        report.reserve(report_to)
+        result = state.retry_letters(run)
+    report.conclude(result, run.pipeline, report_to, verbose)
 
 
-@app.command()
+@app.command(cls=RecipeCommand)
 def drop(
     recipe: RecipeFile,
-    ids: Annotated[list[str] | None, typer.Argument(help="Ids from `list`, or URNs.")] = None,
+    ids: Annotated[
+        list[str] | None, typer.Argument(metavar="ID", help="Ids from `list`, or URNs.")
+    ] = None,
     reason: Annotated[str | None, typer.Option(help="Those whose reason has this text.")] = None,
     everything: Annotated[bool, typer.Option("--all", help="All of them.")] = False,
 ) -> None:
-    """Give up on some. They are sent again only if they change at the source."""
+    """Give up on dead letters. They are sent again only if they change at the source."""
     from metadata_assets.operations import state
 
     if everything == bool(ids or reason):

@@ -6,25 +6,27 @@ from typing import Annotated
 
 import typer
 
-from metadata_assets.cli import output
+from metadata_assets.cli import output, report
+from metadata_assets.cli.options import Verbose
 
-Host = Annotated[str, typer.Option(help="The address to listen on.")]
-Port = Annotated[int, typer.Option(min=1, max=65535, help="The port to listen on.")]
+Host = Annotated[str, typer.Option(metavar="ADDRESS", help="Where Dagster listens.")]
+Port = Annotated[int, typer.Option(min=1, max=65535, metavar="NUMBER", help="Its port.")]
 
 
 def demo(
     with_ui: Annotated[bool, typer.Option("--ui", help="Then open Dagster.")] = False,
     host: Host = "127.0.0.1",
     port: Port = 3000,
+    verbose: Verbose = False,
 ) -> None:
     """Copy a sample DataHub into the local catalog. It needs no server."""
     from metadata_assets import demo
 
     with demo.set_up() as prepared:
-        for title, report in demo.run_recipes(prepared):
+        for title, pipeline, result in demo.run_recipes(prepared):
             output.say(f"\n{title}", "cyan")
-            output.run_report(report)
-            if report.outcome != "succeeded":
+            report.show(report.of_run(result, pipeline, verbose, next_steps=False))
+            if result.outcome != "succeeded":
                 raise typer.Exit(1)
         output.say(f"\n{demo.next_steps(prepared)}")
         if with_ui:

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from metadata_assets.cli import output
-from metadata_assets.cli.options import RecipeFile
+from metadata_assets.cli import output, report, summary
+from metadata_assets.cli.options import RecipeFile, Verbose
 from metadata_assets.common.gc_pause import gc_paused
 
 if TYPE_CHECKING:
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 GRACE_SECONDS = 10
 
 
-def follow(recipe: RecipeFile) -> None:
+def follow(recipe: RecipeFile, verbose: Verbose = False) -> None:
     """Copy a DataHub, then stay up and deliver its changes as they happen."""
     with gc_paused():
         from metadata_assets.operations import follow, state
@@ -26,17 +26,21 @@ def follow(recipe: RecipeFile) -> None:
 
     with state.opened(recipe) as run, Reporter(run.pipeline.path) as reporter:
 
-        def on_run(report: "RunReport") -> None:
-            reporter.add(report)
-            written = sum(it.sink.get("total_records_written", 0) for it in report.steps.values())
-            if written or report.outcome != "succeeded":
-                when = f"{report.stop_time:%Y-%m-%d %H:%M:%S} UTC"
-                output.say(f"Since {when}: {written:,} written, {report.outcome}", error=True)
+        def on_run(result: "RunReport") -> None:
+            reporter.add(result)
+            output.begin_run()
+            news = [*summary.delivered(result, run.pipeline), *summary.findings(result)]
+            news += map(summary.Line, summary.verdicts(result))
+            if news or result.outcome != "succeeded":
+                heading = f"Since {result.stop_time:%Y-%m-%d %H:%M:%S} UTC: {result.outcome}."
+                output.say(heading, summary.colour_of(result.outcome), error=True)
+                lines = [*(report.figures(result) if verbose else ()), *news]
+                report.show((it._replace(text=f"  {it.text}") for it in lines), error=True)
 
         with _stop_on_signal() as stop:
-            report = follow.follow(run, stop, on_run)
+            result = follow.follow(run, stop, on_run)
     output.say("Stopped. The next `follow` or `run` goes on from here.", error=True)
-    raise typer.Exit(report.exit_code)
+    raise typer.Exit(result.exit_code)
 
 
 @contextmanager

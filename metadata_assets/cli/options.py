@@ -1,10 +1,12 @@
 """Arguments that several commands share."""
 
+import argparse
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from metadata_assets.common.errors import UsageError
 
@@ -21,18 +23,42 @@ def moment(text: str) -> datetime:
         raise typer.BadParameter("give a time such as 2025-03-01 or 2025-03-01T12:00Z") from None
 
 
-RecipeFile = Annotated[Path, typer.Argument(metavar="RECIPE", help="A YAML, JSON or TOML recipe.")]
+class RecipeCommand(TyperCommand):
+    """Also takes its first argument, the recipe, as `datahub ingest` does: `-c` or `--config`."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
+        parser.add_argument("-c", "--config", action="append", default=[])
+        try:
+            named, others = parser.parse_known_args(args)
+        except argparse.ArgumentError:
+            raise UsageError("-c or --config needs the path of a recipe after it.") from None
+        return super().parse_args(ctx, [*named.config, *others])
+
+
+RecipeFile = Annotated[
+    Path,
+    typer.Argument(metavar="RECIPE", help="A YAML, JSON or TOML file. Also as -c or --config."),
+]
 Start = Annotated[
     datetime | None,
-    typer.Option("--from", parser=moment, metavar="TIME", help="A window's start; UTC by default."),
+    typer.Option(
+        "--from",
+        parser=moment,
+        metavar="TIME",
+        help="A window's start, such as 2025-03-01; UTC by default.",
+    ),
 ]
 End = Annotated[
     datetime | None,
-    typer.Option("--to", parser=moment, metavar="TIME", help="Its end, which is left out."),
+    typer.Option(
+        "--to", parser=moment, metavar="TIME", help="The window's end, which it does not include."
+    ),
 ]
 ReportFile = Annotated[
     Path | None, typer.Option("--report-to", metavar="FILE", help="Write the report as JSON.")
 ]
+Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Also print each step's figures.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 

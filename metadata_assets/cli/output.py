@@ -1,28 +1,20 @@
 """What the command line prints. Nothing is wrapped or cut, so a URN can be piped and copied."""
 
-import json
 import logging
 import os
 import shutil
 import sys
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn, TextIO
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, TextIO
 
 import typer
 
 from metadata_assets.common import printable
-from metadata_assets.common.errors import UsageError
 from metadata_assets.common.redaction import redact
 
-if TYPE_CHECKING:
-    from metadata_assets.model.results import RunReport
-
 _ERASE_LINE = "\r\x1b[K"
-_COLOURS = {"succeeded": "green", "incomplete": "yellow", "unfinished": "yellow", "failed": "red"}
-_ENTRIES_SHOWN = 10
-_SIDES = ("source", "target")
+_warned = set[str]()
 
 
 def say(text: str = "", colour: str | None = None, *, error: bool = False) -> None:
@@ -46,8 +38,26 @@ def stream_json(document: Any, file: TextIO) -> None:
     file.write("\n")
 
 
+def begin_run() -> None:
+    """A step's warning is shown once in each run."""
+    _warned.clear()
+
+
+def _is_said_elsewhere(record: logging.LogRecord) -> bool:
+    """Each step repeats the recipe's warnings, and the summary gives a verification's verdict."""
+    if not hasattr(record, "check"):  # It is not a message of a step's report.
+        return False
+    if record.levelno != logging.WARNING:
+        return bool(record.check == "verified")
+    repeated = record.getMessage() in _warned
+    _warned.add(record.getMessage())
+    return repeated
+
+
 class _Terminal(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
+        if _is_said_elsewhere(record):
+            return
         message = redact(record.getMessage())
         if not record.name.endswith(".progress"):
             label = {logging.WARNING: "Warning: ", logging.ERROR: "Error: "}.get(record.levelno, "")
@@ -67,93 +77,9 @@ def showing_log(debug: bool) -> Iterator[None]:
     log.getChild("progress").setLevel(logging.DEBUG)
     log.addHandler(handler)
     log.propagate = False
+    begin_run()
     try:
         yield
     finally:
         log.removeHandler(handler)
         log.propagate = True
-
-
-def run_report(report: "RunReport", *, error: bool = False) -> None:
-    """Warnings and failures are not repeated: the log has shown them."""
-    for name, step in report.steps.items():
-        took = f" in {step.timing.seconds:.1f} s" if step.timing else ""
-        say(f"{name}: {step.outcome}{took}", _COLOURS[step.outcome], error=error)
-        for line in _figure_lines(step.figures):
-            say(f"  {line}", error=error)
-        for line in _finding_lines(step.source):
-            say(f"  {line}", "yellow", error=error)
-        if step.error:
-            say(f"Error: {step.error.message}", "red", error=True)
-    verdicts = [
-        it.source["conclusion"] for it in report.steps.values() if "conclusion" in it.source
-    ]
-    if any(step.timing for step in report.steps.values()):  # A dry run is not kept.
-        verdicts.append(f"The id of this {report.kind} is {report.run_id}.")
-    if verdicts:
-        say(" ".join(verdicts), _COLOURS[report.outcome], error=error)
-
-
-def _figure_lines(figures: Mapping[str, Any]) -> Iterator[str]:
-    for name, value in figures.items():
-        if isinstance(value, dict):
-            entries = [(key, it) for key, it in value.items() if it and _is_plain(it)]
-            yield from [f"{name}:"] if entries else []
-            yield from (f"  {key}: {_shown(it)}" for key, it in entries[:_ENTRIES_SHOWN])
-            if len(entries) > _ENTRIES_SHOWN:
-                yield f"  and {len(entries) - _ENTRIES_SHOWN} more"
-        elif _is_plain(value) and name not in ("summary", "conclusion"):
-            yield f"{name}: {_shown(value)}"
-
-
-def _finding_lines(figures: Mapping[str, Any]) -> Iterator[str]:
-    for aspect, counts in figures.get("by_aspect", {}).items():
-        if set(counts) != {"matched"}:
-            yield f"{aspect}: " + ", ".join(f"{count:,} {kind}" for kind, count in counts.items())
-    for finding in figures.get("findings", ())[:_ENTRIES_SHOWN]:
-        yield " ".join(finding[key] for key in ("kind", "aspect", "urn") if key in finding)
-        yield from [f"  {finding['reason']}"] if "reason" in finding else []
-        for field in finding.get("fields", ())[:3]:
-            sides = (json.dumps(field[it]) if it in field else "nothing" for it in _SIDES)
-            yield f"  {field['path']}: " + " at the source, ".join(sides) + " at the target"
-
-
-def _is_plain(value: object) -> bool:
-    return isinstance(value, int | float | str)
-
-
-def _shown(value: float | str) -> str:
-    return str(value) if isinstance(value, str | bool) else f"{value:,}"
-
-
-def reserve(path: Path | None) -> None:
-    """Find out before the run, not after it, that its report cannot be written."""
-    try:
-        if path:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text("")
-    except OSError as error:
-        raise UsageError(f"--report-to: cannot write {path}: {error.strerror}.") from None
-
-
-def conclude(report: "RunReport", path: Path | None, *, error: bool = False) -> NoReturn:
-    """Save and print a run's report, and exit with its code."""
-    if path and path.suffix.lower() in (".html", ".htm") and "verification" in report.steps:
-        from metadata_assets.verification.page import render
-
-        path.write_text(render(report), "utf-8", errors="backslashreplace")
-    elif path:
-        _save(report, path)
-    run_report(report, error=error)
-    raise typer.Exit(report.exit_code)
-
-
-def _save(report: "RunReport", path: Path) -> None:
-    """All of a verification's findings are streamed in from their file."""
-    document = report.to_json()
-    with path.open("w") as file, ExitStack() as opened:
-        for step in document["steps"].values():
-            if findings := step["source"].get("findings_file"):
-                lines = opened.enter_context(Path(findings).open())
-                step["source"]["findings"] = map(json.loads, lines)
-        stream_json(document, file)

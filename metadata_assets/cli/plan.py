@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from metadata_assets.cli import options, output
-from metadata_assets.cli.options import AsJson, End, RecipeFile, ReportFile, Start
+from metadata_assets.cli import options, output, report
+from metadata_assets.cli.options import AsJson, End, RecipeFile, ReportFile, Start, Verbose
 from metadata_assets.common.errors import PermanentError, UsageError
 
 if TYPE_CHECKING:
@@ -46,10 +46,13 @@ def undo(
     recipe: RecipeFile,
     run_id: Annotated[
         str | None,
-        typer.Argument(metavar="RUN_ID", help="Or its start. Without it, the runs are listed."),
+        typer.Argument(
+            metavar="RUN_ID", help="A run's id, or its start. Without it, runs are listed."
+        ),
     ] = None,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
     report_to: ReportFile = None,
+    verbose: Verbose = False,
 ) -> None:
     """Take back what a run changed on the target, except what someone has changed since."""
     from metadata_assets.operations import state
@@ -61,7 +64,7 @@ def undo(
             output.say("\n".join(lines))
             return
         undone = undoing.find(run, run_id)
-        output.reserve(report_to)
+        report.reserve(report_to)
         run.hold_pipeline()
         output.say(f"Undoing the run {undone.id} of {undone.began:%Y-%m-%d %H:%M:%S} UTC.\n")
         with undoing.plan(run, undone, quiet=yes) as found:
@@ -71,8 +74,8 @@ def undo(
             output.say("Nothing was changed. To go ahead without being asked, add --yes.")
             raise typer.Exit(1)
         undoing.undo(run, undone)
-        report = run.report()
-    output.conclude(report, report_to)
+        result = run.report()
+    report.conclude(result, run.pipeline, report_to, verbose)
 
 
 def _agrees() -> bool:

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from metadata_assets.cli import options, output
-from metadata_assets.cli.options import End, RecipeFile, ReportFile, Start
+from metadata_assets.cli import options, output, report
+from metadata_assets.cli.options import End, RecipeFile, ReportFile, Start, Verbose
 from metadata_assets.common.gc_pause import gc_paused
 
 if TYPE_CHECKING:
@@ -40,25 +40,27 @@ def run(
         bool, typer.Option("--dry-run", help="Read and count. Send and save nothing.")
     ] = False,
     force: Annotated[
-        bool, typer.Option("--force", help="Change more than `orchestration.max_change_percent`.")
+        bool,
+        typer.Option("--force", help="Allow more changes than `orchestration.max_change_percent`."),
     ] = False,
     report_to: ReportFile = None,
+    verbose: Verbose = False,
 ) -> None:
     """Deliver what is new since the last run, or all that lies in a window."""
     pipeline, window = _load(recipe, start, end)
     if pipeline.recipe.verification.after_run and not dry_run:
         _refuse_unless_verifiable(pipeline)
-    output.reserve(report_to)
+    report.reserve(report_to)
     if dry_run:
         from metadata_assets.operations.dry_run import preview
 
-        report = preview(pipeline, window)
+        result = preview(pipeline, window)
     else:
         with gc_paused():
             from metadata_assets.orchestration.launch import materialize
 
-        report = materialize(pipeline, window, force=force)
-    output.conclude(report, report_to, error=pipeline.recipe.sink.type == "console")
+        result = materialize(pipeline, window, force=force)
+    report.conclude(result, pipeline, report_to, verbose)
 
 
 def verify(
@@ -79,7 +81,10 @@ def verify(
         ),
     ] = False,
     force: Annotated[
-        bool, typer.Option("--force", help="Delete more than `verification.max_delete_percent`.")
+        bool,
+        typer.Option(
+            "--force", help="Allow more deletions than `verification.max_delete_percent`."
+        ),
     ] = False,
     report_to: Annotated[
         Path | None,
@@ -89,6 +94,7 @@ def verify(
             help="Write the report as JSON, or as a page if FILE ends in .html.",
         ),
     ] = None,
+    verbose: Verbose = False,
 ) -> None:
     """Compare the target with the source: all of it, or a window."""
     with gc_paused():
@@ -96,9 +102,9 @@ def verify(
 
     pipeline, window = _load(recipe, start, end)
     _refuse_unless_verifiable(pipeline)
-    output.reserve(report_to)
-    report = launch.verify(pipeline, window, exact=exact, repair=repair, force=force)
-    output.conclude(report, report_to)
+    report.reserve(report_to)
+    result = launch.verify(pipeline, window, exact=exact, repair=repair, force=force)
+    report.conclude(result, pipeline, report_to, verbose)
 
 
 @gc_paused()

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from metadata_assets.cli import options, output
-from metadata_assets.cli.options import AsJson, RecipeFile
+from metadata_assets.cli.options import AsJson, RecipeCommand, RecipeFile
 
 if TYPE_CHECKING:
     from metadata_assets.model.results import RunReport
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 app = typer.Typer(help="See or change what a pipeline remembers.", no_args_is_help=True)
 
 
-@app.command()
+@app.command(cls=RecipeCommand)
 def show(
     recipe: RecipeFile,
     runs: Annotated[int, typer.Option(min=0, max=1000, help="How many past runs.")] = 10,
@@ -75,7 +75,7 @@ def _show_runs(runs: list["RunReport"]) -> None:
             output.say("  The recipe since then:\n    " + recipe.strip().replace("\n", "\n    "))
 
 
-@app.command()
+@app.command(cls=RecipeCommand)
 def reset(
     recipe: RecipeFile,
     to: Annotated[
@@ -94,7 +94,7 @@ def reset(
     output.say(state.kept_elsewhere(run) or starts)
 
 
-@app.command("import")
+@app.command("import", cls=RecipeCommand)
 def import_(
     recipe: RecipeFile,
     file: Annotated[

@@ -45,7 +45,7 @@ def status(
     recipes: Annotated[
         list[Path] | None,
         typer.Argument(
-            metavar="[RECIPE]...",
+            metavar="RECIPE",
             help="Recipes or folders. By default METADATA_ASSETS_RECIPES, or else ./recipes.",
         ),
     ] = None,

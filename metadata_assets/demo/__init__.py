@@ -16,7 +16,7 @@ from metadata_assets.demo import flink, kafka, sample, shop
 from metadata_assets.model.aspects import Json
 from metadata_assets.model.results import RunReport
 from metadata_assets.orchestration.launch import materialize, verify
-from metadata_assets.recipe.loader import load
+from metadata_assets.recipe.loader import Pipeline, load
 
 
 @dataclass(frozen=True)
@@ -84,15 +84,16 @@ def set_up() -> Iterator[Demo]:
         yield demo
 
 
-def run_recipes(demo: Demo) -> Iterator[tuple[str, RunReport]]:
+def run_recipes(demo: Demo) -> Iterator[tuple[str, Pipeline, RunReport]]:
     for title, recipe in demo.recipe_paths.items():
-        yield title, materialize(load(recipe))
+        pipeline = load(recipe)
+        yield title, pipeline, materialize(pipeline)
         if recipe.stem == "demo_copy":  # Before other sources add to the catalog.
             sample.delete_entity(demo.database, shop.SCRATCH_TABLE)
             kafka.announce_deletion(demo.kafka_connection, shop.SCRATCH_TABLE)
             title = "Delete shop.tmp_export at the source, and carry that over"
-            yield title, materialize(load(recipe))
-            yield "Prove that the copy equals the source", verify(load(recipe))
+            yield title, pipeline, materialize(pipeline)
+            yield "Prove that the copy equals the source", pipeline, verify(pipeline)
 
 
 def next_steps(demo: Demo) -> str:

@@ -78,7 +78,7 @@ class Report:
         if len(messages) == MAX_MESSAGES:
             message = f"More than {MAX_MESSAGES} messages; the rest are left out."
         messages.append(message)
-        log.log(logging.DEBUG if self._quiet else level, "%s", message)
+        log.log(logging.DEBUG if self._quiet else level, "%s", message, extra={"check": check})
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ def test_run_reports_and_appears_in_dagster(tmp_path, table, gms, copy_recipe):
     table.fill(3)
     result = invoke("run", copy_recipe(), "--report-to", file := tmp_path / "out" / "report.json")
     assert (result.returncode, result.stderr) == (0, "")
-    assert "total_records_written: 3" in result.stdout
+    assert f"Stored 3 records in {gms.url}." in result.stdout
     report = json.loads(file.read_text())
     assert report["steps"]["versioned_aspects"]["source"]["num_database_aspects_ingested"] == 3
     with open_instance() as instance:
@@ -72,11 +72,11 @@ def test_a_wrong_command_exits_2_and_sends_nothing(table, gms, copy_recipe, argu
 def test_a_dry_run_counts_what_is_due_and_leaves_no_trace(table, gms, copy_recipe):
     table.fill(3, step=DAY)
     recipe = copy_recipe()
-    assert "records_not_sent: 3" in invoke("run", recipe, "--dry-run").stdout
+    assert "A run would send 3 records:\n  3  status\n" in invoke("run", recipe, "--dry-run").stdout
     state = json.loads(invoke("state", "show", recipe, "--json").stdout)
     assert (gms.requests, state["checkpoints"], state["runs"]) == ([], [], [])
     deliver(recipe)
-    assert "records_not_sent: 0" in invoke("run", recipe, "--dry-run").stdout
+    assert "A run would send 0 records." in invoke("run", recipe, "--dry-run").stdout
 
 
 def test_state_reset(table, gms, copy_recipe):
@@ -127,8 +127,11 @@ def test_help_imports_nothing_heavy():
 def test_the_demo_ends_verified(tmp_path):
     result = invoke("demo")
     assert (result.returncode, result.stderr) == (0, "")
-    assert "verification: succeeded" in result.stdout
+    assert "The target is equal to the source. Succeeded" in result.stdout
+    assert "Read 2 Flink jobs.\nTraced 3 inputs, 2 outputs and 7 column links.\n" in result.stdout
+    assert "Read 2,528 aspects and 1,080 timeseries values." in result.stdout
+    assert result.stdout.count("\n") < 30
     catalog = tmp_path / ".metadata-assets" / "demo" / "catalog.duckdb"
     assert "shop.orders" in invoke("catalog", "search", "orders", "--file", catalog).stdout
-    assert "num_deleted_entities: 1" in result.stdout
+    assert "Read 1 deletion of an entity." in result.stdout
     assert "shop.tmp_export" not in invoke("catalog", "search", "export", "--file", catalog).stdout

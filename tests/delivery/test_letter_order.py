@@ -82,7 +82,7 @@ def test_reasons_that_differ_only_in_their_urn_are_one(table, gms, copy_recipe):
     table.fill(68)
     for n in range(67):
         gms.faults.refuse(lambda it, n=n: it.urn == dataset(n), 422, f"Invalid {dataset(n)}: '{n}'")
-    result = invoke("run", recipe := copy_recipe())
+    result = invoke("run", recipe := copy_recipe(), "--verbose")
     assert "422: Invalid <urn>: <value>: 67" in result.stdout
     assert "more" not in result.stdout and result.stderr.count("422") == 1
     assert invoke("dead-letters", "list", recipe).stdout.count("422") == 1

@@ -63,7 +63,9 @@ def test_it_restores_and_deletes_and_can_itself_be_undone(either):
     assert "unless the recipe is mended" in result.stdout
     undo = last_run(either.recipe)
     assert undo["kind"] == "undo"
-    assert f"undo is {undo['run_id']}" in result.stdout.splitlines()[-1]
+    assert result.stdout.endswith(
+        f"To take this undo back: metadata-assets undo {either.recipe} {undo['run_id']}\n"
+    )
     assert either.undo(undo["run_id"]).returncode == 0
     assert (either.contents(), either.entities()) == after
 
@@ -235,7 +237,7 @@ def test_a_repairs_deletions_are_kept_whatever_the_recipe_says(copy_recipe, tabl
     before = dict(gms.aspects)
     result = invoke("verify", recipe, "--exact", "--repair", "--force")
     repair = last_run(recipe)
-    assert f"repair is {repair['run_id']}" in result.stdout.splitlines()[-1]
+    assert result.stdout.endswith(f"metadata-assets undo {recipe} {repair['run_id']}\n")
     assert B not in gms.entities
     assert invoke("undo", recipe, repair["run_id"], "--yes").returncode == 0
     assert gms.aspects == before

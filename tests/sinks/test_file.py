@@ -65,7 +65,7 @@ def test_the_console_prints_only_records_on_standard_output(tmp_path, table):
         0,
         1,
     ]
-    assert "succeeded" in result.stderr
+    assert "Printed 2 records.\nSucceeded" in result.stderr
 
 
 def test_retrying_dead_letters_does_not_replace_the_file(tmp_path, table):

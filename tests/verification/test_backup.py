@@ -64,7 +64,7 @@ def test_a_backup_is_proved_and_so_is_its_restore(table, gms, backup, restore):
     gms.put("urn:li:dataHubPolicy:own", "dataHubPolicyInfo", {"editable": False})
     deliver(restore())
     result = invoke("verify", restore(), "--exact")
-    assert (result.returncode, "matched: 20" in result.stdout) == (0, True)
+    assert (result.returncode, "20 records match" in result.stdout) == (0, True)
 
 
 def test_a_backup_that_is_out_of_date(table, backup):

@@ -28,7 +28,7 @@ def test_dead_letters_are_named_as_refused_and_not_waited_for(table, gms, copy_r
             result = invoke("verify", recipe, *flags)
             assert result.returncode == 1
             assert f"refused status {dataset(1)}" in result.stdout
-            assert "not this one" in result.stdout and "missing: 0" in result.stdout
+            assert "not this one" in result.stdout and "as the source: 1 refused." in result.stdout
             assert "dead-letters retry" in result.stderr and "--repair" not in result.stderr
     assert (verified(recipe, repair=True).sink["repaired"], letters(recipe)) == (1, [])
 

@@ -83,7 +83,7 @@ def test_a_revoked_role_removed_owners_and_a_deleted_dataset(table, gms, copy_re
     deliver(recipe := copy_recipe())
     result = invoke("verify", recipe, "--exact")
     assert result.returncode == 0
-    assert result.stdout.splitlines()[-1].startswith("The target is equal to the source. Out of")
+    assert result.stdout.splitlines()[-1].startswith("The target is equal to the source. ")
 
     delete_row(table, KIM, "roleMembership")
     delete_row(table, dataset(1), "ownership")
@@ -96,16 +96,16 @@ def test_a_revoked_role_removed_owners_and_a_deleted_dataset(table, gms, copy_re
         f"only_on_target {dataset(2)}",
     ):
         assert line in result.stdout
-    last_line = result.stdout.splitlines()[-1]
+    *_, scope, last_line = result.stdout.splitlines()
     assert "complete, but not equal: it has 2 extra aspects and 1 entity" in last_line
-    assert "testResults" in last_line and "instance entities" in last_line
+    assert "testResults" in scope and "instance entities" in scope
     result = invoke("verify", recipe, "--exact")
     assert (result.returncode, "--exact --repair" in result.stderr) == (1, True)
 
     before = set(gms.aspects)
     result = invoke("verify", recipe, "--exact", "--repair")
     assert result.returncode == 0
-    assert "entities_deleted: 1" in result.stdout and "aspects_deleted: 2" in result.stdout
+    assert "Deleted 1 entity and 2 aspects." in result.stdout
     assert before - set(gms.aspects) == {
         (KIM, "roleMembership"),
         (dataset(1), "ownership"),
