@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 from urllib.parse import quote
 
 import sqlalchemy as sa
@@ -30,6 +30,8 @@ _POSTGRES_LOGIN_REFUSED = re.compile(
 
 class DatabaseConfig(Config):
     """A SQL database: `sqlalchemy_uri`, or its parts."""
+
+    IGNORED: ClassVar[tuple[str, ...]] = ("database_alias",)
 
     scheme: str | None = None
     """`mysql+pymysql` (MariaDB too), `postgresql+psycopg2` or `sqlite`."""

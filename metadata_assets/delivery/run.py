@@ -126,9 +126,9 @@ class Run:
                 self.reporter(self.report(), report)
             return store(error, finished)
 
-        record(finished=False)
-        for warning in self.pipeline.warnings:
+        for warning in self._warnings_left_for(name):
             report.warn(warning)
+        record(finished=False)
         try:
             work(report)
         except BaseException as error:
@@ -137,6 +137,14 @@ class Run:
             self.release()  # A retry takes its locks afresh, in case one was lost.
             raise
         return record()
+
+    def _warnings_left_for(self, step: str) -> list[str]:
+        """The recipe's warnings that no other step of this run has given."""
+        if not self.pipeline.warnings:
+            return []
+        others = [other for name, other in self.report().steps.items() if name != step]
+        given = {warning for other in others for warning in other.warnings}
+        return [warning for warning in self.pipeline.warnings if warning not in given]
 
     def finish(self) -> None:
         """Call it after the last step."""

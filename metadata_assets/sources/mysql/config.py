@@ -1,11 +1,19 @@
 """The recipe keys of the `mysql` and `mariadb` sources."""
 
-from typing import ClassVar, Self
+from collections.abc import Iterable
+from typing import Any, ClassVar, Self
 
-from pydantic import AliasChoices, Field, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    AliasChoices,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
 from metadata_assets.clients.database import DatabaseConfig
-from metadata_assets.config.base import Config, Environment, Pattern
+from metadata_assets.config.base import Config, Environment, Pattern, may_be_on
 from metadata_assets.sources.base import SourceConfig
 
 SYSTEM_DATABASES = frozenset({"information_schema", "mysql", "performance_schema", "sys"})
@@ -15,13 +23,11 @@ class Profiling(Config):
     """Statistics of tables and their columns. It reads the tables' rows."""
 
     IGNORED = (
-        *("include_field_median_value", "include_field_quantiles", "include_field_histogram"),
-        *("include_field_distinct_value_frequencies", "include_field_sample_values"),
-        *("field_sample_values_limit", "max_workers", "offset", "operation_config", "method"),
-        *("report_dropped_profiles", "turn_off_expensive_profiling_metrics", "catch_exceptions"),
+        *("max_workers", "offset", "operation_config", "method", "bigquery_temp_table_schema"),
+        *("report_dropped_profiles", "catch_exceptions"),
         *("query_combiner_*", "max_queries_to_combine", "max_distinct_per_statement"),
         *("profile_if_updated_since_days", "profiling_isolation_level", "partition_*"),
-        *("use_sampling", "sample_size", "tags_to_ignore_sampling", "profile_external_tables"),
+        *("use_sampling", "sample_size", "profile_external_tables"),
         *("profile_nested_fields", "nested_field_max_depth"),
     )
 
@@ -53,6 +59,42 @@ class Profiling(Config):
     """The mean of numbers."""
     include_field_stddev_value: bool = True
     """Their sample standard deviation."""
+    include_field_median_value: bool = True
+    """Their median."""
+    include_field_quantiles: bool = False
+    """Five quantiles of numbers with 20 or more distinct values, some of which repeat."""
+    include_field_histogram: bool = False
+    """A histogram of the same columns, in ten buckets."""
+    include_field_distinct_value_frequencies: bool = False
+    """Each value with its count, where a few values repeat. This copies data into the metadata."""
+    include_field_sample_values: bool = True
+    """Each column's first values. This copies data into the metadata."""
+    field_sample_values_limit: NonNegativeInt = 20
+    """How many sample values a column gets."""
+    turn_off_expensive_profiling_metrics: bool = False
+    """Changes two defaults: no sample values, and only a table's first 10 columns."""
+    tags_to_ignore_sampling: tuple[str, ...] = ()
+    """Tags are not looked up. With any, no column gets sample values, frequencies, a median,
+    quantiles or a histogram."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _cheaper_defaults(cls, block: Any) -> Any:
+        if isinstance(block, dict) and may_be_on(block.get("turn_off_expensive_profiling_metrics")):
+            given = {key: value for key, value in block.items() if value is not None}
+            return {
+                "include_field_sample_values": False,
+                "max_number_of_fields_to_profile": 10,
+            } | given
+        return block
+
+    def warnings(self) -> Iterable[str]:
+        if self.tags_to_ignore_sampling:
+            yield (
+                "tags_to_ignore_sampling: tags are not looked up, so no column gets sample values, "
+                "frequencies, a median, quantiles or a histogram. To leave out only some columns, "
+                "name them in `profile_pattern.deny` instead."
+            )
 
 
 class MySQLConfig(SourceConfig, DatabaseConfig):
@@ -60,6 +102,7 @@ class MySQLConfig(SourceConfig, DatabaseConfig):
 
     PLATFORM: ClassVar[str] = "mysql"
     IGNORED = (
+        *DatabaseConfig.IGNORED,
         *("include_usage_statistics", "usage_source", "usage", "email_domain", "classification"),
         *("incremental_lineage", "include_table_location_lineage", "use_file_backed_cache"),
         *("auth_mode", "aws_config"),
@@ -110,17 +153,9 @@ class MySQLConfig(SourceConfig, DatabaseConfig):
             raise ValueError("the scheme must be `mysql+pymysql`")
         return self
 
-    def admits_database(self, name: str) -> bool:
+    def skips_system_database(self, name: str) -> bool:
         named = {self.database, *(rule.strip("^$") for rule in self.database_pattern.allow)}
-        is_unnamed_system_database = name.lower() in SYSTEM_DATABASES and name not in named
-        return not is_unnamed_system_database and self.database_pattern.admits(name)
-
-    def admits(self, full_name: str, is_view: bool) -> bool:
-        if is_view:
-            return self.include_views and (self.view_pattern or self.table_pattern).admits(
-                full_name
-            )
-        return self.include_tables and self.table_pattern.admits(full_name)
+        return name.lower() in SYSTEM_DATABASES and name not in named
 
 
 class MariaDBConfig(MySQLConfig):

@@ -108,7 +108,7 @@ class Entities:
             found["dataTransformLogic"] = {"transforms": [{"queryStatement": statement}]}
         if lineage.reads or lineage.writes or calls:
             optional = {
-                "inputDatajobs": sorted({self._names.job(*call) for call in calls}),
+                "inputDatajobs": list(dict.fromkeys(self._names.job(*call) for call in calls)),
                 "fineGrainedLineages": [self._derivation(column) for column in lineage.columns],
             }
             found["dataJobInputOutput"] = {

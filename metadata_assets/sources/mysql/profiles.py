@@ -1,7 +1,6 @@
 """The asset `profiles`: statistics of tables and their columns."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator
 
 from metadata_assets.common.chunks import chunks
 from metadata_assets.common.errors import PermanentError
@@ -9,17 +8,11 @@ from metadata_assets.config.base import Pattern
 from metadata_assets.model.aspects import Json
 from metadata_assets.model.proposal import Batch, Proposal
 from metadata_assets.sources.base import Scan
-from metadata_assets.sources.mysql import types
-from metadata_assets.sources.mysql.config import MySQLConfig, Profiling
+from metadata_assets.sources.mysql.config import MySQLConfig
+from metadata_assets.sources.mysql.filters import Filter
 from metadata_assets.sources.mysql.names import Names
-from metadata_assets.sources.mysql.server import (
-    Server,
-    Table,
-    TableColumn,
-    TableSize,
-    connected,
-    quoted,
-)
+from metadata_assets.sources.mysql.server import Server, Table, TableSize, connected
+from metadata_assets.sources.mysql.statistics import Statistics, Totals
 
 PROFILED = "tables_profiled"
 
@@ -30,13 +23,13 @@ _COLUMNS_PER_QUERY = 50
 def read(config: MySQLConfig, scan: Scan) -> Iterator[Batch]:
     if not config.profiling.enabled:  # The asset exists whenever a variable sets `enabled`.
         return
-    scan.report.source.start(PROFILED, "tables_too_large")
+    scan.report.source.start(PROFILED, "tables_filtered", "tables_too_large")
     names = Names(config)
     with connected(config) as server:
         profiler = _Profiler(config, server, scan)
         databases = server.databases()
         for done, database in enumerate(databases):
-            tables = [t for t in server.tables(database).values() if _wanted(config, t)]
+            tables = [t for t in server.tables(database).values() if profiler.admits(t)]
             sizes = server.sizes(database) if tables else {}
             for table in tables:
                 if profile := profiler.profile(table, sizes.get(table.name, TableSize())):
@@ -44,20 +37,31 @@ def read(config: MySQLConfig, scan: Scan) -> Iterator[Batch]:
                     dataset = names.dataset(database, table.name)
                     record = Proposal.of(dataset, "datasetProfile", profile)
                     yield Batch([record], progress=done / len(databases))
-
-
-def _wanted(config: MySQLConfig, table: Table) -> bool:
-    name = table.full_name
-    return not table.is_view and config.admits(name, False) and config.profile_pattern.admits(name)
+        profiler.filter.warn(scan.report)
 
 
 class _Profiler:
     def __init__(self, config: MySQLConfig, server: Server, scan: Scan) -> None:
+        self._config = config
         self._settings = config.profiling
-        tables = config.profile_pattern
-        self._columns = Pattern(deny=tables.deny, ignoreCase=tables.ignoreCase)
+        pattern = config.profile_pattern
+        form = "`database.table`, and `deny` also against `database.table.column`"
+        self.filter = Filter("profile_pattern", pattern, form)
+        self._columns = Pattern(deny=pattern.deny, ignoreCase=pattern.ignoreCase)
         self._server = server
         self._scan = scan
+
+    def admits(self, table: Table) -> bool:
+        config = self._config
+        if table.is_view or not (
+            config.include_tables and config.table_pattern.admits(table.full_name)
+        ):
+            return False
+        for column in table.columns:
+            self.filter.note(table.database, table.name, column.name, for_deny_only=True)
+        is_admitted = self.filter.admits(table.database, table.name)
+        self._scan.report.source.add("tables_filtered", not is_admitted)
+        return is_admitted
 
     def profile(self, table: Table, size: TableSize) -> Json | None:
         settings = self._settings
@@ -74,83 +78,35 @@ class _Profiler:
             "sizeInBytes": size.bytes,
         }
         try:
-            if not settings.profile_table_row_count_estimate_only:
-                [profile["rowCount"]] = self._select(f"count(*) FROM {_name(table)}")
-            if not settings.profile_table_level_only:
-                profile |= self._of_columns(table)
+            self._measure(table, profile)
         except PermanentError as error:
             message = f"{table.full_name} has only the figures that were at hand. {error}"
             self._scan.report.warn(message, PROFILED)
         return {name: value for name, value in profile.items() if value is not None}
 
-    def _of_columns(self, table: Table) -> Json:
-        settings = self._settings
+    def _measure(self, table: Table, profile: Json) -> None:
+        """Adds to the profile, cheap figures first, so that a query that fails loses few."""
+        settings, counted = self._settings, None
+        if not settings.profile_table_row_count_estimate_only:
+            count = f"count(*) FROM {table.quoted_name}"
+            [(counted,)] = self._server.select(count, settings.query_timeout_seconds)
+            profile["rowCount"] = counted
+        if counted == 0:
+            return
         columns = [c for c in table.columns if self._columns.admits(f"{table.full_name}.{c.name}")]
-        columns = columns[: settings.max_number_of_fields_to_profile]
-        fields, rows = [], 0
-        for chunk in chunks(columns, _COLUMNS_PER_QUERY):
-            rows, found = self._measure(table, chunk)
-            fields += found
-        if rows < settings.limit:
-            return {"fieldProfiles": fields}
-        sample = {"partition": f"SAMPLE (sample rows {rows})", "type": "QUERY"}
-        return {"fieldProfiles": fields, "partitionSpec": sample}
-
-    def _measure(self, table: Table, columns: Sequence[TableColumn]) -> tuple[int, list[Json]]:
-        measures = [_measures(self._settings, column) for column in columns]
-        selected = ", ".join(sql for measure in measures for sql in measure.values())
-        names = ", ".join(quoted(column.name) for column in columns)
-        sample = f"SELECT {names} FROM {_name(table)} LIMIT {self._settings.limit}"
-        rows, *values = self._select(f"count(*), {selected} FROM ({sample}) s")
-        answers = iter(values)
-        return rows, [
-            self._field(column, rows, {name: next(answers) for name in measure})
-            for column, measure in zip(columns, measures, strict=True)
-        ]
-
-    def _select(self, selection: str) -> Sequence[Any]:
-        return self._server.select_row(selection, self._settings.query_timeout_seconds)
-
-    def _field(self, column: TableColumn, rows: int, answers: dict[str, Any]) -> Json:
-        not_null = answers.pop("not_null")
-        found = {"fieldPath": column.name} | {k: v for k, v in answers.items() if v is not None}
-        if self._settings.include_field_null_count:
-            found["nullCount"] = rows - not_null
-            if rows:
-                found["nullProportion"] = (rows - not_null) / rows
-        if not_null and "uniqueCount" in found:
-            found["uniqueProportion"] = found["uniqueCount"] / not_null
-        return found
-
-
-def _measures(settings: Profiling, column: TableColumn) -> dict[str, str]:
-    """The SQL for each statistic of a column.
-
-    Text gets no minimum or maximum, since those would put users' data in the catalog.
-    """
-    kind, name = types.describe(column.type)[0], quoted(column.name)
-    is_number, is_ordered = kind == "Number", kind in ("Number", "Date", "Time")
-    is_countable = is_ordered or kind in ("String", "Enum")
-    offered = {
-        "not_null": (True, f"count({name})"),
-        "uniqueCount": (
-            is_countable and settings.include_field_distinct_count,
-            f"count(DISTINCT {name})",
-        ),
-        "min": (is_ordered and settings.include_field_min_value, f"concat(min({name}))"),
-        "max": (is_ordered and settings.include_field_max_value, f"concat(max({name}))"),
-        "mean": (is_number and settings.include_field_mean_value, f"concat(avg({name} + 0e0))"),
-        "stdev": (
-            is_number and settings.include_field_stddev_value,
-            f"concat(stddev_samp({name} + 0e0))",
-        ),
-    }
-    return {measure: sql for measure, (wanted, sql) in offered.items() if wanted}
+        most = 0 if settings.profile_table_level_only else settings.max_number_of_fields_to_profile
+        statistics = Statistics(self._server, settings, table)
+        totals: list[Totals] = []
+        for chunk in chunks(columns[:most], _COLUMNS_PER_QUERY):
+            totals += statistics.totals(chunk)
+        if totals and totals[0].rows == settings.limit != counted:
+            sample = f"SAMPLE (sample rows {settings.limit})"
+            profile["partitionSpec"] = {"partition": sample, "type": "QUERY"}
+        profile["fieldProfiles"] = fields = [statistics.field_profile(each) for each in totals]
+        if not settings.tags_to_ignore_sampling:
+            for field, each in zip(fields, totals, strict=True):
+                statistics.add_values(field, each)
 
 
 def _above(amount: float | None, limit: float | None) -> bool:
     return amount is not None and limit is not None and amount > limit
-
-
-def _name(table: Table) -> str:
-    return f"{quoted(table.database)}.{quoted(table.name)}"

@@ -14,6 +14,7 @@ from metadata_assets.model.report import Report
 from metadata_assets.sources.base import Scan
 from metadata_assets.sources.mysql.config import MySQLConfig
 from metadata_assets.sources.mysql.entities import Entities
+from metadata_assets.sources.mysql.filters import Filter
 from metadata_assets.sources.mysql.server import Procedure, Server, Table, connected
 
 BATCH_RECORDS = 1000
@@ -42,7 +43,7 @@ def read(config: MySQLConfig, scan: Scan) -> Iterator[Batch]:
         pool = ThreadPoolExecutor(1)
         stack.callback(pool.shutdown, cancel_futures=True)
         reader = _SchemaReader(config, server, Entities(config, server, domains), report)
-        databases = server.databases()
+        databases = reader.databases()
         if not databases:
             report.warn(f"{config.identity}: this account sees no database that the recipe admits.")
         for done, listing in enumerate(reader.listings(databases, pool)):
@@ -52,6 +53,7 @@ def read(config: MySQLConfig, scan: Scan) -> Iterator[Batch]:
             except PermanentError as error:
                 name = listing.database
                 report.fail(f"The database {name} was not read to its end. {error}", READABLE)
+        reader.warn_of_patterns()
 
 
 class _SchemaReader:
@@ -63,6 +65,43 @@ class _SchemaReader:
         self._entities = entities
         self._report = report
         self._names_by_lower_name: dict[str, str] = {}
+        tables = Filter("table_pattern", config.table_pattern, "`database.table`")
+        views = config.view_pattern and Filter(
+            "view_pattern", config.view_pattern, "`database.view`"
+        )
+        self._filters = {
+            "tables": tables,
+            "views": views or tables,
+            "procedures": Filter(
+                "procedure_pattern", config.procedure_pattern, "`database.procedure`"
+            ),
+        }
+        self._domain_filters = [
+            Filter(f"domain.{name}", pattern, "`database` and `database.table`")
+            for name, pattern in config.domain.items()
+        ]
+
+    def databases(self) -> list[str]:
+        names = self._server.unfiltered_databases()
+        admitted = list(filter(self._config.database_pattern.admits, names))
+        if len(admitted) < len(names):
+            self._report.source.add("databases_filtered", len(names) - len(admitted))
+        return admitted
+
+    def warn_of_patterns(self) -> None:
+        for each in (*self._filters.values(), *self._domain_filters):
+            each.warn(self._report)
+
+    def _admits(self, kind: str, database: str, name: str) -> bool:
+        is_admitted = self._filters[kind].admits(database, name)
+        if not is_admitted:
+            self._report.source.add(f"{kind}_filtered")
+        return is_admitted
+
+    def _admits_table(self, table: Table) -> bool:
+        if table.is_view:
+            return self._config.include_views and self._admits("views", table.database, table.name)
+        return self._config.include_tables and self._admits("tables", table.database, table.name)
 
     def listings(self, databases: list[str], pool: Executor) -> Iterator[_Listing]:
         ahead: deque[_Listing] = deque()
@@ -77,7 +116,7 @@ class _SchemaReader:
 
     def _tables(self, database: str) -> _AdmittedTables:
         tables = self._server.tables(database).values()
-        admitted = [t for t in tables if self._config.admits(t.full_name, t.is_view)]
+        admitted = list(filter(self._admits_table, tables))
         has_views = any(table.is_view for table in admitted)
         definitions = self._server.view_definitions(database) if has_views else {}
         return _AdmittedTables(admitted, definitions)
@@ -86,6 +125,10 @@ class _SchemaReader:
         self._report.source.add("databases")
         yield from self._entities.database(listing.database)
         admitted, definitions = listing.tables.result()
+        for domain in self._domain_filters:
+            domain.note(listing.database)
+            for table in admitted:
+                domain.note(table.database, table.name)
         for table in admitted:
             self._report.source.add("views" if table.is_view else "tables")
             if self._config.convert_urns_to_lowercase:
@@ -127,8 +170,9 @@ class _SchemaReader:
 
     def _procedures(self, database: str, procedures: list[Procedure]) -> Iterator[Proposal]:
         by_lower_name = {(database, found.name.lower()): found.name for found in procedures}
-        pattern = self._config.procedure_pattern
-        admitted = [found for found in procedures if pattern.admits(f"{database}.{found.name}")]
+        admitted = [
+            found for found in procedures if self._admits("procedures", database, found.name)
+        ]
         if not admitted:
             return
         from metadata_assets.sources.mysql.procedures import of_procedure

@@ -56,6 +56,10 @@ class Table:
     def full_name(self) -> str:
         return f"{self.database}.{self.name}"
 
+    @property
+    def quoted_name(self) -> str:
+        return f"{quoted(self.database)}.{quoted(self.name)}"
+
 
 class Procedure(NamedTuple):
     name: str
@@ -85,15 +89,14 @@ class Server:
             result = self._connection.exec_driver_sql(sql, values or None, options)
             return result.all() if result.returns_rows else []
 
-    def select_row(self, selection: str, seconds: float) -> Sequence[Any]:
-        """The one row of `SELECT <selection>`, which the server stops after this long."""
+    def select(self, selection: str, seconds: float) -> Sequence[Any]:
+        """The rows of `SELECT <selection>`, which the server stops after this long."""
         millis = max(1, round(seconds * 1000))
         if self.is_mariadb:
             start = f"SET STATEMENT max_statement_time = {millis / 1000} FOR SELECT"
         else:
             start = f"SELECT /*+ MAX_EXECUTION_TIME({millis}) */"
-        row: Sequence[Any] = self.query(f"{start} {selection}")[0]
-        return row
+        return self.query(f"{start} {selection}")
 
     @cached_property
     def version(self) -> str:
@@ -110,6 +113,10 @@ class Server:
 
     def databases(self) -> list[str]:
         """The databases that the recipe admits."""
+        return list(filter(self._config.database_pattern.admits, self.unfiltered_databases()))
+
+    def unfiltered_databases(self) -> list[str]:
+        """The databases that `database_pattern` chooses from."""
         rows = self.query("SELECT schema_name FROM information_schema.schemata")
         names = sorted(name for (name,) in rows)
         if wanted := self._config.database:
@@ -120,7 +127,7 @@ class Server:
                     f"{self._config.identity}: the database `{wanted}` does not exist, "
                     "or this account may not see it."
                 )
-        return [name for name in names if self._config.admits_database(name)]
+        return [name for name in names if not self._config.skips_system_database(name)]
 
     def view_definitions(self, database: str) -> dict[str, str]:
         """A definition is empty without the SHOW VIEW right."""

@@ -8,6 +8,12 @@ from tests.scans import read_stream, values
 from tests.services.mysql import MySQL
 from tests.strict import assert_stored_whole
 
+EVERYTHING = {
+    f"include_field_{name}": True
+    for name in ("quantiles", "histogram", "distinct_value_frequencies")
+}
+"""The profile figures that are off by default."""
+
 
 class Host(NamedTuple):
     platform: str

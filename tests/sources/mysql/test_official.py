@@ -5,7 +5,7 @@ import pytest
 from metadata_assets.sources.file import SOURCE as FILE
 from tests.pipeline import source, write_recipe
 from tests.scans import read_stream, values
-from tests.sources.mysql.scanning import edges, short
+from tests.sources.mysql.scanning import EVERYTHING, edges, short
 
 SETTINGS = {
     "plain": {},
@@ -34,18 +34,22 @@ def comparable(key, value):
     return None if key[1] in DIFFERENT else value
 
 
-@pytest.mark.parametrize("settings", SETTINGS)
-def test_both_sources_agree(host, shop, official, tmp_path, settings):
-    config = {"database_pattern": {"allow": ["full_"]}, **SETTINGS[settings]}
-    output = tmp_path / "official.json"
+def from_official(host, official, folder, config):
+    output = folder / "official.json"
     recipe = write_recipe(
-        tmp_path,
+        folder,
         source(host.platform, **host.login(), **config),
         source("file", filename=str(output)),
     )
     done = official.run_cli("ingest", "-c", recipe)
     assert done.returncode == 0, done.stdout + done.stderr
-    theirs = values(read_stream(FILE, "records", path=str(output))[0])
+    return values(read_stream(FILE, "records", path=str(output))[0])
+
+
+@pytest.mark.parametrize("settings", SETTINGS)
+def test_both_sources_agree(host, shop, official, tmp_path, settings):
+    config = {"database_pattern": {"allow": ["full_"]}, **SETTINGS[settings]}
+    theirs = from_official(host, official, tmp_path, config)
 
     ours, report = host.scan(**config)
 
@@ -76,3 +80,51 @@ def test_both_sources_agree(host, shop, official, tmp_path, settings):
         ("full_shop.orderlines:orderid", "full_shop.mixedcase:orderid"),
         ("archive_orders", "full_shop.customers"),
     }
+
+
+MEASURED = {
+    "id INT PRIMARY KEY": "{n}",
+    "few TINYINT": "nullif({n} % 5, 0)",
+    "nineteen INT": "{n} % 19",
+    "twenty BIGINT": "{n} % 20 * 7 - 30",
+    "price DECIMAL(8,2)": "{n} % 64 * 1.25",
+    "ratio FLOAT": "{n} % 7 * 1.1",
+    "weight DOUBLE": "{n} % 41 * 0.25",
+    "nothing INT": "NULL",
+    "word VARCHAR(9)": "concat('ä', {n} % 59)",
+    "prose TEXT": "concat('t', {n} % 60)",
+    "size ENUM('s','l')": "1 + {n} % 2",
+    "day DATE": "'2020-01-01' + INTERVAL {n} % 9 DAY",
+    "seen DATETIME(3)": "'2020-01-01' + INTERVAL {n} % 9 * 1.5 SECOND",
+    "made YEAR": "2000 + {n} % 3",
+}
+
+
+def test_both_profilers_agree(host, official, tmp_path):
+    database = host.server.create_database()
+    rows = ", ".join(f"({', '.join(MEASURED.values()).format(n=n)})" for n in range(90))
+    database.execute(
+        f"CREATE TABLE t ({', '.join(MEASURED)})",
+        f"INSERT INTO t VALUES {rows}",
+        "CREATE TABLE unused (n INT)",
+    )
+    config = {"database": database.name, "profiling": {"enabled": True, **EVERYTHING}}
+    theirs = from_official(host, official, tmp_path, config)
+
+    ours, report = host.scan("profiles", **config)
+
+    assert (len(ours), report.warnings) == (2, [])
+    for key, profile in ours.items():
+        fields = profile.pop("fieldProfiles", []), theirs[key].pop("fieldProfiles", [])
+        assert profile | {"timestampMillis": 0} == theirs[key] | {"timestampMillis": 0}
+        for field, expected in zip(*fields, strict=True):
+            # It asks for quantiles with SQL that neither server has.
+            assert bool(field.pop("quantiles", None)) == ("histogram" in expected)
+            if host.platform == "mariadb" and "stdev" in expected:  # That server rounds it.
+                stdev = float(expected.pop("stdev"))
+                assert float(field.pop("stdev")) == pytest.approx(stdev, abs=1e-4)
+            if field["fieldPath"] == "price":  # It turns decimals into floats.
+                field["min"] = str(float(field["min"]))
+                bounds = field["histogram"]["boundaries"]
+                bounds[:] = [str(float(bound)) for bound in bounds]
+            assert field == expected

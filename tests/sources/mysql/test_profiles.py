@@ -3,7 +3,10 @@
 import pytest
 
 from metadata_assets.sources.mysql import SOURCE
+from tests.pipeline import deliver, source, write_recipe
 from tests.scans import STOP_TIME
+from tests.sources.mysql import schema
+from tests.sources.mysql.scanning import EVERYTHING
 
 DIGITS = "(" + " UNION ".join(f"SELECT {digit} AS d" for digit in range(10)) + ")"
 
@@ -48,19 +51,29 @@ def test_columns(host, people):
         "uniqueProportion": 1,
         "min": "1",
         "max": "5",
-        "mean": "3",
-        "stdev": "2",
+        "mean": "3.0",
+        "stdev": "2.0",
+        "median": "3",
+        "sampleValues": ["1", "3", "5"],
     }
     assert (name["uniqueCount"], "min" in name) == (2, False)
+    assert name["sampleValues"] == ["ana", "ana", "bo"]
+    assert "distinctValueFrequencies" not in name
     assert (born["min"], born["max"]) == ("1990-05-06", "2000-01-02")
     assert photo == {"fieldPath": "photo", "nullCount": 3, "nullProportion": 0.75}
 
 
 @pytest.mark.slow
-def test_every_type_and_an_empty_table(host, shop):
-    [profile], report = profiles(host, shop, {"profile_pattern": {"allow": [".*every_type"]}})
-    assert len(profile["fieldProfiles"]) == profile["columnCount"] > 50
-    assert (profile["rowCount"], report.warnings) == (0, [])
+def test_every_type_with_no_rows_and_with_nulls(host, people):
+    columns = ", ".join(f"c{number} {kind}" for number, kind in enumerate(schema.TYPES))
+    people.execute(f"CREATE TABLE every_type ({columns})")
+    only = {"profile_pattern": {"allow": [".*every_type"]}}
+    [profile], _ = profiles(host, people, only, **EVERYTHING)
+    assert (profile["rowCount"], "fieldProfiles" in profile) == (0, False)
+    people.execute("INSERT INTO every_type () VALUES ()")
+    [profile], report = profiles(host, people, only, **EVERYTHING)
+    assert [field["nullCount"] for field in profile["fieldProfiles"]] == [1] * len(schema.TYPES)
+    assert report.warnings == []
 
 
 @pytest.mark.slow
@@ -68,7 +81,7 @@ def test_table_level_only(host, people):
     [profile], _ = profiles(host, people, profile_table_level_only=True)
     assert (profile["rowCount"], profile["columnCount"]) == (4, 4)
     assert profile["sizeInBytes"] > 0
-    assert "fieldProfiles" not in profile
+    assert profile["fieldProfiles"] == []
 
 
 @pytest.mark.slow
@@ -98,3 +111,89 @@ def test_a_timeout_costs_one_tables_columns(host, people):
     assert (slow["rowCount"], "fieldProfiles" in slow) == (1000, False)
     [warning] = report.warnings
     assert warning.startswith(f"{people.name}.slow has only")
+
+
+def fields_of(host, columns, rows, **profiling):
+    database = host.server.create_database()
+    database.execute(f"CREATE TABLE t ({columns})", f"INSERT INTO t VALUES {', '.join(rows)}")
+    [profile], report = profiles(host, database, **EVERYTHING | profiling)
+    assert report.warnings == []
+    return profile["fieldProfiles"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("kind", "value"),
+    [
+        ("FLOAT", "1.1"),
+        ("FLOAT(7,3)", "1.1"),
+        ("DOUBLE", "1.1"),
+        ("DECIMAL(30,10)", "0.0000000000"),
+        ("BIGINT UNSIGNED", "18446744073709551615"),
+    ],
+)
+def test_a_number_is_shown_as_it_was_written(host, kind, value):
+    [field] = fields_of(host, f"n {kind}", [f"({value})"] * 3)
+    assert {field["min"], field["max"], field["median"], *field["sampleValues"]} == {value}
+    assert field["distinctValueFrequencies"] == [{"value": value, "frequency": 3}]
+
+
+@pytest.mark.slow
+def test_quantiles_and_a_histogram_that_loses_no_row(host):
+    numbers = [0, *range(50)]
+    rows = [f"({n}, {n / 10}, {position})" for position, n in enumerate(numbers)]
+    whole, rounded, unique = fields_of(host, "a INT, b FLOAT, c INT", [*rows, "(NULL, NULL, NULL)"])
+    assert [(each["quantile"], each["value"]) for each in whole["quantiles"]] == [
+        *[("0.05", "1.5"), ("0.25", "11.5"), ("0.5", "24.0"), ("0.75", "36.5"), ("0.95", "46.5")]
+    ]
+    assert whole["histogram"]["heights"] == [6, *[5] * 9]
+    assert whole["histogram"]["boundaries"][::5] == ["0.0", "24.5", "49.0"]
+    assert sum(rounded["histogram"]["heights"]) == len(numbers)  # Its 4.9 is stored as 4.9000001.
+    assert not {"quantiles", "histogram", "distinctValueFrequencies"} & unique.keys()
+
+
+@pytest.mark.slow
+def test_every_figure_is_of_the_same_first_rows_whatever_the_indexes(host):
+    rows = [f"({n}, {100 - n // 2}, 'x')" for n in range(50)]
+    _, field, _ = fields_of(host, "id INT PRIMARY KEY, n INT, s TEXT, KEY (n)", rows, limit=4)
+    assert (field["min"], field["median"], field["max"]) == ("99", "99.5", "100")
+    assert field["sampleValues"] == ["100", "100", "99", "99"]
+    assert [each["value"] for each in field["distinctValueFrequencies"]] == ["99", "100"]
+
+
+@pytest.mark.slow
+def test_long_text_is_cut_and_odd_times_are_kept(host):
+    rows = ["(repeat('é', 5000), '-26:00:00', '2020-01-02')"] * 2
+    text, time, _ = fields_of(host, "a TEXT, b TIME, c DATE", rows, field_sample_values_limit=1)
+    assert text["sampleValues"] == ["é" * 1000]
+    assert text["distinctValueFrequencies"] == [{"value": "é" * 1000, "frequency": 2}]
+    assert (time["min"], time["sampleValues"]) == ("-26:00:00", ["-26:00:00"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "switch",
+    [
+        {"include_field_sample_values": False},
+        {"turn_off_expensive_profiling_metrics": True},
+        {"tags_to_ignore_sampling": ["pii"], **EVERYTHING},
+    ],
+)
+def test_no_text_leaves_the_database_if_the_recipe_says_so(host, people, switch):
+    [profile], _ = profiles(host, people, **switch)
+    assert profile["fieldProfiles"][1]["uniqueCount"] == 2
+    assert "ana" not in str(profile)
+
+
+@pytest.mark.slow
+def test_a_table_of_exactly_the_limit_is_no_sample(host, people):
+    [profile], _ = profiles(host, people, limit=4)
+    assert profile["partitionSpec"]["type"] == "FULL_TABLE"
+
+
+@pytest.mark.slow
+def test_a_recipes_warning_is_given_once_for_both_steps(host, people, tmp_path):
+    config = {"database": people.name, "profiling": {"enabled": True, "max_workers": 2}}
+    sink = source("file", filename=str(tmp_path / "out.json"))
+    report = deliver(write_recipe(tmp_path, source(host.platform, **host.login(), **config), sink))
+    assert [len(step["warnings"]) for step in report["steps"].values()] == [1, 0]
