@@ -10,7 +10,7 @@ from typing import Any
 import yaml
 
 from metadata_assets.common.errors import UsageError
-from metadata_assets.config import text
+from metadata_assets.config import spaces, text
 
 MAX_BYTES = 4 << 20
 MAX_DEPTH = 50
@@ -57,12 +57,22 @@ def read_document(path: Path) -> dict[str, Any]:
 
 
 def _parse(content: str, suffix: str) -> Any:
-    if suffix == ".json":
-        return json.loads(content)
-    if suffix == ".toml":
-        return tomllib.loads(content)
+    if content.lstrip().startswith("```"):
+        raise ValueError("it starts with ```, as a block in Markdown does. Remove those lines.")
+    if suffix not in (".json", ".toml"):
+        return _parse_yaml(content)
+    try:
+        return json.loads(content) if suffix == ".json" else tomllib.loads(content)
+    except ValueError as error:
+        if line := re.search(r"line (\d+)", str(error)):
+            spaces.refuse_in_line(content, int(line[1]))
+        raise ValueError(f"it is not valid {suffix[1:].upper()}: {error}.") from None
+
+
+def _parse_yaml(content: str) -> Any:
     # YAML refuses a tab even on a line that holds nothing else.
     content = re.sub(r"(?m)^[^\S\n]+$", "", content)
+    spaces.refuse_in_yaml(content)
     try:
         return yaml.load(content, _Loader)
     except yaml.MarkedYAMLError as error:

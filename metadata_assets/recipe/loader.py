@@ -27,6 +27,11 @@ from metadata_assets.sources import OfficialSourceChoice, choice_for
 from metadata_assets.sources.base import Source, Stream
 from metadata_assets.transformers import ConnectorTransformerChoice, OfficialSettings
 
+_NO_SINK = (
+    "it has no `sink`, and neither DATAHUB_GMS_URL nor ~/.datahubenv names a server. "
+    "Set one of them, or add `sink: {type: datahub-lite}` for the local catalog."
+)
+
 
 @dataclass(frozen=True)
 class Outline:
@@ -89,10 +94,12 @@ def from_document(written: Json, path: Path) -> Pipeline:
     try:
         document = variables.expand_all(written)
     except ValueError as error:
-        raise _usage_error(path, str(error).splitlines()) from None
+        raise _usage_error(path, [*_unknown_types(written), *str(error).splitlines()]) from None
     redaction.remember_all(document)
     document = variables.with_inline_files(document, variables.temporary_file)
-    document["sink"] = document.get("sink") or _default_sink(path)
+    document["sink"] = document.get("sink") or _default_sink()
+    if not document["sink"]:
+        raise _usage_error(path, [*_unknown_types(written), _NO_SINK])
     try:
         recipe = Recipe.model_validate(document)
     except ValidationError as error:
@@ -118,7 +125,8 @@ def outline(path: Path) -> Outline:
         variables.expand_all(_needed_for_outline(written))
     except ValueError as error:
         why = "Dagster needs it to load the pipeline."
-        raise _usage_error(path, [f"{line} {why}" for line in str(error).splitlines()]) from None
+        unset = [f"{line} {why}" for line in str(error).splitlines()]
+        raise _usage_error(path, [*_unknown_types(written), *unset]) from None
     document = variables.expand_those_set(written)
     redaction.remember_all(document)
     document = variables.with_inline_files(document, lambda _: "$")
@@ -164,6 +172,21 @@ def connector_to_install(path: Path) -> Connector | None:
     return Connector(config) if OfficialSettings in found else None
 
 
+def _unknown_types(written: Json) -> list[str]:
+    """Faults in the `type` of the source, sink or transformers, which no variable would mend."""
+    document = variables.expand_those_set(written)
+    redaction.remember_all(document)
+    try:
+        Recipe.model_validate(document)
+    except ValidationError as error:
+        return [
+            _explain(fault)
+            for fault in error.errors()
+            if fault["loc"][-1:] == ("type",) and "$" not in str(fault["input"])
+        ]
+    return []
+
+
 def _needed_for_outline(written: Json) -> Json:
     """The values that decide a pipeline's names, assets and schedules."""
     needed = {key: written.get(key) for key in ("pipeline_name", "orchestration", "verification")}
@@ -207,17 +230,13 @@ def _default_sink_type() -> str:
     return name if name == "datahub-kafka" else "datahub-rest"
 
 
-def _default_sink(path: Path) -> Json:
+def _default_sink() -> Json | None:
     if _default_sink_type() == "datahub-kafka":
         from metadata_assets.sinks.kafka import default_config
 
         return {"type": "datahub-kafka", "config": default_config()}
-    if server := default_server():
-        return {"type": "datahub-rest", "config": server}
-    raise UsageError(
-        f"{path}: it has no `sink`, and neither DATAHUB_GMS_URL nor ~/.datahubenv names a server. "
-        "Set one of them, or add `sink: {type: datahub-lite}` for the local catalog."
-    )
+    server = default_server()
+    return {"type": "datahub-rest", "config": server} if server else None
 
 
 def _explain(fault: ErrorDetails) -> str:

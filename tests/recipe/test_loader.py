@@ -228,3 +228,106 @@ def test_the_default_sink(saved, tmp_path, monkeypatch):
     assert load(path).recipe.sink.config.server == "http://url:8080"
     monkeypatch.setenv("DATAHUB_GMS_PORT", "99")
     assert load(path).recipe.sink.config.server == "http://host:99"
+
+
+@pytest.mark.parametrize(
+    ("source", "key"),
+    [
+        ("mysql, config: {database_alias: a}", "database_alias"),
+        ("mariadb, config: {database_alias: a}", "database_alias"),
+        ("mysql, config: {profiling: {method: ge}}", "profiling.method"),
+        (
+            "mysql, config: {profiling: {bigquery_temp_table_schema: a}}",
+            "profiling.bigquery_temp_table_schema",
+        ),
+        (
+            "datahub, config: {database_connection: {scheme: sqlite, db: d, database_alias: a}}",
+            "database_connection.database_alias",
+        ),
+    ],
+)
+def test_a_key_that_the_official_client_retired_gives_a_warning(saved, source, key):
+    pipeline = load(saved(f"source: {{type: {source}}}\nsink: {{type: console}}"))
+    assert pipeline.warnings == [
+        f"source.config.{key}: this key is accepted, but has no effect here."
+    ]
+
+
+@pytest.mark.parametrize("read", [load, outline])
+@pytest.mark.parametrize(
+    ("old", "new", "key"),
+    [
+        ("type: datahub\n", "type: datahb\n", "source.type"),
+        ("type: datahub-rest", "type: datahub-rst", "sink.type"),
+        ("sink:", "transformers: [{type: nothing}]\nsink:", "transformers.0.type"),
+    ],
+)
+def test_an_unknown_type_is_named_before_unset_variables(saved, read, old, new, key):
+    text = RECIPE.replace(old, new).replace("copy", "${NO_NAME}").replace("0123", "${NO_PASSWORD}")
+    with pytest.raises(UsageError) as raised:
+        read(saved(text))
+    first, *others = str(raised.value).splitlines()
+    assert key in first and "is not a type we know" in first
+    assert "NO_NAME" in others[0]
+
+
+def test_a_type_is_named_before_a_missing_sink_but_not_if_it_is_a_variable(saved):
+    with pytest.raises(UsageError, match="Did you mean `mysql`"):
+        load(saved("source: {type: mysq}"))
+    with pytest.raises(UsageError) as raised:
+        load(saved(RECIPE.replace("datahub-rest", "${NO_TYPE}")))
+    assert str(raised.value).count("NO_TYPE") == 1
+
+
+@pytest.mark.parametrize(
+    ("space", "name"),
+    [("\u00a0", "no-break space"), ("\u200b", "zero width space"), ("\u3000", "ideographic space")],
+)
+@pytest.mark.parametrize(
+    ("old", "new", "line"),
+    [
+        ("type: datahub\n", "type:_datahub\n", 3),
+        ("type: datahub\n", "type_: datahub\n", 3),
+        ("type: datahub\n", "type: _datahub\n", 3),
+        ("source:", "source:_", 2),
+        ("  config:\n    server", "__config:\n    server", 12),
+        ("server: http", "server:_http", 13),
+        ("database: datahub", "database: datahub_", 9),
+        ("database: datahub", "database: datahub_ # Ours", 9),
+        ("database: datahub", "database: 'datahub'_", 9),
+        ("sink:", "flags: {a: 1,_b: 2}\nsink:", 10),
+        ("sink:", "reporting:\n  -_type: file\nsink:", 11),
+    ],
+)
+def test_an_unusual_space_is_named(saved, space, name, old, new, line):
+    with pytest.raises(UsageError, match=f"line {line} has the character U.* \\({name}\\)"):
+        load(saved(RECIPE.replace(old, new.replace("_", space))))
+
+
+@pytest.mark.parametrize("value", ["'a_'", '"_a"', "a_b", "a:_b", "a, b_c", "|-\n        _a_"])
+def test_an_unusual_space_inside_a_value_or_a_comment_is_kept(saved, value):
+    text = RECIPE.replace("0123", value.replace("_", "\u00a0")) + "#\u00a0Note:\u00a0\n"
+    password = load(saved(text)).recipe.source.config.database_connection.url.password
+    assert password.count("\u00a0") == value.count("_")
+
+
+@pytest.mark.parametrize(
+    ("name", "text"), [("a.json", '{\n"source":\u00a0{}}'), ("a.toml", "\na =\u00a01")]
+)
+def test_an_unusual_space_is_named_in_json_and_toml(saved, name, text):
+    with pytest.raises(UsageError, match=r"line 2 has the character U\+00A0"):
+        load(saved(text, name=name))
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "words"),
+    [
+        ("a.yml", f"```yaml\n{RECIPE}```", "Markdown"),
+        ("a.json", '{"source": {},}', "not valid JSON: .* line 1"),
+        ("a.toml", "source: a", "not valid TOML: .*line 1"),
+    ],
+    ids=range(3),
+)
+def test_a_file_in_another_syntax_is_explained(saved, name, text, words):
+    with pytest.raises(UsageError, match=words):
+        load(saved(text, name=name))
