@@ -15,6 +15,10 @@ _NULL = b"null"
 _AVRO_NAME = f'"{snapshot.AVRO_NAMESPACE}'.encode()
 
 
+class NotMetadata(ValueError):
+    """A JSON object that is neither a proposal nor a change event."""
+
+
 def encode_entry(record: Proposal, *, nested_string: bool = False) -> bytes:
     """One line of JSON. The aspect's bytes are copied in, not parsed.
 
@@ -60,7 +64,7 @@ def decode_entry(raw: bytes) -> list[Proposal]:
 
 def _proposal(entry: dict[str, bytes], system: bytes | None) -> Proposal:
     if "entityUrn" not in entry:
-        raise ValueError("it has neither `entityUrn` nor `proposedSnapshot`")
+        raise NotMetadata("it has neither `entityUrn` nor `proposedSnapshot`")
     urn, change_type = _text(entry, "entityUrn"), _text(entry, "changeType")
     if change_type not in CHANGE_TYPES:
         raise ValueError(f"`changeType` must be one of {', '.join(CHANGE_TYPES)}")

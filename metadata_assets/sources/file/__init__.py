@@ -8,7 +8,7 @@ from typing import BinaryIO
 
 from metadata_assets.common.errors import PermanentError
 from metadata_assets.model import aspects
-from metadata_assets.model.file_format import decode_entry
+from metadata_assets.model.file_format import NotMetadata, decode_entry
 from metadata_assets.model.proposal import Batch, Proposal, prerequisites_first
 from metadata_assets.model.replay import remove_server_marks
 from metadata_assets.model.report import Finding, Report, probe
@@ -55,15 +55,19 @@ def _chunks(
 ) -> Iterator[tuple[list[Proposal], int]]:
     """A file's records a batch at a time, each with the number of bytes read so far."""
     records: list[Proposal] = []
-    size, empty = 0, True
+    size = entries = others = 0
+    first_other = ""
     for entry in _entries(file):
-        empty = False
+        entries += 1
         try:
             found = _records(config, entry)
         except ValueError as error:
             report.source.add(_PARSE_ERRORS)
             place = f"{file.name}, record {entry.number} (line {entry.line})"
-            report.fail(f"{place}: {error}.", _PARSE_ERRORS)
+            if isinstance(error, NotMetadata):
+                first_other, others = first_other or f"{place}: {error}.", others + 1
+            else:
+                report.fail(f"{place}: {error}.", _PARSE_ERRORS)
             continue
         if without_definitions and _is_definition(entry, found):
             continue
@@ -74,8 +78,28 @@ def _chunks(
             records, size = [], 0
     if records:
         yield records, file.size
-    if empty:
+    if not entries:
         report.warn(f"{file.name} holds no records.")
+    elif others == entries:
+        report.fail(_not_metadata(file), _PARSE_ERRORS)
+    elif others:
+        more = f" The same goes for {others - 1:,} more." if others > 1 else ""
+        report.fail(first_other + more, _PARSE_ERRORS)
+
+
+def _not_metadata(file: File) -> str:
+    return (
+        f"{file.name} is not DataHub metadata: no object in it has `entityUrn` or "
+        "`proposedSnapshot`. This source reads what DataHub's `file` sink writes."
+    )
+
+
+def _is_other_json(entry: Entry) -> bool:
+    try:
+        decode_entry(entry.raw)
+    except ValueError as error:
+        return isinstance(error, NotMetadata)
+    return False
 
 
 def _definitions(config: FileSourceConfig, file: File) -> Iterator[Proposal]:
@@ -136,6 +160,8 @@ def _check(config: FileSourceConfig, scan: Scan) -> Iterator[Finding]:
                 first = next(_entries(file), None)
                 if first and first.error:
                     raise PermanentError(f"{file.name}: {first.error}.")
+                if first and all(map(_is_other_json, _entries(file))):
+                    raise PermanentError(_not_metadata(file))
             return f"{len(files)} to read, {sum(file.size for file in files):,} bytes"
 
     yield probe(config.identity, read_first_entries)

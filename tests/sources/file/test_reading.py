@@ -229,3 +229,26 @@ def test_a_missing_file_is_a_wrong_recipe(tmp_path):
         tmp_path, source("file", path=str(tmp_path / "no.json")), source("console")
     )
     assert invoke("run", recipe).returncode == 2
+
+
+PEOPLE = [{"id": number, "name": "Ana"} for number in range(150)]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [dumps(PEOPLE), "\n".join(map(dumps, PEOPLE)), dumps({"people": PEOPLE})],
+    ids=range(3),
+)
+def test_other_json_gets_one_message(read, tmp_path, content):
+    records, report = read(content)
+    [failure] = report.failures
+    assert not records and "in.json is not DataHub metadata" in failure
+    [finding] = SOURCE.check(SOURCE.config(path=str(tmp_path / "in.json")), new_scan())
+    assert finding.status == "failed" and "not DataHub metadata" in finding.message
+
+
+def test_other_objects_among_records_get_one_message(read):
+    records, report = read(dumps([ENTRIES[0], *PEOPLE, ENTRIES[2]]))
+    [failure] = report.failures
+    assert (names(records), report.source["parse_errors"]) == (["a", "c"], 150)
+    assert "record 2 (line 1)" in failure and "149 more" in failure
