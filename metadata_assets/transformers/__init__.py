@@ -18,6 +18,7 @@ from metadata_assets.sources.base import Scan
 from metadata_assets.transformers import custom
 from metadata_assets.transformers.base import TransformerConfig
 from metadata_assets.transformers.domain_patches import keeping_other_domains
+from metadata_assets.transformers.owner_patches import with_stored_roles
 
 _CONFIGS = {
     "mark_dataset_status": "datasets:MarkStatus",
@@ -138,6 +139,8 @@ def _chained(
                 patches |= choice.config.patches
             else:
                 batches = custom.applied(choice.type, choice.config.root, batches)
+    if choices and scan.target_api:
+        batches = with_stored_roles(batches, scan.target_api)
     if patches and scan.target_api:
         from metadata_assets.transformers.merge import merged
 

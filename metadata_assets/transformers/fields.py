@@ -32,7 +32,7 @@ class ListField:
     def added(self, value: Json, items: Any) -> Json:
         present = list(value.get(self.name, []))
         for item in items:
-            if not any(self._key(item) == self._key(other) for other in present):
+            if not any(self.identity(item) == self.identity(other) for other in present):
                 present.append(item)
         return {**value, self.name: present}
 
@@ -46,11 +46,23 @@ class ListField:
         steps = [_add([self.name, *self._key(item)], item) for item in items]
         return {"arrayPrimaryKeys": {self.name: self.keys}, "patch": steps} if steps else None
 
+    def identity(self, item: Any) -> list[str]:
+        """Equal for two items that mean the same."""
+        return self._key(item)
+
     def _key(self, item: Any) -> list[str]:
         if not self.keys:
             return [item]
         source = item.get("attribution", {}).get("source", "")
         return [source if key == ATTRIBUTION_SOURCE else item.get(key, "") for key in self.keys]
+
+
+class _OwnersField(ListField):
+    """A built-in role has two spellings: a legacy `type`, and the `typeUrn` that the UI writes."""
+
+    def identity(self, item: Any) -> list[str]:
+        source, type_urn, legacy_type, owner = self._key(item)
+        return [source, type_urn or f"urn:li:ownershipType:__system__{legacy_type.lower()}", owner]
 
 
 class _DomainsField(ListField):
@@ -102,7 +114,7 @@ _ASSOCIATIONS = ListField("domains", "domainAssociations", (ATTRIBUTION_SOURCE, 
 
 BROWSE_PATHS = ListField("browsePaths", "paths")
 DOMAINS = _DomainsField("domains", "domains")
-OWNERS = ListField(
+OWNERS = _OwnersField(
     "ownership",
     "owners",
     (ATTRIBUTION_SOURCE, "typeUrn", "type", "owner"),
