@@ -77,12 +77,13 @@ class Lanes:
         with self._progress:
             self._wait_until(self._has_room)
             for lane, share in zip(self._lanes, shares, strict=True):
-                if share and not lane.queue:
+                if begins := bool(share and not lane.queue):
                     lane.due = time.monotonic() + self._limits.linger_seconds
                 lane.queue += share
                 lane.bytes += _size(share)
                 lane.given += len(share)
-                lane.wake.notify()
+                if begins or self._is_due(lane):
+                    lane.wake.notify()
 
     def mark(self) -> Mark:
         return tuple(lane.given for lane in self._lanes)

@@ -5,9 +5,11 @@ import os
 import time
 from datetime import UTC, datetime, timedelta
 
+import psutil
 import pytest
 import sqlalchemy as sa
 
+from metadata_assets.clients.aspect_table import table as aspect_table
 from metadata_assets.clients.aspect_table.rows import Span
 from metadata_assets.common.errors import PermanentError
 from metadata_assets.recipe.loader import load
@@ -57,6 +59,23 @@ def test_each_row_comes_once_and_in_order(tmp_path, make_table, index, history):
         assert sorted(rows.urns()) == sorted(names)
     assert [row.createdon for row in read] == sorted([*stamps, *[START] * 30 * history])
     assert len({(row.record.urn, row.version) for row in read}) == len(read)
+
+
+@pytest.mark.slow
+def test_a_long_scan_reads_the_same_rows_in_a_second_process(tmp_path, make_table, monkeypatch):
+    table = make_table()
+    stamps = [START + timedelta(microseconds=n // 2 if n < 60 else 99) for n in range(80)]
+    table.insert((dataset(n), "status", AWKWARD, at, {"n": n}) for n, at in enumerate(stamps))
+    table.insert([(dataset("large"), "status", {"text": "x" * 200_000}, stamps[-1], None, 1)])
+    with reader(tmp_path, table, database_query_batch_size=7) as rows:
+        alone = list(rows.pages(Span(None, None), history=True))
+        monkeypatch.setattr(aspect_table, "READ_AHEAD_AFTER_ROWS", 10)
+        others, helped, children = set(psutil.Process().children()), [], []
+        for page in rows.pages(Span(None, None), history=True):
+            helped.append(page)
+            children.append(len(set(psutil.Process().children()) - others))
+    assert helped == alone and sum(map(len, helped)) == 81
+    assert children[:3] == [0, 0, 1]
 
 
 def test_every_option_works_with_a_read_only_account(tmp_path, database, gms):

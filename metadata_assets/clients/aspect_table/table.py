@@ -5,6 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
+from functools import partial
 from operator import attrgetter, itemgetter
 from typing import Any, Self, TypeVar
 
@@ -26,6 +27,7 @@ from metadata_assets.clients.database import DatabaseConfig, database_errors
 from metadata_assets.clients.http import BACKOFF
 from metadata_assets.common.chunks import by_size, chunks
 from metadata_assets.common.errors import PermanentError, TransientError
+from metadata_assets.common.read_ahead import read_ahead
 from metadata_assets.model.proposal import MAX_RECORD_BYTES, Key, Oversized, Proposal
 
 T = TypeVar("T")
@@ -33,6 +35,8 @@ T = TypeVar("T")
 PAGE_BYTES = 16 << 20
 """The most that one page's values hold together, unless it is a single row."""
 QUERY_ATTEMPTS = 8
+READ_AHEAD_AFTER_ROWS = 50_000
+"""A longer scan goes on in a second process. Starting it takes as long as reading this many."""
 # Drivers fetch rows by count, so a larger value is left out and read by a query of its own.
 _INLINE_BYTES = 128 << 10
 _FETCH_ROWS = 100
@@ -51,6 +55,9 @@ class AspectTable:
         """`name` is `table` or `schema.table`."""
         self._name, self._page_rows, self._query_timeout = name, page_rows, query_timeout
         self.place = database.identity
+        self._reopen = partial(
+            AspectTable, database, name, page_rows=page_rows, query_timeout=query_timeout
+        )
         self._dialect = dialect_of(database.url)
         self._engine = database.engine(**self._dialect.connect_args)
         schema, _, name = name.rpartition(".")
@@ -104,7 +111,11 @@ class AspectTable:
         return self._run(lambda connection: self._dialect.estimated_rows(connection, self._table))
 
     def pages(self, span: Span, *, history: bool) -> Iterator[list[Row]]:
-        """The span's rows in `createdon` order. A key's rows with one stamp share a page.
+        """The span's rows in `createdon` order. A key's rows with one stamp share a page."""
+        return filter(None, map(self._with_large_values, self._pages(span, history)))
+
+    def _pages(self, span: Span, history: bool, *, may_move: bool = True) -> Iterator[list[Row]]:
+        """Without their large values. It may move to a second process.
 
         Each page starts at the stamp where the last one was cut, so that paging needs only the
         `createdon` index and does not depend on how the database sorts URNs.
@@ -112,23 +123,32 @@ class AspectTable:
         if not self.time_index:
             yield from self._pages_by_key(self._within(span), history)
             return
-        limit = self._page_rows
-        while True:
+        limit, done = self._page_rows, 0
+        while not (may_move and done >= READ_AHEAD_AFTER_ROWS):
             query = self._dialect.use_index(self._rows(history), self._table, self.time_index)
             query = query.where(*self._within(span)).order_by(self._c.createdon).limit(limit)
             rows, cut_short = self._fetch(query, PAGE_BYTES)
             if len(rows) < limit and not cut_short:
-                yield from filter(None, [self._with_large_values(rows)])
+                yield rows
                 return
             limit = min(max(2, len(rows) * (1 if cut_short else 2)), self._page_rows)
             last = rows[-1].createdon
             while rows and rows[-1].createdon == last:
                 rows.pop()
             if rows:
-                yield self._with_large_values(rows)
+                done += len(rows)
+                yield rows
             else:  # One stamp fills the page.
                 yield from self._pages_by_key(self._within(Span(last, last + TICK)), history)
             span = Span(last if rows else last + TICK, span.end)
+        yield from read_ahead(partial(self._pages_in_child, self._reopen, span, history), list[Row])
+
+    @staticmethod
+    def _pages_in_child(
+        reopen: Callable[[], "AspectTable"], span: Span, history: bool
+    ) -> Iterator[list[Row]]:
+        with reopen() as table:
+            yield from table._pages(span, history, may_move=False)
 
     def undated(self, span: Span) -> Iterator[list[Row]]:
         """The current rows whose `createdon` is not a date, and which `pages` leaves out.
@@ -144,7 +164,8 @@ class AspectTable:
             sa.and_(createdon >= self._bound(start), sa.not_(is_date)),
         )
         # Sorted, Postgres would read its whole index.
-        return self._pages_by_key([undated], history=False, sort=False)
+        pages = self._pages_by_key([undated], history=False, sort=False)
+        return filter(None, map(self._with_large_values, pages))
 
     def _pages_by_key(
         self, conditions: Sequence[Column], history: bool, *, sort: bool = True
@@ -177,8 +198,7 @@ class AspectTable:
                     query = self._rows(history).where(match, *(conditions if history else ()))
                     found = self._fetch(query)[0]
                     rows += [row for row in found if (row.record.key, row.createdon) in wanted]
-                rows.sort(key=attrgetter("createdon"))
-                yield from filter(None, [self._with_large_values(rows)])
+                yield sorted(rows, key=attrgetter("createdon"))
 
     def current(self, keys: Iterable[Key]) -> list[Proposal]:
         return [row.record for row in self.current_rows(keys)]
