@@ -16,14 +16,19 @@ from benchmarks import (
 from benchmarks.measure import size_argument
 
 size = size_argument(1_000_000)
-copy.main(size)
-confirming.main(size // 20)
-kafka.main(size // 10)
-large_rows.main(size // 1000)
-catalog.main(size)
-mysql_scan.main(size // 500)
-connector.main(size // 1000)
-plan.main(size // 10)
-verify.main(size)
-verify_large_rows.main(size // 1000)
-backfill.main(size // 100)
+large_megabytes = size * 450 // 1_000_000
+for benchmark, share in (
+    (copy, size),
+    (kafka, size),
+    (catalog, size),
+    (mysql_scan, size // 500),
+    (verify, size),
+    (plan, size // 10),
+    (confirming, size // 50),
+    (connector, size * 300 // 1_000_000),
+    (large_rows, large_megabytes),
+    (verify_large_rows, large_megabytes),
+    (backfill, size // 100),
+):
+    print(f"\n== python -m {benchmark.__name__} --size {share}", flush=True)
+    benchmark.main(share)

@@ -15,7 +15,7 @@ from tests.services.official import official_client
 from tests.services.postgres import postgres_server
 
 ROUNDS = 3
-# Its peak is of our process alone. `measure` gives that of the largest, which may be the child.
+# Its peak is of our process alone. `measure` adds the child's.
 _OUR_PEAK = """
 import atexit, resource
 from metadata_assets.cli import main

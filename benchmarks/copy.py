@@ -11,6 +11,7 @@ from benchmarks.measure import (
     fresh_run,
     measure_module,
     official,
+    on_fewer_records,
     ours,
     size_argument,
 )
@@ -19,9 +20,6 @@ from tests.services.mysql import mysql_server
 from tests.services.postgres import postgres_server
 
 SMALLER = 10
-OFFICIAL_SHARE = 5
-"""From Postgres the official client copies a fifth of the rows, which saves a quarter hour."""
-LATENCY_SECONDS = (0.05, 0.2)
 CONNECTIONS = 15
 MYSQL_FLAGS = ("--innodb-buffer-pool-size=2G",)
 
@@ -40,14 +38,19 @@ def main(size):
             print(f"  a bare loop     {bare}; we take {we.seconds / bare.seconds:.2f} times that")
             small = data.load_table(mysql.create_database(), size // SMALLER)
             print(f"  ours with {size // SMALLER:,}: {_copy(ours, small, size // SMALLER, server)}")
-            for latency in LATENCY_SECONDS:
-                _with_latency(table, size, latency)
+            _with_latency(table, size, 0.05)
+            _with_latency(small, size // SMALLER, 0.2)
             _with_nothing_to_do(small, server)
         with postgres_server("shared_buffers=1GB") as postgres:
             table = data.load_table(postgres.create_database(), size)
-            we, few = _copy(ours, table, size, server), size // OFFICIAL_SHARE
-            they = _copy(official, data.load_table(postgres.create_database(), few), few, server)
-            compare("Postgres to REST", size, we, they, their_count=few)
+
+            def official_copy(count):
+                first = data.load_table(postgres.create_database(), count)
+                return _copy(official, first, count, server)
+
+            we = _copy(ours, table, size, server)
+            they = on_fewer_records(official_copy, size, size // SMALLER)
+            compare("Postgres to REST", size, we, they)
 
 
 def _copy(client, table, count, server):
@@ -67,8 +70,8 @@ def _with_latency(table, count, latency):
     expect(count, seen["proposals"])
     busy = seen["busy_seconds"] / seen["span_seconds"] / CONNECTIONS
     print(
-        f"With {latency * 1000:.0f} ms for each request: {measured}. From the first write "
-        f"to the last, {CONNECTIONS} connections were {busy:.0%} busy."
+        f"{count:,} with {latency * 1000:.0f} ms for each request: {measured}. From the first "
+        f"write to the last, {CONNECTIONS} connections were {busy:.0%} busy."
     )
 
 

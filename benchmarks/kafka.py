@@ -1,7 +1,7 @@
 """Database to Kafka, and Kafka to REST: whole processes, ours and the official client's.
 
-Each client gets the same recipe. Ours then copies `_MEMORY_FACTOR` times fewer records, to show
-whether memory grows with the size of a copy.
+Each client gets the same recipe, and the official one only the first records. Ours then copies
+those too, to show whether memory grows with the size of a copy.
 """
 
 import json
@@ -9,8 +9,17 @@ import random
 from functools import partial
 
 from benchmarks import data
+from benchmarks.copy import MYSQL_FLAGS
 from benchmarks.counting_server import counting_server
-from benchmarks.measure import compare, expect, fresh_run, official, ours, size_argument
+from benchmarks.measure import (
+    compare,
+    expect,
+    fresh_run,
+    official,
+    on_fewer_records,
+    ours,
+    size_argument,
+)
 from metadata_assets.clients.kafka import avro, schemas
 from metadata_assets.clients.kafka.cluster import Cluster
 from metadata_assets.clients.kafka.config import ConsumerConnection
@@ -21,22 +30,20 @@ from tests.services.mysql import mysql_server
 from tests.services.topics import STAMP, Topic, change_log
 
 _PARTITIONS = 3
-_MEMORY_FACTOR = 4
 
 
-def database_to_kafka(kafka, registry, mysql, count, clients):
+def database_to_kafka(kafka, registry, mysql, client, count):
     source = data.load_table(mysql.create_database(), count).source()
-    for client in clients:
-        inbox = Topic(kafka, registry, "mcp", _PARTITIONS)
-        measured = fresh_run(client, source, inbox.sink())
-        with Cluster(ConsumerConnection.model_validate(inbox.connection)) as cluster:
-            extents = cluster.extents(inbox.name, range(_PARTITIONS))
-        expect(count, sum(extent.high for extent in extents.values()))
-        kafka.delete_topic(inbox.name)
-        yield measured
+    inbox = Topic(kafka, registry, "mcp", _PARTITIONS)
+    measured = fresh_run(client, source, inbox.sink())
+    with Cluster(ConsumerConnection.model_validate(inbox.connection)) as cluster:
+        extents = cluster.extents(inbox.name, range(_PARTITIONS))
+    expect(count, sum(extent.high for extent in extents.values()))
+    kafka.delete_topic(inbox.name)
+    return measured
 
 
-def kafka_to_rest(kafka, registry, count, clients):
+def kafka_to_rest(kafka, registry, client, count):
     log = Topic(kafka, registry, "mcl", _PARTITIONS)
     header = b"\0" + registry.add_topic(log.name, "mcl").to_bytes(4)
     write = avro.writer(schemas.change_logs()[0])
@@ -48,10 +55,9 @@ def kafka_to_rest(kafka, registry, count, clients):
             producer.flush()
     producer.flush()
     with counting_server() as server:
-        for client in clients:
-            measured = fresh_run(client, log.source(), rest(server))
-            expect(count, server.take()["proposals"])
-            yield measured
+        measured = fresh_run(client, log.source(), rest(server))
+        expect(count, server.take()["proposals"])
+    return measured
 
 
 def _timeseries_change(number):
@@ -73,20 +79,20 @@ def _timeseries_change(number):
     return change_log(number % 5000, value=raw, aspectName=aspect, systemMetadata=system)
 
 
-def _report(work, count, copy):
-    we, they = copy(count, [ours, official])
-    compare(work, count, we, they)
-    (smaller,) = copy(count // _MEMORY_FACTOR, [ours])
-    print(f"  ours with {count // _MEMORY_FACTOR:,} records: {smaller}", flush=True)
+def _report(work, count, few, copy):
+    we = copy(ours, count)
+    compare(work, count, we, on_fewer_records(partial(copy, official), count, few))
+    print(f"  ours with {few:,} records: {copy(ours, few)}", flush=True)
 
 
 def main(size):
     with kafka_broker() as kafka, GMS(log_requests=False) as gms:
-        with mysql_server() as mysql:
+        with mysql_server(*MYSQL_FLAGS) as mysql:
             copy = partial(database_to_kafka, kafka, gms.registry, mysql)
-            _report("MySQL to Kafka", size, copy)
-        _report("Kafka to REST", size, partial(kafka_to_rest, kafka, gms.registry))
+            _report("MySQL to Kafka", size, size // 10, copy)
+        copy = partial(kafka_to_rest, kafka, gms.registry)
+        _report("Kafka to REST", size // 10, size // 40, copy)
 
 
 if __name__ == "__main__":
-    main(size_argument(100_000))
+    main(size_argument(1_000_000))

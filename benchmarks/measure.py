@@ -1,4 +1,4 @@
-"""Times a whole process, ours or the official client's, and reads its peak memory."""
+"""Times a whole command, ours or the official client's, and reads its peak memory."""
 
 import argparse
 import compileall
@@ -7,13 +7,18 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
+
+import psutil
 
 import metadata_assets
 from tests.pipeline import COMMAND, write_recipe
 from tests.services.official import official_client
 
+_SAMPLE_SECONDS = 0.25
 # A child's peak memory starts at its parent's size, so a small process stands in between.
 _LAUNCHER = """
 import os, sys
@@ -37,23 +42,35 @@ class Measured(NamedTuple):
 
 
 def measure(command, env=None, exit_code=0):
-    with tempfile.NamedTemporaryFile("r") as usage:
+    """The memory is that of all its processes together."""
+    with tempfile.NamedTemporaryFile("r") as usage, ThreadPoolExecutor(1) as pool:
         started = time.monotonic()
-        done = subprocess.run(
+        launcher = psutil.Popen(
             [sys.executable, "-S", "-c", _LAUNCHER, usage.name, *map(str, command)],
             env=os.environ | (env or {}),
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
-            check=False,
         )
+        together = pool.submit(_most_memory_of_children, launcher)
+        output, _ = launcher.communicate()
         seconds = time.monotonic() - started
-        if done.returncode != exit_code:
-            raise SystemExit(f"It exited with {done.returncode}:\n{done.stdout[-3000:]}")
-        cpu, peak = map(float, usage.read().split())
-    return Measured(
-        seconds, cpu, peak / (2**20 if sys.platform == "darwin" else 2**10), done.stdout
-    )
+        if launcher.returncode != exit_code:
+            raise SystemExit(f"It exited with {launcher.returncode}:\n{output[-3000:]}")
+        cpu, largest = map(float, usage.read().split())
+    largest *= 1 if sys.platform == "darwin" else 2**10
+    return Measured(seconds, cpu, max(largest, together.result()) / 2**20, output)
+
+
+def _most_memory_of_children(launcher):
+    """The system keeps each process's own peak, but not their sum, so that is sampled."""
+    most = 0
+    while launcher.returncode is None:
+        with suppress(psutil.Error):
+            children = launcher.children(recursive=True)
+            most = max(most, sum(child.memory_info().rss for child in children))
+        time.sleep(_SAMPLE_SECONDS)
+    return most
 
 
 def own_home(folder: Path):
@@ -92,15 +109,23 @@ def expect(count, arrived):
         raise SystemExit(f"{arrived:,} of {count:,} records arrived.")
 
 
-def compare(work: str, count: int, we: Measured, they: Measured, their_count: int = 0):
-    their_count = their_count or count
-    print(f"{work}: {they.seconds / their_count / (we.seconds / count):.1f} times as fast")
-    for name, run, records in (
-        ("metadata-assets", we, count),
-        ("datahub ingest", they, their_count),
-    ):
-        rate = f"{records / run.seconds:,.0f} a second"
-        print(f"  {name:16}{records:,} records in {run}, {rate}", flush=True)
+def on_fewer_records(copy, count, few):
+    """The official client's time for `count` records, from `copy(few)` and `copy(0)`.
+
+    Its start-up counts once, as it would in a whole run.
+    """
+    idle, run = copy(0), copy(few)
+    seconds = idle.seconds + (run.seconds - idle.seconds) * count / few
+    cpu = idle.cpu_seconds + (run.cpu_seconds - idle.cpu_seconds) * count / few
+    print(f"The official client copied {few:,} records in {run}, and none in {idle}.")
+    return run._replace(seconds=seconds, cpu_seconds=cpu)
+
+
+def compare(work: str, count: int, we: Measured, they: Measured):
+    print(f"{work}: {they.seconds / we.seconds:.1f} times as fast")
+    for name, run in (("metadata-assets", we), ("datahub ingest", they)):
+        rate = f"{count / run.seconds:,.0f} a second"
+        print(f"  {name:16}{count:,} records in {run}, {rate}", flush=True)
 
 
 def size_argument(default: int) -> int:

@@ -15,7 +15,7 @@ from tests.scans import read_stream
 from tests.services.mysql import mysql_server
 
 TABLES_PER_DATABASE = 100
-ROUNDS = 5
+ROUNDS = 3
 """The runs are short enough for a hiccup to matter, so the clients take turns and medians count."""
 TYPES = ("INT", "VARCHAR(80)", "DECIMAL(12,2)", "DATETIME", "TEXT", "BIGINT")
 
