@@ -42,11 +42,20 @@ class Catalog:
         type: str | None = None,
         platform: str | None = None,
         env: str | None = None,
+        tag: str | None = None,
+        term: str | None = None,
+        domain: str | None = None,
+        owner: str | None = None,
+        container: str | None = None,
         include_removed: bool = False,
         limit: int | None = 20,
     ) -> "DataFrame":
-        """The entities that match every word, best first. No words match everything."""
-        wanted = search.Query(query, type, platform, env, include_removed)
+        """The entities that match every word, best first. No words match everything.
+
+        A tag, term, domain, owner or container is given by its URN or its name.
+        """
+        links = (tag, term, domain, owner, container)
+        wanted = search.Query(query, type, platform, env, include_removed, *links)
         with self._file.reading() as db:
             return _frame(search.Hit, search.search(db, wanted, limit).hits)
 

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from metadata_assets.catalog import entities, names
-from metadata_assets.catalog.entities import ENTITIES_WITH_PLATFORM, REMOVED, NotFound
+from metadata_assets.catalog import cached, entities, names
+from metadata_assets.catalog.entities import NotFound
 from metadata_assets.catalog.tables import IDS, Connection, id_of, json_list
 from metadata_assets.config.base import suggest
 from metadata_assets.model.urn import PREFIX
@@ -49,8 +49,7 @@ def _create_tree(db: Connection, include_removed: bool) -> None:
     db.execute(
         f"""CREATE OR REPLACE TEMP TABLE tree AS
         WITH RECURSIVE shown AS (
-            FROM {ENTITIES_WITH_PLATFORM}
-            WHERE type <> 'schemaField' AND ({include_removed} OR id NOT IN {REMOVED})
+            FROM {cached.listed(db)} WHERE {include_removed} OR NOT is_removed
         ), link AS (
             SELECT DISTINCT id, target AS parent FROM catalog_fact
             WHERE kind = 'container' AND target IN (SELECT id FROM shown)

@@ -4,27 +4,14 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from typing import Any, NamedTuple
+from typing import Any
 
-from metadata_assets.catalog import names
+from metadata_assets.catalog import cached, names
 from metadata_assets.catalog.tables import IDS, Connection, id_of, json_list, parsed
 from metadata_assets.common.errors import UsageError
 from metadata_assets.model import aspects
 from metadata_assets.model.aspects import Json
 from metadata_assets.model.urn import PREFIX
-
-REMOVED = "(SELECT id FROM catalog_fact WHERE kind = 'removed')"
-"""The soft-deleted entities, as a subquery."""
-ENTITIES_WITH_PLATFORM = """(
-    SELECT id, urn, type, coalesce(own.platform, from_aspects.platform) AS platform,
-        coalesce(own.env, from_aspects.env) AS env
-    FROM catalog_entity own LEFT JOIN (
-        SELECT id, max(value) FILTER (kind = 'platform') AS platform,
-            max(value) FILTER (kind = 'env') AS env
-        FROM catalog_fact WHERE kind IN ('platform', 'env') GROUP BY id
-    ) from_aspects USING (id)
-)"""
-"""Every entity, with the platform and env from its URN or else from its aspects."""
 
 _CANDIDATES_SHOWN = 10
 _EPOCH = datetime.fromtimestamp(0, UTC)
@@ -45,20 +32,17 @@ class Summary:
     description: str | None
     """The first 500 characters."""
     removed: bool
-
-
-class IncomingLinks(NamedTuple):
-    total: int
-    urns: list[str]
-    """The first few entities that have the link."""
+    deprecated: bool
 
 
 def summaries(db: Connection, urns: Iterable[str]) -> dict[str, Summary]:
     """Each entity's summary. For one that is not stored, it is made from the URN."""
     ids = {urn: id_of(urn) for urn in urns}
+    if not ids:
+        return {}
     facts: dict[int, dict[str, Any]] = defaultdict(dict)
     for entity, kind, value in db.execute(
-        f"SELECT id, kind, value FROM catalog_fact WHERE id IN {IDS} AND target IS NULL "
+        f"SELECT id, kind, value FROM {cached.SUMMARY_FACTS.source(db)} WHERE id IN {IDS} "
         "ORDER BY aspect ILIKE '%editable%', aspect",  # People's edits come last, and win.
         [json_list(ids.values())],
     ).fetchall():
@@ -77,6 +61,7 @@ def _summary(urn: str, facts: dict[str, Any]) -> Summary:
         env=own.env or facts.get("env"),
         description=facts.get("description"),
         removed="removed" in facts,
+        deprecated="deprecated" in facts,
     )
 
 
@@ -98,7 +83,7 @@ def resolve(db: Connection, entity: str) -> str:
             raise NotFound(f"The catalog has no entity {entity}. Look for it with search.")
         return entity
     named = db.execute(
-        f"SELECT urn, id IN {REMOVED} FROM catalog_entity WHERE type <> 'schemaField' AND id IN "
+        f"SELECT urn, is_removed FROM {cached.listed(db)} WHERE id IN "
         "(SELECT id FROM catalog_fact WHERE kind IN ('urn', 'name') "
         "AND (lower(value) = lower($name) OR ends_with(lower(value), '.' || lower($name)))) "
         "ORDER BY urn",
@@ -138,27 +123,6 @@ def events(db: Connection, urns: Iterable[str], aspect: str, limit: int) -> list
         [json_list(map(id_of, urns)), aspect, limit],
     ).fetchall()
     return [(urn, parsed(value)) for urn, value in rows]
-
-
-def links_from(db: Connection, urn: str) -> dict[str, list[str]]:
-    """What this entity links to, by the kind of link."""
-    rows = db.execute(
-        "SELECT kind, list(DISTINCT value ORDER BY value) FROM catalog_fact "
-        "WHERE id = ? AND target IS NOT NULL GROUP BY kind",
-        [id_of(urn)],
-    )
-    return dict(rows.fetchall())
-
-
-def links_to(db: Connection, urn: str, limit: int) -> dict[str, IncomingLinks]:
-    """What links to this entity, by the kind of link."""
-    rows = db.execute(
-        "SELECT kind, count(*), min(urn, ?) FROM catalog_entity JOIN "
-        "(SELECT DISTINCT id, kind FROM catalog_fact WHERE target = ?) USING (id) "
-        f"WHERE id NOT IN {REMOVED} GROUP BY kind ORDER BY kind",
-        [limit, id_of(urn)],
-    )
-    return {kind: IncomingLinks(count, urns) for kind, count, urns in rows.fetchall()}
 
 
 def to_millis(time: datetime) -> int:

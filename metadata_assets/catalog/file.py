@@ -1,4 +1,4 @@
-"""Opens the catalog's file. DuckDB allows one process at a time, so each holds it briefly."""
+"""Opens the catalog's file. DuckDB allows one process at a time, so they take turns."""
 
 import contextlib
 import os
@@ -43,7 +43,7 @@ class CatalogFile:
 
     def prepare(self) -> None:
         """Make the file if there is none, and index it if it needs that."""
-        with self._catalog_errors():
+        with self.catalog_errors():
             self.path.parent.mkdir(parents=True, exist_ok=True)
             with self._locked():
                 if not self.exists:
@@ -51,14 +51,14 @@ class CatalogFile:
                 self._bring_up_to_date()
 
     def try_options(self) -> None:
-        with self._catalog_errors():
+        with self.catalog_errors():
             duckdb.connect(config={**self.options, **_OFFLINE}).close()
 
     def stored_id(self) -> str | None:
         """The random id that tells this catalog from an earlier one at the same path."""
         if not self.exists:
             return None
-        with self._catalog_errors(), self._locked(), self._connect(read_only=True) as db:
+        with self.catalog_errors(), self._locked(), self._connect(read_only=True) as db:
             return _settings(db).get("id")
 
     @contextlib.contextmanager
@@ -68,7 +68,7 @@ class CatalogFile:
                 f"There is no catalog at {self.path}. Name another file, or fill this one: "
                 "run a recipe with the sink `datahub-lite`."
             )
-        with self._catalog_errors(), self._locked(), self._open(read_only=True) as db:
+        with self.catalog_errors(), self._locked(), self._open(read_only=True) as db:
             yield db
 
     @contextlib.contextmanager
@@ -76,10 +76,20 @@ class CatalogFile:
         """One transaction. It is on disk when the block ends."""
         if not self.exists:
             raise PermanentError(f"The catalog {self.path} was removed while it was in use.")
-        with self._catalog_errors(), self._locked(), self._open(read_only=False) as db:
+        with self.catalog_errors(), self._locked(), self._open(read_only=False) as db:
             db.begin()
             yield db
             db.commit()
+
+    def is_awaited(self) -> bool:
+        """Whether a run or a reader is waiting for its turn."""
+        if not os.access(self.path.parent, os.W_OK):
+            return False
+        try:
+            with filelock.FileLock(f"{self.path}.queue", blocking=False):
+                return False
+        except filelock.Timeout:
+            return True
 
     def _open(self, *, read_only: bool) -> Connection:
         with contextlib.ExitStack() as closing:
@@ -153,7 +163,8 @@ class CatalogFile:
             yield
 
     def _lock(self, suffix: str, deadline: float) -> contextlib.AbstractContextManager[Any]:
-        lock = filelock.FileLock(f"{self.path}.{suffix}")
+        # The server releases it in another thread than the one that took it.
+        lock = filelock.FileLock(f"{self.path}.{suffix}", thread_local=False)
         while True:
             try:
                 return lock.acquire(blocking=False)
@@ -165,7 +176,7 @@ class CatalogFile:
             raise TransientError(f"Gave up waiting for the catalog {self.path}. {cause}")
 
     @contextlib.contextmanager
-    def _catalog_errors(self) -> Iterator[None]:
+    def catalog_errors(self) -> Iterator[None]:
         try:
             yield
         except (duckdb.Error, OSError) as error:

@@ -7,8 +7,8 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
-from metadata_assets.catalog import entities, names
-from metadata_assets.catalog.entities import REMOVED, NotFound
+from metadata_assets.catalog import cached, entities, names
+from metadata_assets.catalog.entities import NotFound
 from metadata_assets.catalog.tables import IDS, Connection, id_of, json_list
 from metadata_assets.common.errors import UsageError
 from metadata_assets.config.base import suggest
@@ -93,7 +93,8 @@ def _hop(
     near = "downstream" if way == "upstream" else "upstream"
     by_column = any(column is not None for _, column in frontier)
     # `id` is the entity that states the edge: one of its ends, or the job between them.
-    live = f"{way}_id NOT IN {REMOVED} AND (via IS NULL OR id NOT IN {REMOVED})"
+    removed = cached.removed(db)
+    live = f"{way}_id NOT IN {removed} AND (via IS NULL OR id NOT IN {removed})"
     rows = db.execute(
         f"SELECT upstream, downstream, via, columns FROM catalog_lineage WHERE {near}_id IN {IDS} "
         f"AND (columns IS NOT NULL) = {by_column} AND {include_removed or live}",
@@ -120,8 +121,8 @@ def linked_columns(db: Connection, urns: Iterable[str]) -> dict[str, list[str]]:
 
 def find_column(db: Connection, urn: str, column: str) -> str:
     """The column as the catalog spells it. A match in the same letter case is preferred."""
-    wanted = column_name(names.clean_input(column))
     known = linked_columns(db, [urn]).get(urn, [])
+    wanted = column if column in known else column_name(names.clean_input(column))
     if wanted not in known:
         schema = entities.values(db, urn).get("schemaMetadata")
         known += map(column_name, pluck(schema, "fields.fieldPath"))

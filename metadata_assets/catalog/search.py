@@ -1,38 +1,22 @@
-"""Ranked search. Every word must match somewhere, and where it matches decides the rank."""
+"""Search: the entities that have some words and pass some filters, with their counts."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from metadata_assets.catalog import derive, entities, names
-from metadata_assets.catalog.entities import REMOVED, Summary
-from metadata_assets.catalog.tables import Connection, id_of
+from metadata_assets.catalog import cached, entities, names, ranking
+from metadata_assets.catalog.entities import Summary
+from metadata_assets.catalog.tables import IDS, Connection, id_of, json_list
 from metadata_assets.common.errors import UsageError
-from metadata_assets.model.urn import PREFIX
+from metadata_assets.config.base import suggest
+from metadata_assets.model.urn import PREFIX, entity_type
 
-MAX_WORDS = 32
+FACETS = ("type", "platform", "env")
+LINK_FILTERS = ("tag", "term", "domain", "owner", "container")
 
-_FILTERS = ("type", "platform", "env")
-_WEIGHTS = {
-    "name": 10,
-    "urn": 8,
-    "tag": 5,
-    "term": 5,
-    "owner": 4,
-    "domain": 4,
-    "column": 4,
-    "description": 3,
-    "column tag": 2,
-    "column term": 2,
-    "column description": 1,
-}
-_WEIGHT = f"CASE kind {' '.join(f'WHEN {k!r} THEN {w}' for k, w in _WEIGHTS.items())} END"
-_WHOLE_NAME_BONUS = 20
+_NESTED = ("domain", "container")
 _DATASET_FACTOR = 1.1
-
-# Chinese, Japanese and Thai put no spaces between words.
-_UNSPACED = re.compile("([\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\U00020000-\U0003ffff]+)")
+_MAX_HINT_LENGTH = 500
 
 
 @dataclass(frozen=True)
@@ -43,6 +27,12 @@ class Query:
     platform: str | None = None
     env: str | None = None
     include_removed: bool = False
+    tag: str | None = None
+    """Each of the `LINK_FILTERS` is a URN or a name."""
+    term: str | None = None
+    domain: str | None = None
+    owner: str | None = None
+    container: str | None = None
 
 
 @dataclass(frozen=True)
@@ -58,12 +48,19 @@ class Results:
     total: int
     facets: dict[str, dict[str, int]]
     """For type, platform and env: how many of the matches have each value, commonest first."""
+    offset: int
+    """How many matches come before the hits."""
 
 
 def search(db: Connection, query: Query, limit: int | None = None, offset: int = 0) -> Results:
+    """An offset past the end gives the last page."""
     if limit is not None and limit < 1:
         raise UsageError("The limit must be 1 or more.")
     _create_found_table(db, query)
+    groups = db.execute("SELECT type, platform, env, count(*) FROM found GROUP BY ALL").fetchall()
+    total = sum(group[-1] for group in groups)
+    if limit and offset >= total:
+        offset = max(total - 1, 0) // limit * limit
     rows = db.execute(
         "SELECT urn, score, kinds FROM found "
         "ORDER BY score DESC, type <> 'dataset', length(urn) * sign(score), urn LIMIT ? OFFSET ?",
@@ -71,25 +68,27 @@ def search(db: Connection, query: Query, limit: int | None = None, offset: int =
     ).fetchall()
     about = entities.summaries(db, (urn for urn, _, _ in rows))
     hits = [
-        Hit(**vars(about[urn]), score=round(score, 2), matched=_matched_kinds(kinds))
+        Hit(**vars(about[urn]), score=round(score, 2), matched=ranking.places(kinds))
         for urn, score, kinds in rows
     ]
-    groups = db.execute("SELECT type, platform, env, count(*) FROM found GROUP BY ALL").fetchall()
-    facets = {name: _facet(groups, n) for n, name in enumerate(_FILTERS)}
-    return Results(hits, sum(group[-1] for group in groups), facets)
+    return Results(hits, total, {name: _facet(groups, n) for n, name in enumerate(FACETS)}, offset)
 
 
-def filters_without_matches(db: Connection, query: Query) -> Iterator[tuple[str, str, list[str]]]:
-    """Each filter that no entity passes: its name, its value, and the values that exist."""
-    for name in _FILTERS:
-        wanted = getattr(query, name)
-        if wanted and not search(db, Query(**{name: wanted}, include_removed=True), 1).total:
-            yield name, wanted, list(search(db, Query(), 1).facets[name])
-
-
-def _matched_kinds(kinds: int) -> list[str]:
-    """The kinds of fact whose bits are set."""
-    return [kind for bit, kind in enumerate(_WEIGHTS) if kinds >> bit & 1]
+def hints(db: Connection, query: Query) -> Iterator[str]:
+    """A sentence for each filter whose value does not exist, with the nearest one that does."""
+    for name in (*FACETS, *LINK_FILTERS):
+        if not (wanted := getattr(query, name)):
+            continue
+        if name in FACETS:
+            exists = search(db, Query(**{name: wanted}, include_removed=True), 1).total > 0
+            present = [] if exists else list(search(db, Query(), 1).facets[name])
+        else:
+            targets = _targets(db, name)
+            exists = any(_is_called(target, wanted) for target in targets)
+            present = [t.urn if wanted.startswith(PREFIX) else t.name for t in targets]
+        if not exists:
+            hint = suggest(wanted, present)[:_MAX_HINT_LENGTH] if present else ""
+            yield f"There is no {name} `{wanted}` in use. {hint}".strip()
 
 
 def _facet(groups: list[tuple[Any, ...]], column: int) -> dict[str, int]:
@@ -102,75 +101,88 @@ def _facet(groups: list[tuple[Any, ...]], column: int) -> dict[str, int]:
 
 def _create_found_table(db: Connection, query: Query) -> None:
     """Leave the matches in the temporary table `found`."""
-    scored, parameters = _scoring_query(names.clean_input(query.text))
-    conditions = ["true" if query.include_removed else f"id NOT IN {REMOVED}"]
-    for name in _FILTERS:
+    matches, parameters = _matches(db, query)
+    conditions = ["true" if query.include_removed else "NOT is_removed"]
+    for name in FACETS:
         if wanted := getattr(query, name):
             conditions.append(f"lower({name}) = lower(${name})")
             parameters[name] = names.clean_input(wanted).removeprefix(f"{PREFIX}dataPlatform:")
-    if not query.type and "id" not in parameters:
-        conditions.append("type <> 'schemaField'")  # A column is found through its dataset.
+    for name in LINK_FILTERS:
+        if wanted := getattr(query, name):
+            conditions.append(f"id IN ({_linking(db, name, wanted, query.include_removed)})")
     db.execute(
-        "CREATE OR REPLACE TEMP TABLE found AS "
-        f"SELECT urn, type, platform, env, kinds, "
+        "CREATE OR REPLACE TEMP TABLE found AS SELECT urn, type, platform, env, kinds, "
         f"score * if(type = 'dataset', {_DATASET_FACTOR}, 1)::DOUBLE AS score "
-        f"FROM {entities.ENTITIES_WITH_PLATFORM} JOIN ({scored}) USING (id) "
-        f"WHERE {' AND '.join(conditions)}",
+        f"FROM ({matches}) WHERE {' AND '.join(conditions)}",
         parameters,
     )
 
 
-def _scoring_query(text: str) -> tuple[str, dict[str, Any]]:
-    """A query for each matching id, its score and a bit for each kind of fact that matched."""
-    everything = "SELECT id, 0 AS score, 0 AS kinds FROM catalog_entity"
+def _matches(db: Connection, query: Query) -> tuple[str, dict[str, Any]]:
+    """A query for the entities that have the text. A column is found through its dataset."""
+    text = names.clean_input(query.text)
+    columns = (entity_type(text) or names.clean_input(query.type or "")).lower() == "schemafield"
+    if not text.startswith(PREFIX) and (words := ranking.words_in(text)):
+        scored, parameters = ranking.scored(db, text, words, columns)
+        return f"FROM {cached.listed(db, columns)} JOIN ({scored}) USING (id)", parameters
+    everything = f"SELECT *, 0 AS score, 0 AS kinds FROM {cached.listed(db, columns)}"
     if text.startswith(PREFIX):
         return f"{everything} WHERE id = $id", {"id": id_of(text)}
-    if not (words := _words(text)):
-        return f"{everything} WHERE {text in ('', '*')}", {}
-    if len(words) > MAX_WORDS:
-        raise UsageError(f"A search takes up to {MAX_WORDS} words, and this has {len(words)}.")
-    each = range(len(words))
-    parameters = {f"word{n}": words[n] for n in each} | {f"stem{n}": _stem(words[n]) for n in each}
+    return f"{everything} WHERE {text in ('', '*')}", {}
+
+
+def _linking(db: Connection, kind: str, wanted: str, include_removed: bool) -> str:
+    """A query for the entities with this tag, term, domain, owner or container.
+
+    A domain or container includes those inside it, and a dataset has its columns' tags and terms.
+    """
+    links = cached.LINKS.source(db)
+    live = "true" if include_removed else f"id NOT IN {cached.removed(db)}"
+    sql = f"FROM {IDS} ids(id) WHERE {live}"
+    if kind in _NESTED:
+        sql = f"""WITH RECURSIVE chosen AS (
+            {sql} UNION SELECT id FROM {_nesting(db)} WHERE target IN (FROM chosen)
+        ) FROM chosen"""
+    chosen = db.execute(sql, [json_list(_ids(db, kind, wanted))]).fetchall()
+    targets = ", ".join(str(target) for (target,) in chosen) or "NULL"
+    linking = (
+        f"SELECT id FROM {links} WHERE target IN ({targets}) "
+        f"AND (kind = '{kind}' OR kind = 'column {kind}')"
+    )
+    if kind not in ("tag", "term"):
+        return linking
     return (
-        f"""
-        WITH own AS MATERIALIZED (
-            SELECT id, kind, {", ".join(f"{_match_quality(n, words[n])} AS q{n}" for n in each)},
-                CASE WHEN kind IN ('name', 'urn') THEN
-                    lower(value) = $whole OR ends_with(lower(value), '.' || $whole) END AS whole
-            FROM catalog_fact WHERE {" OR ".join(f"contains(words, $stem{n})" for n in each)}
-        ), labelled AS (
-            SELECT link.id, link.kind, {", ".join(f"q{n}" for n in each)}, false
-            FROM catalog_fact link JOIN own ON link.target = own.id
-            WHERE own.kind = 'name' AND link.kind IN {derive.LABELS!r}
-        )
-        SELECT id, bit_or(1 << (list_position({list(_WEIGHTS)!r}, kind) - 1)) AS kinds,
-            {" + ".join(f"max(weight * q{n})" for n in each)}
-            + sum(weight * ({" + ".join(f"q{n}" for n in each)})) / 100
-            + if(bool_or(whole), {_WHOLE_NAME_BONUS}, 0) AS score
-        FROM (SELECT *, {_WEIGHT} AS weight FROM (FROM own UNION ALL FROM labelled))
-        GROUP BY id HAVING {" AND ".join(f"max(q{n}) > 0" for n in each)}
-        """,
-        {**parameters, "whole": text.lower()},
+        f"{linking} UNION ALL SELECT target FROM {links} "
+        f"WHERE kind = 'column of' AND id IN ({linking}) AND {live}"
     )
 
 
-def _match_quality(n: int, word: str) -> str:
-    """SQL for how well word `n` matches: whole, in the singular, as a start or as a part."""
-    singular = f"WHEN contains(words, ' ' || $stem{n} || ' ') THEN 0.7" * (word != _stem(word))
-    return f"""CASE WHEN NOT contains(words, $stem{n}) THEN 0
-        WHEN NOT contains(words, ' ' || $stem{n}) THEN 0.3
-        WHEN contains(words, ' ' || $word{n} || ' ') THEN 1 {singular} ELSE 0.5 END::FLOAT"""
+def _nesting(db: Connection) -> str:
+    """The links from a container or a domain to the one around it."""
+    return cached.table(
+        db,
+        "nesting",
+        f"SELECT id, target FROM {cached.LINKS.source(db)} WHERE kind = 'container' "
+        f"AND id IN (SELECT id FROM {cached.listed(db)} WHERE type IN {_NESTED!r})",
+    )
 
 
-def _stem(word: str) -> str:
-    return word[:-1] if len(word) > 4 and word.endswith("s") else word
+def _ids(db: Connection, kind: str, wanted: str) -> list[int]:
+    if wanted.strip().startswith(PREFIX):
+        return [id_of(wanted), id_of(wanted.strip())]
+    return [id_of(target.urn) for target in _targets(db, kind) if _is_called(target, wanted)]
 
 
-def _words(text: str) -> list[str]:
-    """The words to look for. Text without spaces is split into pairs, the usual word length."""
-    words = []
-    for token in names.tokens(text):
-        for n, run in enumerate(_UNSPACED.split(token)):
-            starts = range(0, len(run), 2)
-            words += [run[max(0, min(s, len(run) - 2)) :][:2] for s in starts] if n % 2 else [run]
-    return list(dict.fromkeys(filter(None, words)))
+def _targets(db: Connection, kind: str) -> list[Summary]:
+    """What the links of this kind lead to, and for a domain also the domains around those."""
+    rows = db.execute(
+        "SELECT DISTINCT value FROM catalog_fact WHERE kind = $kind OR kind = 'column ' || $kind "
+        "OR (kind = 'container' AND starts_with(value, 'urn:li:' || $kind || ':'))",
+        {"kind": kind},
+    ).fetchall()
+    return list(entities.summaries(db, (urn for (urn,) in rows)).values())
+
+
+def _is_called(target: Summary, wanted: str) -> bool:
+    spellings = (target.name.casefold(), names.describe(target.urn).name.casefold())
+    return wanted.strip() == target.urn or wanted.strip().casefold() in spellings

@@ -33,7 +33,7 @@ def note_unknown(kind: str, asked: Iterable[str], present: Collection[str]) -> N
 def results(found: Results) -> None:
     rows = [
         (
-            f"{hit.name} (removed)" if hit.removed else hit.name,
+            _marked_name(hit),
             *(hit.type, hit.platform, hit.env, ", ".join(hit.matched[:2]), hit.urn),
         )
         for hit in found.hits
@@ -41,6 +41,11 @@ def results(found: Results) -> None:
     _table(("Name", "Type", "Platform", "Env", "Found in", "URN"), rows, "Nothing matches.")
     if found.total > len(rows):
         note(f"{len(rows)} of {found.total:,} matches. Raise --limit for more.")
+
+
+def _marked_name(entity: Summary) -> str:
+    mark = " (removed)" if entity.removed else " (deprecated)" if entity.deprecated else ""
+    return entity.name + mark
 
 
 def entries(found: Iterable[Entry]) -> None:
@@ -77,7 +82,7 @@ def changes(found: Iterable[Change]) -> None:
 
 
 def _sentence(change: Change) -> str:
-    before, after = (brief(value, change.path) for value in (change.before, change.after))
+    before, after = brief(change.before, change.after, change.path)
     detail = f"{before} -> {after}" if before and after else before or after
     return f"{change.change} {change.path}{': ' if detail else ''}{detail}".strip()
 

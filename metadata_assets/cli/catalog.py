@@ -46,6 +46,11 @@ def search(
     type: Annotated[str | None, typer.Option(help="Such as dataset or dataJob.")] = None,
     platform: Annotated[str | None, typer.Option(help="Such as mysql.")] = None,
     env: Annotated[str | None, typer.Option(help="Such as PROD.")] = None,
+    tag: Annotated[str | None, typer.Option(help="A name or URN. A column's counts too.")] = None,
+    term: Annotated[str | None, typer.Option(help="A name or URN. A column's counts too.")] = None,
+    domain: Annotated[str | None, typer.Option(help="A name or URN, with its subdomains.")] = None,
+    owner: Annotated[str | None, typer.Option(help="A user's or group's name or URN.")] = None,
+    container: Annotated[str | None, typer.Option(help="A name or URN, at any depth.")] = None,
     limit: Annotated[int, typer.Option(min=1, max=2**31, help="The most to show.")] = 20,
     include_removed: Removed = False,
     as_json: AsJson = False,
@@ -54,13 +59,12 @@ def search(
     """Find entities by name, description, column, tag, term, domain or owner."""
     from metadata_assets.catalog import search, terminal
 
-    query = search.Query(" ".join(words or ()), type, platform, env, include_removed)
+    links = (tag, term, domain, owner, container)
+    query = search.Query(" ".join(words or ()), type, platform, env, include_removed, *links)
     with _at(file).reading() as db:
         results = search.search(db, query, limit)
-        for kind, wanted, present in (
-            () if results.total else search.filters_without_matches(db, query)
-        ):
-            terminal.note_unknown(kind, [wanted], present)
+        for hint in () if results.total else search.hints(db, query):
+            terminal.note(hint)
     output.as_json(results.hits) if as_json else terminal.results(results)
 
 
@@ -131,12 +135,17 @@ def history(
 ) -> None:
     """Show what changed, when, and in which run."""
     from metadata_assets.catalog import entities, history, terminal
+    from metadata_assets.model.aspects import column_name
+    from metadata_assets.model.values import pluck
 
     with _at(file).reading() as db:
         urn = entities.resolve(db, entity)
         changes = history.changes(db, urn, aspects or (), column)
-        if aspects and not changes:
+        if aspects:
             terminal.note_unknown("aspect", aspects, entities.values(db, urn))
+        if column and not changes:
+            fields = pluck(entities.values(db, urn), "schemaMetadata.fields.fieldPath")
+            terminal.note_unknown("column", [column], list(map(column_name, fields)))
     output.as_json(changes) if as_json else terminal.changes(changes)
 
 

@@ -11,6 +11,7 @@ STAMPS = frozenset({"lastModified", "auditStamp", "created", "hash"})
 # An array's elements are matched by the first of these that tells them all apart.
 _KEYS = ("fieldPath", "owner", "tag", "urn", "dataset", "destinationUrn", "propertyUrn", "url")
 _MAX_BRIEF_LENGTH = 300
+_CONTEXT_LENGTH = 30
 _ABSENT: Any = object()
 
 PathStep = str | tuple[str]
@@ -97,8 +98,32 @@ def column_in(path: tuple[PathStep, ...]) -> str | None:
     return None
 
 
-def brief(value: Any, path: str) -> str:
-    """The old or new value of a change on one line, without what its path already shows."""
+def brief(before: Any, after: Any, path: str) -> tuple[str, str]:
+    """A change's old and new value on one line each. Long ones are cut to where they differ."""
+    old, new = _one_line(before, path), _one_line(after, path)
+    if old == new and isinstance(before, str) and isinstance(after, str):
+        old, new = (aspects.dumps(text).decode() for text in (before, after))  # Only spaces differ.
+    if max(len(old), len(new)) <= _MAX_BRIEF_LENGTH:
+        return old, new
+    same_start = _shared_length(old, new)
+    same_end = _shared_length(old[same_start:][::-1], new[same_start:][::-1])
+
+    def cut(text: str) -> str:
+        start = max(0, same_start - _CONTEXT_LENGTH)
+        end = min(len(text) - same_end + _CONTEXT_LENGTH, start + _MAX_BRIEF_LENGTH)
+        return f"{'…' * (start > 0)}{text[start:end]}{'…' * (end < len(text))}"
+
+    return cut(old), cut(new)
+
+
+def _shared_length(old: str, new: str) -> int:
+    """How many characters both start with."""
+    differing = (n for n, (a, b) in enumerate(zip(old, new, strict=False)) if a != b)
+    return next(differing, min(len(old), len(new)))
+
+
+def _one_line(value: Any, path: str) -> str:
+    """The value, without what its path already shows."""
     if isinstance(value, dict):
         if isinstance(native := value.get("nativeDataType"), str):
             return native
@@ -106,7 +131,7 @@ def brief(value: Any, path: str) -> str:
     if value is None or value == {} or _is_key(value, path):
         return ""
     text = " ".join(value.split()) if isinstance(value, str) else aspects.dumps(value).decode()
-    return (text if len(text) <= _MAX_BRIEF_LENGTH else f"{text[:_MAX_BRIEF_LENGTH]}…") or '""'
+    return text or '""'
 
 
 def _is_key(value: Any, path: str) -> bool:

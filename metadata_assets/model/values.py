@@ -16,6 +16,11 @@ def pluck(value: Any, path: str, wanted: type = str) -> list[Any]:
     return [node for node in found if type(node) is wanted]
 
 
+def first(value: Any, *paths: str, wanted: type = str) -> Any:
+    """The first value at any of the paths that is not empty or zero, or None."""
+    return next((found for path in paths for found in pluck(value, path, wanted) if found), None)
+
+
 def is_same(old: Any, new: Any) -> bool:
     """Equality as JSON: key order is ignored, 1.0 equals 1, and true does not equal 1."""
     if type(old) is dict and type(new) is dict:

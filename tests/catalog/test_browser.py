@@ -28,7 +28,13 @@ def test_search_open_and_follow_a_column_to_its_source(shop, page, tmp_path):
         page.locator(".card", has_text="amount").locator(".head").click()
         expect(page.locator("h1")).to_have_text("orders")
 
-        shop.put()  # The server holds no lock between requests.
+        page.set_viewport_size({"width": 390, "height": 800})
+        page.goto(address)
+        filters, hits = (page.locator(part).bounding_box() for part in (".facets", ".hits"))
+        assert filters["y"] < hits["y"] < 400
+        assert page.evaluate("document.documentElement.scrollWidth") == 390
+
+        shop.put()  # The server gives the file up to a writer.
         web.stop()
     assert all(url.startswith(address) for url in asked) and not complaints
     assert address in log.read_text() and "Traceback" not in log.read_text()

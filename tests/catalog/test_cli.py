@@ -49,6 +49,9 @@ def test_a_table_for_people_and_json_for_scripts(shop, arguments, words, key, va
         (["get", s.ORDERS, "-a", "schemaMetdata"], "Did you mean `schemaMetadata`"),
         (["history", s.ORDERS, "-a", "schemaMetdata"], "Did you mean `schemaMetadata`"),
         (["search", "orders", "--type", "datset", "--env", "prod"], "Did you mean `dataset`"),
+        (["search", "--owner", "Ada Miller"], "Did you mean `Ada Müller`"),
+        (["history", s.ORDERS, "-a", "ownership", "-a", "globalTag"], "Did you mean `globalTags`"),
+        (["history", s.ORDERS, "--column", "amuont"], "Did you mean `amount`"),
     ],
 )
 def test_an_empty_answer_names_the_slip(shop, arguments, hint):

@@ -2,8 +2,9 @@ import pytest
 
 from metadata_assets.catalog import search
 from metadata_assets.common.errors import UsageError
+from metadata_assets.model.urn import schema_field
 from tests.catalog import shop as s
-from tests.catalog.shelf import change, removed, table
+from tests.catalog.shelf import change, field, removed, schema, table
 
 
 def test_a_whole_name_outranks_part_of_one_and_that_a_description(shop):
@@ -91,3 +92,69 @@ def test_a_query_of_too_many_words_is_refused(shop):
 def test_a_limit_below_one_is_refused(shop):
     with pytest.raises(UsageError, match="1 or more"):
         shop.search(limit=-1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("query", "exact", "loose", "unrelated"),
+    [
+        ("订单表", "旧的订单表格", ["订单明细表"], "表单订"),
+        ("order_details", "reorder_details2", ["Order Details", "OrderDetails"], "Details Order"),
+    ],
+)
+def test_another_spelling_is_found_below_every_exact_match(shelf, query, exact, loose, unrelated):
+    named = {table(f"t{n}"): name for n, name in enumerate([*loose, unrelated])}
+    shelf.put(
+        schema(table("z"), field("a", description=exact)),
+        *(change(urn, "datasetProperties", {"name": name}) for urn, name in named.items()),
+    )
+    assert list(shelf.search(query).name) == ["z", *loose]
+
+
+@pytest.mark.slow
+def test_a_removed_tag_no_longer_finds_what_has_it(shelf):
+    a, tag = table("a"), "urn:li:tag:legacy"
+    shelf.put(
+        change(a, "globalTags", {"tags": [{"tag": tag}]}),
+        change(tag, "tagProperties", {"name": "Ancient"}),
+        removed(tag),
+    )
+    assert shelf.found("legacy") == shelf.found("ancient") == shelf.found(tag=tag) == []
+    assert shelf.found(tag=tag, include_removed=True) == [a]
+
+
+@pytest.mark.slow
+def test_a_dataset_is_found_by_the_notes_on_its_column_entities(shelf):
+    column = schema_field(a := table("a"), "mail")
+    shelf.put(
+        schema(a, "mail"),
+        change(column, "documentation", {"documentations": [{"documentation": "For invoices"}]}),
+        change(column, "globalTags", {"tags": [{"tag": "urn:li:tag:secret"}]}),
+    )
+    [hit] = shelf.search("invoices secret").itertuples()
+    assert (hit.urn, hit.matched) == (a, ["column tag", "column description"])
+    assert shelf.found(tag="secret") == [a]
+    assert shelf.found("invoices", type="schemaField") == shelf.found(column) == [column]
+    shelf.put(removed(column))
+    assert shelf.found("invoices") == shelf.found(tag="secret") == []
+
+
+@pytest.mark.slow
+def test_filters_by_link_take_a_name_or_a_urn(shop):
+    assert shop.found(tag="gold") == shop.found(owner=s.ADA) == [s.ORDERS]
+    assert shop.found(term="Personal data") == [s.CUSTOMERS]
+    assert shop.found("archive", container="shop") == [s.ARCHIVE]
+    assert shop.found(tag="gold", term=s.PERSONAL) == shop.found(tag=s.ADA) == []
+
+
+@pytest.mark.slow
+def test_a_container_or_domain_includes_those_inside_it(shelf):
+    a, outer, inner = table("a"), "urn:li:container:outer", "urn:li:container:inner"
+    shelf.put(
+        change(a, "container", {"container": inner}),
+        change(inner, "container", {"container": outer}),
+        change(outer, "container", {"container": inner}),  # A cycle.
+        change(a, "domains", {"domains": ["urn:li:domain:ads"]}),
+        change("urn:li:domain:ads", "domainProperties", {"parentDomain": "urn:li:domain:sales"}),
+    )
+    assert shelf.found(container="outer", type="dataset") == shelf.found(domain="sales") == [a]

@@ -1,4 +1,4 @@
-"""The catalog's lineage for DataHub's showcase, against an independent walk of the file."""
+"""The catalog on DataHub's showcase: its links, and its lineage against an independent walk."""
 
 from collections import defaultdict
 from urllib.parse import unquote
@@ -8,6 +8,7 @@ import pytest
 from metadata_assets.catalog import lineage
 from metadata_assets.catalog.web import graph
 from tests.catalog.shelf import Shelf
+from tests.catalog.site import crawl, same_entity_and_options, served
 from tests.pipeline import deliver, lite, source, write_recipe
 from tests.showcase import FOLDER, MARKS, read_aspects
 
@@ -63,9 +64,20 @@ def reachable(edges, start):
     return {(distance[a] + 1, a, b) for a, b in edges if distance[a] < float("inf")}
 
 
-def test_it_loads_whole_and_its_lineage_equals_an_independent_walk(aspects, tmp_path):
-    shelf = Shelf(tmp_path / "showcase.duckdb")
-    deliver(write_recipe(tmp_path, source("file", path=FOLDER), lite(shelf.path)))
+@pytest.fixture(scope="module")
+def shelf(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("showcase")
+    shelf = Shelf(folder / "showcase.duckdb")
+    deliver(write_recipe(folder, source("file", path=FOLDER), lite(shelf.path)))
+    return shelf
+
+
+def test_no_link_leads_to_a_missing_page(shelf):
+    with served(shelf) as get:
+        assert len(crawl(get, same_entity_and_options)) > len(shelf.found(limit=None))
+
+
+def test_it_loads_whole_and_its_lineage_equals_an_independent_walk(aspects, shelf):
     assert {(urn, name): value for urn, name, value in shelf.contents()} == aspects
 
     with shelf.file.reading() as db:

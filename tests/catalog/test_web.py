@@ -1,50 +1,25 @@
-import contextlib
 import re
 import socket
-import threading
 from urllib.parse import quote
 
 import pytest
-import requests
-import uvicorn
 
 from metadata_assets.catalog.web import graph, server
 from metadata_assets.common.errors import UsageError
 from metadata_assets.model import aspects
 from tests.catalog import shop as s
 from tests.catalog.shelf import carried, change, field, reads, schema, table
+from tests.catalog.site import served, text_of
 
 pytestmark = pytest.mark.slow
 
 A, B = table("a"), table("b")
 
 
-@contextlib.contextmanager
-def served(shelf):
-    """Gives a function that gets a path."""
-    web = uvicorn.Server(uvicorn.Config(server.application(shelf.file), log_config=None))
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        address = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        thread = threading.Thread(target=web.run, args=[[listener]])
-        thread.start()
-        try:
-            yield lambda route, method="GET", headers=None, **params: requests.request(
-                method, address + route, params=params, headers=headers, timeout=30
-            )
-        finally:
-            web.should_exit = True
-            thread.join()
-
-
 @pytest.fixture(scope="module")
 def get(shop):
     with served(shop) as get:
         yield get
-
-
-def text_of(response):
-    assert response.status_code == 200, response.text
-    return " ".join(re.sub("<[^>]*>", " ", response.text).split())
 
 
 def test_the_official_routes(get, shop):

@@ -13,6 +13,8 @@ from metadata_assets.common import printable
 from metadata_assets.model.differences import brief
 
 _HUES = 8
+_OPENING_LENGTH = 400
+_OPENING_LINES = 5
 _WORD_START = re.compile(r"(?<=[a-z])(?=[A-Z])")
 _TYPE_LABELS = {"corpuser": "User", "corpGroup": "Group", "dataProcessInstance": "Run"}
 
@@ -47,6 +49,25 @@ def _number(value: Any) -> str:
     return f"{value:,}" if type(value) is int else "" if value is None else str(value)
 
 
+def _percent(share: float) -> str:
+    """Rounding never turns a few into none, or most into all."""
+    if 0 < share < 0.001:
+        return "<0.1%"
+    return ">99.9%" if 0.999 < share < 1 else f"{round(share * 100, 1):g}%"
+
+
+def _opening(text: str) -> str:
+    """The start of a long text, or all of a short one."""
+    lines = "\n".join(text.split("\n")[:_OPENING_LINES])
+    return (
+        lines[:_OPENING_LENGTH].rstrip() if len(text) > _OPENING_LENGTH or lines != text else text
+    )
+
+
+def _role(name: str) -> str:
+    return name.replace("_", " ").lower().replace("dataowner", "data owner")
+
+
 def _duration(millis: Any) -> str:
     if type(millis) is not int or millis < 0:
         return ""
@@ -69,14 +90,16 @@ _ENVIRONMENT = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_ENVIRONMENT.globals.update(address=_address, entity_address=_entity_address)
+_ENVIRONMENT.globals.update(address=_address, brief=brief, entity_address=_entity_address)
 _ENVIRONMENT.tests.update(web_address=_is_web_address, list=lambda value: isinstance(value, list))
 _ENVIRONMENT.filters.update(
-    brief=brief,
     duration=_duration,
     hue=_hue,
     indented=printable.indented,
     number=_number,
+    opening=_opening,
+    percent=_percent,
+    role=_role,
     type_label=_type_label,
     when=_when,
 )

@@ -3,7 +3,7 @@
 import contextlib
 import ipaddress
 import socket
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from importlib.resources import files
 from urllib.parse import urlsplit
 
@@ -18,6 +18,7 @@ from metadata_assets.catalog.entities import NotFound
 from metadata_assets.catalog.file import CatalogFile
 from metadata_assets.catalog.tables import Connection
 from metadata_assets.catalog.web import lite_routes, pages
+from metadata_assets.catalog.web.open_file import OpenFile
 from metadata_assets.catalog.web.rendering import render
 from metadata_assets.common.errors import Error, UsageError
 from metadata_assets.model import aspects
@@ -53,11 +54,17 @@ def serve(file: CatalogFile, host: str, port: int) -> None:
 
 def application(file: CatalogFile, private: bool = True) -> Starlette:
     """A `private` server answers only to loopback host names, which prevents DNS rebinding."""
+    catalog = OpenFile(file)
+
+    @contextlib.asynccontextmanager
+    async def lifespan(_: Starlette) -> AsyncIterator[None]:
+        with catalog.watched():
+            yield
 
     def page(view: Callable[[Connection, Request], str]) -> _Endpoint:
         def endpoint(request: Request) -> Response:
             try:
-                with file.reading() as db:
+                with catalog.reading() as db:
                     html, status = view(db, request), 200
             except Error as error:
                 html, status = render("error.html", message=str(error)), _status(error)
@@ -68,7 +75,7 @@ def application(file: CatalogFile, private: bool = True) -> Starlette:
     def data(view: Callable[[Connection, Request], object]) -> _Endpoint:
         def endpoint(request: Request) -> Response:
             try:
-                with file.reading() as db:
+                with catalog.reading() as db:
                     return _json(view(db, request))
             except Error as error:
                 return _json({"detail": str(error)}, _status(error))
@@ -96,7 +103,8 @@ def application(file: CatalogFile, private: bool = True) -> Starlette:
         "/browse": data(lite_routes.browse_path),
         "/search": data(lite_routes.search_entities),
     }
-    return Starlette(routes=[Route(path, guarded(view)) for path, view in routes.items()])
+    guarded_routes = [Route(path, guarded(view)) for path, view in routes.items()]
+    return Starlette(routes=guarded_routes, lifespan=lifespan)
 
 
 def _asset(name: str, media_type: str) -> _Endpoint:

@@ -74,7 +74,7 @@ def _line(change: FieldChange) -> str:
     if (column := column_in(path)) and len(path) > 2:
         path, place = path[2:], f"{column}: "
     text = path_text(change.path)
-    before, after = brief(change.before, text), brief(change.after, text)
+    before, after = brief(change.before, change.after, text)
     if change.kind == "changed":
         label = "" if place and path == ("nativeDataType",) else f"{path_text(path) or 'value'}: "
         return f"{place}{label}{before} -> {after}"

@@ -1,0 +1,76 @@
+"""Temporary tables that many questions need.
+
+One lasts as long as its connection, and nobody can write the file while that is open.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+from metadata_assets.catalog.tables import Connection
+
+_made: WeakKeyDictionary[Connection, set[str]] = WeakKeyDictionary()
+
+
+class Extract(NamedTuple):
+    """Rows that are worth a table only on a connection that answers many questions."""
+
+    name: str
+    query: Callable[[Connection], str]
+    order: str = ""
+    """A column to sort the table by. DuckDB then skips most rows when it looks for one value."""
+
+    def make(self, db: Connection) -> None:
+        table(db, self.name, self.query(db) + (self.order and f" ORDER BY {self.order}"))
+
+    def is_made(self, db: Connection) -> bool:
+        return self.name in _made.get(db, ())
+
+    def source(self, db: Connection) -> str:
+        """What to select from: the table where it was made, or else its query."""
+        return self.name if self.is_made(db) else f"({self.query(db)})"
+
+
+def table(db: Connection, name: str, query: str) -> str:
+    """Makes the table unless the connection has it, and returns its name."""
+    if name not in (made := _made.setdefault(db, set())):
+        db.execute(f"CREATE TEMP TABLE {name} AS {query}")
+        made.add(name)
+    return name
+
+
+def removed(db: Connection) -> str:
+    """The ids of the soft-deleted entities, as a subquery."""
+    name = table(db, "removed", "SELECT id FROM catalog_fact WHERE kind = 'removed'")
+    return f"(FROM {name})"
+
+
+def listed(db: Connection, columns: bool = False) -> str:
+    """The `schemaField` entities, or all others. Each has the platform and env from its URN, or
+    else from its aspects."""
+    return table(
+        db,
+        "listed_columns" if columns else "listed",
+        f"""SELECT id, urn, type, coalesce(own.platform, from_aspects.platform) AS platform,
+            coalesce(own.env, from_aspects.env) AS env, id IN {removed(db)} AS is_removed
+        FROM catalog_entity own LEFT JOIN (
+            SELECT id, max(value) FILTER (kind = 'platform') AS platform,
+                max(value) FILTER (kind = 'env') AS env
+            FROM catalog_fact WHERE kind = 'platform' OR kind = 'env' GROUP BY id
+        ) from_aspects USING (id)
+        WHERE type {"=" if columns else "<>"} 'schemaField'""",
+    )
+
+
+SUMMARY_FACTS = Extract(
+    "summary_facts",
+    lambda _: (
+        "SELECT id, aspect, kind, value FROM catalog_fact WHERE kind IN "
+        "('name', 'description', 'subtype', 'platform', 'env', 'removed', 'deprecated')"
+    ),
+)
+LINKS = Extract(
+    "links",
+    lambda _: "SELECT id, kind, target FROM catalog_fact WHERE target IS NOT NULL",
+    order="target",
+)

@@ -1,0 +1,73 @@
+"""What an entity links to, and pages of what links to it."""
+
+from typing import NamedTuple
+
+from metadata_assets.catalog import cached
+from metadata_assets.catalog.tables import TEXTS, Connection, id_of, json_list
+
+PER_PAGE = 60
+
+# A stored entity's page shows these in other ways.
+_SHOWN_ELSEWHERE = ("run of", "column of", "sibling")
+
+
+class LinkPage(NamedTuple):
+    total: int
+    page: int
+    pages: int
+    urns: list[str]
+
+
+def is_target(db: Connection, urn: str) -> bool:
+    sql = f"SELECT 1 FROM {cached.LINKS.source(db)} WHERE target = ? LIMIT 1"
+    return bool(db.execute(sql, [id_of(urn)]).fetchall())
+
+
+def outgoing(db: Connection, urn: str) -> dict[str, list[str]]:
+    """The URNs that this entity links to, by the kind of link."""
+    rows = db.execute(
+        "SELECT kind, list(DISTINCT value ORDER BY value) FROM catalog_fact "
+        "WHERE id = ? AND target IS NOT NULL GROUP BY kind",
+        [id_of(urn)],
+    )
+    return dict(rows.fetchall())
+
+
+def parents(db: Connection, urn: str, links: dict[str, list[str]]) -> list[str]:
+    """The containers around an entity with these outgoing links, outermost first."""
+    chain = [urn]
+    while above := [parent for parent in links.get("container", ()) if parent not in chain]:
+        chain.insert(0, above[0])
+        links = outgoing(db, above[0])
+    return chain[:-1]
+
+
+def incoming(
+    db: Connection, urn: str, members: list[str], is_stored: bool, pages: dict[str, int]
+) -> dict[str, LinkPage]:
+    """For each kind of link to this entity, a page of those that have it: by default the first.
+
+    The `members` that a group names are listed with the users who name the group.
+    """
+    db.execute(
+        f"""CREATE OR REPLACE TEMP TABLE linking AS SELECT kind, urn FROM catalog_entity JOIN (
+            SELECT DISTINCT id, kind FROM {cached.LINKS.source(db)}
+            WHERE target = ? AND NOT ({is_stored} AND kind IN {_SHOWN_ELSEWHERE!r})
+        ) USING (id) WHERE id NOT IN {cached.removed(db)}""",
+        [id_of(urn)],
+    )
+    if members:
+        db.execute(
+            f"INSERT INTO linking SELECT 'group', * FROM {TEXTS} EXCEPT FROM linking",
+            [json_list(members)],
+        )
+    found = {}
+    for kind, total in db.execute("SELECT kind, count(*) FROM linking GROUP BY ALL").fetchall():
+        last = -(-total // PER_PAGE)
+        page = min(pages.get(kind, 1), last)
+        rows = db.execute(
+            "SELECT urn FROM linking WHERE kind = ? ORDER BY urn LIMIT ? OFFSET ?",
+            [kind, PER_PAGE, (page - 1) * PER_PAGE],
+        )
+        found[kind] = LinkPage(total, page, last, [other for (other,) in rows.fetchall()])
+    return dict(sorted(found.items(), key=lambda item: (item[0].startswith("column"), item[0])))

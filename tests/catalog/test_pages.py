@@ -1,0 +1,191 @@
+"""What the pages say, on a catalog of awkward cases."""
+
+import re
+from urllib.parse import quote_plus
+
+import pytest
+
+from metadata_assets.model.urn import schema_field
+from tests.catalog import shop as s
+from tests.catalog.shelf import Shelf, carried, change, field, reads, removed, schema, table
+from tests.catalog.site import crawl, links_in, same_entity_and_options, served, text_of
+
+pytestmark = pytest.mark.slow
+
+OLD, NEW, NOTED = table("old"), table("new"), table("noted")
+GONE_TAG, GONE_TABLE, GONE_FOLDER = "urn:li:tag:gone", table("gone"), "urn:li:container:gone"
+TEAM, BOB, PRODUCT = "urn:li:corpGroup:team", "urn:li:corpuser:bob", "urn:li:dataProduct:p"
+PARENT_TERM, CROWDED = "urn:li:glossaryTerm:parent", "urn:li:glossaryTerm:crowded"
+RETENTION, KEEPER = "urn:li:structuredProperty:io.ttl", "urn:li:ownershipType:0a1b"
+UNSTORED = [
+    *("urn:li:corpuser:nobody", "urn:li:tag:bare", "urn:li:glossaryTerm:bare", "not a URN"),
+    *("urn:li:container:bare", "urn:li:domain:bare ", "urn:li:dataFlow:(spark,bare,prod)"),
+]
+ENUM = ",".join(f"'value_{n}'" for n in range(40))
+LONG = "A word. " * 100 + "The end."
+
+
+def records():
+    owner, tag, term, junk, container, domain, flow = UNSTORED
+    owners = [
+        {"owner": owner, "type": "TECHNICAL_OWNER"},
+        {"owner": owner, "type": "NONE", "typeUrn": "urn:li:ownershipType:__system__data_steward"},
+        {"owner": TEAM, "type": "CUSTOM", "typeUrn": KEEPER},
+        {"owner": junk, "type": "NONE"},
+    ]
+    yield change(OLD, "ownership", {"owners": owners})
+    yield change(KEEPER, "ownershipTypeInfo", {"name": "Key keeper"})
+    yield change(OLD, "globalTags", {"tags": [{"tag": tag}, {"tag": GONE_TAG}]})
+    yield change(OLD, "glossaryTerms", {"terms": [{"urn": term}]})
+    yield change(OLD, "container", {"container": container})
+    yield change(OLD, "domains", {"domains": [domain]})
+    yield change(OLD, "siblings", {"siblings": [table("twin", "dbt")]})
+    yield change(OLD, "datasetProperties", {"description": LONG})
+    yield change(f"urn:li:dataJob:({flow},step)", "dataJobInfo", {"name": "step"})
+    notice = {"note": "Use new.", "replacement": NEW, "decommissionTime": s.JANUARY}
+    yield change(OLD, "deprecation", {"deprecated": True, **notice})
+    yield change(NEW, "deprecation", {"deprecated": False, "note": "Withdrawn."})
+    given = [{"propertyUrn": RETENTION, "values": [{"double": 30.0}, {"string": BOB}]}]
+    yield change(OLD, "structuredProperties", {"properties": given})
+    yield change(RETENTION, "propertyDefinition", {"displayName": "Days kept"})
+    for values in (ENUM, f"{ENUM},'added'"):
+        yield schema(OLD, field("state", f"enum({values})"))
+    yield reads(NEW, OLD, columns=[carried(OLD, " spaced ", NEW, "x")])
+
+    yield from map(removed, (GONE_TAG, GONE_TABLE, GONE_FOLDER))
+    yield change(NEW, "container", {"container": GONE_FOLDER})
+    yield change(PRODUCT, "dataProductProperties", {"assets": [{"destinationUrn": GONE_TABLE}]})
+    yield change(BOB, "corpUserInfo", {"displayName": "Bob B."})
+    yield change(BOB, "nativeGroupMembership", {"nativeGroups": [TEAM]})
+    yield change(TEAM, "corpGroupInfo", {"members": [BOB, "urn:li:corpuser:eve"]})
+    yield change(CROWDED, "glossaryRelatedTerms", {"isRelatedTerms": [PARENT_TERM]})
+
+    nested = "[version=2.0].[type=struct].Home.[type=string].city"
+    yield schema(NOTED, field("id", description="Scanned."), nested, "essay", "dropped")
+    for path, text in (("id", "The key."), ("essay", LONG), ("dropped", "Outdated.")):
+        notes = {"documentations": [{"documentation": text}]}
+        yield change(schema_field(NOTED, path), "documentation", notes)
+    yield removed(schema_field(NOTED, "dropped"))
+    yield change(schema_field(NOTED, "id"), "globalTags", {"tags": [{"tag": s.GOLD}]})
+    terms = {"terms": [{"urn": s.PERSONAL}]}
+    yield change(schema_field(NOTED, "home.city"), "glossaryTerms", terms)
+
+
+@pytest.fixture(scope="module")
+def get(tmp_path_factory):
+    shelf = Shelf(tmp_path_factory.mktemp("pages") / "catalog.duckdb")
+    shelf.put(*s.records(), *records())
+    with served(shelf) as get:
+        yield get
+
+
+def test_no_link_leads_to_a_missing_page(get):
+    reached = crawl(get, same_entity_and_options)
+    assert {f"/entity?urn={quote_plus(urn)}" for urn in UNSTORED} <= set(reached)
+    assert get("/entity", urn=OLD, column=" spaced ").status_code == 200
+
+
+@pytest.mark.parametrize(
+    ("urn", "expected"),
+    [
+        ("urn:li:corpuser:nobody", "nothing else of it is stored. Related Related Owns 1 entity"),
+        ("urn:li:container:bare", "Holds 1 entity Search with this container My old"),
+        (OLD, "Tags bare gone removed"),
+        (NEW, "in gone removed"),
+        (PRODUCT, "Assets gone removed"),
+        (OLD, "Deprecated. Use new. Decommission date: 2024-01-01 00:00:00 UTC."),
+        (OLD, "Replaced by new"),
+        (NEW, "old deprecated mysql"),
+        (OLD, "not a URN team Key keeper nobody technical owner, data steward"),
+        (OLD, "Days kept 30, Bob B."),
+        (OLD, "Siblings twin dbt"),
+        (CROWDED, "Inherits parent"),
+        (PARENT_TERM, "Inherited by 1 entity"),
+        (TEAM, "Members 2 entities"),
+        (BOB, "Groups team"),
+        (NOTED, "id INT The key. Gold Home.city INT Personal data essay INT A word."),
+        (NOTED, "… more dropped INT History"),
+        (schema_field(NOTED, "essay"), "The end. Column of noted"),
+        (OLD, "A word.… more less A word."),
+        (OLD, "&#39;value_39&#39;) → …"),
+        (OLD, "&#39;value_39&#39;,&#39;added&#39;) 20"),
+    ],
+)
+def test_an_entity_page_says(get, urn, expected):
+    assert expected in text_of(get("/entity", urn=urn))
+
+
+def test_a_withdrawn_deprecation_is_not_shown(get):
+    assert "Deprecated." not in text_of(get("/entity", urn=NEW))
+
+
+@pytest.mark.parametrize(("value", "count"), [("1", 1), ("0", 0), ("false", 0), ("", 0)])
+def test_removed_entities_are_included_only_when_asked_for(get, value, count):
+    assert f" {count} entit" in text_of(get("/", q="2019", removed=value))
+
+
+def test_a_mistyped_filter_gets_a_suggestion(get):
+    assert "Did you mean `dataset`" in text_of(get("/", type="datset"))
+    assert "Did you mean `Gold`" in text_of(get("/", tag="Glod"))
+
+
+def test_a_long_list_is_paged_to_its_end(shelf):
+    many = [table(f"t{n}") for n in range(69)]
+    shelf.put(*(change(t, "glossaryTerms", {"terms": [{"urn": CROWDED}]}) for t in many))
+    with served(shelf) as get:
+        first = get("/entity", urn=CROWDED)
+        [search] = links_in(first, "Search with this term")
+        for page, last in ((first, "Page 2 of 2"), (get(search), "Page 3 of 3")):
+            listed = []
+            while True:
+                listed += [link for link in links_in(page) if "dataset%3A" in link]
+                if not (onward := links_in(page, "Next")):
+                    break
+                page = get(onward[0])
+            assert len(listed) == len(set(listed)) == 69
+            assert last in text_of(page)
+            assert (
+                get(re.sub(r"page=\d", "page=99999999999", page.request.path_url)).text == page.text
+            )
+
+
+@pytest.mark.parametrize(
+    ("partition", "kind", "part", "figures"),
+    [
+        (
+            "SAMPLE (sample rows 4000)",
+            "QUERY",
+            "a sample of 4,000 rows",
+            "2 (&lt;0.1%) 1,000 (25%)",
+        ),
+        ("SAMPLE", "QUERY", "a sample", "2 (20%) 1,000 (40%)"),
+        ("20240101", "PARTITION", "the partition 20240101", "2 (20%) 1,000 (40%)"),
+        ("p1 SAMPLE", None, "a sample of the partition p1", "2 (20%) 1,000 (40%)"),
+        ("{limit: 5}", "QUERY", "the query {limit: 5}", "2 (20%) 1,000 (40%)"),
+    ],
+)
+def test_a_profile_of_a_part_says_so(shelf, partition, kind, part, figures):
+    column = {"fieldPath": "a", "nullCount": 2, "uniqueCount": 1000}
+    column |= {"nullProportion": 0.2, "uniqueProportion": 0.5}
+    whole = {"timestampMillis": 1, "rowCount": 900_000, "fieldProfiles": [column]}
+    spec = {"partition": partition, "type": kind}
+    shelf.put(
+        change(OLD, "datasetProfile", whole),
+        change(OLD, "datasetProfile", whole | {"timestampMillis": 2, "partitionSpec": spec}),
+    )
+    with served(shelf) as get:
+        page = text_of(get("/entity", urn=OLD))
+    assert f"This profile is of {part}, not of the whole table." in page
+    assert f"a {figures}" in page and "the whole table 900,000" in page
+
+
+def test_the_end_of_a_run_does_not_pass_for_its_start(shelf):
+    ended = {"timestampMillis": s.JANUARY + 60_000, "status": "COMPLETE"}
+    other = "urn:li:dataProcessInstance:second"
+    shelf.put(
+        change(s.RUN, "dataProcessInstanceRunEvent", ended),
+        change(other, "dataProcessInstanceRunEvent", ended | {"durationMillis": 60_000}),
+    )
+    with served(shelf) as get:
+        assert "Took first complete" in text_of(get("/entity", urn=s.RUN))
+        assert "Took 2024-01-01 00:00:00 second" in text_of(get("/entity", urn=other))
