@@ -1,24 +1,33 @@
-"""MySQL to the local catalog against the official Lite, and then questions to that catalog.
+"""MySQL to the local catalog against the official Lite, and then that catalog's pages.
 
 The official client would take hours, so it copies the first rows alone, and the time of a run that
 copies nothing is taken off. Our own start-up stays in our figure.
 """
 
+import random
 import statistics
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from urllib.parse import urlencode
 
 import duckdb
+import requests
 
 from benchmarks import data, measure
 from metadata_assets import Catalog
-from tests.pipeline import source, write_recipe
+from metadata_assets.catalog import names
+from metadata_assets.catalog.file import CatalogFile
+from tests.pipeline import COMMAND, source, write_recipe
 from tests.services.mysql import mysql_server
+from tests.services.process import Process, free_port, port_open
 
 OFFICIAL_ROWS = 3000
-SEARCHES = ("order_facts_20", "customer amount", "orders", "no_such_word", "*")
-_REPEATS = 7
+SEARCHES = ("customer amount", "orders", "no_such_word")
+_REPEATS = 15
+_SETTLE_SECONDS = 5
+"""Time for the server to make its extracts, as it does while a person reads a page."""
 
 
 def main(size=1_000_000):
@@ -62,23 +71,79 @@ def _copy(run, mysql, rows, folder):
 
 
 def ask(file):
-    """Each question opens and closes the file, as every call does."""
-    catalog = Catalog(file)
-    table = catalog.search(SEARCHES[0]).urn[0]
-    column = catalog.get(table)["schemaMetadata"]["fields"][0]["fieldPath"]
-    questions = {f"search {text}": (catalog.search, text, {}) for text in SEARCHES} | {
-        "lineage, 3 hops each way": (catalog.lineage, table, {}),
-        "the same for a column": (catalog.lineage, table, {"column": column}),
-        "history": (catalog.history, table, {}),
-    }
-    print(f"Questions to the file of {file.stat().st_size >> 20} MB, median of {_REPEATS}:")
-    for title, (call, subject, options) in questions.items():
-        seconds = []
-        for _ in range(_REPEATS):
+    """Requests to `catalog serve`, one at a time, each until its last byte has arrived."""
+    tables = list(Catalog(file).search(type="dataset", limit=None).urn)
+    tables = random.Random(0).choices(tables, k=_REPEATS)
+    questions = _questions(file, tables)
+    alone = statistics.median(_take_turn(file) for _ in range(_REPEATS))
+    port = free_port()
+    command = [*COMMAND, "catalog", "serve", "--file", file, "--port", port]
+    server = Process(command, log=file.with_suffix(".log"), ready=lambda: port_open(port))
+    with server, requests.Session() as session:
+
+        def get(address):
             started = time.perf_counter()
-            rows = len(call(subject, **options))
-            seconds.append(time.perf_counter() - started)
-        print(f"  {title:28}{statistics.median(seconds) * 1000:4.0f} ms, {rows} rows")
+            session.get(f"http://127.0.0.1:{port}{address}", timeout=60).raise_for_status()
+            return time.perf_counter() - started
+
+        first = {}
+        for title, addresses in questions.items():
+            _take_turn(file)
+            first[title] = get(addresses[0])
+        time.sleep(_SETTLE_SECONDS)
+        print(f"Requests to a file of {file.stat().st_size >> 20} MB, {_REPEATS} of each, in ms:")
+        print(f"  {'':32}median  worst  first after a write")
+        for title, addresses in questions.items():
+            print(f"  {title:32}{_figures(list(map(get, addresses)))}{first[title] * 1000:7.0f}")
+
+        everything = [address for row in zip(*questions.values(), strict=True) for address in row]
+        waits = []
+        with ThreadPoolExecutor(1) as browser:
+            browsing = browser.map(get, everything[: 10 * _REPEATS])
+            for _ in range(_REPEATS):
+                time.sleep(0.3)
+                waits.append(_take_turn(file))
+            list(browsing)
+        print(f"  {'a writer opens it meanwhile':32}{_figures(waits)}")
+        print(f"  {'the same with no server':32}{alone * 1000:6.0f}")
+
+
+def _questions(file, tables):
+    """Each question's addresses. Those about a table ask for another one each time."""
+
+    def address(path, **parameters):
+        return f"{path}?{urlencode(parameters)}"
+
+    catalog, term, domain = Catalog(file), "urn:li:glossaryTerm:order", "urn:li:domain:order"
+    columns = [catalog.get(urn)["schemaMetadata"]["fields"][0]["fieldPath"] for urn in tables]
+    fixed = {
+        "home": "/",
+        **{f"search {text}": address("/", q=text) for text in SEARCHES},
+        "filter by platform": address("/", platform="dbt", page=100),
+        "filter by term, with a word": address("/", term=term, q="region"),
+        "a domain's members": address("/entity", urn=domain),
+        "a term's members, page 100": address("/entity", urn=term, list="term", page=100),
+    }
+    return {title: [target] * _REPEATS for title, target in fixed.items()} | {
+        "search for one table": [address("/", q=names.describe(t).short_name) for t in tables],
+        "a table, with all its history": [address("/entity", urn=t, history=1) for t in tables],
+        "its lineage, 10 hops each way": [address("/entity", urn=t, depth=10) for t in tables],
+        "a column's whole path": [
+            address("/entity", urn=urn, column=column)
+            for urn, column in zip(tables, columns, strict=True)
+        ],
+    }
+
+
+def _take_turn(file):
+    """The seconds until a writer has the file open. The server then starts with nothing cached."""
+    started = time.perf_counter()
+    with CatalogFile.at(file).writing():
+        return time.perf_counter() - started
+
+
+def _figures(seconds):
+    return f"{statistics.median(seconds) * 1000:6.0f}{max(seconds) * 1000:7.0f}"
 
 
 if __name__ == "__main__":
