@@ -46,7 +46,9 @@ def retry(recipe: RecipeFile, report_to: ReportFile = None, verbose: Verbose = F
 
     with state.opened(recipe) as run:
         report.reserve(report_to)
-        result = state.retry_letters(run)
+        with report.keeping_error(run):
+            state.retry_letters(run)
+        result = run.report()
     report.conclude(result, run.pipeline, report_to, verbose)
 
 

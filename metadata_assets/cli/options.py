@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer.core import TyperCommand
 
+from metadata_assets.cli import output
 from metadata_assets.common.errors import UsageError
 
 if TYPE_CHECKING:
@@ -58,7 +59,15 @@ End = Annotated[
 ReportFile = Annotated[
     Path | None, typer.Option("--report-to", metavar="FILE", help="Write the report as JSON.")
 ]
-Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Also print each step's figures.")]
+Verbose = Annotated[
+    bool,
+    typer.Option(
+        "--verbose",
+        "-v",
+        callback=output.show_connector_log,
+        help="Also print each step's figures, and an official connector's log.",
+    ),
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 

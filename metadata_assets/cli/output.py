@@ -14,7 +14,6 @@ from metadata_assets.common import printable
 from metadata_assets.common.redaction import redact
 
 _ERASE_LINE = "\r\x1b[K"
-_warned = set[str]()
 
 
 def say(text: str = "", colour: str | None = None, *, error: bool = False) -> None:
@@ -38,25 +37,25 @@ def stream_json(document: Any, file: TextIO) -> None:
     file.write("\n")
 
 
-def begin_run() -> None:
-    """A step's warning is shown once in each run."""
-    _warned.clear()
-
-
-def _is_said_elsewhere(record: logging.LogRecord) -> bool:
-    """Each step repeats the recipe's warnings, and the summary gives a verification's verdict."""
-    if not hasattr(record, "check"):  # It is not a message of a step's report.
-        return False
-    if record.levelno != logging.WARNING:
-        return bool(record.check == "verified")
-    repeated = record.getMessage() in _warned
-    _warned.add(record.getMessage())
-    return repeated
-
-
 class _Terminal(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__()
+        self.verbose = False
+        self.warned = set[str]()
+
+    def _is_left_out(self, record: logging.LogRecord) -> bool:
+        if getattr(record, "from_connector", False):
+            return record.levelno < logging.WARNING and not self.verbose
+        if not hasattr(record, "check"):  # It is not a message of a step's report.
+            return False
+        if record.levelno != logging.WARNING:
+            return bool(record.check == "verified")  # The summary gives the verdict.
+        repeated = record.getMessage() in self.warned  # Each step has the recipe's warnings.
+        self.warned.add(record.getMessage())
+        return repeated
+
     def emit(self, record: logging.LogRecord) -> None:
-        if _is_said_elsewhere(record):
+        if self._is_left_out(record):
             return
         message = redact(record.getMessage())
         if not record.name.endswith(".progress"):
@@ -70,16 +69,31 @@ class _Terminal(logging.Handler):
             say(message, error=True)
 
 
+_terminal = _Terminal()
+
+
+def begin_run() -> None:
+    """A step's warning is shown once in each run."""
+    _terminal.warned.clear()
+
+
+def show_connector_log(verbose: bool) -> bool:
+    """The callback of `--verbose`."""
+    _terminal.verbose |= verbose
+    return verbose
+
+
 @contextmanager
 def showing_log(debug: bool) -> Iterator[None]:
-    log, handler = logging.getLogger("metadata_assets"), _Terminal()
+    log = logging.getLogger("metadata_assets")
+    _terminal.verbose = debug
     log.setLevel(logging.DEBUG if debug else logging.INFO)
     log.getChild("progress").setLevel(logging.DEBUG)
-    log.addHandler(handler)
+    log.addHandler(_terminal)
     log.propagate = False
     begin_run()
     try:
         yield
     finally:
-        log.removeHandler(handler)
+        log.removeHandler(_terminal)
         log.propagate = True

@@ -11,6 +11,7 @@ from metadata_assets.common.errors import PermanentError, UsageError
 
 if TYPE_CHECKING:
     from metadata_assets.operations.plan.summary import Plan
+    from metadata_assets.recipe.loader import Pipeline
 
 
 def plan(
@@ -60,8 +61,7 @@ def undo(
 
     with state.opened(recipe) as run:
         if run_id is None:
-            lines = undoing.listing(run) or [f"{run.pipeline.name} has no run that can be undone."]
-            output.say("\n".join(lines))
+            output.say("\n".join(undoing.listing(run)) or _why_none(run.pipeline))
             return
         undone = undoing.find(run, run_id)
         report.reserve(report_to)
@@ -73,9 +73,17 @@ def undo(
         if not yes and not _agrees():
             output.say("Nothing was changed. To go ahead without being asked, add --yes.")
             raise typer.Exit(1)
-        undoing.undo(run, undone)
+        with report.keeping_error(run):
+            undoing.undo(run, undone)
         result = run.report()
     report.conclude(result, run.pipeline, report_to, verbose)
+
+
+def _why_none(pipeline: "Pipeline") -> str:
+    text, recipe = f"{pipeline.name} has no run that can be undone.", pipeline.recipe
+    if recipe.undo.enabled is None and recipe.source.type == "datahub":
+        text += " A copy keeps only what it deletes, unless the recipe sets `undo.enabled`."
+    return text
 
 
 def _agrees() -> bool:

@@ -1,8 +1,10 @@
 """Prints a run's report, and saves it for `--report-to`."""
 
 import json
+import logging
+import traceback
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -10,9 +12,10 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import typer
 
 from metadata_assets.cli import output, summary
-from metadata_assets.common.errors import UsageError
+from metadata_assets.common.errors import Error, UsageError
 
 if TYPE_CHECKING:
+    from metadata_assets.delivery.run import Run
     from metadata_assets.model.results import RunReport
     from metadata_assets.recipe.loader import Pipeline
 
@@ -27,6 +30,17 @@ def reserve(path: Path | None) -> None:
             path.write_text("")
     except OSError as error:
         raise UsageError(f"--report-to: cannot write {path}: {error.strerror}.") from None
+
+
+@contextmanager
+def keeping_error(run: "Run") -> Iterator[None]:
+    """An error that a step's report holds is not raised, so that the report is still shown."""
+    try:
+        yield
+    except Error:
+        if not any(step.error for step in run.report().steps.values()):
+            raise
+        logging.getLogger("metadata_assets").debug("%s", traceback.format_exc())
 
 
 def conclude(

@@ -85,7 +85,7 @@ def of_run(
         return
     is_dry = not any(step.timing for step in report.steps.values())
     if report.kind in ("run", "backfill"):
-        yield from _read(_copies(report), pipeline)
+        yield from _read(report, pipeline)
     if is_dry:
         yield from _not_sent(_copies(report))
     elif report.kind == "undo":
@@ -123,7 +123,8 @@ def _proofs(report: "RunReport") -> list["StepReport"]:
     return [step for step in report.steps.values() if "verdict" in step.source]
 
 
-def _read(steps: Sequence["StepReport"], pipeline: "Pipeline") -> Iterator[Line]:
+def _read(report: "RunReport", pipeline: "Pipeline") -> Iterator[Line]:
+    steps = _copies(report)
     totals = _totals(step.source for step in steps)
     if pipeline.connector.source:  # Its other figures mean what each connector likes.
         totals = Counter(events_produced=totals["events_produced"])
@@ -132,7 +133,8 @@ def _read(steps: Sequence["StepReport"], pipeline: "Pipeline") -> Iterator[Line]
     if read := _listed(totals, {**_READ, "events_produced": _RECORDS}):
         yield Line(f"Read {read}.")
     elif all(step.outcome == "succeeded" for step in steps) and not _listed(totals, _SKIPPED):
-        yield Line("Found nothing new at the source.")
+        nothing = "nothing in this window" if report.kind == "backfill" else "nothing new"
+        yield Line(f"Found {nothing} at the source.")
     for verb, nouns in (("Profiled", _PROFILED), ("Traced", _TRACED), ("Skipped", _SKIPPED)):
         if words := _listed(totals, nouns):
             yield Line(f"{verb} {words}.")
@@ -165,7 +167,7 @@ def delivered(report: "RunReport", pipeline: "Pipeline") -> Iterator[Line]:
         count = _counted(sent["unconfirmed"], "record[ that is/s that are] unconfirmed")
         yield Line(f"Sent {count}: the target may not have kept what it took.", "yellow")
     if stale := totals["num_stale_entities_removed"]:
-        yield Line(f"Sent soft deletions for {_counted(stale, _STALE)}.")
+        yield Line(f"Sent the soft deletion of {_counted(stale, _STALE)}.")
     if sent["dead_letters"]:
         words = "refused or unreadable record[ waits as a dead letter/s wait as dead letters]"
         reasons = _totals(step.sink.get("dead_letters_by_reason", {}) for step in steps)

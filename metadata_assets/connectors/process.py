@@ -183,4 +183,5 @@ class Child:
                 level, text = json.loads(line.rpartition(_LOG_RECORD)[2])
         if text := redact(text).encode(errors="backslashreplace").decode():
             self._last_lines.append(text[-500:])
-            log.log(level, "%s", text)
+            # What it prints is always shown, since that may be a link to sign in.
+            log.log(level, "%s", text, extra={"from_connector": _LOG_RECORD in line})

@@ -1,5 +1,6 @@
 """The sentences that a run prints, from the reports of real runs."""
 
+import json
 import logging
 import re
 from contextlib import suppress
@@ -104,6 +105,31 @@ def test_an_undo_that_was_refused_does_not_claim_its_changes(table, gms, copy_re
         refused = invoke("undo", recipe, run_id, "--yes")
     assert (refused.returncode, "Restored 1 aspect." in refused.stdout) == (1, False)
     assert "Restored 1 aspect." in invoke("undo", run_id, "-c", recipe, "--yes").stdout
+
+
+@pytest.mark.slow
+def test_a_retry_that_meets_an_outage_still_reports(tmp_path, table, gms, copy_recipe):
+    table.fill(1)
+    gms.faults.refuse(lambda _: True)
+    deliver(recipe := copy_recipe())
+    assert "unless the recipe sets `undo.enabled`" in invoke("undo", recipe).stdout
+    gms.stop()
+    result = invoke("dead-letters", "retry", recipe, "--report-to", file := tmp_path / "r.json")
+    assert (result.returncode, result.stderr.count("Cannot reach")) == (1, 1)
+    assert "It is safe to start it again." in result.stdout
+    assert json.loads(file.read_text())["outcome"] == "failed"
+
+
+def test_an_official_connectors_log_takes_verbose(tmp_path, official):
+    columns = "resource,subresource,glossary_terms,tags,owners,ownership_type,description,domain"
+    (file := tmp_path / "tags.csv").write_text(f'{columns}\n"{dataset(1)}",,,[urn:li:tag:a],,,,\n')
+    block = source("csv-enricher", filename=str(file), write_semantics="OVERRIDE")
+    python = {"python": str(official.python)}
+    recipe = write_recipe(tmp_path, block, {"type": "blackhole"}, connector=python)
+    assert "configured successfully" in invoke("run", recipe, "--dry-run", "-v").stderr
+    result = invoke("run", recipe, "--dry-run")
+    assert result.stderr == ""
+    assert re.match(r"Read (\d) records\.\nA run would send \1 records:", result.stdout)
 
 
 def test_a_warning_that_each_step_repeats_is_shown_once_in_a_run(capsys):
