@@ -10,6 +10,8 @@ from metadata_assets.model import urn as urns
 from metadata_assets.model.aspects import column_name
 
 _WORD = re.compile(r"\w+")
+# For `str.translate`, which is quicker than `_WORD`: lower case, and a space between words.
+_ASCII_WORDS = "".join(char.lower() if _WORD.match(char) else " " for char in map(chr, range(128)))
 _ACCENT = re.compile("[\u0300-\u036f]")
 # Some writers leave commas and parentheses in a field path unescaped.
 _FIELD = re.compile(r"urn:li:schemaField:\(([^(,]+\((?:[^()]++|\([^()]*+\))*+\)),(.+)\)", re.DOTALL)
@@ -74,9 +76,10 @@ def clean_input(text: str) -> str:
 
 def tokens(text: str) -> list[str]:
     """The distinct words, without case, accents or width. A run of Chinese stays one word."""
-    if not text.isascii():
-        text = _ACCENT.sub("", unicodedata.normalize("NFKD", text))
-        text = unicodedata.normalize("NFC", text)
+    if text.isascii():
+        return list(dict.fromkeys(text.translate(_ASCII_WORDS).split()))
+    text = _ACCENT.sub("", unicodedata.normalize("NFKD", text))
+    text = unicodedata.normalize("NFC", text)
     return list(dict.fromkeys(_WORD.findall(text.casefold())))
 
 

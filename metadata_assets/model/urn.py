@@ -80,6 +80,9 @@ def entity_type(urn: str) -> str:
 
 def parts(urn: str) -> list[str]:
     """The key's parts, still escaped. Raises ValueError where the text is no URN."""
+    if _PLAIN.fullmatch(urn):
+        key = urn[urn.index("(") + 1 : -1]
+        return key.rsplit(",", 2 if urn.startswith("urn:li:dataset:") else 1)
     match = _FORM.fullmatch(urn)
     if not match:
         raise ValueError("it does not have the form urn:li:<type>:<key>")

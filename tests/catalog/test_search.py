@@ -1,6 +1,6 @@
 import pytest
 
-from metadata_assets.catalog import search
+from metadata_assets.catalog import names, search
 from metadata_assets.common.errors import UsageError
 from metadata_assets.model.urn import schema_field
 from tests.catalog import shop as s
@@ -158,3 +158,8 @@ def test_a_container_or_domain_includes_those_inside_it(shelf):
         change("urn:li:domain:ads", "domainProperties", {"parentDomain": "urn:li:domain:sales"}),
     )
     assert shelf.found(container="outer", type="dataset") == shelf.found(domain="sales") == [a]
+
+
+def test_ascii_text_has_the_same_words_alone_as_beside_other_text():
+    text = "".join(f"A{chr(code)}b{code} " for code in range(128))
+    assert [*names.tokens(text), "订"] == names.tokens(f"{text} 订")
