@@ -1,8 +1,10 @@
 """Keeps the derived tables in step with the aspects."""
 
 import json
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
+
+import msgspec
 
 from metadata_assets.catalog import derive, names, tables
 from metadata_assets.catalog.tables import IDS, ROWS, TEXTS, Connection, id_of, json_list
@@ -11,6 +13,17 @@ from metadata_assets.model.aspects import EVENT_KEY
 from metadata_assets.model.proposal import Key
 
 _REBUILD_ROWS = 20_000
+
+_Row = tuple[Any, ...]
+
+
+class Derived(msgspec.Struct, gc=False):
+    """The rows that one URN or one aspect gives to each of the derived tables."""
+
+    entities: Sequence[_Row] = ()
+    aspects: Sequence[_Row] = ()
+    facts: Sequence[_Row] = ()
+    lineage: Sequence[_Row] = ()
 
 
 def known(db: Connection, urns: Iterable[str]) -> set[str]:
@@ -27,37 +40,36 @@ def stored(db: Connection, keys: Collection[Key]) -> list[Key]:
     return [(urn, aspect) for urn, aspect in keys if (id_of(urn), aspect) in present]
 
 
-def add_entities(db: Connection, urns: Iterable[str]) -> None:
-    entities = []
-    facts: list[tuple[Any, ...]] = []
-    for urn in urns:
-        kind, _, platform, env = names.describe(urn)
-        entities.append((id_of(urn), urn, kind, platform, env))
-        facts += (_fact_row(id_of(urn), "", fact) for fact in derive.urn_facts(urn))
-    tables.insert(db, "catalog_entity", entities)
-    tables.insert(db, "catalog_fact", facts)
+def of_entity(urn: str) -> Derived:
+    entity, (kind, _, platform, env) = id_of(urn), names.describe(urn)
+    facts = _fact_rows(entity, "", derive.urn_facts(urn))
+    return Derived(entities=[(entity, urn, kind, platform, env)], facts=facts)
 
 
-def add_aspects(db: Connection, current: Iterable[tuple[str, str, str]]) -> None:
-    """Index these URNs, aspect names and stored values. Only aspects that matter are parsed."""
-    facts: list[tuple[Any, ...]] = []
-    keys, lineage = [], []
-    for urn, aspect, text in current:
-        keys.append((entity := id_of(urn), aspect))
-        if not derive.is_indexed(aspect) or type(value := aspects.loads(text.encode())) is not dict:
-            continue
-        facts += (_fact_row(entity, aspect, fact) for fact in derive.facts(urn, aspect, value))
-        for up, down, via, columns in derive.lineage_links(urn, aspect, value):
-            pairs = json_list(columns) if columns else None
-            lineage.append((entity, aspect, id_of(up), id_of(down), up, down, via, pairs))
-    tables.insert(db, "catalog_aspect", keys)
-    tables.insert(db, "catalog_fact", facts)
-    tables.insert(db, "catalog_lineage", lineage)
+def of_aspect(urn: str, aspect: str, value: Any) -> Derived:
+    entity = id_of(urn)
+    rows = Derived(aspects=((entity, aspect),))
+    if derive.is_indexed(aspect) and type(value) is dict:
+        rows.facts = _fact_rows(entity, aspect, derive.facts(urn, aspect, value))
+        rows.lineage = [
+            (entity, aspect, id_of(up), id_of(down), up, down, via, columns and json_list(columns))
+            for up, down, via, columns in derive.lineage_links(urn, aspect, value)
+        ]
+    return rows
 
 
-def _fact_row(entity: int, aspect: str, fact: derive.Fact) -> tuple[Any, ...]:
-    target = id_of(fact.value) if fact.is_link else None
-    return entity, aspect, fact.kind, fact.value, target, fact.words
+def _fact_rows(entity: int, aspect: str, facts: Iterable[derive.Fact]) -> list[_Row]:
+    return [
+        (entity, aspect, kind, value, id_of(value) if is_link else None, words)
+        for kind, value, words, is_link in facts
+    ]
+
+
+def add(db: Connection, derived: Sequence[Derived]) -> None:
+    tables.insert(db, "catalog_entity", [row for it in derived for row in it.entities])
+    tables.insert(db, "catalog_aspect", [row for it in derived for row in it.aspects])
+    tables.insert(db, "catalog_fact", [row for it in derived for row in it.facts])
+    tables.insert(db, "catalog_lineage", [row for it in derived for row in it.lineage])
 
 
 def forget_aspects(db: Connection, keys: Iterable[Key]) -> None:
@@ -108,10 +120,11 @@ def rebuild(db: Connection) -> None:
         ).fetchall()
         urns = dict.fromkeys(urn for urn, _, _ in rows)
         seen = known(db, urns)
-        add_entities(db, (urn for urn in urns if urn not in seen))
-        add_aspects(db, rows)
+        entities = [of_entity(urn) for urn in urns if urn not in seen]
+        values = [of_aspect(urn, name, aspects.loads(text.encode())) for urn, name, text in rows]
+        add(db, entities + values)
     only_events = "SELECT DISTINCT urn FROM catalog_event ANTI JOIN catalog_entity USING (id)"
-    add_entities(db, [urn for (urn,) in db.execute(only_events).fetchall()])
+    add(db, [of_entity(urn) for (urn,) in db.execute(only_events).fetchall()])
 
 
 def _import_official_events(db: Connection) -> None:

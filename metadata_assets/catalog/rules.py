@@ -14,21 +14,17 @@ MAX_DEPTH = 200
 _WRITES = {"UPSERT", "UPDATE", "RESTATE", "CREATE", "CREATE_ENTITY", "PATCH"}
 
 
-def problem(record: Proposal) -> str | None:
-    """Why this record is invalid in itself, or None if it is valid."""
+def checked_value(record: Proposal) -> Any:
+    """The record's value, parsed. Raises ValueError if the record is invalid in itself."""
     if not record.aspect or not record.aspect.isprintable():
-        return "The aspect has no usable name."
+        raise ValueError("The aspect has no usable name.")
     if reason := urns.problem(record.urn):
-        return f"The URN is not valid: {reason}."
+        raise ValueError(f"The URN is not valid: {reason}.")
     if record.change_type == "DELETE":
         return None
     if record.change_type not in _WRITES:
-        return f"The change type {record.change_type} is unknown."
-    try:
-        (_json if record.change_type == "PATCH" else json_object)(record.value, "aspect")
-    except ValueError as error:
-        return str(error)
-    return None
+        raise ValueError(f"The change type {record.change_type} is unknown.")
+    return (_json if record.change_type == "PATCH" else json_object)(record.value, "aspect")
 
 
 def json_object(raw: bytes, what: str) -> Json:
@@ -42,7 +38,8 @@ def _json(raw: bytes, what: str) -> Any:
         value = aspects.loads(raw)
     except ValueError as error:
         raise ValueError(f"The {what} is not JSON: {error}") from None
-    if raw.count(b"{") + raw.count(b"[") > MAX_DEPTH and depth(value) > MAX_DEPTH:
+    may_be_deep = len(raw) > 2 * MAX_DEPTH and raw.count(b"{") + raw.count(b"[") > MAX_DEPTH
+    if may_be_deep and depth(value) > MAX_DEPTH:
         raise ValueError(f"The {what} is nested more than {MAX_DEPTH} levels deep.")
     return value
 

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import msgspec
 from duckdb import DuckDBPyConnection as Connection
 
-from metadata_assets.common.chunks import chunks
 from metadata_assets.model import aspects
 
 __all__ = ["Connection"]
@@ -29,6 +28,9 @@ STORED = {
     "catalog_setting": "name VARCHAR, value VARCHAR",
 }
 
+# In a version's system metadata, under `properties`: when it was stored here, and by which run.
+LOADED_AT, LOADED_BY = "catalogLoadedAt", "catalogLoadedByRun"
+
 # Each row belongs to the entity `id`, and to the aspect that it was derived from.
 DERIVED = {
     "catalog_entity": "id BIGINT, urn VARCHAR, type VARCHAR, platform VARCHAR, env VARCHAR",
@@ -44,8 +46,6 @@ DERIVED = {
 IDS = """(SELECT unnest(from_json(?, '["BIGINT"]')))"""
 TEXTS = """(SELECT unnest(from_json(?, '["VARCHAR"]')))"""
 ROWS = """(SELECT unnest(from_json(?, '[["VARCHAR"]]')) AS r)"""
-
-_ROWS_PER_INSERT = 4096
 
 
 class EventRow(NamedTuple):
@@ -72,11 +72,17 @@ def id_of(text: str) -> int:
     return int.from_bytes(digest, signed=True)
 
 
-def insert(db: Connection, table: str, rows: Sequence[Sequence[Any]], cells: str = "") -> None:
-    """`cells` is the SQL that makes a table row from `r`, one of `rows`. By default it is `r`."""
-    for chunk in chunks(rows, _ROWS_PER_INSERT):
-        cells = cells or ", ".join(f"r[{n + 1}]" for n in range(len(rows[0])))
-        db.execute(f"INSERT INTO {table} SELECT {cells} FROM {ROWS}", [json_list(chunk)])
+def insert(db: Connection, table: str, rows: Sequence[tuple[Any, ...]]) -> None:
+    """Through a DataFrame, whose strings DuckDB reads in place."""
+    if not rows:
+        return
+    import pandas  # Slow to load, and readers do not need it.
+
+    types = dict(column.split() for column in (STORED | DERIVED)[table].split(", "))
+    frame = pandas.DataFrame(rows, columns=list(types), dtype=object)
+    # DuckDB would choose an integer's width from a sample.
+    integers = {name: "Int64" for name, kind in types.items() if kind == "BIGINT"}
+    db.from_df(frame.astype(integers)).insert_into(table)
 
 
 def delete(db: Connection, table: str, column: str, ids: Iterable[int]) -> None:
@@ -87,6 +93,7 @@ def delete(db: Connection, table: str, column: str, ids: Iterable[int]) -> None:
 # A server stores half of a surrogate pair, and DuckDB's JSON type refuses it. We store it as
 # the noncharacter U+FDD0 followed by its four hex digits, and undo that when reading. A real U+FDD0
 # is stored in the same way.
+MARK = "\\ufdd0"
 _ESCAPE = re.compile(r"\\u[dD][89abAB]..\\u[dD][c-fC-F]..|\\u([dD][89a-fA-F]..|fdd0)|\\.")
 _MARKED = re.compile(r"\\ufdd0([dD][89a-fA-F][0-9a-fA-F]{2}|fdd0)|\\.")
 
@@ -99,7 +106,7 @@ def to_stored(raw: bytes) -> str:
 
 
 def from_stored(text: str) -> bytes:
-    if "\\ufdd0" in text:
+    if MARK in text:
         text = _MARKED.sub(lambda found: rf"\u{found[1]}" if found[1] else found[0], text)
     return text.encode()
 

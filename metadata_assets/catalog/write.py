@@ -3,30 +3,25 @@
 import time
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+
+import msgspec
 
 from metadata_assets.catalog import index, rules, tables
+from metadata_assets.catalog.prepare import Prepared, Problem, Value, value_of
 from metadata_assets.catalog.tables import IDS, ROWS, TEXTS, Connection, id_of, json_list
 from metadata_assets.model import aspects, patch
 from metadata_assets.model.aspects import Json
-from metadata_assets.model.proposal import Key, Proposal, Refusal
+from metadata_assets.model.proposal import Key, Proposal
 from metadata_assets.model.values import is_same
 
 COUNTS = ("versions_written", "aspects_unchanged", "events_written", "deletes_applied")
-_ROW_PER_VERSION = "r[1], r[2], unnest(string_split(r[3], ' ')), r[4]::JSON, r[5]::JSON, r[6]"
-_LAST_MILLISECOND = 253_402_300_799_999  # Of the year 9999.
+_LARGE_BATCH = 5000
+
+_Version = tuple[str, str, int, str, str, int]
+"""A row of `metadata_aspect_v2`."""
 
 
-class _Version(NamedTuple):
-    number: int
-    value: str
-    system: str
-    time: int
-
-
-@dataclass(slots=True)
-class _CurrentAspect:
+class _CurrentAspect(msgspec.Struct, gc=False):
     """An aspect's current row, with the changes that the batch has made so far."""
 
     value: str
@@ -36,51 +31,51 @@ class _CurrentAspect:
     row: int | None = None
     """The rowid of the stored current row, if there was one before this batch."""
     touched: bool = False
-    new_versions: list[_Version] = field(default_factory=list)
-
-    def rows(self) -> list[tuple[Any, ...]]:
-        """The rows to insert: the new versions, and the current row as version 0.
-
-        The newest version usually equals the current row. Both are then sent to DuckDB as one row
-        with two version numbers, which `_ROW_PER_VERSION` splits.
-        """
-        current = (self.value, self.system, self.time)
-        if self.new_versions and self.new_versions[-1] == _Version(self.version, *current):
-            return [*self.new_versions[:-1], (f"0 {self.version}", *current)]
-        return [*self.new_versions, (0, *current)]
+    new_versions: list[_Version] = msgspec.field(default_factory=list)
+    derived: index.Derived | None = None
+    """Set once the batch has changed the value."""
 
 
-def write(db: Connection, records: Sequence[Proposal]) -> tuple[list[Refusal], Counter[str]]:
-    """Apply the records in order. Returns those refused, and `COUNTS`."""
-    checked = [(record, rules.problem(record)) for record in records]
-    batch = _Transaction(db, [record for record, problem in checked if not problem])
-    refused = []
-    for record, problem in checked:
-        try:
-            if problem:
-                raise ValueError(problem)
-            batch.apply(record)
-        except ValueError as error:
-            refused.append(Refusal(record, str(error)))
+def write(
+    db: Connection, records: Sequence[Prepared | Problem], run_id: str
+) -> tuple[list[Problem | None], Counter[str]]:
+    """Apply the records in order. Returns for each why it was refused, or None; and `COUNTS`."""
+    batch = _Transaction(db, [it for it in records if isinstance(it, Prepared)], run_id)
+    problems: list[Problem | None] = []
+    for record in records:
+        if isinstance(record, Prepared):
+            try:
+                batch.apply(record)
+                problems.append(None)
+            except ValueError as error:
+                problems.append(str(error))
+        else:
+            problems.append(record)
     batch.store()
-    return refused, batch.counts
+    if len(records) >= _LARGE_BATCH and not batch.may_remove_rows:
+        # DuckDB would merge these rows with the last batch's, and so write each several times.
+        db.execute("SET max_vacuum_tasks = 0").fetchall()
+    return problems, batch.counts
 
 
 class _Transaction:
-    def __init__(self, db: Connection, records: Sequence[Proposal]) -> None:
+    def __init__(self, db: Connection, records: Sequence[Prepared], run_id: str) -> None:
         self.db = db
-        self.now = int(time.time() * 1000)
+        self.load = {tables.LOADED_AT: str(int(time.time() * 1000)), tables.LOADED_BY: run_id}
         self.counts: Counter[str] = Counter()
-        self.stored_entities = index.known(db, {record.urn for record in records})
+        self.entity_rows = {it.record.urn: it.entity for it in records}
+        self.stored_entities = index.known(db, self.entity_rows)
         self.entities: dict[str, dict[str, _CurrentAspect]] = {
             urn: {} for urn in self.stored_entities
         }
         self.events: dict[str, dict[int, tables.EventRow]] = {}
         self.deleted_entities: set[str] = set()
         self.deleted_aspects: set[Key] = set()
-        self._load(index.stored(db, {r.key for r in records if r.urn in self.entities}))
+        self.may_remove_rows = False
+        keys = {it.record.key for it in records if it.record.urn in self.entities}
+        self._read_current(index.stored(db, keys))
 
-    def _load(self, keys: list[Key]) -> None:
+    def _read_current(self, keys: list[Key]) -> None:
         """Finds the current rows first, so that only their large columns are read."""
         if not keys:
             return
@@ -100,16 +95,17 @@ class _Transaction:
                 value, system or "{}", created, versions[row], row
             )
 
-    def apply(self, record: Proposal) -> None:
+    def apply(self, prepared: Prepared) -> None:
         """Raises ValueError, and changes nothing, where a server would refuse the record."""
+        record = prepared.record
         if record.change_type == "DELETE":
             self._delete(record)
         elif record.is_timeseries:
-            self._add_event(record)
+            self._add_event(record, prepared.system)
         else:
             current = self.entities.get(record.urn, {}).get(record.aspect)
             if self._should_write(record, current):
-                self._set(record, current)
+                self._set(prepared, current)
 
     def _should_write(self, record: Proposal, current: _CurrentAspect | None) -> bool:
         if (record.change_type == "CREATE" and current) or (
@@ -122,11 +118,11 @@ class _Transaction:
             rules.check_conditions(record, (current.version, current.time) if current else None)
         return True
 
-    def _set(self, record: Proposal, current: _CurrentAspect | None) -> None:
-        value = tables.to_stored(_new_value(record, current))
-        system = self._system_metadata(record)
+    def _set(self, prepared: Prepared, current: _CurrentAspect | None) -> None:
+        record, system = prepared.record, prepared.system
+        value = prepared.value or _patched(record, current)
         if current and (
-            current.value == value or is_same(*map(tables.parsed, (current.value, value)))
+            current.value == value.text or is_same(*map(tables.parsed, (current.value, value.text)))
         ):
             # As on a server, the current row notes that it was seen again, and by which run.
             seen = {name: system[name] for name in ("lastObserved", "runId") if name in system}
@@ -139,22 +135,17 @@ class _Transaction:
             current = _CurrentAspect("", "", 0, 0)
             self.entities.setdefault(record.urn, {})[record.aspect] = current
         current.version += 1
-        properties = system.get("properties")
-        # The official client reads the version from here.
-        system["properties"] = properties if isinstance(properties, dict) else {}
-        system["properties"]["sysVersion"] = str(current.version)
-        current.value, current.system, current.touched = value, _stored(system), True
-        current.time = _changed_at(system)
-        current.new_versions.append(_Version(current.version, value, current.system, current.time))
+        # The official client reads `sysVersion`.
+        properties = {**self.load, "sysVersion": str(current.version)}
+        if isinstance(given := system.get("properties"), dict):
+            properties = given | properties
+        current.value, current.derived, current.touched = value.text, value.derived, True
+        current.system = _stored(system | {"properties": properties})
+        current.time = prepared.changed_at
+        current.new_versions.append(_row(record.urn, record.aspect, current.version, current))
         self.counts["versions_written"] += 1
 
-    def _system_metadata(self, record: Proposal) -> Json:
-        system = rules.json_object(record.system_metadata or b"{}", "system metadata")
-        if not _is_time(system.get("lastObserved")):
-            system["lastObserved"] = self.now
-        return system
-
-    def _add_event(self, record: Proposal) -> None:
+    def _add_event(self, record: Proposal, system: Json) -> None:
         if record.change_type not in ("UPSERT", "RESTATE"):
             raise ValueError(f"A timeseries aspect takes UPSERT, not {record.change_type}.")
         event = record.json()
@@ -162,8 +153,8 @@ class _Transaction:
         if type(when) is not int or abs(when) >= 2**63:
             raise ValueError("A timeseries aspect needs a whole number in timestampMillis.")
         urn, key = record.urn, index.event_id(record.urn, record.aspect, event)
-        value, system = tables.to_stored(record.value), _stored(self._system_metadata(record))
-        row = tables.EventRow(id_of(urn), key, urn, record.aspect, when, value, system)
+        value = tables.to_stored(record.value)
+        row = tables.EventRow(id_of(urn), key, urn, record.aspect, when, value, _stored(system))
         self.entities.setdefault(urn, {})
         self.events.setdefault(urn, {})[key] = row
         self.counts["events_written"] += 1
@@ -184,13 +175,15 @@ class _Transaction:
 
     def store(self) -> None:
         self._store_deletes()
-        self._store_aspects()
+        derived = self._store_aspects()
         events = {key: row for rows in self.events.values() for key, row in rows.items()}
         tables.delete(self.db, "catalog_event", "event_id", events)
         tables.insert(self.db, "catalog_event", list(events.values()))
         indexed = self.stored_entities - self.deleted_entities
-        index.add_entities(self.db, (urn for urn in self.entities if urn not in indexed))
+        derived += (self.entity_rows[urn] for urn in self.entities if urn not in indexed)
+        index.add(self.db, derived)
         index.forget_emptied(self.db, {urn for urn, _ in self.deleted_aspects})
+        self.may_remove_rows |= bool(events or self.deleted_entities or self.deleted_aspects)
 
     def _store_deletes(self) -> None:
         for table, column in (("metadata_aspect_v2", "aspect_name"), ("catalog_event", "aspect")):
@@ -203,44 +196,39 @@ class _Transaction:
         index.forget_entities(self.db, self.deleted_entities)
         index.forget_aspects(self.db, self.deleted_aspects)
 
-    def _store_aspects(self) -> None:
-        touched = [
-            (urn, name, aspect)
-            for urn, entity in self.entities.items()
-            for name, aspect in entity.items()
-            if aspect.touched
-        ]
-        changed = [(urn, name, aspect) for urn, name, aspect in touched if aspect.new_versions]
-        replaced = [aspect.row for _, _, aspect in touched if aspect.row is not None]
+    def _store_aspects(self) -> list[index.Derived]:
+        """Returns what the changed ones add to the index."""
+        rows, derived, replaced, outdated = [], [], [], []
+        for urn, entity in self.entities.items():
+            for name, aspect in entity.items():
+                if not aspect.touched:
+                    continue
+                rows.append(_row(urn, name, 0, aspect))
+                rows += aspect.new_versions
+                if aspect.derived:
+                    derived.append(aspect.derived)
+                if aspect.row is not None:
+                    replaced.append(aspect.row)
+                    if aspect.derived:
+                        outdated.append((urn, name))
         tables.delete(self.db, "metadata_aspect_v2", "rowid", replaced)
-        rows = [(urn, name, *row) for urn, name, aspect in touched for row in aspect.rows()]
-        tables.insert(self.db, "metadata_aspect_v2", rows, _ROW_PER_VERSION)
-        index.forget_aspects(self.db, ((u, name) for u, name, a in changed if a.row is not None))
-        index.add_aspects(self.db, ((urn, name, a.value) for urn, name, a in changed))
+        tables.insert(self.db, "metadata_aspect_v2", rows)
+        index.forget_aspects(self.db, outdated)
+        self.may_remove_rows |= bool(replaced)
+        return derived
 
 
-def _new_value(record: Proposal, current: _CurrentAspect | None) -> bytes:
-    if record.change_type != "PATCH":
-        return record.value
+def _row(urn: str, name: str, version: int, aspect: _CurrentAspect) -> _Version:
+    return urn, name, version, aspect.value, aspect.system, aspect.time
+
+
+def _patched(record: Proposal, current: _CurrentAspect | None) -> Value:
     value = tables.parsed(current.value) if current else None
     try:
         patched = aspects.dumps(patch.apply(record.aspect, value, record.json()))
     except ValueError as error:
         raise ValueError(f"The patch cannot be applied: {error}.") from None
-    rules.json_object(patched, "patched aspect")
-    return patched
-
-
-def _changed_at(system: Json) -> int:
-    """When the value changed. For a copied record, that is the time in its source."""
-    stamp = system.get("aspectModified")
-    modified = stamp.get("time") if isinstance(stamp, dict) else None
-    when: Any = modified if _is_time(modified) else system["lastObserved"]
-    return int(when)
-
-
-def _is_time(millis: Any) -> bool:
-    return type(millis) is int and 0 < millis <= _LAST_MILLISECOND
+    return value_of(record, patched, rules.json_object(patched, "patched aspect"))
 
 
 def _stored(value: Json) -> str:

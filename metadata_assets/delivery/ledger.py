@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from metadata_assets.model.aspects import key_aspect
 from metadata_assets.model.keyset import KeySet
-from metadata_assets.model.proposal import Proposal, Refusal, is_event
+from metadata_assets.model.proposal import Proposal, Refusal, content, is_event
 from metadata_assets.state import dead_letters
 from metadata_assets.state.pending import PendingRecords
 from metadata_assets.state.records import IdRange, entity_id, key_id, record_id
@@ -180,8 +180,3 @@ class Ledger:
         for kind in (True, False):
             refusals = [refusal for refusal, readable in opening if readable == kind]
             dead_letters.add(connection, self._route, self._run_id, refusals, readable=kind)
-
-
-def content(record: Proposal) -> tuple[str, str, str, bytes]:
-    """Equal records in one request share their fate."""
-    return record.urn, record.aspect, record.change_type, record.value

@@ -12,13 +12,13 @@ import sqlalchemy as sa
 from metadata_assets.delivery.confirm import Confirmer
 from metadata_assets.delivery.earlier_values import EarlierValues
 from metadata_assets.delivery.lanes import Lanes, Mark
-from metadata_assets.delivery.ledger import Ledger, content
+from metadata_assets.delivery.ledger import Ledger
 from metadata_assets.delivery.progress import Meter
 from metadata_assets.delivery.run import Run
 from metadata_assets.delivery.sender import Sender
 from metadata_assets.model import aspects, urn
 from metadata_assets.model.aspects import Json
-from metadata_assets.model.proposal import MAX_RECORD_BYTES, Batch, Proposal, Refusal
+from metadata_assets.model.proposal import MAX_RECORD_BYTES, Batch, Proposal, Refusal, content
 from metadata_assets.readback.compare import DIFFERENT, MISSING
 from metadata_assets.sinks.base import BatchRefused, ServerWriter, Writer
 from metadata_assets.state import dead_letters, rate

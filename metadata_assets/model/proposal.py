@@ -119,6 +119,11 @@ def entity_key(urn: str) -> Key:
     return urn, aspects.key_aspect(entity_type(urn))
 
 
+def content(record: Proposal) -> tuple[str, str, str, bytes]:
+    """Equal records in one request share their fate."""
+    return record.urn, record.aspect, record.change_type, record.value
+
+
 def is_event(record: Proposal) -> bool:
     """Like `is_timeseries`, but knows a custom model's too, by the field that they all have."""
     if record.is_timeseries or b'"timestampMillis"' not in record.value or record.syntax_error():

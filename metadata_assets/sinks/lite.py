@@ -7,6 +7,7 @@ import shlex
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 
 import duckdb
@@ -14,15 +15,23 @@ from pydantic import Field, field_validator
 
 from metadata_assets.catalog import DEFAULT_FILE, write
 from metadata_assets.catalog.file import CatalogFile
+from metadata_assets.catalog.prepare import Prepared, Problem, prepare
 from metadata_assets.common.errors import PermanentError
 from metadata_assets.config.base import Config
-from metadata_assets.model.proposal import Proposal, Refusal
+from metadata_assets.model.proposal import Proposal, Refusal, content
 from metadata_assets.model.report import Figures, Finding, probe
 from metadata_assets.sinks import SinkChoice
 from metadata_assets.sinks.base import Limits, Sink, SinkConfig, Step, Writer
 
 # Each write opens the file and scans for its keys, so large batches are much faster.
-_LIMITS = Limits(batch_records=20_000, batch_bytes=8 << 20, pending_records=40_000)
+# One lane prepares its batch while DuckDB, on another core, stores the other's.
+_LIMITS = Limits(lanes=2, batch_records=20_000, batch_bytes=8 << 20, pending_records=40_000)
+_SETTINGS = {
+    # The file is closed after each batch, so a large one need not go through the log first.
+    "checkpoint_threshold": "1MB",
+    # One write merges a few row groups, and never the whole file.
+    "max_vacuum_tasks": 1,
+}
 # By default, DuckDB may fill most of the machine's memory with its cache.
 _LOW_MEMORY = {"memory_limit": "96MB", "threads": 1}
 
@@ -88,14 +97,15 @@ class LiteConfig(SinkConfig):
 
 @dataclass(eq=False)
 class _Request:
-    records: Sequence[Proposal]
-    refused: list[Refusal] | None = None
-    """None until the records are stored."""
+    records: Sequence[Prepared | Problem]
+    problems: list[Problem | None] | None = None
+    """One for each record, once they are stored."""
 
 
 @dataclass(frozen=True)
 class _CatalogWriter:
     file: CatalogFile
+    run_id: str
     figures: Figures
     forward: Writer | None
     waiting: list[_Request] = field(default_factory=list)
@@ -108,25 +118,28 @@ class _CatalogWriter:
     def write(self, records: Sequence[Proposal], *, sync: bool) -> Sequence[Refusal]:
         # The other sink goes first: it may raise, and the batch then comes again.
         refused = list(self.forward.write(records, sync=sync)) if self.forward else []
-        refused_ids = {id(refusal.record) for refusal in refused}
-        return refused + self._commit(_Request([r for r in records if id(r) not in refused_ids]))
+        if refused:
+            unwanted = {content(refusal.record) for refusal in refused}
+            records = [record for record in records if content(record) not in unwanted]
+        outcomes = zip(records, self._commit(_Request(prepare(records))), strict=True)
+        return refused + [Refusal(record, problem) for record, problem in outcomes if problem]
 
-    def _commit(self, own_request: _Request) -> list[Refusal]:
+    def _commit(self, own_request: _Request) -> list[Problem | None]:
         """Commits all waiting requests together, since forwarding makes many small batches."""
         self.waiting.append(own_request)
         with self.committing:
             try:
-                if own_request.refused is None:
-                    group = [request for request in self.waiting[:] if request.refused is None]
-                    refused = self._store_in_low_memory([r for each in group for r in each.records])
+                if own_request.problems is None:
+                    group = [request for request in self.waiting[:] if request.problems is None]
+                    records = [record for request in group for record in request.records]
+                    problems = iter(self._store_in_low_memory(records))
                     for request in group:
-                        own = set(map(id, request.records)) if refused else ()
-                        request.refused = [one for one in refused if id(one.record) in own]
-                return own_request.refused or []
+                        request.problems = list(islice(problems, len(request.records)))
+                return own_request.problems or []
             finally:
                 self.waiting.remove(own_request)
 
-    def _store_in_low_memory(self, records: Sequence[Proposal]) -> list[Refusal]:
+    def _store_in_low_memory(self, records: Sequence[Prepared | Problem]) -> list[Problem | None]:
         try:
             return self._store(records, _LOW_MEMORY)
         except PermanentError as error:
@@ -134,13 +147,15 @@ class _CatalogWriter:
                 raise
         return self._store(records, {})  # An aspect of many megabytes needs more.
 
-    def _store(self, records: Sequence[Proposal], defaults: dict[str, Any]) -> list[Refusal]:
-        file = dataclasses.replace(self.file, options={**defaults, **self.file.options})
+    def _store(
+        self, records: Sequence[Prepared | Problem], memory: dict[str, Any]
+    ) -> list[Problem | None]:
+        file = dataclasses.replace(self.file, options={**_SETTINGS, **memory, **self.file.options})
         with file.writing() as db:
-            refused, counts = write.write(db, records)
+            problems, counts = write.write(db, records, self.run_id)
         for name, count in counts.items():
             self.figures.add(name, count)
-        return refused
+        return problems
 
 
 @contextlib.contextmanager
@@ -152,7 +167,7 @@ def _open(config: LiteConfig, step: Step) -> Iterator[Writer]:
     with other.plugin.open(other.config, step) if other else contextlib.nullcontext() as forward:
         path = shlex.quote(str(file.path))
         step.report.sink["open_with"] = f"metadata-assets catalog serve --file {path}"
-        yield _CatalogWriter(file, step.report.sink, forward)
+        yield _CatalogWriter(file, step.run_id, step.report.sink, forward)
 
 
 def _identity(config: LiteConfig) -> str:

@@ -49,6 +49,16 @@ def test_values_come_back_byte_for_byte(shelf):
     assert {r.key: r.value for r in back} == {r.key: r.value for r in records}
 
 
+def test_rare_cells_of_a_large_batch_are_stored_whole(shelf):
+    """DuckDB infers the type of a DataFrame's column from a sample of its rows."""
+    records = [change(table(f"t{n}"), "custom", {}, lastObserved=1) for n in range(5000)]
+    records[7] = change(A, "globalTags", {"tags": [{"tag": "urn:li:tag:é"}]}, lastObserved=2**40)
+    shelf.put(*records, change("urn:li:tag:é", "status", {}, lastObserved=1))
+    assert shelf.sql("SELECT max(createdon), count(*) FROM metadata_aspect_v2") == [(2**40, 10_002)]
+    targets = shelf.sql("SELECT target FROM catalog_fact WHERE target IS NOT NULL")
+    assert targets == [(tables.id_of("urn:li:tag:é"),)]
+
+
 def test_each_bad_record_is_refused_alone_with_its_reason(shelf):
     bad = {
         "URN is not valid": change("urn:li:dataset:(broken", "status", {}),

@@ -4,6 +4,7 @@ import json
 
 from metadata_assets.catalog import stored, write
 from metadata_assets.catalog.file import CatalogFile
+from metadata_assets.catalog.prepare import prepare
 from metadata_assets.model.file_format import encode_entry
 from metadata_assets.model.proposal import Proposal, entity_key
 from metadata_assets.model.urn import parts
@@ -96,10 +97,9 @@ class Setup:
         """As someone else would. None deletes the aspect."""
         if not self.gms:
             self.catalog.prepare()
+            record = Proposal.of(urn, aspect, value) if value else deletion(urn, aspect)
             with self.catalog.writing() as db:
-                write.write(
-                    db, [Proposal.of(urn, aspect, value) if value else deletion(urn, aspect)]
-                )
+                write.write(db, prepare([record]), "someone else")
         elif value:
             platform, name, origin = parts(urn)
             self.gms.put(*entity_key(urn), {"platform": platform, "name": name, "origin": origin})
