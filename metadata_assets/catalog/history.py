@@ -2,22 +2,24 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
 from metadata_assets.catalog import entities, names
-from metadata_assets.catalog.tables import Connection, parsed
+from metadata_assets.catalog.tables import LOADED_AT, LOADED_BY, Connection, parsed
 from metadata_assets.model import aspects
 from metadata_assets.model.aspects import Json
 from metadata_assets.model.differences import STAMPS, FieldChange, column_in, differences, path_text
 from metadata_assets.model.values import pluck
 
 _PLACEHOLDERS = {"urn:li:corpuser:unknown", "no-run-id-provided"}
+_SAME_TIME = timedelta(minutes=1)
 
 
 @dataclass(frozen=True)
 class Change:
     time: datetime | None
+    """By the record's own stamp, as are `run_id`, `pipeline` and `actor`."""
     aspect: str
     version: int
     change: str
@@ -29,6 +31,16 @@ class Change:
     run_id: str | None
     pipeline: str | None
     actor: str | None
+    loaded_time: datetime | None
+    """When it was stored in this catalog. None where the writer did not note that."""
+    loaded_run_id: str | None
+
+    @property
+    def was_loaded_later(self) -> bool:
+        """Whether the load is another event than the one that the record's stamp names."""
+        if not (self.time and self.loaded_time):
+            return False
+        return self.loaded_run_id != self.run_id or abs(self.loaded_time - self.time) > _SAME_TIME
 
 
 class _Author(NamedTuple):
@@ -37,6 +49,8 @@ class _Author(NamedTuple):
     run_id: str | None
     pipeline: str | None
     actor: str | None
+    loaded_time: datetime | None
+    loaded_run_id: str | None
 
 
 def changes(
@@ -52,13 +66,17 @@ def changes(
     found: list[tuple[int, Change]] = []
     previous: dict[str, Json] = {}
     sort_times: dict[str, int] = {}
+    loaded_by: dict[str, str | None] = {}
     for aspect, version, text, system, millis in rows:
         if wanted and aspect not in wanted:
             continue
-        # Writers' clocks may disagree, and a version must never sort before an earlier one.
-        sort_times[aspect] = max(millis, sort_times.get(aspect, 0))
         value = parsed(text)
         author = _author(parsed(system or "{}"), value)
+        # Writers' clocks may disagree, and a version must never sort before an earlier one.
+        last, when = sort_times.get(aspect, 0), millis
+        if when <= last and author.loaded_time and author.loaded_run_id != loaded_by.get(aspect):
+            when = entities.to_millis(author.loaded_time)  # An old record was edited or put back.
+        sort_times[aspect], loaded_by[aspect] = max(when, last), author.loaded_run_id
         for difference in _version_changes(previous.get(aspect), value, column):
             change = Change(
                 time=entities.to_time(millis),
@@ -86,7 +104,15 @@ def _author(system: Json, value: Json) -> _Author:
         *pluck(value, "lastModified.actor"),
         *pluck(value, "auditStamp.actor"),
     )
-    return _Author(first(*pluck(system, "runId")), first(*pluck(system, "pipelineName")), actor)
+    loaded_by = pluck(system, f"properties.{LOADED_BY}")
+    loaded_at = first(*pluck(system, f"properties.{LOADED_AT}")) or ""
+    return _Author(
+        run_id=first(*pluck(system, "runId"), *loaded_by),
+        pipeline=first(*pluck(system, "pipelineName")),
+        actor=actor,
+        loaded_time=entities.to_time(int(loaded_at)) if loaded_at.isdecimal() else None,
+        loaded_run_id=first(*loaded_by),
+    )
 
 
 def _version_changes(old: Json | None, new: Json, column: str | None) -> list[FieldChange]:

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from datetime import datetime
 from typing import Any
 
 from rich.cells import cell_len, set_cell_size
@@ -71,14 +72,19 @@ def edges(found: Iterable[Edge], about: Mapping[str, Summary]) -> None:
 
 
 def changes(found: Iterable[Change]) -> None:
+    def when(time: datetime | None) -> str | None:
+        return f"{time:%Y-%m-%d %H:%M:%S}" if time else None
+
     rows = [
         (
-            *(c.time and f"{c.time:%Y-%m-%d %H:%M:%S}", c.aspect, c.version, c.run_id, c.actor),
+            *(when(c.time), c.aspect, c.version, c.run_id, c.actor),
+            *((when(c.loaded_time), c.loaded_run_id) if c.was_loaded_later else (None, None)),
             _sentence(c),
         )
         for c in found
     ]
-    _table(("Time (UTC)", "Aspect", "Version", "Run", "By", "Change"), rows, "No versions match.")
+    headers = ("Time (UTC)", "Aspect", "Version", "Run", "By", "Loaded (UTC)", "Loaded by run")
+    _table((*headers, "Change"), rows, "No versions match.")
 
 
 def _sentence(change: Change) -> str:

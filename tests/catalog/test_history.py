@@ -1,12 +1,15 @@
-from datetime import UTC, datetime
+import json
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from metadata_assets.common.errors import UsageError
 from tests.catalog import shop as s
-from tests.catalog.shelf import change, schema, table
+from tests.catalog.shelf import change, field, schema, table
+from tests.pipeline import invoke, lite, source, write_recipe
 
 A = table("a")
+ADD_TAG = {"op": "add", "path": "/tags/urn:li:tag:t", "value": {"tag": "urn:li:tag:t"}}
 
 
 def changes(frame):
@@ -84,3 +87,43 @@ def test_a_name_stands_for_a_urn_only_if_it_is_unique(shop):
     for unknown in ("nobody", A):
         with pytest.raises(UsageError, match="search"):
             shop.get(unknown)
+
+
+def load(shelf, folder, file):
+    """Runs a recipe that reads the file into the catalog. Returns the run's id."""
+    recipe = write_recipe(folder, source("file", path=str(file)), lite(shelf.path))
+    report = folder / "report.json"
+    assert invoke("run", recipe, "--report-to", report).returncode == 0
+    return json.loads(report.read_text())["run_id"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("system", [{"lastObserved": 5}, {"runId": "no-run-id-provided"}])
+def test_a_record_that_names_no_run_is_credited_to_the_one_that_loaded_it(shelf, system):
+    shelf.put(schema(A, "a", **system), change(A, "globalTags", [ADD_TAG], "PATCH", **system))
+    assert list(shelf.history(A).run_id) == ["test", "test"]
+
+
+@pytest.mark.slow
+def test_an_edited_export_also_names_the_run_that_loaded_it(shelf, tmp_path):
+    shelf.put(
+        schema(A, field("id", "INT"), runId="old", lastObserved=1000),
+        change(A, "status", {}, runId="later", lastObserved=2000),
+    )
+    shelf.export(file := tmp_path / "export.json")
+    file.write_text(file.read_text().replace('"INT"', '"TEXT"'))
+    before = datetime.now(UTC) - timedelta(milliseconds=1)
+    run_id = load(shelf, tmp_path, file)
+
+    edited, *earlier = shelf.history(A).itertuples()
+    assert (edited.after, edited.run_id, edited.time.year) == ("TEXT", "old", 1970)
+    assert edited.loaded_run_id == run_id and before <= edited.loaded_time <= datetime.now(UTC)
+    assert [row.loaded_run_id for row in earlier] == ["test", "test"]
+    line = invoke("catalog", "history", A, "--file", shelf.path).stdout.splitlines()[1]
+    assert run_id in line and f"{edited.loaded_time:%Y-%m-%d %H:%M:%S}" in line
+
+
+@pytest.mark.slow
+def test_a_runs_own_change_names_it_once(shelf):
+    shelf.put(schema(A, "a", runId="test"))
+    assert "Loaded" not in invoke("catalog", "history", A, "--file", shelf.path).stdout

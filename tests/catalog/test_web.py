@@ -22,6 +22,13 @@ def get(shop):
         yield get
 
 
+def test_the_history_says_when_and_by_which_run_a_copied_change_was_loaded(shelf):
+    shelf.put(schema(A, "a", runId="old", lastObserved=1000))
+    with served(shelf) as get:
+        text = text_of(get("/entity", urn=A))
+    assert re.search(r"1970-01-01 .* run old loaded 2\d{3}-.* UTC by run test", text)
+
+
 def test_the_official_routes(get, shop):
     assert get("/ping").json() == {"ping": "pong"}
     assert s.RETIRED in get("/entities").json()

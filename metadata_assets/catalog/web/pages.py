@@ -89,7 +89,8 @@ def _is_urn(text: str | None) -> TypeGuard[str]:
 def _history_group(change: history.Change) -> object:
     """Groups the history by version, but lists first versions of one run and minute together."""
     if change.change == "created":
-        return change.run_id, change.time and change.time.replace(second=0, microsecond=0)
+        minute = change.time and change.time.replace(second=0, microsecond=0)
+        return change.run_id, change.loaded_run_id, minute
     return change.aspect, change.version
 
 
