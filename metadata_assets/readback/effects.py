@@ -4,6 +4,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from metadata_assets.common.errors import PermanentError
 from metadata_assets.model import aspects, patch
@@ -23,6 +24,13 @@ class _TooMuchStored(Exception):
     """The target's values for these records are too large to hold at once."""
 
 
+class Noted(NamedTuple):
+    """A kept change without its values, which may be too large to hold for a whole batch."""
+
+    key: Key
+    is_deletion: bool
+
+
 @dataclass
 class _Entity:
     values: dict[str, bytes] = field(default_factory=dict)
@@ -39,18 +47,20 @@ class Effects:
         self._changed, self._lock = KeySet(), threading.Lock()
         self._changed.update(it.key for page in kept.pages() for entity in page for it in entity)
 
-    def note(self, records: Sequence[Proposal]) -> list[AspectChange]:
+    def note(self, records: Sequence[Proposal]) -> list[Noted]:
         """Keep the changes that these records will make, in this order."""
         try:
             entities = self._read(records)
         except _TooMuchStored:
+            entities = None  # Split outside this block, whose traceback holds what was read.
+        if entities is None:
             half = len(records) // 2
             return self.note(records[:half]) + self.note(records[half:])
         made = [it for record in records for it in self._apply(record, entities[record.urn])]
         self._kept.add(made)
         with self._lock:
             self._changed.update(change.key for change in made)
-        return made
+        return [Noted(change.key, change.after is None) for change in made]
 
     def _read(self, records: Sequence[Proposal]) -> dict[str, _Entity]:
         """What the entities hold now, or will once the run's earlier records have arrived."""

@@ -67,7 +67,7 @@ def plan_of(pipeline: Pipeline, records: Records, report: Report) -> Iterator[Pl
         effects, keys = Effects(target, kept), opened.enter_context(closing(_DistinctKeys()))
 
         def note(part: list[Proposal], sync: bool) -> None:
-            keys.add(change.key for change in effects.note(part) if change.after is None)
+            keys.add(change.key for change in effects.note(part) if change.is_deletion)
 
         limits = Limits(lanes=target.threads, batch_records=target.batch_records)
         with Lanes(note, limits, threading.Event()) as lanes:
