@@ -1,9 +1,13 @@
 """What a pipeline's other streams owe to the one that reads the source's change log."""
 
+from collections.abc import Iterable
+from typing import Any
+
 from metadata_assets.delivery.channel import Channel, open_channel
 from metadata_assets.delivery.incremental import saves
 from metadata_assets.delivery.run import Run
 from metadata_assets.model.report import Report
+from metadata_assets.sources.base import Stream
 from metadata_assets.state import checkpoints
 from metadata_assets.state.checkpoints import Checkpoint
 from metadata_assets.state.pending import PendingRecords
@@ -29,12 +33,12 @@ def note_start(channel: Channel) -> None:
             )
 
 
-def finish_pending_writes(run: Run, report: Report) -> None:
-    """Those that a killed step left. Each would create its entity again after its deletion."""
-    for stream in run.pipeline.streams:
+def finish_pending_writes(run: Run, report: Report, streams: Iterable[Stream[Any]]) -> None:
+    """Those that a killed step left. Each would overwrite a later write, or undo a deletion."""
+    for stream in streams:
         route = run.route(stream)
         queued = PendingRecords(run.store, route, "queued")
         held = PendingRecords(run.store, route, "held")
-        if not stream.is_change_log and (queued.last_seq() or held.last_seq()):
+        if queued.last_seq() or held.last_seq():
             with open_channel(run, stream, run.scan(report, stream)) as channel:
                 channel.send(())

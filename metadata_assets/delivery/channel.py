@@ -64,7 +64,7 @@ class Channel:
         target: TargetOnDemand,
         step: Step,
     ) -> None:
-        self.run, self.stream, self.scan = run, stream, scan
+        self.run, self.stream, self.scan, self.target = run, stream, scan, target
         self.config = run.pipeline.recipe.source.config
         self.route, self.queries = run.route(stream), run.queries(stream, scan)
         self._queued = PendingRecords(run.store, self.route, "queued")

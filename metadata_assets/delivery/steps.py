@@ -57,7 +57,8 @@ def copy(run: Run, stream: Stream[Any], window: Window | None = None) -> StepRep
             return
         with open_channel(run, stream, scan) as channel:
             if stream.is_change_log:
-                change_log.finish_pending_writes(run, report)
+                others = [it for it in run.pipeline.streams if not it.is_change_log]
+                change_log.finish_pending_writes(run, report, others)
             else:
                 change_log.note_start(channel)
             if lock:

@@ -16,7 +16,7 @@ from metadata_assets.delivery.loose_records import checked
 from metadata_assets.delivery.retry import retry_dead_letters
 from metadata_assets.delivery.run import Run
 from metadata_assets.model.aspects import TIMESERIES
-from metadata_assets.model.proposal import Batch, Proposal, entity_key
+from metadata_assets.model.proposal import Batch, Proposal, entity_key, is_event
 from metadata_assets.model.report import Report
 from metadata_assets.model.results import UNDO, StepReport
 from metadata_assets.operations.plan.planning import plan_of, refuse_unless_comparable
@@ -24,7 +24,7 @@ from metadata_assets.operations.plan.summary import Plan
 from metadata_assets.operations.plan.text import LEFT, UNDONE_RUN
 from metadata_assets.operations.reversal import Held, Reversal, reverse
 from metadata_assets.readback.compare import MATCHED, compare
-from metadata_assets.readback.targets import Target, open_target
+from metadata_assets.readback.targets import Target
 from metadata_assets.sources.base import Stream
 from metadata_assets.state import changes, dead_letters, runs
 from metadata_assets.state.changes import AspectChange, ChangingRun, KeptChanges
@@ -110,13 +110,10 @@ def undo(run: Run, undone: ChangingRun) -> StepReport:
     def work(report: Report) -> None:
         report.source.start(RESTORED, ASPECTS_DELETED, ENTITIES_DELETED, LEFT)
         # What a killed run left in a queue would otherwise arrive after it was undone.
-        change_log.finish_pending_writes(run, Report(quiet=True))
-        with (
-            open_channel(run, _STREAM, run.scan(report)) as channel,
-            open_target(run.pipeline) as target,
-        ):
+        change_log.finish_pending_writes(run, Report(quiet=True), run.pipeline.streams)
+        with open_channel(run, _STREAM, run.scan(report)) as channel:
             _drop_letters(run, undone)
-            channel.send(batches(target, report))
+            channel.send(batches(channel.target.get(), report))
             retry_dead_letters(channel, advice="Once the cause is gone, repeat this undo.")
 
     return run.step(UNDO, work)
@@ -144,16 +141,29 @@ def _records(
 def _held(target: Target, page: Sequence[Sequence[AspectChange]]) -> dict[str, Held]:
     names, values = defaultdict[str, set[str]](set), defaultdict[str, dict[str, Proposal]](dict)
     events = defaultdict[str, list[Proposal]](list)
-    changed = [change for entity in page for change in entity if change.aspect not in TIMESERIES]
+    changed = {it.key for entity in page for it in entity if it.aspect not in TIMESERIES}
     urns = [entity[0].urn for entity in page]
-    for (urn, aspect), _ in target.sizes(urns):
-        names[urn].add(aspect)
-    for stored in target.read([Proposal(*it.key) for it in changed if it.aspect in names[it.urn]]):
-        values[stored.urn][stored.aspect] = stored
-    created = {it.urn for it in changed if it.key == entity_key(it.urn) and it.before is None}
-    for event in target.newest_events(list(created)) if created else ():
-        events[event.urn].append(event)
+    if target.entities:
+        for stored in target.entities(urns):
+            if is_event(stored):
+                events[stored.urn].append(stored)
+                continue
+            names[stored.urn].add(stored.aspect)
+            if stored.key in changed:
+                values[stored.urn][stored.aspect] = stored
+    else:
+        for (urn, aspect), _ in target.sizes(urns):
+            names[urn].add(aspect)
+        for stored in target.read([Proposal(*key) for key in changed if key[1] in names[key[0]]]):
+            values[stored.urn][stored.aspect] = stored
+        created = {it.urn for entity in page for it in entity if _is_creation(it)}
+        for event in target.newest_events(list(created)) if created else ():
+            events[event.urn].append(event)
     return {urn: Held(names[urn], values[urn], events[urn]) for urn in urns}
+
+
+def _is_creation(change: AspectChange) -> bool:
+    return change.key == entity_key(change.urn) and change.before is None
 
 
 def _report(reversal: Reversal, report: Report) -> None:

@@ -50,6 +50,9 @@ class Target:
     """A message for each part of it that cannot be read."""
     newest_events: Callable[[Sequence[str]], Iterable[Proposal]] = lambda _: ()
     """Timeseries values of these entities, with the newest of each aspect among them."""
+    entities: Callable[[Sequence[str]], Iterable[Proposal]] | None = None
+    """Every aspect of these entities, and their `newest_events`, in one read. Set where `sizes`
+    costs as much as that."""
 
     def versioned(self, records: Sequence[Proposal]) -> list[Proposal]:
         return list(self.each_versioned(records))
@@ -156,6 +159,7 @@ def _server(name: str, http: Http) -> Target:
         threads=8,
         entity_types=reads.ENTITY_TYPES,
         newest_events=partial(_newest_events, http),
+        entities=partial(reads.each_aspect, http),
     )
 
 

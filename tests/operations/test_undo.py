@@ -3,12 +3,14 @@ import json
 import subprocess
 import sys
 from datetime import UTC, datetime, timedelta
+from unittest.mock import Mock
 
 import pytest
 import sqlalchemy as sa
 
 from metadata_assets.model.proposal import Proposal
-from metadata_assets.operations import state
+from metadata_assets.operations import state, undo
+from metadata_assets.readback import targets
 from metadata_assets.state import tables
 from tests.operations.changing import (
     Setup,
@@ -196,6 +198,18 @@ def test_a_killed_run_is_undone_by_an_undo_that_is_killed_too(tmp_path, gms, mod
     assert setup.undo(killed["run_id"]).returncode == 0
     setup.run()  # It would resend what the killed run had only queued.
     assert (setup.contents(), setup.entities()) == before
+
+
+def test_it_opens_its_target_once_and_reads_an_entity_once_to_reverse_it(server, monkeypatch):
+    run_id = server.run((A, "globalTags", tags("Gold")))
+    opened = Mock(wraps=targets._server)
+    monkeypatch.setattr(targets, "_server", opened)
+    with state.opened(server.recipe) as run:
+        server.gms.requests.clear()
+        undo.undo(run, undo.find(run, run_id))
+    assert (server.entities(), opened.call_count) == (set(), 1)
+    # The other two keep the values that the undo deletes: one lists them, and one reads them.
+    assert len(list(filter(is_read, server.gms.requests))) == 3
 
 
 def test_a_type_that_cannot_be_read_is_written_with_a_warning(server):

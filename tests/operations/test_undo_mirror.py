@@ -1,9 +1,17 @@
 """`plan` and `undo` on a mirror, which keeps only its deletions."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
 
+import pytest
+
+from metadata_assets.common.errors import TransientError
+from metadata_assets.delivery import confirm
+from metadata_assets.operations import state, undo
 from tests.mirror import named, tags
 from tests.pipeline import deliver, invoke
+from tests.services.topics import until
 from tests.table import START, dataset
 
 
@@ -33,3 +41,27 @@ def test_its_deletions_are_planned_and_can_be_found_and_undone(mirror, table, gm
     assert (result.returncode, "`verify --repair`" in result.stdout) == (0, True)
     mirror.run()
     assert {key: gms.aspects.get(key) for key in before} == before
+
+
+def test_what_a_stopped_changes_step_left_in_the_queue_is_undone_too(
+    mirror, table, gms, monkeypatch
+):
+    mirror.create(dataset(0), START, datasetProperties=named("old"))
+    mirror.run()
+    patient = {"undo": {"enabled": True}, "verification": {"wait_seconds": 20}}
+    mirror.configure({"mode": "ASYNC_BATCH"}, top=patient, lookback_seconds=0)
+    gms.backlog.hold()
+    # The scan is past this time, so only the change log brings the value.
+    table.write(dataset(0), "datasetProperties", named("new"), at=START - timedelta(days=1))
+    with monkeypatch.context() as patched, pytest.raises(TransientError):
+        patched.setattr(confirm, "STALLED_SECONDS", 0.1)
+        deliver(mirror.recipe)
+
+    with state.opened(mirror.recipe) as run, ThreadPoolExecutor() as pool:
+        [stopped] = undo.undoable_runs(run)
+        asked = len(gms.requests)
+        undoing = pool.submit(undo.undo, run, stopped)
+        until(lambda: undoing.done() or len(gms.requests) > asked + 8)
+        gms.backlog.release()
+        undoing.result()
+    assert gms.aspects[dataset(0), "datasetProperties"] == named("old")
