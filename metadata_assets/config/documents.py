@@ -38,14 +38,19 @@ _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.valu
 
 
 def read_document(path: Path) -> dict[str, Any]:
+    return read_with_warning(path)[0]
+
+
+def read_with_warning(path: Path) -> tuple[dict[str, Any], str | None]:
+    """The warning names an unusual space that YAML took for part of a key or a value."""
     try:
         with path.open("rb") as file:
             raw = file.read(MAX_BYTES + 1)
         if len(raw) > MAX_BYTES:
             raise ValueError(f"it is larger than {MAX_BYTES >> 20} MB.")
-        document = _parse(text.decode(raw), path.suffix.lower())
+        document, warning = _parse(text.decode(raw), path.suffix.lower())
         if not isinstance(document, dict):
-            raise ValueError("it must hold keys and values, such as `source:`.")
+            raise ValueError(warning or "it must hold keys and values, such as `source:`.")
         _check_size(document)
     except OSError as error:
         raise UsageError(f"{path}: cannot read it: {error.strerror}.") from None
@@ -53,29 +58,31 @@ def read_document(path: Path) -> dict[str, Any]:
         raise UsageError(f"{path}: it is nested deeper than {MAX_DEPTH} levels.") from None
     except ValueError as error:
         raise UsageError(f"{path}: {error}") from None
-    return document
+    return document, warning
 
 
-def _parse(content: str, suffix: str) -> Any:
+def _parse(content: str, suffix: str) -> tuple[Any, str | None]:
     if content.lstrip().startswith("```"):
         raise ValueError("it starts with ```, as a block in Markdown does. Remove those lines.")
     if suffix not in (".json", ".toml"):
         return _parse_yaml(content)
     try:
-        return json.loads(content) if suffix == ".json" else tomllib.loads(content)
+        return (json.loads(content) if suffix == ".json" else tomllib.loads(content)), None
     except ValueError as error:
         if line := re.search(r"line (\d+)", str(error)):
             spaces.refuse_in_line(content, int(line[1]))
         raise ValueError(f"it is not valid {suffix[1:].upper()}: {error}.") from None
 
 
-def _parse_yaml(content: str) -> Any:
+def _parse_yaml(content: str) -> tuple[Any, str | None]:
     # YAML refuses a tab even on a line that holds nothing else.
     content = re.sub(r"(?m)^[^\S\n]+$", "", content)
-    spaces.refuse_in_yaml(content)
+    unusual_space = spaces.find_in_yaml(content)
     try:
-        return yaml.load(content, _Loader)
+        return yaml.load(content, _Loader), unusual_space
     except yaml.MarkedYAMLError as error:
+        if unusual_space:
+            raise ValueError(unusual_space) from None
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         problem = re.sub(r"""\s*(?<!\w)(['"]).{3,}\1""", "", error.problem or "")
         raise ValueError(

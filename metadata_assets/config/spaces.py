@@ -18,17 +18,18 @@ _COMMENT = re.compile("(?:^| )#")
 _CONTEXT = 200
 
 
-def refuse_in_yaml(content: str) -> None:
-    """Raises ValueError for one at either end of a key or of a value that is not quoted."""
+def find_in_yaml(content: str) -> str | None:
+    """A message about the first one at either end of a key or of a value that is not quoted."""
     if not _ANYWHERE.search(content):
-        return
+        return None
     for number, line in enumerate(_without_quoted_text(content).split("\n"), 1):
         line = _COMMENT.split(line, maxsplit=1)[0]
         for found in _ANYWHERE.finditer(line):
             before = line[max(0, found.start() - _CONTEXT) : found.start()]
             after = line[found.end() : found.end() + _CONTEXT]
             if _AT_A_START.fullmatch(before) or _AT_AN_END.match(after):
-                raise ValueError(_message(number, found[0]))
+                return _message(number, found[0])
+    return None
 
 
 def refuse_in_line(content: str, number: int) -> None:

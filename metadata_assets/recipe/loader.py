@@ -1,8 +1,9 @@
 """Turns a recipe file into a pipeline that can run, or an outline of its assets for Dagster."""
 
 import os
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from metadata_assets.clients.gms.config import ServerConfig, default_server
 from metadata_assets.common import redaction
 from metadata_assets.common.errors import UsageError
 from metadata_assets.config.base import warnings_in
-from metadata_assets.config.documents import read_document
+from metadata_assets.config.documents import read_document, read_with_warning
 from metadata_assets.connectors.config import ConnectorConfig
 from metadata_assets.connectors.connector import Connector
 from metadata_assets.model.aspects import Json
@@ -86,7 +87,21 @@ class Pipeline:
 
 def load(path: str | Path) -> Pipeline:
     path = Path(path).expanduser()
-    return from_document(read_document(path), path)
+    written, warning = read_with_warning(path)
+    with _errors_led_by(warning, path):
+        pipeline = from_document(written, path)
+    return replace(pipeline, warnings=[warning, *pipeline.warnings]) if warning else pipeline
+
+
+@contextmanager
+def _errors_led_by(warning: str | None, path: Path) -> Iterator[None]:
+    """A warning about the file's text is the likely cause of an error in its values."""
+    try:
+        yield
+    except UsageError as error:
+        if warning:
+            raise UsageError(f"{path}: {warning}\n{error}") from None
+        raise
 
 
 def from_document(written: Json, path: Path) -> Pipeline:
@@ -120,7 +135,12 @@ def from_document(written: Json, path: Path) -> Pipeline:
 
 def outline(path: Path) -> Outline:
     """Loads a recipe whose variables may be unset. It refuses only errors that need no values."""
-    written = read_document(path)
+    written, warning = read_with_warning(path)
+    with _errors_led_by(warning, path):
+        return _outline_of(written, path)
+
+
+def _outline_of(written: Json, path: Path) -> Outline:
     try:
         variables.expand_all(_needed_for_outline(written))
     except ValueError as error:

@@ -292,10 +292,8 @@ def test_a_type_is_named_before_a_missing_sink_but_not_if_it_is_a_variable(saved
         ("source:", "source:_", 2),
         ("  config:\n    server", "__config:\n    server", 12),
         ("server: http", "server:_http", 13),
-        ("database: datahub", "database: datahub_", 9),
-        ("database: datahub", "database: datahub_ # Ours", 9),
         ("database: datahub", "database: 'datahub'_", 9),
-        ("sink:", "flags: {a: 1,_b: 2}\nsink:", 10),
+        ("sink:", "orchestration: {a: 1,_b: 2}\nsink:", 10),
         ("sink:", "reporting:\n  -_type: file\nsink:", 11),
     ],
 )
@@ -304,10 +302,35 @@ def test_an_unusual_space_is_named(saved, space, name, old, new, line):
         load(saved(RECIPE.replace(old, new.replace("_", space))))
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "line"),
+    [
+        ("database: datahub", "database: datahub_", 9),
+        ("database: datahub", "database: datahub_ # Ours", 9),
+        ("db:3306", "db:3306_", 7),
+        ("sink:", "flags: {a: 1,_b: 2}\nsink:", 10),
+        ("http://gms:8080/", "_http://gms:8080/_", 13),
+    ],
+)
+def test_an_unusual_space_in_a_valid_recipe_gives_a_warning(saved, old, new, line):
+    path = saved(RECIPE.replace(old, new.replace("_", "\u00a0")))
+    pipeline = load(path)
+    assert pipeline.warnings[0].startswith(f"line {line} has the character U+00A0 (no-break space)")
+    assert pipeline.recipe.sink.config.server == "http://gms:8080"
+    assert outline(path).name == "copy"
+
+
+def test_an_outline_names_an_unusual_space(saved):
+    with pytest.raises(UsageError, match=r"line 3 has the character U\+00A0"):
+        outline(saved(RECIPE.replace("type: datahub\n", "type\u00a0: datahub\n")))
+
+
 @pytest.mark.parametrize("value", ["'a_'", '"_a"', "a_b", "a:_b", "a, b_c", "|-\n        _a_"])
 def test_an_unusual_space_inside_a_value_or_a_comment_is_kept(saved, value):
     text = RECIPE.replace("0123", value.replace("_", "\u00a0")) + "#\u00a0Note:\u00a0\n"
-    password = load(saved(text)).recipe.source.config.database_connection.url.password
+    pipeline = load(saved(text))
+    assert not pipeline.warnings
+    password = pipeline.recipe.source.config.database_connection.url.password
     assert password.count("\u00a0") == value.count("_")
 
 
