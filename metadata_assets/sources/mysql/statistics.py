@@ -185,13 +185,20 @@ def _is_readable(column: TableColumn) -> bool:
 
 
 def _shown(column: TableColumn, sql: str) -> str:
-    """SQL that gives a number or a date as it is, and any other value as text of bounded size."""
+    """SQL that gives a number or a date as it is, and any other value as text of bounded size.
+
+    Text comes as bytes, since a column can hold invalid UTF-8, on which the driver would fail.
+    """
     if _kind(column) == "Number" or column.type.startswith(("date", "timestamp")):
         return sql
-    return f"left({sql}, {MAX_VALUE_CHARACTERS})"
+    return f"cast(convert(left({sql}, {MAX_VALUE_CHARACTERS}) USING utf8mb4) AS BINARY)"
 
 
 def _text(value: object) -> str:
+    if value is None:  # MySQL's answer for text that it cannot convert.
+        return "\N{REPLACEMENT CHARACTER}"
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
     return format(value, "f") if isinstance(value, Decimal) else str(value)
 
 

@@ -197,3 +197,13 @@ def test_a_recipes_warning_is_given_once_for_both_steps(host, people, tmp_path):
     sink = source("file", filename=str(tmp_path / "out.json"))
     report = deliver(write_recipe(tmp_path, source(host.platform, **host.login(), **config), sink))
     assert [len(step["warnings"]) for step in report["steps"].values()] == [1, 0]
+
+
+@pytest.mark.slow
+def test_text_that_is_not_valid_unicode_is_shown_as_a_replacement_character(host):
+    rows = ["(0x0061d800, 0x61e9)"] * 2
+    broken, latin = fields_of(host, "a TEXT CHARACTER SET ucs2, b TEXT CHARACTER SET latin1", rows)
+    [value] = set(broken["sampleValues"])
+    assert set(value) - {"a"} == {"\ufffd"}
+    assert broken["distinctValueFrequencies"] == [{"value": value, "frequency": 2}]
+    assert latin["sampleValues"] == ["aé", "aé"]
