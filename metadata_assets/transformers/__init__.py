@@ -140,7 +140,7 @@ def _chained(
             else:
                 batches = custom.applied(choice.type, choice.config.root, batches)
     if choices and scan.target_api:
-        batches = with_stored_roles(batches, scan.target_api)
+        batches = with_stored_roles(batches, scan.target_api, scan.report)
     if patches and scan.target_api:
         from metadata_assets.transformers.merge import merged
 

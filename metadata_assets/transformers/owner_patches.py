@@ -1,47 +1,62 @@
 """Keeps a patch from adding an owner whose role the server has under its other spelling."""
 
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from functools import partial
 
 from metadata_assets.clients.gms import reads
 from metadata_assets.clients.gms.config import ServerConfig
 from metadata_assets.clients.http import Http
-from metadata_assets.common.errors import PermanentError
+from metadata_assets.common.errors import Error, TransientError
 from metadata_assets.model.aspects import Json
 from metadata_assets.model.patch import operations
 from metadata_assets.model.proposal import Batch, Key, Proposal
+from metadata_assets.model.report import Report
 from metadata_assets.model.values import pluck
 from metadata_assets.transformers.base import changed
 from metadata_assets.transformers.fields import OWNERS
 
 
-def with_stored_roles(batches: Iterator[Batch], server: ServerConfig) -> Iterator[Batch]:
+def with_stored_roles(
+    batches: Iterator[Batch], server: ServerConfig, report: Report
+) -> Iterator[Batch]:
     """Such an owner is patched with the server's own entry, which changes nothing.
 
     The patch is not dropped, since a mirror would then take the aspect for an extra one.
+    A failed read stops nothing: a token may only write, and Kafka takes records while GMS is down.
     """
-    stored: dict[Key, list[Json]] = {}
-
-    def change(record: Proposal) -> list[Proposal]:
-        if record.key not in stored or not (owners := _added_owners(record)):
-            return [record]
-        known = {tuple(OWNERS.identity(owner)): owner for owner in stored[record.key]}
-        for position, owner in enumerate(owners):
-            other = known.get(tuple(OWNERS.identity(owner)), owner)
-            if (other.get("type"), other.get("typeUrn")) != (
-                owner.get("type"),
-                owner.get("typeUrn"),
-            ):
-                owners[position] = other
-        return [record.with_value(OWNERS.patch({"owners": owners}))]
-
-    with Http(server.http_endpoint()) as http:
+    with ExitStack() as stack:
+        http, is_down = None, False
         for batch in batches:
             keys = [r.key for r in batch.records if r.aspect == OWNERS.aspect and _added_owners(r)]
-            stored = {}
-            with suppress(PermanentError):  # A token may have the right to write, and not to read.
-                stored = {r.key: pluck(r.json(), "owners", dict) for r in reads.current(http, keys)}
-            yield changed(batch, change, only=OWNERS.aspect)
+            if keys and not is_down:
+                try:
+                    http = http or stack.enter_context(Http(server.http_endpoint()))
+                    stored = {record.key: record for record in reads.current(http, keys)}
+                except Error as error:
+                    is_down = isinstance(error, TransientError)  # Each batch would wait for it.
+                    report.warn(
+                        "The target's owners could not be read, so one that it has under a role's "
+                        f"other spelling may be listed twice. {error}"
+                    )
+                else:
+                    batch = changed(batch, partial(_respelled, stored), only=OWNERS.aspect)
+            yield batch
+
+
+def _respelled(stored: dict[Key, Proposal], record: Proposal) -> list[Proposal]:
+    target = stored.get(record.key)
+    if not target or target.syntax_error() or not (owners := _added_owners(record)):
+        return [record]
+    known = {tuple(OWNERS.identity(it)): it for it in pluck(target.json(), "owners", dict)}
+    respelled = []
+    for owner in owners:
+        other = known.get(tuple(OWNERS.identity(owner)), owner)
+        is_spelled_alike = all(other.get(key) == owner.get(key) for key in ("type", "typeUrn"))
+        respelled.append(owner if is_spelled_alike else other)
+    if respelled == owners:
+        return [record]
+    return [record.with_value(record.json() | OWNERS.patch({"owners": respelled}))]
 
 
 def _added_owners(record: Proposal) -> list[Json]:

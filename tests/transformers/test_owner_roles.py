@@ -2,8 +2,11 @@
 
 import pytest
 
-from metadata_assets.model.proposal import Proposal
+from metadata_assets.clients.gms.config import ServerConfig
+from metadata_assets.model.proposal import Batch, Proposal
+from metadata_assets.transformers import TransformerChoice, transform
 from tests.pipeline import rest
+from tests.scans import new_scan
 from tests.transformers.chain import ANA, BO, ORDERS, status, step, transformed
 from tests.transformers.test_patch import copy
 
@@ -66,3 +69,28 @@ def test_nor_after_a_patch_from_the_source(gms, tmp_path):
     [patch] = transformed(adding("NONE", "PATCH", [BO]), [status(ORDERS)])[1:]
     copy(tmp_path, [patch], rest(gms), adding("BUSINESS_OWNER", "OVERWRITE"))
     assert [owner["owner"] for owner in gms.aspects[ORDERS, "ownership"]["owners"]] == [ANA, BO]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("refusal", "reads"), [(403, 3), (503, 1)])
+def test_a_server_that_cannot_be_read_gets_the_patches_with_a_warning(gms, refusal, reads):
+    gms.faults.fail(refusal, times=None, when=lambda request: "batchGet" in request.path)
+    [patch] = transformed(adding("NONE", "PATCH", [BO]), [status(ORDERS)])[1:]
+    scan = new_scan(target_api=ServerConfig(server=gms.url, retry_max_times=0))
+    choices = [TransformerChoice.model_validate(step("mark_dataset_status", removed=False))]
+    batches = transform(choices, iter([Batch([patch])] * 3), scan)
+    assert [it for batch in batches for it in batch.records if it.aspect == "ownership"] == [
+        patch
+    ] * 3
+    [warning] = scan.report.warnings
+    assert "may be listed twice" in warning and str(refusal) in warning
+    assert len(gms.requests) == reads
+
+
+@pytest.mark.slow
+def test_a_patch_with_no_owner_to_respell_is_sent_as_it_is(gms):
+    gms.put(ORDERS, "ownership", {"owners": [from_ui("BUSINESS_OWNER")]})
+    [patch] = transformed(adding("NONE", "PATCH", [BO]), [status(ORDERS)])[1:]
+    patch = patch.with_value(patch.json() | {"forceGenericPatch": True})
+    steps = [step("mark_dataset_status", removed=False)]
+    assert patch in transformed(steps, [patch], target_api=ServerConfig(server=gms.url))
