@@ -32,7 +32,7 @@ def read_ahead(generate: Callable[[], Iterable[T]], item_type: type[T]) -> Itera
         child = subprocess.Popen(
             [sys.executable, "-P", "-m", __name__],
             stdin=theirs.fileno(),
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
             start_new_session=True,  # Ctrl-C is ours to handle.
         )
     try:

@@ -11,6 +11,7 @@ import sqlalchemy as sa
 
 from metadata_assets.clients.aspect_table import table as aspect_table
 from metadata_assets.clients.aspect_table.rows import Span
+from metadata_assets.clients.database import DatabaseConfig
 from metadata_assets.common.errors import PermanentError
 from metadata_assets.recipe.loader import load
 from tests.pipeline import deliver, invoke, rest, write_recipe
@@ -76,6 +77,24 @@ def test_a_long_scan_reads_the_same_rows_in_a_second_process(tmp_path, make_tabl
             children.append(len(set(psutil.Process().children()) - others))
     assert helped == alone and sum(map(len, helped)) == 81
     assert children[:3] == [0, 0, 1]
+
+
+@pytest.mark.slow
+def test_a_long_scan_goes_on_alone_if_the_account_may_connect_once(tmp_path, mysql, monkeypatch):
+    table = AspectTable(mysql.create_database())
+    table.fill(30)
+    name, database = f"once_{table.database.name}", table.database
+    database.execute(
+        f"CREATE USER {name} IDENTIFIED BY 'only-one' WITH MAX_USER_CONNECTIONS 1",
+        f"GRANT SELECT ON {database.name}.* TO {name}",
+    )
+    login = {"host_port": mysql.host_port, "username": name, "password": "only-one"}
+    config = DatabaseConfig(scheme="mysql+pymysql", database=database.name, **login)
+    with aspect_table.AspectTable(config, "metadata_aspect_v2", page_rows=7) as rows:
+        alone = [row for page in rows.pages(Span(None, None), history=False) for row in page]
+        monkeypatch.setattr(aspect_table, "READ_AHEAD_AFTER_ROWS", 10)
+        again = [row for page in rows.pages(Span(None, None), history=False) for row in page]
+    assert again == alone and len(alone) >= 30
 
 
 def test_every_option_works_with_a_read_only_account(tmp_path, database, gms):

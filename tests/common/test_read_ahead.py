@@ -72,3 +72,8 @@ def test_the_child_ends_in_silence_when_its_parent_is_killed():
         parent.kill()
         wait_until(lambda: has_ended(child), 30)
         assert parent.stderr.read() == b""
+
+
+def test_the_import_path_may_hold_a_path_object(monkeypatch, tmp_path):
+    monkeypatch.setattr(sys, "path", [*sys.path, tmp_path])
+    assert list(read_ahead(partial(range, 3), int)) == [0, 1, 2]

@@ -26,9 +26,10 @@ from metadata_assets.clients.aspect_table.rows import (
 from metadata_assets.clients.database import DatabaseConfig, database_errors
 from metadata_assets.clients.http import BACKOFF
 from metadata_assets.common.chunks import by_size, chunks
-from metadata_assets.common.errors import PermanentError, TransientError
+from metadata_assets.common.errors import Error, PermanentError, TransientError, describe
 from metadata_assets.common.read_ahead import read_ahead
 from metadata_assets.model.proposal import MAX_RECORD_BYTES, Key, Oversized, Proposal
+from metadata_assets.model.report import log
 
 T = TypeVar("T")
 
@@ -141,7 +142,15 @@ class AspectTable:
             else:  # One stamp fills the page.
                 yield from self._pages_by_key(self._within(Span(last, last + TICK)), history)
             span = Span(last if rows else last + TICK, span.end)
-        yield from read_ahead(partial(self._pages_in_child, self._reopen, span, history), list[Row])
+        pages = read_ahead(partial(self._pages_in_child, self._reopen, span, history), list[Row])
+        try:
+            rows = next(pages, [])
+        except (Error, OSError) as error:  # Such as a limit on connections, or on processes.
+            log.debug("The table is read without a second process. %s", describe(error))
+            rows, pages = [], self._pages(span, history, may_move=False)
+        yield rows
+        del rows
+        yield from pages
 
     @staticmethod
     def _pages_in_child(
