@@ -91,15 +91,17 @@ def ask(file):
             _take_turn(file)
             first[title] = get(addresses[0])
         time.sleep(_SETTLE_SECONDS)
+        # The questions take turns, so that none finds its own answer cached.
+        everything = [address for row in zip(*questions.values(), strict=True) for address in row]
+        seconds = list(map(get, everything))
         print(f"Requests to a file of {file.stat().st_size >> 20} MB, {_REPEATS} of each, in ms:")
         print(f"  {'':32}median  worst  first after a write")
-        for title, addresses in questions.items():
-            print(f"  {title:32}{_figures(list(map(get, addresses)))}{first[title] * 1000:7.0f}")
+        for n, title in enumerate(questions):
+            print(f"  {title:32}{_figures(seconds[n :: len(questions)])}{first[title] * 1000:7.0f}")
 
-        everything = [address for row in zip(*questions.values(), strict=True) for address in row]
         waits = []
         with ThreadPoolExecutor(1) as browser:
-            browsing = browser.map(get, everything[: 10 * _REPEATS])
+            browsing = browser.map(get, everything[: 4 * _REPEATS])
             for _ in range(_REPEATS):
                 time.sleep(0.3)
                 waits.append(_take_turn(file))

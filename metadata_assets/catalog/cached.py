@@ -9,7 +9,8 @@ from weakref import WeakKeyDictionary
 
 from metadata_assets.catalog.tables import Connection
 
-_made: WeakKeyDictionary[Connection, set[str]] = WeakKeyDictionary()
+_made: WeakKeyDictionary[Connection, dict[str, tuple[object, ...]]] = WeakKeyDictionary()
+"""Each connection's tables, with the parameters that they were made with."""
 
 
 class Extract(NamedTuple):
@@ -31,12 +32,19 @@ class Extract(NamedTuple):
         return self.name if self.is_made(db) else f"({self.query(db)})"
 
 
-def table(db: Connection, name: str, query: str) -> str:
-    """Makes the table unless the connection has it, and returns its name."""
-    if name not in (made := _made.setdefault(db, set())):
-        db.execute(f"CREATE TEMP TABLE {name} AS {query}")
-        made.add(name)
+def table(db: Connection, name: str, query: str, *parameters: object) -> str:
+    """Makes the table unless the connection has it for these parameters, and returns its name."""
+    made = _made.setdefault(db, {})
+    if made.get(name) != parameters:
+        db.execute(f"CREATE OR REPLACE TEMP TABLE {name} AS {query}", parameters)
+        made[name] = parameters
     return name
+
+
+def versions(db: Connection, urn: str) -> str:
+    """Every version of an entity's aspects. Its values and its history share this one scan."""
+    query = "FROM metadata_aspect_v2 WHERE urn = ? AND version > 0"
+    return table(db, "versions", query, urn)
 
 
 def removed(db: Connection) -> str:

@@ -105,12 +105,11 @@ def values(
     """Each aspect's value, now or at an earlier time. A timeseries gives its newest event."""
     until = 2**63 - 1 if as_of is None else to_millis(as_of)
     rows = db.execute(
-        "SELECT aspect_name, arg_max(metadata, version) FROM metadata_aspect_v2 "
-        "WHERE urn = $urn AND version > 0 AND createdon <= $until "
-        "AND aspect_name NOT IN $timeseries GROUP BY ALL UNION ALL "
+        f"SELECT aspect_name, arg_max(metadata, version) FROM {cached.versions(db, urn)} "
+        "WHERE createdon <= $until AND aspect_name NOT IN $timeseries GROUP BY ALL UNION ALL "
         "SELECT aspect, arg_max(metadata, time) FROM catalog_event "
         "WHERE id = $id AND time <= $until GROUP BY ALL ORDER BY 1",
-        {"urn": urn, "id": id_of(urn), "until": until, "timeseries": list(aspects.TIMESERIES)},
+        {"id": id_of(urn), "until": until, "timeseries": list(aspects.TIMESERIES)},
     ).fetchall()
     return {name: parsed(value) for name, value in rows if not wanted or name in wanted}
 

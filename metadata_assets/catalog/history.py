@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
-from metadata_assets.catalog import entities, names
+from metadata_assets.catalog import cached, entities, names
 from metadata_assets.catalog.tables import LOADED_AT, LOADED_BY, Connection, parsed
 from metadata_assets.model import aspects
 from metadata_assets.model.aspects import Json
@@ -59,9 +59,9 @@ def changes(
     """Newest first. With `column`, only what happened to that column, from its first version."""
     column = aspects.column_name(names.clean_input(column)) if column else None
     rows = db.execute(
-        "SELECT aspect_name, version, metadata, system_metadata, createdon FROM metadata_aspect_v2 "
-        "WHERE urn = ? AND version > 0 AND aspect_name NOT IN ? ORDER BY aspect_name, version",
-        [urn, list(aspects.TIMESERIES)],
+        "SELECT aspect_name, version, metadata, system_metadata, createdon "
+        f"FROM {cached.versions(db, urn)} WHERE aspect_name NOT IN ? ORDER BY aspect_name, version",
+        [list(aspects.TIMESERIES)],
     ).fetchall()
     found: list[tuple[int, Change]] = []
     previous: dict[str, Json] = {}

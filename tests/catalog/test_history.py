@@ -4,6 +4,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from metadata_assets.common.errors import UsageError
+from metadata_assets.model.differences import brief
 from tests.catalog import shop as s
 from tests.catalog.shelf import change, field, schema, table
 from tests.pipeline import invoke, lite, source, write_recipe
@@ -127,3 +128,17 @@ def test_an_edited_export_also_names_the_run_that_loaded_it(shelf, tmp_path):
 def test_a_runs_own_change_names_it_once(shelf):
     shelf.put(schema(A, "a", runId="test"))
     assert "Loaded" not in invoke("catalog", "history", A, "--file", shelf.path).stdout
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "shown"),
+    [
+        ("a" * 400 + "x" + "b" * 400, "a" * 400 + "y" + "b" * 400, f"…{'a' * 30}y{'b' * 30}…"),
+        ("a" * 400, "x" + "a" * 400, f"x{'a' * 30}…"),
+        ("one two", "one\ntwo", '"one\\ntwo"'),
+    ],
+    ids=["in the middle", "at the start", "in spaces alone"],
+)
+def test_a_changed_text_is_shown_where_it_differs(before, after, shown):
+    old, new = brief(before, after, "description")
+    assert old != new == shown

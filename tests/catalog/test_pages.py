@@ -55,7 +55,8 @@ def records():
     yield from map(removed, (GONE_TAG, GONE_TABLE, GONE_FOLDER))
     yield change(NEW, "container", {"container": GONE_FOLDER})
     yield change(PRODUCT, "dataProductProperties", {"assets": [{"destinationUrn": GONE_TABLE}]})
-    yield change(BOB, "corpUserInfo", {"displayName": "Bob B."})
+    yield change(BOB, "corpUserInfo", {"displayName": "Bob B.", "email": "bob@example.com"})
+    yield change(NEW, "viewProperties", {"viewLogic": "SELECT x FROM old"})
     yield change(BOB, "nativeGroupMembership", {"nativeGroups": [TEAM]})
     yield change(TEAM, "corpGroupInfo", {"members": [BOB, "urn:li:corpuser:eve"]})
     yield change(CROWDED, "glossaryRelatedTerms", {"isRelatedTerms": [PARENT_TERM]})
@@ -102,7 +103,8 @@ def test_no_link_leads_to_a_missing_page(get):
         (CROWDED, "Inherits parent"),
         (PARENT_TERM, "Inherited by 1 entity"),
         (TEAM, "Members 2 entities"),
-        (BOB, "Groups team"),
+        (BOB, "Email bob@example.com Groups team"),
+        (NEW, "Definition SELECT x FROM old"),
         (NOTED, "id INT The key. Gold Home.city INT Personal data essay INT A word."),
         (NOTED, "… more dropped INT History"),
         (schema_field(NOTED, "essay"), "The end. Column of noted"),

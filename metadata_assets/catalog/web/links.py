@@ -1,5 +1,6 @@
 """What an entity links to, and pages of what links to it."""
 
+from collections import defaultdict
 from typing import NamedTuple
 
 from metadata_assets.catalog import cached
@@ -25,12 +26,11 @@ def is_target(db: Connection, urn: str) -> bool:
 
 def outgoing(db: Connection, urn: str) -> dict[str, list[str]]:
     """The URNs that this entity links to, by the kind of link."""
-    rows = db.execute(
-        "SELECT kind, list(DISTINCT value ORDER BY value) FROM catalog_fact "
-        "WHERE id = ? AND target IS NOT NULL GROUP BY kind",
-        [id_of(urn)],
-    )
-    return dict(rows.fetchall())
+    rows = db.execute("SELECT kind, value, target FROM catalog_fact WHERE id = ?", [id_of(urn)])
+    found = defaultdict(list)
+    for kind, value in sorted({row[:2] for row in rows.fetchall() if row[2] is not None}):
+        found[kind].append(value)
+    return dict(found)
 
 
 def parents(db: Connection, urn: str, links: dict[str, list[str]]) -> list[str]:

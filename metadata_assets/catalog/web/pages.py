@@ -11,6 +11,7 @@ from metadata_assets.catalog.web import columns, graph, links, profiles, section
 from metadata_assets.catalog.web.rendering import render
 from metadata_assets.common.errors import UsageError
 from metadata_assets.model.urn import PREFIX
+from metadata_assets.model.values import first
 
 _HITS_PER_PAGE = 25
 _WRITES_SHOWN = 40
@@ -69,6 +70,8 @@ def entity_page(db: Connection, request: Request) -> str:
         aspects=values,
         deprecation=sections.deprecation(values),
         description=sections.description(values),
+        contact=sections.contact(values),
+        definition=first(values, "viewProperties.viewLogic"),
         links=sections.links(values),
         properties=properties,
         columns=schema,

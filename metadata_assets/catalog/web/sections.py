@@ -69,6 +69,15 @@ def deprecation(values: Aspects) -> Deprecation | None:
     return Deprecation(first(values, "deprecation.note"), time)
 
 
+def contact(values: Aspects) -> list[tuple[str, str]]:
+    """How to reach a user or a group."""
+    holder = {"all": _title_aspects(values)}
+    if not any(name.startswith(("corpUser", "corpGroup")) for name in values):
+        return []
+    fields = {"Title": "title", "Department": "departmentName", "Email": "email", "Slack": "slack"}
+    return [(label, text) for label, at in fields.items() if (text := first(holder, f"all.{at}"))]
+
+
 def roles(values: Aspects) -> dict[str, list[str]]:
     """Each owner's roles: an ownership type's URN, or a name such as `TECHNICAL_OWNER`."""
     found = defaultdict(list)
