@@ -99,10 +99,11 @@ class _Profiler:
         totals: list[Totals] = []
         for chunk in chunks(columns[:most], _COLUMNS_PER_QUERY):
             totals += statistics.totals(chunk)
-        if totals and totals[0].rows == settings.limit != counted:
-            sample = f"SAMPLE (sample rows {settings.limit})"
-            profile["partitionSpec"] = {"partition": sample, "type": "QUERY"}
-        profile["fieldProfiles"] = fields = [statistics.field_profile(each) for each in totals]
+            profile["fieldProfiles"] = [statistics.field_profile(each) for each in totals]
+            if totals[0].rows == settings.limit != counted:
+                sample = f"SAMPLE (sample rows {settings.limit})"
+                profile["partitionSpec"] = {"partition": sample, "type": "QUERY"}
+        fields = profile.setdefault("fieldProfiles", [])
         if not settings.tags_to_ignore_sampling:
             for field, each in zip(fields, totals, strict=True):
                 statistics.add_values(field, each)

@@ -6,7 +6,7 @@ from metadata_assets.sources.mysql import SOURCE
 from tests.pipeline import deliver, source, write_recipe
 from tests.scans import STOP_TIME
 from tests.sources.mysql import schema
-from tests.sources.mysql.scanning import EVERYTHING
+from tests.sources.mysql.scanning import EVERYTHING, Host
 
 DIGITS = "(" + " UNION ".join(f"SELECT {digit} AS d" for digit in range(10)) + ")"
 
@@ -111,6 +111,19 @@ def test_a_timeout_costs_one_tables_columns(host, people):
     assert (slow["rowCount"], "fieldProfiles" in slow) == (1000, False)
     [warning] = report.warnings
     assert warning.startswith(f"{people.name}.slow has only")
+
+
+@pytest.mark.slow
+def test_a_failed_query_keeps_the_figures_of_earlier_columns(mysql):
+    database = mysql.create_database()
+    columns = ", ".join(f"c{number} INT" for number in range(50))
+    database.execute(
+        f"CREATE TABLE wide ({columns}, overflows DOUBLE)",
+        "INSERT INTO wide (overflows) VALUES (1e308), (-1e308), (1e308)",
+    )
+    [profile], report = profiles(Host("mysql", mysql), database)
+    assert [field["nullCount"] for field in profile["fieldProfiles"]] == [3] * 50
+    assert "out of range" in report.warnings[0]
 
 
 def fields_of(host, columns, rows, **profiling):
