@@ -6,7 +6,7 @@
 import os
 import subprocess
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
 from typing import TypeVar
@@ -21,7 +21,7 @@ _END = b""
 """Follows the last item. After it comes the generator's error, or None."""
 
 
-def read_ahead(generate: Callable[[], Iterable[T]], item_type: type[T]) -> Iterator[T]:
+def read_ahead(generate: Callable[[], Iterable[T]], item_type: type[T]) -> Generator[T, None, None]:
     """The items of `generate()`, each made while the one before it is used.
 
     `generate` is pickled, and sent through a pipe, since it may hold a password. The child ends

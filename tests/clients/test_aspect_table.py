@@ -80,6 +80,20 @@ def test_a_long_scan_reads_the_same_rows_in_a_second_process(tmp_path, make_tabl
 
 
 @pytest.mark.slow
+def test_the_second_process_ends_with_the_table_though_the_scan_is_kept(tmp_path, monkeypatch):
+    """A traceback keeps it, in a program that holds on to a run's error."""
+    table = AspectTable.in_sqlite(tmp_path)
+    table.fill(3000)
+    monkeypatch.setattr(aspect_table, "READ_AHEAD_AFTER_ROWS", 0)
+    others = set(psutil.Process().children())
+    with reader(tmp_path, table, database_query_batch_size=100) as rows:
+        pages = rows.pages(Span(None, None), history=False)
+        next(pages)
+        assert set(psutil.Process().children()) - others
+    assert not set(psutil.Process().children()) - others
+
+
+@pytest.mark.slow
 def test_a_long_scan_goes_on_alone_if_the_account_may_connect_once(tmp_path, mysql, monkeypatch):
     table = AspectTable(mysql.create_database())
     table.fill(30)

@@ -4,6 +4,7 @@ import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing
 from datetime import datetime
 from functools import partial
 from operator import attrgetter, itemgetter
@@ -67,6 +68,7 @@ class AspectTable:
         self._c = self._table.c
         self._size = self._dialect.byte_length(self._c.metadata)
         self._separator = " "
+        self._children = ExitStack()
 
     def __enter__(self) -> Self:
         try:
@@ -77,6 +79,7 @@ class AspectTable:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._children.close()
         self._engine.dispose()
 
     def _inspect(self, connection: sa.Connection) -> None:
@@ -142,7 +145,8 @@ class AspectTable:
             else:  # One stamp fills the page.
                 yield from self._pages_by_key(self._within(Span(last, last + TICK)), history)
             span = Span(last if rows else last + TICK, span.end)
-        pages = read_ahead(partial(self._pages_in_child, self._reopen, span, history), list[Row])
+        child = read_ahead(partial(self._pages_in_child, self._reopen, span, history), list[Row])
+        pages: Iterator[list[Row]] = self._children.enter_context(closing(child))
         try:
             rows = next(pages, [])
         except (Error, OSError) as error:  # Such as a limit on connections, or on processes.
