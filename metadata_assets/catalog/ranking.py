@@ -73,7 +73,7 @@ def _texts(db: Connection, condition: str = "true", columns: bool = False) -> st
             SELECT id, kind, words, target, NULL FROM {links} JOIN {label_names} USING (target)
             WHERE kind IN {derive.LABELS!r} AND ({condition})
         ) LEFT JOIN (
-            SELECT DISTINCT id, target AS dataset FROM {links}
+            SELECT id, target AS dataset FROM {links}
             WHERE {not columns} AND kind = 'column of' AND id NOT IN {removed}
         ) USING (id)
         WHERE (target IS NULL OR target NOT IN {removed}) AND (dataset IS NULL OR kind <> 'urn')"""
