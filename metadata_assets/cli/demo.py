@@ -28,7 +28,7 @@ def demo(
             report.show(report.of_run(result, pipeline, verbose, next_steps=False))
             if result.outcome != "succeeded":
                 raise typer.Exit(1)
-        output.say(f"\n{demo.next_steps(prepared)}")
+        output.say(f"\n{demo.next_steps(prepared, with_ui=with_ui)}")
         if with_ui:
             _serve([prepared.recipes], host, port)
 

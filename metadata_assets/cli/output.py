@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import shutil
 import sys
 from collections.abc import Iterator
@@ -14,6 +15,7 @@ from metadata_assets.common import printable
 from metadata_assets.common.redaction import redact
 
 _ERASE_LINE = "\r\x1b[K"
+_STACK = re.compile(r"^Traceback \(most recent call last\):\n(?: .*\n)*", re.MULTILINE)
 
 
 def say(text: str = "", colour: str | None = None, *, error: bool = False) -> None:
@@ -58,6 +60,8 @@ class _Terminal(logging.Handler):
         if self._is_left_out(record):
             return
         message = redact(record.getMessage())
+        if getattr(record, "from_connector", False) and not self.verbose:
+            message = _STACK.sub("", message)
         if not record.name.endswith(".progress"):
             label = {logging.WARNING: "Warning: ", logging.ERROR: "Error: "}.get(record.levelno, "")
             colour = {logging.WARNING: "yellow", logging.ERROR: "red"}.get(record.levelno)

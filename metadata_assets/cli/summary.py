@@ -93,7 +93,7 @@ def of_run(
     else:
         yield from delivered(report, pipeline)
     yield from findings(report)
-    for message in dict.fromkeys(it.error.message for it in report.steps.values() if it.error):
+    for message in dict.fromkeys(filter(None, map(_error, report.steps.values()))):
         yield Line(f"Error: {message}", "red", error=True)
     ending = _DRY if is_dry else f"The run's id is {report.run_id}."
     if next_steps:
@@ -101,6 +101,14 @@ def of_run(
         ending = _how_to_undo(report, pipeline) or ending
     sentences = [*verdicts(report), _outcome(report, seconds), ending]
     yield Line(" ".join(sentences), colour_of(report.outcome))
+
+
+def _error(step: "StepReport") -> str:
+    """Without the failures that it quotes, which the log has shown."""
+    message = step.error.message if step.error else ""
+    for failure in step.failures:
+        message = message.replace(f"\n{failure}", "")
+    return message
 
 
 def colour_of(outcome: str) -> str:

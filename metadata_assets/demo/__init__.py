@@ -96,13 +96,13 @@ def run_recipes(demo: Demo) -> Iterator[tuple[str, Pipeline, RunReport]]:
             yield "Prove that the copy equals the source", pipeline, verify(pipeline)
 
 
-def next_steps(demo: Demo) -> str:
+def next_steps(demo: Demo, *, with_ui: bool) -> str:
     # The command may be in an environment that is not on the PATH.
     command = "metadata-assets" if shutil.which("metadata-assets") else shlex.quote(sys.argv[0])
     file = shlex.quote(str(demo.catalog))
     dagster = "make ui" if "MAKELEVEL" in os.environ else f"{command} demo --ui"
-    return (
-        f"Search the catalog:       {command} catalog search orders --file {file}\n"
-        f"Browse it:                {command} catalog serve --file {file}\n"
-        f"See the runs in Dagster:  {dagster}"
-    )
+    lines = [
+        f"Search the catalog:       {command} catalog search orders --file {file}",
+        f"Browse it:                {command} catalog serve --file {file}",
+    ]
+    return "\n".join(lines if with_ui else [*lines, f"See the runs in Dagster:  {dagster}"])

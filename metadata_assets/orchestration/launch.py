@@ -139,7 +139,9 @@ def serve_ui(recipes: Sequence[Path], host: str, port: int) -> int:
         UI_VARIABLE: f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}",
     }
     target = ["--module-name", "metadata_assets.definitions", "--host", host, "--port", str(port)]
-    command = [sys.executable, "-m", "dagster", "dev", *target, "--log-level", "warning"]
+    # Its advice to use `dg dev` instead is not for our users to follow.
+    python = [sys.executable, "-W", "ignore:Function `dev_command` is superseded"]
+    command = [*python, "-m", "dagster", "dev", *target, "--log-level", "warning"]
     # In its own session, Ctrl-C reaches it only through us. A second signal would end it before
     # it has stopped its child processes.
     with subprocess.Popen(command, env=environment, start_new_session=True) as dagster:

@@ -130,6 +130,10 @@ def test_an_official_connectors_log_takes_verbose(tmp_path, official):
     result = invoke("run", recipe, "--dry-run")
     assert result.stderr == ""
     assert re.match(r"Read (\d) records\.\nA run would send \1 records:", result.stdout)
+    file.write_text("resource\nurn:li:tag:a\n")
+    errors = invoke("run", recipe).stderr
+    assert "KeyError: 'subresource'" in errors and "Traceback" not in errors
+    assert errors.count("Pipeline Error") == 1
 
 
 def test_a_warning_that_each_step_repeats_is_shown_once_in_a_run(capsys):
