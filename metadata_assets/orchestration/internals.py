@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import dagster as dg
 from dagster._config.field_utils import IntEnvVar as IntEnvVar
+from dagster._core.instance.ref import InstanceRef
 from dagster._core.storage.event_log import SqlEventLogStorage, SqliteEventLogStorage
 from dagster._core.storage.event_log.schema import AssetCheckExecutionsTable
 from dagster.components.utils.translation import TranslationFn as TranslationFn
@@ -25,6 +26,20 @@ class LastEvent(NamedTuple):
 def instance_at(folder: Path) -> dg.DagsterInstance:
     """`DagsterInstance.get` would need DAGSTER_HOME to be set for the whole process."""
     return dg.DagsterInstance.from_config(str(folder))
+
+
+def without_output_capture(instance: dg.DagsterInstance) -> dg.DagsterInstance:
+    """The same instance, for a run that leaves standard output and error alone.
+
+    Dagster would send both to files, and copy those to the terminal from other processes. A step
+    could then show no progress line, and Ctrl+C would print those processes' tracebacks.
+    """
+    manager = {
+        "module": "dagster._core.storage.noop_compute_log_manager",
+        "class": "NoOpComputeLogManager",
+    }
+    ref = InstanceRef.from_dir(str(folder_of(instance)), overrides={"compute_logs": manager})
+    return dg.DagsterInstance.from_ref(ref)
 
 
 def folder_of(instance: dg.DagsterInstance) -> Path:

@@ -96,10 +96,10 @@ def _execute(
     with StateStore() as store, open_instance() as instance, liveness_tags(store) as liveness:
         fail_orphans(instance, store)
         prune(instance)
-        with warnings.catch_warnings():
+        with internals.without_output_capture(instance) as direct, warnings.catch_warnings():
             warnings.simplefilter("ignore", dg.BetaWarning)
             result = definitions.resolve_job_def(job).execute_in_process(
-                _QUIET | {"ops": ops}, instance, raise_on_error=False, tags={**tags, **liveness}
+                _QUIET | {"ops": ops}, direct, raise_on_error=False, tags={**tags, **liveness}
             )
         with store.transaction() as connection:
             report = runs.report(connection, pipeline.name, result.run_id)

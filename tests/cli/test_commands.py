@@ -1,14 +1,17 @@
 import json
 import os
+import pty
+import signal
 import subprocess
 import sys
+from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
 
 import pytest
 
 from metadata_assets.orchestration.launch import open_instance
-from tests.pipeline import deliver, invoke
+from tests.pipeline import COMMAND, deliver, invoke
 from tests.table import dataset
 
 pytestmark = pytest.mark.slow
@@ -116,6 +119,31 @@ def test_no_secret_is_printed_or_stored(tmp_path, table, gms, copy_recipe, monke
     everything += "".join(file.read_text("latin-1") for file in files if file.is_file())
     assert "Bearer *** and *** and *** may not" in everything
     assert [secret for secret in secrets if secret in everything] == []
+
+
+def test_a_terminal_shows_progress_and_ctrl_c_prints_no_traceback(table, copy_recipe):
+    table.fill(300)
+    recipe = copy_recipe({"max_records_per_second": 5})
+    screen, terminal = pty.openpty()
+    with subprocess.Popen(
+        [*COMMAND, "run", recipe],
+        stdout=terminal,
+        stderr=terminal,
+        start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        os.close(terminal)
+        shown = b""
+        while b" a second" not in shown:
+            shown += os.read(screen, 4096)
+        os.killpg(process.pid, signal.SIGINT)
+        with suppress(OSError):  # Linux's way to say that the other end has closed.
+            while more := os.read(screen, 4096):
+                shown += more
+    os.close(screen)
+    assert b"\r\x1b[Kversioned_aspects: " in shown
+    assert (process.returncode, b"Traceback" in shown) == (1, False)
+    assert b"It was stopped." in shown
 
 
 def test_help_imports_nothing_heavy():
