@@ -33,6 +33,10 @@ _READ: Nouns = {
     "jobs_processed": "Flink job[/s]",
 }
 _PROFILED: Nouns = {"tables_profiled": "table[/s]"}
+_NOT_PROFILED: Nouns = {
+    "tables_filtered": "table[/s] that a pattern leaves out",
+    "tables_too_large": "table[ that is/s that are] too large",
+}
 _TRACED: Nouns = {
     "lineage_sources_found": "input[/s]",
     "lineage_sinks_found": "output[/s]",
@@ -50,7 +54,10 @@ _SKIPPED: Nouns = {
     "num_deletions_withheld": "deletion[/s] over the limit",
     "jobs_filtered_by_name": "job[/s] by name",
     "jobs_filtered_by_state": "job[/s] by state",
-    "tables_too_large": "table[/s] too large to profile",
+    "databases_filtered": "database[/s] by pattern",
+    "tables_filtered": "table[/s] by pattern",
+    "views_filtered": "view[/s] by pattern",
+    "procedures_filtered": "procedure[/s] by pattern",
 }
 _UNREAD: Nouns = {
     "num_database_parse_errors": _RECORDS,
@@ -133,7 +140,9 @@ def _proofs(report: "RunReport") -> list["StepReport"]:
 
 def _read(report: "RunReport", pipeline: "Pipeline") -> Iterator[Line]:
     steps = _copies(report)
-    totals = _totals(step.source for step in steps)
+    profiles = report.steps.get("profiles")  # It counts the same tables again.
+    totals = _totals(step.source for step in steps if step is not profiles)
+    profiled = _totals([profiles.source] if profiles else [])
     if pipeline.connector.source:  # Its other figures mean what each connector likes.
         totals = Counter(events_produced=totals["events_produced"])
     else:
@@ -143,8 +152,13 @@ def _read(report: "RunReport", pipeline: "Pipeline") -> Iterator[Line]:
     elif all(step.outcome == "succeeded" for step in steps) and not _listed(totals, _SKIPPED):
         nothing = "nothing in this window" if report.kind == "backfill" else "nothing new"
         yield Line(f"Found {nothing} at the source.")
-    for verb, nouns in (("Profiled", _PROFILED), ("Traced", _TRACED), ("Skipped", _SKIPPED)):
-        if words := _listed(totals, nouns):
+    for verb, counts, nouns in (
+        ("Traced", totals, _TRACED),
+        ("Skipped", totals, _SKIPPED),
+        ("Profiled", profiled, _PROFILED),
+        ("Did not profile", profiled, _NOT_PROFILED),
+    ):
+        if words := _listed(counts, nouns):
             yield Line(f"{verb} {words}.")
     if unread := _listed(totals, _UNREAD):
         yield Line(f"Could not read {unread}.", "yellow")

@@ -77,12 +77,19 @@ def test_a_file_that_was_not_finished_is_not_stored(tmp_path, table, monkeypatch
 def test_a_database_scan(tmp_path, mysql):
     database = mysql.create_database()
     with database.engine.begin() as connection:
-        connection.exec_driver_sql("CREATE TABLE t (id int)")
+        for name in ("t", "denied", "unprofiled"):
+            connection.exec_driver_sql(f"CREATE TABLE {name} (id int)")
         connection.exec_driver_sql("CREATE VIEW v AS SELECT id FROM t")
     login = {key: it for key, it in database.connection.items() if key != "scheme"}
-    scan = source("mysql", **login, profiling={"enabled": True})
-    read, profiled, stored, _ = said(write_recipe(tmp_path, scan, {"type": "blackhole"}))
-    assert (read, profiled) == ("Read 1 database, 1 table and 1 view.", "Profiled 1 table.")
+    patterns = {"table_pattern": {"deny": [".*denied"]}, "profile_pattern": {"deny": [".*unprof"]}}
+    scan = source("mysql", **login, **patterns, profiling={"enabled": True})
+    *read, stored, _ = said(write_recipe(tmp_path, scan, {"type": "blackhole"}))
+    assert read == [
+        "Read 1 database, 2 tables and 1 view.",
+        "Skipped 1 table by pattern.",
+        "Profiled 1 table.",
+        "Did not profile 1 table that a pattern leaves out.",
+    ]
     assert re.fullmatch(r"Discarded \d+ records\.", stored)
 
 
