@@ -53,6 +53,12 @@ def removed(db: Connection) -> str:
     return f"(FROM {name})"
 
 
+def deprecated(db: Connection) -> str:
+    """The ids of the deprecated entities, as a subquery."""
+    name = table(db, "deprecated", "SELECT id FROM catalog_fact WHERE kind = 'deprecated'")
+    return f"(FROM {name})"
+
+
 def listed(db: Connection, columns: bool = False) -> str:
     """The `schemaField` entities, or all others. Each has the platform and env from its URN, or
     else from its aspects."""

@@ -114,14 +114,14 @@ def values(
     return {name: parsed(value) for name, value in rows if not wanted or name in wanted}
 
 
-def events(db: Connection, urns: Iterable[str], aspect: str, limit: int) -> list[tuple[str, Json]]:
-    """These entities' newest events of one timeseries, newest first, each with its URN."""
+def events(db: Connection, urn: str, aspect: str, limit: int) -> list[Json]:
+    """An entity's newest events of one timeseries, newest first."""
     rows = db.execute(
-        f"SELECT urn, metadata FROM catalog_event WHERE id IN {IDS} AND aspect = ? "
+        "SELECT metadata FROM catalog_event WHERE id = ? AND aspect = ? "
         "ORDER BY time DESC, rowid DESC LIMIT ?",
-        [json_list(map(id_of, urns)), aspect, limit],
+        [id_of(urn), aspect, limit],
     ).fetchall()
-    return [(urn, parsed(value)) for urn, value in rows]
+    return [parsed(value) for (value,) in rows]
 
 
 def to_millis(time: datetime) -> int:

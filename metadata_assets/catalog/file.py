@@ -82,9 +82,9 @@ class CatalogFile:
             db.commit()
 
     def is_awaited(self) -> bool:
-        """Whether a run or a reader is waiting for its turn."""
+        """Whether a run or a reader may be waiting for its turn."""
         if not os.access(self.path.parent, os.W_OK):
-            return False
+            return True  # We cannot see the queue, and another user may be able to write.
         try:
             with filelock.FileLock(f"{self.path}.queue", blocking=False):
                 return False

@@ -76,7 +76,8 @@ def _texts(db: Connection, condition: str = "true", columns: bool = False) -> st
             SELECT id, target AS dataset FROM {links}
             WHERE {not columns} AND kind = 'column of' AND id NOT IN {removed}
         ) USING (id)
-        WHERE (target IS NULL OR target NOT IN {removed}) AND (dataset IS NULL OR kind <> 'urn')"""
+        WHERE (target IS NULL OR target NOT IN {removed})
+            AND (dataset IS NULL OR kind IN {_COLUMN_NOTES!r})"""
 
 
 TEXTS = cached.Extract(

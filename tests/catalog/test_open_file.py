@@ -59,8 +59,7 @@ def test_a_writer_gets_its_turns_from_a_busy_server(shelf):
         assert "3 entities" in text_of(get("/"))
 
 
-def test_an_idle_server_closes_the_file_for_programs_that_do_not_queue(shelf, monkeypatch):
-    monkeypatch.setattr(open_file, "IDLE_SECONDS", 0.05)
+def assert_closed_after_a_request(shelf):
     with served(shelf) as get:
         text_of(get("/"))
         for _ in range(400):
@@ -70,6 +69,17 @@ def test_an_idle_server_closes_the_file_for_programs_that_do_not_queue(shelf, mo
             except duckdb.ConnectionException:
                 threading.Event().wait(0.05)
     pytest.fail("the file stayed open")
+
+
+def test_an_idle_server_closes_the_file_for_programs_that_do_not_queue(shelf, monkeypatch):
+    monkeypatch.setattr(open_file, "IDLE_SECONDS", 0.05)
+    assert_closed_after_a_request(shelf)
+
+
+def test_a_server_that_cannot_see_the_queue_does_not_keep_the_file(shelf, monkeypatch):
+    """Another user's folder, or a read-only mount, may still have a writer."""
+    monkeypatch.setattr(catalog_file.os, "access", lambda *_: False)
+    assert_closed_after_a_request(shelf)
 
 
 def test_a_file_that_was_replaced_or_deleted_is_noticed(shelf, tmp_path):

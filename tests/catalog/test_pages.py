@@ -44,7 +44,8 @@ def records():
     yield change(f"urn:li:dataJob:({flow},step)", "dataJobInfo", {"name": "step"})
     notice = {"note": "Use new.", "replacement": NEW, "decommissionTime": s.JANUARY}
     yield change(OLD, "deprecation", {"deprecated": True, **notice})
-    yield change(NEW, "deprecation", {"deprecated": False, "note": "Withdrawn."})
+    withdrawn = {"deprecated": False, "note": "Withdrawn.", "replacement": NOTED}
+    yield change(NEW, "deprecation", withdrawn)
     given = [{"propertyUrn": RETENTION, "values": [{"double": 30.0}, {"string": BOB}]}]
     yield change(OLD, "structuredProperties", {"properties": given})
     yield change(RETENTION, "propertyDefinition", {"displayName": "Days kept"})
@@ -118,7 +119,21 @@ def test_an_entity_page_says(get, urn, expected):
 
 
 def test_a_withdrawn_deprecation_is_not_shown(get):
-    assert "Deprecated." not in text_of(get("/entity", urn=NEW))
+    page = text_of(get("/entity", urn=NEW))
+    assert "Deprecated." not in page and "Replaced by" not in page
+    assert "Replaces 1 entity" in page
+    assert "Replaces" not in text_of(get("/entity", urn=NOTED))
+
+
+def test_a_domain_of_domains_leads_to_the_data_in_them(shelf):
+    outer, inner = "urn:li:domain:outer", "urn:li:domain:inner"
+    shelf.put(
+        change(inner, "domainProperties", {"name": "inner", "parentDomain": outer}),
+        change(OLD, "domains", {"domains": [inner]}),
+    )
+    with served(shelf) as get:
+        [search] = links_in(get("/entity", urn=outer), "Search with this")
+        assert OLD in text_of(get(search))
 
 
 @pytest.mark.parametrize(("value", "count"), [("1", 1), ("0", 0), ("false", 0), ("", 0)])
@@ -191,3 +206,41 @@ def test_the_end_of_a_run_does_not_pass_for_its_start(shelf):
     with served(shelf) as get:
         assert "Took first complete" in text_of(get("/entity", urn=s.RUN))
         assert "Took 2024-01-01 00:00:00 second" in text_of(get("/entity", urn=other))
+
+
+def test_a_run_with_many_events_keeps_its_start_and_hides_no_other_run(shelf):
+    def event(run, second, status="STARTED"):
+        value = {"timestampMillis": s.JANUARY + second * 1000, "status": status}
+        return change(run, "dataProcessInstanceRunEvent", value)
+
+    earlier = "urn:li:dataProcessInstance:earlier"
+    of_job = {"parentTemplate": s.JOB}
+    shelf.put(
+        *(change(run, "dataProcessInstanceRelationships", of_job) for run in (s.RUN, earlier)),
+        *(event(s.RUN, second) for second in range(1200)),
+        event(s.RUN, 1200, "COMPLETE"),
+        event(earlier, -1),
+    )
+    with served(shelf) as get:
+        page = text_of(get("/entity", urn=s.JOB))
+    assert "2024-01-01 00:00:00 first complete 20 min 0 s 2023-12-31 23:59:59 earlier" in page
+
+
+def test_a_number_in_a_property_keeps_all_its_digits(shelf):
+    given = [{"propertyUrn": RETENTION, "values": [{"double": 1234567890123456.0}]}]
+    shelf.put(change(OLD, "structuredProperties", {"properties": given}))
+    with served(shelf) as get:
+        assert "1234567890123456 Aspects" in text_of(get("/entity", urn=OLD))
+
+
+def test_only_the_notes_on_a_column_entity_find_its_dataset(shelf):
+    column = schema_field(NOTED, "id")
+    shelf.put(
+        schema(NOTED, "id"),
+        change(column, "globalTags", {"tags": [{"tag": "urn:li:tag:gold"}]}),
+        change(column, "schemafieldInfo", {"name": "serial"}),
+        change(column, "ownership", {"owners": [{"owner": BOB}]}),
+    )
+    with served(shelf) as get:
+        for words, count in (("gold", 1), ("serial", 0), ("bob", 0)):
+            assert f" {count} entit" in text_of(get("/", q=words))

@@ -65,7 +65,8 @@ def test_an_entity_page_has_its_sections(get):
         "state ENUM(&#39;new&#39;,&#39;paid&#39;) Where the order stands.",
         "amount 1 77 99.5",
         "2024-01-02 00:00:00 1,200 2024-01-01 00:00:00 900",
-        "by Ada Müller run scan-2 schemaMetadata version 2",
+        "by Ada Müller run scan-2 loaded 2",
+        "UTC by run test schemaMetadata version 2",
         "changed fields[state].type StringType → EnumType",
     ):
         assert expected in page

@@ -53,6 +53,7 @@ def incoming(
         f"""CREATE OR REPLACE TEMP TABLE linking AS SELECT kind, urn FROM catalog_entity JOIN (
             SELECT DISTINCT id, kind FROM {cached.LINKS.source(db)}
             WHERE target = ? AND NOT ({is_stored} AND kind IN {_SHOWN_ELSEWHERE!r})
+                AND (kind <> 'replacement' OR id IN {cached.deprecated(db)})
         ) USING (id) WHERE id NOT IN {cached.removed(db)}""",
         [id_of(urn)],
     )

@@ -52,7 +52,7 @@ class ColumnProfile:
 
 
 def newest(db: Connection, urn: str) -> list[Profile]:
-    return [_profile(e) for _, e in entities.events(db, [urn], "datasetProfile", _PROFILES_SHOWN)]
+    return [_profile(e) for e in entities.events(db, urn, "datasetProfile", _PROFILES_SHOWN)]
 
 
 def _profile(event: Json) -> Profile:

@@ -7,12 +7,11 @@ from typing import Any
 from metadata_assets.catalog import entities
 from metadata_assets.catalog.derive import has_title
 from metadata_assets.catalog.entities import Summary
-from metadata_assets.catalog.tables import Connection, id_of
+from metadata_assets.catalog.tables import Connection, id_of, parsed
 from metadata_assets.model.aspects import Json
 from metadata_assets.model.values import first, pluck
 
 RUNS_SHOWN = 20
-_EVENTS_PER_RUN = 50
 _BUILT_IN_ROLE = "urn:li:ownershipType:__system__"
 
 Aspects = dict[str, Json]
@@ -99,28 +98,24 @@ def properties(values: Aspects) -> list[Property]:
 
 
 def _shown(value: Any) -> str:
-    return f"{value:.15g}" if type(value) is float else str(value)
+    return str(value).removesuffix(".0") if type(value) is float else str(value)
 
 
 def runs(db: Connection, urn: str) -> list[RunRow]:
     """The newest runs of a job or flow, or of the jobs that read or write a dataset."""
-    newest = db.execute(
-        "SELECT urn FROM catalog_event WHERE aspect = 'dataProcessInstanceRunEvent' AND (id = $id "
+    rows = db.execute(
+        "SELECT urn, first(metadata ORDER BY time, rowid), last(metadata ORDER BY time, rowid) "
+        "FROM catalog_event WHERE aspect = 'dataProcessInstanceRunEvent' AND (id = $id "
         "OR id IN (SELECT id FROM catalog_fact WHERE kind = 'run of' AND target = $id)) "
         "GROUP BY urn ORDER BY min(time) DESC, urn LIMIT $limit",
         {"id": id_of(urn), "limit": RUNS_SHOWN},
     ).fetchall()
-    events: dict[str, list[Json]] = {run: [] for (run,) in newest}
-    limit = RUNS_SHOWN * _EVENTS_PER_RUN
-    for run, event in entities.events(db, events, "dataProcessInstanceRunEvent", limit):
-        events[run].append(event)
-    about = entities.summaries(db, events)
-    return [_run(about[run], newest_first) for run, newest_first in events.items() if newest_first]
+    about = entities.summaries(db, (run for run, _, _ in rows))
+    return [_run(about[run], parsed(earliest), parsed(last)) for run, earliest, last in rows]
 
 
-def _run(about: Summary, events: list[Json]) -> RunRow:
+def _run(about: Summary, earliest: Json, last: Json) -> RunRow:
     """A run's start or end may be missing from its events."""
-    last, earliest = events[0], events[-1]
     millis = first(last, "durationMillis", wanted=int)
     started = earliest["timestampMillis"] if earliest.get("status") != "COMPLETE" else None
     if last.get("status") == "COMPLETE":
