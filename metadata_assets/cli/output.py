@@ -51,7 +51,7 @@ class _Terminal(logging.Handler):
         if not hasattr(record, "check"):  # It is not a message of a step's report.
             return False
         if record.levelno != logging.WARNING:
-            return bool(record.check == "verified")  # The summary gives the verdict.
+            return record.check in ("verified", "dead_letters")  # The summary gives these.
         repeated = record.getMessage() in self.warned  # Each step has the recipe's warnings.
         self.warned.add(record.getMessage())
         return repeated

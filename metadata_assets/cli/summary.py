@@ -150,8 +150,12 @@ def _read(report: "RunReport", pipeline: "Pipeline") -> Iterator[Line]:
     if read := _listed(totals, {**_READ, "events_produced": _RECORDS}):
         yield Line(f"Read {read}.")
     elif all(step.outcome == "succeeded" for step in steps) and not _listed(totals, _SKIPPED):
-        nothing = "nothing in this window" if report.kind == "backfill" else "nothing new"
-        yield Line(f"Found {nothing} at the source.")
+        if report.kind == "backfill":
+            yield Line("Found nothing in this window at the source.")
+        elif pipeline.recipe.source.type == "datahub":
+            yield Line("Found nothing new at the source.")
+        else:  # A scan reads old things too, so this may be a lack of privileges.
+            yield Line("Read nothing from the source.")
     for verb, counts, nouns in (
         ("Traced", totals, _TRACED),
         ("Skipped", totals, _SKIPPED),
@@ -178,7 +182,8 @@ def delivered(report: "RunReport", pipeline: "Pipeline") -> Iterator[Line]:
     """What became of the records. Only those that the target is known to hold are "stored"."""
     steps = _copies(report)
     totals, sent = _totals(step.source for step in steps), _totals(step.sink for step in steps)
-    if sent["total_records_written"]:
+    replaced_file = pipeline.recipe.sink.type == "file" and not any(it.error for it in steps)
+    if sent["total_records_written"] or (replaced_file and report.kind in ("run", "backfill")):
         stored = _stored(_counted(sent["total_records_written"], _RECORDS), steps, pipeline)
         if totals["num_deleted_aspects"] or totals["num_deleted_entities"]:
             stored += ", counting deletions"
@@ -191,13 +196,24 @@ def delivered(report: "RunReport", pipeline: "Pipeline") -> Iterator[Line]:
     if stale := totals["num_stale_entities_removed"]:
         yield Line(f"Sent the soft deletion of {_counted(stale, _STALE)}.")
     if sent["dead_letters"]:
-        words = "refused or unreadable record[ waits as a dead letter/s wait as dead letters]"
-        reasons = _totals(step.sink.get("dead_letters_by_reason", {}) for step in steps)
-        several = len(reasons) > 3  # The log has shown an example of up to three.
-        yield Line(_counted(sent["dead_letters"], words) + (":" if several else "."), "yellow")
-        yield from (Line(line, "yellow") for line in _tally(reasons) if several)
+        yield from _dead_letters(sent["dead_letters"], steps)
     elif report.kind == "retry" and report.outcome == "succeeded":
         yield Line("No dead letter is left.")
+
+
+def _dead_letters(count: int, steps: Sequence["StepReport"]) -> Iterator[Line]:
+    """A step's message has its own count and the advice, then examples of up to three reasons."""
+    advice = ""
+    for failed in filter(None, (step.failed_checks.get("dead_letters") for step in steps)):
+        first, _, examples = failed.message.partition("\n")
+        advice = first.partition(". ")[2]
+        yield Line(f"Error: Not delivered, for example:\n{examples}", "red", error=True)
+    words = "refused or unreadable record[ waits as a dead letter/s wait as dead letters]"
+    reasons = _totals(step.sink.get("dead_letters_by_reason", {}) for step in steps)
+    several = len(reasons) > 3
+    yield Line(_counted(count, words) + (":" if several else "."), "yellow")
+    yield from (Line(line, "yellow") for line in _tally(reasons) if several)
+    yield from [Line(advice, "yellow", error=True)] if advice else []
 
 
 def _stored(records: str, steps: Sequence["StepReport"], pipeline: "Pipeline") -> str:

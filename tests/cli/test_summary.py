@@ -45,9 +45,37 @@ def test_what_is_refused_is_not_stored(table, gms, copy_recipe):
     gms.faults.refuse(lambda it: it.urn == dataset(1))
     assert said(recipe := copy_recipe(top={"undo": {"enabled": True}}))[1:] == [
         f"Stored 1 record in {gms.url}.",
+        "Error: Not delivered, for example:\n"
+        f"status of {dataset(1)}: 422: Failed to validate record",
         "1 refused or unreadable record waits as a dead letter.",
+        "Later runs try again, and `metadata-assets dead-letters list` shows them all.",
         f"Ended incomplete after 2.0 s. To take this run back: metadata-assets undo {recipe} ID",
     ]
+
+
+def test_dead_letters_are_counted_once(table, gms, copy_recipe):
+    table.fill(7)
+    gms.faults.refuse(lambda _: True)
+    deliver(recipe := copy_recipe())
+    result = invoke("dead-letters", "retry", recipe)
+    assert len(re.findall(r"\b7 re", result.stdout + result.stderr)) == 1
+    assert result.stdout.startswith("7 refused or unreadable records wait as dead letters.\n")
+    assert result.stderr.count("422: Failed to validate record") == 1
+
+
+def test_a_file_that_is_left_empty_is_named(tmp_path, table):
+    (file := tmp_path / "out.json").write_text("The last run's records.")
+    lines = said(write_recipe(tmp_path, table.source(), source("file", filename=str(file))))
+    assert json.loads(file.read_text()) == []
+    assert f"Stored 0 records in {file}." in lines
+
+
+def test_a_scan_that_finds_nothing_does_not_pass_for_an_idle_copy(tmp_path):
+    scan = source("flink", connection={"rest_api_url": "http://127.0.0.1:8081"})  # Never called.
+    with state.opened(write_recipe(tmp_path, scan, {"type": "blackhole"})) as run:
+        run.step("records", lambda _: None)
+        [first, _] = summary.of_run(run.report(), run.pipeline, 2)
+    assert first.text == "Read nothing from the source."
 
 
 def test_what_is_unconfirmed_is_not_stored(table, copy_recipe):
