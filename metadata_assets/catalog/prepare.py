@@ -7,7 +7,6 @@ from typing import Any
 import msgspec
 
 from metadata_assets.catalog import index, rules, tables
-from metadata_assets.model import aspects
 from metadata_assets.model.aspects import Json
 from metadata_assets.model.proposal import Proposal
 
@@ -17,7 +16,8 @@ _LAST_MILLISECOND = 253_402_300_799_999  # Of the year 9999.
 class Value(msgspec.Struct, gc=False):
     text: str
     """As it is stored."""
-    derived: index.Derived
+    derived: index.Derived | None = None
+    """Its rows for the index, if they were made ahead."""
 
 
 class Prepared(msgspec.Struct, gc=False):
@@ -37,20 +37,22 @@ Problem = str
 """Why a record is refused."""
 
 
-def prepare(records: Sequence[Proposal]) -> list[Prepared | Problem]:
-    """One result for each record."""
+def prepare(records: Sequence[Proposal], *, index_ahead: bool = True) -> list[Prepared | Problem]:
+    """One result for each record. Indexing ahead is wasted on a value that is already stored."""
     now = int(time.time() * 1000)
     entities: dict[str, index.Derived] = {}
     results: list[Prepared | Problem] = []
     for record in records:
         try:
-            results.append(_prepared(record, entities, now))
+            results.append(_prepared(record, entities, now, index_ahead))
         except ValueError as error:
             results.append(str(error))
     return results
 
 
-def _prepared(record: Proposal, entities: dict[str, index.Derived], now: int) -> Prepared:
+def _prepared(
+    record: Proposal, entities: dict[str, index.Derived], now: int, index_ahead: bool
+) -> Prepared:
     parsed = rules.checked_value(record)
     if record.urn not in entities:
         entities[record.urn] = index.of_entity(record.urn)
@@ -58,17 +60,12 @@ def _prepared(record: Proposal, entities: dict[str, index.Derived], now: int) ->
     if record.change_type != "DELETE":
         system = rules.json_object(record.system_metadata or b"{}", "system metadata")
         if record.change_type != "PATCH" and not record.is_timeseries:
-            value = value_of(record, record.value, parsed)
+            value = Value(tables.to_stored(record.value))
+            if index_ahead and tables.MARK not in value.text:  # The index needs the stored form.
+                value.derived = index.of_aspect(record.urn, record.aspect, parsed)
     if not _is_time(system.get("lastObserved")):
         system["lastObserved"] = now
     return Prepared(record, entities[record.urn], system, _changed_at(system), value)
-
-
-def value_of(record: Proposal, raw: bytes, parsed: Json) -> Value:
-    text = tables.to_stored(raw)
-    if tables.MARK in text:  # The index, too, cannot hold half of a surrogate pair.
-        parsed = aspects.loads(text.encode())
-    return Value(text, index.of_aspect(record.urn, record.aspect, parsed))
 
 
 def _changed_at(system: Json) -> int:

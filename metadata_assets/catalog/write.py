@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import msgspec
 
 from metadata_assets.catalog import index, rules, tables
-from metadata_assets.catalog.prepare import Prepared, Problem, Value, value_of
+from metadata_assets.catalog.prepare import Prepared, Problem, Value
 from metadata_assets.catalog.tables import IDS, ROWS, TEXTS, Connection, id_of, json_list
 from metadata_assets.model import aspects, patch
 from metadata_assets.model.aspects import Json
@@ -131,6 +131,7 @@ class _Transaction:
                 current.system, current.touched = _stored(refreshed), True
             self.counts["aspects_unchanged"] += 1
             return
+        derived = value.derived or index.of_aspect(*record.key, aspects.loads(value.text.encode()))
         if not current:
             current = _CurrentAspect("", "", 0, 0)
             self.entities.setdefault(record.urn, {})[record.aspect] = current
@@ -139,7 +140,7 @@ class _Transaction:
         properties = {**self.load, "sysVersion": str(current.version)}
         if isinstance(given := system.get("properties"), dict):
             properties = given | properties
-        current.value, current.derived, current.touched = value.text, value.derived, True
+        current.value, current.derived, current.touched = value.text, derived, True
         current.system = _stored(system | {"properties": properties})
         current.time = prepared.changed_at
         current.new_versions.append(_row(record.urn, record.aspect, current.version, current))
@@ -228,7 +229,8 @@ def _patched(record: Proposal, current: _CurrentAspect | None) -> Value:
         patched = aspects.dumps(patch.apply(record.aspect, value, record.json()))
     except ValueError as error:
         raise ValueError(f"The patch cannot be applied: {error}.") from None
-    return value_of(record, patched, rules.json_object(patched, "patched aspect"))
+    rules.json_object(patched, "patched aspect")
+    return Value(tables.to_stored(patched))
 
 
 def _stored(value: Json) -> str:

@@ -121,7 +121,9 @@ class _CatalogWriter:
         if refused:
             unwanted = {content(refusal.record) for refusal in refused}
             records = [record for record in records if content(record) not in unwanted]
-        outcomes = zip(records, self._commit(_Request(prepare(records))), strict=True)
+        mostly_new = self.figures["versions_written"] >= self.figures["aspects_unchanged"]
+        request = _Request(prepare(records, index_ahead=mostly_new))
+        outcomes = zip(records, self._commit(request), strict=True)
         return refused + [Refusal(record, problem) for record, problem in outcomes if problem]
 
     def _commit(self, own_request: _Request) -> list[Problem | None]:

@@ -30,6 +30,16 @@ def test_only_a_changed_value_makes_a_version(shelf):
     assert (shelf.report.sink["versions_written"], shelf.report.sink["aspects_unchanged"]) == (3, 1)
 
 
+def test_a_change_amid_unchanged_values_is_indexed(shelf):
+    with shelf.open() as writer:
+        writer.write([named("old")] * 3, sync=False)
+        writer.write([named("new"), reads(A, B)], sync=False)
+    assert (shelf.found("new"), shelf.found("old")) == ([A], [])
+    incremental = _derived(shelf)
+    shelf.reindex()
+    assert incremental == _derived(shelf)
+
+
 def test_values_that_differ_only_in_where_true_stands_are_different(shelf):
     shelf.put(change(A, "custom", {"a": True, "b": 1}), change(A, "custom", {"a": 1, "b": True}))
     assert len(shelf.versions(A, "custom")) == 2
