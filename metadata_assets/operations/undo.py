@@ -48,12 +48,15 @@ def undoable_runs(run: Run) -> list[ChangingRun]:
 
 
 def listing(run: Run) -> list[str]:
-    """A line for each run that can be undone. Their reports may be long gone."""
+    """A line for each run that can be undone. Their reports may be long gone.
+
+    A change is kept before it is sent, so the target may have refused it.
+    """
     with run.store.transaction() as connection:
         counts = changes.counts_of(connection, run.pipeline.name)
     return [
-        f"{it.began:%Y-%m-%d %H:%M:%S} UTC {count[0]:>11,} changes {count[1]:>11,} deletions  "
-        f"{it.id}"
+        f"{it.began:%Y-%m-%d %H:%M:%S} UTC  at most {count[0]:>9,} changes and "
+        f"{count[1]:>9,} deletions  {it.id}"
         for it in undoable_runs(run)
         if (count := counts.get(it.id))
     ]

@@ -36,7 +36,7 @@ def test_its_deletions_are_planned_and_can_be_found_and_undone(mirror, table, gm
     mirror.run()
     assert run_id not in invoke("state", "show", mirror.recipe).stdout
     [line] = invoke("undo", mirror.recipe).stdout.splitlines()
-    assert line.split()[3:] == ["7", "changes", "7", "deletions", run_id]
+    assert line.split()[3:] == f"at most 7 changes and 7 deletions {run_id}".split()
     result = invoke("undo", mirror.recipe, run_id, "--yes")
     assert (result.returncode, "`verify --repair`" in result.stdout) == (0, True)
     mirror.run()
