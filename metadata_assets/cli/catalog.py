@@ -27,7 +27,8 @@ class Direction(StrEnum):
 File = Annotated[Path, typer.Option(help="The catalog's DuckDB file.")]
 Entity = Annotated[str, typer.Argument(help="A URN, or a name that only one entity has.")]
 Aspects = Annotated[
-    list[str] | None, typer.Option("--aspect", "-a", help="Only this aspect. May be repeated.")
+    list[str] | None,
+    typer.Option("--aspect", "-a", metavar="NAME", help="Only this aspect. May be repeated."),
 ]
 Column = Annotated[str | None, typer.Option(help="Only this column.")]
 Removed = Annotated[bool, typer.Option("--include-removed", help="Show soft-deleted entities.")]
@@ -51,7 +52,9 @@ def search(
     domain: Annotated[str | None, typer.Option(help="A name or URN, with its subdomains.")] = None,
     owner: Annotated[str | None, typer.Option(help="A user's or group's name or URN.")] = None,
     container: Annotated[str | None, typer.Option(help="A name or URN, at any depth.")] = None,
-    limit: Annotated[int, typer.Option(min=1, max=2**31, help="The most to show.")] = 20,
+    limit: Annotated[
+        int, typer.Option(min=1, max=2**31, metavar="NUMBER", help="The most to show.")
+    ] = 20,
     include_removed: Removed = False,
     as_json: AsJson = False,
     file: File = _DEFAULT,
@@ -108,7 +111,7 @@ def ls(
 def lineage(
     entity: Entity,
     direction: Annotated[Direction, typer.Option(help="Which way to walk.")] = Direction.both,
-    depth: Annotated[int, typer.Option(min=1, help="The most hops to take.")] = 3,
+    depth: Annotated[int, typer.Option(min=1, metavar="NUMBER", help="The most hops to take.")] = 3,
     column: Column = None,
     include_removed: Removed = False,
     as_json: AsJson = False,
@@ -171,7 +174,9 @@ def export(
 @app.command()
 def serve(
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8979,
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, metavar="NUMBER", help="0 takes a free one.")
+    ] = 8979,
     file: File = _DEFAULT,
 ) -> None:
     """Serve the catalog's pages, read-only."""

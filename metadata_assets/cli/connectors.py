@@ -47,7 +47,8 @@ def list_() -> None:
 @app.command()
 def prune(
     days: Annotated[
-        int, typer.Option(min=0, max=36500, help="Keep those used in this many days.")
+        int,
+        typer.Option(min=0, max=36500, metavar="NUMBER", help="Keep those used in this many days."),
     ] = 30,
 ) -> None:
     """Remove the environments that were not used lately. One that is in use stays."""

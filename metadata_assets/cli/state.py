@@ -19,7 +19,9 @@ app = typer.Typer(help="See or change what a pipeline remembers.", no_args_is_he
 @app.command(cls=RecipeCommand)
 def show(
     recipe: RecipeFile,
-    runs: Annotated[int, typer.Option(min=0, max=1000, help="How many past runs.")] = 10,
+    runs: Annotated[
+        int, typer.Option(min=0, max=1000, metavar="NUMBER", help="How many past runs.")
+    ] = 10,
     as_json: AsJson = False,
 ) -> None:
     """Show each stream's position and lag, the last proof, and the last runs."""
