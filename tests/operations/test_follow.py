@@ -7,6 +7,7 @@ import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from itertools import groupby
 
 import dagster as dg
 import pytest
@@ -173,7 +174,10 @@ def test_without_kafka_it_polls_the_table(table, gms, copy_recipe, caplog, histo
         for number in range(1, 4):
             table.write(dataset(0), "status", status(number))
             wait(lambda: gms.aspects == table.current)
-    assert [sent.value for sent in gms.proposals] == [status(number) for number in range(4)]
+    sent = [it.value for it in gms.proposals]
+    if history:  # A value that is written during a scan ends that scan, and the next one too.
+        sent = [value for value, _ in groupby(sent)]
+    assert sent == gms.history(dataset(0), "status") == [status(number) for number in range(4)]
     assert "deletions and rollbacks wait for" in caplog.text
 
 

@@ -6,6 +6,7 @@ import sys
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,12 @@ _EXTRAS = (
     "datahub,mysql,mariadb,flink,postgres,kafka,dbt,datahub-business-glossary,"
     "datahub-lineage-file,datahub-rest,datahub-kafka,datahub-lite"
 )
-_PACKAGES = [f"acryl-datahub[{_EXTRAS}]=={VERSION}", "psycopg2-binary", "duckdb", "cryptography"]
+_PACKAGES = [
+    f"acryl-datahub[{_EXTRAS}]=={VERSION}",
+    "psycopg2-binary",
+    "cryptography",
+    f"duckdb=={version('duckdb')}",  # Ours cannot read the files that a newer one makes.
+]
 
 # Telemetry, Sentry and the version checks all call outside hosts. A pipeline checks once more.
 _NO_TELEMETRY = """\

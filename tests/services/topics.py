@@ -86,7 +86,7 @@ class Topic:
 
     def producer(self, **settings):
         ours = {"bootstrap.servers": self.kafka.bootstrap, "message.max.bytes": MAX_MESSAGE_BYTES}
-        return Producer(ours | settings)
+        return Producer(ours | {"log_level": 0} | settings)
 
     def add(self, *logs, producer=None, **place):
         """Change logs, or raw values. `place` may hold `partition`, `timestamp` and `key`."""
