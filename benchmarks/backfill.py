@@ -7,10 +7,10 @@ from pathlib import Path
 
 from benchmarks.counting_server import counting_server
 from benchmarks.measure import expect, ours, own_home, size_argument
-from tests.pipeline import rest, write_recipe
 from tests.services.dagster_ui import dagster_ui, wait_until
 from tests.services.mysql import mysql_server
-from tests.table import AspectTable, dataset
+from tests.support.pipeline import rest, write_recipe
+from tests.support.table import AspectTable, dataset
 
 START, END = date(2020, 1, 1), date(2026, 1, 1)
 BUSY_DAYS = 50

@@ -19,9 +19,9 @@ from benchmarks import data, measure
 from metadata_assets import Catalog
 from metadata_assets.catalog import names
 from metadata_assets.catalog.file import CatalogFile
-from tests.pipeline import COMMAND, source, write_recipe
 from tests.services.mysql import mysql_server
 from tests.services.process import Process, free_port, port_open
+from tests.support.pipeline import COMMAND, source, write_recipe
 
 OFFICIAL_ROWS = 3000
 SEARCHES = ("customer amount", "orders", "no_such_word")

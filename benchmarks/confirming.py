@@ -2,9 +2,9 @@
 
 from benchmarks import data
 from benchmarks.measure import expect, fresh_run, ours, size_argument
-from tests.pipeline import rest
 from tests.services.gms import GMS
 from tests.services.mysql import mysql_server
+from tests.support.pipeline import rest
 
 SINKS = {
     "synchronous": {},

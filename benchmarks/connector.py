@@ -10,9 +10,9 @@ import tempfile
 from pathlib import Path
 
 from benchmarks import measure
-from tests.pipeline import source, write_recipe
 from tests.services.official import official_client
 from tests.services.postgres import postgres_server
+from tests.support.pipeline import source, write_recipe
 
 ROUNDS = 3
 # Its peak is of our process alone. `measure` adds the child's.

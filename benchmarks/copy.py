@@ -15,9 +15,9 @@ from benchmarks.measure import (
     ours,
     size_argument,
 )
-from tests.pipeline import rest, write_recipe
 from tests.services.mysql import mysql_server
 from tests.services.postgres import postgres_server
+from tests.support.pipeline import rest, write_recipe
 
 SMALLER = 10
 CONNECTIONS = 15

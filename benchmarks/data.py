@@ -10,8 +10,8 @@ from datetime import timedelta
 from itertools import count as counter
 from itertools import islice
 
-from metadata_assets.model import urn
-from tests.table import START, AspectTable
+from metadata_assets.core.model import urn
+from tests.support.table import START, AspectTable
 
 _PLATFORMS = ("snowflake", "dbt", "postgres", "s3")
 _WORDS = ("order", "customer", "amount", "status", "region", "product", "total", "line", "price")

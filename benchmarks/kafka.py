@@ -23,11 +23,11 @@ from benchmarks.measure import (
 from metadata_assets.clients.kafka import avro, schemas
 from metadata_assets.clients.kafka.cluster import Cluster
 from metadata_assets.clients.kafka.config import ConsumerConnection
-from tests.pipeline import rest
 from tests.services.gms import GMS
 from tests.services.kafka import kafka_broker
 from tests.services.mysql import mysql_server
 from tests.services.topics import STAMP, Topic, change_log
+from tests.support.pipeline import rest
 
 _PARTITIONS = 3
 

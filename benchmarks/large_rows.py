@@ -11,13 +11,13 @@ from pathlib import Path
 
 from benchmarks.counting_server import counting_server
 from benchmarks.measure import expect, measure, ours, own_home, size_argument
-from tests.pipeline import COMMAND, rest, source, write_recipe
 from tests.services.gms import GMS
 from tests.services.kafka import kafka_broker
 from tests.services.mysql import mysql_server
 from tests.services.postgres import postgres_server
 from tests.services.topics import Topic, change_log, profile
-from tests.table import START, AspectTable, dataset
+from tests.support.pipeline import COMMAND, rest, source, write_recipe
+from tests.support.table import START, AspectTable, dataset
 
 ROW_MEGABYTES = (3, 15)
 MESSAGE_BYTES = 20_000_000

@@ -15,8 +15,8 @@ from typing import NamedTuple
 import psutil
 
 import metadata_assets
-from tests.pipeline import COMMAND, write_recipe
 from tests.services.official import official_client
+from tests.support.pipeline import COMMAND, write_recipe
 
 _SAMPLE_SECONDS = 0.25
 # A child's peak memory starts at its parent's size, so a small process stands in between.

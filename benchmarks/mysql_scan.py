@@ -10,9 +10,9 @@ from pathlib import Path
 
 from benchmarks import measure
 from metadata_assets.sources.file import SOURCE as FILE
-from tests.pipeline import source, write_recipe
-from tests.scans import read_stream
 from tests.services.mysql import mysql_server
+from tests.support.pipeline import source, write_recipe
+from tests.support.scans import read_stream
 
 TABLES_PER_DATABASE = 100
 ROUNDS = 3

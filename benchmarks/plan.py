@@ -9,10 +9,10 @@ from benchmarks import data, mysql_scan
 from benchmarks.copy import MYSQL_FLAGS
 from benchmarks.counting_server import counting_server
 from benchmarks.measure import ours, size_argument
-from tests.pipeline import rest, source, write_recipe
 from tests.services.gms import GMS
 from tests.services.mysql import mysql_server
-from tests.table import AspectTable
+from tests.support.pipeline import rest, source, write_recipe
+from tests.support.table import AspectTable
 
 ROUNDS = 3
 

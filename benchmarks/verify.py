@@ -14,10 +14,10 @@ from benchmarks import data
 from benchmarks.copy import MYSQL_FLAGS
 from benchmarks.counting_server import counting_server
 from benchmarks.measure import expect, fresh_run, ours, size_argument
-from tests.pipeline import rest, write_recipe
 from tests.services.gms import GMS
 from tests.services.mysql import mysql_server
-from tests.table import AspectTable
+from tests.support.pipeline import rest, write_recipe
+from tests.support.table import AspectTable
 
 PLANTED = 100
 

@@ -11,9 +11,9 @@ from datetime import timedelta
 from pathlib import Path
 
 from benchmarks.measure import ours, size_argument
-from tests.pipeline import rest, write_recipe
 from tests.services.gms import GMS
-from tests.table import START, AspectTable, dataset
+from tests.support.pipeline import rest, write_recipe
+from tests.support.table import START, AspectTable, dataset
 
 SHAPES = ((400, 3), (60, 15))
 """Rows, and the megabytes of each."""

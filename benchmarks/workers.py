@@ -14,14 +14,14 @@ from pathlib import Path
 import psutil
 
 from benchmarks.measure import measure, size_argument
-from tests.pipeline import COMMAND, rest, write_recipe
 from tests.services.dagster_ui import UNFINISHED, dagster_ui, wait_until
 from tests.services.gms import GMS
 from tests.services.mysql import mysql_server
 from tests.services.postgres import postgres_server
 from tests.services.process import Process, scratch
 from tests.services.redis import redis_server
-from tests.table import START, AspectTable, dataset, status
+from tests.support.pipeline import COMMAND, rest, write_recipe
+from tests.support.table import START, AspectTable, dataset, status
 
 DAYS = 120
 RECORDS_PER_SECOND = 400

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from metadata_assets.catalog.api import Catalog
-    from metadata_assets.common.errors import Error, PermanentError, TransientError, UsageError
-    from metadata_assets.model.proposal import Proposal
+    from metadata_assets.core.errors import Error, PermanentError, TransientError, UsageError
+    from metadata_assets.core.model.proposal import Proposal
     from metadata_assets.orchestration.component import RecipeComponent
     from metadata_assets.orchestration.factory import build_definitions
     from metadata_assets.orchestration.resources import SinkResource, StateResource
@@ -31,13 +31,13 @@ __all__ = [
 
 _MODULES = {
     "Catalog": "catalog.api",
-    "Proposal": "model.proposal",
+    "Proposal": "core.model.proposal",
     "RecipeComponent": "orchestration.component",
     "SinkResource": "orchestration.resources",
     "StateResource": "orchestration.resources",
     "Transformer": "transformers.custom",
     "build_definitions": "orchestration.factory",
-} | dict.fromkeys(("Error", "PermanentError", "TransientError", "UsageError"), "common.errors")
+} | dict.fromkeys(("Error", "PermanentError", "TransientError", "UsageError"), "core.errors")
 
 
 def __dir__() -> list[str]:

@@ -6,9 +6,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
-from metadata_assets.common import redaction
-from tests.mirror import Mirror
-from tests.pipeline import rest, write_recipe
+from metadata_assets.core import redaction
 from tests.services.browser import browser_page
 from tests.services.gms import GMS, ChangeLog
 from tests.services.gms.tls import Certificates
@@ -19,7 +17,9 @@ from tests.services.postgres import postgres_server
 from tests.services.process import Service, Unavailable
 from tests.services.redis import redis_server
 from tests.services.topics import Topic
-from tests.table import AspectTable
+from tests.support.mirror import Mirror
+from tests.support.pipeline import rest, write_recipe
+from tests.support.table import AspectTable
 
 settings.register_profile(
     "repeatable",
@@ -163,7 +163,7 @@ def table(tmp_path):
 @pytest.fixture
 def copy_recipe(tmp_path, table, gms, monkeypatch):
     """Writes the recipe that copies `table` to `gms`. Keywords are the source's config."""
-    monkeypatch.setattr("metadata_assets.delivery.sender.FIRST_PAUSE_SECONDS", 0.001)
+    monkeypatch.setattr("metadata_assets.engine.delivery.sender.FIRST_PAUSE_SECONDS", 0.001)
 
     def write(sink=(), top=(), **config):
         settings = {"retry_max_times": 1, "max_threads": 4} | dict(sink)

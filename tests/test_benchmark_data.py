@@ -1,8 +1,8 @@
 """The benchmarks' rows are what a real server could hold."""
 
 from benchmarks import data
-from metadata_assets.model.proposal import Proposal
-from tests.strict import assert_stored_whole
+from metadata_assets.core.model.proposal import Proposal
+from tests.support.strict import assert_stored_whole
 
 
 def test_a_strict_server_stores_the_generated_rows_whole():

@@ -7,8 +7,8 @@ import pytest
 
 from metadata_assets.recipe.loader import load, outline
 from metadata_assets.sources import SOURCES
-from tests import reference
-from tests.pipeline import deliver, rest, source, write_recipe
+from scripts import reference
+from tests.support.pipeline import deliver, rest, source, write_recipe
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -2,8 +2,8 @@
 
 import pytest
 
-from metadata_assets.model.proposal import Proposal
-from tests.strict import assert_stored_whole
+from metadata_assets.core.model.proposal import Proposal
+from tests.support.strict import assert_stored_whole
 
 
 @pytest.mark.parametrize(

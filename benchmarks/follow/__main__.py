@@ -19,12 +19,12 @@ from benchmarks import data
 from benchmarks.follow.lag import lags
 from benchmarks.follow.writer import PROFILE, Writer
 from benchmarks.measure import ours, own_home, size_argument
-from tests.mirror import Mirror
-from tests.pipeline import COMMAND, invoke
 from tests.services.gms import GMS
 from tests.services.kafka import kafka_broker
 from tests.services.mysql import mysql_server
 from tests.services.topics import Topic
+from tests.support.mirror import Mirror
+from tests.support.pipeline import COMMAND, invoke
 
 SECONDS = float(os.environ.get("LAG_SECONDS", 90))
 KILLS = int(os.environ.get("KILLS", 20))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from tests.services.gms import ChangeLog
 from tests.services.gms.changelog import Version
-from tests.table import now
+from tests.support.table import now
 
 RATE = 200
 KINDS = {

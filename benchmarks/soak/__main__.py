@@ -16,7 +16,7 @@ from benchmarks.measure import size_argument
 from benchmarks.soak import faults
 from benchmarks.soak.world import WAYS, CommandRun, DagsterRun, open_world
 from tests.services.dagster_ui import wait_until
-from tests.table import now
+from tests.support.table import now
 
 FAULTS_PER_RUN = 5
 ROUNDS_PER_CHECK = 10

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from benchmarks.soak.world import TIMEOUT_SECONDS
 from tests.services.dagster_ui import wait_until
-from tests.table import status
+from tests.support.table import status
 
 
 def goes_on(world, run, requests=3):

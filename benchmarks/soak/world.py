@@ -12,14 +12,14 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from benchmarks.measure import own_home
-from tests.pipeline import COMMAND, rest, write_recipe
 from tests.services import topics as events
 from tests.services.dagster_ui import UNFINISHED, dagster_ui
 from tests.services.gms import GMS
 from tests.services.kafka import kafka_broker
 from tests.services.mysql import mysql_server
 from tests.services.process import scratch
-from tests.table import START, AspectTable, dataset, now, status
+from tests.support.pipeline import COMMAND, rest, write_recipe
+from tests.support.table import START, AspectTable, dataset, now, status
 
 TIMEOUT_SECONDS = 3
 WAYS = ("default", "async", "kafka")

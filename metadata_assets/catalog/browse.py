@@ -6,8 +6,8 @@ from typing import Any
 from metadata_assets.catalog import cached, entities, names
 from metadata_assets.catalog.entities import NotFound
 from metadata_assets.catalog.tables import IDS, Connection, id_of, json_list
-from metadata_assets.config.base import suggest
-from metadata_assets.model.urn import PREFIX
+from metadata_assets.core.config.base import suggest
+from metadata_assets.core.model.urn import PREFIX
 
 _MAX_SUGGESTED = 2000
 

@@ -6,9 +6,9 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from metadata_assets.catalog import names
-from metadata_assets.model import urn as urns
-from metadata_assets.model.aspects import column_name
-from metadata_assets.model.values import pluck
+from metadata_assets.core.model import urn as urns
+from metadata_assets.core.model.aspects import column_name
+from metadata_assets.core.model.values import pluck
 
 # For each aspect, the paths to its values, and the kind of fact that each one is.
 _TITLE_FIELDS = {

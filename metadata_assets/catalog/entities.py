@@ -8,10 +8,10 @@ from typing import Any
 
 from metadata_assets.catalog import cached, names
 from metadata_assets.catalog.tables import IDS, Connection, id_of, json_list, parsed
-from metadata_assets.common.errors import UsageError
-from metadata_assets.model import aspects
-from metadata_assets.model.aspects import Json
-from metadata_assets.model.urn import PREFIX
+from metadata_assets.core.errors import UsageError
+from metadata_assets.core.model import aspects
+from metadata_assets.core.model.aspects import Json
+from metadata_assets.core.model.urn import PREFIX
 
 _CANDIDATES_SHOWN = 10
 _EPOCH = datetime.fromtimestamp(0, UTC)

@@ -15,7 +15,7 @@ import filelock
 
 from metadata_assets.catalog import index, tables
 from metadata_assets.catalog.tables import Connection
-from metadata_assets.common.errors import PermanentError, TransientError, UsageError
+from metadata_assets.core.errors import PermanentError, TransientError, UsageError
 
 LOCK_TIMEOUT_SECONDS = 600.0
 _POLL_SECONDS = 0.01

@@ -7,10 +7,16 @@ from typing import Any, NamedTuple
 
 from metadata_assets.catalog import cached, entities, names
 from metadata_assets.catalog.tables import LOADED_AT, LOADED_BY, Connection, parsed
-from metadata_assets.model import aspects
-from metadata_assets.model.aspects import Json
-from metadata_assets.model.differences import STAMPS, FieldChange, column_in, differences, path_text
-from metadata_assets.model.values import pluck
+from metadata_assets.core.model import aspects
+from metadata_assets.core.model.aspects import Json
+from metadata_assets.core.model.differences import (
+    STAMPS,
+    FieldChange,
+    column_in,
+    differences,
+    path_text,
+)
+from metadata_assets.core.model.values import pluck
 
 _PLACEHOLDERS = {"urn:li:corpuser:unknown", "no-run-id-provided"}
 _SAME_TIME = timedelta(minutes=1)

@@ -8,9 +8,9 @@ import msgspec
 
 from metadata_assets.catalog import derive, names, tables
 from metadata_assets.catalog.tables import IDS, ROWS, TEXTS, Connection, id_of, json_list
-from metadata_assets.model import aspects
-from metadata_assets.model.aspects import EVENT_KEY
-from metadata_assets.model.proposal import Key
+from metadata_assets.core.model import aspects
+from metadata_assets.core.model.aspects import EVENT_KEY
+from metadata_assets.core.model.proposal import Key
 
 _REBUILD_ROWS = 20_000
 

@@ -10,10 +10,10 @@ import msgspec
 from metadata_assets.catalog import cached, entities, names
 from metadata_assets.catalog.entities import NotFound
 from metadata_assets.catalog.tables import IDS, Connection, id_of, json_list
-from metadata_assets.common.errors import UsageError
-from metadata_assets.config.base import suggest
-from metadata_assets.model.aspects import column_name
-from metadata_assets.model.values import pluck
+from metadata_assets.core.config.base import suggest
+from metadata_assets.core.errors import UsageError
+from metadata_assets.core.model.aspects import column_name
+from metadata_assets.core.model.values import pluck
 
 Direction = Literal["upstream", "downstream", "both"]
 DIRECTIONS: tuple[Direction, ...] = ("upstream", "downstream")

@@ -6,8 +6,8 @@ from functools import lru_cache
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from metadata_assets.model import urn as urns
-from metadata_assets.model.aspects import column_name
+from metadata_assets.core.model import urn as urns
+from metadata_assets.core.model.aspects import column_name
 
 _WORD = re.compile(r"\w+")
 # For `str.translate`, which is quicker than `_WORD`: lower case, and a space between words.

@@ -7,8 +7,8 @@ from typing import Any
 import msgspec
 
 from metadata_assets.catalog import index, rules, tables
-from metadata_assets.model.aspects import Json
-from metadata_assets.model.proposal import Proposal
+from metadata_assets.core.model.aspects import Json
+from metadata_assets.core.model.proposal import Proposal
 
 _LAST_MILLISECOND = 253_402_300_799_999  # Of the year 9999.
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from metadata_assets.catalog import cached, derive, names
 from metadata_assets.catalog.tables import Connection
-from metadata_assets.common.errors import UsageError
+from metadata_assets.core.errors import UsageError
 
 MAX_WORDS = 32
 

@@ -4,11 +4,11 @@ from datetime import datetime
 from typing import Any
 
 from metadata_assets.catalog.entities import to_millis
-from metadata_assets.model import aspects
-from metadata_assets.model import urn as urns
-from metadata_assets.model.aspects import Json
-from metadata_assets.model.proposal import Proposal
-from metadata_assets.model.values import depth
+from metadata_assets.core.model import aspects
+from metadata_assets.core.model import urn as urns
+from metadata_assets.core.model.aspects import Json
+from metadata_assets.core.model.proposal import Proposal
+from metadata_assets.core.model.values import depth
 
 MAX_DEPTH = 200
 _WRITES = {"UPSERT", "UPDATE", "RESTATE", "CREATE", "CREATE_ENTITY", "PATCH"}

@@ -7,9 +7,9 @@ from typing import Any
 from metadata_assets.catalog import cached, entities, names, ranking
 from metadata_assets.catalog.entities import Summary
 from metadata_assets.catalog.tables import IDS, Connection, id_of, json_list
-from metadata_assets.common.errors import UsageError
-from metadata_assets.config.base import suggest
-from metadata_assets.model.urn import PREFIX, entity_type
+from metadata_assets.core.config.base import suggest
+from metadata_assets.core.errors import UsageError
+from metadata_assets.core.model.urn import PREFIX, entity_type
 
 FACETS = ("type", "platform", "env")
 LINK_FILTERS = ("tag", "term", "domain", "owner", "container")

@@ -8,10 +8,10 @@ from typing import Any, BinaryIO
 
 from metadata_assets.catalog.file import CatalogFile
 from metadata_assets.catalog.tables import ROWS, TEXTS, from_stored, id_of, json_list
-from metadata_assets.common.errors import PermanentError, UsageError
-from metadata_assets.model import aspects
-from metadata_assets.model.file_format import encode_entry
-from metadata_assets.model.proposal import Key, Proposal
+from metadata_assets.core.errors import PermanentError, UsageError
+from metadata_assets.core.model import aspects
+from metadata_assets.core.model.file_format import encode_entry
+from metadata_assets.core.model.proposal import Key, Proposal
 
 URNS_PER_PAGE = 50_000
 _EXPORT_START = b'[\n{"entityType":'

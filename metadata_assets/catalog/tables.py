@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import msgspec
 from duckdb import DuckDBPyConnection as Connection
 
-from metadata_assets.model import aspects
+from metadata_assets.core.model import aspects
 
 __all__ = ["Connection"]
 

@@ -14,9 +14,9 @@ from metadata_assets.catalog.entities import Summary
 from metadata_assets.catalog.history import Change
 from metadata_assets.catalog.lineage import Edge
 from metadata_assets.catalog.search import Results
-from metadata_assets.common import printable
-from metadata_assets.config.base import suggest
-from metadata_assets.model.differences import brief
+from metadata_assets.core import printable
+from metadata_assets.core.config.base import suggest
+from metadata_assets.core.model.differences import brief
 
 
 def note(message: str) -> None:

@@ -9,10 +9,10 @@ import msgspec
 from metadata_assets.catalog import index, rules, tables
 from metadata_assets.catalog.prepare import Prepared, Problem, Value
 from metadata_assets.catalog.tables import IDS, ROWS, TEXTS, Connection, id_of, json_list
-from metadata_assets.model import aspects, patch
-from metadata_assets.model.aspects import Json
-from metadata_assets.model.proposal import Key, Proposal
-from metadata_assets.model.values import is_same
+from metadata_assets.core.model import aspects, patch
+from metadata_assets.core.model.aspects import Json
+from metadata_assets.core.model.proposal import Key, Proposal
+from metadata_assets.core.model.values import is_same
 
 COUNTS = ("versions_written", "aspects_unchanged", "events_written", "deletes_applied")
 _LARGE_BATCH = 5000

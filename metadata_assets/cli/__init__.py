@@ -24,8 +24,8 @@ from metadata_assets.cli import (
     status,
 )
 from metadata_assets.cli.options import RecipeCommand
-from metadata_assets.common.errors import Error, UsageError, describe
-from metadata_assets.common.redaction import redact
+from metadata_assets.core.errors import Error, UsageError, describe
+from metadata_assets.core.redaction import redact
 
 app = typer.Typer(
     no_args_is_help=True,

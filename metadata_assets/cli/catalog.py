@@ -138,8 +138,8 @@ def history(
 ) -> None:
     """Show what changed, when, and in which run."""
     from metadata_assets.catalog import entities, history, terminal
-    from metadata_assets.model.aspects import column_name
-    from metadata_assets.model.values import pluck
+    from metadata_assets.core.model.aspects import column_name
+    from metadata_assets.core.model.values import pluck
 
     with _at(file).reading() as db:
         urn = entities.resolve(db, entity)

@@ -7,7 +7,7 @@ import typer
 
 from metadata_assets.cli import output, report
 from metadata_assets.cli.options import RecipeCommand, RecipeFile, ReportFile, Verbose
-from metadata_assets.common.errors import UsageError
+from metadata_assets.core.errors import UsageError
 
 app = typer.Typer(
     help="See, retry or drop the records that could not be delivered.", no_args_is_help=True
@@ -22,7 +22,7 @@ def list_(
     ] = False,
 ) -> None:
     """Show the dead letters, grouped by reason."""
-    from metadata_assets.operations import state
+    from metadata_assets.engine import maintenance as state
 
     group, count = None, 0
     with state.opened(recipe) as run:
@@ -42,7 +42,7 @@ def list_(
 @app.command(cls=RecipeCommand)
 def retry(recipe: RecipeFile, report_to: ReportFile = None, verbose: Verbose = False) -> None:
     """Send the dead letters again now, at the source's current value."""
-    from metadata_assets.operations import state
+    from metadata_assets.engine import maintenance as state
 
     with state.opened(recipe) as run:
         report.reserve(report_to)
@@ -62,7 +62,7 @@ def drop(
     everything: Annotated[bool, typer.Option("--all", help="All of them.")] = False,
 ) -> None:
     """Give up on dead letters. They are sent again only if they change at the source."""
-    from metadata_assets.operations import state
+    from metadata_assets.engine import maintenance as state
 
     if everything == bool(ids or reason):
         raise UsageError("Say which to drop: ids or URNs, --reason, or else --all.")

@@ -41,7 +41,7 @@ def ui(host: Host = "127.0.0.1", port: Port = 3000) -> None:
 
 
 def _serve(recipes: Sequence[Path], host: str, port: int) -> None:
-    from metadata_assets.orchestration.launch import serve_ui
+    from metadata_assets.orchestration.ui import serve_ui
 
     output.say(f"Starting Dagster at http://{host}:{port}. Press Ctrl+C to stop it.")
     raise typer.Exit(serve_ui(recipes, host, port))

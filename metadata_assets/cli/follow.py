@@ -10,10 +10,10 @@ import typer
 
 from metadata_assets.cli import output, report, summary
 from metadata_assets.cli.options import RecipeFile, Verbose
-from metadata_assets.common.gc_pause import gc_paused
+from metadata_assets.cli.startup import gc_paused
 
 if TYPE_CHECKING:
-    from metadata_assets.model.results import RunReport
+    from metadata_assets.core.model.results import RunReport
 
 GRACE_SECONDS = 10
 
@@ -21,8 +21,9 @@ GRACE_SECONDS = 10
 def follow(recipe: RecipeFile, verbose: Verbose = False) -> None:
     """Copy a DataHub, then stay up and deliver its changes as they happen."""
     with gc_paused():
-        from metadata_assets.operations import follow, state
-        from metadata_assets.orchestration.reporter import Reporter
+        from metadata_assets.engine import follow
+        from metadata_assets.engine import maintenance as state
+        from metadata_assets.orchestration.follow_events import Reporter
 
     with state.opened(recipe) as run, Reporter(run.pipeline.path) as reporter:
 

@@ -9,11 +9,11 @@ import typer
 from typer.core import TyperCommand
 
 from metadata_assets.cli import output
-from metadata_assets.common.errors import UsageError
+from metadata_assets.core.errors import UsageError
 
 if TYPE_CHECKING:
+    from metadata_assets.core.model.results import Window
     from metadata_assets.recipe.loader import Pipeline
-    from metadata_assets.sources.base import Window
 
 
 def moment(text: str) -> datetime:
@@ -74,7 +74,7 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 def window_of(
     pipeline: "Pipeline", start: datetime | None, end: datetime | None
 ) -> "Window | None":
-    from metadata_assets.sources.base import Window
+    from metadata_assets.core.model.results import Window
 
     if not start and not end:
         return None

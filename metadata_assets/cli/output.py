@@ -11,8 +11,8 @@ from typing import Any, TextIO
 
 import typer
 
-from metadata_assets.common import printable
-from metadata_assets.common.redaction import redact
+from metadata_assets.core import printable
+from metadata_assets.core.redaction import redact
 
 _ERASE_LINE = "\r\x1b[K"
 _STACK = re.compile(r"^Traceback \(most recent call last\):\n(?: .*\n)*", re.MULTILINE)

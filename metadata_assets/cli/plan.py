@@ -7,10 +7,10 @@ import typer
 
 from metadata_assets.cli import options, output, report
 from metadata_assets.cli.options import AsJson, End, RecipeFile, ReportFile, Start, Verbose
-from metadata_assets.common.errors import PermanentError, UsageError
+from metadata_assets.core.errors import PermanentError, UsageError
 
 if TYPE_CHECKING:
-    from metadata_assets.operations.plan.summary import Plan
+    from metadata_assets.engine.changes.plan import Plan
     from metadata_assets.recipe.loader import Pipeline
 
 
@@ -27,8 +27,8 @@ def plan(
     ] = False,
 ) -> None:
     """Show what the next run would change on the target. Nothing is written."""
-    from metadata_assets.operations import state
-    from metadata_assets.operations.plan.planning import plan_of_run
+    from metadata_assets.engine import maintenance as state
+    from metadata_assets.engine.changes.planning import plan_of_run
 
     try:
         with state.opened(recipe) as run:
@@ -56,8 +56,8 @@ def undo(
     verbose: Verbose = False,
 ) -> None:
     """Take back what a run changed on the target, except what someone has changed since."""
-    from metadata_assets.operations import state
-    from metadata_assets.operations import undo as undoing
+    from metadata_assets.engine import maintenance as state
+    from metadata_assets.engine.changes import undo as undoing
 
     with state.opened(recipe) as run:
         if run_id is None:
@@ -95,7 +95,7 @@ def _agrees() -> bool:
 
 
 def _show(found: "Plan") -> None:
-    from metadata_assets.operations.plan import text
+    from metadata_assets.engine.changes import text
 
     for lines, colour in (
         (text.danger_lines(found), "red"),

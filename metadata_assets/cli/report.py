@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import typer
 
 from metadata_assets.cli import output, summary
-from metadata_assets.common.errors import Error, UsageError
+from metadata_assets.core.errors import Error, UsageError
 
 if TYPE_CHECKING:
-    from metadata_assets.delivery.run import Run
-    from metadata_assets.model.results import RunReport
+    from metadata_assets.core.model.results import RunReport
+    from metadata_assets.engine.context import Run
     from metadata_assets.recipe.loader import Pipeline
 
 _IN_SENTENCES = {"conclusion", "findings", "gaps", "not_compared", "open_with", "summary"}
@@ -48,7 +48,7 @@ def conclude(
 ) -> NoReturn:
     """Save and print a run's report, and exit with its code."""
     if path and path.suffix.lower() in (".html", ".htm") and "verification" in report.steps:
-        from metadata_assets.verification.page import render
+        from metadata_assets.engine.verify.page import render
 
         path.write_text(render(report), "utf-8", errors="backslashreplace")
     elif path:

@@ -9,20 +9,20 @@ import typer
 
 from metadata_assets.cli import options, output, report
 from metadata_assets.cli.options import End, RecipeFile, ReportFile, Start, Verbose
-from metadata_assets.common.gc_pause import gc_paused
+from metadata_assets.cli.startup import gc_paused
 
 if TYPE_CHECKING:
+    from metadata_assets.core.model.results import Window
     from metadata_assets.recipe.loader import Pipeline
-    from metadata_assets.sources.base import Window
 
 _COLOURS = {"ok": "green", "warning": "yellow", "failed": "red"}
 
 
 def check(recipe: RecipeFile) -> None:
     """Test a recipe and each of its connections. Nothing is written."""
-    from metadata_assets.operations.check import findings
-    from metadata_assets.readback import targets
+    from metadata_assets.engine.check import findings
     from metadata_assets.recipe.loader import load
+    from metadata_assets.sinks import target as targets
 
     pipeline, failed = load(recipe), False
     for finding in chain(findings(pipeline), targets.check(pipeline)):
@@ -52,7 +52,7 @@ def run(
         _refuse_unless_verifiable(pipeline)
     report.reserve(report_to)
     if dry_run:
-        from metadata_assets.operations.dry_run import preview
+        from metadata_assets.engine.changes.dry_run import preview
 
         result = preview(pipeline, window)
     else:
@@ -118,6 +118,6 @@ def _load(
 
 
 def _refuse_unless_verifiable(pipeline: "Pipeline") -> None:
-    from metadata_assets.verification.step import refuse_unless_verifiable
+    from metadata_assets.engine.verify.step import refuse_unless_verifiable
 
     refuse_unless_verifiable(pipeline)

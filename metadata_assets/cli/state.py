@@ -11,7 +11,7 @@ from metadata_assets.cli import options, output
 from metadata_assets.cli.options import AsJson, RecipeCommand, RecipeFile
 
 if TYPE_CHECKING:
-    from metadata_assets.model.results import RunReport
+    from metadata_assets.core.model.results import RunReport
 
 app = typer.Typer(help="See or change what a pipeline remembers.", no_args_is_help=True)
 
@@ -25,7 +25,7 @@ def show(
     as_json: AsJson = False,
 ) -> None:
     """Show each stream's position and lag, the last proof, and the last runs."""
-    from metadata_assets.operations import state
+    from metadata_assets.engine import maintenance as state
 
     with state.opened(recipe) as run:
         summary, reports = state.describe(run), state.last_runs(run, runs)
@@ -88,7 +88,7 @@ def reset(
     ] = None,
 ) -> None:
     """Make the next run start at the beginning. Dead letters and past runs stay."""
-    from metadata_assets.operations import state
+    from metadata_assets.engine import maintenance as state
 
     with state.opened(recipe) as run:
         state.reset(run, to)
@@ -104,7 +104,8 @@ def import_(
     ] = None,
 ) -> None:
     """Go on from the checkpoint that `datahub ingest` left for this recipe."""
-    from metadata_assets.operations import import_checkpoint, state
+    from metadata_assets.engine import import_checkpoint
+    from metadata_assets.engine import maintenance as state
 
     with state.opened(recipe) as run:
         if import_checkpoint.scans(run.pipeline):

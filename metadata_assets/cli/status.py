@@ -9,10 +9,10 @@ import typer
 
 from metadata_assets.cli import output
 from metadata_assets.cli.options import AsJson
-from metadata_assets.common.errors import UsageError
+from metadata_assets.core.errors import UsageError
 
 if TYPE_CHECKING:
-    from metadata_assets.operations.status import Status
+    from metadata_assets.engine.status import Status
 
 _HEADINGS = ("PIPELINE", "LAST RUN", "LAG", "DEAD LETTERS", "LAST PROOF", "NEXT RUN")
 _UNITS = {"d": 86_400, "h": 3600, "min": 60}
@@ -57,7 +57,7 @@ def status(
     """Show how each pipeline is doing. Exit 1 if any needs attention."""
     import msgspec
 
-    from metadata_assets.operations.status import statuses
+    from metadata_assets.engine.status import statuses
 
     if as_json and prometheus:
         raise UsageError("Give --json or --prometheus, not both.")

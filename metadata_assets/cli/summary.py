@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from metadata_assets.common.redaction import redact
+from metadata_assets.core.redaction import redact
 
 if TYPE_CHECKING:
-    from metadata_assets.model.results import RunReport, StepReport
+    from metadata_assets.core.model.results import RunReport, StepReport
     from metadata_assets.recipe.loader import Pipeline
 
 Nouns = Mapping[str, str]

@@ -10,10 +10,10 @@ from urllib.parse import quote
 import sqlalchemy as sa
 from pydantic import AliasChoices, Field, model_validator
 
-from metadata_assets.common.errors import Error, PermanentError, TransientError
-from metadata_assets.common.redaction import DATABASE_LOGIN
-from metadata_assets.common.timeouts import call_within
-from metadata_assets.config.base import Config, Secret
+from metadata_assets.core.config.base import Config, Secret
+from metadata_assets.core.errors import Error, PermanentError, TransientError
+from metadata_assets.core.redaction import DATABASE_LOGIN
+from metadata_assets.core.timeouts import call_within
 
 CONNECT_TIMEOUT_SECONDS = 15
 

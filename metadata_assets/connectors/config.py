@@ -7,8 +7,8 @@ from typing import Annotated, Self
 
 from pydantic import PositiveFloat, StringConstraints, field_validator, model_validator
 
-from metadata_assets.config.base import Config
 from metadata_assets.connectors import environments, names
+from metadata_assets.core.config.base import Config
 
 Requirement = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 

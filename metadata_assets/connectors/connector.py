@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from metadata_assets.connectors.config import ConnectorConfig
-from metadata_assets.model.aspects import Json
+from metadata_assets.core.model.aspects import Json
 
 
 @dataclass(frozen=True)

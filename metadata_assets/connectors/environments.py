@@ -22,10 +22,10 @@ from typing import IO
 
 from uv import find_uv_bin
 
-from metadata_assets.common.errors import PermanentError, TransientError, UsageError
-from metadata_assets.common.home import home
-from metadata_assets.common.redaction import redact
-from metadata_assets.model.report import log
+from metadata_assets.core.errors import PermanentError, TransientError, UsageError
+from metadata_assets.core.home import home
+from metadata_assets.core.model.report import log
+from metadata_assets.core.redaction import redact
 
 FOLDER_VARIABLE = "METADATA_ASSETS_CONNECTORS"
 

@@ -6,8 +6,8 @@ from pydantic import SecretStr
 from pydantic_core import to_jsonable_python
 
 from metadata_assets.clients.gms.config import ServerConfig
-from metadata_assets.model.aspects import Json
-from metadata_assets.model.proposal import Proposal, misuse
+from metadata_assets.core.model.aspects import Json
+from metadata_assets.core.model.proposal import Proposal, misuse
 
 
 def encode(record: Proposal) -> list[Any]:

@@ -18,10 +18,10 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, NamedTuple, cast
 
-from metadata_assets.common.errors import PermanentError, TransientError, UsageError
-from metadata_assets.common.redaction import redact
 from metadata_assets.connectors.config import ConnectorConfig
-from metadata_assets.model.report import log
+from metadata_assets.core.errors import PermanentError, TransientError, UsageError
+from metadata_assets.core.model.report import log
+from metadata_assets.core.redaction import redact
 
 _PROGRAM = Path(__file__).with_name("child") / "__main__.py"
 _ERRORS = {"usage": UsageError, "permanent": PermanentError, "transient": TransientError}

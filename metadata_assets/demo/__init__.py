@@ -11,10 +11,10 @@ from pathlib import Path
 
 import yaml
 
-from metadata_assets.common.home import home
+from metadata_assets.core.home import home
+from metadata_assets.core.model.aspects import Json
+from metadata_assets.core.model.results import RunReport
 from metadata_assets.demo import flink, kafka, sample, shop
-from metadata_assets.model.aspects import Json
-from metadata_assets.model.results import RunReport
 from metadata_assets.orchestration.launch import materialize, verify
 from metadata_assets.recipe.loader import Pipeline, load
 

@@ -7,8 +7,8 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from metadata_assets.core.model.aspects import Json
 from metadata_assets.demo.flink_replay import Replay
-from metadata_assets.model.aspects import Json
 
 LATE_JOB_SECONDS = 90
 """When one more job is submitted, for the sensor to find."""

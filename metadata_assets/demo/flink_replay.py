@@ -16,7 +16,7 @@ import uuid
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, Self
 
-from metadata_assets.model.aspects import Json
+from metadata_assets.core.model.aspects import Json
 
 Answer = tuple[int, Any]
 """An HTTP status and a JSON body."""

@@ -11,10 +11,10 @@ from typing import Any
 from confluent_kafka import Producer
 
 from metadata_assets.clients.kafka import avro, schemas
-from metadata_assets.common.errors import TransientError
+from metadata_assets.core.errors import TransientError
+from metadata_assets.core.model import aspects, urn
+from metadata_assets.core.model.aspects import Json
 from metadata_assets.demo import shop
-from metadata_assets.model import aspects, urn
-from metadata_assets.model.aspects import Json
 
 TOPIC = "MetadataChangeLog_Timeseries_v1"
 VERSIONED_TOPIC = "MetadataChangeLog_Versioned_v1"

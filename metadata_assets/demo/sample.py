@@ -9,9 +9,9 @@ from contextlib import closing
 from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 
+from metadata_assets.core.model.aspects import Json
+from metadata_assets.core.model.proposal import Key
 from metadata_assets.demo import shop
-from metadata_assets.model.aspects import Json
-from metadata_assets.model.proposal import Key
 
 DAYS = 365
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from random import Random
 from typing import NamedTuple
 
-from metadata_assets.model import urn
-from metadata_assets.model.aspects import Json, audit_stamp
+from metadata_assets.core.model import urn
+from metadata_assets.core.model.aspects import Json, audit_stamp
 
 Write = tuple[int, str, dict[str, Json]]
 """A day, an entity and the aspects that were written to it."""

@@ -6,10 +6,10 @@ from typing import Any
 
 import dagster as dg
 
-from metadata_assets.common.errors import Error
-from metadata_assets.delivery.run import Run
-from metadata_assets.model.results import StepReport
-from metadata_assets.operations import days
+from metadata_assets.core.errors import Error
+from metadata_assets.core.model.results import StepReport
+from metadata_assets.engine import days
+from metadata_assets.engine.context import Run
 from metadata_assets.orchestration import (
     checks,
     execution,

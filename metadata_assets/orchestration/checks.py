@@ -6,11 +6,12 @@ speak for every day that was ever run, not for the last window.
 
 import dagster as dg
 
-from metadata_assets.delivery.retry import DEAD_LETTERS
-from metadata_assets.delivery.run import Run
-from metadata_assets.model.report import FailedCheck
-from metadata_assets.operations import days, state
-from metadata_assets.operations.days import COMPLETE, PARSE_ERRORS
+from metadata_assets.core.model.report import FailedCheck
+from metadata_assets.engine import days
+from metadata_assets.engine import maintenance as state
+from metadata_assets.engine.context import Run
+from metadata_assets.engine.days import COMPLETE, PARSE_ERRORS
+from metadata_assets.engine.delivery.retry import DEAD_LETTERS
 from metadata_assets.orchestration import internals, results
 from metadata_assets.orchestration.graph import PipelineGraph
 from metadata_assets.orchestration.steps import AssetStep

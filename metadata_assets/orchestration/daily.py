@@ -10,14 +10,14 @@ from typing import Any
 
 import dagster as dg
 
-from metadata_assets.common.errors import UsageError
-from metadata_assets.delivery.channel import WRITTEN
-from metadata_assets.delivery.confirm import UNCONFIRMED
-from metadata_assets.delivery.retry import DEAD_LETTERS
-from metadata_assets.delivery.run import Run
-from metadata_assets.model.report import BY_DAY
-from metadata_assets.model.results import StepReport, Window
-from metadata_assets.operations import days
+from metadata_assets.core.errors import UsageError
+from metadata_assets.core.model.report import BY_DAY
+from metadata_assets.core.model.results import StepReport, Window
+from metadata_assets.engine import days
+from metadata_assets.engine.context import Run
+from metadata_assets.engine.delivery.channel import WRITTEN
+from metadata_assets.engine.delivery.confirm import UNCONFIRMED
+from metadata_assets.engine.delivery.retry import DEAD_LETTERS
 from metadata_assets.orchestration import checks, execution, internals, results
 from metadata_assets.orchestration.graph import PipelineGraph
 from metadata_assets.orchestration.names import FIRST_DAY_TAG, identifier

@@ -9,15 +9,15 @@ from typing import TypeVar
 
 import dagster as dg
 
-from metadata_assets.common.errors import Error, TransientError, describe
-from metadata_assets.common.redaction import redact
-from metadata_assets.delivery.reporting import Reporting
-from metadata_assets.delivery.retry import DEAD_LETTERS
-from metadata_assets.delivery.run import Run
-from metadata_assets.model.aspects import Json
-from metadata_assets.model.report import log
-from metadata_assets.model.results import StepReport, Window
-from metadata_assets.operations.days import VERIFIED
+from metadata_assets.core.errors import Error, TransientError, describe
+from metadata_assets.core.model.aspects import Json
+from metadata_assets.core.model.report import log
+from metadata_assets.core.model.results import StepReport, Window
+from metadata_assets.core.redaction import redact
+from metadata_assets.engine.context import Run
+from metadata_assets.engine.days import VERIFIED
+from metadata_assets.engine.delivery.retry import DEAD_LETTERS
+from metadata_assets.engine.reporting import Reporting
 from metadata_assets.orchestration import internals
 from metadata_assets.orchestration.names import (
     PIPELINE_TAG,

@@ -10,7 +10,7 @@ from typing import Any
 
 import dagster as dg
 
-from metadata_assets.common.errors import Error, UsageError, describe
+from metadata_assets.core.errors import Error, UsageError, describe
 from metadata_assets.orchestration.assets import step_asset
 from metadata_assets.orchestration.daily import daily_assets
 from metadata_assets.orchestration.execution import resource_key
@@ -30,8 +30,8 @@ from metadata_assets.recipe.loader import Outline, outline
 
 # Sources that add definitions of their own, through `definitions(outline, translation)`.
 _SOURCE_MODULES = {
-    "datahub": "metadata_assets.orchestration.changes",
-    "flink": "metadata_assets.orchestration.flink",
+    "datahub": "metadata_assets.orchestration.change_sensor",
+    "flink": "metadata_assets.orchestration.flink.sensors",
 }
 
 

@@ -2,11 +2,8 @@
 
 import os
 import shutil
-import signal
-import subprocess
-import sys
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from datetime import UTC, datetime, time, timedelta
 from pathlib import Path
@@ -14,18 +11,16 @@ from pathlib import Path
 import dagster as dg
 import filelock
 
-from metadata_assets.common.errors import PermanentError, UsageError
-from metadata_assets.common.gc_pause import gc_paused
-from metadata_assets.common.home import home
-from metadata_assets.model.aspects import Json
-from metadata_assets.model.results import RunReport
+from metadata_assets.core.errors import PermanentError, UsageError
+from metadata_assets.core.home import home
+from metadata_assets.core.model.aspects import Json
+from metadata_assets.core.model.results import RunReport, Window
 from metadata_assets.orchestration import internals, verification
 from metadata_assets.orchestration.factory import pipeline_definitions
 from metadata_assets.orchestration.names import (
     FIRST_DAY_TAG,
     FORCE_TAG,
     LAST_DAY_TAG,
-    UI_VARIABLE,
     WINDOW_TAG,
     identifier,
     job_name,
@@ -33,9 +28,7 @@ from metadata_assets.orchestration.names import (
 from metadata_assets.orchestration.orphans import fail_orphans, liveness_tags
 from metadata_assets.orchestration.pruning import prune
 from metadata_assets.orchestration.schedules import require_valid_schedules
-from metadata_assets.recipe.files import RECIPES_VARIABLE, recipe_files
 from metadata_assets.recipe.loader import Outline, Pipeline, outline
-from metadata_assets.sources.base import Window
 from metadata_assets.state import runs
 from metadata_assets.state.store import StateStore
 
@@ -56,7 +49,6 @@ def dagster_home() -> Path:
     return settings.parent
 
 
-@gc_paused()
 def open_instance() -> dg.DagsterInstance:
     folder = dagster_home()
     # Without the lock, two processes could both try to create its tables.
@@ -125,30 +117,3 @@ def _partition_tags(recipe: Outline, window: Window | None) -> dict[str, str]:
         FIRST_DAY_TAG: f"{start:%Y-%m-%d}",
         LAST_DAY_TAG: f"{end - timedelta(days=1):%Y-%m-%d}",
     }
-
-
-def serve_ui(recipes: Sequence[Path], host: str, port: int) -> int:
-    """Run the UI with its daemon until it is interrupted. Returns its exit code."""
-    recipe_files(recipes)  # Refuses a wrong path here, in fewer words than Dagster would.
-    with open_instance():
-        pass
-    environment = os.environ | {
-        "DAGSTER_HOME": str(dagster_home()),
-        "DAGSTER_DISABLE_TELEMETRY": "true",
-        RECIPES_VARIABLE: os.pathsep.join(map(str, recipes)),
-        UI_VARIABLE: f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}",
-    }
-    target = ["--module-name", "metadata_assets.definitions", "--host", host, "--port", str(port)]
-    # Its advice to use `dg dev` instead is not for our users to follow.
-    python = [sys.executable, "-W", "ignore:Function `dev_command` is superseded"]
-    command = [*python, "-m", "dagster", "dev", *target, "--log-level", "warning"]
-    # In its own session, Ctrl-C reaches it only through us. A second signal would end it before
-    # it has stopped its child processes.
-    with subprocess.Popen(command, env=environment, start_new_session=True) as dagster:
-        signal.signal(signal.SIGHUP, lambda *_: signal.raise_signal(signal.SIGINT))
-        try:
-            return dagster.wait()
-        except KeyboardInterrupt:
-            dagster.send_signal(signal.SIGINT)
-            dagster.wait()
-            return 0

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import dagster as dg
 
-from metadata_assets.delivery.run import Run
-from metadata_assets.model.results import StepReport
+from metadata_assets.core.model.results import StepReport
+from metadata_assets.engine.context import Run
 from metadata_assets.orchestration import execution
 from metadata_assets.orchestration.names import identifier, job_name
 from metadata_assets.recipe.loader import Outline

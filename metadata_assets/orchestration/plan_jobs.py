@@ -4,13 +4,13 @@ from typing import Any
 
 import dagster as dg
 
-from metadata_assets.delivery.run import Run
-from metadata_assets.model.report import log
-from metadata_assets.model.results import UNDO, StepReport
-from metadata_assets.operations import undo as undoing
-from metadata_assets.operations.plan import text, wording
-from metadata_assets.operations.plan.planning import plan_of_run
-from metadata_assets.operations.plan.summary import EFFECTS, Plan
+from metadata_assets.core.model.report import log
+from metadata_assets.core.model.results import UNDO, StepReport
+from metadata_assets.engine.changes import text, wording
+from metadata_assets.engine.changes import undo as undoing
+from metadata_assets.engine.changes.plan import EFFECTS, Plan
+from metadata_assets.engine.changes.planning import plan_of_run
+from metadata_assets.engine.context import Run
 from metadata_assets.orchestration import results
 from metadata_assets.orchestration.op_jobs import OpResult, op_job
 from metadata_assets.recipe.loader import Outline

@@ -7,10 +7,10 @@ from collections.abc import Mapping
 
 import dagster as dg
 
-from metadata_assets.common.errors import UsageError
-from metadata_assets.common.home import home
-from metadata_assets.delivery.channel import WRITTEN
-from metadata_assets.model.results import StepReport
+from metadata_assets.core.errors import UsageError
+from metadata_assets.core.home import home
+from metadata_assets.core.model.results import StepReport
+from metadata_assets.engine.delivery.channel import WRITTEN
 from metadata_assets.orchestration import internals
 from metadata_assets.orchestration.names import PIPELINE_TAG
 

@@ -11,12 +11,12 @@ from typing import Any
 import dagster as dg
 from pydantic import PrivateAttr
 
-from metadata_assets.common.errors import UsageError
-from metadata_assets.delivery import steps
-from metadata_assets.delivery.run import Run
-from metadata_assets.model.aspects import Json
-from metadata_assets.model.proposal import Proposal
-from metadata_assets.operations import brake
+from metadata_assets.core.errors import UsageError
+from metadata_assets.core.model.aspects import Json
+from metadata_assets.core.model.proposal import Proposal
+from metadata_assets.engine.changes import brake
+from metadata_assets.engine.context import Run
+from metadata_assets.engine.delivery import copy as steps
 from metadata_assets.orchestration.internals import IntEnvVar
 from metadata_assets.orchestration.names import FORCE_TAG
 from metadata_assets.orchestration.orphans import marked_alive

@@ -5,12 +5,12 @@ from typing import Any
 
 import dagster as dg
 
-from metadata_assets.delivery.channel import WRITTEN
-from metadata_assets.delivery.retry import DEAD_LETTERS
-from metadata_assets.model.aspects import Json
-from metadata_assets.model.report import FailedCheck
-from metadata_assets.model.results import StepReport
-from metadata_assets.operations.days import COMPLETE
+from metadata_assets.core.model.aspects import Json
+from metadata_assets.core.model.report import FailedCheck
+from metadata_assets.core.model.results import StepReport
+from metadata_assets.engine.days import COMPLETE
+from metadata_assets.engine.delivery.channel import WRITTEN
+from metadata_assets.engine.delivery.retry import DEAD_LETTERS
 
 BY_REASON = "dead_letters_by_reason"
 _REASONS_SHOWN = 20

@@ -2,10 +2,10 @@
 
 import dagster as dg
 
-from metadata_assets.delivery.channel import WRITTEN
-from metadata_assets.delivery.retry import DEAD_LETTERS
-from metadata_assets.delivery.run import Run
-from metadata_assets.operations.state import retry_letters
+from metadata_assets.engine.context import Run
+from metadata_assets.engine.delivery.channel import WRITTEN
+from metadata_assets.engine.delivery.retry import DEAD_LETTERS
+from metadata_assets.engine.maintenance import retry_letters
 from metadata_assets.orchestration import checks
 from metadata_assets.orchestration.graph import PipelineGraph
 from metadata_assets.orchestration.names import RETRY_JOB

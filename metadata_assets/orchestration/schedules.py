@@ -3,10 +3,10 @@
 import dagster as dg
 from croniter import CroniterError
 
-from metadata_assets.common.cron import age_after_missing
-from metadata_assets.common.errors import UsageError
-from metadata_assets.delivery.run import pipeline_lock
-from metadata_assets.model.aspects import Json
+from metadata_assets.core.cron import age_after_missing
+from metadata_assets.core.errors import UsageError
+from metadata_assets.core.model.aspects import Json
+from metadata_assets.engine.context import pipeline_lock
 from metadata_assets.orchestration.names import identifier, job_name
 from metadata_assets.orchestration.orphans import is_under_way
 from metadata_assets.recipe.loader import Outline

@@ -6,11 +6,12 @@ from typing import Any
 
 import dagster as dg
 
-from metadata_assets.delivery import retry, steps
-from metadata_assets.delivery.run import Run
-from metadata_assets.model.aspects import Json
-from metadata_assets.model.results import StepReport, Window
-from metadata_assets.operations.days import COMPLETE
+from metadata_assets.core.model.aspects import Json
+from metadata_assets.core.model.results import StepReport, Window
+from metadata_assets.engine.context import Run
+from metadata_assets.engine.days import COMPLETE
+from metadata_assets.engine.delivery import copy as steps
+from metadata_assets.engine.delivery import retry
 from metadata_assets.orchestration.names import asset_key
 from metadata_assets.recipe.loader import Outline
 from metadata_assets.sources.base import Stream
@@ -21,7 +22,7 @@ def _no_details(run: Run, report: StepReport) -> Json:
 
 
 def _flink_jobs(run: Run, report: StepReport) -> Json:
-    from metadata_assets.orchestration.flink_states import jobs_table  # It loads the Flink source.
+    from metadata_assets.orchestration.flink.states import jobs_table  # It loads the Flink source.
 
     return jobs_table(run, report)
 
@@ -70,7 +71,7 @@ def stream_step(
     def work(run: Run, window: Window | None, config: Json) -> StepReport:
         report = steps.copy(run, run.pipeline.stream(stream.name), window if by_day else None)
         if reconciles:
-            from metadata_assets.operations import mirror
+            from metadata_assets.engine import mirror
 
             mirror.reconcile(run)
         return report

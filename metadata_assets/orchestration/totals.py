@@ -6,8 +6,8 @@ from typing import Any
 import dagster as dg
 import msgspec
 
-from metadata_assets.delivery.channel import WRITTEN
-from metadata_assets.delivery.run import Run
+from metadata_assets.engine.context import Run
+from metadata_assets.engine.delivery.channel import WRITTEN
 from metadata_assets.state.notes import StoredNotes
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import dagster as dg
 
-from metadata_assets.common.errors import UsageError
+from metadata_assets.core.errors import UsageError
 
 Translation = Callable[[dg.AssetSpec], dg.AssetSpec]
 _MERGED = ("metadata", "tags")

@@ -4,9 +4,9 @@ from typing import Any
 
 import dagster as dg
 
-from metadata_assets.delivery.run import Run
-from metadata_assets.model.aspects import Json
-from metadata_assets.model.results import StepReport, Window
+from metadata_assets.core.model.aspects import Json
+from metadata_assets.core.model.results import StepReport, Window
+from metadata_assets.engine.context import Run
 from metadata_assets.orchestration.names import asset_key, identifier
 from metadata_assets.orchestration.results import table
 from metadata_assets.orchestration.schedules import schedule
@@ -28,7 +28,7 @@ def verification_step(outline: Outline, *, after: AssetStep) -> AssetStep:
     name = DAILY_NAME if after.by_day else NAME
 
     def work(run: Run, window: Window | None, config: Json) -> StepReport:
-        from metadata_assets.verification.step import verify
+        from metadata_assets.engine.verify.step import verify
 
         return verify(run, window, **config)
 

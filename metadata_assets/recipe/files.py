@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from metadata_assets.common.errors import UsageError
+from metadata_assets.core.errors import UsageError
 
 RECIPES_VARIABLE = "METADATA_ASSETS_RECIPES"
 SUFFIXES = (".yml", ".yaml", ".json", ".toml")

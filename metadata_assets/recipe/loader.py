@@ -12,13 +12,13 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from metadata_assets.clients.gms.config import ServerConfig, default_server
-from metadata_assets.common import redaction
-from metadata_assets.common.errors import UsageError
-from metadata_assets.config.base import warnings_in
-from metadata_assets.config.documents import read_document, read_with_warning
 from metadata_assets.connectors.config import ConnectorConfig
 from metadata_assets.connectors.connector import Connector
-from metadata_assets.model.aspects import Json
+from metadata_assets.core import redaction
+from metadata_assets.core.config.base import warnings_in
+from metadata_assets.core.config.documents import read_document, read_with_warning
+from metadata_assets.core.errors import UsageError
+from metadata_assets.core.model.aspects import Json
 from metadata_assets.recipe import variables
 from metadata_assets.recipe.official import connector_of
 from metadata_assets.recipe.schema import Orchestration, Recipe, Verification

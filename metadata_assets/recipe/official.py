@@ -3,9 +3,9 @@
 from dataclasses import replace
 from itertools import takewhile
 
-from metadata_assets.config.base import may_be_on
 from metadata_assets.connectors.connector import Connector
-from metadata_assets.model.aspects import Json
+from metadata_assets.core.config.base import may_be_on
+from metadata_assets.core.model.aspects import Json
 from metadata_assets.recipe.schema import Recipe
 from metadata_assets.sources import OfficialSourceChoice
 

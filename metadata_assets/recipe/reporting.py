@@ -5,8 +5,8 @@ from typing import Any, Literal
 
 from pydantic import Field, ValidationError, ValidationInfo, field_validator, model_validator
 
-from metadata_assets.config.base import Config, may_be_on, suggest
 from metadata_assets.connectors import names
+from metadata_assets.core.config.base import Config, may_be_on, suggest
 from metadata_assets.sinks import SinkChoice
 
 

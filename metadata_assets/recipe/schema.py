@@ -19,8 +19,8 @@ from pydantic import (
 
 from metadata_assets.clients.database import DatabaseConfig
 from metadata_assets.clients.gms.config import ServerConfig
-from metadata_assets.config.base import Config
 from metadata_assets.connectors.config import ConnectorConfig
+from metadata_assets.core.config.base import Config
 from metadata_assets.recipe.reporting import Reporter
 from metadata_assets.sinks import SinkChoice
 from metadata_assets.sources import OfficialSourceChoice, SourceChoice, choice_for

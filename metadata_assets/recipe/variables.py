@@ -10,7 +10,7 @@ from typing import Any
 
 import expandvars
 
-from metadata_assets.common import redaction
+from metadata_assets.core import redaction
 
 # The limits for one value that holds variables.
 MAX_LENGTH = 32_000

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from metadata_assets.config.plugins import Choice
+from metadata_assets.core.config.plugins import Choice
 from metadata_assets.sinks.base import Sink
 
 SINKS = {

@@ -9,11 +9,11 @@ from typing import Generic, Literal, NamedTuple, Protocol, TypeVar, runtime_chec
 from pydantic import PositiveFloat
 
 from metadata_assets.clients.gms.config import ServerConfig
-from metadata_assets.common.errors import Error
-from metadata_assets.config.base import Config
-from metadata_assets.model import urn
-from metadata_assets.model.proposal import Key, Proposal, Refusal
-from metadata_assets.model.report import Finding, Report
+from metadata_assets.core.config.base import Config
+from metadata_assets.core.errors import Error
+from metadata_assets.core.model import urn
+from metadata_assets.core.model.proposal import Key, Proposal, Refusal
+from metadata_assets.core.model.report import Finding, Report
 
 
 class SinkConfig(Config):
@@ -117,7 +117,7 @@ class ServerWriter(Writer, Protocol):
 
     confirm: bool
     """The recipe wants queued records confirmed."""
-    can_store: bool
+    can_write_synchronously: bool
     """It has `store`."""
 
     def queued(self, records: Sequence[Proposal], *, sync: bool) -> Sequence[Proposal]:
@@ -131,7 +131,7 @@ class ServerWriter(Writer, Protocol):
 
 
 @dataclass(frozen=True)
-class Step:
+class SinkContext:
     """Everything a sink is told about the step that opens it."""
 
     run_id: str
@@ -148,7 +148,7 @@ class Sink(Generic[C]):
     config: type[C]
     kind: str
     """The Dagster kind, which picks the icon."""
-    open: Callable[[C, Step], AbstractContextManager[Writer]]
+    open: Callable[[C, SinkContext], AbstractContextManager[Writer]]
     """Fails at once where the target cannot be reached."""
     identity: Callable[[C], str]
     """Names the target, without credentials and without changing it. State made against another

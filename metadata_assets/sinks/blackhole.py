@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from contextlib import nullcontext
 
-from metadata_assets.model.proposal import Proposal, Refusal
+from metadata_assets.core.model.proposal import Proposal, Refusal
 from metadata_assets.sinks.base import Limits, Sink, SinkConfig
 
 
@@ -21,7 +21,7 @@ class _BlackholeWriter:
 SINK = Sink(
     BlackholeConfig,
     "python",
-    open=lambda config, step: nullcontext(_BlackholeWriter()),
+    open=lambda config, context: nullcontext(_BlackholeWriter()),
     identity=lambda config: "blackhole",
     check=lambda config: (),
     resumable=False,

@@ -4,9 +4,9 @@ import sys
 from collections.abc import Sequence
 from contextlib import nullcontext
 
-from metadata_assets.common.errors import PermanentError
-from metadata_assets.model.file_format import encode_entry
-from metadata_assets.model.proposal import Proposal, Refusal
+from metadata_assets.core.errors import PermanentError
+from metadata_assets.core.model.file_format import encode_entry
+from metadata_assets.core.model.proposal import Proposal, Refusal
 from metadata_assets.sinks.base import Limits, Sink, SinkConfig
 
 
@@ -29,7 +29,7 @@ class _ConsoleWriter:
 SINK = Sink(
     ConsoleConfig,
     "json",
-    open=lambda config, step: nullcontext(_ConsoleWriter()),
+    open=lambda config, context: nullcontext(_ConsoleWriter()),
     identity=lambda config: "console",
     check=lambda config: (),
     resumable=False,

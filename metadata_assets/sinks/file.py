@@ -12,11 +12,11 @@ from typing import BinaryIO
 
 from pydantic import Field
 
-from metadata_assets.common.errors import PermanentError
-from metadata_assets.model.file_format import encode_entry
-from metadata_assets.model.proposal import Proposal, Refusal
-from metadata_assets.model.report import Finding, probe
-from metadata_assets.sinks.base import Limits, Sink, SinkConfig, Step, Writer
+from metadata_assets.core.errors import PermanentError
+from metadata_assets.core.model.file_format import encode_entry
+from metadata_assets.core.model.proposal import Proposal, Refusal
+from metadata_assets.core.model.report import Finding, probe
+from metadata_assets.sinks.base import Limits, Sink, SinkConfig, SinkContext, Writer
 
 _SEPARATOR = b",\n"
 _ABANDONED_SECONDS = 7 * 24 * 3600
@@ -56,10 +56,10 @@ class _FileWriter:
 
 
 @contextmanager
-def _open(config: FileSinkConfig, step: Step) -> Iterator[Writer]:
+def _open(config: FileSinkConfig, context: SinkContext) -> Iterator[Writer]:
     _writable(config)
-    path = config.path.with_name(f".{config.path.name}.{step.run_id}.{time.time_ns()}.part")
-    step.report.sink["file"] = str(config.path)
+    path = config.path.with_name(f".{config.path.name}.{context.run_id}.{time.time_ns()}.part")
+    context.report.sink["file"] = str(config.path)
     with _file_errors(config):
         path.parent.mkdir(parents=True, exist_ok=True)
         part = path.open("wb", buffering=1 << 20)

@@ -16,12 +16,12 @@ from pydantic import Field, field_validator
 from metadata_assets.catalog import DEFAULT_FILE, write
 from metadata_assets.catalog.file import CatalogFile
 from metadata_assets.catalog.prepare import Prepared, Problem, prepare
-from metadata_assets.common.errors import PermanentError
-from metadata_assets.config.base import Config
-from metadata_assets.model.proposal import Proposal, Refusal, content
-from metadata_assets.model.report import Figures, Finding, probe
+from metadata_assets.core.config.base import Config
+from metadata_assets.core.errors import PermanentError
+from metadata_assets.core.model.proposal import Proposal, Refusal, content
+from metadata_assets.core.model.report import Figures, Finding, probe
 from metadata_assets.sinks import SinkChoice
-from metadata_assets.sinks.base import Limits, Sink, SinkConfig, Step, Writer
+from metadata_assets.sinks.base import Limits, Sink, SinkConfig, SinkContext, Writer
 
 # Each write opens the file and scans for its keys, so large batches are much faster.
 # One lane prepares its batch while DuckDB, on another core, stores the other's.
@@ -161,15 +161,15 @@ class _CatalogWriter:
 
 
 @contextlib.contextmanager
-def _open(config: LiteConfig, step: Step) -> Iterator[Writer]:
-    file = dataclasses.replace(config.catalog_file, stopping=step.stopping)
+def _open(config: LiteConfig, context: SinkContext) -> Iterator[Writer]:
+    file = dataclasses.replace(config.catalog_file, stopping=context.stopping)
     file.prepare()
-    step.report.sink.start(*write.COUNTS)
+    context.report.sink.start(*write.COUNTS)
     other = config.forward_to
-    with other.plugin.open(other.config, step) if other else contextlib.nullcontext() as forward:
+    with other.plugin.open(other.config, context) if other else contextlib.nullcontext() as forward:
         path = shlex.quote(str(file.path))
-        step.report.sink["open_with"] = f"metadata-assets catalog serve --file {path}"
-        yield _CatalogWriter(file, step.run_id, step.report.sink, forward)
+        context.report.sink["open_with"] = f"metadata-assets catalog serve --file {path}"
+        yield _CatalogWriter(file, context.run_id, context.report.sink, forward)
 
 
 def _identity(config: LiteConfig) -> str:

@@ -13,10 +13,10 @@ from pydantic import Field, NonNegativeFloat, PositiveInt
 from metadata_assets.clients.gms import restli
 from metadata_assets.clients.gms.config import ServerConfig
 from metadata_assets.clients.http import Answer, Http, reason
-from metadata_assets.common.errors import PermanentError, TransientError
-from metadata_assets.config.base import AnyCase
-from metadata_assets.model.proposal import Proposal, Refusal, is_event
-from metadata_assets.model.report import Finding, probe
+from metadata_assets.core.config.base import AnyCase
+from metadata_assets.core.errors import PermanentError, TransientError
+from metadata_assets.core.model.proposal import Proposal, Refusal, is_event
+from metadata_assets.core.model.report import Finding, probe
 from metadata_assets.sinks.base import (
     SERVER_CHECKS,
     BatchRefused,
@@ -25,7 +25,7 @@ from metadata_assets.sinks.base import (
     RefusalCause,
     ServerSinkConfig,
     Sink,
-    Step,
+    SinkContext,
     Writer,
     urn_refusal,
 )
@@ -86,10 +86,10 @@ class RestConfig(ServerConfig, ServerSinkConfig):
 
 
 class RestWriter:
-    can_store = True
+    can_write_synchronously = True
 
-    def __init__(self, config: RestConfig, http: Http, step: Step) -> None:
-        self._config, self._http, self._report = config, http, step.report
+    def __init__(self, config: RestConfig, http: Http, context: SinkContext) -> None:
+        self._config, self._http, self._report = config, http, context.report
         self.confirm = config.confirm
         self._confirms_timeseries = config.confirm and "confirm" in config.model_fields_set
         self.concurrency = ConcurrencyLimit(config.max_threads, config.timeout_sec)
@@ -240,13 +240,13 @@ def _raise_unless_accepted(http: Http, request: restli.Request, response: Answer
 
 
 @contextmanager
-def _open(config: RestConfig, step: Step) -> Iterator[Writer]:
-    figures = step.report.sink
-    with Http(config.http_endpoint(), step.stopping) as http:
+def _open(config: RestConfig, context: SinkContext) -> Iterator[Writer]:
+    figures = context.report.sink
+    with Http(config.http_endpoint(), context.stopping) as http:
         figures["gms_version"] = restli.server_version(http)
         figures["mode"] = config.mode
         figures.start("requests", "async_batches_split")
-        writer = RestWriter(config, http, step)
+        writer = RestWriter(config, http, context)
         try:
             yield writer
         finally:

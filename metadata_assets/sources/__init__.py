@@ -4,10 +4,10 @@ from typing import Any, ClassVar
 
 from pydantic import Field
 
-from metadata_assets.config.base import suggest
-from metadata_assets.config.plugins import Choice
 from metadata_assets.connectors import names
 from metadata_assets.connectors.config import ConnectorConfig
+from metadata_assets.core.config.base import suggest
+from metadata_assets.core.config.plugins import Choice
 from metadata_assets.sources.base import Source
 
 SOURCES = {

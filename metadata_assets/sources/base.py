@@ -8,13 +8,13 @@ from typing import Any, ClassVar, Generic, Protocol, TypeVar
 from pydantic import Field
 
 from metadata_assets.clients.gms.config import ServerConfig
-from metadata_assets.common.chunks import chunks
-from metadata_assets.config.base import Config, StatefulIngestion
 from metadata_assets.connectors.connector import Connector
-from metadata_assets.model.aspects import Json
-from metadata_assets.model.proposal import Batch, Key, Proposal
-from metadata_assets.model.report import Finding, Report
-from metadata_assets.model.results import Window as Window
+from metadata_assets.core.chunks import chunks
+from metadata_assets.core.config.base import Config, StatefulIngestion
+from metadata_assets.core.model.aspects import Json
+from metadata_assets.core.model.proposal import Batch, Key, Proposal
+from metadata_assets.core.model.report import Finding, Report
+from metadata_assets.core.model.results import Window
 
 
 class SourceConfig(Config):
@@ -40,7 +40,7 @@ class Notes(Protocol):
 
 
 @dataclass(frozen=True)
-class Scan:
+class SourceContext:
     """Everything a stream is told about the step that reads it."""
 
     pipeline: str
@@ -103,7 +103,7 @@ class Queries(Generic[C]):
     """
 
     config: C
-    scan: Scan
+    context: SourceContext
 
     has_current_values: ClassVar[bool] = False
     """It has `look_up`, so a retry sends the source's current value and never a stored one."""
@@ -141,7 +141,7 @@ class Queries(Generic[C]):
         """
         return iter(())
 
-    def still_due(self, records: Sequence[Proposal]) -> Sequence[Proposal]:
+    def without_deleted_entities(self, records: Sequence[Proposal]) -> Sequence[Proposal]:
         """Of some records that were read earlier, those whose entity has not been deleted since."""
         return records
 
@@ -170,7 +170,7 @@ class Stream(Generic[C]):
     """The asset's name."""
     description: str
     """For readers of the Dagster UI."""
-    read: Callable[[C, Scan], Iterator[Batch]]
+    read: Callable[[C, SourceContext], Iterator[Batch]]
     identity: Callable[[C], str]
     """Names what is read, without credentials. State made against another is never reused."""
     origin: tuple[str, str] | None = None
@@ -180,8 +180,8 @@ class Stream(Generic[C]):
     writes: bool = True
     """False for a stream that only leaves notes for the next one; no sink is opened for it."""
     windowed: bool = False
-    """It honours `Scan.window`, and so also has a daily asset `<name>_by_day`."""
-    lists: bool = False
+    """It honours `SourceContext.window`, and so also has a daily asset `<name>_by_day`."""
+    is_full_listing: bool = False
     """It lists all there is, so what it no longer lists is stale. The entities it owns are those
     it gives a `status`. Nothing is removed after a `report.fail`, so call that for a partial scan.
     """
@@ -200,12 +200,12 @@ class Source(Generic[C]):
     config: type[C]
     streams: Sequence[Stream[C]]
     """In the order they run. Each asset depends on the one before it."""
-    check: Callable[[C, Scan], Iterable[Finding]]
+    check: Callable[[C, SourceContext], Iterable[Finding]]
     filters: tuple[str, ...] = ()
     """The config keys that choose records. Changing one under a checkpoint gives a warning."""
     verifiable: bool = False
     """Reading it again gives the same records, so a target can be compared with it."""
-    preflight: Callable[[C, Scan], None] = lambda config, scan: None
+    preflight: Callable[[C, SourceContext], None] = lambda config, context: None
     """Called before a run's first step, to raise now what a later stream would run into."""
     kind: str | None = None
     """A Dagster kind, for an icon on its streams' assets."""

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from metadata_assets.common.chunks import chunks
-from metadata_assets.model import aspects
-from metadata_assets.model.proposal import Key, Proposal
+from metadata_assets.core.chunks import chunks
+from metadata_assets.core.model import aspects
+from metadata_assets.core.model.proposal import Key, Proposal
 from metadata_assets.state.records import IdRange, entity_id, key_id, page_end
 from metadata_assets.state.store import StateStore, insert
 from metadata_assets.state.tables import changes, changing_runs

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import msgspec
 import sqlalchemy as sa
 
-from metadata_assets.model.aspects import Json
-from metadata_assets.model.proposal import Key
+from metadata_assets.core.model.aspects import Json
+from metadata_assets.core.model.proposal import Key
 from metadata_assets.state.store import put
 from metadata_assets.state.tables import checkpoints
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from metadata_assets.common.redaction import redact
-from metadata_assets.model.proposal import Proposal, Refusal
+from metadata_assets.core.model.proposal import Proposal, Refusal
+from metadata_assets.core.redaction import redact
 from metadata_assets.state import records
 from metadata_assets.state.checkpoints import Route
 from metadata_assets.state.reasons import group_of

@@ -11,7 +11,7 @@ import filelock
 import sqlalchemy as sa
 
 from metadata_assets.clients.database import database_errors
-from metadata_assets.common.errors import PermanentError, TransientError
+from metadata_assets.core.errors import PermanentError, TransientError
 
 _POLL_SECONDS = 0.05
 

@@ -48,7 +48,7 @@ class RouteNotes:
 
 
 @dataclass(frozen=True)
-class PassingNotes:
+class InMemoryNotes:
     """For a run that must leave no trace."""
 
     earlier: StoredNotes | None = None

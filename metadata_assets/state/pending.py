@@ -8,8 +8,8 @@ from typing import Literal, NamedTuple
 
 import sqlalchemy as sa
 
-from metadata_assets.common.chunks import chunks
-from metadata_assets.model.proposal import Proposal
+from metadata_assets.core.chunks import chunks
+from metadata_assets.core.model.proposal import Proposal
 from metadata_assets.state import records
 from metadata_assets.state.checkpoints import Route
 from metadata_assets.state.records import IdRange

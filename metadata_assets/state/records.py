@@ -6,7 +6,7 @@ from functools import lru_cache
 from hashlib import blake2b
 from typing import Any, NamedTuple, Self
 
-from metadata_assets.model.proposal import Proposal, is_event
+from metadata_assets.core.model.proposal import Proposal, is_event
 
 PAGE_BYTES = 8 << 20
 _ENTITY_DIGITS = 16
@@ -68,7 +68,8 @@ def _digest(content: bytes, size: int) -> str:
 
 
 def to_columns(record: Proposal) -> dict[str, Any]:
-    envelope = [record.urn, record.aspect, record.change_type, record.headers, record.origin]
+    origin = record.key if record.is_aggregate else record.origin  # Its own key marks an aggregate.
+    envelope = [record.urn, record.aspect, record.change_type, record.headers, origin]
     return {
         "envelope": json.dumps(envelope),
         "value": record.value,
@@ -78,6 +79,8 @@ def to_columns(record: Proposal) -> dict[str, Any]:
 
 def from_columns(envelope: str, value: bytes = b"", system: bytes | None = None) -> Proposal:
     urn, aspect, change_type, headers, origin = json.loads(envelope)
+    if origin == [urn, aspect]:
+        return Proposal(urn, aspect, value, system, change_type, headers, is_aggregate=True)
     return Proposal(urn, aspect, value, system, change_type, headers, origin and tuple(origin))
 
 

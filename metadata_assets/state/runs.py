@@ -6,9 +6,9 @@ from datetime import datetime
 
 import sqlalchemy as sa
 
-from metadata_assets.model.aspects import Json
-from metadata_assets.model.report import FailedCheck
-from metadata_assets.model.results import RunReport, StepError, StepReport, Timing, Window
+from metadata_assets.core.model.aspects import Json
+from metadata_assets.core.model.report import FailedCheck
+from metadata_assets.core.model.results import RunReport, StepError, StepReport, Timing, Window
 from metadata_assets.state.store import put
 from metadata_assets.state.tables import steps
 

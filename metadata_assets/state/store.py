@@ -14,9 +14,9 @@ from metadata_assets.clients.database import (
     DatabaseConfig,
     database_errors,
 )
-from metadata_assets.common import redaction
-from metadata_assets.common.errors import PermanentError, UsageError
-from metadata_assets.common.home import home
+from metadata_assets.core import redaction
+from metadata_assets.core.errors import PermanentError, UsageError
+from metadata_assets.core.home import home
 from metadata_assets.state import tables
 from metadata_assets.state.locks import AdvisoryLock, FileLock, Lock
 

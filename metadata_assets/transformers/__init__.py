@@ -9,12 +9,12 @@ from typing import Any
 
 from pydantic import ConfigDict, RootModel
 
-from metadata_assets.config.base import suggest
-from metadata_assets.config.plugins import Choice
 from metadata_assets.connectors import names
-from metadata_assets.model.aspects import Json
-from metadata_assets.model.proposal import Batch
-from metadata_assets.sources.base import Scan
+from metadata_assets.core.config.base import suggest
+from metadata_assets.core.config.plugins import Choice
+from metadata_assets.core.model.aspects import Json
+from metadata_assets.core.model.proposal import Batch
+from metadata_assets.sources.base import SourceContext
 from metadata_assets.transformers import custom
 from metadata_assets.transformers.base import TransformerConfig
 from metadata_assets.transformers.domain_patches import keeping_other_domains
@@ -92,26 +92,27 @@ class ConnectorTransformerChoice(TransformerChoice):
 
 
 def transform(
-    choices: Sequence[TransformerChoice], batches: Iterator[Batch], scan: Scan
+    choices: Sequence[TransformerChoice], batches: Iterator[Batch], context: SourceContext
 ) -> Generator[Batch, None, None]:
     """The batches after each transformer in turn, with their positions and flags kept.
 
-    A source's `last` batch ends the transformers' input, so that they hand on what they held back.
-    The source is resumed once all of that is delivered.
+    A batch that waits for the run to finish ends the transformers' input, so that they hand on
+    what they held back. The source is resumed once all of that is delivered.
     """
     ended = False
 
     def up_to_last() -> Iterator[Batch]:
         nonlocal ended
         for batch in batches:
-            yield replace(batch, last=False) if batch.last else batch
-            if ended := batch.last:
+            ended = batch.wait_for == "run finished"
+            yield replace(batch, wait_for=None) if ended else batch
+            if ended:
                 return
 
     with ExitStack() as stages:
-        yield from _chained(choices, up_to_last(), scan, stages)
+        yield from _chained(choices, up_to_last(), context, stages)
     if ended:
-        yield Batch(last=True)
+        yield Batch(wait_for="run finished")
         yield from batches
 
 
@@ -121,7 +122,10 @@ def _with_patches_noted(batch: Batch) -> Batch:
 
 
 def _chained(
-    choices: Sequence[TransformerChoice], batches: Iterator[Batch], scan: Scan, stages: ExitStack
+    choices: Sequence[TransformerChoice],
+    batches: Iterator[Batch],
+    context: SourceContext,
+    stages: ExitStack,
 ) -> Iterator[Batch]:
     patches = False
     if choices:
@@ -131,21 +135,21 @@ def _chained(
             from metadata_assets.transformers import official
 
             blocks = [choice.official_block for choice in group]
-            batches = stages.enter_context(closing(official.applied(blocks, batches, scan)))
+            batches = stages.enter_context(closing(official.applied(blocks, batches, context)))
             continue
         for choice in group:
             if isinstance(choice.config, TransformerConfig):
-                batches = choice.config.apply(batches, scan)
+                batches = choice.config.apply(batches, context)
                 patches |= choice.config.patches
             else:
                 batches = custom.applied(choice.type, choice.config.root, batches)
-    if choices and scan.target_api:
-        batches = with_stored_roles(batches, scan.target_api, scan.report)
-    if patches and scan.target_api:
+    if choices and context.target_api:
+        batches = with_stored_roles(batches, context.target_api, context.report)
+    if patches and context.target_api:
         from metadata_assets.transformers.merge import merged
 
-        batches = merged(batches, scan.target_api)
-    return keeping_other_domains(batches, scan.target_api) if scan.target_api else batches
+        batches = merged(batches, context.target_api)
+    return keeping_other_domains(batches, context.target_api) if context.target_api else batches
 
 
 def source_urns(choices: Sequence[TransformerChoice]) -> Callable[[str], list[str]]:

@@ -9,13 +9,14 @@ from typing import Annotated, Any, ClassVar, Generic, Literal, TypeVar
 from msgspec.structs import replace
 from pydantic import Field
 
-from metadata_assets.config.base import AnyCase, Config, Regex, suggest
-from metadata_assets.model import aspects, urn
-from metadata_assets.model.patch import operations, path_steps
-from metadata_assets.model.proposal import Batch, Proposal
-from metadata_assets.sources.base import Scan
+from metadata_assets.core.config.base import AnyCase, Config, Regex, suggest
+from metadata_assets.core.model import aspects, urn
+from metadata_assets.core.model.patch import operations, path_steps
+from metadata_assets.core.model.proposal import Batch, Proposal
+from metadata_assets.core.scratch import scratch_database
+from metadata_assets.sources.base import SourceContext
 from metadata_assets.transformers.base import TransformerConfig, changed
-from metadata_assets.transformers.edit import Edit, edited, prefixes, scratch_database
+from metadata_assets.transformers.edit import Edit, edited, prefixes
 from metadata_assets.transformers.fields import ListField
 
 T = TypeVar("T")
@@ -93,11 +94,11 @@ class AddingTransformer(TransformerConfig):
                     f"{suggest(kind, _STANDARD_TYPES)}"
                 )
 
-    def additions(self, scan: Scan) -> Additions:
+    def additions(self, context: SourceContext) -> Additions:
         raise NotImplementedError
 
-    def apply(self, batches: Iterator[Batch], scan: Scan) -> Iterator[Batch]:
-        additions = self.additions(scan)
+    def apply(self, batches: Iterator[Batch], context: SourceContext) -> Iterator[Batch]:
+        additions = self.additions(context)
 
         def create(name: str) -> Proposal | None:
             if not (new := additions(name)):
@@ -109,7 +110,9 @@ class AddingTransformer(TransformerConfig):
         def change(record: Proposal) -> list[Proposal]:
             return self._changed(record, additions(record.urn))
 
-        batches = edited(Edit(self.FIELD.aspect, self.target_types, change, create), batches, scan)
+        batches = edited(
+            Edit(self.FIELD.aspect, self.target_types, change, create), batches, context
+        )
         return self._to_containers(batches, additions) if self.adds_to_containers else batches
 
     def _changed(self, record: Proposal, new: Any) -> list[Proposal]:

@@ -5,18 +5,18 @@ from dataclasses import replace
 
 from pydantic import AfterValidator
 
-from metadata_assets.common.errors import Error, describe
-from metadata_assets.config.base import Config
-from metadata_assets.model import urn
-from metadata_assets.model.proposal import Batch, Proposal, Refusal
-from metadata_assets.sources.base import Scan
+from metadata_assets.core.config.base import Config
+from metadata_assets.core.errors import Error, describe
+from metadata_assets.core.model import urn
+from metadata_assets.core.model.proposal import Batch, Proposal, Refusal
+from metadata_assets.sources.base import SourceContext
 
 Change = Callable[[Proposal], Iterable[Proposal]]
 """The records to send in place of one."""
 
 
 class TransformerConfig(Config):
-    def apply(self, batches: Iterator[Batch], scan: Scan) -> Iterator[Batch]:
+    def apply(self, batches: Iterator[Batch], context: SourceContext) -> Iterator[Batch]:
         raise NotImplementedError
 
     def source_urns(self) -> Callable[[str], list[str]]:
@@ -51,6 +51,7 @@ def changed(batch: Batch, change: Change, only: str | None = None) -> Batch:
         for result in results:
             if result is not record:
                 result.origin = record.origin or (None if result.key == record.key else record.key)
+                result.is_aggregate = record.is_aggregate
         records += results
     return replace(batch, records=records, refused=refused)
 

@@ -11,8 +11,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Protocol
 
-from metadata_assets.common.errors import Error, UsageError, describe
-from metadata_assets.model.proposal import Batch, Proposal, misuse
+from metadata_assets.core.errors import Error, UsageError, describe
+from metadata_assets.core.model.proposal import Batch, Proposal, misuse
 from metadata_assets.transformers.base import changed
 
 _IS_OFFICIAL = """

@@ -6,9 +6,9 @@ from typing import Annotated
 
 from pydantic import Field
 
-from metadata_assets.model import urn
-from metadata_assets.model.proposal import Batch, Proposal
-from metadata_assets.sources.base import Scan
+from metadata_assets.core.model import urn
+from metadata_assets.core.model.proposal import Batch, Proposal
+from metadata_assets.sources.base import SourceContext
 from metadata_assets.transformers import fields
 from metadata_assets.transformers.adding import AddingTransformer, Additions, Rules
 from metadata_assets.transformers.base import TransformerConfig, changed, urn_of
@@ -24,10 +24,10 @@ class _TagTransformer(AddingTransformer):
     def tags(self, name: str) -> list[str]:
         raise NotImplementedError
 
-    def additions(self, scan: Scan) -> Additions:
+    def additions(self, context: SourceContext) -> Additions:
         return lambda name: [{"tag": tag} for tag in self.tags(name)]
 
-    def apply(self, batches: Iterator[Batch], scan: Scan) -> Iterator[Batch]:
+    def apply(self, batches: Iterator[Batch], context: SourceContext) -> Iterator[Batch]:
         """A tag shows in DataHub only once it is an entity, so each one's key is sent too."""
         sent: set[str] = set()
 
@@ -39,7 +39,9 @@ class _TagTransformer(AddingTransformer):
                         sent.add(tag)
                         yield Proposal.of(tag, "tagKey", {"name": urn.parts(tag)[0]})
 
-        return (changed(b, with_keys, only=self.FIELD.aspect) for b in super().apply(batches, scan))
+        return (
+            changed(b, with_keys, only=self.FIELD.aspect) for b in super().apply(batches, context)
+        )
 
 
 class SimpleTags(_TagTransformer):
@@ -70,7 +72,7 @@ class SimpleTerms(AddingTransformer):
     term_urns: tuple[Term, ...]
     """Such as `urn:li:glossaryTerm:Email`."""
 
-    def additions(self, scan: Scan) -> Additions:
+    def additions(self, context: SourceContext) -> Additions:
         return lambda name: [{"urn": term} for term in self.term_urns]
 
 
@@ -82,7 +84,7 @@ class PatternTerms(AddingTransformer):
     term_pattern: Rules[Term] = Field(default_factory=Rules[Term])
     """The terms' URNs for each pattern."""
 
-    def additions(self, scan: Scan) -> Additions:
+    def additions(self, context: SourceContext) -> Additions:
         return lambda name: [{"urn": term} for term in self.term_pattern.values(name)]
 
 
@@ -94,7 +96,7 @@ class SimpleProperties(AddingTransformer):
     properties: dict[str, str]
     """Names and their values. They win over the source's."""
 
-    def additions(self, scan: Scan) -> Additions:
+    def additions(self, context: SourceContext) -> Additions:
         return lambda name: self.properties
 
 
@@ -106,7 +108,7 @@ class BrowsePath(AddingTransformer):
     path_templates: tuple[str, ...]
     """Such as `/ENV/PLATFORM/DATASET_PARTS`, in which those three words are filled in."""
 
-    def additions(self, scan: Scan) -> Additions:
+    def additions(self, context: SourceContext) -> Additions:
         return self._paths
 
     def _paths(self, dataset: str) -> list[str]:
@@ -127,11 +129,11 @@ class MarkStatus(TransformerConfig):
     removed: bool
     """True to soft-delete."""
 
-    def apply(self, batches: Iterator[Batch], scan: Scan) -> Iterator[Batch]:
+    def apply(self, batches: Iterator[Batch], context: SourceContext) -> Iterator[Batch]:
         def create(name: str) -> Proposal:
             return Proposal.of(name, "status", {"removed": self.removed})
 
-        return edited(Edit("status", ("dataset",), self._changed, create), batches, scan)
+        return edited(Edit("status", ("dataset",), self._changed, create), batches, context)
 
     def _changed(self, record: Proposal) -> list[Proposal]:
         if record.change_type == "PATCH":

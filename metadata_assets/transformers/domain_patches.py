@@ -15,10 +15,10 @@ from functools import partial
 from metadata_assets.clients.gms import reads
 from metadata_assets.clients.gms.config import ServerConfig
 from metadata_assets.clients.http import Http
-from metadata_assets.model import patch
-from metadata_assets.model.aspects import Json
-from metadata_assets.model.proposal import Batch, Proposal
-from metadata_assets.model.values import pluck
+from metadata_assets.core.model import patch
+from metadata_assets.core.model.aspects import Json
+from metadata_assets.core.model.proposal import Batch, Proposal
+from metadata_assets.core.model.values import pluck
 from metadata_assets.transformers.base import changed
 
 _ASPECT, _ASSOCIATIONS = "domains", "domainAssociations"

@@ -10,10 +10,10 @@ from metadata_assets.clients.gms import reads
 from metadata_assets.clients.gms.config import ServerConfig
 from metadata_assets.clients.gms.domains import domain_urns
 from metadata_assets.clients.http import Http
-from metadata_assets.common.errors import UsageError
-from metadata_assets.config.base import AnyCase
-from metadata_assets.model.proposal import Batch
-from metadata_assets.sources.base import Scan
+from metadata_assets.core.config.base import AnyCase
+from metadata_assets.core.errors import UsageError
+from metadata_assets.core.model.proposal import Batch
+from metadata_assets.sources.base import SourceContext
 from metadata_assets.transformers.adding import (
     ASSETS,
     AddingTransformer,
@@ -43,15 +43,15 @@ class SimpleDatasetDomains(_DomainTransformer):
     on_conflict: Annotated[Literal["DO_UPDATE", "DO_NOTHING"], AnyCase] = "DO_UPDATE"
     """`DO_NOTHING` leaves alone an entity that already has a domain on the server."""
 
-    def additions(self, scan: Scan) -> Additions:
-        domains = list(domain_urns(self.domains, _server(scan)).values())
+    def additions(self, context: SourceContext) -> Additions:
+        domains = list(domain_urns(self.domains, _server(context)).values())
         return lambda name: domains
 
-    def apply(self, batches: Iterator[Batch], scan: Scan) -> Iterator[Batch]:
-        batches = super().apply(batches, scan)
+    def apply(self, batches: Iterator[Batch], context: SourceContext) -> Iterator[Batch]:
+        batches = super().apply(batches, context)
         if self.on_conflict == "DO_UPDATE":
             return batches
-        server = scan.target_api or (None if scan.reads_api else scan.datahub_api)
+        server = context.target_api or (None if context.reads_api else context.datahub_api)
         if server is None:
             raise UsageError(
                 "`on_conflict: DO_NOTHING` has to ask the target's server. Use the REST sink, or "
@@ -80,8 +80,8 @@ class PatternDatasetDomains(_DomainTransformer):
     def adds_to_containers(self) -> bool:
         return self.is_container
 
-    def additions(self, scan: Scan) -> Additions:
-        urns = domain_urns(self.domain_pattern.all_values, _server(scan))
+    def additions(self, context: SourceContext) -> Additions:
+        urns = domain_urns(self.domain_pattern.all_values, _server(context))
         return lambda name: [urns[domain] for domain in self.domain_pattern.values(name)]
 
 
@@ -99,10 +99,10 @@ class PatternDomains(PatternDatasetDomains):
     """The entity types to add to."""
 
 
-def _server(scan: Scan) -> ServerConfig | None:
+def _server(context: SourceContext) -> ServerConfig | None:
     """The server at which domains are looked up.
 
     As in the official client, it is `datahub_api`. But if the source reads from there, it is the
     target, whose domains may have other ids.
     """
-    return scan.target_api if scan.reads_api and scan.target_api else scan.datahub_api
+    return context.target_api if context.reads_api and context.target_api else context.datahub_api

@@ -5,14 +5,14 @@ But a checkpoint must not be saved while an earlier entity still waits for its a
 aspects are also made before each position, once the source confirms that it does not have them.
 """
 
-import sqlite3
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 
-from metadata_assets.model import aspects, urn
-from metadata_assets.model.proposal import Batch, Key, Proposal, is_event
-from metadata_assets.sources.base import Scan
+from metadata_assets.core.model import aspects, urn
+from metadata_assets.core.model.proposal import Batch, Key, Proposal, is_event
+from metadata_assets.core.scratch import scratch_database
+from metadata_assets.sources.base import SourceContext
 from metadata_assets.transformers.base import Change, changed
 
 ENTITIES_PER_BATCH = 2000
@@ -32,7 +32,7 @@ def prefixes(entity_types: Iterable[str]) -> tuple[str, ...]:
     return tuple(f"{urn.PREFIX}{entity_type}:" for entity_type in entity_types)
 
 
-def edited(edit: Edit, batches: Iterator[Batch], scan: Scan) -> Iterator[Batch]:
+def edited(edit: Edit, batches: Iterator[Batch], context: SourceContext) -> Iterator[Batch]:
     urn_prefixes = prefixes(edit.entity_types)
 
     def change(record: Proposal) -> Iterable[Proposal]:
@@ -45,25 +45,27 @@ def edited(edit: Edit, batches: Iterator[Batch], scan: Scan) -> Iterator[Batch]:
             entities_seen.note(ours, batch.source_patches)
             batch = changed(batch, change, only=edit.aspect)
             if batch.position is not None:
-                for records in _created(edit, entities_seen, scan):
+                for records in _created(edit, entities_seen, context):
                     if len(batch.records) > 2 * ENTITIES_PER_BATCH:
-                        yield replace(batch, position=None, barrier=False)
+                        yield replace(batch, position=None, wait_for=None)
                         batch = replace(batch, records=(), refused=())
                     batch = replace(batch, records=[*batch.records, *records])
             yield batch
-        yield from map(Batch, _created(edit, entities_seen, scan))
+        yield from map(Batch, _created(edit, entities_seen, context))
 
 
-def _created(edit: Edit, entities_seen: "_SeenEntities", scan: Scan) -> Iterator[list[Proposal]]:
+def _created(
+    edit: Edit, entities_seen: "_SeenEntities", context: SourceContext
+) -> Iterator[list[Proposal]]:
     while waiting := entities_seen.take_waiting():
         made = []
         for name, origin in waiting:
             if record := edit.create(name):
                 record.origin = origin
                 made.append(record)
-        if made and scan.current:
+        if made and context.current:
             present = {
-                found.urn for found in scan.current([_source_key(record) for record in made])
+                found.urn for found in context.current([_source_key(record) for record in made])
             }
             made = [record for record in made if _source_key(record)[0] not in present]
         if made:
@@ -72,15 +74,7 @@ def _created(edit: Edit, entities_seen: "_SeenEntities", scan: Scan) -> Iterator
 
 def _source_key(record: Proposal) -> Key:
     """The record's key in the source, since an earlier transformer may have changed the URN."""
-    return (record.origin or record.key)[0], record.aspect
-
-
-def scratch_database(schema: str) -> sqlite3.Connection:
-    """A temporary database. It is in memory while it is small, and is deleted when closed."""
-    # A generator may be finished by another thread than the one that started it.
-    db = sqlite3.connect("", check_same_thread=False)
-    db.executescript(f"PRAGMA journal_mode = OFF; {schema}")
-    return db
+    return record.source_key[0], record.aspect
 
 
 class _SeenEntities:
@@ -105,7 +99,7 @@ class _SeenEntities:
                 # Timeseries come in another stream, which never has the aspect. And a source that
                 # only patches an entity leaves its other aspects to another source.
                 if record.urn not in first_records and not (
-                    is_event(record) or (record.origin or record.key) in source_patches
+                    is_event(record) or (record.source_key) in source_patches
                 ):
                     first_records[record.urn] = record
             elif record.change_type == "DELETE":
@@ -118,7 +112,7 @@ class _SeenEntities:
         self._db.executemany(
             "INSERT OR IGNORE INTO entities VALUES (?, ?)",
             [
-                (aspects.dumps(name), aspects.dumps(r.origin or r.key))
+                (aspects.dumps(name), aspects.dumps(r.source_key))
                 for name, r in first_records.items()
             ],
         )

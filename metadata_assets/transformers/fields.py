@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from metadata_assets.model.aspects import Json, audit_stamp
-from metadata_assets.model.patch import ATTRIBUTION_SOURCE, pointer
-from metadata_assets.model.values import pluck
+from metadata_assets.core.model.aspects import Json, audit_stamp
+from metadata_assets.core.model.patch import ATTRIBUTION_SOURCE, pointer
+from metadata_assets.core.model.values import pluck
 
 
 @dataclass(frozen=True)

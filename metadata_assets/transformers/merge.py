@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from metadata_assets.clients.gms import reads, restli
 from metadata_assets.clients.gms.config import ServerConfig
 from metadata_assets.clients.http import Http
-from metadata_assets.model import aspects, patch
-from metadata_assets.model.proposal import Batch, Key, Proposal
+from metadata_assets.core.model import aspects, patch
+from metadata_assets.core.model.proposal import Batch, Key, Proposal
 from metadata_assets.transformers.base import changed
 
 # The release from which we rely on a server to apply the patches that we make.

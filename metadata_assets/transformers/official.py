@@ -11,19 +11,19 @@ from typing import Any
 
 import msgspec
 
-from metadata_assets.common.redaction import redact
 from metadata_assets.connectors import messages
 from metadata_assets.connectors.process import Child
-from metadata_assets.model import aspects
-from metadata_assets.model.aspects import Json
-from metadata_assets.model.proposal import Batch, Proposal, Refusal, is_event
-from metadata_assets.sources.base import Scan
+from metadata_assets.core.model import aspects
+from metadata_assets.core.model.aspects import Json
+from metadata_assets.core.model.proposal import Batch, Proposal, Refusal, is_event
+from metadata_assets.core.redaction import redact
+from metadata_assets.core.scratch import scratch_database
+from metadata_assets.sources.base import SourceContext
 from metadata_assets.sources.official import tasks
-from metadata_assets.transformers.edit import scratch_database
 
 
 def applied(
-    transformers: Sequence[Json], batches: Iterator[Batch], scan: Scan
+    transformers: Sequence[Json], batches: Iterator[Batch], context: SourceContext
 ) -> Generator[Batch, None, None]:
     """The child starts with the first record, so that an idle run does without it."""
     child, position = None, None
@@ -33,7 +33,9 @@ def applied(
             if batch.records:
                 # A source that has current values gives only the aspects that changed.
                 child = child or stack.enter_context(
-                    tasks.started("transform", scan, None, transformers, snapshots=not scan.current)
+                    tasks.started(
+                        "transform", context, None, transformers, snapshots=not context.current
+                    )
                 )
                 entities.note(batch.records)
                 batch = _changed(child, batch)
@@ -43,7 +45,7 @@ def applied(
         if child:
             child.send("end")
             while (message := child.receive()).kind == "batch":
-                yield _made_at_end([messages.decode(it) for it in message.body], entities, scan)
+                yield _made_at_end([messages.decode(it) for it in message.body], entities, context)
     if position is not None:
         yield Batch(position=position)
 
@@ -63,6 +65,7 @@ def _changed(child: Child, batch: Batch) -> Batch:
             continue
         result = messages.decode(fields)
         result.origin = given.origin or (None if result.key == given.key else given.key)
+        result.is_aggregate = given.is_aggregate
         if fault := messages.fault(result):
             refused.append(Refusal(given, fault))
         else:
@@ -70,11 +73,11 @@ def _changed(child: Child, batch: Batch) -> Batch:
     return replace(batch, records=records, refused=[*batch.refused, *refused])
 
 
-def _made_at_end(made: list[Proposal], entities: "_Entities", scan: Scan) -> Batch:
+def _made_at_end(made: list[Proposal], entities: "_Entities", context: SourceContext) -> Batch:
     """Without those that would overwrite an aspect that this scan merely did not read."""
     records = [record for record in made if entities.give_origin(record)]
-    if scan.current:
-        held = {found.key for found in scan.current([_at_source(record) for record in records])}
+    if context.current:
+        held = {found.key for found in context.current([_at_source(record) for record in records])}
         records = [r for r in records if r.change_type != "UPSERT" or _at_source(r) not in held]
     faults = [messages.fault(record) for record in records]
     return Batch(
@@ -85,7 +88,7 @@ def _made_at_end(made: list[Proposal], entities: "_Entities", scan: Scan) -> Bat
 
 def _at_source(record: Proposal) -> tuple[str, str]:
     """An earlier transformer may have changed the URN."""
-    return (record.origin or record.key)[0], record.aspect
+    return record.source_key[0], record.aspect
 
 
 class _Entities:
@@ -104,7 +107,7 @@ class _Entities:
         rows: list[tuple[Any, ...]] = []
         for record in records:
             deletes = record.change_type == "DELETE"
-            origin = None if deletes or is_event(record) else record.origin or record.key
+            origin = None if deletes or is_event(record) else record.source_key
             gone = deletes and record.is_key_aspect
             rows.append((aspects.dumps(record.urn), origin and aspects.dumps(origin), gone))
         self._db.executemany(
@@ -118,10 +121,10 @@ class _Entities:
         query = "SELECT origin FROM entities WHERE urn = ?"
         row = self._db.execute(query, [aspects.dumps(record.urn)]).fetchone()
         if row is None:  # Such as a data product, which is made from many records.
-            record.origin = record.key
+            record.is_aggregate = True
         elif row[0]:
             record.origin = tuple(aspects.loads(row[0]))
-        return record.origin is not None
+        return row is None or bool(row[0])
 
     def close(self) -> None:
         self._db.close()

@@ -7,12 +7,12 @@ from functools import partial
 from metadata_assets.clients.gms import reads
 from metadata_assets.clients.gms.config import ServerConfig
 from metadata_assets.clients.http import Http
-from metadata_assets.common.errors import Error, TransientError
-from metadata_assets.model.aspects import Json
-from metadata_assets.model.patch import operations
-from metadata_assets.model.proposal import Batch, Key, Proposal
-from metadata_assets.model.report import Report
-from metadata_assets.model.values import pluck
+from metadata_assets.core.errors import Error, TransientError
+from metadata_assets.core.model.aspects import Json
+from metadata_assets.core.model.patch import operations
+from metadata_assets.core.model.proposal import Batch, Key, Proposal
+from metadata_assets.core.model.report import Report
+from metadata_assets.core.model.values import pluck
 from metadata_assets.transformers.base import changed
 from metadata_assets.transformers.fields import OWNERS
 

@@ -5,11 +5,11 @@ from typing import Annotated
 
 from pydantic import Field, field_validator
 
-from metadata_assets.config.base import suggest
-from metadata_assets.model import urn
-from metadata_assets.model.aspects import Json
-from metadata_assets.model.proposal import Batch, Proposal
-from metadata_assets.sources.base import Scan
+from metadata_assets.core.config.base import suggest
+from metadata_assets.core.model import urn
+from metadata_assets.core.model.aspects import Json
+from metadata_assets.core.model.proposal import Batch, Proposal
+from metadata_assets.sources.base import SourceContext
 from metadata_assets.transformers.adding import (
     ASSETS,
     AddingTransformer,
@@ -62,7 +62,7 @@ class SimpleDatasetOwners(_OwnerTransformer):
     owner_urns: tuple[Owner, ...]
     """Users and groups, such as `urn:li:corpuser:ana`."""
 
-    def additions(self, scan: Scan) -> Additions:
+    def additions(self, context: SourceContext) -> Additions:
         return lambda name: self._as_owners(self.owner_urns)
 
 
@@ -78,7 +78,7 @@ class PatternDatasetOwners(_OwnerTransformer):
     def adds_to_containers(self) -> bool:
         return self.is_container
 
-    def additions(self, scan: Scan) -> Additions:
+    def additions(self, context: SourceContext) -> Additions:
         return lambda name: self._as_owners(self.owner_pattern.values(name))
 
 
@@ -99,7 +99,7 @@ class PatternOwners(PatternDatasetOwners):
 class RemoveOwners(TransformerConfig):
     """Discards the owners that the source gives datasets, jobs, flows, charts and dashboards."""
 
-    def apply(self, batches: Iterator[Batch], scan: Scan) -> Iterator[Batch]:
+    def apply(self, batches: Iterator[Batch], context: SourceContext) -> Iterator[Batch]:
         return (changed(batch, _without_owners, only=OWNERS.aspect) for batch in batches)
 
 

@@ -9,11 +9,11 @@ from typing import NamedTuple, Self
 from msgspec.structs import replace
 from pydantic import Field, model_validator
 
-from metadata_assets.config.base import Environment
-from metadata_assets.model import aspects, urn
-from metadata_assets.model.patch import operations, path_steps, pointer
-from metadata_assets.model.proposal import Batch, Proposal
-from metadata_assets.sources.base import Scan
+from metadata_assets.core.config.base import Environment
+from metadata_assets.core.model import aspects, urn
+from metadata_assets.core.model.patch import operations, path_steps, pointer
+from metadata_assets.core.model.proposal import Batch, Proposal
+from metadata_assets.sources.base import SourceContext
 from metadata_assets.transformers.base import TransformerConfig, changed
 
 
@@ -71,7 +71,7 @@ class RewriteUrns(TransformerConfig):
             raise ValueError("`platform_instance` renames instances, so no name can be empty")
         return self
 
-    def apply(self, batches: Iterator[Batch], scan: Scan) -> Iterator[Batch]:
+    def apply(self, batches: Iterator[Batch], context: SourceContext) -> Iterator[Batch]:
         rewrite = _Rewriter(self).record
         return (changed(batch, rewrite) for batch in batches)
 

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from metadata_assets.catalog import stored
 from metadata_assets.catalog.api import Catalog
-from metadata_assets.model import aspects, urn
-from metadata_assets.model.proposal import Proposal
-from metadata_assets.model.report import Report
-from metadata_assets.sinks.base import Step
+from metadata_assets.core.model import aspects, urn
+from metadata_assets.core.model.proposal import Proposal
+from metadata_assets.core.model.report import Report
+from metadata_assets.sinks.base import SinkContext
 from metadata_assets.sinks.lite import SINK, LiteConfig
 
 
@@ -21,7 +21,7 @@ class Shelf(Catalog):
         self.report = Report()
 
     def open(self):
-        return SINK.open(self.config, Step("test", self.report))
+        return SINK.open(self.config, SinkContext("test", self.report))
 
     def write(self, *records):
         """One batch. Returns the refusals."""

@@ -3,8 +3,8 @@ import signal
 from playwright.sync_api import expect
 
 from tests.catalog import shop as s
-from tests.pipeline import COMMAND
 from tests.services.process import Process, free_port, port_open
+from tests.support.pipeline import COMMAND
 
 
 def test_search_open_and_follow_a_column_to_its_source(shop, page, tmp_path):

@@ -5,10 +5,10 @@ import sys
 import pytest
 
 from metadata_assets.catalog import stored
-from metadata_assets.common.errors import UsageError
+from metadata_assets.core.errors import UsageError
 from tests.catalog import shop as s
 from tests.catalog.shelf import Shelf, change, removed, table
-from tests.pipeline import deliver, invoke, lite, source, write_recipe
+from tests.support.pipeline import deliver, invoke, lite, source, write_recipe
 
 pytestmark = pytest.mark.slow
 

@@ -11,7 +11,7 @@ import duckdb
 import pytest
 
 from metadata_assets.catalog import file as catalog_file
-from metadata_assets.common.errors import PermanentError, TransientError, UsageError
+from metadata_assets.core.errors import PermanentError, TransientError, UsageError
 from tests.catalog.shelf import Shelf, reads, removed, table
 
 pytestmark = pytest.mark.slow
@@ -20,7 +20,9 @@ A, B = table("a"), table("b")
 
 _WRITER = """
 import sys
-from tests.catalog.shelf import Shelf, reads, table
+from tests.catalog.shelf import Shelf
+from tests.catalog.shelf import reads
+from tests.catalog.shelf import table
 path, name, batches = sys.argv[1:]
 with Shelf(path).open() as writer:
     for batch in range(int(batches)):

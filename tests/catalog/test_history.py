@@ -3,11 +3,11 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from metadata_assets.common.errors import UsageError
-from metadata_assets.model.differences import brief
+from metadata_assets.core.errors import UsageError
+from metadata_assets.core.model.differences import brief
 from tests.catalog import shop as s
 from tests.catalog.shelf import change, field, schema, table
-from tests.pipeline import invoke, lite, source, write_recipe
+from tests.support.pipeline import invoke, lite, source, write_recipe
 
 A = table("a")
 ADD_TAG = {"op": "add", "path": "/tags/urn:li:tag:t", "value": {"tag": "urn:li:tag:t"}}

@@ -1,6 +1,6 @@
 import pytest
 
-from metadata_assets.common.errors import UsageError
+from metadata_assets.core.errors import UsageError
 from tests.catalog import shop as s
 from tests.catalog.shelf import carried, change, reads, removed, table
 

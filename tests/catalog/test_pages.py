@@ -5,7 +5,7 @@ from urllib.parse import quote_plus
 
 import pytest
 
-from metadata_assets.model.urn import schema_field
+from metadata_assets.core.model.urn import schema_field
 from tests.catalog import shop as s
 from tests.catalog.shelf import Shelf, carried, change, field, reads, removed, schema, table
 from tests.catalog.site import crawl, links_in, same_entity_and_options, served, text_of

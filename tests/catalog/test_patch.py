@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from metadata_assets.model.patch import apply
+from metadata_assets.core.model.patch import apply
 from tests.catalog.shelf import change, table
 
 A = table("a")

@@ -1,8 +1,8 @@
 import pytest
 
 from metadata_assets.catalog import names, search
-from metadata_assets.common.errors import UsageError
-from metadata_assets.model.urn import schema_field
+from metadata_assets.core.errors import UsageError
+from metadata_assets.core.model.urn import schema_field
 from tests.catalog import shop as s
 from tests.catalog.shelf import change, field, removed, schema, table
 

@@ -9,8 +9,8 @@ from metadata_assets.catalog import lineage
 from metadata_assets.catalog.web import graph
 from tests.catalog.shelf import Shelf
 from tests.catalog.site import crawl, same_entity_and_options, served
-from tests.pipeline import deliver, lite, source, write_recipe
-from tests.showcase import FOLDER, MARKS, read_aspects
+from tests.support.pipeline import deliver, lite, source, write_recipe
+from tests.support.showcase import FOLDER, MARKS, read_aspects
 
 pytestmark = MARKS
 

@@ -5,10 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from pydantic import ValidationError
 
-from metadata_assets.common.errors import Error
+from metadata_assets.core.errors import Error
 from metadata_assets.sinks.lite import SINK, LiteConfig
 from tests.catalog.shelf import Shelf, change, removed, table
-from tests.pipeline import deliver, lite, rest, source, write_recipe
+from tests.support.pipeline import deliver, lite, rest, source, write_recipe
 
 pytestmark = pytest.mark.slow
 

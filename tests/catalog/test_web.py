@@ -5,8 +5,8 @@ from urllib.parse import quote
 import pytest
 
 from metadata_assets.catalog.web import graph, server
-from metadata_assets.common.errors import UsageError
-from metadata_assets.model import aspects
+from metadata_assets.core.errors import UsageError
+from metadata_assets.core.model import aspects
 from tests.catalog import shop as s
 from tests.catalog.shelf import carried, change, field, reads, schema, table
 from tests.catalog.site import served, text_of

@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 from metadata_assets.orchestration.launch import open_instance
-from tests.pipeline import COMMAND, deliver, invoke
-from tests.table import dataset
+from tests.support.pipeline import COMMAND, deliver, invoke
+from tests.support.table import dataset
 
 pytestmark = pytest.mark.slow
 

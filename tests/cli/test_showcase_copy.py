@@ -1,8 +1,8 @@
 """DataHub's showcase, from each real database to the server."""
 
-from tests.pipeline import cli, rest, write_recipe
-from tests.showcase import MARKS, read_aspects
-from tests.table import START, AspectTable
+from tests.support.pipeline import cli, rest, write_recipe
+from tests.support.showcase import MARKS, read_aspects
+from tests.support.table import START, AspectTable
 
 pytestmark = MARKS
 EXCLUDED = ("datahubIngestionRunSummary", "datahubIngestionCheckpoint", "testResults")

@@ -7,11 +7,11 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from metadata_assets import Error
-from metadata_assets.model.results import Window
-from metadata_assets.operations import state
-from metadata_assets.verification import last_proof
-from tests.pipeline import deliver, invoke
-from tests.table import dataset
+from metadata_assets.core.model.results import Window
+from metadata_assets.engine import maintenance as state
+from metadata_assets.engine.verify import last_proof
+from tests.support.pipeline import deliver, invoke
+from tests.support.table import dataset
 
 HOURLY = {"orchestration": {"schedule": "0 * * * *"}}
 RULES = Path(__file__).parents[2] / "deploy" / "prometheus-alerts.yaml"

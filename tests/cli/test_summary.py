@@ -8,13 +8,13 @@ from contextlib import suppress
 import pytest
 
 from metadata_assets.cli import output, summary
-from metadata_assets.common.errors import Error
-from metadata_assets.delivery import steps
-from metadata_assets.model.report import Report
-from metadata_assets.operations import state
-from tests import reference
-from tests.pipeline import deliver, invoke, source, write_recipe
-from tests.table import dataset
+from metadata_assets.core.errors import Error
+from metadata_assets.core.model.report import Report
+from metadata_assets.engine import maintenance as state
+from metadata_assets.engine.delivery import copy as steps
+from scripts import reference
+from tests.support.pipeline import deliver, invoke, source, write_recipe
+from tests.support.table import dataset
 
 
 def said(recipe):
@@ -91,7 +91,7 @@ def test_a_file_that_was_not_finished_is_not_stored(tmp_path, table, monkeypatch
         raise Error("It broke.")
 
     table.fill(2)
-    monkeypatch.setattr("metadata_assets.delivery.incremental.Incremental.finish", fail)
+    monkeypatch.setattr("metadata_assets.engine.delivery.incremental.Incremental.finish", fail)
     file = tmp_path / "out.json"
     lines = said(write_recipe(tmp_path, table.source(), source("file", filename=str(file))))
     assert not file.exists()

@@ -12,10 +12,10 @@ import sqlalchemy as sa
 from metadata_assets.clients.aspect_table import table as aspect_table
 from metadata_assets.clients.aspect_table.rows import Span
 from metadata_assets.clients.database import DatabaseConfig
-from metadata_assets.common.errors import PermanentError
+from metadata_assets.core.errors import PermanentError
 from metadata_assets.recipe.loader import load
-from tests.pipeline import deliver, invoke, rest, write_recipe
-from tests.table import START, AspectTable, dataset, definition, now, status
+from tests.support.pipeline import deliver, invoke, rest, write_recipe
+from tests.support.table import START, AspectTable, dataset, definition, now, status
 
 AWKWARD = (
     '{"big": 123456789012345678901234567890, "text": "é 数据 😀 \\ud83d \\u0000",\n "x": 1.50}'

@@ -2,7 +2,7 @@ import pytest
 
 from metadata_assets.clients import database
 from metadata_assets.clients.database import DatabaseConfig, database_errors
-from metadata_assets.common.errors import TransientError
+from metadata_assets.core.errors import TransientError
 
 
 @pytest.fixture(autouse=True)

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from metadata_assets.clients.http import Endpoint, Http, download
-from metadata_assets.common.errors import PermanentError, TransientError
+from metadata_assets.core.errors import PermanentError, TransientError
 from tests.services.gms import GMS
 from tests.services.slow_server import HEAD, slow_server
 

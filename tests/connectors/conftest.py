@@ -1,7 +1,7 @@
 import pytest
 
 from tests.connectors.recipes import TEAM
-from tests.pipeline import rest, write_recipe
+from tests.support.pipeline import rest, write_recipe
 
 
 @pytest.fixture(autouse=True)

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from tests.pipeline import deliver, rest, source, write_recipe
 from tests.services.gms import GMS
+from tests.support.pipeline import deliver, rest, source, write_recipe
 
 TEAM = Path(__file__).with_name("team")
 STATEFUL = {"stateful_ingestion": {"enabled": True}}

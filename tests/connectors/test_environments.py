@@ -10,10 +10,10 @@ from datetime import UTC, datetime
 
 import pytest
 
-from metadata_assets.common.errors import TransientError, UsageError
 from metadata_assets.connectors import environments
-from tests.pipeline import invoke
+from metadata_assets.core.errors import TransientError, UsageError
 from tests.services.topics import until
+from tests.support.pipeline import invoke
 
 pytestmark = pytest.mark.slow
 

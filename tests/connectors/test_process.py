@@ -12,12 +12,12 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from metadata_assets.common.errors import PermanentError, TransientError, UsageError
 from metadata_assets.connectors import process
+from metadata_assets.core.errors import PermanentError, TransientError, UsageError
 from metadata_assets.state.notes import RouteNotes
 from tests.connectors.recipes import STATEFUL, checkpoints, removed, table, tables
-from tests.pipeline import COMMAND, deliver, invoke, letters, rest, source
 from tests.services.topics import until
+from tests.support.pipeline import COMMAND, deliver, invoke, letters, rest, source
 
 TAGGING = source("simple_add_dataset_tags", tag_urns=["urn:li:tag:a"])
 

@@ -7,11 +7,11 @@ from unittest import mock
 import pytest
 
 from metadata_assets import build_definitions
-from metadata_assets.common.errors import UsageError
-from metadata_assets.common.redaction import redact
 from metadata_assets.connectors import environments, names
+from metadata_assets.core.errors import UsageError
+from metadata_assets.core.redaction import redact
 from metadata_assets.recipe.loader import connector_to_install, load, outline
-from tests.pipeline import invoke, source, write_recipe
+from tests.support.pipeline import invoke, source, write_recipe
 
 CONSOLE = source("console")
 CLIENT = "import abc\nclass Transformer(abc.ABC):\n  create = transform = None"

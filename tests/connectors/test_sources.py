@@ -7,9 +7,9 @@ import yaml
 
 from metadata_assets.connectors import environments
 from tests.connectors.recipes import STATEFUL, ingest, removed, same_as_official, timeless
-from tests.pipeline import deliver, invoke, rest, source, write_recipe
 from tests.services.cache import CACHE
 from tests.services.gms import GMS
+from tests.support.pipeline import deliver, invoke, rest, source, write_recipe
 
 ORDERS = "urn:li:dataset:(urn:li:dataPlatform:postgres,shop.public.orders,PROD)"
 TAGS_CSV = (

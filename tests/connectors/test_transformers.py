@@ -4,15 +4,15 @@ import json
 
 import pytest
 
-from metadata_assets.common.errors import UsageError
 from metadata_assets.connectors import names
 from metadata_assets.connectors.config import ConnectorConfig
 from metadata_assets.connectors.connector import Connector
-from metadata_assets.model.file_format import decode_entry, encode_entry
-from metadata_assets.model.proposal import Batch, Proposal
+from metadata_assets.core.errors import UsageError
+from metadata_assets.core.model.file_format import decode_entry, encode_entry
+from metadata_assets.core.model.proposal import Batch, Proposal
 from metadata_assets.transformers import TRANSFORMERS
 from tests.connectors.recipes import TEAM, same_as_official, table, tables, timeless
-from tests.pipeline import deliver, invoke, source
+from tests.support.pipeline import deliver, invoke, source
 from tests.transformers.chain import ORDERS, USERS, ownership, status, step, through
 
 TAGS = {"tags": [{"tag": f"urn:li:tag:{name}"} for name in ("owner:bo", "pii", "tier:1")]}

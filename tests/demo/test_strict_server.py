@@ -4,8 +4,8 @@ import pytest
 import yaml
 
 from metadata_assets import demo
-from tests.pipeline import deliver, rest
 from tests.services.gms import conformance
+from tests.support.pipeline import deliver, rest
 
 pytestmark = pytest.mark.slow
 

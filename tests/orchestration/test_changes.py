@@ -6,11 +6,11 @@ import dagster as dg
 import pytest
 
 from metadata_assets import build_definitions
-from metadata_assets.model.results import RunReport, StepError, StepReport
-from metadata_assets.operations import state
+from metadata_assets.core.model.results import RunReport, StepError, StepReport
+from metadata_assets.engine import maintenance as state
+from metadata_assets.orchestration.follow_events import Reporter
 from metadata_assets.orchestration.launch import open_instance
-from metadata_assets.orchestration.reporter import Reporter
-from tests.table import START, dataset
+from tests.support.table import START, dataset
 
 SUCCESS, FAILURE = dg.DagsterRunStatus.SUCCESS, dg.DagsterRunStatus.FAILURE
 

@@ -11,7 +11,7 @@ import yaml
 from metadata_assets import RecipeComponent
 from metadata_assets.orchestration.component import RecipeScaffolder, ScaffoldOptions
 from tests.orchestration.test_definitions import REST, WHOLE_COPY, graph
-from tests.pipeline import rest, write_recipe
+from tests.support.pipeline import rest, write_recipe
 
 pytestmark = pytest.mark.slow
 

@@ -7,14 +7,14 @@ import dagster as dg
 import pytest
 
 from metadata_assets import build_definitions
-from metadata_assets.common.errors import TransientError
-from metadata_assets.operations import days
+from metadata_assets.core.errors import TransientError
+from metadata_assets.engine import days
 from metadata_assets.orchestration import execution, internals
 from metadata_assets.orchestration.names import FIRST_DAY_TAG, LAST_DAY_TAG
 from tests.cli.test_status import status as pipeline_status
 from tests.orchestration.test_runs import execute, retries
 from tests.services import topics
-from tests.table import dataset, status
+from tests.support.table import dataset, status
 
 pytestmark = pytest.mark.slow
 

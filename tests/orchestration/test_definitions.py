@@ -6,10 +6,10 @@ import dagster as dg
 import pytest
 
 from metadata_assets import build_definitions
-from metadata_assets.operations import state
+from metadata_assets.engine import maintenance as state
 from metadata_assets.orchestration import executors
 from metadata_assets.orchestration.launch import open_instance
-from tests.pipeline import lite, source, write_recipe
+from tests.support.pipeline import lite, source, write_recipe
 
 RECIPES = Path(__file__).parents[2] / "recipes"
 WHOLE_COPY = source(

@@ -7,13 +7,13 @@ import dagster as dg
 import pytest
 
 from metadata_assets import build_definitions
-from metadata_assets.common.errors import TransientError
-from metadata_assets.orchestration import flink as sensors
-from metadata_assets.orchestration.flink_states import FAILURES_SECONDS
+from metadata_assets.core.errors import TransientError
+from metadata_assets.orchestration.flink import sensors
+from metadata_assets.orchestration.flink.states import FAILURES_SECONDS
 from metadata_assets.recipe.loader import outline
-from tests.pipeline import deliver, rest, source, write_recipe
 from tests.services.slow_server import HEAD, slow_server
 from tests.sources.flink.made_up import cluster, copy, job, scan_of, topic
+from tests.support.pipeline import deliver, rest, source, write_recipe
 
 pytestmark = pytest.mark.slow
 

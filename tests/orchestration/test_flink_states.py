@@ -5,8 +5,8 @@ import pytest
 
 from metadata_assets import build_definitions
 from tests.orchestration.test_flink import Ticker
-from tests.pipeline import deliver, rest, source, write_recipe
 from tests.sources.flink.made_up import START, cluster, copy
+from tests.support.pipeline import deliver, rest, source, write_recipe
 
 pytestmark = pytest.mark.slow
 

@@ -7,7 +7,7 @@ import pytest
 
 from metadata_assets import UsageError, build_definitions
 from tests.orchestration.test_definitions import REST, WHOLE_COPY, graph, selected
-from tests.pipeline import invoke, write_recipe
+from tests.support.pipeline import invoke, write_recipe
 
 
 def broken(definitions):

@@ -11,8 +11,8 @@ from metadata_assets.orchestration import execution, orphans
 from metadata_assets.orchestration.launch import open_instance
 from metadata_assets.state.store import StateStore
 from tests.orchestration.test_runs import checks, execute, retries
-from tests.pipeline import write_recipe
-from tests.table import dataset
+from tests.support.pipeline import write_recipe
+from tests.support.table import dataset
 from tests.test_docs import ROOT, blocks
 
 pytestmark = pytest.mark.slow

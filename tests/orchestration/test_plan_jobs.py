@@ -1,7 +1,7 @@
 import pytest
 
 from metadata_assets import build_definitions
-from tests.operations.changing import Setup, dataset, tags
+from tests.support.changing import Setup, dataset, tags
 
 pytestmark = pytest.mark.slow
 

@@ -7,7 +7,7 @@ from metadata_assets import Proposal, SinkResource, StateResource, build_definit
 from metadata_assets.orchestration import execution, orphans
 from metadata_assets.orchestration.names import PIPELINE_TAG
 from metadata_assets.state.store import StateStore
-from tests.table import dataset
+from tests.support.table import dataset
 
 pytestmark = pytest.mark.slow
 

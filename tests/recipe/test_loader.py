@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from metadata_assets.common.errors import UsageError
+from metadata_assets.core.errors import UsageError
 from metadata_assets.recipe import variables
 from metadata_assets.recipe.loader import load, outline
 

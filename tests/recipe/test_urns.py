@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from metadata_assets.model import urn
+from metadata_assets.core.model import urn
 
 PIECES = ["urn:li:", "dataset:", "schemaField:", "dataPlatform:", "PROD", *"(),: aé\0\ud800"]
 

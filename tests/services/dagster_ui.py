@@ -8,8 +8,8 @@ from pathlib import Path
 
 import requests
 
-from tests.pipeline import COMMAND
 from tests.services.process import Process, Service, free_port
+from tests.support.pipeline import COMMAND
 
 UNFINISHED = ("QUEUED", "NOT_STARTED", "STARTING", "STARTED", "CANCELING")
 

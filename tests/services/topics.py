@@ -6,10 +6,10 @@ from datetime import timedelta
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, Producer, TopicPartition
 
-from metadata_assets.delivery import steps
-from metadata_assets.operations import state
+from metadata_assets.engine import maintenance as state
+from metadata_assets.engine.delivery import copy as steps
 from tests.services.kafka import MAX_MESSAGE_BYTES
-from tests.table import START, AspectTable
+from tests.support.table import START, AspectTable
 
 STAMP = {"time": 1_700_000_000_000, "actor": "urn:li:corpuser:loader"}
 

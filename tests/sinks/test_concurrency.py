@@ -4,7 +4,7 @@ from contextlib import ExitStack
 
 from metadata_assets.sinks import concurrency
 from metadata_assets.sinks.concurrency import ConcurrencyLimit
-from tests.pipeline import deliver
+from tests.support.pipeline import deliver
 
 
 def limits(*servers, rounds=40):

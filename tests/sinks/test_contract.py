@@ -15,8 +15,8 @@ from metadata_assets.clients.gms import reads
 from metadata_assets.clients.gms.config import ServerConfig
 from metadata_assets.clients.http import Http
 from metadata_assets.recipe.loader import load
-from tests.pipeline import lite, rest, source, write_recipe
 from tests.services.topics import Topic
+from tests.support.pipeline import lite, rest, source, write_recipe
 
 REAL_SERVER = os.environ.get("DATAHUB_TEST_GMS_URL")
 

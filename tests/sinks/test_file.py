@@ -2,10 +2,10 @@ import json
 
 import pytest
 
-from metadata_assets.delivery import steps
-from metadata_assets.operations import state
-from tests.pipeline import deliver, invoke, source, write_recipe
-from tests.table import label, status
+from metadata_assets.engine import maintenance as state
+from metadata_assets.engine.delivery import copy as steps
+from tests.support.pipeline import deliver, invoke, source, write_recipe
+from tests.support.table import label, status
 
 pytestmark = pytest.mark.slow
 

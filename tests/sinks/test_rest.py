@@ -3,9 +3,9 @@ import itertools
 import pytest
 
 from metadata_assets import PermanentError, Proposal, SinkResource, TransientError, UsageError
-from tests.pipeline import invoke, rest, source, write_recipe
 from tests.services.gms import GMS, everything
-from tests.table import dataset, status
+from tests.support.pipeline import invoke, rest, source, write_recipe
+from tests.support.table import dataset, status
 
 pytestmark = pytest.mark.slow
 

@@ -8,15 +8,15 @@ import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-from metadata_assets.common.errors import PermanentError, TransientError, UsageError
-from metadata_assets.model.proposal import Proposal, Refusal
-from metadata_assets.model.results import RunReport, StepReport
+from metadata_assets.core.errors import PermanentError, TransientError, UsageError
+from metadata_assets.core.model.proposal import Proposal, Refusal
+from metadata_assets.core.model.results import RunReport, StepReport
 from metadata_assets.state import dead_letters, rate, runs, tables
 from metadata_assets.state.checkpoints import Route
 from metadata_assets.state.records import IdRange
 from metadata_assets.state.store import StateStore
-from tests.pipeline import deliver, invoke, letters
-from tests.table import status
+from tests.support.pipeline import deliver, invoke, letters
+from tests.support.table import status
 
 ROUTE = Route("pipeline", "stream", "source", "target")
 

@@ -1,8 +1,8 @@
 """Runs records through transformers."""
 
-from metadata_assets.model.proposal import Batch, Proposal
+from metadata_assets.core.model.proposal import Batch, Proposal
 from metadata_assets.transformers import TransformerChoice, transform
-from tests.scans import new_scan
+from tests.support.scans import new_scan
 
 ANA, BO = "urn:li:corpuser:ana", "urn:li:corpuser:bo"
 TAG = "urn:li:tag:a"

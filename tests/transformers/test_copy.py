@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from tests.pipeline import deliver, invoke, letters, rest, write_recipe
-from tests.table import START, AspectTable
+from tests.support.pipeline import deliver, invoke, letters, rest, write_recipe
+from tests.support.table import START, AspectTable
 from tests.transformers.chain import ANA, BO, ORDERS, USERS, owners, step
 
 STEPS = [

@@ -5,17 +5,18 @@ import sys
 import pytest
 from pydantic import ValidationError
 
-from metadata_assets.common.errors import TransientError, UsageError
-from metadata_assets.model.file_format import encode_entry
-from metadata_assets.model.proposal import Batch, Proposal
+from metadata_assets.core.errors import TransientError, UsageError
+from metadata_assets.core.model.file_format import encode_entry
+from metadata_assets.core.model.proposal import Batch, Proposal
 from metadata_assets.transformers import TransformerChoice
-from tests.pipeline import deliver, invoke, letters, rest, source, write_recipe
 from tests.services.topics import Topic, change_log, profile
+from tests.support.pipeline import deliver, invoke, letters, rest, source, write_recipe
 from tests.transformers.chain import ORDERS, USERS, status, step, through, transformed
 
 MODULE = """
 import abc
-from metadata_assets import Proposal, TransientError
+from metadata_assets import Proposal
+from metadata_assets import TransientError
 
 class Tier:
     def __init__(self, config):

@@ -3,8 +3,8 @@
 import pytest
 from msgspec.structs import replace
 
-from metadata_assets.model.proposal import Proposal
-from tests.pipeline import rest
+from metadata_assets.core.model.proposal import Proposal
+from tests.support.pipeline import rest
 from tests.transformers.chain import ANA, ORDERS, status, step, transformed
 from tests.transformers.test_patch import copy
 

@@ -6,11 +6,11 @@ import tracemalloc
 import pytest
 
 from metadata_assets.clients.gms.config import ServerConfig
-from metadata_assets.model.proposal import Batch, Proposal, Refusal
+from metadata_assets.core.model.proposal import Batch, Proposal, Refusal
 from metadata_assets.recipe.loader import load
 from metadata_assets.transformers import edit
-from tests.pipeline import rest, source, write_recipe
 from tests.services.gms import GMS
+from tests.support.pipeline import rest, source, write_recipe
 from tests.transformers.chain import (
     ANA,
     BO,
@@ -56,12 +56,13 @@ def test_a_position_never_passes_an_entity_whose_aspect_is_still_to_be_made(monk
     monkeypatch.setattr(edit, "ENTITIES_PER_BATCH", 2)
     refused = [Refusal(status(USERS), "unparsable")]
     earlier = [Batch([status(dataset(f"t{number}"))]) for number in range(9)]
-    last = Batch([status(ORDERS)], {"at": 1}, refused, sync=True, barrier=True, progress=0.5)
+    last = Batch([status(ORDERS)], {"at": 1}, refused, sync=True, wait_for="stored", progress=0.5)
 
     *before, final = batches = list(through(ADD_ANA, [*earlier, last]))
 
     assert len(owned(batches)) == 10
-    assert (final.position, final.sync, final.barrier, final.progress) == ({"at": 1}, 1, 1, 0.5)
+    assert (final.position, final.sync, final.progress) == ({"at": 1}, True, 0.5)
+    assert final.wait_for == "stored"
     assert all(batch.position is None and len(batch.records) <= 6 for batch in before)
     assert [refusal for batch in batches for refusal in batch.refused] == refused
 

@@ -4,13 +4,13 @@ import pytest
 from pydantic import ValidationError
 
 from metadata_assets.clients.gms.config import ServerConfig
-from metadata_assets.common.errors import UsageError
-from metadata_assets.model.file_format import encode_entry
-from metadata_assets.model.proposal import Proposal
+from metadata_assets.core.errors import UsageError
+from metadata_assets.core.model.file_format import encode_entry
+from metadata_assets.core.model.proposal import Proposal
 from metadata_assets.sources.file import SOURCE
 from metadata_assets.transformers import TransformerChoice
-from tests.pipeline import rest, source, write_recipe
-from tests.scans import read_stream, values
+from tests.support.pipeline import rest, source, write_recipe
+from tests.support.scans import read_stream, values
 from tests.transformers.chain import (
     ANA,
     BO,

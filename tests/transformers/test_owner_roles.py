@@ -3,10 +3,10 @@
 import pytest
 
 from metadata_assets.clients.gms.config import ServerConfig
-from metadata_assets.model.proposal import Batch, Proposal
+from metadata_assets.core.model.proposal import Batch, Proposal
 from metadata_assets.transformers import TransformerChoice, transform
-from tests.pipeline import rest
-from tests.scans import new_scan
+from tests.support.pipeline import rest
+from tests.support.scans import new_scan
 from tests.transformers.chain import ANA, BO, ORDERS, status, step, transformed
 from tests.transformers.test_patch import copy
 

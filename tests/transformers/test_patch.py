@@ -3,12 +3,12 @@
 import pytest
 
 from metadata_assets.catalog import stored
-from metadata_assets.model.file_format import encode_entry
-from metadata_assets.model.proposal import Proposal
+from metadata_assets.core.model.file_format import encode_entry
+from metadata_assets.core.model.proposal import Proposal
 from metadata_assets.recipe.loader import load
-from tests.pipeline import deliver, lite, rest, source, write_recipe
-from tests.scans import values
 from tests.services.gms import GMS
+from tests.support.pipeline import deliver, lite, rest, source, write_recipe
+from tests.support.scans import values
 from tests.transformers.chain import (
     ANA,
     BO,

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from metadata_assets.model.proposal import Proposal
+from metadata_assets.core.model.proposal import Proposal
 from metadata_assets.transformers import TransformerChoice, source_urns
 from tests.transformers.chain import dataset, status, step, transformed
 

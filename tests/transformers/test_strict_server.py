@@ -2,9 +2,9 @@
 
 import pytest
 
-from metadata_assets.model.proposal import Proposal
+from metadata_assets.core.model.proposal import Proposal
 from metadata_assets.transformers import TRANSFORMERS
-from tests.strict import assert_stored_whole
+from tests.support.strict import assert_stored_whole
 from tests.transformers.chain import ANA, ORDERS, status, step, transformed
 from tests.transformers.test_official import CHAINS, CONTAINER, RECORDS, SALES, rules
 

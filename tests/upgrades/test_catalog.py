@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from metadata_assets.catalog import tables
-from metadata_assets.model.file_format import decode_entry
+from metadata_assets.core.model.file_format import decode_entry
 from metadata_assets.sinks.lite import SINK
 from tests.catalog.shelf import Shelf, change, schema
 

@@ -13,9 +13,9 @@ import pytest
 import yaml
 
 from metadata_assets import StateResource
-from metadata_assets.delivery import steps
-from metadata_assets.model.proposal import Refusal
-from metadata_assets.operations import state
+from metadata_assets.core.model.proposal import Refusal
+from metadata_assets.engine import maintenance as state
+from metadata_assets.engine.delivery import copy as steps
 from metadata_assets.sources.datahub.cursor import Cursor
 from metadata_assets.sources.datahub.offsets import Bookmark
 from metadata_assets.sources.flink import snapshot

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 from metadata_assets.catalog import cached, names
 from metadata_assets.catalog.tables import IDS, Connection, id_of, json_list
-from metadata_assets.model.aspects import Json, column_name
-from metadata_assets.model.values import first, pluck
+from metadata_assets.core.model.aspects import Json, column_name
+from metadata_assets.core.model.values import first, pluck
 
 _INDEXED_DESCRIPTION_LENGTH = 500
 

@@ -5,8 +5,8 @@ from starlette.requests import Request
 from metadata_assets.catalog import browse, entities, search
 from metadata_assets.catalog.entities import NotFound
 from metadata_assets.catalog.tables import Connection
-from metadata_assets.common.errors import UsageError
-from metadata_assets.model.aspects import Json
+from metadata_assets.core.errors import UsageError
+from metadata_assets.core.model.aspects import Json
 
 _MAX_HITS = 10_000
 

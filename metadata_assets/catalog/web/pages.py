@@ -9,9 +9,9 @@ from metadata_assets.catalog import entities, history, search
 from metadata_assets.catalog.tables import Connection
 from metadata_assets.catalog.web import columns, graph, links, profiles, sections
 from metadata_assets.catalog.web.rendering import render
-from metadata_assets.common.errors import UsageError
-from metadata_assets.model.urn import PREFIX
-from metadata_assets.model.values import first
+from metadata_assets.core.errors import UsageError
+from metadata_assets.core.model.urn import PREFIX
+from metadata_assets.core.model.values import first
 
 _HITS_PER_PAGE = 25
 _WRITES_SHOWN = 40

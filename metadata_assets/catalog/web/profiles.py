@@ -6,8 +6,8 @@ from typing import Any
 
 from metadata_assets.catalog import entities
 from metadata_assets.catalog.tables import Connection
-from metadata_assets.model.aspects import Json, column_name
-from metadata_assets.model.values import first, pluck
+from metadata_assets.core.model.aspects import Json, column_name
+from metadata_assets.core.model.values import first, pluck
 
 _PROFILES_SHOWN = 7
 _WHOLE_TABLE = "FULL_TABLE_SNAPSHOT"

@@ -9,8 +9,8 @@ from urllib.parse import urlencode
 import jinja2
 
 from metadata_assets.catalog import entities
-from metadata_assets.common import printable
-from metadata_assets.model.differences import brief
+from metadata_assets.core import printable
+from metadata_assets.core.model.differences import brief
 
 _HUES = 8
 _OPENING_LENGTH = 400

@@ -8,8 +8,8 @@ from metadata_assets.catalog import entities
 from metadata_assets.catalog.derive import has_title
 from metadata_assets.catalog.entities import Summary
 from metadata_assets.catalog.tables import Connection, id_of, parsed
-from metadata_assets.model.aspects import Json
-from metadata_assets.model.values import first, pluck
+from metadata_assets.core.model.aspects import Json
+from metadata_assets.core.model.values import first, pluck
 
 RUNS_SHOWN = 20
 _BUILT_IN_ROLE = "urn:li:ownershipType:__system__"

@@ -20,8 +20,8 @@ from metadata_assets.catalog.tables import Connection
 from metadata_assets.catalog.web import lite_routes, pages
 from metadata_assets.catalog.web.open_file import OpenFile
 from metadata_assets.catalog.web.rendering import render
-from metadata_assets.common.errors import Error, UsageError
-from metadata_assets.model import aspects
+from metadata_assets.core.errors import Error, UsageError
+from metadata_assets.core.model import aspects
 
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; style-src 'self'; script-src 'self'; "

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Protocol
 import sqlalchemy as sa
 
 from metadata_assets.clients.aspect_table.rows import Row, parse_stamp
-from metadata_assets.model.proposal import Proposal
+from metadata_assets.core.model.proposal import Proposal
 
 Column = sa.ColumnElement[Any]
 

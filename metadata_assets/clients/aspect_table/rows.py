@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from metadata_assets.model.proposal import Key, Proposal
+from metadata_assets.core.model.proposal import Key, Proposal
 
 TICK = timedelta(microseconds=1)
 EARLIEST, LATEST = datetime(1000, 1, 1), datetime(9999, 1, 1)

@@ -26,11 +26,11 @@ from metadata_assets.clients.aspect_table.rows import (
 )
 from metadata_assets.clients.database import DatabaseConfig, database_errors
 from metadata_assets.clients.http import BACKOFF
-from metadata_assets.common.chunks import by_size, chunks
-from metadata_assets.common.errors import Error, PermanentError, TransientError, describe
-from metadata_assets.common.read_ahead import read_ahead
-from metadata_assets.model.proposal import MAX_RECORD_BYTES, Key, Oversized, Proposal
-from metadata_assets.model.report import log
+from metadata_assets.core.chunks import by_size, chunks
+from metadata_assets.core.errors import Error, PermanentError, TransientError, describe
+from metadata_assets.core.model.proposal import MAX_RECORD_BYTES, Key, Oversized, Proposal
+from metadata_assets.core.model.report import log
+from metadata_assets.core.second_process import read_ahead
 
 T = TypeVar("T")
 

@@ -11,9 +11,9 @@ from urllib.parse import urlencode
 from pydantic import Field, model_validator
 
 from metadata_assets.clients.http import Endpoint, Http, bearer
-from metadata_assets.common import redaction
-from metadata_assets.common.errors import PermanentError, UsageError
-from metadata_assets.config.base import Config, ExactUrl, Secret
+from metadata_assets.core import redaction
+from metadata_assets.core.config.base import Config, ExactUrl, Secret
+from metadata_assets.core.errors import PermanentError, UsageError
 
 K8S_TOKEN_FILE = "/var/run/secrets/eks.amazonaws.com/serviceaccount/token"
 FILE_TOKEN_SECONDS = 60

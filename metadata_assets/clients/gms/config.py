@@ -9,10 +9,10 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_va
 
 from metadata_assets.clients.gms.auth import Auth, Bearer, auth_from_environment
 from metadata_assets.clients.http import Endpoint, bearer
-from metadata_assets.common import redaction
-from metadata_assets.common.errors import UsageError
-from metadata_assets.config.base import Config, Secret, Url
-from metadata_assets.config.documents import read_document
+from metadata_assets.core import redaction
+from metadata_assets.core.config.base import Config, Secret, Url
+from metadata_assets.core.config.documents import read_document
+from metadata_assets.core.errors import UsageError
 
 
 class ServerConfig(Config):

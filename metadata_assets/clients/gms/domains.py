@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from metadata_assets.clients.gms import reads
 from metadata_assets.clients.gms.config import ServerConfig
 from metadata_assets.clients.http import Http
-from metadata_assets.common.errors import UsageError
-from metadata_assets.model import urn
+from metadata_assets.core.errors import UsageError
+from metadata_assets.core.model import urn
 
 _UUID = re.compile(r"\w+(-\w+){4}")
 

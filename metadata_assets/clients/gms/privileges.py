@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from metadata_assets.clients.http import Http
-from metadata_assets.common.errors import PermanentError
-from metadata_assets.model import aspects
-from metadata_assets.model.aspects import Json
+from metadata_assets.core.errors import PermanentError
+from metadata_assets.core.model import aspects
+from metadata_assets.core.model.aspects import Json
 
 _ME = "{ me { corpUser { urn } } }"
 _GRANTED = (

@@ -8,13 +8,13 @@ from typing import Any
 import msgspec
 
 from metadata_assets.clients.http import Answer, AnswerTooLarge, Http, reason
-from metadata_assets.common.allocator import LARGE_BYTES, release_large_blocks
-from metadata_assets.common.chunks import chunks
-from metadata_assets.common.errors import PermanentError
-from metadata_assets.model import aspects, urn
-from metadata_assets.model.aspects import Json
-from metadata_assets.model.proposal import MAX_RECORD_BYTES, Key, Oversized, Proposal
-from metadata_assets.model.values import pluck
+from metadata_assets.core.allocator import LARGE_BYTES, release_large_blocks
+from metadata_assets.core.chunks import chunks
+from metadata_assets.core.errors import PermanentError
+from metadata_assets.core.model import aspects, urn
+from metadata_assets.core.model.aspects import Json
+from metadata_assets.core.model.proposal import MAX_RECORD_BYTES, Key, Oversized, Proposal
+from metadata_assets.core.model.values import pluck
 
 URNS_PER_LISTING = 2000
 URNS_PER_READ = 100

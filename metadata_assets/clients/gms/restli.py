@@ -9,9 +9,9 @@ from urllib.parse import quote
 import msgspec
 
 from metadata_assets.clients.http import Answer, Http, reason
-from metadata_assets.common.errors import PermanentError
-from metadata_assets.model import aspects
-from metadata_assets.model.proposal import PROBE, Proposal
+from metadata_assets.core.errors import PermanentError
+from metadata_assets.core.model import aspects
+from metadata_assets.core.model.proposal import PROBE, Proposal
 
 _UNAUTHORIZED_URN = re.compile(r"(?:, )?HttpStatus: \d+ Urn: ")
 

@@ -5,8 +5,8 @@ from urllib.parse import urlencode
 
 from metadata_assets.clients.gms import reads
 from metadata_assets.clients.http import AnswerTooLarge, Http
-from metadata_assets.model import aspects
-from metadata_assets.model.proposal import Key, Proposal
+from metadata_assets.core.model import aspects
+from metadata_assets.core.model.proposal import Key, Proposal
 
 # Parsed, an answer takes about ten times its bytes.
 _BYTES = 8 << 20

@@ -9,8 +9,8 @@ from urllib.parse import urlencode
 import tenacity
 
 from metadata_assets.clients.http.endpoint import Answer, AnswerTooLarge, Endpoint, basic, bearer
-from metadata_assets.common.errors import PermanentError, TransientError
-from metadata_assets.model import aspects
+from metadata_assets.core.errors import PermanentError, TransientError
+from metadata_assets.core.model import aspects
 
 __all__ = ["BACKOFF", "Answer", "AnswerTooLarge", "Endpoint", "Http", "basic", "bearer", "reason"]
 

@@ -12,7 +12,7 @@ from urllib3.exceptions import TimeoutError as TimedOut
 
 from metadata_assets.clients.http.deadline import limit_answer_time
 from metadata_assets.clients.http.endpoint import Answer, AnswerTooLarge, Endpoint
-from metadata_assets.common.errors import PermanentError, TransientError
+from metadata_assets.core.errors import PermanentError, TransientError
 
 
 class Connections:

@@ -7,7 +7,7 @@ import requests
 from requests.adapters import HTTPAdapter
 
 from metadata_assets.clients.http.deadline import limit_answer_time
-from metadata_assets.common.errors import PermanentError, TransientError
+from metadata_assets.core.errors import PermanentError, TransientError
 
 CHUNK_BYTES = 1 << 20
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from metadata_assets.common import redaction
-from metadata_assets.common.errors import PermanentError
+from metadata_assets.core import redaction
+from metadata_assets.core.errors import PermanentError
 
 
 class AnswerTooLarge(PermanentError):

@@ -18,13 +18,7 @@ from confluent_kafka import (
 from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
 
 from metadata_assets.clients.kafka.config import Connection
-from metadata_assets.common.errors import (
-    Error,
-    PermanentError,
-    TransientError,
-    UsageError,
-    describe,
-)
+from metadata_assets.core.errors import Error, PermanentError, TransientError, UsageError, describe
 
 T = TypeVar("T")
 Offsets = dict[int, int]

@@ -10,8 +10,8 @@ from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat, field
 
 from metadata_assets.clients.gms.auth import Auth, Bearer
 from metadata_assets.clients.http import Endpoint, basic, bearer
-from metadata_assets.common import redaction
-from metadata_assets.config.base import Config, ExactUrl, Secret, Url
+from metadata_assets.core import redaction
+from metadata_assets.core.config.base import Config, ExactUrl, Secret, Url
 
 _BROKER = re.compile(r"(\w+://)?(\[[0-9a-fA-F:.]+\]|[\w.-]+)(:\d{1,5})?")
 

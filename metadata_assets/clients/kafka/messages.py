@@ -10,10 +10,10 @@ from fastavro.schema import SchemaParseException, UnknownType
 
 from metadata_assets.clients.kafka import avro, schemas
 from metadata_assets.clients.kafka.registry import RegisteredSchema
-from metadata_assets.common.errors import PermanentError
-from metadata_assets.model import aspects
-from metadata_assets.model.aspects import Json
-from metadata_assets.model.proposal import Proposal
+from metadata_assets.core.errors import PermanentError
+from metadata_assets.core.model import aspects
+from metadata_assets.core.model.aspects import Json
+from metadata_assets.core.model.proposal import Proposal
 
 _HEADER_BYTES = 5
 _SCHEMA_ERRORS = (SchemaParseException, UnknownType, LookupError, TypeError, ValueError)

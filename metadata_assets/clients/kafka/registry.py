@@ -3,10 +3,10 @@
 from typing import Any, NamedTuple
 
 from metadata_assets.clients.http import Http
-from metadata_assets.common.errors import Error, PermanentError
-from metadata_assets.common.redaction import mask_credentials
-from metadata_assets.model import aspects
-from metadata_assets.model.aspects import Json
+from metadata_assets.core.errors import Error, PermanentError
+from metadata_assets.core.model import aspects
+from metadata_assets.core.model.aspects import Json
+from metadata_assets.core.redaction import mask_credentials
 
 
 class RegisteredSchema(NamedTuple):

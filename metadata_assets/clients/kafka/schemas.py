@@ -1,6 +1,6 @@
 """The Avro schemas of DataHub's proposals and change logs, in each layout that it has used."""
 
-from metadata_assets.model.aspects import Json
+from metadata_assets.core.model.aspects import Json
 
 # The fields that each older layout of SystemMetadata lacks, from today's (1.6) backwards.
 _LATER_FIELDS = (

@@ -12,10 +12,10 @@ from metadata_assets.clients.http import Endpoint, Http
 from metadata_assets.clients.kafka import registry, schemas
 from metadata_assets.clients.kafka.cluster import Cluster
 from metadata_assets.clients.kafka.messages import proposal_encoder
-from metadata_assets.common.errors import Error, PermanentError, UsageError
-from metadata_assets.model.report import Finding, probe
+from metadata_assets.core.errors import Error, PermanentError, UsageError
+from metadata_assets.core.model.report import Finding, probe
 from metadata_assets.sinks import rest
-from metadata_assets.sinks.base import SERVER_CHECKS, Sink, Step, Writer
+from metadata_assets.sinks.base import SERVER_CHECKS, Sink, SinkContext, Writer
 from metadata_assets.sinks.kafka.config import KafkaConfig, default_config, probe_seconds
 from metadata_assets.sinks.kafka.producer import TopicProducer, missing_topic, settings
 from metadata_assets.sinks.kafka.writer import KafkaWriter
@@ -27,33 +27,33 @@ LAG = "kafka_consumer_lag"
 
 
 @contextmanager
-def _open(config: KafkaConfig, step: Step) -> Iterator[Writer]:
+def _open(config: KafkaConfig, context: SinkContext) -> Iterator[Writer]:
     if config.rest_fallback and (cause := _reason_to_degrade(config)):
-        step.report.warn(f"Everything goes by REST in place of Kafka. {cause}", REACHABLE)
+        context.report.warn(f"Everything goes by REST in place of Kafka. {cause}", REACHABLE)
         everything = config.rest_fallback.model_copy(update={"confirm": config.confirm})
-        with rest.SINK.open(everything, step) as writer:
+        with rest.SINK.open(everything, context) as writer:
             yield writer
         return
     encode = proposal_encoder(_served_schema(config))
     with (
         Cluster(config.connection) as cluster,
-        closing(TopicProducer(config, cluster, step)) as producer,
+        closing(TopicProducer(config, cluster, context)) as producer,
         ExitStack() as later,
     ):
         server = config.rest_fallback
-        if not server and step.target_api:
-            server = rest.RestConfig.of(step.target_api)
+        if not server and context.target_api:
+            server = rest.RestConfig.of(context.target_api)
 
         @cache
         def open_rest() -> Writer:
             """Opened at first use: most runs write nothing to the server."""
             assert server
-            return later.enter_context(rest.SINK.open(server, step))
+            return later.enter_context(rest.SINK.open(server, context))
 
-        yield KafkaWriter(config, step, producer, encode, open_rest if server else None)
+        yield KafkaWriter(config, context, producer, encode, open_rest if server else None)
         with suppress(Error):  # Only a figure: it must not fail a step that has delivered.
             if backlog := producer.backlog():
-                step.report.sink[LAG] = sum(end - consumed for consumed, end in backlog.values())
+                context.report.sink[LAG] = sum(end - consumed for consumed, end in backlog.values())
 
 
 def _reason_to_degrade(config: KafkaConfig) -> str | None:

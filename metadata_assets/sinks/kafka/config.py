@@ -8,9 +8,9 @@ from pydantic import Field, NonNegativeFloat, model_validator
 
 from metadata_assets.clients.gms.config import default_server
 from metadata_assets.clients.kafka.config import ProducerConnection, Topic
-from metadata_assets.common.errors import UsageError
-from metadata_assets.config.base import Config
-from metadata_assets.model.aspects import Json
+from metadata_assets.core.config.base import Config
+from metadata_assets.core.errors import UsageError
+from metadata_assets.core.model.aspects import Json
 from metadata_assets.sinks.base import ServerSinkConfig
 from metadata_assets.sinks.rest import RestConfig
 

@@ -9,8 +9,8 @@ from typing import Any
 from confluent_kafka import KafkaError, KafkaException, Producer
 
 from metadata_assets.clients.kafka.cluster import POLL_SECONDS, Cluster, Offsets
-from metadata_assets.common.errors import Error, PermanentError, TransientError
-from metadata_assets.sinks.base import PartitionLag, Step
+from metadata_assets.core.errors import Error, PermanentError, TransientError
+from metadata_assets.sinks.base import PartitionLag, SinkContext
 from metadata_assets.sinks.kafka.config import KafkaConfig, tuning
 
 ENGAGEMENTS = "kafka_backpressure_engagements"
@@ -53,8 +53,12 @@ def consumer_group() -> str:
 class TopicProducer:
     """For one thread at a time."""
 
-    def __init__(self, config: KafkaConfig, cluster: Cluster, step: Step) -> None:
-        self._cluster, self._stopping, self._figures = cluster, step.stopping, step.report.sink
+    def __init__(self, config: KafkaConfig, cluster: Cluster, context: SinkContext) -> None:
+        self._cluster, self._stopping, self._figures = (
+            cluster,
+            context.stopping,
+            context.report.sink,
+        )
         self._topic = config.topic_routes.proposals
         self._block_seconds = config.max_queue_full_block_seconds
         self._producer = cluster.client(Producer, settings(config))

@@ -4,14 +4,14 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from itertools import groupby
 
-from metadata_assets.common.chunks import chunks
-from metadata_assets.common.errors import Error
-from metadata_assets.model.proposal import Proposal, Refusal
+from metadata_assets.core.chunks import chunks
+from metadata_assets.core.errors import Error
+from metadata_assets.core.model.proposal import Proposal, Refusal
 from metadata_assets.sinks.base import (
     BatchRefused,
     Limits,
     PartitionLag,
-    Step,
+    SinkContext,
     Writer,
     one_version_each,
     urn_refusal,
@@ -30,7 +30,7 @@ class KafkaWriter:
     def __init__(
         self,
         config: KafkaConfig,
-        step: Step,
+        context: SinkContext,
         producer: TopicProducer,
         encode: Callable[[Proposal], bytes],
         open_rest: Callable[[], Writer] | None,
@@ -38,8 +38,8 @@ class KafkaWriter:
         """`open_rest` is for `rest_fallback`, or else for `datahub_api`, for resends alone."""
         self._producer, self._encode, self._open_rest = producer, encode, open_rest
         self._has_fallback = config.rest_fallback is not None
-        self.confirm, self.can_store = config.confirm, open_rest is not None
-        self._report, self._stopping = step.report, step.stopping
+        self.confirm, self.can_write_synchronously = config.confirm, open_rest is not None
+        self._report, self._stopping = context.report, context.stopping
         self._patience = config.connection.client_timeout_seconds
         self._waits = True
         self._report.sink.start(FALLBACKS)

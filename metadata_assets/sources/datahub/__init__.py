@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from metadata_assets.common.errors import UsageError
-from metadata_assets.config.base import may_be_on
-from metadata_assets.model.report import Finding
-from metadata_assets.sources.base import Scan, Source, Stream
+from metadata_assets.core.config.base import may_be_on
+from metadata_assets.core.errors import UsageError
+from metadata_assets.core.model.report import Finding
+from metadata_assets.sources.base import Source, SourceContext, Stream
 from metadata_assets.sources.datahub import (
     api,
     changes,
@@ -24,19 +24,19 @@ def _identity(config: DataHubConfig) -> str:
     return f"{config.database_connection.identity} table {config.database_table_name}"
 
 
-def _check(config: DataHubConfig, scan: Scan) -> Iterable[Finding]:
+def _check(config: DataHubConfig, context: SourceContext) -> Iterable[Finding]:
     if config.database_connection:
-        yield from versioned.check(config, scan)
+        yield from versioned.check(config, context)
     if config.needs_datahub_api:
-        yield from api.check(scan)
+        yield from api.check(context)
     if config.kafka_connection:
         yield from topic.check(config)
 
 
-def _preflight(config: DataHubConfig, scan: Scan) -> None:
+def _preflight(config: DataHubConfig, context: SourceContext) -> None:
     if config.needs_datahub_api:
-        api.preflight(scan)
-    source, target = scan.reads_api and scan.datahub_api, scan.target_api
+        api.preflight(context)
+    source, target = context.reads_api and context.datahub_api, context.target_api
     if config.mirror and source and target and source.identity == target.identity:
         raise UsageError(f"A mirror cannot write to its own source, {source.identity}.")
     if config.kafka_connection:

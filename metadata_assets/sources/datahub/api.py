@@ -14,12 +14,12 @@ from typing import NamedTuple
 from metadata_assets.clients.gms import reads, restli
 from metadata_assets.clients.gms.config import ServerConfig
 from metadata_assets.clients.http import AnswerTooLarge, Http
-from metadata_assets.common.errors import Error, PermanentError
-from metadata_assets.model.aspects import DEFINITION_TYPES, PREREQUISITES, Json, key_aspect
-from metadata_assets.model.proposal import PROBE, Batch, Key, Oversized, Proposal, Refusal
-from metadata_assets.model.report import Finding, probe
-from metadata_assets.model.urn import entity_type
-from metadata_assets.sources.base import Scan
+from metadata_assets.core.errors import Error, PermanentError
+from metadata_assets.core.model.aspects import DEFINITION_TYPES, PREREQUISITES, Json, key_aspect
+from metadata_assets.core.model.proposal import PROBE, Batch, Key, Oversized, Proposal, Refusal
+from metadata_assets.core.model.report import Finding, probe
+from metadata_assets.core.model.urn import entity_type
+from metadata_assets.sources.base import SourceContext
 from metadata_assets.sources.datahub import parse_errors, rules
 from metadata_assets.sources.datahub.config import INSTANCE_TYPES, DataHubConfig
 
@@ -39,37 +39,37 @@ class _Fetched(NamedTuple):
     unreadable: list[Refusal]
 
 
-def _server(scan: Scan) -> ServerConfig:
-    assert scan.datahub_api
-    return scan.datahub_api
+def _server(context: SourceContext) -> ServerConfig:
+    assert context.datahub_api
+    return context.datahub_api
 
 
-def _read_whole(scan: Scan) -> Json:
+def _read_whole(context: SourceContext) -> Json:
     """The position of a mirror that needs only its change log from now on."""
-    return {"server": _server(scan).identity, "complete": True}
+    return {"server": _server(context).identity, "complete": True}
 
 
-def read(config: DataHubConfig, scan: Scan) -> Iterator[Batch]:
-    if config.follows_log and scan.position == _read_whole(scan):
-        scan.report.source.start(INGESTED)
+def read(config: DataHubConfig, context: SourceContext) -> Iterator[Batch]:
+    if config.follows_log and context.position == _read_whole(context):
+        context.report.source.start(INGESTED)
         return
     stopping = threading.Event()
     with (
-        Http(_server(scan).http_endpoint(), stopping) as http,
+        Http(_server(context).http_endpoint(), stopping) as http,
         ThreadPoolExecutor(config.max_workers, "api") as pool,
     ):
         try:
-            yield from _ApiScan(config, scan, http, pool).batches()
+            yield from _ApiScan(config, context, http, pool).batches()
         finally:
             stopping.set()
 
 
 class _ApiScan:
     def __init__(
-        self, config: DataHubConfig, scan: Scan, http: Http, pool: ThreadPoolExecutor
+        self, config: DataHubConfig, context: SourceContext, http: Http, pool: ThreadPoolExecutor
     ) -> None:
-        self.config, self.scan, self.http, self.pool = config, scan, http, pool
-        self.figures = scan.report.source
+        self.config, self.context, self.http, self.pool = config, context, http, pool
+        self.figures = context.report.source
         self.current_page: dict[Key, Proposal] = {}
         # Whole entities are fetched, so what the filters ask about is among them.
         self.filters = rules.Filters(
@@ -85,17 +85,17 @@ class _ApiScan:
         for tier in PREREQUISITES:
             for fetched in self._fetch(page for name in tier for page in self._pages(name)):
                 yield replace(self._batch(fetched), sync=True)
-            yield Batch(sync=True, barrier=True)
-        rules.wait_for_definition_cache(self.config, self.scan, self.figures[INGESTED])
-        start = {"server": _server(self.scan).identity}
-        saved = self.scan.position or {}
+            yield Batch(sync=True, wait_for="acknowledged")
+        rules.wait_for_definition_cache(self.config, self.context, self.figures[INGESTED])
+        start = {"server": _server(self.context).identity}
+        saved = self.context.position or {}
         after = saved.get("after") if saved.get("server") == start["server"] else None
         for fetched in self._fetch(self._pages_after(after)):
             batch = self._batch(fetched)
             position = None if self.figures[UNREADABLE] else start | {"after": fetched.last_urn}
             yield replace(batch, position=position)
         complete = self.config.follows_log and not self.figures[UNREADABLE]
-        yield Batch(position=_read_whole(self.scan) if complete else start)
+        yield Batch(position=_read_whole(self.context) if complete else start)
 
     def _pages(self, name: str, after: str | None = None) -> Iterator[list[str]]:
         size = min(reads.URNS_PER_LISTING, max(2, self.config.database_query_batch_size))
@@ -144,7 +144,7 @@ class _ApiScan:
     def _batch(self, fetched: _Fetched) -> Batch:
         for record, reason in fetched.unreadable:
             self.figures.add(UNREADABLE)
-            self.scan.report.fail(
+            self.context.report.fail(
                 f"{record.urn} cannot be read: {reason}\n"
                 "Mend or delete it at the source, or leave it out with `urn_pattern`.",
                 parse_errors.CHECK,
@@ -158,7 +158,9 @@ class _ApiScan:
         self.figures.add(ENTITIES, len({record.urn for record in fetched.records}))
         self.figures.add(INGESTED, len(records))
         # An unreadable entity is no dead letter in a copy, since it names no aspect to retry.
-        return Batch(records, refused=refused + (fetched.unreadable if self.scan.verifying else []))
+        return Batch(
+            records, refused=refused + (fetched.unreadable if self.context.verifying else [])
+        )
 
 
 def _large_entity(http: Http, urn: str) -> _Fetched:
@@ -191,13 +193,13 @@ def _entities(http: Http, urns: list[str], max_bytes: int) -> _Fetched:
     return _Fetched(urns[-1], records, [bad for single in singles for bad in single.unreadable])
 
 
-def preflight(scan: Scan) -> str:
-    with Http(_server(scan).http_endpoint()) as http:
+def preflight(context: SourceContext) -> str:
+    with Http(_server(context).http_endpoint()) as http:
         version = restli.server_version(http)
         next(reads.urn_pages(http, "corpuser", 2), None)
         reads.current(http, [PROBE])
-    return f"{_server(scan).identity}, {version}"
+    return f"{_server(context).identity}, {version}"
 
 
-def check(scan: Scan) -> Iterator[Finding]:
-    yield probe("source API", lambda: preflight(scan))
+def check(context: SourceContext) -> Iterator[Finding]:
+    yield probe("source API", lambda: preflight(context))

@@ -11,9 +11,9 @@ from itertools import chain
 
 from metadata_assets.clients.gms import reads
 from metadata_assets.clients.http import Http
-from metadata_assets.model.aspects import PREREQUISITES
-from metadata_assets.model.proposal import Batch, Key, Proposal, Refusal, is_event
-from metadata_assets.sources.base import Scan
+from metadata_assets.core.model.aspects import PREREQUISITES
+from metadata_assets.core.model.proposal import Batch, Key, Proposal, Refusal, is_event
+from metadata_assets.sources.base import SourceContext
 from metadata_assets.sources.datahub import rules
 from metadata_assets.sources.datahub.config import DataHubConfig
 from metadata_assets.sources.datahub.stored import Stored, key_of
@@ -28,18 +28,18 @@ MAX_INFERRED = 100
 _INFERRED_SECONDS = 86_400
 
 
-class Carrier:
+class ChangeResolver:
     def __init__(
         self,
         config: DataHubConfig,
-        scan: Scan,
+        context: SourceContext,
         stored: Stored,
         inferred: dict[str, int],
         definitions: dict[Key, int] | None = None,
     ) -> None:
-        self._config, self._scan, self._stored = config, scan, stored
+        self._config, self._context, self._stored = config, context, stored
         self.filters = rules.Filters(config, stored.current)
-        self._figures = scan.report.source
+        self._figures = context.report.source
         day_ago = time.time() - _INFERRED_SECONDS
         self.inferred = {urn: second for urn, second in inferred.items() if second > day_ago}
         """The entities with a deletion that no DELETE has announced, and when it was made."""
@@ -93,7 +93,7 @@ class Carrier:
     def warn_of_withheld(self) -> None:
         """Call it at the log's end, when the DELETE messages that were on their way have come."""
         if self._figures.get(WITHHELD) and len(self.inferred) >= MAX_INFERRED:
-            self._scan.report.warn(
+            self._context.report.warn(
                 f"The source lacks aspects of more than {MAX_INFERRED} entities that its change "
                 f"log does not say were deleted, such as {next(iter(self.inferred))}. No more of "
                 "those are deleted on the target today. Check that the recipe reads the source's "
@@ -102,7 +102,7 @@ class Carrier:
 
     def _deletions(self, keys: Iterable[Key]) -> Batch:
         records = self.filters.admit([_deletion(key) for key in dict.fromkeys(keys)])
-        if self._scan.target_api:  # The source can no longer tell if it was a system user.
+        if self._context.target_api:  # The source can no longer tell if it was a system user.
             records = rules.Filters(self._config, self._on_target).admit(records)
         for record in records:
             self._figures.add(ENTITIES_DELETED if record.is_key_aspect else ASPECTS_DELETED)
@@ -111,8 +111,8 @@ class Carrier:
         return Batch(records)
 
     def _on_target(self, keys: Sequence[Key]) -> list[Proposal]:
-        assert self._scan.target_api
-        with Http(self._scan.target_api.http_endpoint()) as http:
+        assert self._context.target_api
+        with Http(self._context.target_api.http_endpoint()) as http:
             return reads.current(http, keys)
 
     def _values(self, stored: list[Proposal]) -> Iterator[Batch]:
@@ -120,9 +120,9 @@ class Carrier:
         definitions = [record for record in records if record.is_definition]
         for tier in PREREQUISITES:
             if of_tier := [record for record in definitions if record.entity_type in tier]:
-                yield Batch(of_tier, sync=True, barrier=True)
+                yield Batch(of_tier, sync=True, wait_for="acknowledged")
         self._definitions |= {record.key: hash(record.value) for record in definitions}
-        rules.wait_for_definition_cache(self._config, self._scan, len(definitions))
+        rules.wait_for_definition_cache(self._config, self._context, len(definitions))
         values = [record for record in records if not record.is_definition]
         yield Batch(values, refused=refused, sync=self._config.include_all_versions)
 

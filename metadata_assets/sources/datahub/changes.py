@@ -8,11 +8,11 @@ from typing import Any
 from msgspec.structs import replace
 
 from metadata_assets.clients.kafka.cluster import Offsets
-from metadata_assets.model.aspects import Json
-from metadata_assets.model.proposal import Batch, Key, Proposal
-from metadata_assets.sources.base import Lookup, Scan
+from metadata_assets.core.model.aspects import Json
+from metadata_assets.core.model.proposal import Batch, Key, Proposal
+from metadata_assets.sources.base import Lookup, SourceContext
 from metadata_assets.sources.datahub import offsets, rules, topic
-from metadata_assets.sources.datahub.carry import Carrier
+from metadata_assets.sources.datahub.carry import ChangeResolver
 from metadata_assets.sources.datahub.config import DataHubConfig
 from metadata_assets.sources.datahub.offsets import LOST
 from metadata_assets.sources.datahub.stored import Stored, open_stored
@@ -33,28 +33,28 @@ class LogBookmark(offsets.Bookmark, frozen=True, omit_defaults=True):
     """Its `losses` stay until the target has been compared with the source, and repaired."""
 
     inferred: dict[str, int] = {}  # noqa: RUF012 (msgspec copies it)
-    """As `Carrier.inferred`."""
+    """As `ChangeResolver.inferred`."""
 
 
 def identity(config: DataHubConfig) -> str:
     return topic.connection(config).identity(config.kafka_versioned_topic_name)
 
 
-def read(config: DataHubConfig, scan: Scan) -> Iterator[Batch]:
-    if scan.verifying:
+def read(config: DataHubConfig, context: SourceContext) -> Iterator[Batch]:
+    if context.verifying:
         return
-    with _opened(config, scan) as (logs, stored):
+    with _opened(config, context) as (logs, stored):
         # Deleting an entity that is back removes its new timeseries values too. So no value may
         # be delivered before the deletions that preceded it.
-        scan.notes.put(TIMESERIES_ENDS, {"run": scan.run_id, "ends": logs.timeseries.ends()})
-        changes = ChangeScan(config, scan, logs.versioned, stored)
+        context.notes.put(TIMESERIES_ENDS, {"run": context.run_id, "ends": logs.timeseries.ends()})
+        changes = ChangeScan(config, context, logs.versioned, stored)
         yield Batch(position=changes.bookmark.position())
         yield from changes.batches(logs.versioned.ends())
 
 
 @contextmanager
-def _opened(config: DataHubConfig, scan: Scan) -> Iterator[tuple[Logs, Stored]]:
-    with topic.open_logs(config, scan.pipeline) as logs, open_stored(config, scan) as stored:
+def _opened(config: DataHubConfig, context: SourceContext) -> Iterator[tuple[Logs, Stored]]:
+    with topic.open_logs(config, context.pipeline) as logs, open_stored(config, context) as stored:
         assert stored
         yield logs, stored
 
@@ -79,26 +79,26 @@ def deletion_times(log: ChangeLog, spans: Sequence[tuple[str, int, int]]) -> dic
 
 
 class ChangeScan:
-    """Reads the log on from `scan.position`, as often as it is asked to."""
+    """Reads the log on from `context.position`, as often as it is asked to."""
 
     def __init__(
         self,
         config: DataHubConfig,
-        scan: Scan,
+        context: SourceContext,
         log: ChangeLog,
         stored: Stored,
         definitions: dict[Key, int] | None = None,
     ) -> None:
-        self._config, self._report, self._log = config, scan.report, log
+        self._config, self._report, self._log = config, context.report, log
         extents = log.extents()
         # With no checkpoint, this run has copied everything before its start.
-        saved = LogBookmark.read(scan.position) or LogBookmark(
-            log.offsets_at(extents, scan.stop_time - _CLOCK_SKEW)
+        saved = LogBookmark.read(context.position) or LogBookmark(
+            log.offsets_at(extents, context.stop_time - _CLOCK_SKEW)
         )
         self.bookmark = saved.resumed(log.topic_id(), extents)
-        self._carrier = Carrier(config, scan, stored, saved.inferred, definitions)
+        self._resolver = ChangeResolver(config, context, stored, saved.inferred, definitions)
         self._report.source.start(MESSAGES)
-        self._report.source["skipped"] = self._carrier.filters.skipped
+        self._report.source["skipped"] = self._resolver.filters.skipped
         self._report.source[LOST] = self.bookmark.lost
         self._warn_of_losses()
 
@@ -107,13 +107,13 @@ class ChangeScan:
         due = offsets.between(starts, ends)
         for page, reached in self._log.pages(starts, ends, self._config.commit_state_interval):
             self._report.source.add(MESSAGES, len(page))
-            yield from self._carrier.batches(list(self._decoded(page)))
+            yield from self._resolver.batches(list(self._decoded(page)))
             self.bookmark = replace(
-                self.bookmark, offsets=reached, inferred=dict(self._carrier.inferred)
+                self.bookmark, offsets=reached, inferred=dict(self._resolver.inferred)
             )
             progress = 1 - offsets.between(reached, ends) / due
             yield Batch(position=self.bookmark.position(), progress=progress)
-        self._carrier.warn_of_withheld()
+        self._resolver.warn_of_withheld()
 
     def _decoded(self, page: list[Any]) -> Iterator[Proposal]:
         """A message that cannot be decoded counts as lost."""
@@ -146,18 +146,18 @@ class MirrorQueries(rules.FilteredQueries):
     def log_end(self) -> Json | None:
         if not self.config.follows_log:
             return None
-        with topic.open_logs(self.config, self.scan.pipeline) as logs:
+        with topic.open_logs(self.config, self.context.pipeline) as logs:
             return LogBookmark(logs.versioned.ends(), logs.versioned.topic_id()).position()
 
     def replay_log(self, since: Json, concerns: Callable[[str], bool]) -> Iterator[Batch]:
         saved = LogBookmark.read(since)
         if not saved or not self.config.follows_log:
             return
-        with _opened(self.config, self.scan) as (logs, stored):
-            log, carrier = logs.versioned, Carrier(self.config, self.scan, stored, {})
+        with _opened(self.config, self.context) as (logs, stored):
+            log, resolver = logs.versioned, ChangeResolver(self.config, self.context, stored, {})
             start = saved.resumed(log.topic_id(), log.extents())
             if start.losses:
-                self.scan.report.warn(
+                self.context.report.warn(
                     f"{log.name} no longer has all changes since a backfill, retry or repair "
                     "began, which may have undone one. Run `metadata-assets verify --repair`."
                 )
@@ -168,18 +168,18 @@ class MirrorQueries(rules.FilteredQueries):
                 for page, _ in log.pages(reached, ends, self.config.commit_state_interval):
                     if messages := [it for it in log.decodable(page) if concerns(it.urn)]:
                         sent = True
-                        yield from carrier.batches(messages)
+                        yield from resolver.batches(messages)
                         self._warn_of_removed_values(messages, stored)
                 if not sent:
                     return
                 reached = ends
-                yield Batch(barrier=True)
+                yield Batch(wait_for="stored")
 
     def _warn_of_removed_values(self, messages: Sequence[Proposal], stored: Stored) -> None:
         """Repeating an entity's deletion also removes the values that it has had since."""
         deleted = {it.urn for it in messages if it.change_type == "DELETE" and it.is_key_aspect}
         if stored.existing(deleted):
-            self.scan.report.warn(
+            self.context.report.warn(
                 "Entities were deleted and created again at the source during a backfill, retry or "
                 "repair. They were written anew, and may lack their latest timeseries values. Run "
                 "`metadata-assets verify --repair`."
@@ -192,11 +192,11 @@ class StoredQueries(MirrorQueries):
     has_current_values = True
 
     def look_up(self, keys: Sequence[Key]) -> Lookup:
-        with open_stored(self.config, self.scan) as stored:
+        with open_stored(self.config, self.context) as stored:
             assert stored
             return rules.look_up(self.config, keys, stored.current)
 
     def split(self, keys: Iterable[Key]) -> Iterator[list[Key]]:
-        with open_stored(self.config, self.scan) as stored:
+        with open_stored(self.config, self.context) as stored:
             assert stored
             yield from stored.split(keys)

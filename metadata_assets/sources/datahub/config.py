@@ -19,7 +19,7 @@ from pydantic import (
 from metadata_assets.clients.aspect_table.table import AspectTable
 from metadata_assets.clients.database import DatabaseConfig
 from metadata_assets.clients.kafka.config import ConsumerConnection, Topic
-from metadata_assets.config.base import Pattern, suggest
+from metadata_assets.core.config.base import Pattern, suggest
 from metadata_assets.sources.base import SourceConfig
 
 # Copying these would start schedules, grant access or overwrite the target's own identity.

@@ -12,8 +12,8 @@ from hashlib import blake2b
 import msgspec
 
 from metadata_assets.clients.aspect_table.rows import TICK, Row
-from metadata_assets.model.aspects import Json
-from metadata_assets.model.proposal import Key
+from metadata_assets.core.model.aspects import Json
+from metadata_assets.core.model.proposal import Key
 
 _FINGERPRINT_BYTES = 8
 # At 200 changes a second, more than the default lookback holds.

@@ -6,7 +6,7 @@ from itertools import groupby
 from typing import Any
 
 from metadata_assets.clients.aspect_table.rows import Row
-from metadata_assets.sources.base import Window
+from metadata_assets.core.model.results import Window
 
 _DAY_MILLIS = 86_400_000
 

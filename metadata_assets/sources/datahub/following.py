@@ -13,9 +13,9 @@ from itertools import chain
 from typing import Protocol
 
 from metadata_assets.clients.aspect_table.table import AspectTable
-from metadata_assets.model.aspects import Json
-from metadata_assets.model.proposal import Batch, Key
-from metadata_assets.sources.base import Scan
+from metadata_assets.core.model.aspects import Json
+from metadata_assets.core.model.proposal import Batch, Key
+from metadata_assets.sources.base import SourceContext
 from metadata_assets.sources.datahub import changes, timeseries, topic, versioned
 from metadata_assets.sources.datahub.config import DataHubConfig
 from metadata_assets.sources.datahub.cursor import RecentRows
@@ -38,7 +38,7 @@ class Outlet(Protocol):
     """Where one stream's batches go."""
 
     @property
-    def scan(self) -> Scan:
+    def context(self) -> SourceContext:
         """With the stream's saved position."""
 
     def send(self, batches: Iterable[Batch]) -> None:
@@ -88,7 +88,7 @@ def open_follower(
     config: DataHubConfig, outlets: Mapping[str, Outlet], delivered: Delivered
 ) -> Iterator["Follower"]:
     """`outlets` has one for each of the recipe's streams that is in `STREAMS`."""
-    scan = next(iter(outlets.values())).scan
+    context = next(iter(outlets.values())).context
     with ExitStack() as opened:
         paged = config.model_copy(update={"database_query_batch_size": _PAGE_RECORDS})
         stored: Stored | None
@@ -96,10 +96,10 @@ def open_follower(
             table = opened.enter_context(paged.table())
             stored = InTable(config, table, delivered.rows.update)
         else:
-            table, stored = None, opened.enter_context(open_stored(config, scan))
+            table, stored = None, opened.enter_context(open_stored(config, context))
         logs = None
         if config.kafka_connection:
-            logs = opened.enter_context(topic.open_logs(config, scan.pipeline))
+            logs = opened.enter_context(topic.open_logs(config, context.pipeline))
         yield Follower(
             _Logs(config, outlets, logs, stored, delivered) if logs else None,
             _Table(config, outlets[versioned.NAME], table, delivered.rows) if table else None,
@@ -133,12 +133,12 @@ class _Logs:
         if config.follows_log and stored:
             outlet = outlets[changes.NAME]
             self._changes = changes.ChangeScan(
-                config, outlet.scan, logs.versioned, stored, delivered.definitions
+                config, outlet.context, logs.versioned, stored, delivered.definitions
             )
             outlet.send([Batch(position=self._changes.bookmark.position())])
         paged = config.model_copy(update={"commit_state_interval": _PAGE_RECORDS})
-        scan = outlets[timeseries.NAME].scan
-        self._timeseries = timeseries.TopicScan(paged, scan, logs, stored)
+        context = outlets[timeseries.NAME].context
+        self._timeseries = timeseries.TopicScan(paged, context, logs, stored)
         self._values: _Pass | None = None
 
     def turn(self) -> bool:
@@ -163,7 +163,7 @@ class _Table:
             config = config.model_copy(update={"include_all_versions": False})
         self._config, self._outlet, self._table = config, outlet, table
         self._delivered = delivered
-        self._scan: _Pass | None = None
+        self._pass: _Pass | None = None
         self._scan_at = self._poll_at = 0.0
         self._polled: Json | None = None
         # A poll may see a version before the scan has sent those that precede it.
@@ -174,28 +174,30 @@ class _Table:
         if self._polls and time.monotonic() >= self._poll_at:
             self._poll()
             self._poll_at = time.monotonic() + POLL_SECONDS
-        if not self._scan:
+        if not self._pass:
             if time.monotonic() < self._scan_at:
                 return False
-            scan = replace(self._outlet.scan, stop_time=datetime.now(UTC))
-            self._scan = _Pass(self._outlet, self._batches(self._config, scan), scan.stop_time)
-        self._scan.send_page()
-        if self._scan.done:
-            self._scan, self._scan_at = None, time.monotonic() + self._scan_seconds
+            context = replace(self._outlet.context, stop_time=datetime.now(UTC))
+            self._pass = _Pass(
+                self._outlet, self._batches(self._config, context), context.stop_time
+            )
+        self._pass.send_page()
+        if self._pass.done:
+            self._pass, self._scan_at = None, time.monotonic() + self._scan_seconds
         return True
 
     def _poll(self) -> None:
         """A scan that looks back only a little, so its position is not saved."""
         config = self._config.model_copy(update={"lookback_seconds": _POLL_LOOKBACK_SECONDS})
-        scan, now = self._outlet.scan, datetime.now(UTC)
-        scan = replace(scan, stop_time=now, position=self._polled or scan.position)
-        self._outlet.send(map(self._without_position, self._batches(config, scan)))
+        context, now = self._outlet.context, datetime.now(UTC)
+        context = replace(context, stop_time=now, position=self._polled or context.position)
+        self._outlet.send(map(self._without_position, self._batches(config, context)))
         self._outlet.note_caught_up(now)
 
     def _without_position(self, batch: Batch) -> Batch:
         self._polled = batch.position or self._polled
         return replace(batch, position=None)
 
-    def _batches(self, config: DataHubConfig, scan: Scan) -> Iterator[Batch]:
+    def _batches(self, config: DataHubConfig, context: SourceContext) -> Iterator[Batch]:
         newest = self._table.newest()
-        return TableScan(config, scan, self._table, newest, self._delivered).batches()
+        return TableScan(config, context, self._table, newest, self._delivered).batches()

@@ -5,8 +5,8 @@ from operator import attrgetter
 
 from metadata_assets.clients.aspect_table.rows import Listed, Row, Span
 from metadata_assets.clients.aspect_table.table import PAGE_BYTES, AspectTable
-from metadata_assets.common.chunks import by_size
-from metadata_assets.model.proposal import Key
+from metadata_assets.core.chunks import by_size
+from metadata_assets.core.model.proposal import Key
 
 
 def oldest_first(row: Row) -> tuple[object, ...]:

@@ -12,10 +12,10 @@ from metadata_assets.clients.gms import reads
 from metadata_assets.clients.gms.config import ServerConfig
 from metadata_assets.clients.http import Http
 from metadata_assets.clients.kafka.cluster import Extent, Offsets
-from metadata_assets.common.errors import PermanentError, UsageError
-from metadata_assets.config import text
-from metadata_assets.model import aspects, urn
-from metadata_assets.model.aspects import Json
+from metadata_assets.core.config import text
+from metadata_assets.core.errors import PermanentError, UsageError
+from metadata_assets.core.model import aspects, urn
+from metadata_assets.core.model.aspects import Json
 from metadata_assets.sources.datahub import topic
 from metadata_assets.sources.datahub.config import DataHubConfig
 from metadata_assets.sources.datahub.cursor import Cursor

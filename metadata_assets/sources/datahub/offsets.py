@@ -7,7 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from metadata_assets.clients.kafka.cluster import Extent, Offsets
-from metadata_assets.model.aspects import Json
+from metadata_assets.core.model.aspects import Json
 
 LOST = "lost_messages"
 """The name of a check, and of a figure."""

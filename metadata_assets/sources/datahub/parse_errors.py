@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from metadata_assets.model.proposal import Proposal, Refusal
-from metadata_assets.sources.base import Scan
+from metadata_assets.core.model.proposal import Proposal, Refusal
+from metadata_assets.sources.base import SourceContext
 from metadata_assets.sources.datahub.config import DataHubConfig
 
 CHECK = "parse_errors"
@@ -16,11 +16,13 @@ _MAX_URNS = 20
 class ParseErrors:
     """Reports them as `num_<stream>_parse_errors`, and samples in `<stream>_parse_errors`."""
 
-    def __init__(self, stream: str, config: DataHubConfig, scan: Scan, consequence: str) -> None:
+    def __init__(
+        self, stream: str, config: DataHubConfig, context: SourceContext, consequence: str
+    ) -> None:
         """`consequence` says what follows for a record that does not become a dead letter."""
-        report = scan.report
+        report = context.report
         self._count, self._report = f"num_{stream}_parse_errors", report
-        self._as_dead_letters = config.commit_with_parse_errors or scan.verifying
+        self._as_dead_letters = config.commit_with_parse_errors or context.verifying
         self._consequence = consequence
         self._samples: list[dict[str, Any]] = []
         report.source.start(self._count)

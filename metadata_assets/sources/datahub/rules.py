@@ -6,11 +6,11 @@ from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
-from metadata_assets.model import aspects
-from metadata_assets.model.proposal import Key, Proposal, is_removed
-from metadata_assets.model.replay import remove_server_marks
-from metadata_assets.model.urn import entity_type
-from metadata_assets.sources.base import LeftOut, Lookup, Queries, ReadKeys, Scan
+from metadata_assets.core.model import aspects
+from metadata_assets.core.model.proposal import Key, Proposal, is_removed
+from metadata_assets.core.model.replay import remove_server_marks
+from metadata_assets.core.model.urn import entity_type
+from metadata_assets.sources.base import LeftOut, Lookup, Queries, ReadKeys, SourceContext
 from metadata_assets.sources.datahub.config import (
     CREDENTIALS,
     INSTANCE_FLAGS,
@@ -112,9 +112,9 @@ def look_up(config: DataHubConfig, keys: Sequence[Key], read: ReadKeys) -> Looku
     )
 
 
-def wait_for_definition_cache(config: DataHubConfig, scan: Scan, sent: int) -> None:
+def wait_for_definition_cache(config: DataHubConfig, context: SourceContext, sent: int) -> None:
     """The target caches definitions, and would refuse the values of one that it has not seen."""
-    if sent and not scan.verifying:
+    if sent and not context.verifying:
         time.sleep(config.structured_properties_template_cache_invalidation_interval)
 
 

@@ -11,11 +11,11 @@ from metadata_assets.clients.aspect_table.rows import UNDATED, Row
 from metadata_assets.clients.aspect_table.table import AspectTable
 from metadata_assets.clients.gms import reads
 from metadata_assets.clients.http import Http
-from metadata_assets.common.chunks import by_size, chunks
-from metadata_assets.model.aspects import key_aspect
-from metadata_assets.model.proposal import Key, Proposal
-from metadata_assets.model.urn import entity_type
-from metadata_assets.sources.base import Scan
+from metadata_assets.core.chunks import by_size, chunks
+from metadata_assets.core.model.aspects import key_aspect
+from metadata_assets.core.model.proposal import Key, Proposal
+from metadata_assets.core.model.urn import entity_type
+from metadata_assets.sources.base import SourceContext
 from metadata_assets.sources.datahub.config import DataHubConfig
 
 
@@ -40,13 +40,13 @@ class Stored(Protocol):
 
 
 @contextmanager
-def open_stored(config: DataHubConfig, scan: Scan) -> Iterator[Stored | None]:
+def open_stored(config: DataHubConfig, context: SourceContext) -> Iterator[Stored | None]:
     """None for a recipe that reads only a topic."""
     if config.database_connection:
         with config.table() as table:
             yield InTable(config, table)
-    elif config.needs_datahub_api and scan.datahub_api:
-        with Http(scan.datahub_api.http_endpoint()) as http:
+    elif config.needs_datahub_api and context.datahub_api:
+        with Http(context.datahub_api.http_endpoint()) as http:
             yield OnServer(http)
     else:
         yield None

@@ -9,10 +9,10 @@ from msgspec.structs import replace
 
 from metadata_assets.clients.aspect_table.rows import TICK, Row, Span
 from metadata_assets.clients.aspect_table.table import AspectTable
-from metadata_assets.common.chunks import chunks
-from metadata_assets.model.aspects import DEFINITION_TYPES, PREREQUISITES, Json
-from metadata_assets.model.proposal import Batch, Key, Oversized, Refusal, is_removed
-from metadata_assets.sources.base import Scan
+from metadata_assets.core.chunks import chunks
+from metadata_assets.core.model.aspects import DEFINITION_TYPES, PREREQUISITES, Json
+from metadata_assets.core.model.proposal import Batch, Key, Oversized, Refusal, is_removed
+from metadata_assets.sources.base import SourceContext
 from metadata_assets.sources.datahub import history, rules
 from metadata_assets.sources.datahub.config import DataHubConfig
 from metadata_assets.sources.datahub.cursor import (
@@ -40,31 +40,31 @@ class TableScan:
     def __init__(
         self,
         config: DataHubConfig,
-        scan: Scan,
+        context: SourceContext,
         table: AspectTable,
         newest: datetime | None,
         delivered: RecentRows | None = None,
     ) -> None:
         """Rows that are `delivered` are not sent again."""
         self.delivered = delivered
-        self.config, self.scan, self.table = config, scan, table
+        self.config, self.context, self.table = config, context, table
         self.zone = config.zone_of(table)
         self.filters = rules.Filters(config, table.current)
-        self.errors = ParseErrors("database", config, scan, "Every run reads it again")
-        self.saved = self.cursor = saved = Cursor.read(scan.position)
+        self.errors = ParseErrors("database", config, context, "Every run reads it again")
+        self.saved = self.cursor = saved = Cursor.read(context.position)
         self.seen = unpack(saved.seen if saved else "")
         self.undated = saved.undated if saved else ""
         self.unparsable: set[tuple[Key, datetime]] = set()
         self.replayed: set[Key] = set()
         self.resent: set[Key] = set()
         self.span = self._span(newest or EPOCH)
-        scan.report.source.start(INGESTED)
-        scan.report.source["skipped"] = self.filters.skipped
+        context.report.source.start(INGESTED)
+        context.report.source["skipped"] = self.filters.skipped
 
     def _span(self, newest: datetime) -> Span:
         start = self.saved.restart(self._lookback(self.saved)) if self.saved else None
-        end = on_clock(self.scan.stop_time, self.zone) + TICK
-        if window := self.scan.window:
+        end = on_clock(self.context.stop_time, self.zone) + TICK
+        if window := self.context.window:
             opens, closes = (on_clock(edge, self.zone) for edge in window)
             return Span(max(opens, start or opens), min(closes, end))
         # If the zone is wrong, `end` may be hours ahead. A slow scan would then follow new rows,
@@ -103,8 +103,8 @@ class TableScan:
 
     def _changed_definitions(self) -> list[Row]:
         # No upper bound: a value in the span needs its definition even if that has changed since.
-        due = Span(None if self.scan.window else self.span.start, None)
-        if self.scan.verifying:
+        due = Span(None if self.context.window else self.span.start, None)
+        if self.context.verifying:
             due = self.span
         rows = self.table.of_types(DEFINITION_TYPES, due, history=self.config.include_all_versions)
         rows = sorted((row for row in rows if row.record.is_definition), key=history.oldest_first)
@@ -120,8 +120,8 @@ class TableScan:
             for batch in self._batches_of(of_tier, sync=True):
                 sent += len(batch.records)
                 yield batch
-            yield Batch(sync=True, barrier=True)
-        rules.wait_for_definition_cache(self.config, self.scan, sent)
+            yield Batch(sync=True, wait_for="acknowledged")
+        rules.wait_for_definition_cache(self.config, self.context, sent)
 
     def _formerly_unparsable(self) -> Iterator[Batch]:
         """Each is sent if it has been mended, and reported again if not."""
@@ -136,11 +136,11 @@ class TableScan:
 
     def _undated(self) -> Iterator[Batch]:
         """Rows whose `createdon` is not a date belong to no window. Each value is sent once."""
-        if self.scan.window:
+        if self.context.window:
             return
         delivered, found, names = unpack(self.undated), list[bytes](), list[str]()
         for page in self.table.undated(self.span):
-            self.scan.report.source.add(UNDATED, len(page))
+            self.context.report.source.add(UNDATED, len(page))
             names += (f"{row.record.aspect} of {row.record.urn}" for row in page[:_NAMED_ROWS])
             del names[_NAMED_ROWS:]
             found += map(fingerprint, page[: MAX_REMEMBERED_ROWS - len(found)])
@@ -150,7 +150,7 @@ class TableScan:
             yield from self._batches_of([row for row in new if row.record.is_definition], sync=True)
         self.undated = pack(found)
         if names:
-            self.scan.report.warn(
+            self.context.report.warn(
                 f"Some rows have a `createdon` that is not a date, such as {', '.join(names)}. "
                 "Their current values are copied, but not their history, and no window holds "
                 "them. Give them a date at the source."
@@ -158,7 +158,7 @@ class TableScan:
 
     def _restored_entities(self, page: list[Row]) -> Iterator[Batch]:
         """An entity that comes back needs the aspects that were skipped while it was removed."""
-        if self.config.include_soft_deleted_entities or not self.saved or self.scan.window:
+        if self.config.include_soft_deleted_entities or not self.saved or self.context.window:
             return
         statuses = [row for row in page if row.record.aspect == "status" and not row.version]
         urns = [row.record.urn for row in self._unseen(statuses) if not is_removed(row.record)]
@@ -202,7 +202,7 @@ class TableScan:
         config, size = self.config, self.config.commit_state_interval
         reasons = self.filters.reasons_to_skip([row.record for row in rows])
         admitted = [row for row, skip in zip(rows, reasons, strict=True) if not skip]
-        parts = (rows_by_day(it, self.scan.window, self.zone) for it in chunks(admitted, size))
+        parts = (rows_by_day(it, self.context.window, self.zone) for it in chunks(admitted, size))
         for day, chunk in chain.from_iterable(parts):
             records, refused, self.errors.day = [], [], day
             for row in chunk:
@@ -210,7 +210,7 @@ class TableScan:
                     refused += self._refuse(row, error)
                 else:
                     records.append(row.record)
-            self.scan.report.source.add(INGESTED, len(records))
+            self.context.report.source.add(INGESTED, len(records))
             position = self._advance(chunk[-1].createdon) if advance else None
             sync = sync or config.include_all_versions
             yield Batch(records, position, refused, sync=sync, day=day)
@@ -239,10 +239,12 @@ class TableScan:
 
     def _finish(self, latest: list[Row]) -> Json | None:
         cursor = self.cursor
-        if not cursor or self.scan.window:
+        if not cursor or self.context.window:
             return None
         lookback = self._lookback(cursor)
-        if self.scan.stop_time >= cursor.moved_at + lookback and self.span.holds(cursor.createdon):
+        if self.context.stop_time >= cursor.moved_at + lookback and self.span.holds(
+            cursor.createdon
+        ):
             return self._position(replace(cursor, settled=True, seen=""))
         if cursor.settled:
             return self._position(cursor)

@@ -10,10 +10,17 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from metadata_assets.clients.kafka.cluster import Offsets
-from metadata_assets.common.errors import Error
-from metadata_assets.model.aspects import Json
-from metadata_assets.model.proposal import MAX_RECORD_BYTES, Batch, Oversized, Proposal, Refusal
-from metadata_assets.sources.base import Scan, Window
+from metadata_assets.core.errors import Error
+from metadata_assets.core.model.aspects import Json
+from metadata_assets.core.model.proposal import (
+    MAX_RECORD_BYTES,
+    Batch,
+    Oversized,
+    Proposal,
+    Refusal,
+)
+from metadata_assets.core.model.results import Window
+from metadata_assets.sources.base import SourceContext
 from metadata_assets.sources.datahub import changes, offsets, parse_errors, rules, topic
 from metadata_assets.sources.datahub.config import DataHubConfig
 from metadata_assets.sources.datahub.days import messages_by_day
@@ -61,34 +68,34 @@ def identity(config: DataHubConfig) -> str:
     return topic.connection(config).identity(config.kafka_topic_name)
 
 
-def read(config: DataHubConfig, scan: Scan) -> Iterator[Batch]:
+def read(config: DataHubConfig, context: SourceContext) -> Iterator[Batch]:
     """Up to where the topic ended when the scan began, or in a mirror when `changes` did."""
-    with topic.open_logs(config, scan.pipeline) as logs, open_stored(config, scan) as stored:
-        log, reader = logs.timeseries, TopicScan(config, scan, logs, stored)
+    with topic.open_logs(config, context.pipeline) as logs, open_stored(config, context) as stored:
+        log, reader = logs.timeseries, TopicScan(config, context, logs, stored)
         ends = reader.first_ends
-        note = config.follows_log and scan.notes.get(changes.TIMESERIES_ENDS)
-        if note and note["run"] == scan.run_id and not (scan.window or scan.verifying):
+        note = config.follows_log and context.notes.get(changes.TIMESERIES_ENDS)
+        if note and note["run"] == context.run_id and not (context.window or context.verifying):
             ends = {n: min(end, note["ends"].get(str(n), 0)) for n, end in ends.items()}
-        scan.report.source["kafka_lag_at_start"] = _lag(reader.reached, reader.first_ends)
+        context.report.source["kafka_lag_at_start"] = _lag(reader.reached, reader.first_ends)
         # Saved at once, so that the next run can count what retention removes from now on.
         yield Batch(position=reader.bookmark.position())
         yield from reader.batches(ends)
         with suppress(Error):  # Only a figure: it must not fail a scan that is complete.
             ends = log.ends()
-        scan.report.source["kafka_lag"] = _lag(reader.reached, ends)
+        context.report.source["kafka_lag"] = _lag(reader.reached, ends)
 
 
 class TopicScan:
-    """Reads the topic on from `scan.position`, as often as it is asked to."""
+    """Reads the topic on from `context.position`, as often as it is asked to."""
 
     def __init__(
-        self, config: DataHubConfig, scan: Scan, logs: Logs, stored: Stored | None
+        self, config: DataHubConfig, context: SourceContext, logs: Logs, stored: Stored | None
     ) -> None:
-        self.config, self.scan, self.stored = config, scan, stored
+        self.config, self.context, self.stored = config, context, stored
         self.log, self.versioned_log = logs
         self.filters = rules.Filters(config, stored.current if stored else lambda keys: ())
-        self.figures = scan.report.source
-        self.errors = parse_errors.ParseErrors("kafka", config, scan, _HELD)
+        self.figures = context.report.source
+        self.errors = parse_errors.ParseErrors("kafka", config, context, _HELD)
         self.figures.start(INGESTED, DELETIONS, TOMBSTONES, ORPHANED, LOST, *_SKIPPED.values())
         self.figures["skipped"] = self.filters.skipped
         self.extents = self.log.extents()
@@ -102,7 +109,7 @@ class TopicScan:
         due, size = offsets.between(self.reached, ends), self.config.commit_state_interval
         for page, reached in self.log.pages(self.reached, ends, size):
             self.reached = reached
-            for day, messages in messages_by_day(page, self.scan.window):
+            for day, messages in messages_by_day(page, self.context.window):
                 self.errors.day = day
                 records, refused = self._records(messages)
                 yield Batch(records, refused=refused, day=day)
@@ -119,7 +126,7 @@ class TopicScan:
         return self.bookmark.position()
 
     def _start(self) -> TopicBookmark:
-        saved = TopicBookmark.read(self.scan.position) or TopicBookmark(
+        saved = TopicBookmark.read(self.context.position) or TopicBookmark(
             offsets.oldest(self.extents)
         )
         start = saved.resumed(self.log.topic_id(), self.extents)
@@ -127,8 +134,8 @@ class TopicScan:
             self.figures.add(LOST, start.lost)
             lines = [f"{self.log.name} has lost messages that we had not read.", *start.losses]
             lines.append("Their values are missing from the copy, and only the source has them.")
-            self.scan.report.fail("\n".join(lines), LOST)
-        if window := self.scan.window:
+            self.context.report.fail("\n".join(lines), LOST)
+        if window := self.context.window:
             return replace(start, offsets=self._window_starts(window, start.offsets))
         return start
 
@@ -137,7 +144,7 @@ class TopicScan:
         window may come before others that belong to it."""
         first = self.log.offsets_at(self.extents, window.start)
         if truncated := [n for n, offset in first.items() if 0 < offset == self.extents[n].low]:
-            self.scan.report.warn(
+            self.context.report.warn(
                 f"{self.log.name} no longer reaches back before {window.start:%Y-%m-%d %H:%M} in "
                 f"partition {', '.join(map(str, sorted(truncated)))}, so retention may have "
                 "removed part of this window.",
@@ -162,8 +169,8 @@ class TopicScan:
             yield Batch(records, refused=refused, progress=0)
 
     def _records(self, page: list[Any]) -> tuple[list[Proposal], list[Refusal]]:
-        if self.scan.verifying:  # Later messages are the next run's to copy.
-            latest = _millis(self.scan.stop_time)
+        if self.context.verifying:  # Later messages are the next run's to copy.
+            latest = _millis(self.context.stop_time)
             page = [message for message in page if message.timestamp()[1] <= latest]
         values, refused = self._decoded(page)
         reasons = self.filters.reasons_to_skip([value.record for value in values])
@@ -229,18 +236,20 @@ class TopicScan:
         ]
         announced = changes.deletion_times(self.versioned_log, spans)
         deleted = {urn: min(millis, created[urn]) for urn, millis in announced.items()}
-        if not self.scan.verifying:  # Older ones are copied, in case the source's clock is wrong.
+        if (
+            not self.context.verifying
+        ):  # Older ones are copied, in case the source's clock is wrong.
             return deleted
         return {urn: at - _AWAIT_MILLIS for urn, at in created.items()} | deleted
 
     def _await(self, urn: str, place: Place) -> None:
         recent = place.millis > time.time() * 1000 - _AWAIT_MILLIS
-        if not recent or urn in self.awaited or self.scan.window or self.scan.verifying:
+        if not recent or urn in self.awaited or self.context.window or self.context.verifying:
             return
         if len(self.awaited) < MAX_AWAITED:
             self.awaited[urn] = place
         else:
-            self.scan.report.warn(
+            self.context.report.warn(
                 f"More than {MAX_AWAITED:,} entities have new timeseries values but no row at the "
                 "source. If its queue of writes is that far behind, run `metadata-assets verify "
                 "--repair` when it has caught up."
@@ -263,16 +272,16 @@ def _millis(moment: datetime) -> int:
 
 
 class TimeseriesQueries(changes.MirrorQueries):
-    def still_due(self, records: Sequence[Proposal]) -> Sequence[Proposal]:
-        with open_stored(self.config, self.scan) as stored:
+    def without_deleted_entities(self, records: Sequence[Proposal]) -> Sequence[Proposal]:
+        with open_stored(self.config, self.context) as stored:
             if not stored:
                 return records
             # A transformer may have changed the URN.
-            urns = [(record.origin or record.key)[0] for record in records]
+            urns = [record.source_key[0] for record in records]
             existing = stored.existing(set(urns))
-            if self.scan.verifying:  # Nor do those count that were deleted and created again.
+            if self.context.verifying:  # Nor do those count that were deleted and created again.
                 created = stored.created(existing)
-                existing -= {urn for urn, at in created.items() if at > self.scan.stop_time}
+                existing -= {urn for urn, at in created.items() if at > self.context.stop_time}
         return [record for record, urn in zip(records, urns, strict=True) if urn in existing]
 
 

@@ -15,9 +15,9 @@ from metadata_assets.clients.gms import reads, timeseries
 from metadata_assets.clients.gms.reads import Forbidden
 from metadata_assets.clients.gms.timeseries import Page
 from metadata_assets.clients.http import Http
-from metadata_assets.model.aspects import TIMESERIES_OF, Json
-from metadata_assets.model.proposal import Batch, Key, Proposal
-from metadata_assets.sources.base import Scan
+from metadata_assets.core.model.aspects import TIMESERIES_OF, Json
+from metadata_assets.core.model.proposal import Batch, Key, Proposal
+from metadata_assets.sources.base import SourceContext
 from metadata_assets.sources.datahub import rules
 from metadata_assets.sources.datahub.config import DataHubConfig
 from metadata_assets.sources.datahub.stored import Stored, open_stored
@@ -53,27 +53,32 @@ class _TooManyAtOneTime(Exception):
     """One answer cannot hold the values that share a time."""
 
 
-def read(config: DataHubConfig, scan: Scan) -> Iterator[Batch]:
-    assert scan.datahub_api
-    server, now = scan.datahub_api.identity, round(scan.stop_time.timestamp() * 1000)
-    scan.report.source.start(INGESTED, ORPHANED)
-    progress = msgspec.convert(scan.position, Progress) if scan.position else None
+def read(config: DataHubConfig, context: SourceContext) -> Iterator[Batch]:
+    assert context.datahub_api
+    server, now = context.datahub_api.identity, round(context.stop_time.timestamp() * 1000)
+    context.report.source.start(INGESTED, ORPHANED)
+    progress = msgspec.convert(context.position, Progress) if context.position else None
     if not progress or progress.server != server:
         progress = Progress(server, 0, now)
     elif progress.complete and config.kafka_connection:
         return  # Later values come from the topic.
     elif progress.complete:
         progress = Progress(server, max(0, progress.end - _OVERLAP_MILLIS), now)
-    with Http(scan.datahub_api.http_endpoint()) as http, open_stored(config, scan) as stored:
+    with Http(context.datahub_api.http_endpoint()) as http, open_stored(config, context) as stored:
         assert stored
-        yield from _HistoryScan(config, scan, http, stored, progress).batches()
+        yield from _HistoryScan(config, context, http, stored, progress).batches()
 
 
 class _HistoryScan:
     def __init__(
-        self, config: DataHubConfig, scan: Scan, http: Http, stored: Stored, progress: Progress
+        self,
+        config: DataHubConfig,
+        context: SourceContext,
+        http: Http,
+        stored: Stored,
+        progress: Progress,
     ) -> None:
-        self.config, self.report, self.http = config, scan.report, http
+        self.config, self.report, self.http = config, context.report, http
         self.stored, self.progress = stored, progress
         self.filters = rules.Filters(config, stored.current)
         self.report.source["skipped"] = self.filters.skipped

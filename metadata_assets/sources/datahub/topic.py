@@ -14,9 +14,9 @@ from metadata_assets.clients.kafka import registry
 from metadata_assets.clients.kafka.cluster import POLL_SECONDS, Cluster, Extent, Offsets
 from metadata_assets.clients.kafka.config import ConsumerConnection
 from metadata_assets.clients.kafka.messages import LogDecoder
-from metadata_assets.common.errors import Error, PermanentError, TransientError
-from metadata_assets.model.proposal import Proposal
-from metadata_assets.model.report import Finding, probe
+from metadata_assets.core.errors import Error, PermanentError, TransientError
+from metadata_assets.core.model.proposal import Proposal
+from metadata_assets.core.model.report import Finding, probe
 from metadata_assets.sources.datahub.config import DataHubConfig
 
 _SETTINGS = {

@@ -5,11 +5,11 @@ from datetime import UTC, datetime, timedelta
 
 from metadata_assets.clients.aspect_table.rows import Span
 from metadata_assets.clients.aspect_table.table import AspectTable
-from metadata_assets.common.errors import Error
-from metadata_assets.model.aspects import Json
-from metadata_assets.model.proposal import PROBE, Batch, Key
-from metadata_assets.model.report import Finding
-from metadata_assets.sources.base import Scan
+from metadata_assets.core.errors import Error
+from metadata_assets.core.model.aspects import Json
+from metadata_assets.core.model.proposal import PROBE, Batch, Key
+from metadata_assets.core.model.report import Finding
+from metadata_assets.sources.base import SourceContext
 from metadata_assets.sources.datahub import changes
 from metadata_assets.sources.datahub.config import DataHubConfig
 from metadata_assets.sources.datahub.cursor import Cursor, lookback_at, on_clock
@@ -21,16 +21,16 @@ _CLOCK_SKEW = timedelta(minutes=1)
 _WIDEST_ZONE_GAP = timedelta(hours=26)
 
 
-def read(config: DataHubConfig, scan: Scan) -> Iterator[Batch]:
-    if scan.verifying:
+def read(config: DataHubConfig, context: SourceContext) -> Iterator[Batch]:
+    if context.verifying:
         config = config.model_copy(update={"include_all_versions": False})
     with config.table() as table:
         if not table.time_index:
-            scan.report.warn(_missing_index(config))
-        newest = None if scan.window else table.newest()
+            context.report.warn(_missing_index(config))
+        newest = None if context.window else table.newest()
         if unread := _rows_in_the_future(config, table, newest):
-            (scan.report.fail if scan.verifying else scan.report.warn)(unread)
-        yield from TableScan(config, scan, table, newest).batches()
+            (context.report.fail if context.verifying else context.report.warn)(unread)
+        yield from TableScan(config, context, table, newest).batches()
 
 
 class TableQueries(changes.StoredQueries):
@@ -47,7 +47,7 @@ class TableQueries(changes.StoredQueries):
         return min(now, max(newest.replace(tzinfo=zone).astimezone(UTC), now - _WIDEST_ZONE_GAP))
 
     def changed_since(self, since: datetime, *, completed: bool) -> Iterator[Key]:
-        config, window = self.config, self.scan.window
+        config, window = self.config, self.context.window
         with config.table() as table:
             zone = config.zone_of(table)
             start = on_clock(since, zone)
@@ -66,7 +66,7 @@ class TableQueries(changes.StoredQueries):
         return self.config.include_all_versions
 
 
-def check(config: DataHubConfig, scan: Scan) -> Iterable[Finding]:
+def check(config: DataHubConfig, context: SourceContext) -> Iterable[Finding]:
     try:
         with config.table() as table:
             newest = table.newest()

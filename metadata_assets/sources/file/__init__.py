@@ -6,15 +6,15 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import BinaryIO
 
-from metadata_assets.common.errors import PermanentError
-from metadata_assets.model import aspects
-from metadata_assets.model.file_format import NotMetadata, decode_entry
-from metadata_assets.model.proposal import Batch, Proposal, prerequisites_first
-from metadata_assets.model.replay import remove_server_marks
-from metadata_assets.model.report import Finding, Report, probe
-from metadata_assets.sources.base import Scan, Source, Stream
+from metadata_assets.core.errors import PermanentError
+from metadata_assets.core.model import aspects
+from metadata_assets.core.model.file_entries import Entry, read_entries
+from metadata_assets.core.model.file_format import NotMetadata, decode_entry
+from metadata_assets.core.model.proposal import Batch, Proposal, prerequisites_first
+from metadata_assets.core.model.replay import remove_server_marks
+from metadata_assets.core.model.report import Finding, Report, probe
+from metadata_assets.sources.base import Source, SourceContext, Stream
 from metadata_assets.sources.file.config import FileSourceConfig
-from metadata_assets.sources.file.entries import Entry, read_entries
 from metadata_assets.sources.file.locate import File, local_files, located, skipped_json_lines
 from metadata_assets.sources.file.queries import FileQueries
 
@@ -28,11 +28,11 @@ _DEFINITION = re.compile(
 """Finds the `entityUrn` or `urn` of a definition."""
 
 
-def read(config: FileSourceConfig, scan: Scan) -> Iterator[Batch]:
-    scan.report.source.start("files", _PARSE_ERRORS)
+def read(config: FileSourceConfig, context: SourceContext) -> Iterator[Batch]:
+    context.report.source.start("files", _PARSE_ERRORS)
     with located(config) as files:
         if unread := skipped_json_lines(config):
-            scan.report.warn(
+            context.report.warn(
                 f"{config.identity} holds JSON Lines files that are not read: {len(unread)} in "
                 f"all, such as {unread[0]}. Set `file_extension` to `*` to read every file, or to "
                 "`.json` to leave them out."
@@ -44,10 +44,10 @@ def read(config: FileSourceConfig, scan: Scan) -> Iterator[Batch]:
 
         done, total = 0, sum(file.size for file in files) or 1
         for file in files:
-            for records, offset in _chunks(config, file, scan.report, file in with_definitions):
+            for records, offset in _chunks(config, file, context.report, file in with_definitions):
                 yield Batch(records, progress=min(1, (done + offset) / total))
             done += file.size
-            scan.report.source.add("files")
+            context.report.source.add("files")
 
 
 def _chunks(
@@ -148,12 +148,12 @@ def _opened(file: File) -> Iterator[BinaryIO]:
         raise PermanentError(f"{file.name}: cannot read it: {error.strerror}.") from None
 
 
-def _preflight(config: FileSourceConfig, scan: Scan) -> None:
+def _preflight(config: FileSourceConfig, context: SourceContext) -> None:
     if not config.is_url:
         local_files(config)
 
 
-def _check(config: FileSourceConfig, scan: Scan) -> Iterator[Finding]:
+def _check(config: FileSourceConfig, context: SourceContext) -> Iterator[Finding]:
     def read_first_entries() -> str:
         with located(config) as files:
             for file in files:
@@ -176,7 +176,7 @@ SOURCE = Source(
             read,
             identity=lambda config: config.identity,
             origin=("files", "file"),
-            lists=True,
+            is_full_listing=True,
             queries=FileQueries,
             checks={_PARSE_ERRORS: "Every record in the files could be read."},
         )

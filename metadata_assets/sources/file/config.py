@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pydantic import AliasChoices, Field, field_validator
 
-from metadata_assets.common.redaction import mask_credentials
+from metadata_assets.core.redaction import mask_credentials
 from metadata_assets.sources.base import SourceConfig
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from metadata_assets.clients.http.download import download
-from metadata_assets.common.errors import UsageError
+from metadata_assets.core.errors import UsageError
 from metadata_assets.sources.file.config import FileSourceConfig
 
 DOWNLOAD_TIMEOUT_SECONDS = 60

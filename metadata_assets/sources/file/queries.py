@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from metadata_assets.model.proposal import Proposal
+from metadata_assets.core.model.proposal import Proposal
 from metadata_assets.sources.base import LeftOut, Queries, ReadKeys
 from metadata_assets.sources.file.config import FileSourceConfig
 
@@ -27,4 +27,4 @@ class FileQueries(Queries[FileSourceConfig]):
         from metadata_assets.sources.datahub.config import DataHubConfig
         from metadata_assets.sources.datahub.rules import FilteredQueries
 
-        return FilteredQueries(DataHubConfig.model_construct(), self.scan)
+        return FilteredQueries(DataHubConfig.model_construct(), self.context)

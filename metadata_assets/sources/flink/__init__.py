@@ -9,9 +9,9 @@ Three steps run in turn, and each hands the next a `snapshot`:
 
 from collections.abc import Iterator
 
-from metadata_assets.common.errors import PermanentError
-from metadata_assets.model.report import Finding, probe
-from metadata_assets.sources.base import Scan, Source, Stream
+from metadata_assets.core.errors import PermanentError
+from metadata_assets.core.model.report import Finding, probe
+from metadata_assets.sources.base import Source, SourceContext, Stream
 from metadata_assets.sources.flink import discovery, publish, resolve, snapshot
 from metadata_assets.sources.flink.cluster import rest
 from metadata_assets.sources.flink.cluster.gateway import Gateway, StatementFailed
@@ -23,7 +23,7 @@ def _identity(config: FlinkConfig) -> str:
     return f"flink:{rest.address(config.connection.rest_api_url)}"
 
 
-def _check(config: FlinkConfig, scan: Scan) -> Iterator[Finding]:
+def _check(config: FlinkConfig, context: SourceContext) -> Iterator[Finding]:
     connection = config.connection
     with rest.connect(connection, connection.rest_api_url) as http:
         cluster = rest.Cluster(http)
@@ -55,7 +55,7 @@ def _list_catalogs(config: FlinkConfig, url: str) -> str:
             raise PermanentError(f"SHOW CATALOGS failed: {failure}") from None
 
 
-def _preflight(config: FlinkConfig, scan: Scan) -> None:
+def _preflight(config: FlinkConfig, context: SourceContext) -> None:
     Scripts(config)
 
 
@@ -83,7 +83,7 @@ SOURCE = Source(
             "Flows, jobs, runs and lineage, published to DataHub.",
             publish.read,
             _identity,
-            lists=True,
+            is_full_listing=True,
         ),
     ],
     check=_check,

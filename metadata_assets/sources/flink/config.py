@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from metadata_assets.config.base import Config, Environment, Pattern, Secret, Url, suggest
+from metadata_assets.core.config.base import Config, Environment, Pattern, Secret, Url, suggest
 from metadata_assets.sources.base import SourceConfig
 
 STABLE_STATES = ("RUNNING", "FINISHED", "FAILED", "CANCELED")

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
-from metadata_assets.common.errors import Error
-from metadata_assets.model.proposal import Batch
-from metadata_assets.model.report import Report
-from metadata_assets.sources.base import Scan
+from metadata_assets.core.errors import Error
+from metadata_assets.core.model.proposal import Batch
+from metadata_assets.core.model.report import Report
+from metadata_assets.sources.base import SourceContext
 from metadata_assets.sources.flink import snapshot
 from metadata_assets.sources.flink.cluster import rest
 from metadata_assets.sources.flink.config import TRANSIENT_STATES, FlinkConfig
@@ -18,12 +18,12 @@ NO_CHECKPOINTS = 2**63 - 1
 """The interval that Flink reports for a streaming job that takes none."""
 
 
-def read(config: FlinkConfig, scan: Scan) -> Iterator[Batch]:
-    figures = scan.report.source
+def read(config: FlinkConfig, context: SourceContext) -> Iterator[Batch]:
+    figures = context.report.source
     figures.start(
         "jobs_filtered_by_name", "jobs_filtered_by_state", "jobs_processed", "jobs_failed"
     )
-    last = snapshot.load(scan.notes, snapshot.JOBS)
+    last = snapshot.load(context.notes, snapshot.JOBS)
     earlier = {run.id: run for run in last.runs} if last else {}
     url = config.connection.rest_api_url
     with (
@@ -37,7 +37,7 @@ def read(config: FlinkConfig, scan: Scan) -> Iterator[Batch]:
         named = [job for job in listed if config.job_name_pattern.admits(job.name)]
         figures.add("jobs_filtered_by_name", len(listed) - len(named))
         reading = {
-            job.jid: pool.submit(_run, cluster, job.jid, found.cluster, scan.report)
+            job.jid: pool.submit(_run, cluster, job.jid, found.cluster, context.report)
             for job in named
             if job.state in config.include_job_states
         }
@@ -58,13 +58,13 @@ def read(config: FlinkConfig, scan: Scan) -> Iterator[Batch]:
             except Error as error:
                 figures.add("jobs_failed")
                 message = f"Job `{job.name}` ({job.jid}) was not read: {error}"
-                scan.report.warn(message)
+                context.report.warn(message)
                 if not isinstance(error, rest.JobNotFound):
                     found.failures.append(message)
             if run:
                 found.runs.append(run)
     figures["flink_version"] = found.flink_version
-    found.save(scan.notes, snapshot.JOBS)
+    found.save(context.notes, snapshot.JOBS)
     yield from ()
 
 

@@ -7,8 +7,8 @@ from typing import Any, Literal
 
 import yaml
 
-from metadata_assets.common.errors import TransientError
-from metadata_assets.model import urn
+from metadata_assets.core.errors import TransientError
+from metadata_assets.core.model import urn
 from metadata_assets.sources.flink.columns import table_rows, trace
 from metadata_assets.sources.flink.columns.rows import Origin
 from metadata_assets.sources.flink.config import DeclaredDataset, FlinkConfig

@@ -5,12 +5,12 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from metadata_assets.common.chunks import chunks
-from metadata_assets.common.redaction import redact
-from metadata_assets.model import urn
-from metadata_assets.model.aspects import Json, audit_stamp
-from metadata_assets.model.proposal import Batch, Proposal
-from metadata_assets.sources.base import Scan
+from metadata_assets.core.chunks import chunks
+from metadata_assets.core.model import urn
+from metadata_assets.core.model.aspects import Json, audit_stamp
+from metadata_assets.core.model.proposal import Batch, Proposal
+from metadata_assets.core.redaction import redact
+from metadata_assets.sources.base import SourceContext
 from metadata_assets.sources.flink import snapshot
 from metadata_assets.sources.flink.config import FlinkConfig
 from metadata_assets.sources.flink.snapshot import JobRun, Lineage, Output, SourceColumn
@@ -33,10 +33,10 @@ class Task(NamedTuple):
     after: Sequence[str] = ()
 
 
-def read(config: FlinkConfig, scan: Scan) -> Iterator[Batch]:
-    found = snapshot.require(scan.notes, snapshot.LINEAGE)
+def read(config: FlinkConfig, context: SourceContext) -> Iterator[Batch]:
+    found = snapshot.require(context.notes, snapshot.LINEAGE)
     for failure in found.failures:
-        scan.report.fail(failure)
+        context.report.fail(failure)
     lineages = [run.lineage for run in found.runs if run.lineage]
     datasets = {name for lineage in lineages for name in (*lineage.inputs, *lineage.output_urns)}
     records = [_dataset_key(name) for name in sorted(datasets)]
@@ -46,7 +46,7 @@ def read(config: FlinkConfig, scan: Scan) -> Iterator[Batch]:
     runs = found.runs if config.include_run_history else []
     for run in runs:
         records += flows[run.name].run_records(run)
-    scan.report.source.update(flows_emitted=len(flows), dpis_emitted=len(runs))
+    context.report.source.update(flows_emitted=len(flows), dpis_emitted=len(runs))
     for number, chunk in enumerate(chunks(records, BATCH_SIZE), 1):
         yield Batch(chunk, progress=min(number * BATCH_SIZE / len(records), 1))
 

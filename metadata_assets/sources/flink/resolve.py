@@ -6,10 +6,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
-from metadata_assets.common.errors import Error, PermanentError
-from metadata_assets.model.proposal import Batch
-from metadata_assets.model.report import Report
-from metadata_assets.sources.base import Scan
+from metadata_assets.core.errors import Error, PermanentError
+from metadata_assets.core.model.proposal import Batch
+from metadata_assets.core.model.report import Report
+from metadata_assets.sources.base import SourceContext
 from metadata_assets.sources.flink import snapshot
 from metadata_assets.sources.flink.cluster.gateway import Gateway
 from metadata_assets.sources.flink.config import FlinkConfig
@@ -21,12 +21,12 @@ from metadata_assets.sources.flink.tables.scripts import Scripts
 CHECK = "lineage_resolved"
 
 
-def read(config: FlinkConfig, scan: Scan) -> Iterator[Batch]:
-    found = snapshot.require(scan.notes, snapshot.JOBS)
+def read(config: FlinkConfig, context: SourceContext) -> Iterator[Batch]:
+    found = snapshot.require(context.notes, snapshot.JOBS)
     if config.include_lineage:
-        _resolve(config, found, snapshot.load(scan.notes, snapshot.LINEAGE), scan.report)
-        _report(found, scan.report)
-    found.save(scan.notes, snapshot.LINEAGE)
+        _resolve(config, found, snapshot.load(context.notes, snapshot.LINEAGE), context.report)
+        _report(found, context.report)
+    found.save(context.notes, snapshot.LINEAGE)
     yield from ()
 
 

@@ -6,8 +6,8 @@ from urllib.parse import unquote
 import msgspec
 from msgspec import Struct, field
 
-from metadata_assets.common.errors import PermanentError
-from metadata_assets.model import urn
+from metadata_assets.core.errors import PermanentError
+from metadata_assets.core.model import urn
 from metadata_assets.sources.base import Notes
 
 _NOTE_PREFIX = "metadata_assets/"  # Users keep documents of their own beside these.

@@ -4,21 +4,21 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from metadata_assets.clients.gms.domains import domain_urns
-from metadata_assets.config.base import may_be_on
-from metadata_assets.model.report import Finding, probe
-from metadata_assets.sources.base import Scan, Source, Stream
+from metadata_assets.core.config.base import may_be_on
+from metadata_assets.core.model.report import Finding, probe
+from metadata_assets.sources.base import Source, SourceContext, Stream
 from metadata_assets.sources.mysql import profiles, schemas
 from metadata_assets.sources.mysql.config import MariaDBConfig, MySQLConfig
 from metadata_assets.sources.mysql.server import connected
 
 
-def _check(config: MySQLConfig, scan: Scan) -> Iterator[Finding]:
+def _check(config: MySQLConfig, context: SourceContext) -> Iterator[Finding]:
     def describe_server() -> str:
         with connected(config) as server:
             return f"version {server.version}; databases to read: {len(server.databases())}"
 
     def look_up_domains() -> str:
-        return ", ".join(domain_urns(config.domain, scan.datahub_api).values())
+        return ", ".join(domain_urns(config.domain, context.datahub_api).values())
 
     yield probe(config.identity, describe_server)
     if config.domain:
@@ -39,7 +39,7 @@ def _source(config: type[MySQLConfig]) -> Source[MySQLConfig]:
             schemas.read,
             identity=lambda config: config.identity,
             origin=origin,
-            lists=True,
+            is_full_listing=True,
             checks={schemas.READABLE: "Every table, view and procedure could be read in full."},
         ),
         Stream(

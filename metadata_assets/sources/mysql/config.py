@@ -13,7 +13,7 @@ from pydantic import (
 )
 
 from metadata_assets.clients.database import DatabaseConfig
-from metadata_assets.config.base import Config, Environment, Pattern, may_be_on
+from metadata_assets.core.config.base import Config, Environment, Pattern, may_be_on
 from metadata_assets.sources.base import SourceConfig
 
 SYSTEM_DATABASES = frozenset({"information_schema", "mysql", "performance_schema", "sys"})

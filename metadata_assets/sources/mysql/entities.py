@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
-from metadata_assets.model.aspects import Json, audit_stamp
-from metadata_assets.model.proposal import Proposal
+from metadata_assets.core.model.aspects import Json, audit_stamp
+from metadata_assets.core.model.proposal import Proposal
 from metadata_assets.sources.mysql import types
 from metadata_assets.sources.mysql.config import MySQLConfig
 from metadata_assets.sources.mysql.names import Names, flow_name

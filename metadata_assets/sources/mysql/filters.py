@@ -2,8 +2,8 @@
 
 import re
 
-from metadata_assets.config.base import Pattern
-from metadata_assets.model.report import Report
+from metadata_assets.core.config.base import Pattern
+from metadata_assets.core.model.report import Report
 
 
 class Filter:

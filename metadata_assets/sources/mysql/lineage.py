@@ -12,7 +12,7 @@ from sqlglot.optimizer.qualify import qualify
 from sqlglot.optimizer.scope import Scope, traverse_scope, walk_in_scope
 from sqlglot.schema import MappingSchema
 
-from metadata_assets.common.errors import TransientError
+from metadata_assets.core.errors import TransientError
 from metadata_assets.sources.mysql.server import Table
 
 Name = tuple[str, str]

@@ -3,7 +3,7 @@
 import hashlib
 import json
 
-from metadata_assets.model import urn
+from metadata_assets.core.model import urn
 from metadata_assets.sources.mysql.config import MySQLConfig
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from sqlglot import exp
 
-from metadata_assets.common.errors import TransientError
+from metadata_assets.core.errors import TransientError
 from metadata_assets.sources.mysql.lineage import (
     Derivation,
     Find,

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from metadata_assets.common.chunks import chunks
-from metadata_assets.common.errors import PermanentError
-from metadata_assets.config.base import Pattern
-from metadata_assets.model.aspects import Json
-from metadata_assets.model.proposal import Batch, Proposal
-from metadata_assets.sources.base import Scan
+from metadata_assets.core.chunks import chunks
+from metadata_assets.core.config.base import Pattern
+from metadata_assets.core.errors import PermanentError
+from metadata_assets.core.model.aspects import Json
+from metadata_assets.core.model.proposal import Batch, Proposal
+from metadata_assets.sources.base import SourceContext
 from metadata_assets.sources.mysql.config import MySQLConfig
 from metadata_assets.sources.mysql.filters import Filter
 from metadata_assets.sources.mysql.names import Names
@@ -20,28 +20,28 @@ PROFILED = "tables_profiled"
 _COLUMNS_PER_QUERY = 50
 
 
-def read(config: MySQLConfig, scan: Scan) -> Iterator[Batch]:
+def read(config: MySQLConfig, context: SourceContext) -> Iterator[Batch]:
     if not config.profiling.enabled:  # The asset exists whenever a variable sets `enabled`.
         return
-    scan.report.source.start(PROFILED, "tables_filtered", "tables_too_large")
+    context.report.source.start(PROFILED, "tables_filtered", "tables_too_large")
     names = Names(config)
     with connected(config) as server:
-        profiler = _Profiler(config, server, scan)
+        profiler = _Profiler(config, server, context)
         databases = server.databases()
         for done, database in enumerate(databases):
             tables = [t for t in server.tables(database).values() if profiler.admits(t)]
             sizes = server.sizes(database) if tables else {}
             for table in tables:
                 if profile := profiler.profile(table, sizes.get(table.name, TableSize())):
-                    scan.report.source.add(PROFILED)
+                    context.report.source.add(PROFILED)
                     dataset = names.dataset(database, table.name)
                     record = Proposal.of(dataset, "datasetProfile", profile)
                     yield Batch([record], progress=done / len(databases))
-        profiler.filter.warn(scan.report)
+        profiler.filter.warn(context.report)
 
 
 class _Profiler:
-    def __init__(self, config: MySQLConfig, server: Server, scan: Scan) -> None:
+    def __init__(self, config: MySQLConfig, server: Server, context: SourceContext) -> None:
         self._config = config
         self._settings = config.profiling
         pattern = config.profile_pattern
@@ -49,7 +49,7 @@ class _Profiler:
         self.filter = Filter("profile_pattern", pattern, form)
         self._columns = Pattern(deny=pattern.deny, ignoreCase=pattern.ignoreCase)
         self._server = server
-        self._scan = scan
+        self._context = context
 
     def admits(self, table: Table) -> bool:
         config = self._config
@@ -60,7 +60,7 @@ class _Profiler:
         for column in table.columns:
             self.filter.note(table.database, table.name, column.name, for_deny_only=True)
         is_admitted = self.filter.admits(table.database, table.name)
-        self._scan.report.source.add("tables_filtered", not is_admitted)
+        self._context.report.source.add("tables_filtered", not is_admitted)
         return is_admitted
 
     def profile(self, table: Table, size: TableSize) -> Json | None:
@@ -68,10 +68,10 @@ class _Profiler:
         too_many_rows = _above(size.estimated_rows, settings.profile_table_row_limit)
         gigabytes = size.bytes and size.bytes / 2**30
         if too_many_rows or _above(gigabytes, settings.profile_table_size_limit):
-            self._scan.report.source.add("tables_too_large")
+            self._context.report.source.add("tables_too_large")
             return None
         profile: Json = {
-            "timestampMillis": int(self._scan.stop_time.timestamp() * 1000),
+            "timestampMillis": int(self._context.stop_time.timestamp() * 1000),
             "partitionSpec": {"partition": "FULL_TABLE_SNAPSHOT", "type": "FULL_TABLE"},
             "rowCount": size.estimated_rows,
             "columnCount": len(table.columns),
@@ -81,7 +81,7 @@ class _Profiler:
             self._measure(table, profile)
         except PermanentError as error:
             message = f"{table.full_name} has only the figures that were at hand. {error}"
-            self._scan.report.warn(message, PROFILED)
+            self._context.report.warn(message, PROFILED)
         return {name: value for name, value in profile.items() if value is not None}
 
     def _measure(self, table: Table, profile: Json) -> None:

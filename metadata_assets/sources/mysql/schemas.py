@@ -7,11 +7,11 @@ from contextlib import ExitStack
 from typing import NamedTuple
 
 from metadata_assets.clients.gms.domains import domain_urns
-from metadata_assets.common.chunks import chunks
-from metadata_assets.common.errors import PermanentError
-from metadata_assets.model.proposal import Batch, Proposal
-from metadata_assets.model.report import Report
-from metadata_assets.sources.base import Scan
+from metadata_assets.core.chunks import chunks
+from metadata_assets.core.errors import PermanentError
+from metadata_assets.core.model.proposal import Batch, Proposal
+from metadata_assets.core.model.report import Report
+from metadata_assets.sources.base import SourceContext
 from metadata_assets.sources.mysql.config import MySQLConfig
 from metadata_assets.sources.mysql.entities import Entities
 from metadata_assets.sources.mysql.filters import Filter
@@ -35,10 +35,10 @@ class _Listing(NamedTuple):
     procedures: Future[list[Procedure]] | None
 
 
-def read(config: MySQLConfig, scan: Scan) -> Iterator[Batch]:
-    report = scan.report
+def read(config: MySQLConfig, context: SourceContext) -> Iterator[Batch]:
+    report = context.report
     report.source.start("databases", "tables", "views", "procedures")
-    domains = domain_urns(config.domain, scan.datahub_api)
+    domains = domain_urns(config.domain, context.datahub_api)
     with connected(config) as server, ExitStack() as stack:
         pool = ThreadPoolExecutor(1)
         stack.callback(pool.shutdown, cancel_futures=True)

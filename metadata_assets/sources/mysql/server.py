@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from metadata_assets.clients.database import database_errors
-from metadata_assets.common.errors import PermanentError, TransientError
+from metadata_assets.core.errors import PermanentError, TransientError
 from metadata_assets.sources.mysql.config import MySQLConfig
 
 READ_TIMEOUT_SECONDS = 900

@@ -7,7 +7,7 @@ from decimal import Decimal
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from metadata_assets.model.aspects import Json
+from metadata_assets.core.model.aspects import Json
 from metadata_assets.sources.mysql import types
 from metadata_assets.sources.mysql.config import Profiling
 from metadata_assets.sources.mysql.server import Server, Table, TableColumn, quoted

@@ -8,13 +8,13 @@ from typing import Any
 
 from pydantic import Field, model_validator
 
-from metadata_assets.common.errors import TransientError
-from metadata_assets.common.redaction import redact, redact_settings
 from metadata_assets.connectors import messages, names
 from metadata_assets.connectors.process import Child, Message
-from metadata_assets.model.proposal import Batch, Proposal, Refusal, prerequisites_first
-from metadata_assets.model.report import Finding
-from metadata_assets.sources.base import Scan, Source, SourceConfig, Stream
+from metadata_assets.core.errors import TransientError
+from metadata_assets.core.model.proposal import Batch, Proposal, Refusal, prerequisites_first
+from metadata_assets.core.model.report import Finding
+from metadata_assets.core.redaction import redact, redact_settings
+from metadata_assets.sources.base import Source, SourceConfig, SourceContext, Stream
 from metadata_assets.sources.official import report, tasks
 
 BATCH_RECORDS = 1000
@@ -57,27 +57,27 @@ def _identity(name: str, config: OfficialConfig) -> str:
     return f"{name} {json.dumps(redact_settings(found))}" if found else name
 
 
-def _check(config: OfficialConfig, scan: Scan) -> Iterator[Finding]:
-    return tasks.findings(scan, scan.connector.source, ())
+def _check(config: OfficialConfig, context: SourceContext) -> Iterator[Finding]:
+    return tasks.findings(context, context.connector.source, ())
 
 
-def _read(config: OfficialConfig, scan: Scan) -> Iterator[Batch]:
-    assert scan.state
-    connector, saved = scan.connector, scan.state.get(_STATE) or {}
+def _read(config: OfficialConfig, context: SourceContext) -> Iterator[Batch]:
+    assert context.state
+    connector, saved = context.connector, context.state.get(_STATE) or {}
     state = saved.get("jobs", {})
     with tasks.started(
-        "source", scan, connector.source, connector.transformers, state=state
+        "source", context, connector.source, connector.transformers, state=state
     ) as child:
         message = yield from _batches(child)
         if message.kind == "ready":
-            yield Batch(last=True)
+            yield Batch(wait_for="run finished")
             child.send("commit")
             if (message := child.receive()).kind == "state":
-                scan.state.put(_STATE, {"jobs": message.body})
+                context.state.put(_STATE, {"jobs": message.body})
                 message = child.receive()
-    report.take(message.body["report"], scan.report)
+    report.take(message.body["report"], context.report)
     if not message.body["finished"]:
-        yield Batch(barrier=True)  # What it did read is delivered.
+        yield Batch(wait_for="stored")  # What it did read is delivered.
         causes = map(report.text_of, message.body["report"]["failures"][-1:])
         raise TransientError("\n".join([f"{connector.source_type} stopped early.", *causes]))
 

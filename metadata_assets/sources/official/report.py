@@ -4,8 +4,8 @@ import json
 import math
 from typing import Any
 
-from metadata_assets.model.aspects import Json
-from metadata_assets.model.report import Report, log
+from metadata_assets.core.model.aspects import Json
+from metadata_assets.core.model.report import Report, log
 
 WARNINGS = "connector_warnings"
 # Counts by entity type. DataHub's Ingestion page shows them.

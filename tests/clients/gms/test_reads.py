@@ -3,7 +3,7 @@ import pytest
 from metadata_assets.clients.gms import reads
 from metadata_assets.clients.gms.config import ServerConfig
 from metadata_assets.clients.http import Http
-from metadata_assets.common.errors import PermanentError, TransientError
+from metadata_assets.core.errors import PermanentError, TransientError
 from tests.services.gms import everything
 from tests.services.topics import dataset, profile
 

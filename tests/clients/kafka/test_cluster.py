@@ -8,7 +8,7 @@ from confluent_kafka import Consumer, KafkaError, TopicPartition, cimpl
 
 from metadata_assets.clients.kafka.cluster import Cluster
 from metadata_assets.clients.kafka.config import ProducerConnection
-from metadata_assets.common.errors import TransientError
+from metadata_assets.core.errors import TransientError
 
 OFFSET_FETCH = 9
 

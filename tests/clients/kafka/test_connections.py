@@ -4,13 +4,13 @@ from cryptography.hazmat.primitives import serialization
 from metadata_assets.clients.http import Http
 from metadata_assets.clients.kafka import registry
 from metadata_assets.clients.kafka.config import RegistryConfig
-from metadata_assets.common.errors import Error, PermanentError, TransientError, UsageError
+from metadata_assets.core.errors import Error, PermanentError, TransientError, UsageError
 from metadata_assets.recipe.loader import load
-from tests.pipeline import deliver, invoke, rest, source, write_recipe
 from tests.services.gms import GMS, MCP_TOPIC
 from tests.services.kafka import kafka_broker
 from tests.services.process import HOST, free_port
 from tests.services.topics import Topic, change_log, dataset, last_step, profile
+from tests.support.pipeline import deliver, invoke, rest, source, write_recipe
 
 CONSOLE = {"type": "console"}
 COPIED = {(dataset(1), "datasetProfile"): profile(1)}

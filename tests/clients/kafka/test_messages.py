@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from metadata_assets.clients.kafka import avro, schemas
 from metadata_assets.clients.kafka.messages import LogDecoder, proposal_encoder
 from metadata_assets.clients.kafka.registry import RegisteredSchema
-from metadata_assets.common.errors import PermanentError, TransientError
-from metadata_assets.model.proposal import Proposal
+from metadata_assets.core.errors import PermanentError, TransientError
+from metadata_assets.core.model.proposal import Proposal
 from tests.services.gms import LAYOUTS
 from tests.services.gms.registry import Registry
 from tests.services.gms.schemas import schema

@@ -65,7 +65,7 @@ queries in `graph_queries.py`. What comes from the broker needs none.
                                                       # "read timeseries", "read the backlog"
     gms.privileges.only("EDIT_ENTITY"); .revoke("MANAGE_SECRETS"); .grant(name, on=urn); .reset()
 
-Change logs, on the real broker. `tests.table.AspectTable` takes a ChangeLog too.
+Change logs, on the real broker. `tests.support.table.AspectTable` takes a ChangeLog too.
 
     log = gms.publish_changes(topic, cdc=False); gms.publish_timeseries(topic)
     with log.losing(): ...; with log.reordering(): ...; log.lost

@@ -8,7 +8,7 @@ import pytest
 from tests.services.gms import ChangeLog
 from tests.services.gms.calls import DATASET, OTHER, proposal, send
 from tests.services.topics import Topic
-from tests.table import START
+from tests.support.table import START
 
 ONE, TWO = {"name": "one"}, {"name": "two"}
 ASPECT = "datasetProperties"

@@ -4,16 +4,16 @@ import threading
 import pytest
 from confluent_kafka import TopicPartition, murmur2
 
-from metadata_assets.common.errors import PermanentError
-from metadata_assets.model.proposal import Proposal
-from metadata_assets.model.report import Report
-from metadata_assets.sinks.base import Step
+from metadata_assets.core.errors import PermanentError
+from metadata_assets.core.model.proposal import Proposal
+from metadata_assets.core.model.report import Report
+from metadata_assets.sinks.base import SinkContext
 from metadata_assets.sinks.kafka import SINK, KafkaConfig
 from metadata_assets.sinks.kafka.producer import settings
-from tests.pipeline import deliver, letters, source, write_recipe
 from tests.services.gms import MCP_TOPIC
 from tests.services.topics import Topic, dataset, profile
-from tests.table import definition
+from tests.support.pipeline import deliver, letters, source, write_recipe
+from tests.support.table import definition
 
 TARGET_GROUP = "generic-mce-consumer-job-client"
 
@@ -23,7 +23,9 @@ def described(number, text="a table"):
 
 
 def opened(inbox, report, **config):
-    return SINK.open(KafkaConfig.model_validate(inbox.sink(**config)["config"]), Step("r", report))
+    return SINK.open(
+        KafkaConfig.model_validate(inbox.sink(**config)["config"]), SinkContext("r", report)
+    )
 
 
 def write(inbox, records, sync=False, **config):

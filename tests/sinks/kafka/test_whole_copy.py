@@ -9,15 +9,15 @@ import pytest
 from fastavro.schema import to_parsing_canonical_form
 
 from metadata_assets.clients.kafka import schemas
-from metadata_assets.common.errors import TransientError
-from metadata_assets.model.proposal import Proposal
-from metadata_assets.model.report import Report
-from metadata_assets.sinks.base import Step
+from metadata_assets.core.errors import TransientError
+from metadata_assets.core.model.proposal import Proposal
+from metadata_assets.core.model.report import Report
+from metadata_assets.sinks.base import SinkContext
 from metadata_assets.sinks.kafka import SINK, KafkaConfig
 from metadata_assets.sources.datahub import topic
 from metadata_assets.sources.datahub.config import DataHubConfig
-from tests.pipeline import COMMAND, cli, deliver, letters, write_recipe
 from tests.services.topics import STAMP, aspect_table, change_log, dataset, profile, until
+from tests.support.pipeline import COMMAND, cli, deliver, letters, write_recipe
 
 DECODE = """
 import base64, json, sys
@@ -147,7 +147,7 @@ def test_an_outage_stops_the_write_and_skips_the_deletion_behind_it(inbox, kafka
         block = inbox.sink(connection=connection, rest_fallback={"server": gms.url}, **more)
         report = Report()
         reports.append(report)
-        return SINK.open(KafkaConfig.model_validate(block["config"]), Step("run", report))
+        return SINK.open(KafkaConfig.model_validate(block["config"]), SinkContext("run", report))
 
     reports = []
     records = [Proposal.of(dataset(n), "status", {"removed": False}) for n in range(3)]

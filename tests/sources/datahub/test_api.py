@@ -3,12 +3,12 @@ import json
 import pytest
 
 from metadata_assets.clients.gms import reads
-from metadata_assets.common.errors import PermanentError, TransientError, UsageError
+from metadata_assets.core.errors import PermanentError, TransientError, UsageError
 from metadata_assets.recipe.loader import load
-from tests.pipeline import deliver, invoke, letters, rest, source, write_recipe
 from tests.services.gms import GMS, everything
 from tests.services.topics import dataset, profile, until
-from tests.table import definition
+from tests.support.pipeline import deliver, invoke, letters, rest, source, write_recipe
+from tests.support.table import definition
 
 PROPERTY = "urn:li:structuredProperty:tier"
 TYPES = ["corpuser", "dataHubSecret", "dataset", "tag"]

@@ -7,16 +7,16 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from metadata_assets.common.errors import TransientError, UsageError
+from metadata_assets.core.errors import TransientError, UsageError
+from metadata_assets.core.model.results import Window
 from metadata_assets.recipe.loader import load
-from metadata_assets.sources.base import Window
-from tests.mirror import PROPERTIES, named, owners, tags
-from tests.pipeline import deliver, invoke, letters, rest, source, write_recipe
 from tests.services.gms import GMS
 from tests.services.gms.changelog import Version
 from tests.services.topics import Topic, until
 from tests.sources.datahub.test_odd_rows import DEFINITION, DEFINITIONS, PROPERTY
-from tests.table import START, dataset, status
+from tests.support.mirror import PROPERTIES, named, owners, tags
+from tests.support.pipeline import deliver, invoke, letters, rest, source, write_recipe
+from tests.support.table import START, dataset, status
 
 DAY = timedelta(days=1)
 FIRST_DAYS = Window(START.replace(tzinfo=UTC), START.replace(tzinfo=UTC) + 2 * DAY)

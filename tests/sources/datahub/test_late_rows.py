@@ -3,8 +3,8 @@
 from datetime import timedelta
 
 from metadata_assets.clients.aspect_table.table import AspectTable
-from tests.pipeline import deliver, invoke
-from tests.table import dataset, definition, now
+from tests.support.pipeline import deliver, invoke
+from tests.support.table import dataset, definition, now
 
 MINUTE, HOUR = timedelta(minutes=1), timedelta(hours=1)
 

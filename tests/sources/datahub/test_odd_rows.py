@@ -7,15 +7,15 @@ from datetime import UTC, timedelta
 import pytest
 
 from metadata_assets.clients.gms import reads
-from metadata_assets.model.proposal import MAX_RECORD_BYTES
+from metadata_assets.core.model.proposal import MAX_RECORD_BYTES
+from metadata_assets.core.model.results import Window
 from metadata_assets.recipe.loader import load
-from metadata_assets.sources.base import Window
 from metadata_assets.sources.datahub import SOURCE
-from tests.pipeline import deliver, invoke, letters, rest, source, write_recipe
-from tests.scans import new_scan
 from tests.services.database import Database
 from tests.services.gms import GMS
-from tests.table import START, AspectTable, dataset
+from tests.support.pipeline import deliver, invoke, letters, rest, source, write_recipe
+from tests.support.scans import new_scan
+from tests.support.table import START, AspectTable, dataset
 
 DAY, MB = timedelta(days=1), 1_000_000
 PROPERTIES = "datasetProperties"

@@ -7,15 +7,15 @@ import pytest
 
 from metadata_assets.clients.gms.config import ServerConfig
 from metadata_assets.clients.http import Http
-from metadata_assets.operations import state
+from metadata_assets.engine import maintenance as state
+from metadata_assets.engine.verify.audit import Audit
+from metadata_assets.engine.verify.step import verify
 from metadata_assets.sources.datahub import timeseries
 from metadata_assets.sources.datahub.stored import OnServer
-from metadata_assets.verification.audit import Audit
-from metadata_assets.verification.step import verify
-from tests.mirror import dataset_key
-from tests.pipeline import invoke
 from tests.services.gms import GMS
-from tests.table import START, dataset, now
+from tests.support.mirror import dataset_key
+from tests.support.pipeline import invoke
+from tests.support.table import START, dataset, now
 
 PROFILE, HOUR = "datasetProfile", 3600
 

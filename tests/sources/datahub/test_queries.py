@@ -1,7 +1,7 @@
 from metadata_assets.sources.datahub.config import DataHubConfig
 from metadata_assets.sources.datahub.versioned import TableQueries
-from tests.scans import new_scan
-from tests.table import dataset
+from tests.support.scans import new_scan
+from tests.support.table import dataset
 
 
 def test_a_lookup_tells_deleted_from_filtered_out(table):

@@ -5,12 +5,11 @@ import pytest
 from confluent_kafka import TopicPartition
 from confluent_kafka.admin import NewPartitions
 
-from metadata_assets.common.errors import PermanentError, TransientError
+from metadata_assets.core.errors import PermanentError, TransientError
+from metadata_assets.core.model.results import Window
 from metadata_assets.demo import kafka as demo_kafka
 from metadata_assets.demo import shop
-from metadata_assets.sources.base import Window
 from metadata_assets.sources.datahub import topic
-from tests.pipeline import deliver, invoke, letters, rest, source, write_recipe
 from tests.services.gms import LAYOUTS
 from tests.services.topics import (
     Topic,
@@ -21,6 +20,7 @@ from tests.services.topics import (
     profile,
     until,
 )
+from tests.support.pipeline import deliver, invoke, letters, rest, source, write_recipe
 
 MARCH = [datetime(2024, 3, day, tzinfo=UTC) for day in range(1, 5)]
 DAY = [int(moment.timestamp() * 1000) for moment in MARCH]

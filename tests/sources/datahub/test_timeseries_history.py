@@ -8,13 +8,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from metadata_assets.clients.gms import reads
-from metadata_assets.common.errors import TransientError
+from metadata_assets.core.errors import TransientError
 from metadata_assets.recipe.loader import load
-from tests.mirror import dataset_key
-from tests.pipeline import deliver, invoke, rest, source, write_recipe
-from tests.scans import new_scan
 from tests.services.gms import GMS
-from tests.table import dataset
+from tests.support.mirror import dataset_key
+from tests.support.pipeline import deliver, invoke, rest, source, write_recipe
+from tests.support.scans import new_scan
+from tests.support.table import dataset
 
 pytestmark = pytest.mark.slow
 

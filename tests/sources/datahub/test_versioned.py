@@ -4,9 +4,9 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from metadata_assets.sources.base import Window
-from tests.pipeline import deliver, invoke, letters
-from tests.table import START, dataset, definition, now
+from metadata_assets.core.model.results import Window
+from tests.support.pipeline import deliver, invoke, letters
+from tests.support.table import START, dataset, definition, now
 
 MINUTE, DAY = timedelta(minutes=1), timedelta(days=1)
 PROPERTY = "urn:li:structuredProperty:tier"

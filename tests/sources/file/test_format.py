@@ -4,11 +4,11 @@ import json
 
 import pytest
 
-from metadata_assets.model.file_format import decode_entry, encode_entry
-from metadata_assets.model.proposal import Proposal
+from metadata_assets.core.model.file_format import decode_entry, encode_entry
+from metadata_assets.core.model.proposal import Proposal
 from metadata_assets.sources.file import SOURCE
-from tests.pipeline import deliver, source, write_recipe
-from tests.scans import read_stream, values
+from tests.support.pipeline import deliver, source, write_recipe
+from tests.support.scans import read_stream, values
 
 DATASET = "urn:li:dataset:(urn:li:dataPlatform:mysql,shop.größe,PROD)"
 AVRO = "com.linkedin.pegasus2avro."

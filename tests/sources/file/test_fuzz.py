@@ -5,10 +5,11 @@ import random
 
 import pytest
 
-from metadata_assets.model.file_format import decode_entry
-from metadata_assets.sources.file import SOURCE, entries
-from tests.scans import read_stream
+from metadata_assets.core.model import file_entries as entries
+from metadata_assets.core.model.file_format import decode_entry
+from metadata_assets.sources.file import SOURCE
 from tests.sources.file.test_format import ENTRY, EVENTS
+from tests.support.scans import read_stream
 
 JUNK = [*(bytes([byte]) for byte in b'{}[]",:\\\n\0\xff\xc3 0-e'), b"null", b"\\u", b"\\ud800"]
 VALUES = [None, True, 0, 1e300, "", "\ud800", "urn:li:", [], [[]], {}, {"": {}}, {"string": None}]

@@ -8,14 +8,15 @@ import threading
 
 import pytest
 
-from metadata_assets.common.errors import PermanentError, UsageError
-from metadata_assets.model.file_format import encode_entry
-from metadata_assets.model.proposal import Proposal
+from metadata_assets.core.errors import PermanentError, UsageError
+from metadata_assets.core.model import file_entries as entries
+from metadata_assets.core.model.file_format import encode_entry
+from metadata_assets.core.model.proposal import Proposal
 from metadata_assets.recipe.loader import load
-from metadata_assets.sources.file import SOURCE, entries
-from tests.pipeline import deliver, invoke, rest, source, write_recipe
-from tests.scans import new_scan, read_stream
-from tests.table import definition
+from metadata_assets.sources.file import SOURCE
+from tests.support.pipeline import deliver, invoke, rest, source, write_recipe
+from tests.support.scans import new_scan, read_stream
+from tests.support.table import definition
 
 
 def entry(name, /, kind="tag", aspect="tagProperties", **value):

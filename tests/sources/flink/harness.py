@@ -6,11 +6,11 @@ from datetime import UTC, datetime
 from itertools import product
 from urllib.parse import unquote
 
-from metadata_assets.model import urn
-from metadata_assets.model.report import Report
-from metadata_assets.sources.base import Scan
+from metadata_assets.core.model import urn
+from metadata_assets.core.model.report import Report
+from metadata_assets.sources.base import SourceContext
 from metadata_assets.sources.flink import SOURCE, snapshot
-from metadata_assets.state.notes import PassingNotes
+from metadata_assets.state.notes import InMemoryNotes
 
 KINDS = ("ends", "edges", "columns")
 
@@ -20,8 +20,8 @@ class Scanned:
 
     def __init__(self, connection, notes=None, **settings):
         config = SOURCE.config.model_validate({"connection": connection, **settings})
-        self.report, self.notes = Report(), notes or PassingNotes()
-        scan = Scan("flink", "run", datetime.now(UTC), self.report, self.notes)
+        self.report, self.notes = Report(), notes or InMemoryNotes()
+        scan = SourceContext("flink", "run", datetime.now(UTC), self.report, self.notes)
         batches = [batch for stream in SOURCE.streams for batch in stream.read(config, scan)]
         self.records = [record for batch in batches for record in batch.records]
         self.figures = self.report.source

@@ -2,11 +2,11 @@ import pytest
 from pydantic import ValidationError
 
 from metadata_assets.clients import http
-from metadata_assets.common.errors import PermanentError, TransientError
+from metadata_assets.core.errors import PermanentError, TransientError
 from metadata_assets.sources.flink import SOURCE
-from tests.scans import new_scan
 from tests.sources.flink.harness import Scanned
 from tests.sources.flink.made_up import START, cluster, copy, topic
+from tests.support.scans import new_scan
 
 DOWN = 503, {"errors": ["Service unavailable."]}
 

@@ -1,8 +1,8 @@
 import pytest
 
 from benchmarks.flink_accuracy import official_aspects
+from metadata_assets.core.model import urn
 from metadata_assets.demo.flink_replay import Replay
-from metadata_assets.model import urn
 from tests.sources.flink import recordings
 from tests.sources.flink.harness import Scanned, short
 from tests.sources.flink.made_up import START, cluster, copy

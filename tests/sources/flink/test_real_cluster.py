@@ -8,11 +8,11 @@ import requests
 from metadata_assets.clients.http import Http
 from metadata_assets.sources.flink import SOURCE
 from metadata_assets.sources.flink.cluster.gateway import Gateway
-from tests.pipeline import rest, source, write_recipe
-from tests.scans import new_scan
 from tests.services.dagster_ui import dagster_ui, wait_until
 from tests.services.flink import flink_cluster
 from tests.sources.flink import fleet, harness
+from tests.support.pipeline import rest, source, write_recipe
+from tests.support.scans import new_scan
 
 CASES = fleet.cases("first") | fleet.cases("second")
 EVERYWHERE = ["two_lookups", "jdbc_catalog", "hinted_topics", "datastream_by_metrics"]

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from tests.pipeline import deliver, invoke, rest, source, write_recipe
 from tests.sources.flink.made_up import cluster, copy
+from tests.support.pipeline import deliver, invoke, rest, source, write_recipe
 
 pytestmark = pytest.mark.slow
 

@@ -6,7 +6,7 @@ from metadata_assets.demo.flink_replay import Replay
 from tests.sources.flink import recordings
 from tests.sources.flink.harness import Scanned
 from tests.sources.flink.made_up import cluster, copy, job, table
-from tests.strict import assert_stored_whole
+from tests.support.strict import assert_stored_whole
 
 SETTINGS = [{}, {"operator_granularity": "vertex", "platform_instance": "eu", "env": "DEV"}]
 

@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
-from metadata_assets.model import urn
+from metadata_assets.core.model import urn
 from metadata_assets.sources import SourceChoice
-from tests.scans import read_stream, values
 from tests.services.mysql import MySQL
-from tests.strict import assert_stored_whole
+from tests.support.scans import read_stream, values
+from tests.support.strict import assert_stored_whole
 
 EVERYTHING = {
     f"include_field_{name}": True

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from metadata_assets.common.errors import TransientError
+from metadata_assets.core.errors import TransientError
 from metadata_assets.sources.mysql.config import MySQLConfig
 from metadata_assets.sources.mysql.entities import Entities
 from metadata_assets.sources.mysql.server import Server, connected

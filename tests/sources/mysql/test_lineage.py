@@ -2,7 +2,7 @@
 
 import pytest
 
-from metadata_assets.common.errors import TransientError
+from metadata_assets.core.errors import TransientError
 from metadata_assets.sources.mysql.lineage import of_view
 from metadata_assets.sources.mysql.procedures import of_procedure
 from metadata_assets.sources.mysql.server import Table, TableColumn

@@ -3,9 +3,9 @@
 import pytest
 
 from metadata_assets.sources.file import SOURCE as FILE
-from tests.pipeline import source, write_recipe
-from tests.scans import read_stream, values
 from tests.sources.mysql.scanning import EVERYTHING, edges, short
+from tests.support.pipeline import source, write_recipe
+from tests.support.scans import read_stream, values
 
 SETTINGS = {
     "plain": {},

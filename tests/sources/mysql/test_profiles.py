@@ -3,10 +3,10 @@
 import pytest
 
 from metadata_assets.sources.mysql import SOURCE
-from tests.pipeline import deliver, source, write_recipe
-from tests.scans import STOP_TIME
 from tests.sources.mysql import schema
 from tests.sources.mysql.scanning import EVERYTHING, Host
+from tests.support.pipeline import deliver, source, write_recipe
+from tests.support.scans import STOP_TIME
 
 DIGITS = "(" + " UNION ".join(f"SELECT {digit} AS d" for digit in range(10)) + ")"
 

@@ -2,11 +2,11 @@
 
 import pytest
 
-from metadata_assets.common.errors import PermanentError, TransientError
+from metadata_assets.core.errors import PermanentError, TransientError
 from metadata_assets.sources.mysql.server import Server
-from tests.pipeline import deliver, invoke, rest, source, write_recipe
 from tests.services.mysql import mariadb_server
 from tests.sources.mysql.scanning import Host, datasets, edges
+from tests.support.pipeline import deliver, invoke, rest, source, write_recipe
 
 pytestmark = pytest.mark.slow
 

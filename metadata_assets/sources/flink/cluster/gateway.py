@@ -9,8 +9,8 @@ from typing import Any, Self, TypeVar
 
 from msgspec import Struct, field
 
-from metadata_assets.common.errors import Error, TransientError
-from metadata_assets.model import aspects
+from metadata_assets.core.errors import Error, TransientError
+from metadata_assets.core.model import aspects
 from metadata_assets.sources.flink.cluster import rest
 from metadata_assets.sources.flink.config import Connection
 

@@ -8,8 +8,8 @@ import msgspec
 from msgspec import Struct, field
 
 from metadata_assets.clients.http import Endpoint, Http, basic, bearer
-from metadata_assets.common import redaction
-from metadata_assets.common.errors import PermanentError
+from metadata_assets.core import redaction
+from metadata_assets.core.errors import PermanentError
 from metadata_assets.sources.flink.config import Connection
 
 METRIC_PAUSES = (0.3, 1.0, 0.0)

@@ -4,7 +4,7 @@ import html
 import re
 from typing import NamedTuple
 
-from metadata_assets.common.redaction import mask_credentials
+from metadata_assets.core.redaction import mask_credentials
 from metadata_assets.sources.flink.tables.connectors import naming_options
 
 MAX_DEPTH = 1000

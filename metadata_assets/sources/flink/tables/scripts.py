@@ -4,8 +4,8 @@ import glob
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from metadata_assets.common.errors import UsageError
-from metadata_assets.config import text
+from metadata_assets.core.config import text
+from metadata_assets.core.errors import UsageError
 from metadata_assets.sources.flink.config import FlinkConfig
 from metadata_assets.sources.flink.tables import ddl
 from metadata_assets.sources.flink.tables.ddl import Insert, Session, Table, TablePath

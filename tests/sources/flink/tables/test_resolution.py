@@ -5,7 +5,7 @@ import re
 import pytest
 import yaml
 
-from metadata_assets.common.errors import UsageError
+from metadata_assets.core.errors import UsageError
 from metadata_assets.sources.flink.cluster.gateway import StatementFailed
 from tests.sources.flink.harness import Scanned
 from tests.sources.flink.made_up import START, cluster, copy, job, scan_of, table, topic

@@ -1,0 +1,142 @@
+"""The two ways to read a DataHub by key: through its API, and from its aspect table."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime, tzinfo
+from operator import itemgetter
+from typing import TYPE_CHECKING
+
+from metadata_assets.clients.aspect_table.rows import UNDATED, Row
+from metadata_assets.clients.gms import reads
+from metadata_assets.clients.gms.config import ServerConfig
+from metadata_assets.clients.http import Http
+from metadata_assets.core.chunks import by_size, chunks
+from metadata_assets.core.model import aspects
+from metadata_assets.core.model.proposal import Key, Proposal, entity_key, is_event
+from metadata_assets.core.model.reader import AspectReader
+
+if TYPE_CHECKING:
+    from metadata_assets.clients.aspect_table.table import AspectTable
+
+
+class ApiReader(AspectReader):
+    """Reads a DataHub server through its API."""
+
+    batch_records, threads, is_server = 500, 8, True
+    entity_types = reads.ENTITY_TYPES
+
+    def __init__(self, name: str, http: Http) -> None:
+        self.name, self.http = name, http
+
+    def current(self, keys: Iterable[Key]) -> Iterator[Proposal]:
+        return reads.each_current(self.http, keys)
+
+    def events(self, records: Sequence[Proposal]) -> Iterator[Proposal]:
+        times = defaultdict[Key, list[int]](list)
+        for record in records:
+            with suppress(KeyError, TypeError, ValueError):  # No stored value lacks a time.
+                millis = int(record.json()["timestampMillis"])
+                times[record.key].append(millis)
+        for key, of_key in times.items():
+            yield from reads.timeseries(self.http, key, min(of_key), max(of_key))
+
+    def urns(self, entity_type: str) -> Iterator[str]:
+        return (urn for page in reads.urn_pages(self.http, entity_type) for urn in page)
+
+    def sizes(self, urns: Sequence[str]) -> Iterator[tuple[Key, int]]:
+        stored = reads.each_aspect(self.http, urns)
+        return ((record.key, len(record.value)) for record in stored if not is_event(record))
+
+    def newest_events(self, urns: Sequence[str]) -> Iterator[Proposal]:
+        return filter(is_event, reads.each_aspect(self.http, urns))
+
+    def entities(self, urns: Sequence[str], wanted: Iterable[Key]) -> Iterator[Proposal]:
+        return reads.each_aspect(self.http, urns)
+
+    def split(self, keys: Iterable[Key]) -> Iterator[list[Key]]:
+        """Cuts the keys into parts whose values fit in memory, which only reading them tells."""
+        for chunk in chunks(keys):
+            sizes = {record.key: len(record.value) for record in self.current(chunk)}
+            sized = ((key, sizes.get(key, 0)) for key in chunk)
+            for part in by_size(sized, itemgetter(1), reads.ANSWER_BYTES):
+                yield [key for key, _ in part]
+
+    def pages(self, keys: Iterable[Key]) -> Iterator[list[Proposal]]:
+        """Reads the keys for delivery, in pages that fit in memory."""
+        return by_size(self.current(keys), lambda record: len(record.value), reads.ANSWER_BYTES)
+
+    def existing(self, urns: Iterable[str]) -> set[str]:
+        return {record.urn for record in self.current(map(entity_key, urns))}
+
+    def created(self, urns: Iterable[str]) -> dict[str, datetime]:
+        """Finds when these entities were created. Older servers do not record that."""
+        found = {}
+        for record in self.current(map(entity_key, urns)):
+            with suppress(ValueError, LookupError, TypeError, OverflowError):
+                millis = aspects.loads(record.system_metadata or b"{}")["aspectCreated"]["time"]
+                found[record.urn] = datetime.fromtimestamp(millis / 1000, UTC)
+        return found
+
+
+@contextmanager
+def open_api(server: ServerConfig) -> Iterator[ApiReader]:
+    with Http(server.http_endpoint()) as http:
+        yield ApiReader(server.identity, http)
+
+
+class TableReader(AspectReader):
+    """Reads a DataHub's aspect table. Timeseries values are not in it, and come from `api`."""
+
+    threads, is_server = 2, True
+
+    def __init__(
+        self,
+        table: "AspectTable",
+        api: ApiReader | None = None,
+        zone: tzinfo = UTC,
+        on_page: Callable[[list[Row]], None] = lambda rows: None,
+    ) -> None:
+        """`zone` is that of the table's stamps. `on_page` is given the rows that `pages` reads."""
+        self._table, self._api, self._zone, self._on_page = table, api, zone, on_page
+        self.name, self.reads_timeseries = table.place, api is not None
+
+    def current(self, keys: Iterable[Key]) -> Iterator[Proposal]:
+        for part in self.split(keys):
+            yield from self._table.current(part)
+
+    def events(self, records: Sequence[Proposal]) -> Iterable[Proposal]:
+        return self._api.events(records) if self._api else ()
+
+    def urns(self, entity_type: str) -> Iterator[str]:
+        return self._table.urns()
+
+    def sizes(self, urns: Sequence[str]) -> Iterator[tuple[Key, int]]:
+        return self._table.sizes(urns)
+
+    def newest_events(self, urns: Sequence[str]) -> Iterable[Proposal]:
+        return self._api.newest_events(urns) if self._api else ()
+
+    def split(self, keys: Iterable[Key]) -> Iterator[list[Key]]:
+        return self._table.split(keys)
+
+    def pages(self, keys: Iterable[Key]) -> Iterator[list[Proposal]]:
+        for part in self.split(keys):
+            rows = self._table.current_rows(part)
+            rows.sort(key=lambda row: row.createdon)  # What a value needs was written before it.
+            self._on_page(rows)
+            yield [row.record for row in rows]
+
+    def existing(self, urns: Iterable[str]) -> set[str]:
+        return self._table.existing(urns)
+
+    def created(self, urns: Iterable[str]) -> dict[str, datetime]:
+        return {
+            row.key[0]: row.createdon.replace(tzinfo=self._zone)
+            for row in self._table.listed(map(entity_key, urns), history=False)
+            if row.createdon != UNDATED
+        }
+
+
+InstanceReader = ApiReader | TableReader
+"""A reader of a DataHub instance. Both have the methods that a mirror needs of its source."""

@@ -1,0 +1,1 @@
+"""What every other package builds on: the model, config, errors and redaction."""

@@ -1,0 +1,40 @@
+"""What a DataHub server stores without being sent it."""
+
+import re
+from collections.abc import Collection
+
+from metadata_assets.core.model.aspects import key_aspect
+from metadata_assets.core.model.urn import entity_type
+
+MAINTAINED_ASPECTS = frozenset({"forms", "incidentsSummary", "siblings", "versionSetProperties"})
+"""The server's hooks write these when other aspects change."""
+_DEFAULT_ASPECTS = frozenset({"browsePaths", "browsePathsV2", "dataPlatformInstance"})
+_ROOT_USER = "urn:li:corpuser:datahub"
+
+_BUILT_IN = re.compile(
+    r"""urn:li:(
+        (dataPlatform|dataType|entityType|dataHubRole|lifecycleStageType):.*
+        | ownershipType:__system__.*
+        | corpuser:(datahub|__datahub_system)
+        | dataHubPolicy:(7|view-entity-page-all|view-dataset-sensitive
+            |editor-metadata-policy-entities|asset-owners-metadata-policy)
+        | dataHubPage(Module|Template):[a-z][a-z0-9_]*  # Those that users make have a UUID.
+        | dataJob:\(urn:li:dataFlow:\(datahub,.*  # It holds the checkpoints of `datahub ingest`.
+    )""",
+    re.VERBOSE,
+)
+
+
+def is_built_in(urn: str) -> bool:
+    """Whether a server may have created this entity when it was installed or upgraded."""
+    return bool(_BUILT_IN.fullmatch(urn))
+
+
+def added_aspects(urn: str, aspects: Collection[str]) -> set[str]:
+    """Those of an entity's aspects that a server may have added to it."""
+    added = {key_aspect(entity_type(urn)), *_DEFAULT_ASPECTS, *MAINTAINED_ASPECTS}
+    if "schemaFieldAliases" in aspects:  # Written together, where a server makes field entities.
+        added |= {"schemaFieldAliases", "status"}
+    if urn == _ROOT_USER:
+        added |= {"corpUserInfo", "corpUserEditableInfo"}
+    return added.intersection(aspects)

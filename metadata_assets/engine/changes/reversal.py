@@ -1,0 +1,140 @@
+"""What takes back one run's changes to one entity, and what has to stay."""
+
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import groupby
+from typing import Any, NamedTuple
+
+from metadata_assets.core.model import aspects
+from metadata_assets.core.model.compare import FIELDS_DROPPED, REWRITTEN, compare
+from metadata_assets.core.model.proposal import Proposal, entity_key, event_id, is_event
+from metadata_assets.core.model.replay import remove_server_marks
+from metadata_assets.core.model.server_made import MAINTAINED_ASPECTS, added_aspects
+from metadata_assets.engine.delivery.effects import is_unchanged
+from metadata_assets.state.changes import AspectChange
+
+_DEFINITION = "propertyDefinition"
+
+
+class Held(NamedTuple):
+    """What the target holds for one entity now."""
+
+    aspects: Collection[str]
+    """The names of all its versioned aspects."""
+    values: Mapping[str, Proposal]
+    """Of those that the run changed."""
+    events: Sequence[Proposal]
+    """Its newest timeseries values."""
+
+
+@dataclass
+class Reversal:
+    urn: str
+    records: list[Proposal] = field(default_factory=list)
+    changed_since: list[str] = field(default_factory=list)
+    """The aspects that someone changed after the run."""
+    maybe_trimmed: set[str] = field(default_factory=set)
+    """Those of them that only lack fields, as they would if the server had trimmed them."""
+    gained: list[str] = field(default_factory=list)
+    """The aspects that keep an entity which the run created."""
+    keeps_definition: bool = False
+    """It is a structured property. A server would delete its values on every entity with it."""
+
+
+def reverse(changes: Sequence[AspectChange], held: Held, *, server: bool, whole: bool) -> Reversal:
+    """`whole` says that the run delivered everything, so only its last value can be its own."""
+    urn, key_aspect = entity_key(changes[0].urn)
+    own_events = [it for c in changes if is_event(it := Proposal(*c.key, c.after or b""))]
+    by_aspect = {name: list(steps) for name, steps in groupby(changes, lambda it: it.aspect)}
+    for event in own_events:
+        by_aspect.pop(event.aspect, None)
+    existence = by_aspect.pop(key_aspect, [])
+    deleted_by_run = any(step.after is None for step in existence)
+    reversal = Reversal(urn)
+    if whole and existence and existence[0].before is None and existence[-1].after is None:
+        return reversal  # The run itself deleted what it had created.
+    for aspect, steps in by_aspect.items():
+        now, before = held.values.get(aspect), steps[0].before
+        if is_unchanged((urn, aspect), now.value if now else None, before, server=server):
+            continue
+        if whole and is_unchanged((urn, aspect), steps[-1].after, before, server=server):
+            continue
+        is_ours = any(_is_result(step, now, server) for step in (steps[-1:] if whole else steps))
+        # Restoring an aspect would also bring back an entity that someone else has deleted.
+        if is_ours and (held.aspects or deleted_by_run):
+            reversal.records.append(_restoring(urn, aspect, before))
+        else:
+            reversal.changed_since.append(aspect)
+            if server and _difference(steps[-1], now) == FIELDS_DROPPED:
+                reversal.maybe_trimmed.add(aspect)
+    if existence and existence[0].before is None:
+        if held.aspects:
+            _delete_unless_used(reversal, held, own_events, server)
+    elif existence and existence[0].before and not held.aspects and deleted_by_run:
+        reversal.records.append(Proposal(urn, key_aspect, existence[0].before))
+    if server and _DEFINITION in held.aspects and _deletes_definition(reversal.records):
+        reversal.records, reversal.keeps_definition = [], True
+    # A server would make these up on an entity's first write, if they did not come with it.
+    first = _defaults(urn, [record.aspect for record in reversal.records])
+    reversal.records.sort(key=lambda record: record.aspect not in first)
+    return reversal
+
+
+def _deletes_definition(records: Sequence[Proposal]) -> bool:
+    deletions = (record for record in records if record.change_type == "DELETE")
+    return any(it.is_key_aspect or it.aspect == _DEFINITION for it in deletions)
+
+
+def _is_result(step: AspectChange, now: Proposal | None, server: bool) -> bool:
+    if is_unchanged(step.key, now.value if now else None, step.after, server=server):
+        return True
+    if not (server and now):
+        return False
+    # The server may have trimmed what we sent. Its stamp tells that from someone's edit.
+    stamp = _stamp(step.system_metadata)
+    is_same_write = stamp is not None and stamp == _stamp(now.system_metadata)
+    return is_same_write and _difference(step, now) in (FIELDS_DROPPED, REWRITTEN)
+
+
+def _difference(step: AspectChange, now: Proposal | None) -> str | None:
+    """How a server's value differs from the one that was sent."""
+    return compare(Proposal(*step.key, step.after), now, server=True).kind if step.after else None
+
+
+def _stamp(system_metadata: bytes | None) -> tuple[Any, Any] | None:
+    with suppress(ValueError, TypeError, KeyError):
+        system = aspects.loads(system_metadata or b"")
+        return system["runId"], system["lastObserved"]
+    return None
+
+
+def _restoring(urn: str, aspect: str, value: bytes | None) -> Proposal:
+    if value is None:
+        return Proposal(urn, aspect, change_type="DELETE")
+    record = Proposal(urn, aspect, value)
+    if not record.syntax_error():
+        remove_server_marks(record)
+    return record
+
+
+def _defaults(urn: str, names: Collection[str]) -> set[str]:
+    """Those that a server gives to any new entity."""
+    return added_aspects(urn, names) - MAINTAINED_ASPECTS
+
+
+def _delete_unless_used(
+    reversal: Reversal, held: Held, own_events: Sequence[Proposal], server: bool
+) -> None:
+    """For an entity that the run created."""
+    key = entity_key(reversal.urn)
+    ours = {key[1], *(record.aspect for record in reversal.records)}
+    if server:
+        ours |= _defaults(reversal.urn, held.aspects)
+    own_ids = {(event.aspect, event_id(event)) for event in own_events}
+    later = {
+        event.aspect for event in held.events if (event.aspect, event_id(event)) not in own_ids
+    }
+    reversal.gained = sorted({*held.aspects, *later} - ours - {*reversal.changed_since})
+    if not (reversal.gained or reversal.changed_since):
+        reversal.records = [Proposal(*key, change_type="DELETE")]

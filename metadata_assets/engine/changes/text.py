@@ -1,0 +1,85 @@
+"""A plan as lines of text, with what is dangerous first."""
+
+from collections.abc import Iterator, Sequence
+
+from metadata_assets.engine.changes import wording
+from metadata_assets.engine.changes.plan import EFFECTS, Plan
+
+ADVICE = (
+    "To add to what people have set, and not replace it, give the transformer `semantics: PATCH`."
+)
+UNDONE_RUN, LEFT = "undone_run", "aspects_changed_since"
+_LINES_PER_EXAMPLE = 8
+
+
+def danger_lines(plan: Plan) -> Iterator[str]:
+    for kind in filter(plan.danger_counts.get, wording.DANGERS):
+        count, named = plan.danger_counts[kind], plan.named_dangers[kind]
+        yield f"{kind.capitalize()}: {count:,}"
+        yield from (f"  {name} of {urn}" if name else f"  {urn}" for urn, name in named)
+        yield from _more(count - len(named), "  ")
+    if needs_advice(plan):
+        yield ADVICE
+
+
+def needs_advice(plan: Plan) -> bool:
+    return not _is_undo(plan) and any(plan.danger_counts[kind] for kind in wording.LOSSES)
+
+
+def _is_undo(plan: Plan) -> bool:
+    return UNDONE_RUN in plan.report.source
+
+
+def count_lines(plan: Plan) -> Iterator[str]:
+    rows = [
+        (f"{group.entity_type} {group.aspect}", *(f"{counts[it]:,}" for it in EFFECTS))
+        for group, counts in sorted(plan.aspects.items())
+    ]
+    yield from _aligned([("", *EFFECTS), *rows]) if rows else ()
+
+
+def example_lines(plan: Plan) -> Iterator[str]:
+    for (group, effect), examples in sorted(plan.examples.items()):
+        count = plan.aspects[group][effect]
+        yield f"{group.entity_type} {group.aspect}, {effect}:"
+        for urn, lines in examples:
+            yield f"  {urn}"
+            yield from (f"    {line}" for line in lines[:_LINES_PER_EXAMPLE])
+            yield from _more(len(lines) - _LINES_PER_EXAMPLE, "    ")
+        yield from _more(count - len(examples), "  ")
+
+
+def conclusion(plan: Plan) -> str:
+    """It repeats the dangers, since a long plan's first lines scroll out of sight."""
+    totals, sentences = plan.totals, list[str]()
+    if is_incomplete := bool(plan.report.failures) and not _is_undo(plan):
+        sentences.append("The plan is incomplete, since some of the source gave errors.")
+    if plan.has_changes or is_incomplete:
+        sentences.append(
+            f"Aspects: {totals['created']:,} to create, {totals['changed']:,} to change, "
+            f"{totals['removed']:,} to remove, {totals['unchanged']:,} left as they are."
+        )
+    else:
+        sentences.append(f"No changes. Aspects left as they are: {totals['unchanged']:,}.")
+    if plan.entities:
+        created, removed = (
+            sum(it[effect] for it in plan.entities.values()) for effect in ("created", "removed")
+        )
+        sentences.append(f"Entities: {created:,} to create, {removed:,} to remove.")
+    if plan.timeseries_values:
+        sentences.append(f"Timeseries values to add: {plan.timeseries_values:,}.")
+    for kind in filter(plan.danger_counts.get, wording.DANGERS):
+        sentences.append(f"{kind.capitalize()}: {plan.danger_counts[kind]:,}.")
+    if left := plan.report.source.get(LEFT):
+        sentences.append(f"Aspects that stay, since they differ from the run's: {left:,}.")
+    return " ".join(sentences)
+
+
+def _more(count: int, indent: str) -> list[str]:
+    return [f"{indent}and {count:,} more"] if count > 0 else []
+
+
+def _aligned(rows: Sequence[Sequence[str]]) -> Iterator[str]:
+    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    for name, *numbers in rows:
+        yield "  ".join([name.ljust(first), *map(str.rjust, numbers, widths)])

@@ -1,0 +1,35 @@
+"""Tests all that a run will need, and writes nothing."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from datetime import UTC, datetime
+
+from metadata_assets.core.model.report import Finding, Report, probe
+from metadata_assets.engine import privileges
+from metadata_assets.recipe.loader import Pipeline
+from metadata_assets.sources.base import SourceContext
+from metadata_assets.sources.official import tasks
+from metadata_assets.state.notes import InMemoryNotes
+from metadata_assets.state.store import StateStore
+
+
+def findings(pipeline: Pipeline) -> Iterator[Finding]:
+    source, sink = pipeline.recipe.source, pipeline.recipe.sink
+    yield Finding("recipe", "ok", f"{pipeline.name}, from {source.type} to {sink.type}")
+    yield from (Finding("recipe", "warning", warning) for warning in pipeline.warnings)
+    yield probe("state store", _open_store)
+    now, api = datetime.now(UTC), pipeline.datahub_api
+    scan = SourceContext(pipeline.name, "check", now, Report(), InMemoryNotes(), datahub_api=api)
+    scan = replace(scan, target_api=pipeline.target_api, connector=pipeline.connector)
+    yield from source.plugin.check(source.config, scan)
+    if official := [it.official_block for it in pipeline.recipe.transformers if it.is_official]:
+        yield from tasks.findings(scan, None, official)
+    of_sink = list(sink.plugin.check(sink.config))
+    yield from of_sink
+    if all(finding.status != "failed" for finding in of_sink):
+        yield from privileges.findings(pipeline)
+
+
+def _open_store() -> str:
+    with StateStore() as store:
+        return store.address

@@ -1,0 +1,155 @@
+"""Works out what records will do to a target, before they are sent. `plan` and `undo` share it."""
+
+import threading
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from metadata_assets.core.errors import PermanentError
+from metadata_assets.core.model import aspects, patch
+from metadata_assets.core.model.compare import MATCHED, compare
+from metadata_assets.core.model.differences import is_stamp
+from metadata_assets.core.model.keyset import KeySet
+from metadata_assets.core.model.proposal import Key, Oversized, Proposal, entity_key, is_event
+from metadata_assets.sinks.target import Target
+from metadata_assets.state.changes import AspectChange, KeptChanges
+
+_MAX_STORED_BYTES = 8 << 20
+_IMPLIED_KEY = b""
+"""The value of a key aspect that was not sent, but that any other write implies."""
+
+
+class _TooMuchStored(Exception):
+    """The target's values for these records are too large to hold at once."""
+
+
+class Noted(NamedTuple):
+    """A kept change without its values, which may be too large to hold for a whole batch."""
+
+    key: Key
+    is_deletion: bool
+
+
+@dataclass
+class _Entity:
+    values: dict[str, bytes] = field(default_factory=dict)
+    """By aspect, as far as the records at hand need them. It exists if its key is here."""
+    is_new: bool = False
+    """The run has created or deleted it, so all that it holds is among the kept changes."""
+
+
+class Effects:
+    """Threads may share it, as long as each entity's records come through one thread."""
+
+    def __init__(self, target: Target, kept: KeptChanges) -> None:
+        self._target, self._kept = target, kept
+        self._changed, self._lock = KeySet(), threading.Lock()
+        self._changed.update(it.key for page in kept.pages() for entity in page for it in entity)
+
+    def note(self, records: Sequence[Proposal]) -> list[Noted]:
+        """Keep the changes that these records will make, in this order."""
+        try:
+            entities = self._read(records)
+        except _TooMuchStored:
+            entities = None  # Split outside this block, whose traceback holds what was read.
+        if entities is None:
+            half = len(records) // 2
+            return self.note(records[:half]) + self.note(records[half:])
+        made = [it for record in records for it in self._apply(record, entities[record.urn])]
+        self._kept.add(made)
+        with self._lock:
+            self._changed.update(change.key for change in made)
+        return [Noted(change.key, change.after is None) for change in made]
+
+    def _read(self, records: Sequence[Proposal]) -> dict[str, _Entity]:
+        """What the entities hold now, or will once the run's earlier records have arrived."""
+        target, entities = self._target, defaultdict[str, _Entity](_Entity)
+        urns = {record.urn for record in records}
+        keys = {*(record.key for record in records if not is_event(record)), *map(entity_key, urns)}
+        whole = {record.urn for record in records if self._may_delete_entity(record)}
+        known = self._kept.last_values([key for key in keys if key in self._changed], whole)
+        for key, value in known.items():
+            entities[key[0]].is_new |= key == entity_key(key[0])
+            if value is not None and not is_event(Proposal(*key, value)):
+                entities[key[0]].values[key[1]] = value
+        old = {urn for urn in urns if not entities[urn].is_new}
+        if listed := list(whole & old):
+            keys.update(key for key, _ in target.sizes(listed))
+        unknown = [key for key in keys if key[0] in old and key not in known]
+        for stored in self._stored(unknown, may_split=len(records) > 1):
+            entities[stored.urn].values[stored.aspect] = stored.value
+        existing = {urn for urn, _ in known if urn in old} | {u for u in old if entities[u].values}
+        if not target.is_server and (
+            doubtful := list(old - existing)
+        ):  # It may have stored no key.
+            existing.update(urn for (urn, _), _ in target.sizes(doubtful))
+        for urn in existing:
+            entities[urn].values.setdefault(entity_key(urn)[1], _IMPLIED_KEY)
+        return entities
+
+    def _stored(self, keys: Sequence[Key], *, may_split: bool) -> Iterator[Proposal]:
+        size = 0
+        for stored in self._target.read([Proposal(*key) for key in keys]):
+            if isinstance(stored, Oversized):
+                raise PermanentError(f"{stored.aspect} of {stored.urn}: {stored.syntax_error()}")
+            if (size := size + len(stored.value)) > _MAX_STORED_BYTES and may_split:
+                raise _TooMuchStored
+            yield stored
+
+    def _may_delete_entity(self, record: Proposal) -> bool:
+        """The catalog drops an entity with its last aspect."""
+        return record.change_type == "DELETE" and (
+            record.is_key_aspect or not self._target.is_server
+        )
+
+    def _apply(self, record: Proposal, entity: _Entity) -> Iterator[AspectChange]:
+        urn, key_aspect = entity_key(record.urn)
+        values = entity.values
+
+        def set_to(aspect: str, value: bytes | None) -> AspectChange:
+            before = values.pop(aspect, None)
+            if value is not None:
+                values[aspect] = value
+            entity.is_new |= aspect == key_aspect
+            return AspectChange(urn, aspect, before, value, record.system_metadata)
+
+        if record.change_type == "DELETE":
+            doomed = values if record.is_key_aspect else values.keys() & {record.aspect}
+            yield from [set_to(aspect, None) for aspect in list(doomed)]
+            if doomed and not self._target.is_server and values == {key_aspect: _IMPLIED_KEY}:
+                yield set_to(key_aspect, None)
+            return
+        if key_aspect not in values:
+            yield set_to(key_aspect, record.value if record.is_key_aspect else _IMPLIED_KEY)
+        elif record.change_type == "CREATE_ENTITY" and not entity.is_new:
+            return
+        if is_event(record):
+            if entity.is_new:  # So that `undo` can tell the run's own values from later ones.
+                yield AspectChange(urn, record.aspect, None, record.value)
+        elif not record.is_key_aspect:
+            before = values.get(record.aspect)
+            after = _result(record, before)
+            if not is_unchanged(record.key, before, after, server=self._target.is_server):
+                yield set_to(record.aspect, after)
+
+
+def _result(record: Proposal, before: bytes | None) -> bytes:
+    """A patch that we cannot apply stays a patch, which differs from any value."""
+    if record.change_type == "CREATE" and before is not None:
+        return before
+    if record.change_type != "PATCH":
+        return record.value
+    try:
+        value = None if before is None else aspects.loads(before)
+        return aspects.dumps(patch.apply(record.aspect, value, record.json()))
+    except ValueError:
+        return record.value
+
+
+def is_unchanged(key: Key, before: bytes | None, after: bytes | None, *, server: bool) -> bool:
+    """Stamps do not count, since a source may give new ones on every scan."""
+    if before is None or after is None or before == after:
+        return before == after
+    verdict = compare(Proposal(*key, after), Proposal(*key, before), server=server)
+    return verdict.kind == MATCHED or all(is_stamp(*it) for it in verdict.differences)

@@ -1,0 +1,116 @@
+"""Takes over what acryl-datahub remembered: a copy's position, or the entities of a scan."""
+
+from pathlib import Path
+
+import msgspec
+from pydantic import ValidationError
+
+from metadata_assets.clients.gms.config import ServerConfig
+from metadata_assets.core.config.base import StateProvider
+from metadata_assets.core.errors import PermanentError, UsageError
+from metadata_assets.core.model import urn
+from metadata_assets.engine.context import Run
+from metadata_assets.recipe.loader import Pipeline
+from metadata_assets.sources.datahub import official
+from metadata_assets.sources.datahub.config import DataHubConfig
+from metadata_assets.state import checkpoints
+from metadata_assets.state.checkpoints import LISTED, Checkpoint
+
+_FLOWS = ("dataFlow", "dataJob")
+# The entity types that each native scan owns. That client also lists the tags that it names and
+# the datasets that a Flink job reads, and our first run would take those for gone.
+_OWNED = {
+    "flink": _FLOWS,
+    "mariadb": ("container", "dataset", *_FLOWS),
+    "mysql": ("container", "dataset", *_FLOWS),
+}
+
+
+class _Listing(msgspec.Struct):
+    urns: list[str]
+
+
+def scans(pipeline: Pipeline) -> bool:
+    """Whether the state to import is a list of entities, and not a position."""
+    return any(stream.is_full_listing for stream in pipeline.streams)
+
+
+def take_over_entities(run: Run, file: Path | None) -> int:
+    """Add the entities of that client's last scan to ours. Returns how many it had."""
+    pipeline, source = run.pipeline, run.pipeline.recipe.source
+    if not source.config.stateful_ingestion.enabled:
+        raise UsageError(
+            f"{pipeline.path}: its runs remove nothing, so they would not use the imported state. "
+            "Set `stateful_ingestion.enabled: true`."
+        )
+    run.hold_pipeline()
+    listing = _official_state(pipeline, file, f"{source.type}_stale_entity_removal", _Listing)
+    theirs = {name for name in listing.urns if urn.entity_type(name) in _OWNED[source.type]}
+    [route] = [run.route(stream) for stream in pipeline.streams if stream.is_full_listing]
+    with run.store.transaction() as connection:
+        last = checkpoints.load(connection, route, LISTED)
+        ours = last.position["urns"] if last and last.position else ()
+        checkpoints.save(
+            connection, route, Checkpoint({"urns": sorted(theirs.union(ours))}), LISTED
+        )
+    return len(theirs)
+
+
+def take_over(run: Run, file: Path | None) -> dict[str, str]:
+    """Save that client's checkpoint as ours. Says where each stream now starts."""
+    pipeline, config = run.pipeline, run.pipeline.recipe.source.config
+    if not isinstance(config, DataHubConfig):
+        raise UsageError(
+            f"{pipeline.path}: only the native `datahub`, `flink`, `mariadb` and `mysql` sources "
+            "have state to import. An official source reads its own where it is."
+        )
+    if not pipeline.recipe.sink.plugin.resumable or config.stateful_ingestion.enabled is False:
+        raise UsageError(
+            f"{pipeline.path}: its runs keep no checkpoint, because of its sink or of "
+            "`stateful_ingestion.enabled`, so they would not use an imported one."
+        )
+    run.hold_pipeline()
+    found = official.starts(
+        config, _official_state(pipeline, file, official.JOB, official.OfficialState)
+    )
+    if not found:
+        raise PermanentError("That checkpoint has no position for what this recipe reads.")
+    routes = {name: run.route(pipeline.stream(name)) for name in found}
+    with run.store.transaction() as connection:
+        for name, route in routes.items():
+            if (ours := checkpoints.load(connection, route)) and ours.position:
+                raise PermanentError(
+                    f"{name} already has a checkpoint here, and the import could skip what it has "
+                    "yet to read. To replace it, run `metadata-assets state reset` first."
+                )
+            checkpoints.save(connection, route, Checkpoint(found[name].position))
+    return {
+        stream.name: found[stream.name].description if stream.name in found else "the beginning"
+        for stream in pipeline.streams
+    }
+
+
+def _official_state(
+    pipeline: Pipeline, file: Path | None, job: str, state: type[official.S]
+) -> official.S:
+    provider = pipeline.recipe.source.config.stateful_ingestion.state_provider or StateProvider()
+    if not file and provider.type == "file":
+        if not provider.config.get("filename"):
+            raise UsageError(f"{pipeline.path}: the `file` state_provider needs a `filename`.")
+        file = Path(str(provider.config["filename"]))
+    if file:
+        return official.from_file(file, pipeline.name, job, state)
+    if provider.type == "datahub" and (server := _server_of(provider) or pipeline.datahub_api):
+        return official.from_server(server, pipeline.name, job, state)
+    raise UsageError(
+        f"{pipeline.path} does not say where that checkpoint is. Name its server in "
+        "`datahub_api`, or give its file with --file."
+    )
+
+
+def _server_of(provider: StateProvider) -> ServerConfig | None:
+    block = provider.config.get("datahub_api")
+    try:
+        return ServerConfig.model_validate(block) if block else None
+    except ValidationError as error:
+        raise UsageError(f"state_provider.config.datahub_api: {error}") from None

@@ -1,0 +1,117 @@
+"""How each pipeline is doing, from the state store alone. No source or target is asked."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from metadata_assets.core import cron
+from metadata_assets.core.errors import Error
+from metadata_assets.core.model.results import Outcome, RunReport
+from metadata_assets.engine import days, mirror
+from metadata_assets.engine import maintenance as state
+from metadata_assets.engine.context import Run, pipeline_lock
+from metadata_assets.engine.verify.last_proof import Proof, last_proof
+from metadata_assets.recipe.files import recipe_files
+from metadata_assets.recipe.loader import load
+from metadata_assets.state import checkpoints
+from metadata_assets.state.store import StateStore
+
+
+class Status(msgspec.Struct, kw_only=True):
+    """Its fields are the keys of `status --json`."""
+
+    pipeline: str
+    recipe: str
+    outcome: Outcome | Literal["never run", "broken"]
+    """That of the last run that has ended. Backfills and verifications do not count."""
+    last_run: datetime | None = None
+    running: bool = False
+    lag_seconds: int | None = None
+    """How long ago the last run began that read everything, for the stream furthest behind."""
+    dead_letters: int = 0
+    failed_days: list[str] = []
+    """Days of backfills that had unparsable or unverified records."""
+    last_proof: Proof | None = None
+    next_run: datetime | None = None
+    """By the recipe's schedule."""
+    attention: list[str] = []
+    """Why it needs attention, if it does."""
+
+
+def statuses(paths: Sequence[Path]) -> list[Status]:
+    """Of these recipes and folders of recipes, or else of the default ones."""
+    files, found = recipe_files(paths), list[Status]()
+    with StateStore() as store:
+        for file in files:
+            try:
+                status = _status(Run(load(file), store))
+            except Error as error:
+                reasons = str(error).splitlines()
+                status = Status(
+                    pipeline=file.stem, recipe=str(file), outcome="broken", attention=reasons
+                )
+            found.append(status)
+    return found
+
+
+def _status(run: Run) -> Status:
+    pipeline, now = run.pipeline, datetime.now(UTC)
+    running = pipeline_lock(run.store, pipeline.name).is_taken()
+    reports = state.last_runs_of(run, [stream.name for stream in pipeline.streams], 2)
+    if running and reports and reports[0].outcome == "unfinished":
+        reports = reports[1:]
+    last = reports[0] if reports else None
+    schedule, caught_up = pipeline.recipe.orchestration.schedule, _caught_up_to(run, last)
+    status = Status(
+        pipeline=pipeline.name,
+        recipe=str(pipeline.path),
+        outcome=last.outcome if last else "never run",
+        last_run=last.stop_time if last else None,
+        running=running,
+        lag_seconds=round((now - caught_up).total_seconds()) if caught_up else None,
+        dead_letters=state.describe(run)["dead_letters"],
+        failed_days=days.failed_days(days.open_faults(run)),
+        last_proof=last_proof(run.store, pipeline.name),
+        next_run=cron.next_tick(schedule, now) if schedule else None,
+    )
+    status.attention += _faults_of(last) if last else []
+    if status.dead_letters:
+        status.attention.append(f"Dead letters: {status.dead_letters:,}.")
+    if status.failed_days:
+        status.attention.append(f"Backfill these days again: {days.listed(status.failed_days)}.")
+    if status.last_proof and not status.last_proof.passed:
+        status.attention.append(f"The last verification failed. {status.last_proof.summary}")
+    if schedule and caught_up and now - caught_up > cron.age_after_missing(schedule, 1):
+        status.attention.append("It is further behind than its schedule allows.")
+    # After a failed run it may only be pausing, and that run has been named.
+    idle = not (running or schedule) and status.outcome != "failed"
+    if last and idle and mirror.was_followed(run, last.run_id):
+        status.attention.append("`follow` has stopped, and nothing has run since.")
+    if schedule and not last and not running:
+        status.attention.append("It has a schedule, and has never run.")
+    return status
+
+
+def _caught_up_to(run: Run, last: RunReport | None) -> datetime | None:
+    routes = [run.route(stream) for stream in run.pipeline.streams]
+    with run.store.transaction() as connection:
+        stored = [checkpoints.load(connection, route) for route in routes]
+    times = [it.caught_up_to for it in stored if it and it.caught_up_to]
+    # A pipeline that keeps no checkpoint reads everything in each run.
+    return min(times, default=last.stop_time if last and last.outcome == "succeeded" else None)
+
+
+def _faults_of(last: RunReport) -> list[str]:
+    """Dead letters are left out: they are counted as they are now."""
+    faults = []
+    for name, step in last.steps.items():
+        if step.outcome == "unfinished":
+            faults.append(f"{name} was killed.")
+        elif step.error:
+            faults.append(f"{name} failed: {step.error.message.splitlines()[0]}")
+        elif others := state.failures_besides_dead_letters(step):
+            faults.append(f"{name} was incomplete: {others[0].splitlines()[0]}")
+    return faults

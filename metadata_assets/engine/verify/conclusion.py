@@ -1,0 +1,186 @@
+"""Says what a verification's findings prove, what they leave open, and what to do next."""
+
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from metadata_assets.core.model.compare import DIFFERENT, FIELDS_DROPPED, MISSING, REWRITTEN
+from metadata_assets.core.model.report import Figures, Report
+from metadata_assets.engine.verify import last_proof
+from metadata_assets.engine.verify.audit import EXPIRING_ASPECTS, Audit
+from metadata_assets.engine.verify.kinds import (
+    CHANGED,
+    EXPIRED,
+    EXTRA,
+    FAULTS,
+    NOT_CHECKED,
+    ONLY_ON_TARGET,
+    REFUSED,
+    UNREADABLE,
+)
+from metadata_assets.engine.verify.leftovers import Leftovers
+
+VERIFIED = "verified"
+_USUAL_RETENTION_DAYS = 30
+
+
+@dataclass(frozen=True)
+class Conclusion:
+    """Drawn from the counts and findings that are already in the report."""
+
+    audit: Audit
+    leftovers: Leftovers
+    report: Report
+    exact: bool
+    repaired: bool
+    deletions_withheld: str | None
+    """Why the repair deleted nothing, if so."""
+
+    @property
+    def _figures(self) -> Figures:
+        return self.report.source
+
+    def record(self) -> None:
+        audit, report, gaps = self.audit, self.report, list(self._gaps())
+        unread = [*audit.source_failures, *audit.target.damage]
+        for message in unread:
+            report.fail(message)
+        result, summary = self._summary(bool(unread), gaps)
+        if result == "different" or (self.exact and result != "equal"):
+            report.fail("\n".join([summary, *self._advice()]), VERIFIED)
+        for gap in gaps:
+            report.warn(gap)
+        scope = list(self._scope())
+        self._figures.update(exact=self.exact, verdict=result, summary=summary)
+        self._figures.update(gaps=gaps, not_compared=scope)
+        unlisted = ", ".join(self.leftovers.unlisted)
+        self._figures["conclusion"] = f"{summary} Out of scope: {'; '.join(scope)}." + (
+            f" Types that could not be listed: {unlisted}." if unlisted else ""
+        )
+        if not audit.window:
+            run, passed = audit.run, not report.failures
+            proof = last_proof.Proof(
+                run.stop_time, result, passed, summary, audit.target.name, run.id
+            )
+            last_proof.save(run.store, run.pipeline.name, proof)
+
+    def _summary(self, unread: bool, gaps: Sequence[str]) -> tuple[last_proof.Result, str]:
+        figures = self._figures
+        faults = [f"{figures[kind]:,} {kind}" for kind in FAULTS if figures[kind]]
+        surplus = [
+            _counted(figures[EXTRA], "extra aspect", "extra aspects"),
+            _counted(
+                figures[ONLY_ON_TARGET],
+                "entity that the source lacks",
+                "entities that the source lacks",
+            ),
+        ]
+        surplus = [words for words in surplus if words]
+        if faults:
+            found = ", ".join(faults + surplus)
+            return "different", f"The target is not the same as the source: {found}."
+        if unread:
+            side = "source" if self.audit.source_failures else "target"
+            return "different", f"Not all of the {side} could be read."
+        if self.audit.window:
+            return "complete", "The target is complete for this window."
+        if surplus:
+            return (
+                "complete",
+                f"The target is complete, but not equal: it has {' and '.join(surplus)}.",
+            )
+        if gaps:
+            holes = _counted(len(gaps), "gap", "gaps")
+            return (
+                "complete",
+                f"The target is complete as far as was checked, but the proof has {holes}.",
+            )
+        return "equal", "The target is equal to the source."
+
+    def _gaps(self) -> Iterator[str]:
+        """What keeps a target with no differences from being proved equal."""
+        figures = self._figures
+        if figures[FIELDS_DROPPED]:
+            dropped = [it for it in figures["findings"] if it["kind"] == FIELDS_DROPPED]
+            fields = {f"{it['aspect']}.{field['path']}" for it in dropped for field in it["fields"]}
+            yield (
+                f"The target lacks fields in {figures[FIELDS_DROPPED]:,} aspects, and was not seen "
+                f"to hold them anywhere, as with an older server: {', '.join(sorted(fields)[:10])}."
+            )
+        if figures[NOT_CHECKED] and self.audit.target.timeseries:
+            yield "Timeseries values of a custom model were not checked."
+        elif figures[NOT_CHECKED]:
+            yield "Timeseries values were not checked. Name the target's server in `datahub_api`."
+        if unlisted := self.leftovers.unlisted:
+            yield (
+                f"The target would not list {', '.join(unlisted)}, so `extra` and `only_on_target` "
+                f"are incomplete: {next(iter(unlisted.values()))}"
+            )
+        if not self.leftovers.source and not self.audit.window:
+            yield "The recipe reads only timeseries, so the target was not searched for leftovers."
+
+    def _scope(self) -> Iterator[str]:
+        audit, figures = self.audit, self._figures
+        if audit.window:
+            yield "what lies outside the window, and what only the target has"
+        yield from audit.sources[0].queries.left_out().descriptions
+        if audit.run.pipeline.recipe.transformers:
+            yield "what the transformers would never write"
+        if audit.target.is_server:
+            yield "what a server adds or maintains by itself"
+        yield "timeseries values that only the target has"
+        for kind, one, many in (
+            (REWRITTEN, "value that the server rewrote", "values that the server rewrote"),
+            (EXPIRED, "expired timeseries value", "expired timeseries values"),
+            (CHANGED, "aspect that changed meanwhile", "aspects that changed meanwhile"),
+        ):
+            yield from filter(None, [_counted(figures[kind], one, many)])
+
+    def _advice(self) -> Iterator[str]:
+        figures = self._figures
+        if figures[REFUSED]:
+            yield (
+                "`metadata-assets dead-letters list` shows why the target refused records. Mend "
+                "the cause, and then run `metadata-assets dead-letters retry`."
+            )
+        if figures[UNREADABLE]:
+            yield "Mend the unreadable rows at the source."
+        if self.audit.run.pipeline.recipe.sink.type == "file":
+            yield "`metadata-assets run` writes the file anew."
+            return
+        if self._may_have_expired():
+            yield (
+                "If the target's nightly job removes old usage and operations, set "
+                "`verification.timeseries_retention_days`."
+            )
+        if (figures[MISSING] or figures[DIFFERENT]) and self.repaired:
+            yield "The missing or different were sent again, to no effect: see the target's log."
+        elif figures[MISSING] or figures[DIFFERENT]:
+            yield "`metadata-assets verify --repair` sends the missing or different again."
+        if self.exact:
+            yield from self._advice_on_leftovers()
+
+    def _advice_on_leftovers(self) -> Iterator[str]:
+        deletable = self.leftovers.count(deletable=True)
+        if self.deletions_withheld:
+            yield self.deletions_withheld
+        elif deletable and self.repaired:
+            yield "The target kept some that were deleted: see `metadata-assets dead-letters list`."
+        elif deletable:
+            yield "`metadata-assets verify --exact --repair` deletes what the source lacks."
+        if deletable < self.leftovers.count():
+            yield "A repair keeps some entities, and their findings say why. Delete those by hand."
+
+    def _may_have_expired(self) -> bool:
+        if self.audit.run.pipeline.recipe.verification.timeseries_retention_days:
+            return False
+        oldest_kept = (time.time() - _USUAL_RETENTION_DAYS * 24 * 3600) * 1000
+        return any(
+            isinstance(millis := it.get("timestampMillis"), int) and millis < oldest_kept
+            for it in self._figures["findings"]
+            if it["kind"] == MISSING and it["aspect"] in EXPIRING_ASPECTS
+        )
+
+
+def _counted(count: int, one: str, many: str) -> str:
+    return f"{count:,} {one if count == 1 else many}" if count else ""

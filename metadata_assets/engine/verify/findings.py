@@ -1,0 +1,100 @@
+"""Writes down what a verification found: all of it in a file, and the start of it in the report."""
+
+import json
+import zlib
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
+from pathlib import Path
+
+from metadata_assets.core.errors import PermanentError
+from metadata_assets.core.home import home
+from metadata_assets.core.model.aspects import Json
+from metadata_assets.core.model.report import Report
+from metadata_assets.core.model.urn import entity_type
+from metadata_assets.engine.verify.audit import Audit, Group
+from metadata_assets.engine.verify.kinds import EXTRA, MEANINGS, ONLY_ON_TARGET, REFUSED
+from metadata_assets.engine.verify.leftovers import Leftovers
+from metadata_assets.engine.verify.mismatches import Mismatch
+from metadata_assets.engine.verify.scope import ADDED_BY_SERVER, OUT_OF_SCOPE, Leftover
+
+_IN_REPORT = 50
+"""Findings of each kind."""
+_FILES_KEPT = 100
+
+
+def record(audit: Audit, leftovers: Leftovers, report: Report) -> None:
+    counts, shown = audit.counts.copy(), defaultdict[str, list[Json]](list)
+    path = _new_file(audit.run.pipeline.name, audit.run.id)
+    try:
+        with path.open("w") as file:
+            for finding in _findings(audit, leftovers):
+                kind, day = finding["kind"], finding.pop("day", None)
+                counts[
+                    Group(kind, entity_type(finding["urn"]), finding.get("aspect", ""), day)
+                ] += 1
+                file.write(json.dumps(finding) + "\n")
+                if len(shown[kind]) < _IN_REPORT:
+                    shown[kind].append(finding)
+    except OSError as error:
+        raise PermanentError(f"Cannot write {path}: {error.strerror}.") from None
+    figures = report.source
+    figures["sources"] = [source.name for source in audit.sources]
+    figures["target"] = audit.target.name
+    figures.start(*MEANINGS)
+    for group, count in counts.items():
+        figures.add(group.kind, count)
+    figures.update({name: leftovers.others[name] for name in (ADDED_BY_SERVER, OUT_OF_SCOPE)})
+    figures["by_aspect"] = _counts_by(counts, lambda group: group.aspect)
+    figures["by_entity_type"] = _counts_by(counts, lambda group: group.entity_type)
+    if audit.window:
+        figures["by_day"] = _counts_by(counts, lambda group: group.day)
+    figures["findings"] = [finding for kind in MEANINGS for finding in shown[kind]]
+    if figures["findings"]:
+        figures["findings_file"] = str(path)
+    else:
+        path.unlink()
+
+
+def _counts_by(counts: Counter[Group], name_of: Callable[[Group], str | None]) -> Json:
+    totals = defaultdict[str, Counter[str]](Counter)
+    for group, count in counts.items():
+        if name := name_of(group):
+            totals[name][group.kind] += count
+    return {name: dict(sorted(totals[name].items())) for name in sorted(totals)}
+
+
+def _findings(audit: Audit, leftovers: Leftovers) -> Iterator[Json]:
+    for source in audit.sources:
+        for mismatches in audit.mismatches.pages(source.stream.name):
+            yield from (_of_mismatch(audit, mismatch) for mismatch in mismatches)
+    for page in leftovers.pages():
+        for leftover in page:
+            yield from _of_leftover(leftover)
+
+
+def _of_mismatch(audit: Audit, mismatch: Mismatch) -> Json:
+    record = mismatch.record
+    finding: Json = {"kind": mismatch.kind, "urn": record.urn, "aspect": record.aspect}
+    if record.is_timeseries and record.value and isinstance(value := record.json(), dict):
+        finding["timestampMillis"] = value.get("timestampMillis")
+    if mismatch.kind == REFUSED:
+        finding["reason"] = audit.mismatches.refusal(record)
+    return finding | {"fields": mismatch.fields, "day": mismatch.day}
+
+
+def _of_leftover(leftover: Leftover) -> Iterator[Json]:
+    if leftover.whole:
+        kept = {"reason": f"A repair keeps it: {leftover.kept}."} if leftover.kept else {}
+        yield {"kind": ONLY_ON_TARGET, "urn": leftover.urn} | kept
+    else:
+        for aspect in sorted(leftover.aspects):
+            yield {"kind": EXTRA, "urn": leftover.urn, "aspect": aspect}
+
+
+def _new_file(pipeline: str, run_id: str) -> Path:
+    folder = home() / "findings" / f"{zlib.crc32(pipeline.encode(errors='replace')):08x}"
+    folder.mkdir(parents=True, exist_ok=True)
+    for old in sorted(folder.iterdir())[:-_FILES_KEPT]:
+        old.unlink(missing_ok=True)
+    return folder / f"{datetime.now(UTC):%Y%m%dT%H%M%S}-{run_id}.jsonl"

@@ -1,0 +1,130 @@
+"""Sends what the target lacks, and deletes what is left over on it."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from metadata_assets.core.model.compare import DIFFERENT, MISSING
+from metadata_assets.core.model.proposal import Batch, Proposal
+from metadata_assets.core.model.report import Report
+from metadata_assets.core.model.values import pluck
+from metadata_assets.engine.delivery.channel import Channel, open_channel
+from metadata_assets.engine.delivery.concurrent_changes import resend, resend_concurrent_changes
+from metadata_assets.engine.delivery.loose_records import valid_batches
+from metadata_assets.engine.verify.audit import Audit
+from metadata_assets.engine.verify.kinds import REFUSED, UNREADABLE
+from metadata_assets.engine.verify.leftovers import Leftovers
+from metadata_assets.engine.verify.mismatches import Mismatch
+from metadata_assets.engine.verify.scope import Leftover
+from metadata_assets.engine.verify.source_view import SourceView
+
+REPAIRABLE = (MISSING, DIFFERENT, REFUSED)
+_ENTITIES_PER_CHECK = 100
+
+
+@contextmanager
+def _repairing(audit: Audit, source: SourceView, report: Report) -> Iterator[Channel]:
+    with (
+        open_channel(audit.run, source.stream, audit.run.scan(report, source.stream)) as channel,
+        resend_concurrent_changes(channel, "a repair", sync=True),
+    ):
+        yield channel
+
+
+def resend_mismatches(audit: Audit, source: SourceView, report: Report) -> None:
+    def pages() -> Iterator[list[Proposal]]:
+        for page in audit.mismatches.pages(source.stream.name):
+            yield [it.record for it in page if it.kind in REPAIRABLE and not _only_the_flag(it)]
+
+    if not any(pages()):
+        return
+    with _repairing(audit, source, report) as channel:
+        for records in pages():
+            if source.queries.has_current_values:
+                keys = [it.source_key for it in records if not it.is_aggregate]
+                resend(channel, keys, sync=True)
+                records = [record for record in records if record.is_aggregate]
+            channel.send(valid_batches(source.queries.without_deleted_entities(records), sync=True))
+
+
+def mend_latest_flags(audit: Audit, source: SourceView, report: Report) -> None:
+    """Only the server sets `isLatest`: on the two members involved, when a set's `latest` changes.
+
+    So the set is pointed at a member that is not the latest, and then back.
+    """
+
+    def wrongly_flagged() -> Iterator[Proposal]:
+        for page in audit.mismatches.pages(source.stream.name):
+            yield from (it.record for it in page if _only_the_flag(it))
+
+    if not any(wrongly_flagged()):
+        return
+    with _repairing(audit, source, report) as channel:
+        for member in wrongly_flagged():
+            names = pluck(member.json(), "versionSet")
+            for stored in audit.target.read([Proposal(it, "versionSetProperties") for it in names]):
+                properties = stored.json()
+                members = [member.urn, *audit.expected.some_versions(stored.urn)]
+                others = [urn for urn in members if urn != properties["latest"]]
+                for value in (*(properties | {"latest": urn} for urn in others[:1]), properties):
+                    channel.send([Batch([Proposal.of(*stored.key, value)], sync=True)])
+
+
+def _only_the_flag(mismatch: Mismatch) -> bool:
+    paths = [field["path"] for field in mismatch.fields]
+    return mismatch.record.aspect == "versionProperties" and paths == ["isLatest"]
+
+
+def why_not_delete(audit: Audit, leftovers: Leftovers, *, force: bool) -> str | None:
+    if audit.source_failures or audit.mismatches.count(UNREADABLE):
+        return "Nothing was deleted, since not all of the source could be read."
+    limit = audit.run.pipeline.recipe.verification.max_delete_percent
+    deletable, total = leftovers.count(deletable=True), leftovers.aspects_in_scope
+    if 100 * deletable > limit * total and not force:
+        return (
+            f"Nothing was deleted: {deletable:,} of the target's {total:,} aspects in scope are "
+            f"left over, which is more than `verification.max_delete_percent` ({limit:g}). Check "
+            "that the recipe names the right source and target. If it does, add `--force`."
+        )
+    return None
+
+
+def delete_leftovers(audit: Audit, leftovers: Leftovers, report: Report) -> None:
+    """Both sides are read again just before each few deletions, and the source just after."""
+    assert leftovers.source
+    source = leftovers.source
+    leftovers.note_source_changes()
+    report.sink.start("entities_deleted", "aspects_deleted")
+    with _repairing(audit, source, report) as channel:
+        for page in leftovers.pages(_ENTITIES_PER_CHECK):
+            deletable = [leftover for leftover in leftovers.rechecked(page) if not leftover.kept]
+            channel.send([Batch([it for each in deletable for it in _deletions(each)], sync=True)])
+            remaining = leftovers.rechecked(deletable)
+            for name, count in (_tally(deletable) - _tally(remaining)).items():
+                report.sink.add(name, count)
+            if source.queries.has_current_values:
+                _restore_recreated(channel, source, deletable)
+
+
+def _deletions(leftover: Leftover) -> Iterator[Proposal]:
+    source = leftover.sources[0]
+    for aspect in [leftover.key_aspect] if leftover.whole else sorted(leftover.aspects):
+        origin = None if source == leftover.urn else (source, aspect)
+        yield Proposal(leftover.urn, aspect, change_type="DELETE", origin=origin)
+
+
+def _tally(leftovers: Sequence[Leftover]) -> Counter[str]:
+    return Counter(
+        entities_deleted=sum(it.whole for it in leftovers),
+        aspects_deleted=sum(len(it.aspects) for it in leftovers if not it.whole),
+    )
+
+
+def _restore_recreated(channel: Channel, source: SourceView, deleted: Sequence[Leftover]) -> None:
+    """Another run may have copied one between our last look at the source and its deletion."""
+    keys = [key for leftover in deleted for key in leftover.source_keys()]
+    parts = source.queries.split(keys)
+    if back := {record.key for part in parts for record in source.queries.look_up(part).records}:
+        urns = {urn for urn, _ in back}
+        changed = source.queries.changed_since(source.began, completed=True)
+        resend(channel, back.union(key for key in changed if key[0] in urns), sync=True)

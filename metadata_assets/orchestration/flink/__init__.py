@@ -1,0 +1,1 @@
+"""What Flink adds to Dagster: its sensors, and its jobs in the lineage view."""

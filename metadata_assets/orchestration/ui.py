@@ -1,0 +1,39 @@
+"""Serves the Dagster UI, with its daemon, for the command line."""
+
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from metadata_assets.orchestration.launch import dagster_home, open_instance
+from metadata_assets.orchestration.names import UI_VARIABLE
+from metadata_assets.recipe.files import RECIPES_VARIABLE, recipe_files
+
+
+def serve_ui(recipes: Sequence[Path], host: str, port: int) -> int:
+    """Run the UI with its daemon until it is interrupted. Returns its exit code."""
+    recipe_files(recipes)  # Refuses a wrong path here, in fewer words than Dagster would.
+    with open_instance():
+        pass
+    environment = os.environ | {
+        "DAGSTER_HOME": str(dagster_home()),
+        "DAGSTER_DISABLE_TELEMETRY": "true",
+        RECIPES_VARIABLE: os.pathsep.join(map(str, recipes)),
+        UI_VARIABLE: f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}",
+    }
+    target = ["--module-name", "metadata_assets.definitions", "--host", host, "--port", str(port)]
+    # Its advice to use `dg dev` instead is not for our users to follow.
+    python = [sys.executable, "-W", "ignore:Function `dev_command` is superseded"]
+    command = [*python, "-m", "dagster", "dev", *target, "--log-level", "warning"]
+    # In its own session, Ctrl-C reaches it only through us. A second signal would end it before
+    # it has stopped its child processes.
+    with subprocess.Popen(command, env=environment, start_new_session=True) as dagster:
+        signal.signal(signal.SIGHUP, lambda *_: signal.raise_signal(signal.SIGINT))
+        try:
+            return dagster.wait()
+        except KeyboardInterrupt:
+            dagster.send_signal(signal.SIGINT)
+            dagster.wait()
+            return 0

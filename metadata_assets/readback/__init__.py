@@ -1,1 +1,0 @@
-"""Reads what a target holds, and compares it with the records that were meant for it."""

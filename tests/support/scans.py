@@ -1,0 +1,25 @@
+"""Reads a source's stream without a pipeline around it."""
+
+from datetime import UTC, datetime
+
+from metadata_assets.core.model.report import Report
+from metadata_assets.sources.base import SourceContext
+
+STOP_TIME = datetime(2024, 5, 1, tzinfo=UTC)
+
+
+def new_scan(**given):
+    return SourceContext("pipeline", "run", STOP_TIME, Report(), notes=None, **given)
+
+
+def read_stream(source, name, **config):
+    """The stream's records, and its report."""
+    scan = new_scan()
+    [stream] = [stream for stream in source.streams if stream.name == name]
+    batches = stream.read(source.config.model_validate(config), scan)
+    return [record for batch in batches for record in batch.records], scan.report
+
+
+def values(records):
+    """The last value of each key."""
+    return {record.key: record.json() for record in records}
