@@ -10,7 +10,9 @@ from typing import Any
 
 from confluent_kafka import Producer
 
-from metadata_assets.clients.kafka import avro, schemas
+from metadata_assets.clients.kafka import schemas
+from metadata_assets.clients.kafka.messages import message_encoder
+from metadata_assets.clients.kafka.registry import RegisteredSchema
 from metadata_assets.core.errors import TransientError
 from metadata_assets.core.model import aspects, urn
 from metadata_assets.core.model.aspects import Json
@@ -57,10 +59,10 @@ def announce_deletion(connection: Json, dataset: str) -> None:
 
 
 def _publish(producer: Producer, topic: str, logs: Iterable[Json]) -> None:
-    header, write = b"\0" + _SCHEMA_ID.to_bytes(4), avro.writer(_SCHEMA)
+    encode = message_encoder(RegisteredSchema(_SCHEMA_ID, _SCHEMA))
     for log in logs:
         key, stamp = log["entityUrn"], log["created"]["time"]
-        producer.produce(topic, header + write(log), key, timestamp=stamp)
+        producer.produce(topic, encode(log), key, timestamp=stamp)
     if producer.flush(30):
         raise TransientError("The demo's Kafka cluster does not answer.")
 

@@ -7,8 +7,9 @@ from typing import Any
 
 import fastavro
 from fastavro.schema import SchemaParseException, UnknownType
+from fastavro.validation import ValidationError
 
-from metadata_assets.clients.kafka import avro, schemas
+from metadata_assets.clients.kafka import schemas
 from metadata_assets.clients.kafka.registry import RegisteredSchema
 from metadata_assets.core.errors import PermanentError
 from metadata_assets.core.model import aspects
@@ -19,11 +20,52 @@ _HEADER_BYTES = 5
 _SCHEMA_ERRORS = (SchemaParseException, UnknownType, LookupError, TypeError, ValueError)
 
 
+def message_encoder(registered: RegisteredSchema) -> Callable[[Json], bytes]:
+    """Returns a function that encodes a message, or raises ValueError if it does not fit."""
+    header = b"\0" + registered.id.to_bytes(4)
+    schema = fastavro.parse_schema(_without_optional_defaults(registered.schema))
+
+    def encode(message: Json) -> bytes:
+        stream = io.BytesIO()
+        try:
+            fastavro.schemaless_writer(stream, schema, message)
+        except (ValueError, TypeError, AttributeError) as error:
+            raise ValueError(_misfit(message, schema) or str(error)) from None
+        return header + stream.getvalue()
+
+    return encode
+
+
+def _without_optional_defaults(schema: Any) -> Any:
+    """Drops the defaults of optional fields, so that a missing field is written as null."""
+    if isinstance(schema, list):
+        return [_without_optional_defaults(part) for part in schema]
+    if not isinstance(schema, dict):
+        return schema
+    is_optional = isinstance(schema.get("type"), list) and "null" in schema["type"]
+    return {
+        key: _without_optional_defaults(part)
+        for key, part in schema.items()
+        if not (is_optional and key == "default")
+    }
+
+
+def _misfit(message: Json, schema: Any) -> str | None:
+    """Names the field that does not fit. The writer's own error quotes the whole schema."""
+    try:
+        fastavro.validate(message, schema)
+    except ValidationError as error:
+        value, _, path = error.errors[-1]
+        field = path.rpartition(".")[2]
+        return f"`{field}` is missing" if value is None else f"`{field}` cannot be {value!r:.50}"
+    return None
+
+
 def proposal_encoder(registered: RegisteredSchema) -> Callable[[Proposal], bytes]:
-    """A function that encodes a record, and raises ValueError if it does not fit the schema."""
+    """Returns a function that encodes a record, or raises ValueError if it does not fit."""
     try:
         fields = {field["name"] for field in registered.schema["fields"]}
-        write = avro.writer(registered.schema)
+        write = message_encoder(registered)
     except _SCHEMA_ERRORS as error:
         raise PermanentError(
             f"Schema {registered.id} in the registry is not usable: {error}"
@@ -33,14 +75,13 @@ def proposal_encoder(registered: RegisteredSchema) -> Callable[[Proposal], bytes
             f"The registry gives this topic the schema {registered.schema.get('name')}, which "
             "is not a MetadataChangeProposal. Check `topic_routes`."
         )
-    header, has_headers = b"\0" + registered.id.to_bytes(4), "headers" in fields
 
     def encode(record: Proposal) -> bytes:
-        if record.headers and not has_headers:
+        if record.headers and "headers" not in fields:
             raise ValueError("The target's schema has no `headers`, so it would ignore them.")
         system = record.system_metadata
         try:
-            return header + write(
+            return write(
                 {
                     "entityType": record.entity_type,
                     "entityUrn": record.urn,
@@ -51,7 +92,7 @@ def proposal_encoder(registered: RegisteredSchema) -> Callable[[Proposal], bytes
                     "headers": record.headers,
                 }
             )
-        except (ValueError, TypeError, AttributeError) as error:
+        except ValueError as error:
             raise ValueError(
                 f"Its system metadata or change type does not fit the target's schema: {error}"
             ) from None

@@ -7,8 +7,8 @@ from fastavro.schema import to_parsing_canonical_form
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from metadata_assets.clients.kafka import avro, schemas
-from metadata_assets.clients.kafka.messages import LogDecoder, proposal_encoder
+from metadata_assets.clients.kafka import schemas
+from metadata_assets.clients.kafka.messages import LogDecoder, message_encoder, proposal_encoder
 from metadata_assets.clients.kafka.registry import RegisteredSchema
 from metadata_assets.core.errors import PermanentError, TransientError
 from metadata_assets.core.model.proposal import Proposal
@@ -103,6 +103,18 @@ def test_system_metadata_that_does_not_fit_is_refused(system):
         ENCODE(Proposal(dataset(1), "status", b"{}", system))
 
 
+@pytest.mark.parametrize(
+    ("system", "cause"),
+    [
+        (b'{"lastObserved": "today"}', "`lastObserved` cannot be 'today'"),
+        (b'{"aspectCreated": {"time": 1}}', "`actor` is missing"),
+    ],
+)
+def test_a_refusal_names_the_field(system, cause):
+    with pytest.raises(ValueError, match=f"schema: {cause}$"):
+        ENCODE(Proposal(dataset(1), "status", b"{}", system))
+
+
 def test_a_conditional_write_is_not_made_unconditional():
     old = schema("mcp")
     old["fields"].pop()
@@ -132,7 +144,9 @@ def test_types_that_no_proposal_has_yet_are_written_as_fastavro_writes_them():
     value = {"pair": {"left": 0.5}, "pairs": [{"left": 2.0}], "either": False, "java": "x"}
     expected = io.BytesIO()
     fastavro.schemaless_writer(expected, future, value)
-    assert avro.writer(future)(value) == expected.getvalue()
+    assert (
+        message_encoder(RegisteredSchema(1, future))(value) == b"\0\0\0\0\1" + expected.getvalue()
+    )
 
 
 def test_our_schemas_are_the_servers():
