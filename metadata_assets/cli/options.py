@@ -1,12 +1,13 @@
-"""Arguments that several commands share."""
+"""Defines the arguments and options that several commands share."""
 
-import argparse
+import logging
+from collections.abc import Callable
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
-from typer.core import TyperCommand
+from typer.core import TyperCommand, TyperGroup
 
 from metadata_assets.cli import output
 from metadata_assets.core.errors import UsageError
@@ -24,23 +25,71 @@ def moment(text: str) -> datetime:
         raise typer.BadParameter("give a time such as 2025-03-01 or 2025-03-01T12:00Z") from None
 
 
+def _option_of(declaration: Callable[..., None]) -> Any:
+    """Builds the option that a function declares, so that it can be added to any command."""
+    app = typer.Typer(add_completion=False)
+    app.command()(declaration)
+    return typer.main.get_command(app).params[0]
+
+
+def _config(
+    config: Annotated[
+        list[str] | None,
+        typer.Option("--config", "-c", metavar="RECIPE", help="The recipe, given as an option."),
+    ] = None,
+) -> None: ...
+
+
 class RecipeCommand(TyperCommand):
-    """Also takes its first argument, the recipe, as `datahub ingest` does: `-c` or `--config`."""
+    """A command whose first argument, the recipe, may also be given as `-c` or `--config`."""
+
+    def __init__(self, *args: Any, **settings: Any) -> None:
+        super().__init__(*args, **settings)
+        self.params.append(_option_of(_config))
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
-        parser.add_argument("-c", "--config", action="append", default=[])
-        try:
-            named, others = parser.parse_known_args(args)
-        except argparse.ArgumentError:
-            raise UsageError("-c or --config needs the path of a recipe after it.") from None
-        return super().parse_args(ctx, [*named.config, *others])
+        """Parses the options, and then the remaining words with the recipe in front of them."""
+        arguments = [param for param in self.params if param.param_type_name == "argument"]
+        options = [param for param in self.params if param not in arguments]
+        ctx.allow_extra_args = True
+        words = TyperCommand(self.name, params=options).parse_args(ctx, args)
+        ctx.allow_extra_args = False
+        recipes = ctx.params.pop("config") or ()
+        return TyperCommand(self.name, params=arguments).parse_args(ctx, ["--", *recipes, *words])
 
 
-RecipeFile = Annotated[
-    Path,
-    typer.Argument(metavar="RECIPE", help="A YAML, JSON or TOML file. Also as -c or --config."),
-]
+def _start_debugging(asked: bool) -> None:
+    if asked:
+        logging.getLogger("metadata_assets").setLevel(logging.DEBUG)
+        output.show_connector_log(True)
+
+
+def is_debugging() -> bool:
+    return logging.getLogger("metadata_assets").level == logging.DEBUG
+
+
+def _debug(
+    debug: Annotated[
+        bool,
+        typer.Option(
+            "--debug",
+            callback=_start_debugging,
+            expose_value=False,
+            help="Show an error's traceback.",
+        ),
+    ] = False,
+) -> None: ...
+
+
+def add_debug_option(command: Any) -> None:
+    """Adds `--debug` to a command and to all the commands under it."""
+    command.params.append(_option_of(_debug))
+    if isinstance(command, TyperGroup):
+        for subcommand in command.commands.values():
+            add_debug_option(subcommand)
+
+
+RecipeFile = Annotated[Path, typer.Argument(metavar="RECIPE", help="A YAML, JSON or TOML file.")]
 Start = Annotated[
     datetime | None,
     typer.Option(

@@ -13,7 +13,7 @@ from metadata_assets.recipe.files import RECIPES_VARIABLE, recipe_files
 
 
 def serve_ui(recipes: Sequence[Path], host: str, port: int) -> int:
-    """Run the UI with its daemon until it is interrupted. Returns its exit code."""
+    """Runs the UI with its daemon until it is interrupted. Returns its exit code."""
     recipe_files(recipes)  # Refuses a wrong path here, in fewer words than Dagster would.
     with open_instance():
         pass
@@ -24,13 +24,12 @@ def serve_ui(recipes: Sequence[Path], host: str, port: int) -> int:
         UI_VARIABLE: f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}",
     }
     target = ["--module-name", "metadata_assets.definitions", "--host", host, "--port", str(port)]
-    # Its advice to use `dg dev` instead is not for our users to follow.
+    # Dagster advises `dg dev` instead, which does not apply to our users.
     python = [sys.executable, "-W", "ignore:Function `dev_command` is superseded"]
     command = [*python, "-m", "dagster", "dev", *target, "--log-level", "warning"]
-    # In its own session, Ctrl-C reaches it only through us. A second signal would end it before
-    # it has stopped its child processes.
+    # Dagster gets its own session, so that Ctrl+C reaches it only once, through us. A second
+    # signal would end it before it has stopped its child processes.
     with subprocess.Popen(command, env=environment, start_new_session=True) as dagster:
-        signal.signal(signal.SIGHUP, lambda *_: signal.raise_signal(signal.SIGINT))
         try:
             return dagster.wait()
         except KeyboardInterrupt:

@@ -193,4 +193,4 @@ def test_each_command_with_a_recipe_takes_the_option_and_no_flag_shows_a_type():
         assert "<bool>" not in invoke(*name.split(), "--help").stdout
         if any(it.name == "recipe" for it in command.params):
             result = invoke(*name.split(), "-c")
-            assert (result.returncode, "needs the path of a recipe" in result.stderr) == (2, True)
+            assert (result.returncode, "'-c' requires an argument" in result.stderr) == (2, True)
