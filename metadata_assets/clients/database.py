@@ -1,4 +1,4 @@
-"""How a recipe names a SQL database, and how we connect to it."""
+"""Defines how a recipe names a SQL database, and connects to it."""
 
 import re
 from collections.abc import Iterator
@@ -103,7 +103,7 @@ class DatabaseConfig(Config):
         return Path(str(self.url.database).removeprefix("file:")).expanduser().resolve()
 
     def engine(self, **connect_args: Any) -> sa.Engine:
-        """An engine for reading. The recipe's own `connect_args` win over those given here."""
+        """Makes an engine for reading. The recipe's own `connect_args` win over those given here."""
         url = self.url
         if url.get_backend_name() == "sqlite":
             # Read-only, so that a mistyped path is an error and not a new, empty database.
@@ -142,7 +142,7 @@ def _connect_in_time(dialect: Any, _: object, args: Any, settings: dict[str, Any
 
 
 def parse_url(text: str) -> sa.URL:
-    """Like SQLAlchemy's own parser, but a password or an option may hold an unescaped "@"."""
+    """Parses a database URL, in which a password or an option may hold an unescaped "@"."""
     login = ""
     if found := DATABASE_LOGIN.match(text):
         login, text = found[1] + found[2].replace("@", "%40"), found[3]
@@ -156,7 +156,7 @@ def parse_url(text: str) -> sa.URL:
 
 @contextmanager
 def database_errors(place: str) -> Iterator[None]:
-    """Turn a driver's errors into ours, transient or permanent."""
+    """Turns a driver's errors into ours, transient or permanent."""
     try:
         yield
     except sa.exc.DBAPIError as error:
@@ -169,7 +169,7 @@ def database_errors(place: str) -> Iterator[None]:
 
 
 def classify(error: BaseException, place: str) -> Error:
-    """A driver's exception as a TransientError or a PermanentError."""
+    """Turns a driver's exception into a TransientError or a PermanentError."""
     code = error.args[0] if error.args else None
     message = " ".join(str(error.args[-1] if isinstance(code, int) else error).split())
     if isinstance(code, int):

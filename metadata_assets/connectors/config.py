@@ -42,16 +42,16 @@ class ConnectorConfig(Config):
 
     @property
     def names_code(self) -> bool:
-        """Whether it says where a class that is not the official client's may come from."""
+        """Whether the block says where a class that is not the official client's may come from."""
         return bool(self.python) or self.requirements is not None
 
     def all_requirements(self, source: str | None) -> list[str]:
-        """For this official source, or with None for transformers alone."""
+        """Lists the requirements for this official source, or with None for transformers alone."""
         return [*names.requirements(source, self.version), *(self.requirements or ())]
 
     @contextmanager
     def interpreter(self, source: str | None) -> Iterator[Path]:
-        """The Python to run official code with. Its environment is built if it is missing."""
+        """Provides the Python to run official code with, and builds its environment if missing."""
         if self.python:
             yield Path(self.python).expanduser()
         else:

@@ -9,16 +9,16 @@ from metadata_assets.core.model.aspects import Json
 
 @dataclass(frozen=True)
 class Connector:
-    """Its blocks are as the official client takes them, secrets included."""
+    """The blocks of a recipe that official code runs, in its own form and with their secrets."""
 
     config: ConnectorConfig = field(default_factory=ConnectorConfig)
     source: Json | None = field(default=None, repr=False)
-    """None where the source is native."""
+    """The source's block, or None where the source is native."""
     transformers: Sequence[Json] = field(default=(), repr=False)
-    """The official ones that directly follow that source. They run in its process, and so see its
-    snapshots as they would officially."""
+    """The official transformers that directly follow that source. They run in its process, and so
+    see its snapshots as they would officially."""
     settings: Json = field(default_factory=dict)
-    """Those of `pipeline_name`, `run_id` and `flags` that the recipe gives."""
+    """The recipe's `pipeline_name`, `run_id` and `flags`, where it gives them."""
     sink_is_server: bool = False
 
     @property

@@ -37,6 +37,8 @@ _NETWORK_FAULT = re.compile(r"Failed to (fetch|download)|error sending request|t
 
 @dataclass(frozen=True)
 class Environment:
+    """One virtual environment on disk, with the manifest of its requirements."""
+
     path: Path
 
     @property
@@ -49,7 +51,7 @@ class Environment:
 
     @property
     def requirements(self) -> list[str]:
-        """Without the credentials that an address in them may hold."""
+        """The requirements, without the credentials that an address in them may hold."""
         return list(json.loads(self.manifest.read_bytes()))
 
     @property
@@ -72,7 +74,7 @@ def built() -> list[Environment]:
 
 @contextmanager
 def using(requirements: Sequence[str]) -> Iterator[Environment]:
-    """The environment with these requirements, which `prune` leaves alone meanwhile."""
+    """Provides the environment with these requirements, which `prune` leaves alone meanwhile."""
     lines = sorted(set(map(_absolute, requirements)))
     # An environment links to the interpreter that it was made from.
     key = json.dumps([str(Path(sys.executable).resolve()), sys.version_info[:2], lines])
@@ -110,7 +112,7 @@ def prune(unused_since: datetime) -> list[Environment]:
 
 
 def _absolute(requirement: str) -> str:
-    """A relative path is another project in each working directory."""
+    """Makes a local path absolute, so that it means one project in every working directory."""
     if local := _LOCAL_PATH.fullmatch(requirement):
         return f"{local[1] or ''}{Path(local[2]).expanduser().resolve()}"
     return requirement
@@ -150,7 +152,7 @@ def _build(environment: Environment, lines: list[str]) -> None:
 
 
 def _install(draft: Environment, lines: list[str], lock: IO[str]) -> None:
-    """At the versions that acryl-datahub was released with, if those can be had."""
+    """Installs the versions that acryl-datahub was released with, or else the newest."""
     install = ["pip", "install", "--python", str(draft.python), "--requirements", "-"]
     _uv([*install, "--no-deps"], lines, lock)
     install.append("--compile-bytecode")

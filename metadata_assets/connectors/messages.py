@@ -1,4 +1,4 @@
-"""What the source and the transformers both say to a child, and hear from it."""
+"""Encodes and decodes the messages that the source and the transformers exchange with a child."""
 
 from typing import Any
 
@@ -25,13 +25,13 @@ def decode(fields: list[Any]) -> Proposal:
 
 
 def fault(record: Proposal) -> str | None:
-    """Why a child's record cannot be sent, if it cannot. Official code may wrap any bytes."""
+    """Says why a child's record cannot be sent, if so. Official code may wrap any bytes."""
     found = misuse(record) or record.syntax_error()
     return found and f"The connector gave a faulty record. {found}"
 
 
 def server_block(server: ServerConfig | None) -> Json | None:
-    """As the official client's `datahub_api`, with its secrets."""
+    """Returns the server as the official client's `datahub_api` block, with its secrets."""
     if not server:
         return None
     keys = set(ServerConfig.model_fields) | set(ServerConfig.IGNORED)

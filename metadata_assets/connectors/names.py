@@ -2,7 +2,7 @@
 
 PACKAGE = "acryl-datahub"
 VERSION = "1.7.0.19"
-"""The one we test with. The tables below are its own, and a test compares them."""
+"""The version that we test with. The tables below come from it, and a test compares them."""
 
 _SOURCES = """
     abs aerospike airbyte athena azure-ad azure-data-factory bigid bigquery bigquery-queries
@@ -36,8 +36,8 @@ SOURCES = frozenset(_SOURCES.split())
 TRANSFORMERS = frozenset(_TRANSFORMERS.split())
 
 WRITE_TO_SERVER = frozenset({"datahub-documents", "datahub-gc", "tags_to_term"})
-"""These change the server by themselves, past the sink. `glue`, `snowplow` and `unity-catalog` do
-so only to define a structured property, and are stopped when they try."""
+"""These types change the server by themselves, past the sink. `glue`, `snowplow` and `unity-
+catalog` do so only to define a structured property, and are stopped when they try."""
 
 # The types that have no extra of their own name, each with the packages that it needs.
 _NO_EXTRA: dict[str, list[str]] = {
@@ -81,17 +81,17 @@ _KINDS = {
 
 
 def is_path(name: str) -> bool:
-    """Whether a `type` is a class's dotted path."""
+    """Tells whether a `type` is a class's dotted path."""
     return "." in name or ":" in name
 
 
 def requirements(source: str | None, version: str) -> list[str]:
-    """What to install for a source, or with None for transformers alone."""
+    """Lists the packages to install for a source, or with None for transformers alone."""
     own = [source] if source in SOURCES and source not in _NO_EXTRA else []
     extras = ",".join(sorted(["datahub-rest", *own]))
     return [f"{PACKAGE}[{extras}]=={version}", *_NO_EXTRA.get(source or "", ())]
 
 
 def kind(source: str) -> str:
-    """The Dagster kind, which picks the icon."""
+    """Returns the Dagster kind, which picks the icon."""
     return "python" if is_path(source) else _KINDS.get(source, source.partition("-")[0])

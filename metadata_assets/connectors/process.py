@@ -38,7 +38,7 @@ class Message(NamedTuple):
 
 @contextmanager
 def started(connector: ConnectorConfig, source: str | None, name: str) -> Iterator["Child"]:
-    """A child in the environment of this official source. `name` is what errors call it.
+    """Starts a child in this official source's environment. Errors call the child `name`.
 
     On leaving, it is killed with all that it started, and its temporary files are removed.
     """
@@ -80,7 +80,7 @@ def _kill_group(process: subprocess.Popen[bytes]) -> None:
 
 
 class Child:
-    """Its pipes are read only while we wait for it, so it can never run far ahead of us."""
+    """A running child. Its pipes are read only while we wait, so it never runs far ahead."""
 
     def __init__(
         self,
@@ -103,19 +103,19 @@ class Child:
             selector.register(pipe, selectors.EVENT_READ)
 
     def send(self, kind: str, body: Any = None) -> None:
-        """It is written during the next `receive` or `poll`."""
+        """Queues a message, which is written during the next `receive` or `poll`."""
         if not self._unsent:
             self._selector.register(self._input, selectors.EVENT_WRITE)
         self._unsent += json.dumps([kind, body], default=str).encode() + b"\n"
 
     def receive(self) -> Message:
-        """The next message. An error, a crash or too long a silence is raised."""
+        """Waits for the next message. Raises on an error, a crash or too long a silence."""
         while not (message := self.poll()):
             pass
         return message
 
     def poll(self) -> Message | None:
-        """Like `receive`, but may give None, after half a second at most."""
+        """Returns the next message, or None if there is none within half a second."""
         if not self._messages:
             self._exchange()
         if not self._messages:
@@ -176,7 +176,7 @@ class Child:
                 self._relay(bytes(line))
 
     def _relay(self, line: bytes) -> None:
-        """A record of its `logging` comes whole, with its level. Other output comes by the line."""
+        """Logs a line of the child's output, at its own level if it is a `logging` record."""
         level, text = logging.INFO, line.decode(errors="replace").rstrip()
         if _LOG_RECORD in line:
             with suppress(ValueError, TypeError):  # Other output got in between.

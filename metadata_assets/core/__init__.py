@@ -1,1 +1,1 @@
-"""What every other package builds on: the model, config, errors and redaction."""
+"""The code that every other package builds on: the model, config, errors and redaction."""

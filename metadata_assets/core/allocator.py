@@ -10,7 +10,7 @@ _M_MMAP_THRESHOLD = -3
 
 @cache
 def release_large_blocks() -> None:
-    """From now on, a large block goes back to the system when it is freed.
+    """Makes glibc return each large block to the system when it is freed, from now on.
 
     By default each thread keeps blocks of up to 32 MB for itself, so memory grows with the lanes.
     """

@@ -8,7 +8,7 @@ T = TypeVar("T")
 
 
 def chunks(items: Iterable[T], size: int = 1000) -> Iterator[list[T]]:
-    """`itertools.batched`, which Python 3.11 lacks."""
+    """Yields lists of up to `size` items, like `itertools.batched`, which Python 3.11 lacks."""
     remaining = iter(items)
     while chunk := list(islice(remaining, size)):
         yield chunk
@@ -17,7 +17,7 @@ def chunks(items: Iterable[T], size: int = 1000) -> Iterator[list[T]]:
 def by_size(
     items: Iterable[T], size_of: Callable[[T], int], max_bytes: int, max_items: int = 1000
 ) -> Iterator[list[T]]:
-    """Lists within both limits. An item larger than `max_bytes` comes alone."""
+    """Yields lists within both limits. An item larger than `max_bytes` comes alone."""
     chunk, total = list[T](), 0
     for item in items:
         size = size_of(item)

@@ -1,4 +1,4 @@
-"""What a cron expression says about time. All times are UTC."""
+"""Computes times and intervals from a cron expression. All times are UTC."""
 
 from datetime import UTC, datetime, timedelta
 from functools import cache
@@ -14,13 +14,13 @@ def next_tick(cron: str, after: datetime) -> datetime:
 
 
 def age_after_missing(cron: str, runs: int) -> timedelta:
-    """The age of the last good run once this many have been missed, with time for one to end."""
+    """Returns the last good run's age once `runs` were missed, with time for one to end."""
     return runs * _longest_gap(cron) + _RUN_TIME
 
 
 @cache
 def _longest_gap(cron: str) -> timedelta:
-    """The longest time between two ticks. A whole week is sampled, to find nights and weekends."""
+    """Finds the longest time between two ticks in a whole week, nights and weekends included."""
     gaps, moment = [], datetime(2025, 1, 6, 0, 0, 30, tzinfo=UTC)
     end = moment + timedelta(days=7)
     while moment < end:

@@ -4,7 +4,7 @@ from metadata_assets.core.redaction import redact
 
 
 class Error(Exception):
-    """A few lines for the user: the cause, the place and the remedy."""
+    """An error whose message tells the user the cause, the place and the remedy."""
 
     def __init__(self, message: str) -> None:
         super().__init__(redact(message))
@@ -23,7 +23,7 @@ class UsageError(PermanentError):
 
 
 def describe(error: BaseException) -> str:
-    """Any exception as text that is safe to show and to store."""
+    """Describes any exception in text that is safe to show and to store."""
     if isinstance(error, Error):
         return str(error)
     return redact(f"{type(error).__name__}: {error}")

@@ -10,12 +10,12 @@ _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udff
 
 
 def line(text: str) -> str:
-    """The text on one line, with control characters escaped as in JSON."""
+    """Escapes control characters as JSON does, which puts the text on one line."""
     return _CONTROL.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
 def lines(text: str) -> str:
-    """Like `line`, but keeps line ends and tabs."""
+    """Escapes control characters, except line ends and tabs."""
     return re.sub(r"[^\n\t]+", lambda found: line(found[0]), text)
 
 

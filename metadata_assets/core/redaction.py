@@ -57,7 +57,7 @@ def is_secret_key(key: object) -> bool:
 
 
 def remember(secret: str) -> None:
-    """Mask this value from now on, also as it looks in a URL, in JSON and in a repr."""
+    """Masks this value from now on, also as it looks in a URL, in JSON and in a repr."""
     spellings = {
         secret,
         secret.strip(),
@@ -84,12 +84,12 @@ def _pattern_for(secret: str) -> re.Pattern[str]:
 
 
 def forget_all() -> None:
-    """Stop masking the secrets that were remembered so far."""
+    """Stops masking the secrets that were remembered so far."""
     _known.clear()
 
 
 def remember_all(settings: Any, secret: bool = False) -> None:
-    """Remember the secrets in nested settings, found by their keys or their place in a URL."""
+    """Remembers the secrets in nested settings, found by their keys or their place in a URL."""
     if isinstance(settings, Mapping):
         for key, value in settings.items():
             remember_all(value, _holds_secret(key, value, secret))
@@ -116,14 +116,14 @@ def redact(text: str) -> str:
 
 
 def mask_credentials(text: str) -> str:
-    """Mask the passwords in URLs and connection strings, whether or not they were remembered."""
+    """Masks the passwords in URLs and connection strings, whether or not they were remembered."""
     for form in (_URL_PASSWORD, _URL_TOKEN, _PASSWORD_PARAMETER):
         text = form.sub(rf"\1{MASK}\3", text)
     return text
 
 
 def redact_settings(settings: Any, secret: bool = False) -> Any:
-    """A copy of nested settings with the secret values masked."""
+    """Returns a copy of nested settings with the secret values masked."""
     if isinstance(settings, Mapping):
         return {
             key: redact_settings(value, _holds_secret(key, value, secret))

@@ -18,11 +18,11 @@ from metadata_assets.core.errors import Error, PermanentError, TransientError, d
 T = TypeVar("T")
 
 _END = b""
-"""Follows the last item. After it comes the generator's error, or None."""
+"""This message follows the last item. After it comes the generator's error, or None."""
 
 
 def read_ahead(generate: Callable[[], Iterable[T]], item_type: type[T]) -> Generator[T, None, None]:
-    """The items of `generate()`, each made while the one before it is used.
+    """Yields the items of `generate()`, each made while the one before it is used.
 
     `generate` is pickled, and sent through a pipe, since it may hold a password. The child ends
     with this iterator, or at its next item if we are killed.

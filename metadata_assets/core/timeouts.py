@@ -9,7 +9,7 @@ T = TypeVar("T")
 
 
 def call_within(seconds: float, function: Callable[[], T]) -> T:
-    """The function's result. Raises TimeoutError, and leaves a late call to end in its thread."""
+    """Calls the function, or raises TimeoutError and leaves the late call to end in its thread."""
     result: Future[T] = Future()
 
     def call() -> None:

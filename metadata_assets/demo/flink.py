@@ -11,7 +11,7 @@ from metadata_assets.core.model.aspects import Json
 from metadata_assets.demo.flink_replay import Replay
 
 LATE_JOB_SECONDS = 90
-"""When one more job is submitted, for the sensor to find."""
+"""The delay after which one more job is submitted, for the sensor to find."""
 
 _MYSQL = "'connector' = 'mysql-cdc', 'database-name' = 'shop', 'table-name' = '{}'"
 _TOPIC = "'connector' = 'upsert-kafka', 'topic' = '{}'"

@@ -26,7 +26,7 @@ _LISTED = ("jid", "name", "state", "start-time", "end-time", "duration")
 
 
 class Replay:
-    """Changes to `recording` show in the next answer."""
+    """Serves a recording. Changes to `recording` show in the next answer."""
 
     def __init__(self, recording: Json, port: int = 0) -> None:
         self.recording = recording
@@ -90,7 +90,7 @@ class Replay:
         return _NOT_FOUND
 
     def rows(self, statement: str) -> list[list[Any]] | str:
-        """A statement's rows, or why it fails."""
+        """Returns a statement's rows, or why it fails."""
         command = statement.partition("`")[0].strip()
         names = [name.replace("``", "`") for name in re.findall(r"`((?:[^`]|``)*)`", statement)]
         catalogs = self.recording["catalogs"]

@@ -45,7 +45,7 @@ def cluster() -> Iterator[Json]:
 
 
 def announce_deletion(connection: Json, dataset: str) -> None:
-    """As a server does: with one message, for the entity's key."""
+    """Publishes a deletion as a server does: with one message, for the entity's key."""
     now = round(datetime.now(UTC).timestamp() * 1000)
     log = {
         "entityType": "dataset",
@@ -82,7 +82,7 @@ class _Registry(BaseHTTPRequestHandler):
 
 
 def _change_logs(random: Random) -> Iterator[Json]:
-    """A nightly profile and a day's usage for each of the shop's tables."""
+    """Yields a nightly profile and a day's usage for each of the shop's tables."""
     midnight = datetime.now(UTC).replace(hour=0, minute=0, second=0, microsecond=0)
     rows = {name: random.randrange(10_000, 900_000) for name in shop.TABLES}
     for days_ago in range(DAYS, 0, -1):

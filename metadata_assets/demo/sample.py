@@ -41,7 +41,7 @@ def delete_entity(path: Path, urn: str) -> None:
 
 
 def _rows(start: datetime) -> Iterator[tuple[object, ...]]:
-    """As a server stores them: the newest value is version 0, and older ones count up from 1."""
+    """Yields rows as a server stores them: the newest is version 0, and older ones count from 1."""
     versions: defaultdict[Key, list[tuple[int, Json]]] = defaultdict(list)
     for day, urn, aspects in shop.writes(random.Random(7), DAYS):
         for aspect, value in aspects.items():

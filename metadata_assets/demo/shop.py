@@ -63,12 +63,12 @@ _TYPES = {
     "enum": "Enum",
 }
 SCRATCH_TABLE = urn.dataset("mysql", "shop.tmp_export")
-"""The demo deletes it at the source, after the first copy."""
+"""The table that the demo deletes at the source, after the first copy."""
 _RETENTION = "urn:li:structuredProperty:shop.retention_days"
 
 
 def writes(random: Random, days: int) -> Iterator[Write]:
-    """Everything that was written to the sample DataHub. Each aspect's writes come oldest first."""
+    """Yields all writes to the sample DataHub. Each aspect's writes come oldest first."""
     yield from _teams_and_labels()
     for name, (team, description, spec) in TABLES.items():
         columns = dict(column.split(":") for column in spec.split())
@@ -126,7 +126,7 @@ def _changes(days: int, name: str, table: str, columns: dict[str, str]) -> Itera
 def _warehouse(
     random: Random, days: int, name: str, table: str, columns: dict[str, str]
 ) -> Iterator[Write]:
-    """A staged copy of the table, regional summaries of that, and a dashboard."""
+    """Yields a staged copy of the table, regional summaries of that, and a dashboard."""
     team, staged_name = TABLES[name].team, f"analytics.staging.stg_{name}"
     staged = urn.dataset("snowflake", staged_name)
     aspects = _dataset("snowflake", staged_name, f"A nightly copy of shop.{name}.", columns, team)

@@ -18,7 +18,7 @@ def default_recipe_paths() -> list[Path]:
 
 
 def recipe_files(paths: Sequence[str | Path]) -> list[Path]:
-    """These files and the recipes in these folders, each once. Without any, the default ones."""
+    """Lists these files and the recipes in these folders, each once, or else the default ones."""
     files: list[Path] = []
     for given in paths or default_recipe_paths():
         path = Path(given).expanduser().resolve()

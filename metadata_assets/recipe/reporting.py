@@ -50,7 +50,7 @@ class Reporter(Config):
     @model_validator(mode="wrap")
     @classmethod
     def _skipped_if_wrong(cls, block: Any, validate: Callable[[Any], "Reporter"]) -> "Reporter":
-        """As officially, only a required reporter can keep a recipe from running."""
+        """Skips a wrong reporter unless it is required, as the official client does."""
         try:
             return validate(block)
         except ValidationError as error:

@@ -49,7 +49,7 @@ def expand(text: str) -> str:
 
 
 def expand_all(document: Any) -> Any:
-    """A copy with its variables expanded. Raises ValueError with a line for each key at fault."""
+    """Expands the variables in a copy. Raises ValueError with a line for each key at fault."""
     problems: list[str] = []
 
     def attempt(text: str, path: str) -> str:
@@ -66,7 +66,7 @@ def expand_all(document: Any) -> Any:
 
 
 def expand_those_set(document: Any) -> Any:
-    """A copy in which a value that cannot be expanded stays as it is."""
+    """Expands the variables in a copy, and keeps a value that cannot be expanded as it is."""
 
     def attempt(text: str, _: str) -> str:
         try:
@@ -86,7 +86,7 @@ def _map_text(value: Any, change: Callable[[str, str], str], path: str = "") -> 
 
 
 def with_inline_files(value: Any, save: Callable[[str], str]) -> Any:
-    """A copy in which `__DATAHUB_TO_FILE_key: text` has become `key: <what save returns>`."""
+    """Returns a copy in which `__DATAHUB_TO_FILE_key: text` has become `key: save(text)`."""
     if isinstance(value, list):
         return [with_inline_files(item, save) for item in value]
     if not isinstance(value, dict):
@@ -101,7 +101,7 @@ def with_inline_files(value: Any, save: Callable[[str], str]) -> Any:
 
 
 def temporary_file(text: str) -> str:
-    """A file that only this user can read, removed when the process ends."""
+    """Writes a file that only this user can read, and that is removed when the process ends."""
     with tempfile.NamedTemporaryFile("w", encoding="utf-8", delete=False) as file:
         file.write(text)
     atexit.register(Path(file.name).unlink, missing_ok=True)

@@ -1,4 +1,4 @@
-"""The schema table: each column with the notes on it, wherever they are stored."""
+"""Builds the schema table: each column with its notes, wherever they are stored."""
 
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -13,6 +13,8 @@ _INDEXED_DESCRIPTION_LENGTH = 500
 
 @dataclass(frozen=True)
 class SchemaRow:
+    """One column of a dataset, as the schema table shows it."""
+
     name: str
     type: str | None
     nullable: bool
@@ -21,7 +23,6 @@ class SchemaRow:
     continued_at: str | None
     """The `schemaField` entity that has the rest of a long description."""
     labels: list[str]
-    """The URNs of its tags and terms."""
 
 
 @dataclass
@@ -32,7 +33,7 @@ class _FieldEntity:
 
 
 def rows(db: Connection, urn: str, values: dict[str, Json]) -> list[SchemaRow]:
-    """A description comes from a person's edit, else the column's entity, else the schema."""
+    """Lists the columns. An edited description wins over the column entity's, then the schema's."""
     if not (fields := pluck(values, "schemaMetadata.fields", dict)):
         return []
     edits = defaultdict(list)
@@ -67,7 +68,7 @@ def _name(column: Json) -> str:
 
 
 def _field_entities(db: Connection, urn: str, columns: list[str]) -> dict[str, _FieldEntity]:
-    """The notes on a dataset's `schemaField` entities, whose URNs may differ in letter case."""
+    """Reads the notes on a dataset's `schemaField` entities, whose URNs may differ in case."""
     found: dict[str, _FieldEntity] = defaultdict(_FieldEntity)
     ids = db.execute(
         f"SELECT id FROM {cached.LINKS.source(db)} WHERE target = ? AND kind = 'column of'",

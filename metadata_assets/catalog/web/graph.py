@@ -32,7 +32,7 @@ class _Widths(NamedTuple):
 
 
 _WIDTHS = (_Widths(280, 400), _Widths(248, 336), _Widths(208, 256))
-"""For up to three layers, for four, and for more."""
+"""The widths for drawings of up to three layers, of four, and of more."""
 
 
 class _Selection(NamedTuple):
@@ -46,12 +46,14 @@ class _Selection(NamedTuple):
 
 @dataclass
 class Card:
+    """The box that stands for one entity in the drawing."""
+
     about: Summary
     rows: list[str]
     highlighted: list[str]
     """The rows on the chosen column's path."""
     is_job_on_path: bool
-    """A job on the path. Its rows are operations, not columns."""
+    """Whether the card is a job on the path. Its rows are then operations, not columns."""
     more: int
     """How many of its columns are not shown."""
     x: int = 0
@@ -64,19 +66,21 @@ class Card:
         return _HEADING + (rows and rows * _ROW + _BOTTOM_PADDING)
 
     def port(self, row: str | None) -> int:
-        """How far down the card a line meets this row, or the heading."""
+        """Returns how far down the card a line meets this row, or the heading."""
         return _HEADING // 2 if row is None else _HEADING + self.rows.index(row) * _ROW + _ROW // 2
 
 
 @dataclass(frozen=True)
 class Drawing:
+    """The placed cards and lines that the lineage template draws."""
+
     column: str | None
     depth: int | None
     choices: list[str]
     """The columns that have lineage."""
     cards: list[Card]
     lines: list[str]
-    """SVG paths."""
+    """The SVG path of each line."""
     layers: int
     width: float
     height: float
@@ -85,7 +89,7 @@ class Drawing:
 
 
 def draw(db: Connection, urn: str, depth: int | None, column: str | None) -> Drawing:
-    """One column's whole path, or the entities within `depth` hops. By default, as many as fit."""
+    """Draws one column's whole path, or the entities within `depth` hops, or as many as fit."""
     column = lineage.find_column(db, urn, column) if column else None
     hops = None if column else depth or _DEFAULT_DEPTH
     sides = (

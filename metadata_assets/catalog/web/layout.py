@@ -39,10 +39,12 @@ _Slot = str | _Waypoint
 
 @dataclass(frozen=True)
 class Layout:
+    """The places of a graph's nodes and edges."""
+
     layer: dict[str, int]
     top: dict[str, float]
     crossings: dict[Link, list[Crossing]]
-    """Has an entry for each edge that runs from left to right."""
+    """The layers that each left-to-right edge passes through."""
     height: float
 
 
@@ -91,7 +93,7 @@ def arrange(shapes: Mapping[str, Shape], links: Iterable[Link], focus: str) -> L
 def _without_cycles(
     nodes: Iterable[str], links: Iterable[Link], focus: str
 ) -> tuple[list[Link], list[str]]:
-    """The edges that do not close a cycle, and the nodes in an order that those edges follow."""
+    """Returns the edges that close no cycle, and the nodes in an order that those edges follow."""
     targets = defaultdict(list)
     for source, target in (distinct := list(dict.fromkeys(links))):
         targets[source].append(target)
@@ -111,7 +113,7 @@ def _without_cycles(
 
 
 def _layers(order: list[str], links: list[Link]) -> dict[str, int]:
-    """Each node's layer: right of all its sources, and further if that shortens its edges."""
+    """Puts each node in a layer right of its sources, and further if that shortens its edges."""
     layer: dict[str, int] = {}
     for node in order:
         layer[node] = max((layer[a] + 1 for a, b in links if b == node), default=0)
@@ -124,7 +126,7 @@ def _layers(order: list[str], links: list[Link]) -> dict[str, int]:
 
 
 def _stacked(ideal: Mapping[_Slot, float], shape: Mapping[_Slot, Shape]) -> dict[_Slot, float]:
-    """The ports nearest to the ideal ones at which no slots overlap (pool adjacent violators)."""
+    """Places ports as near their ideal as possible without overlap (pool adjacent violators)."""
     ordered = sorted(ideal, key=ideal.__getitem__)
     offsets, edge = {}, 0.0
     pools: list[list[float]] = []

@@ -1,4 +1,4 @@
-"""What an entity links to, and pages of what links to it."""
+"""Reads an entity's outgoing links, and pages of its incoming links."""
 
 from collections import defaultdict
 from typing import NamedTuple
@@ -25,7 +25,7 @@ def is_target(db: Connection, urn: str) -> bool:
 
 
 def outgoing(db: Connection, urn: str) -> dict[str, list[str]]:
-    """The URNs that this entity links to, by the kind of link."""
+    """Returns the URNs that this entity links to, by the kind of link."""
     rows = db.execute("SELECT kind, value, target FROM catalog_fact WHERE id = ?", [id_of(urn)])
     found = defaultdict(list)
     for kind, value in sorted({row[:2] for row in rows.fetchall() if row[2] is not None}):
@@ -34,7 +34,7 @@ def outgoing(db: Connection, urn: str) -> dict[str, list[str]]:
 
 
 def parents(db: Connection, urn: str, links: dict[str, list[str]]) -> list[str]:
-    """The containers around an entity with these outgoing links, outermost first."""
+    """Returns the containers around an entity with these outgoing links, outermost first."""
     chain = [urn]
     while above := [parent for parent in links.get("container", ()) if parent not in chain]:
         chain.insert(0, above[0])
@@ -45,7 +45,7 @@ def parents(db: Connection, urn: str, links: dict[str, list[str]]) -> list[str]:
 def incoming(
     db: Connection, urn: str, members: list[str], is_stored: bool, pages: dict[str, int]
 ) -> dict[str, LinkPage]:
-    """For each kind of link to this entity, a page of those that have it: by default the first.
+    """Returns one page of the entities that link to this one, for each kind of link.
 
     The `members` that a group names are listed with the users who name the group.
     """

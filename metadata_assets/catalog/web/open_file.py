@@ -23,6 +23,8 @@ _EXTRACTS = (cached.SUMMARY_FACTS, cached.LINKS, ranking.TEXTS)
 
 
 class OpenFile:
+    """A catalog connection that requests share, and that is closed when a writer waits."""
+
     def __init__(self, file: CatalogFile) -> None:
         self._file = file
         self._in_use = threading.Lock()
@@ -33,7 +35,7 @@ class OpenFile:
 
     @contextlib.contextmanager
     def watched(self) -> Iterator[None]:
-        """While this lasts, the file is also given up between requests. It is closed at the end."""
+        """Watches between requests whether the file must be closed, and closes it at the end."""
         stopping = threading.Event()
         watcher = threading.Thread(target=self._watch, args=[stopping], daemon=True)
         watcher.start()
@@ -47,7 +49,7 @@ class OpenFile:
 
     @contextlib.contextmanager
     def reading(self) -> Iterator[Connection]:
-        """The connection, for one request at a time."""
+        """Lends the connection to one request at a time."""
         with self._in_use, self._file.catalog_errors():
             self._close_if_due()
             if self._db is None:
@@ -69,7 +71,7 @@ class OpenFile:
                     self._make_an_extract(self._db)
 
     def _make_an_extract(self, db: Connection) -> None:
-        """One at a time, so that requests and writers have turns in between."""
+        """Makes only one missing extract, so that requests and writers have turns in between."""
         if missing := [extract for extract in _EXTRACTS if not extract.is_made(db)]:
             try:
                 missing[0].make(db)

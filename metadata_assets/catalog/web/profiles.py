@@ -1,4 +1,4 @@
-"""A dataset's profiles. One of a sample or of a partition never passes for the whole table's."""
+"""Reads a dataset's profiles, and tells those of a sample or partition from the whole table's."""
 
 import re
 from dataclasses import dataclass
@@ -17,12 +17,14 @@ _SAMPLE = re.compile(r"(?:^| )SAMPLE(?: \(sample rows (\d{1,18})\))?$")
 
 @dataclass(frozen=True)
 class Profile:
+    """One profile of a dataset, and the part of the table that it covers."""
+
     event: Json
     part: str | None
-    """What was read, such as `a sample of 1,000 rows`. None for the whole table."""
+    """The part that was read, such as `a sample of 1,000 rows`, or None for the whole table."""
     sample_rows: int | None
     table_rows: int | None
-    """None where the row count may be that of a part."""
+    """The table's row count, or None where the count may be that of a part."""
 
     @property
     def columns(self) -> list["ColumnProfile"]:
@@ -48,7 +50,7 @@ class ColumnProfile:
     figures: Json
     null_share: float | None
     distinct_share: float | None
-    """Both are shares of the rows read, and are given where those are a part of the table."""
+    """Both shares are of the rows read. They are set only when a part of the table was read."""
 
 
 def newest(db: Connection, urn: str) -> list[Profile]:

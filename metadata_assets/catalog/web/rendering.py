@@ -50,14 +50,14 @@ def _number(value: Any) -> str:
 
 
 def _percent(share: float) -> str:
-    """Rounding never turns a few into none, or most into all."""
+    """Formats a share, without rounding a few to 0% or most to 100%."""
     if 0 < share < 0.001:
         return "<0.1%"
     return ">99.9%" if 0.999 < share < 1 else f"{round(share * 100, 1):g}%"
 
 
 def _opening(text: str) -> str:
-    """The start of a long text, or all of a short one."""
+    """Returns the start of a long text, or all of a short one."""
     lines = "\n".join(text.split("\n")[:_OPENING_LINES])
     return (
         lines[:_OPENING_LENGTH].rstrip() if len(text) > _OPENING_LENGTH or lines != text else text
@@ -78,7 +78,7 @@ def _duration(millis: Any) -> str:
 
 
 def _hue(name: str | None) -> str:
-    """The class that gives a platform or a type its colour."""
+    """Returns the CSS class that gives a platform or a type its colour."""
     return f"hue{zlib.crc32((name or '').encode(errors='replace')) % _HUES}"
 
 

@@ -40,7 +40,7 @@ class RunRow:
 
 
 def _title_aspects(values: Aspects) -> list[Json]:
-    """The aspects that describe the entity, with what a person wrote first."""
+    """Returns the aspects that describe the entity, with what a person wrote first."""
     chosen = sorted(filter(has_title, values), key=lambda name: "editable" not in name.lower())
     return [values[name] for name in chosen]
 
@@ -69,7 +69,7 @@ def deprecation(values: Aspects) -> Deprecation | None:
 
 
 def contact(values: Aspects) -> list[tuple[str, str]]:
-    """How to reach a user or a group."""
+    """Returns the contact details of a user or a group."""
     holder = {"all": _title_aspects(values)}
     if not any(name.startswith(("corpUser", "corpGroup")) for name in values):
         return []
@@ -78,7 +78,7 @@ def contact(values: Aspects) -> list[tuple[str, str]]:
 
 
 def roles(values: Aspects) -> dict[str, list[str]]:
-    """Each owner's roles: an ownership type's URN, or a name such as `TECHNICAL_OWNER`."""
+    """Returns each owner's roles: an ownership type's URN, or a name such as `TECHNICAL_OWNER`."""
     found = defaultdict(list)
     for owner in pluck(values, "ownership.owners", dict):
         role = (first(owner, "typeUrn", "type") or "NONE").removeprefix(_BUILT_IN_ROLE)
@@ -102,7 +102,7 @@ def _shown(value: Any) -> str:
 
 
 def runs(db: Connection, urn: str) -> list[RunRow]:
-    """The newest runs of a job or flow, or of the jobs that read or write a dataset."""
+    """Returns the newest runs of a job or flow, or of the jobs that read or write a dataset."""
     rows = db.execute(
         "SELECT urn, first(metadata ORDER BY time, rowid), last(metadata ORDER BY time, rowid) "
         "FROM catalog_event WHERE aspect = 'dataProcessInstanceRunEvent' AND (id = $id "
@@ -115,7 +115,7 @@ def runs(db: Connection, urn: str) -> list[RunRow]:
 
 
 def _run(about: Summary, earliest: Json, last: Json) -> RunRow:
-    """A run's start or end may be missing from its events."""
+    """Summarizes a run from its first and last events, which may lack its start or its end."""
     millis = first(last, "durationMillis", wanted=int)
     started = earliest["timestampMillis"] if earliest.get("status") != "COMPLETE" else None
     if last.get("status") == "COMPLETE":

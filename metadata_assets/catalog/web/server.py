@@ -53,7 +53,7 @@ def serve(file: CatalogFile, host: str, port: int) -> None:
 
 
 def application(file: CatalogFile, private: bool = True) -> Starlette:
-    """A `private` server answers only to loopback host names, which prevents DNS rebinding."""
+    """Builds the app. If `private`, it answers only loopback names, against DNS rebinding."""
     catalog = OpenFile(file)
 
     @contextlib.asynccontextmanager

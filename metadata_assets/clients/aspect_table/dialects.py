@@ -1,4 +1,4 @@
-"""Where MySQL, Postgres and SQLite differ in how the aspect table is read."""
+"""Holds the differences between MySQL, Postgres and SQLite in reading the aspect table."""
 
 import sqlite3
 import time
@@ -20,12 +20,12 @@ class Dialect(Protocol):
     connect_args: ClassVar[dict[str, Any]]
 
     def begin(self, connection: sa.Connection, timeout: float | None) -> None:
-        """Set up one query: its time limit, and UTC for stamps that have a zone."""
+        """Sets up one query: its time limit, and UTC for stamps that have a zone."""
 
     def stores_instants(self, column_type: Any) -> bool: ...
 
     def stamp(self, createdon: Column) -> Column:
-        """`createdon` as ISO text, which Python parses faster than the drivers do."""
+        """Selects `createdon` as ISO text, which Python parses faster than the drivers do."""
 
     def byte_length(self, text: Column) -> Column: ...
 
@@ -36,16 +36,16 @@ class Dialect(Protocol):
     def estimated_rows(self, connection: sa.Connection, table: sa.TableClause) -> int: ...
 
     def is_calendar_date(self, createdon: Column) -> Column:
-        """False or NULL for a stamp such as month 0, which some databases store."""
+        """Tests for a real date. Some databases store stamps such as month 0."""
 
     def starts_with(self, text: Column, prefix: str) -> Column:
-        """In any collation. A range would not do: Hungarian sorts "ty" after "tz"."""
+        """Tests a prefix in any collation. A range would not do: Hungarian sorts "ty" after "tz"."""
 
     def row_columns(self, table: sa.TableClause, value: Column) -> Sequence[Column]:
-        """`value` is the aspect, or NULL where it is not to be read."""
+        """Lists the columns to select. `value` is the aspect, or NULL where it is left out."""
 
     def unpack(self, results: Iterable[Any]) -> list[Row]:
-        """Rows from the results of `row_columns`."""
+        """Turns the results of `row_columns` into rows."""
 
 
 class MySql:
@@ -87,8 +87,11 @@ class MySql:
         return text.like(f"{prefix}%")
 
     def row_columns(self, table: sa.TableClause, value: Column) -> Sequence[Column]:
-        """PyMySQL parses each column in Python, so the small ones come as one, split at a byte
-        that UTF-8 never has. The aspect stays apart: CONCAT's result has a size limit."""
+        """Packs the small columns into one, since PyMySQL is slow for each column.
+
+        A byte that UTF-8 never has separates them. The aspect stays apart, since CONCAT's result
+        has a size limit.
+        """
         nullable = ("createdon", "LENGTH(metadata)", "systemmetadata")
         texts = ("urn", "aspect", "version", *(f"IFNULL({name}, '')" for name in nullable))
         parts = ", ".join(f"CAST(CONVERT({text} USING utf8mb4) AS BINARY)" for text in texts)

@@ -9,9 +9,9 @@ from metadata_assets.core.model.proposal import Key, Proposal
 
 TICK = timedelta(microseconds=1)
 EARLIEST, LATEST = datetime(1000, 1, 1), datetime(9999, 1, 1)
-"""A `createdon` outside these is no date that a server wrote."""
+"""No server wrote a `createdon` outside these bounds."""
 UNDATED = datetime.min
-"""Stands for a `createdon` that is NULL, zero or otherwise not a date."""
+"""This value stands for a `createdon` that is NULL, zero or otherwise not a date."""
 
 
 class Listed(NamedTuple):
@@ -24,11 +24,13 @@ class Listed(NamedTuple):
 
 
 class Row(msgspec.Struct, gc=False):
+    """One version of one aspect, as the table stores it."""
+
     record: Proposal
     version: int
     createdon: datetime
     size: int
-    """The bytes of its value in the database."""
+    """The size in bytes of the value in the database."""
 
     @property
     def listed(self) -> Listed:
@@ -36,7 +38,7 @@ class Row(msgspec.Struct, gc=False):
 
 
 class Span(NamedTuple):
-    """From `start` up to, but not including, `end`, on the table's own clock. None is open."""
+    """A time range on the table's own clock. It excludes `end`, and None leaves a side open."""
 
     start: datetime | None
     end: datetime | None

@@ -1,4 +1,4 @@
-"""Whether two database addresses lead to one table.
+"""Tells whether two database addresses lead to one table.
 
 A restored dump has the same rows as its original, and a cloned server has the same ids too. But
 only sessions of one running server see each other's advisory locks, which store nothing.
@@ -18,7 +18,7 @@ from metadata_assets.clients.database import DatabaseConfig, database_errors
 class TableAddress(NamedTuple):
     database: DatabaseConfig
     name: str
-    """`table` or `schema.table`."""
+    """The name, as `table` or `schema.table`."""
 
 
 def is_same_table(first: TableAddress, second: TableAddress) -> bool:
@@ -56,7 +56,7 @@ def _file(connection: sa.Connection) -> Path:
 
 
 def _table_id(connection: sa.Connection, name: str) -> object:
-    """The same for every spelling of one table's name on one server."""
+    """Returns an id that is the same for every spelling of one table's name on one server."""
     schema, _, table = name.rpartition(".")
     if _family(connection) == "postgresql":
         quoted = connection.dialect.identifier_preparer.format_table(
@@ -73,7 +73,7 @@ def _table_id(connection: sa.Connection, name: str) -> object:
 
 
 def _share_locks(one: sa.Connection, other: sa.Connection) -> bool:
-    """Whether a lock with a random name, taken on one connection, is refused on the other."""
+    """Tells whether a lock that is taken on one connection is refused on the other."""
     if _family(one) == "postgresql":
         take = sa.text("SELECT pg_try_advisory_xact_lock(:lock)")
     else:

@@ -35,7 +35,7 @@ from metadata_assets.core.second_process import read_ahead
 T = TypeVar("T")
 
 PAGE_BYTES = 16 << 20
-"""The most that one page's values hold together, unless it is a single row."""
+"""The most bytes that one page's values hold together, unless the page is a single row."""
 QUERY_ATTEMPTS = 8
 READ_AHEAD_AFTER_ROWS = 50_000
 """A longer scan goes on in a second process. Starting it takes as long as reading this many."""
@@ -46,6 +46,8 @@ _URNS_PER_QUERY = 500
 
 
 class AspectTable:
+    """Reads a DataHub's aspect table, whose `name` is `table` or `schema.table`."""
+
     def __init__(
         self,
         database: DatabaseConfig,
@@ -54,7 +56,6 @@ class AspectTable:
         page_rows: int = 10_000,
         query_timeout: float | None = None,
     ) -> None:
-        """`name` is `table` or `schema.table`."""
         self._name, self._page_rows, self._query_timeout = name, page_rows, query_timeout
         self.place = database.identity
         self._reopen = partial(
@@ -91,7 +92,7 @@ class AspectTable:
             )
         types = {c["name"].lower(): c["type"] for c in inspector.get_columns(name, schema)}
         self.stores_instants = self._dialect.stores_instants(types.get("createdon"))
-        """`createdon` has a zone, and we read it in UTC."""
+        """Whether `createdon` has a time zone. It is then read in UTC."""
         self.time_index = next(
             (
                 index["name"]
@@ -115,11 +116,11 @@ class AspectTable:
         return self._run(lambda connection: self._dialect.estimated_rows(connection, self._table))
 
     def pages(self, span: Span, *, history: bool) -> Iterator[list[Row]]:
-        """The span's rows in `createdon` order. A key's rows with one stamp share a page."""
+        """Pages the span's rows by `createdon`. A key's rows with one stamp share a page."""
         return filter(None, map(self._with_large_values, self._pages(span, history)))
 
     def _pages(self, span: Span, history: bool, *, may_move: bool = True) -> Iterator[list[Row]]:
-        """Without their large values. It may move to a second process.
+        """Yields pages without their large values. A long scan moves to a second process.
 
         Each page starts at the stamp where the last one was cut, so that paging needs only the
         `createdon` index and does not depend on how the database sorts URNs.
@@ -164,7 +165,7 @@ class AspectTable:
             yield from table._pages(span, history, may_move=False)
 
     def undated(self, span: Span) -> Iterator[list[Row]]:
-        """The current rows whose `createdon` is not a date, and which `pages` leaves out.
+        """Pages the current rows whose `createdon` is not a date, which `pages` leaves out.
 
         Of those that the database sorts among the dates, such as month 0, only the span's.
         """
@@ -183,7 +184,7 @@ class AspectTable:
     def _pages_by_key(
         self, conditions: Sequence[Column], history: bool, *, sort: bool = True
     ) -> Iterator[list[Row]]:
-        """List the keys into a file in one pass, then fetch their rows by primary key."""
+        """Lists the keys into a file in one pass, then fetches their rows by primary key."""
         c = self._c
         listing = sa.select(self._dialect.stamp(c.createdon).label("stamp"), c.urn, c.aspect)
         if history:
@@ -217,12 +218,12 @@ class AspectTable:
         return [row.record for row in self.current_rows(keys)]
 
     def current_rows(self, keys: Iterable[Key]) -> list[Row]:
-        """All at once. `split` bounds their size."""
+        """Reads these keys' current rows all at once. Use `split` to bound their size."""
         queries = (self._rows(False).where(match) for match in self._matching(keys))
         return self._with_large_values([row for query in queries for row in self._fetch(query)[0]])
 
     def split(self, keys: Iterable[Key]) -> Iterator[list[Key]]:
-        """These keys in their order, in parts whose current values fit in a page."""
+        """Splits the keys, in order, into parts whose current values fit in a page."""
         for chunk in chunks(keys):
             sizes = {row.key: row.size for row in self.listed(chunk, history=False)}
             sized = ((key, sizes.get(key, 0)) for key in chunk)
@@ -230,11 +231,11 @@ class AspectTable:
                 yield [key for key, _ in part]
 
     def listed(self, keys: Iterable[Key], *, history: bool) -> list[Listed]:
-        """The rows of these keys, without their values."""
+        """Returns the rows of these keys, without their values."""
         return [row for match in self._matching(keys) for row in self._list(match, history)]
 
     def read(self, row: Listed) -> Row | None:
-        """It keeps the listed stamp, which is its place in a scan, even if it has changed since."""
+        """Reads a listed row. It keeps the listed stamp, which is its place in the scan."""
         c, (urn, aspect) = self._c, row.key
         query = self._rows(True, MAX_RECORD_BYTES)
         query = query.where(c.urn == urn, c.aspect == aspect, c.version == row.version)
@@ -244,17 +245,17 @@ class AspectTable:
         return None
 
     def sizes(self, urns: Iterable[str]) -> Iterator[tuple[Key, int]]:
-        """Each current aspect of these entities, with the bytes of its value."""
+        """Yields each current aspect of these entities, with the bytes of its value."""
         for chunk in chunks(urns, _URNS_PER_QUERY):
             yield from ((row.key, row.size) for row in self._list(self._c.urn.in_(chunk), False))
 
     def existing(self, urns: Iterable[str]) -> set[str]:
-        """Those of these entities that have a row."""
+        """Returns the given URNs that have a row."""
         query, parts = sa.select(self._c.urn).distinct(), chunks(urns, _URNS_PER_QUERY)
         return {urn for part in parts for (urn,) in self._all(query.where(self._c.urn.in_(part)))}
 
     def entities(self, urns: Iterable[str]) -> Iterator[list[Row]]:
-        """The current rows of these entities, a page at a time."""
+        """Yields the current rows of these entities, a page at a time."""
         for part in by_size(self.sizes(urns), itemgetter(1), PAGE_BYTES):
             yield self.current_rows(key for key, _ in part)
 
@@ -267,14 +268,14 @@ class AspectTable:
             page = self._all(query.where(urn > page[-1][0]))
 
     def of_types(self, entity_types: Iterable[str], span: Span, *, history: bool) -> list[Row]:
-        """The span's rows of types that have few."""
+        """Reads the span's rows of these entity types all at once, so the types must be small."""
         prefixes = (f"urn:li:{name}:" for name in entity_types)
         of_type = sa.or_(*(self._dialect.starts_with(self._c.urn, start) for start in prefixes))
         query = self._rows(history).where(of_type, *self._within(span))
         return self._with_large_values(self._fetch(query)[0])
 
     def _rows(self, history: bool, max_bytes: int = _INLINE_BYTES) -> sa.Select[Any]:
-        """A value larger than `max_bytes` comes empty."""
+        """Builds the query for rows. A value larger than `max_bytes` comes back empty."""
         value = sa.case((self._size <= max_bytes, self._c.metadata)).label("value")
         query = sa.select(*self._dialect.row_columns(self._table, value))
         return query if history else query.where(self._c.version == 0)
@@ -318,7 +319,7 @@ class AspectTable:
     def _fetch(
         self, query: sa.Select[Any], max_bytes: float = float("inf")
     ) -> tuple[list[Row], bool]:
-        """The query's rows up to the one that passes `max_bytes`, and whether one did."""
+        """Fetches rows until their size passes `max_bytes`, and says whether it did."""
 
         def fetch(connection: sa.Connection) -> tuple[list[Row], bool]:
             rows, size = [], 0
@@ -337,7 +338,7 @@ class AspectTable:
         return self._run(lambda connection: connection.execute(query).all())
 
     def _run(self, work: Callable[[sa.Connection], T]) -> T:
-        """Do one query's work, on a new connection if the old one drops."""
+        """Does one query's work, on a new connection if the old one drops."""
         return tenacity.Retrying(
             retry=tenacity.retry_if_exception_type(TransientError),
             stop=tenacity.stop_after_attempt(QUERY_ATTEMPTS),

@@ -1,1 +1,1 @@
-"""Talking to a DataHub server (GMS): its address, credentials and API."""
+"""The client for a DataHub server (GMS): its address, credentials and API."""

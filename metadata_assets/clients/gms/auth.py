@@ -82,7 +82,7 @@ class Auth(Config):
 
 
 def auth_from_environment() -> dict[str, Any] | None:
-    """The `auth` block that DATAHUB_AUTH_TYPE and the related variables describe."""
+    """Returns the `auth` block that DATAHUB_AUTH_TYPE and the related variables describe."""
     kind = os.environ.get("DATAHUB_AUTH_TYPE")
     if not kind:
         return None
@@ -98,7 +98,7 @@ def auth_from_environment() -> dict[str, Any] | None:
 class AccessToken(NamedTuple):
     text: str
     seconds: float
-    """How long it is valid."""
+    """The number of seconds for which the token is valid."""
 
 
 class Bearer:

@@ -1,4 +1,4 @@
-"""How to reach a DataHub server: a recipe's block, or the environment's default."""
+"""Configures the connection to a DataHub server, from a recipe or from the environment."""
 
 import os
 from pathlib import Path
@@ -109,7 +109,7 @@ def _origin(url: str) -> tuple[str, str | None, int]:
 
 
 def default_server() -> dict[str, Any] | None:
-    """The server block that the environment describes, or failing that ~/.datahubenv."""
+    """Returns the server block that the environment describes, or failing that ~/.datahubenv."""
     env = os.environ
     host, port = env.get("DATAHUB_GMS_HOST"), env.get("DATAHUB_GMS_PORT")
     if host and port:

@@ -18,7 +18,7 @@ _GRANTED = (
 def granted_privileges(
     http: Http, entity_types: Iterable[str | None]
 ) -> dict[str | None, frozenset[str]]:
-    """Those on every entity of each type, by GraphQL's name for it. None is the platform."""
+    """Returns the privileges on each entity type, by its GraphQL name. None is the platform."""
     granted: dict[str | None, frozenset[str]] = {}
     try:
         actor = _query(http, _ME, {})["me"]["corpUser"]["urn"]

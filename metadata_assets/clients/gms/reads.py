@@ -20,7 +20,7 @@ URNS_PER_LISTING = 2000
 URNS_PER_READ = 100
 VALUES_PER_READ = 1000
 ANSWER_BYTES = 16 << 20
-"""The most that is read in one answer, except for a whole entity."""
+"""The most bytes that are read in one answer, except for a whole entity."""
 ENTITY_BYTES = 48 << 20
 # A server answers a larger limit with 5,000 values.
 _MAX_VALUES = 10_000
@@ -39,7 +39,7 @@ _NAMES = """
     versionSet
     """
 ENTITY_TYPES = tuple(_NAMES.split())
-"""Those of DataHub's own model. A server lists one type at a time."""
+"""The entity types of DataHub's own model. A server lists one type at a time."""
 
 
 class Forbidden(PermanentError):
@@ -47,7 +47,7 @@ class Forbidden(PermanentError):
 
 
 def urn_pages(http: Http, entity_type: str, size: int = URNS_PER_LISTING) -> Iterator[list[str]]:
-    """Every URN of a type, soft-deleted ones too. A type that the server lacks has none.
+    """Pages all URNs of a type, soft-deleted ones too. A type that the server lacks has none.
 
     The server pages by offset, so a deletion would shift an unread URN behind us. Each page must
     therefore overlap the one before it, or we step back until one does.
@@ -71,7 +71,7 @@ def urn_pages(http: Http, entity_type: str, size: int = URNS_PER_LISTING) -> Ite
 def urn_pages_after(
     http: Http, entity_type: str, last: str | None, size: int = URNS_PER_LISTING
 ) -> Iterator[list[str]]:
-    """The URNs that are listed after `last`. If that one is gone, all of them.
+    """Pages the URNs that are listed after `last`, or all URNs if `last` is gone.
 
     We cannot compare URNs as the server's database does, so we look for it.
     """
@@ -93,12 +93,12 @@ class _StoredAspect(msgspec.Struct, rename="camel", gc=False):
 
 
 def current(http: Http, keys: Iterable[Key]) -> list[Proposal]:
-    """The stored records for these keys. Those that the server lacks are left out."""
+    """Returns the stored records for these keys. Those that the server lacks are left out."""
     return list(each_current(http, keys))
 
 
 def each_current(http: Http, keys: Iterable[Key]) -> Iterator[Proposal]:
-    """Like `current`, with only one answer in memory at a time."""
+    """Yields the stored records for these keys, with only one answer in memory at a time."""
     wanted = defaultdict[str, list[str]](list)
     for name, aspect in dict.fromkeys(keys):
         if not urn.problem(name):  # It would fail the whole request, and cannot be stored.
@@ -125,12 +125,12 @@ def _named_aspects(http: Http, keys: list[Key]) -> Iterator[Proposal]:
 
 
 def entities(http: Http, urns: Sequence[str], max_bytes: int = ENTITY_BYTES) -> list[Proposal]:
-    """Every versioned aspect of these entities. Raises AnswerTooLarge past `max_bytes`."""
+    """Reads these entities' versioned aspects. Raises AnswerTooLarge past `max_bytes`."""
     return [record for record in _whole(http, urns, max_bytes) if not record.is_timeseries]
 
 
 def each_aspect(http: Http, urns: Iterable[str]) -> Iterator[Proposal]:
-    """Like `entities`, but with each timeseries' newest value, and one answer at a time."""
+    """Yields these entities' aspects and newest timeseries values, one answer at a time."""
     for part in _requests(urns):
         try:
             yield from _whole(http, part, ANSWER_BYTES)
@@ -147,7 +147,7 @@ def _whole(http: Http, urns: Sequence[str], max_bytes: int) -> list[Proposal]:
 def timeseries(
     http: Http, key: Key, start_millis: int | None = None, end_millis: int | None = None
 ) -> Iterator[Proposal]:
-    """A timeseries aspect's values between two times, both included, newest first."""
+    """Yields a timeseries aspect's values between two times, both included, newest first."""
     limit = VALUES_PER_READ
     while True:
         bounds = {"startTimeMillis": start_millis, "endTimeMillis": end_millis}
@@ -170,7 +170,7 @@ def timeseries(
 def newest_values(
     http: Http, key: Key, limit: int, narrowing: Json, max_bytes: int | None = None
 ) -> list[Proposal]:
-    """One page of a timeseries aspect. `narrowing` holds time bounds or a `filter`."""
+    """Reads one page of a timeseries aspect. `narrowing` holds time bounds or a `filter`."""
     name, aspect = key
     body = {"urn": name, "entity": urn.entity_type(name), "aspect": aspect, "limit": limit}
     answer = ask(http, "/aspects?action=getTimeseriesAspectValues", body | narrowing, max_bytes)
@@ -181,7 +181,7 @@ def newest_values(
 
 
 def _requests(urns: Iterable[str]) -> Iterator[list[str]]:
-    """These URNs in lists that one request can ask for."""
+    """Groups the URNs into lists that one request can ask for."""
     by_type = defaultdict(list)
     for name in urns:
         by_type[urn.entity_type(name)].append(name)
@@ -190,7 +190,7 @@ def _requests(urns: Iterable[str]) -> Iterator[list[str]]:
 
 
 def _batch_get(http: Http, wanted: Mapping[str, Sequence[str]], max_bytes: int) -> list[Proposal]:
-    """One request, for URNs of one type. A URN without aspect names stands for all it has."""
+    """Reads URNs of one type in one request. A URN without aspect names gets all its aspects."""
     path = f"/openapi/v3/entity/{urn.entity_type(next(iter(wanted)))}/batchGet?systemMetadata=true"
     items = [{"urn": name} | dict.fromkeys(names, Json()) for name, names in wanted.items()]
     response = _send(http, path, items, max_bytes)
@@ -203,7 +203,7 @@ def _batch_get(http: Http, wanted: Mapping[str, Sequence[str]], max_bytes: int) 
 
 
 def _records_in(http: Http, response: Answer) -> list[Proposal]:
-    """Values stay bytes where that works, since parsed ones take ten times the memory."""
+    """Decodes an answer. Values stay bytes if possible: parsed, they take ten times the memory."""
     with suppress(ValueError, LookupError, RecursionError):
         if response.ok:
             return [
@@ -237,7 +237,7 @@ def system_metadata(found: Json) -> bytes | None:
 
 
 def ask(http: Http, path: str, body: Any = None, max_bytes: int | None = None) -> Any:
-    """The answer, or None where the server lacks the entity type. Without a body it is a GET."""
+    """POSTs the body, or GETs without one. Returns None if the server lacks the entity type."""
     response = _send(http, path, body, max_bytes)
     return http.parse(response) if response else None
 

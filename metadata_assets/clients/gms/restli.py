@@ -62,7 +62,7 @@ def ingest(record: Proposal, *, sync: bool) -> Request:
 
 
 def delete(record: Proposal) -> Request:
-    """No server deletes through a proposal, so each kind of deletion has its own route."""
+    """Builds the request for a deletion. No server deletes through a proposal."""
     if record.is_key_aspect or record.is_timeseries:
         body = {"urn": record.urn} | ({} if record.is_key_aspect else {"aspectName": record.aspect})
         return Request("POST", "/entities?action=delete", msgspec.json.encode(body))
@@ -75,7 +75,7 @@ def _flag(value: bool) -> str:
 
 
 def acknowledges(request: Request, response: Answer) -> bool:
-    """Whether a successful answer is the server's own. A proxy's login page also has a 200."""
+    """Tells whether a successful answer is the server's own, and not a proxy's login page."""
     if request.method == "DELETE":
         return not response.content.strip()
     with suppress(ValueError, TypeError, KeyError):
@@ -84,7 +84,7 @@ def acknowledges(request: Request, response: Answer) -> bool:
 
 
 def unauthorized_urns(response: Answer) -> dict[str, str]:
-    """The URNs that a 403 lists, each with the server's reason for it alone."""
+    """Returns the URNs that a 403 lists, each with the server's reason for it alone."""
     with suppress(ValueError, TypeError, KeyError):
         opening, *urns = _UNAUTHORIZED_URN.split(aspects.loads(response.content)["message"])
         return {urn: f"403: {opening}{urn}" for urn in urns}
@@ -92,7 +92,7 @@ def unauthorized_urns(response: Answer) -> dict[str, str]:
 
 
 def proposal_lags(http: Http) -> dict[int, tuple[int, int]]:
-    """The offset and the lag of the server's consumer, in each partition of its proposal topic.
+    """Returns the offset and lag of the server's consumer in each proposal partition.
 
     Empty for an older server, or without the privilege MANAGE_SYSTEM_OPERATIONS.
     """
@@ -121,7 +121,7 @@ def server_version(http: Http, *, patient: bool = False) -> str:
 
 
 def try_credentials(http: Http) -> str:
-    """/config needs no token, so this reads one aspect."""
+    """Tests the token by reading one aspect, since /config needs no token."""
     user, aspect = (quote(part, safe="") for part in PROBE)
     response = http.send("GET", f"/entitiesV2?ids=List({user})&aspects=List({aspect})", attempts=1)
     if response.status == 403:

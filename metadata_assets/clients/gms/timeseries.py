@@ -13,14 +13,16 @@ _BYTES = 8 << 20
 
 
 class Page(NamedTuple):
+    """The timeseries values in one answer."""
+
     values: list[Proposal]
-    """Newest first."""
+    """The values, newest first."""
     cut_at: int | None
-    """Set if there may be more values than these: some of this time, and all older ones."""
+    """The time at which the page was cut, if it was. Values of that time or older may be missing."""
 
 
 def of_type(http: Http, entity_type: str, aspect: str, start: int, end: int) -> Page:
-    """The values of all entities of a type."""
+    """Reads a page of the values of all entities of a type."""
     count = reads.VALUES_PER_READ  # Past its limit, a server answers with fewer and no cursor.
     query = {"count": count, "startTimeMillis": start, "endTimeMillis": end}
     path = f"/openapi/v2/timeseries/{entity_type}/{aspect}?systemMetadata=true&{urlencode(query)}"

@@ -39,7 +39,7 @@ class Http:
         self._connections.close()
 
     def json(self, method: str, path: str, body: Any = None, **query: Any) -> Any:
-        """The parsed answer. Raises an error for any status but success."""
+        """Returns the parsed answer. Raises an error for any status but success."""
         path = f"{path}?{urlencode(query, doseq=True)}" if query else path
         return self.parse(self.send(method, path, None if body is None else aspects.dumps(body)))
 
@@ -63,7 +63,7 @@ class Http:
         expect: Collection[int] = (),
         max_bytes: int | None = None,
     ) -> Answer:
-        """The first answer that is not worth retrying, or whose status is in `expect`.
+        """Sends a request until its answer is not worth retrying, or has a status in `expect`.
 
         Raises TransientError when the attempts are used up, PermanentError on 401, and
         AnswerTooLarge past `max_bytes`.
@@ -128,7 +128,7 @@ class Http:
 
 
 def reason(response: Answer) -> str:
-    """A failed answer in one line: its status and the server's message."""
+    """Describes a failed answer in one line: its status and the server's message."""
     message = response.text
     try:
         answer = aspects.loads(response.content)

@@ -15,7 +15,7 @@ _TOLERANCE_SECONDS = 0.1
 
 
 def limit_answer_time(pool: Any, *, per_bytes: int | None = None) -> None:
-    """Applies to the connections that this urllib3 pool makes from now on.
+    """Limits the answer time on the connections that this urllib3 pool makes from now on.
 
     With `per_bytes`, the time starts again whenever that many have arrived.
     """

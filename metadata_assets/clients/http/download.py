@@ -20,7 +20,7 @@ class _DeadlineAdapter(HTTPAdapter):
 
 
 def download(url: str, path: Path, *, name: str, timeout: float) -> None:
-    """A file may have any size, so `timeout` is for each megabyte. Messages call it `name`."""
+    """Saves `url` at `path`. `timeout` is for each megabyte, and errors call the file `name`."""
     try:
         with requests.Session() as session:
             for prefix in ("http://", "https://"):

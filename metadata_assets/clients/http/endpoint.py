@@ -1,4 +1,4 @@
-"""A server's address and credentials, and what it answers."""
+"""Describes a server's address, its credentials and its answers."""
 
 import base64
 from collections.abc import Callable, Collection, Mapping
@@ -36,7 +36,7 @@ def bearer(token: str) -> str:
 
 
 def basic(login: str) -> str:
-    """`login` is `user:password`."""
+    """Makes the Basic authorization header for a `user:password` login."""
     return _authorization("Basic", base64.b64encode(login.encode()).decode())
 
 
@@ -46,6 +46,8 @@ def _authorization(scheme: str, credential: str) -> str:
 
 
 class Answer(NamedTuple):
+    """An HTTP response that has been read to its end."""
+
     url: str
     status: int
     phrase: str | None

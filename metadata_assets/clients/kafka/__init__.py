@@ -1,1 +1,1 @@
-"""What the Kafka source and sink share: connections, the schema registry and Avro."""
+"""The code that the Kafka source and sink share: connections, the schema registry and Avro."""

@@ -22,7 +22,7 @@ from metadata_assets.core.errors import Error, PermanentError, TransientError, U
 
 T = TypeVar("T")
 Offsets = dict[int, int]
-"""By partition."""
+"""An offset for each partition."""
 
 POLL_SECONDS = 0.1
 # Long enough to try each address of a name, and for a new topic to appear.
@@ -84,7 +84,7 @@ class Cluster:
             raise TransientError(f"{place} gave no token. {describe(error)}") from None
 
     def client(self, kind: Callable[[dict[str, Any]], T], defaults: Mapping[str, Any]) -> T:
-        """A client with the recipe's settings, which override `defaults`."""
+        """Makes a client with the recipe's settings, which override `defaults`."""
         quiet = {} if "debug" in self._connection.settings else {"log_level": 0}
         ours = {"client.id": "metadata-assets", "error_cb": self._on_error, **quiet}
         try:
@@ -103,7 +103,7 @@ class Cluster:
             self._last_error = error
 
     def failure(self, what: str, error: KafkaError | None = None) -> Error:
-        """The error to raise when `what` happened. It quotes librdkafka's latest error too."""
+        """Builds the error for `what` happened, and quotes librdkafka's latest error in it."""
         causes = [cause for cause in (error, self._last_error) if cause is not None]
         codes = {cause.code() for cause in causes}
         text = " ".join([f"{self.name} {what}.", *(f"{c.str().rstrip('.')}." for c in causes)])
@@ -113,7 +113,7 @@ class Cluster:
         return TransientError(f"{text}\nCheck `bootstrap`, and SASL and SSL in `{settings}`.")
 
     def partitions(self, topic: str, asking: Any = None) -> list[int]:
-        """The topic's partition numbers, or none if it is missing.
+        """Returns the topic's partition numbers, or none if it is missing.
 
         If `asking` is a producer, brokers that create topics automatically will create this one.
         """
@@ -132,7 +132,7 @@ class Cluster:
             time.sleep(POLL_SECONDS)
 
     def topic_id(self, topic: str) -> str | None:
-        """The id, which changes when the topic is recreated. Brokers before 2.8 have none."""
+        """Returns the topic's id, which changes if it is recreated. Brokers before 2.8 have none."""
         with self._kafka_errors(f"did not describe {topic}"):
             layout = self._admin.list_topics(topic, timeout=self.timeout)
             if layout.controller_id not in layout.brokers:
@@ -151,7 +151,7 @@ class Cluster:
         return self._offsets(topic, partitions, OffsetSpec.latest())  # type: ignore[no-untyped-call]
 
     def offsets_at(self, topic: str, extents: dict[int, Extent], moment: datetime) -> Offsets:
-        """In each partition, an offset before which every message is stamped earlier."""
+        """Finds in each partition an offset before which every message is stamped earlier."""
 
         def first_since(millis: int) -> Offsets:
             found = self._offsets(topic, extents, OffsetSpec.for_timestamp(millis))
@@ -163,7 +163,7 @@ class Cluster:
         return {partition: found.get(partition, high) for partition, (_, high) in extents.items()}
 
     def committed(self, group: str, topic: str, partitions: Iterable[int]) -> Offsets:
-        """How far a consumer group has come, in the partitions where it has committed."""
+        """Returns a consumer group's offsets, in the partitions where it has committed."""
         # The admin client has a call for this, but it crashes the process (librdkafka 2.16) if the
         # group's coordinator has moved. A consumer that never subscribes does not join the group.
         consumer = self.client(Consumer, {"group.id": group, "enable.auto.commit": False})

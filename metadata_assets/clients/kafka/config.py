@@ -1,4 +1,4 @@
-"""How to reach a Kafka cluster and its schema registry."""
+"""Configures the connection to a Kafka cluster and its schema registry."""
 
 import os
 import pkgutil

@@ -141,7 +141,7 @@ class LogDecoder:
 
 
 def _as_record(log: Any) -> Proposal:
-    """A log holds the value after the change, so whatever is not a DELETE replays as UPSERT."""
+    """Turns a change log into a record. It holds the new value, so all but a DELETE is UPSERT."""
     try:
         urn, aspect, system = log["entityUrn"], log["aspectName"], log["systemMetadata"]
         if log["changeType"] == "DELETE":
@@ -155,7 +155,7 @@ def _as_record(log: Any) -> Proposal:
 
 
 def _without_nulls(record: Json) -> Json:
-    """Avro writes an unset field as null, which a server refuses in JSON."""
+    """Drops the nulls that Avro writes for unset fields, since a server refuses them in JSON."""
     return {
         name: _without_nulls(value) if type(value) is dict else value
         for name, value in record.items()

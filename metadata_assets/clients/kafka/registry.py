@@ -20,7 +20,7 @@ def schema_by_id(http: Http, schema_id: int) -> Json | None:
 
 
 def latest(http: Http, topic: str) -> RegisteredSchema | None:
-    """The schema that a topic's new messages have, or None where its subject is missing."""
+    """Returns the schema of a topic's new messages, or None if its subject is missing."""
     answer = _request(http, "GET", f"/subjects/{topic}-value/versions/latest")
     if not answer:
         return None
@@ -29,7 +29,7 @@ def latest(http: Http, topic: str) -> RegisteredSchema | None:
 
 
 def describe(http: Http, registered: RegisteredSchema | None, topic: str) -> str:
-    """The line that `check` prints, without any password in the address."""
+    """Returns the line that `check` prints, without any password in the address."""
     found = f"schema {registered.id}" if registered else f"which has no subject for {topic}"
     return f"{mask_credentials(http.endpoint.url)}, {found}"
 

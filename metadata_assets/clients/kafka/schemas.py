@@ -20,7 +20,7 @@ def proposal() -> Json:
 
 
 def change_logs() -> list[Json]:
-    """Newest layout first."""
+    """Returns the change log's schema in each layout, newest first."""
     return [
         _record(
             f"{_BASE}.mxe.MetadataChangeLog",

@@ -1,4 +1,4 @@
-"""Run by its path, with the folder for its temporary files as the argument."""
+"""The child's entry point. It is run by its path, with its scratch folder as the argument."""
 
 import importlib
 import importlib.util

@@ -10,7 +10,6 @@ from . import chain, errors
 from .parent import Parent
 
 Finding = tuple[str, str, str]
-"""A subject, a status and a message."""
 
 
 def run(parent: Parent, request: dict[str, Any]) -> None:

@@ -1,4 +1,4 @@
-"""Official code's exceptions as the parent's classes of error, and as a few lines of text."""
+"""Classifies and describes the exceptions of official code, for the parent."""
 
 from collections.abc import Iterator
 
@@ -7,7 +7,7 @@ from pydantic import ValidationError
 
 
 class WrongRecipe(Exception):
-    """Trying again will not help."""
+    """The recipe is wrong, so trying again will not help."""
 
 
 _IN_THE_RECIPE = (WrongRecipe, ValidationError, ImportError, FileNotFoundError)

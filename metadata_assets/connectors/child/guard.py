@@ -19,7 +19,7 @@ _lifted = False
 
 
 def refuse_writes(refuse: Callable[[], None]) -> None:
-    """From now on, `refuse` is called before such a request. Every DataHub client is a session."""
+    """Calls `refuse` before each later write. Every DataHub client uses a `requests` session."""
     send = requests.Session.send
 
     def guarded(session: requests.Session, request: requests.PreparedRequest, **more: Any) -> Any:
@@ -32,7 +32,7 @@ def refuse_writes(refuse: Callable[[], None]) -> None:
 
 @contextmanager
 def lifted() -> Iterator[None]:
-    """For the connector's state, which goes to the recipe's server whatever the sink is."""
+    """Allows writes meanwhile. A connector's state goes to the recipe's server with any sink."""
     global _lifted
     _lifted = True
     try:

@@ -42,7 +42,7 @@ class Parent:
         return kind, body
 
     def fail(self, error_class: str, text: str) -> None:
-        """Never returns, since a connector may catch any exception and go on."""
+        """Reports an error and never returns, since a connector may catch any exception."""
         self.send("error", {"class": error_class, "text": text})
         self.wait_to_be_ended()
 
@@ -55,13 +55,13 @@ class Parent:
         self._end()
 
     def _end(self) -> None:
-        """The parent is gone, so nobody else would end this process and its children."""
+        """Kills this process and its children, since the parent is gone and cannot."""
         shutil.rmtree(self._scratch, ignore_errors=True)
         os.killpg(0, signal.SIGKILL)
 
 
 class _Log(logging.StreamHandler):  # type: ignore[type-arg]  # Not generic in Python 3.10.
-    """One line for a record, so that the parent can redact a secret that spans several."""
+    """Writes each record on one line, so that the parent can redact a secret of several lines."""
 
     def format(self, record: logging.LogRecord) -> str:
         return "\x1e" + json.dumps([record.levelno, super().format(record)])

@@ -1,4 +1,4 @@
-"""The official client's records as the parent's, and back."""
+"""Converts the official client's records to the parent's, and back."""
 
 import json
 from typing import Any
@@ -19,7 +19,7 @@ Fields = list[Any]
 
 
 def encode(record: Any) -> list[Fields]:
-    """One for a proposal, or one for each aspect of a snapshot."""
+    """Encodes a proposal as one record, or a snapshot as one record for each aspect."""
     proposals = mcps_from_mce(record) if isinstance(record, MetadataChangeEventClass) else [record]
     return [_fields(proposal) for proposal in proposals]
 
@@ -41,7 +41,7 @@ def _fields(proposal: Any) -> Fields:
 
 
 def unparsed(fields: Fields) -> Any:
-    """The proposal with its aspect as bytes, which is how that client holds patches too."""
+    """Builds the proposal with its aspect as bytes, as the official client holds patches."""
     urn, aspect, value, system, change_type, headers = fields
     content_type = "application/json-patch+json" if change_type == "PATCH" else "application/json"
     raw = value.encode(errors="surrogateescape")
@@ -61,6 +61,6 @@ def system_metadata(text: str | None) -> Any:
 
 
 def parsed(fields: Fields) -> Any:
-    """With its aspect as an object, if it is an UPSERT of one that the official model has."""
+    """Builds the proposal with its aspect parsed, if it is an UPSERT of an official aspect."""
     proposal = unparsed(fields)
     return MetadataChangeProposalWrapper.try_from_mcpc(proposal) or proposal

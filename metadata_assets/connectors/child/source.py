@@ -27,10 +27,10 @@ def run(parent: Parent, request: dict[str, Any]) -> None:
         asked_to_commit = False
 
         def _warn_old_cli_version(self) -> None:
-            """The version check calls outside hosts, and has no switch."""
+            """Skips the version check, which calls outside hosts and has no switch."""
 
         def transform(self, envelopes: Iterable[Any]) -> Iterator[Any]:
-            """The official pipeline only logs a transformer's error, and drops the record."""
+            """Reports a record on which a transformer fails. The official pipeline would drop it."""
             for envelope in envelopes:
                 try:
                     results = list(super().transform([envelope]))

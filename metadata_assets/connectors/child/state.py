@@ -14,7 +14,7 @@ from .parent import Parent
 
 
 def stand_in_for_server(parent: Parent, saved: dict[str, Any]) -> None:
-    """`saved` has each job's last checkpoint."""
+    """Registers a state provider that uses the parent. `saved` has each job's last checkpoint."""
     on_server = providers.get("datahub")
 
     class WithParent(IngestionCheckpointingProviderBase):

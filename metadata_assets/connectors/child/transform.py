@@ -40,6 +40,8 @@ def run(parent: Parent, request: dict[str, Any]) -> None:
 
 
 class Transformers:
+    """A recipe's chain of official transformers."""
+
     def __init__(self, transformers: list[Any], request: dict[str, Any]) -> None:
         self._transformers = transformers
         self._aspects = _aspects_read(transformers)
@@ -54,7 +56,7 @@ class Transformers:
         return (one.record for one in envelopes if not isinstance(one.record, ControlRecord))
 
     def answer(self, batch: list[Fields]) -> dict[str, list[Any]]:
-        """Each result is the number of the record it came from, and its fields if they are new."""
+        """Transforms a batch. A result is its record's number, with its fields if they are new."""
         results, refused = [], []
         for group, snapshot in self._groups(batch):
             try:
@@ -85,7 +87,7 @@ class Transformers:
             return records.unparsed(fields)
 
     def _groups(self, batch: list[Fields]) -> Iterator[tuple[list[Numbered], Any]]:
-        """Records alone, or with a snapshot class for transformers that see nothing else.
+        """Yields single records, or groups with a snapshot class for transformers that need one.
 
         As from an official source, an entity has one snapshot, of its first aspects.
         """
@@ -101,7 +103,7 @@ class Transformers:
 
 
 def _aspects_read(transformers: list[Any]) -> set[str] | None:
-    """The only aspects that they look into, if each of them says so."""
+    """Returns the only aspects that the transformers read, or None unless all of them say."""
     plain = all(
         type(one).transform is BaseTransformer.transform and hasattr(one, "aspect_name")
         for one in transformers
@@ -142,7 +144,7 @@ def _as_snapshot(snapshot: Any, parsed: list[Any]) -> Any:
 
 
 def _compared(after: Fields, group: list[Numbered], before: list[Fields]) -> tuple[int, Any]:
-    """What a transformer left alone goes back as it came."""
+    """Pairs a result with its record, and restores the fields that no transformer changed."""
     for (number, given), old in zip(group, before, strict=True):
         if old[:2] == after[:2]:
             if len(group) > 1:  # A snapshot has the system metadata of its first aspect.

@@ -71,12 +71,12 @@ def _keys(model: type[Config]) -> Iterator[str]:
 
 
 def may_be_on(flag: object) -> bool:
-    """False only if a flag is surely off. It is not yet validated, and may still be a variable."""
+    """Tells whether a flag may be on. It is not yet validated, and may still be a variable."""
     return str(flag or False).lower() not in ("false", "f", "no", "n", "off", "0")
 
 
 def suggest(word: str, choices: Iterable[str], *, likeness: float = 0.6) -> str:
-    """A sentence that offers the closest choice, or lists them all."""
+    """Returns a sentence that offers the closest choice, or lists them all."""
     by_folded = {choice.casefold(): choice for choice in choices}
     if close := difflib.get_close_matches(word.casefold(), by_folded, n=1, cutoff=likeness):
         return f"Did you mean `{by_folded[close[0]]}`?"
@@ -84,7 +84,7 @@ def suggest(word: str, choices: Iterable[str], *, likeness: float = 0.6) -> str:
 
 
 def warnings_in(value: Any, path: str = "") -> Iterator[str]:
-    """The warnings of a config and of every block inside it, each with its key's full path."""
+    """Yields the warnings of a config and its inner blocks, each with its key's full path."""
     if isinstance(value, Config):
         for key in value.model_extra or ():
             yield f"{path}{key}: this key is accepted, but has no effect here."

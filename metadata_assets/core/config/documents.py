@@ -42,7 +42,7 @@ def read_document(path: Path) -> dict[str, Any]:
 
 
 def read_with_warning(path: Path) -> tuple[dict[str, Any], str | None]:
-    """The warning names an unusual space that YAML took for part of a key or a value."""
+    """Reads a document, with a warning if YAML took an unusual space into a key or a value."""
     try:
         with path.open("rb") as file:
             raw = file.read(MAX_BYTES + 1)
@@ -97,7 +97,7 @@ def _parse_yaml(content: str) -> tuple[Any, str | None]:
 
 
 def _check_size(document: Any) -> None:
-    """With YAML anchors, a short file can expand to a huge or circular value."""
+    """Refuses a huge or circular value, which YAML anchors can make from a short file."""
     pending, seen = [(document, 1)], 0
     while pending:
         value, depth = pending.pop()

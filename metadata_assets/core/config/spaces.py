@@ -19,7 +19,7 @@ _CONTEXT = 200
 
 
 def find_in_yaml(content: str) -> str | None:
-    """A message about the first one at either end of a key or of a value that is not quoted."""
+    """Describes the first unusual space at either end of a key or of an unquoted value."""
     if not _ANYWHERE.search(content):
         return None
     for number, line in enumerate(_without_quoted_text(content).split("\n"), 1):
@@ -39,7 +39,7 @@ def refuse_in_line(content: str, number: int) -> None:
 
 
 def _without_quoted_text(content: str) -> str:
-    """The text with an `x` for each character of a quoted value or a block, as far as it parses."""
+    """Replaces each character of a quoted value or a block with `x`, as far as the text parses."""
     characters = list(content)
     with suppress(yaml.YAMLError):
         for token in yaml.scan(content, yaml.SafeLoader):

@@ -1,11 +1,11 @@
-"""The text of a file, in any Unicode encoding."""
+"""Decodes a text file in any Unicode encoding."""
 
 import io
 import json
 
 
 def decode(raw: bytes) -> str:
-    """The text with "\\n" line ends. Raises ValueError that names the line it cannot read."""
+    """Decodes text with "\\n" line ends. Raises ValueError that names a line it cannot read."""
     try:
         return io.TextIOWrapper(io.BytesIO(raw), json.detect_encoding(raw)).read()
     except UnicodeDecodeError as error:

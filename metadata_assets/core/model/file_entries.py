@@ -34,13 +34,15 @@ codecs.register_error(
 
 
 class Entry(NamedTuple):
+    """One entry of a metadata file, with its place in the file."""
+
     number: int
     line: int
     offset: int
     """About how many bytes of the file have been read."""
     raw: bytes
     error: str | None
-    """Why it cannot be read. `raw` is then empty."""
+    """The reason that the entry cannot be read, if any. `raw` is then empty."""
 
 
 def read_entries(file: BinaryIO) -> Iterator[Entry]:
@@ -69,7 +71,7 @@ def _split(text: "_TextWindow") -> Iterator[tuple[int, bytes, str | None]]:
 
 
 class _BadEntry(Exception):
-    """An entry that cannot be read."""
+    """An entry cannot be read."""
 
 
 class _TextWindow:
@@ -130,7 +132,7 @@ class _TextWindow:
         self._move_to(found.start())
 
     def _may_be_cut_off(self, position: int) -> bool:
-        """Whether a syntax error here may only mean that the value goes on past the window."""
+        """Tells whether a syntax error here may only mean that the value goes on past the window."""
         near_end = position > len(self._window) - _MARGIN
         return near_end or bool(_UNCLOSED_STRING.match(self._window, position))
 

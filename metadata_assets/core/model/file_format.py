@@ -1,4 +1,4 @@
-"""Proposals as the entries of DataHub's file format, and back."""
+"""Converts proposals to the entries of DataHub's file format, and back."""
 
 import re
 from typing import Any
@@ -20,7 +20,7 @@ class NotMetadata(ValueError):
 
 
 def encode_entry(record: Proposal, *, nested_string: bool = False) -> bytes:
-    """One line of JSON. The aspect's bytes are copied in, not parsed.
+    """Encodes a record as one line of JSON. The aspect's bytes are copied in, not parsed.
 
     With `nested_string` the aspect takes the older form: JSON text inside a string.
     """
@@ -43,7 +43,7 @@ def encode_entry(record: Proposal, *, nested_string: bool = False) -> bytes:
 
 
 def decode_entry(raw: bytes) -> list[Proposal]:
-    """A proposal, or one for each aspect of a change event. Raises ValueError with the cause."""
+    """Decodes a proposal, or each aspect of a change event. Raises ValueError with the cause."""
     try:
         entry = _members(raw, "a record")
         system = _system_metadata(entry.get("systemMetadata"))
@@ -113,7 +113,7 @@ def _system_metadata(raw: bytes | None) -> bytes | None:
 
 
 def _members(raw: bytes, what: str) -> dict[str, bytes]:
-    """An object's members that are not null, each still as JSON."""
+    """Returns an object's members that are not null, each still as JSON."""
     try:
         members = {name: bytes(value) for name, value in _decode_members(raw).items()}
     except ValueError:  # The slower parser takes half of a surrogate pair, as a server does.

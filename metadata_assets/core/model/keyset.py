@@ -8,7 +8,7 @@ _SLOTS = 1 << 23
 
 
 class KeySet:
-    """May claim a key that was never added, about once in eight for each million that were."""
+    """A set that may wrongly claim a key: about once in eight, for each million keys added."""
 
     def __init__(self) -> None:
         self._slots = bytearray()

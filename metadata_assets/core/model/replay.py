@@ -1,4 +1,4 @@
-"""What a server adds to the records it stores, and must not be sent again."""
+"""Removes the marks that a server adds to stored records, and that must not be sent again."""
 
 import re
 
@@ -21,8 +21,7 @@ def remove_server_marks(record: Proposal) -> None:
 
 
 def _without_marks(raw: bytes) -> bytes | None:
-    """If sent again, these properties would hide the row from search, break tracing or slow
-    indexing."""
+    """Drops the properties that would hide a row from search, break tracing or slow indexing."""
     system = aspects.loads(raw)
     if not isinstance(system, dict):
         return None

@@ -23,7 +23,7 @@ _MODEL_ASPECTS = frozenset(
 
 
 def snapshot_aspects(proposed: Any) -> Iterator[tuple[str, str, Any]]:
-    """The URN, name and value of each aspect in a `proposedSnapshot`. Raises ValueError."""
+    """Yields each aspect's URN, name and value from a `proposedSnapshot`. Raises ValueError."""
     _, snapshot = _member(proposed, "`proposedSnapshot`")
     if not isinstance(snapshot.get("urn"), str) or not isinstance(snapshot.get("aspects"), list):
         raise ValueError("its snapshot needs a `urn` and a list of `aspects`")
@@ -34,7 +34,7 @@ def snapshot_aspects(proposed: Any) -> Iterator[tuple[str, str, Any]]:
 
 
 def from_avro(value: Any, aspect: str = "") -> Any:
-    """The value without nulls, and with unions and optional values as a server writes them."""
+    """Drops nulls, and writes unions and optional values as a server does."""
     unions = _UNION_FIELDS.union(_UNION_FIELDS_OF.get(aspect, ()))
 
     def convert(node: Any, field: str, parent: str) -> Any:
@@ -61,7 +61,7 @@ def from_avro(value: Any, aspect: str = "") -> Any:
 
 
 def with_stored_names(node: Any) -> Any:
-    """The value with each union's type name as a server spells it, and no other change."""
+    """Spells each union's type name as a server does, and changes nothing else."""
     if isinstance(node, list):
         return [with_stored_names(item) for item in node]
     if isinstance(node, dict):

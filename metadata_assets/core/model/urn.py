@@ -49,7 +49,7 @@ _RESERVED = str.maketrans({char: quote(char) for char in ",()␟"})
 
 
 def escape(part: str) -> str:
-    """Percent-encode the characters that would end a key part."""
+    """Percent-encodes the characters that would end a key part."""
     return part.translate(_RESERVED)
 
 
@@ -73,13 +73,13 @@ def schema_field(parent: str, field_path: str) -> str:
 
 
 def entity_type(urn: str) -> str:
-    """The type that a URN names, or "" where the text is no URN."""
+    """Returns the type that a URN names, or "" where the text is no URN."""
     end = urn.find(":", len(PREFIX))
     return urn[len(PREFIX) : end] if end > 0 and urn.startswith(PREFIX) else ""
 
 
 def parts(urn: str) -> list[str]:
-    """The key's parts, still escaped. Raises ValueError where the text is no URN."""
+    """Returns the key's parts, still escaped. Raises ValueError where the text is no URN."""
     if _PLAIN.fullmatch(urn):
         key = urn[urn.index("(") + 1 : -1]
         return key.rsplit(",", 2 if urn.startswith("urn:li:dataset:") else 1)
@@ -104,7 +104,7 @@ def parts(urn: str) -> list[str]:
 
 @lru_cache(maxsize=8192)
 def problem(urn: str) -> str | None:
-    """Why a DataHub server would not store this URN, if it would not."""
+    """Says why a DataHub server would not store this URN, or returns None."""
     if len(urn) > MAX_STORED_LENGTH:
         return f"it is longer than {MAX_STORED_LENGTH} characters"
     if urn != urn.strip():
@@ -124,7 +124,7 @@ def problem(urn: str) -> str | None:
 
 @lru_cache(maxsize=8192)
 def needs_lenient_server(urn: str) -> bool:
-    """Whether a key part has a raw comma or parenthesis, for which a strict server drops it."""
+    """Tells whether a key part has a raw comma or parenthesis, which a strict server drops."""
     if _PLAIN.fullmatch(urn) or problem(urn):
         return False
     key = parts(urn)

@@ -41,7 +41,7 @@ class FileSourceConfig(SourceConfig):
         return str(Path(self.path).expanduser().absolute())
 
     def wants(self, file_name: str) -> bool:
-        """Whether to read this file of a folder. Editors and macOS leave hidden ones behind."""
+        """Tells whether to read this file of a folder. Editors and macOS leave hidden ones."""
         ending = self.file_extension.lstrip("*.").lower()
         hidden = file_name.startswith(".")
         return not hidden and (not ending or file_name.lower().endswith(f".{ending}"))

@@ -15,7 +15,7 @@ DOWNLOAD_TIMEOUT_SECONDS = 60
 
 class File(NamedTuple):
     name: str
-    """What messages call it."""
+    """The name that messages use for the file."""
     path: Path
     size: int
 
@@ -32,7 +32,6 @@ def located(config: FileSourceConfig) -> Iterator[list[File]]:
 
 
 def local_files(config: FileSourceConfig) -> list[File]:
-    """The files to read, in the order of their names."""
     path = Path(config.identity)
     try:
         paths = [path]
@@ -52,7 +51,7 @@ def local_files(config: FileSourceConfig) -> list[File]:
 
 
 def skipped_json_lines(config: FileSourceConfig) -> list[str]:
-    """A folder's JSON Lines files that are left out only because `file_extension` is not set."""
+    """Lists the JSON Lines files that are left out only because `file_extension` is not set."""
     if config.is_url or "file_extension" in config.model_fields_set:
         return []
     names = sorted(path.name for path in Path(config.identity).glob("[!.]*"))

@@ -124,7 +124,7 @@ class FlinkConfig(SourceConfig):
         return tuple(state.strip().upper() for state in states)
 
     def settings_for(self, job_name: str) -> dict[str, JobFacts]:
-        """The entries of `jobs` that apply to this job."""
+        """Returns the entries of `jobs` that apply to this job."""
         return {
             key: settings
             for key, settings in self.jobs.items()

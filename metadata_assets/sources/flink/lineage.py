@@ -1,4 +1,4 @@
-"""One job's lineage, from its operators and its tables."""
+"""Works out one job's lineage from its operators and its tables."""
 
 import sys
 from collections import defaultdict
@@ -182,7 +182,7 @@ def _field(dataset: Dataset, column: str) -> str:
 
 
 def _fix(config: FlinkConfig, job: str, side: Side, end: Endpoint) -> str:
-    """Lines for `source.config` that would resolve this end."""
+    """Suggests the lines for `source.config` that would resolve this source or sink."""
 
     def lines(block: dict[str, Any]) -> str:
         return yaml.safe_dump(block, sort_keys=False, allow_unicode=True, width=sys.maxsize)

@@ -22,7 +22,7 @@ PROCESS_TYPES = {"BATCH": "BATCH_SCHEDULED", "STREAMING": "STREAMING"}
 
 
 class Task(NamedTuple):
-    """What becomes one DataJob."""
+    """A job, a vertex or a sink that is published as one DataJob."""
 
     name: str
     description: str
@@ -52,6 +52,8 @@ def read(config: FlinkConfig, context: SourceContext) -> Iterator[Batch]:
 
 
 class Flow:
+    """Makes the records of one Flink job: its DataFlow, its DataJobs and its runs."""
+
     def __init__(self, config: FlinkConfig, run: JobRun) -> None:
         self._config, self._run = config, run
         instance = config.platform_instance
@@ -176,7 +178,7 @@ def _events(run: JobRun) -> Iterator[Json]:
 
 
 def _tasks(granularity: str, run: JobRun) -> list[Task]:
-    """At least one. A job without vertices or known sinks is published whole."""
+    """Splits a job into tasks. A job without vertices or known sinks is one task."""
     lineage = run.lineage or Lineage()
     if granularity == "vertex" and run.vertices:
         return _vertex_tasks(run, lineage)

@@ -88,7 +88,7 @@ def _jobs(names: Iterable[str]) -> str:
 
 
 def _table_disappeared(known: Lineage | None, now: Lineage) -> bool:
-    """Whether a table that resolved earlier was dropped, or a restarted gateway forgot it."""
+    """Tells whether a table that resolved earlier was dropped, or the gateway forgot it."""
     hidden = any(end.reason == NOT_VISIBLE for end in now.unresolved)
     return known is not None and hidden and now.resolved < known.resolved
 

@@ -26,6 +26,8 @@ class Feed(Struct, omit_defaults=True):
 
 
 class Operator(Struct, omit_defaults=True):
+    """One operator of a job's plan, with the edges that feed it."""
+
     text: str
     """Its description, without its number and hints."""
     vertex: str
@@ -37,8 +39,8 @@ class Operator(Struct, omit_defaults=True):
     hints: dict[str, str] = field(default_factory=dict)
     """The options of an OPTIONS hint that say where the data is."""
     port_of: int | None = None
-    """On a port of a fused operator, that one's last member. Each of its ports lists all its
-    feeds, and reads some."""
+    """The last member of the fused operator, if this is one of its ports. Each port lists all the
+    fused operator's feeds, and reads some."""
     uses: int = 1
     """How many members read this port. The plan has each of the port's edges that often."""
 
@@ -49,6 +51,8 @@ class Operator(Struct, omit_defaults=True):
 
 
 class Vertex(Struct, omit_defaults=True):
+    """A chain of operators that Flink runs as one task."""
+
     id: str
     parallelism: int
     inputs: list[str] = field(default_factory=list)
@@ -57,6 +61,8 @@ class Vertex(Struct, omit_defaults=True):
 
 
 class Unresolved(Struct):
+    """A source or a sink that could not be tied to a dataset, and how to fix that."""
+
     side: Literal["inputs", "outputs"]
     subject: str
     reason: str
@@ -70,6 +76,8 @@ class SourceColumn(NamedTuple):
 
 
 class Output(Struct):
+    """A dataset that a job writes, with where its rows and columns come from."""
+
     urn: str
     vertex: str | None
     inputs: list[str]
@@ -81,6 +89,8 @@ class Output(Struct):
 
 
 class Lineage(Struct):
+    """The datasets and columns that one job reads and writes."""
+
     inputs: dict[str, list[str]] = field(default_factory=dict)
     """Each dataset that is read, with the vertices that read it."""
     outputs: list[Output] = field(default_factory=list)
@@ -90,9 +100,9 @@ class Lineage(Struct):
     """How many sources and sinks were resolved."""
     unresolved: list[Unresolved] = field(default_factory=list)
     untraced: list[str] = field(default_factory=list)
-    """Where column lineage is incomplete, and why."""
+    """The places where column lineage is incomplete, each with the reason."""
     keys: list[SourceColumn] = field(default_factory=list)
-    """As `Output.keys`, for the whole job: also for sinks that are unresolved, and for a SELECT."""
+    """The key columns of the whole job, including those of unresolved sinks and of a SELECT."""
 
     @property
     def output_urns(self) -> list[str]:
@@ -111,24 +121,26 @@ class JobRun(Struct, omit_defaults=True):
     properties: dict[str, str] = field(default_factory=dict)
     vertices: list[Vertex] = field(default_factory=list)
     operators: list[Operator] = field(default_factory=list)
-    """Each after the ones that feed it."""
+    """The operators, each after the ones that feed it."""
     plan_error: str | None = None
     lineage: Lineage | None = None
-    """None where it is switched off or could not be read."""
+    """The lineage, or None where it is switched off or could not be read."""
 
 
 class Snapshot(Struct):
+    """Everything that one scan found on a cluster."""
+
     cluster: str
     flink_version: str
     runs: list[JobRun]
-    """Oldest first."""
+    """The runs, oldest first."""
     failures: list[str] = field(default_factory=list)
-    """What could not be read. With any, the scan is partial."""
+    """The messages about what could not be read. With any, the scan is partial."""
     version: int = VERSION
 
     @property
     def newest(self) -> dict[str, JobRun]:
-        """By name, the run that defines each job."""
+        """The newest run of each job, by the job's name."""
         return {run.name: run for run in self.runs}
 
     def save(self, notes: Notes, name: str) -> None:
@@ -136,7 +148,7 @@ class Snapshot(Struct):
 
 
 def load(notes: Notes, name: str) -> Snapshot | None:
-    """The stored snapshot, unless another release wrote it in another form."""
+    """Returns the stored snapshot, unless another release wrote it in another form."""
     document = notes.get(_NOTE_PREFIX + name)
     if not document or document.get("version") != VERSION:
         return None

@@ -19,6 +19,8 @@ _CONFIDENCE = 0.9
 
 
 class Entities:
+    """Makes the records that describe a server's databases, tables, views and procedures."""
+
     def __init__(self, config: MySQLConfig, server: Server, domains: Mapping[str, str]) -> None:
         self._config = config
         self._server = server
@@ -120,7 +122,7 @@ class Entities:
         return _records(job, found | self._common_aspects(kind, database))
 
     def _common_aspects(self, subtype: str, database: str | None) -> dict[str, Json]:
-        """The aspects that every entity has: its status, subtype, container and browse path."""
+        """Makes the aspects that every entity has: status, subtype, container and browse path."""
         found: dict[str, Json] = {
             "status": {"removed": False},
             "subTypes": {"typeNames": [subtype]},
@@ -185,7 +187,7 @@ class Entities:
         return found
 
     def _collation(self, table: Table, column: TableColumn) -> str:
-        """The collation as SHOW CREATE TABLE prints it, since the official source reads that."""
+        """Prints the collation as SHOW CREATE TABLE does, since the official source reads that."""
         name = column.collation
         if not name or table.is_view:
             return ""

@@ -40,7 +40,7 @@ class Filter:
                 self._meant.setdefault(rule, name)
 
     def warn(self, report: Report) -> None:
-        """Call it once every name has been noted."""
+        """Warns of rules that matched nothing. Call it once every name has been noted."""
         how = f"It is matched against {self._form}, from the start"
         meant = {rule: name for rule, name in self._meant.items() if rule in self._unmatched}
         for rule, name in meant.items():

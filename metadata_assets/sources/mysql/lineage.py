@@ -1,4 +1,4 @@
-"""Which tables and columns a view or a statement reads and writes."""
+"""Finds the tables and columns that a view or a statement reads and writes."""
 
 import logging
 import re
@@ -29,7 +29,7 @@ logging.getLogger("sqlglot").setLevel(logging.ERROR)
 
 
 class Derivation(NamedTuple):
-    """Where one column's values come from."""
+    """The source columns of one column, and the SQL that combines them."""
 
     column: ColumnName
     sources: list[ColumnName]
@@ -38,11 +38,13 @@ class Derivation(NamedTuple):
 
 @dataclass
 class Lineage:
+    """The tables and columns that a view or a procedure reads and writes."""
+
     reads: set[Name] = field(default_factory=set)
     writes: set[Name] = field(default_factory=set)
     columns: list[Derivation] = field(default_factory=list)
     problem: str | None = None
-    """Why it is incomplete, if it is."""
+    """The reason that the lineage is incomplete, if it is."""
 
 
 def of_view(view: Table, definition: str, find: Find, with_columns: bool) -> Lineage:
@@ -72,12 +74,12 @@ def parse(sql: str) -> exp.Expr:
 
 
 def problem(error: Exception) -> str:
-    """The first line of the error's message. sqlglot quotes the SQL on the further lines."""
+    """Returns the first line of the error's message. sqlglot quotes the SQL on later lines."""
     return (str(error) or type(error).__name__).splitlines()[0][:200]
 
 
 def tables_read(tree: exp.Expr, database: str, find: Find) -> list[Name]:
-    """Every table that a statement names, except its own common table expressions."""
+    """Returns every table that a statement names, except its own common table expressions."""
     own = {cte.alias for cte in tree.find_all(exp.CTE)}
     names = []
     for node in tree.find_all(exp.Table):
@@ -92,7 +94,7 @@ def tables_read(tree: exp.Expr, database: str, find: Find) -> list[Name]:
 def derivations(
     query: exp.Expr, target: Table, columns: list[str], database: str, find: Find
 ) -> list[Derivation]:
-    """The sources of the `columns` of `target`, which `query` fills in order. Changes `query`."""
+    """Traces the `columns` of `target`, which `query` fills in order. Changes `query`."""
     query = query.unnest()
     if not isinstance(query, exp.Query):
         return []
@@ -132,7 +134,7 @@ def _lower_column_names(query: exp.Query) -> bool:
 
 
 def _qualify(query: exp.Query, database: str, find: Find) -> None:
-    """Expand each `*`, and give each column its table."""
+    """Expands each `*`, and gives each column its table."""
     schema: dict[str, Any] = {}
     for node in query.find_all(exp.Table):
         if node.name and (table := find(node.db or database, node.name)) and table.columns:

@@ -8,6 +8,8 @@ from metadata_assets.sources.mysql.config import MySQLConfig
 
 
 class Names:
+    """Makes the URNs of a server's databases, tables, columns and procedures."""
+
     def __init__(self, config: MySQLConfig) -> None:
         self._config = config
         self.platform = urn.platform(config.PLATFORM)

@@ -34,7 +34,7 @@ _INTO_VARIABLES = re.compile(r"\bINTO\s+@?[\w$]+(?:\s*,\s*@?[\w$]+)*", re.IGNORE
 
 
 def of_procedure(body: str, database: str, find: Find) -> tuple[Lineage, list[Name]]:
-    """Its lineage among the tables that exist, and the procedures that it calls."""
+    """Returns a procedure's lineage among existing tables, and the procedures that it calls."""
     lineage, calls = Lineage(), []
     for sql in statements(body):
         if call := _CALL.match(sql):
@@ -50,7 +50,7 @@ def of_procedure(body: str, database: str, find: Find) -> tuple[Lineage, list[Na
 
 
 def statements(body: str) -> Iterator[str]:
-    """The statements that touch tables, and the queries in conditions and assignments."""
+    """Yields the statements that touch tables, and the queries in conditions and assignments."""
     start: int | None = None
     depth = start_depth = 0
     for token in _TOKEN.finditer(f"{body}\n;"):
@@ -68,7 +68,7 @@ def statements(body: str) -> Iterator[str]:
 
 
 def _simplified(sql: str) -> str:
-    """The statement without the clauses that sqlglot cannot parse and lineage does not need."""
+    """Drops the clauses that sqlglot cannot parse and lineage does not need."""
     if sql[:6].upper() == "SELECT":
         return _INTO_VARIABLES.sub("", sql)
     return _MODIFIERS.sub(lambda verb: verb[1].upper().replace("REPLACE", "INSERT"), sql)
@@ -104,7 +104,7 @@ def _targets(statement: exp.Expr, database: str, find: Find) -> list[exp.Table]:
 
 
 def _alias_with(column: str, joined: list[exp.Table], database: str, find: Find) -> str | None:
-    """The table that has this column, or else one that we cannot see, such as a temporary one."""
+    """Finds the table with this column, or else one that we cannot see, such as a temporary one."""
     unseen = None
     for node in joined:
         table = find(node.db or database, node.name)

@@ -41,6 +41,8 @@ def read(config: MySQLConfig, context: SourceContext) -> Iterator[Batch]:
 
 
 class _Profiler:
+    """Chooses the tables to profile, and measures each within the recipe's limits."""
+
     def __init__(self, config: MySQLConfig, server: Server, context: SourceContext) -> None:
         self._config = config
         self._settings = config.profiling

@@ -57,6 +57,8 @@ def read(config: MySQLConfig, context: SourceContext) -> Iterator[Batch]:
 
 
 class _SchemaReader:
+    """Turns each admitted database into records, and reports what it could not read."""
+
     def __init__(
         self, config: MySQLConfig, server: Server, entities: Entities, report: Report
     ) -> None:

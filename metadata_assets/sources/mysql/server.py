@@ -21,7 +21,7 @@ _REMEMBERED_DATABASES = 16
 class TableColumn(NamedTuple):
     name: str
     type: str
-    """As the server spells it, such as `int(5) unsigned`."""
+    """The type as the server spells it, such as `int(5) unsigned`."""
     nullable: bool
     comment: str
     collation: str | None
@@ -42,6 +42,8 @@ class ForeignKey(NamedTuple):
 
 @dataclass(slots=True)
 class Table:
+    """A table or a view, as information_schema describes it."""
+
     database: str
     name: str
     is_view: bool
@@ -73,7 +75,7 @@ class TableSize(NamedTuple):
 
 
 class Server:
-    """Safe to share between threads."""
+    """A connection to a MySQL or MariaDB server that threads can share."""
 
     def __init__(self, connection: sa.Connection, config: MySQLConfig) -> None:
         self._connection, self._lock = connection, threading.Lock()
@@ -90,7 +92,7 @@ class Server:
             return result.all() if result.returns_rows else []
 
     def select(self, selection: str, seconds: float) -> Sequence[Any]:
-        """The rows of `SELECT <selection>`, which the server stops after this long."""
+        """Returns the rows of `SELECT <selection>`, which the server stops after this long."""
         millis = max(1, round(seconds * 1000))
         if self.is_mariadb:
             start = f"SET STATEMENT max_statement_time = {millis / 1000} FOR SELECT"
@@ -112,11 +114,10 @@ class Server:
         return frozenset(name for (name,) in rows)
 
     def databases(self) -> list[str]:
-        """The databases that the recipe admits."""
         return list(filter(self._config.database_pattern.admits, self.unfiltered_databases()))
 
     def unfiltered_databases(self) -> list[str]:
-        """The databases that `database_pattern` chooses from."""
+        """Returns the databases that `database_pattern` chooses from."""
         rows = self.query("SELECT schema_name FROM information_schema.schemata")
         names = sorted(name for (name,) in rows)
         if wanted := self._config.database:
@@ -130,7 +131,7 @@ class Server:
         return [name for name in names if not self._config.skips_system_database(name)]
 
     def view_definitions(self, database: str) -> dict[str, str]:
-        """A definition is empty without the SHOW VIEW right."""
+        """Returns each view's definition, which is empty without the SHOW VIEW right."""
         return dict(self._rows("views", "table_name, view_definition", database))
 
     def procedures(self, database: str) -> list[Procedure]:
@@ -143,7 +144,7 @@ class Server:
         return [Procedure(*row) for row in rows]
 
     def parsable_code(self, database: str, procedure: Procedure) -> str:
-        """The procedure's code, with its strings escaped as they were written.
+        """Returns the procedure's code, with its strings escaped as they were written.
 
         information_schema drops those escapes. A string may then seem to end in the wrong place,
         which hides statements.
@@ -163,7 +164,7 @@ class Server:
         return {name: TableSize(count, size) for name, count, size in rows}
 
     def find(self, database: str, name: str) -> Table | None:
-        """The table that SQL text means by this name."""
+        """Returns the table that SQL text means by this name."""
         if self._ignores_case or database.lower() == "information_schema":
             database = self._databases_by_lower_name.get(database.lower(), database)
             tables = self.tables(database)

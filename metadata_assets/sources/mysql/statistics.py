@@ -22,7 +22,7 @@ _IN_STORED_ORDER = "USE INDEX ()"
 
 
 class Totals(NamedTuple):
-    """What one pass over the rows says of a column. A figure that was not asked for is None."""
+    """A column's figures from one pass over the rows. A figure that was not asked for is None."""
 
     column: TableColumn
     rows: int
@@ -43,7 +43,7 @@ class Statistics:
         self._table = table.quoted_name
 
     def totals(self, columns: Sequence[TableColumn]) -> list[Totals]:
-        """Of all these columns, in one query."""
+        """Measures all these columns in one query."""
         wanted = [self._aggregates(column) for column in columns]
         selected = ", ".join(sql for aggregates in wanted for sql in aggregates.values())
         [(rows, *values)] = self._select(f"count(*), {selected} FROM {self._rows(*columns)}")
@@ -93,7 +93,7 @@ class Statistics:
                 field |= self._histogram(totals)
 
     def _aggregates(self, column: TableColumn) -> dict[str, str]:
-        """The SQL for each of a column's `Totals`."""
+        """Returns the SQL for each of a column's `Totals`."""
         settings, name, kind = self._settings, quoted(column.name), _kind(column)
         found = {"not_null": f"count({name})"}
         if _is_readable(column) and settings.include_field_distinct_count:
@@ -133,7 +133,7 @@ class Statistics:
         return found
 
     def _sorted(self, column: TableColumn, position: int) -> list[Any]:
-        """The value at this position in order, and the next. Fewer, if rows were just deleted."""
+        """Reads the value at this position in order, and the next, unless they were just deleted."""
         name = quoted(column.name)
         rows = self._select(
             f"{name} FROM {self._rows(column)} WHERE {name} IS NOT NULL "
@@ -179,13 +179,13 @@ def _kind(column: TableColumn) -> str:
 
 
 def _is_readable(column: TableColumn) -> bool:
-    """False for binary, JSON and spatial columns."""
+    """Tells whether the column's values can be shown: it is not binary, JSON or spatial."""
     is_plain = _kind(column) in ("Number", "Date", "Time", "String", "Enum")
     return is_plain or column.type.startswith(("year", "inet"))
 
 
 def _shown(column: TableColumn, sql: str) -> str:
-    """SQL that gives a number or a date as it is, and any other value as text of bounded size.
+    """Wraps SQL so that any value but a number or a date comes as text of bounded size.
 
     Text comes as bytes, since a column can hold invalid UTF-8, on which the driver would fail.
     """
@@ -203,6 +203,6 @@ def _text(value: object) -> str:
 
 
 def _between(values: Sequence[Any], fraction: float) -> float:
-    """The number that lies this far from the first value to the last."""
+    """Interpolates between the first value and the last."""
     first, last = float(values[0]), float(values[-1])
     return first if first == last else first * (1 - fraction) + last * fraction

@@ -19,7 +19,7 @@ _TYPE = re.compile(r"(\w*)(\(.*\))?([^/]*)", re.DOTALL)
 
 @lru_cache(maxsize=4096)
 def describe(column_type: str) -> tuple[str, str]:
-    """Its class in DataHub, such as `Number`, and its native name, such as `DECIMAL(12, 4)`."""
+    """Returns a type's class, such as `Number`, and its native name, such as `DECIMAL(12, 4)`."""
     name, arguments, flags = _TYPE.findall(column_type)[0]
     if name not in ("enum", "set"):
         arguments = arguments.replace(",", ", ")

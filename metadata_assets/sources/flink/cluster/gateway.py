@@ -21,7 +21,7 @@ _ABSENT = re.compile(
 )
 _SESSION_LOST = re.compile(r"Session '[^']*' does not exist|Can not find the submitted operation")
 MAX_LOST_SESSIONS = 3
-"""How many new sessions in a row one statement may lose."""
+"""The most new sessions in a row that one statement may lose."""
 
 T = TypeVar("T")
 
@@ -37,7 +37,7 @@ class StatementFailed(Exception):
         causes = re.findall(r"^(?:Caused by: )?[\w.$]+(?:Exception|Error): (.*)", trace, re.M)
         super().__init__(rest.without_secrets(causes[-1] if causes else "no reason given")[:300])
         self.absent = any(map(_ABSENT.search, causes)) and "ClassNotFoundException" not in trace
-        """The table or catalog does not exist, or this Flink has no such statement."""
+        """Whether the table or catalog does not exist, or this Flink has no such statement."""
 
 
 class _Session(Struct, rename="camel"):
@@ -67,7 +67,7 @@ def quoted(*names: str) -> str:
 
 
 class Gateway:
-    """Safe to share between threads, each of which borrows a session."""
+    """A SQL Gateway client that threads can share. Each thread borrows a session."""
 
     def __init__(self, connection: Connection, url: str) -> None:
         self._http = rest.connect(connection, url)
@@ -163,7 +163,7 @@ class Gateway:
         return rest.typed(self._http, path, self._http.parse(response), shape)
 
     def _close(self, path: str) -> bool:
-        """False if the gateway does not answer. What is left open expires by itself."""
+        """Closes a session or an operation, and says if the gateway answered. Both also expire."""
         try:
             self._http.send("DELETE", path, attempts=1, expect=range(500, 600))
         except Error:

@@ -26,6 +26,8 @@ class JobNotFound(PermanentError):
 
 
 class Listed(Struct, rename="kebab"):
+    """A job as the cluster's overview lists it."""
+
     jid: str
     name: str
     state: str
@@ -56,12 +58,14 @@ class Plan(Struct):
 
 
 class Job(Listed, rename="kebab"):
+    """A job with its details and its plan."""
+
     end_time: int = -1
     job_type: str | None = None
     max_parallelism: int = field(default=-1, name="maxParallelism")
     plan: Plan | None = None
     stream_graph: Plan | None = None
-    """In Flink 2, all of a batch job. Its plan holds only the stages scheduled so far."""
+    """The whole graph of a Flink 2 batch job, whose plan holds only the stages scheduled so far."""
 
 
 class Externalization(Struct):
@@ -133,7 +137,7 @@ def connect(connection: Connection, url: str) -> Http:
 
 
 def address(url: str) -> str:
-    """The URL without any credentials in it."""
+    """Removes any credentials from the URL."""
     return re.sub(r"//.*@", "//", url)
 
 
@@ -148,6 +152,8 @@ def typed(http: Http, path: str, answer: Any, shape: type[T]) -> T:
 
 
 class Cluster:
+    """Reads jobs, their plans and their metrics from a JobManager or a history server."""
+
     def __init__(self, http: Http) -> None:
         self._http = http
 
@@ -155,7 +161,7 @@ class Cluster:
         return self._get("/config", _About).flink_version
 
     def jobs(self) -> list[Listed]:
-        """Oldest first."""
+        """Lists the jobs, oldest first."""
         jobs = self._get("/jobs/overview", _Overview).jobs
         return sorted(jobs, key=lambda job: (job.start_time, job.jid))
 
@@ -176,7 +182,7 @@ class Cluster:
         return self._find(f"/jobs/{job_id}/checkpoints/config", Checkpointing) or Checkpointing()
 
     def topics(self, job_id: str, vertex: str) -> list[str]:
-        """The Kafka topics that a running vertex reads, as its metrics spell them."""
+        """Returns the Kafka topics that a running vertex reads, as its metrics spell them."""
         for pause in METRIC_PAUSES:
             metrics = self._find(
                 f"/jobs/{job_id}/vertices/{vertex}/subtasks/metrics", list[_Metric]

@@ -13,9 +13,9 @@ from metadata_assets.sources.flink.columns.rows import Constant, Field, Origins
 
 MAYBE_FOLDED = rows.lost("a literal may stand for a column that a filter made constant")
 HIDDEN = Constant(None, "", MAYBE_FOLDED)
-"""For a scan that may have pruned its partitions, and does not show it."""
+"""The constant for a scan that may have pruned its partitions, and does not show it."""
 ANY_HIDDEN = Constant(None, "*", MAYBE_FOLDED)
-"""For a scan that may hold a filter on any column, and does not show it."""
+"""The constant for a scan that may hold a filter on any column, and does not show it."""
 ROW_NUMBER = "$row_number"
 """The name of the constant 1 that an operator which keeps only the first row leaves."""
 # After the first argument, a literal in these is taken as written: a position, pattern or format.
@@ -38,7 +38,7 @@ def fixed_by(condition: Expression, origins: Callable[[Expression], Origins]) ->
 
 
 def value_of(literal: str) -> str:
-    """The same for the ways in which one value is printed."""
+    """Normalizes a literal, so that the ways to print one value compare equal."""
     try:
         return str(Decimal(literal.removesuffix("L")).normalize())
     except ArithmeticError:
@@ -46,7 +46,7 @@ def value_of(literal: str) -> str:
 
 
 def traced(field: Field, value: Expression, constants: Collection[Constant]) -> Field:
-    """The field with the origins that the literals in its expression stand for."""
+    """Returns the field with the origins that the literals in its expression stand for."""
     if not constants:
         return field
     core = _without_casts(value)
@@ -70,7 +70,7 @@ def traced(field: Field, value: Expression, constants: Collection[Constant]) -> 
 
 
 def _literals(value: Expression) -> Iterator[str]:
-    """The values of those that could stand for a column."""
+    """Yields the values of the literals that could stand for a column."""
     pending = [value]
     while pending:
         part = pending.pop()

@@ -43,6 +43,8 @@ class UnreadableError(ValueError):
 
 
 class Expression(NamedTuple):
+    """A node of a parsed expression."""
+
     kind: Literal["name", "literal", "call", "ambiguous"]
     text: str = ""
     """A column's name, a literal as it is printed, or a function or an operator."""
@@ -59,13 +61,15 @@ class Expression(NamedTuple):
 
 
 class Item(NamedTuple):
+    """One entry of a list of expressions, such as `a + b AS total`."""
+
     names: tuple[str, ...]
-    """What it is called. A partial aggregate can have several names."""
+    """The entry's names. A partial aggregate can have several."""
     value: Expression
 
 
 def items(text: str, scope: Collection[str]) -> tuple[Item, ...]:
-    """A nested field counts as its top-level column. Raises UnreadableError."""
+    """Parses a list. A nested field counts as its top-level column. Raises UnreadableError."""
     return _items(text, frozenset(name for name in scope if name and _is_awkward(name)))
 
 
@@ -109,6 +113,8 @@ class _OpenCall:
 
 
 class _Parser:
+    """Parses a list of expressions, given where its string literals start and end."""
+
     def __init__(self, text: str, awkward: frozenset[str], spans: dict[int, int]) -> None:
         self._text, self._lexer, self._spans = text, _lexer(awkward), spans
         self._position = 0

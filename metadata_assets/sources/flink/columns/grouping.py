@@ -21,7 +21,7 @@ _RANGE = re.compile(r"([\[(])(-∞|\d+)[^.]*\.\.(\+∞|\d+)[^\])]*([\])])|(\d+)"
 
 
 def of_expand(projections: Sequence[Sequence[Item]], fields: Sequence[Field]) -> list[Field]:
-    """An Expand's fields, with the grouping sets on the one that holds their ids."""
+    """Returns an Expand's fields, with the grouping sets on the field that holds their ids."""
     columns = [[item.value.text for item in same] for same in zip(*projections, strict=True)]
     found = list(fields)
     for position, values in enumerate(columns):
@@ -41,7 +41,7 @@ def _is_null(text: str) -> bool:
 
 
 def origins(value: Expression, sets: GroupingSets) -> Origins | None:
-    """The keys on which an expression of the id alone depends. None if it cannot be evaluated."""
+    """Finds the keys that an expression of the id depends on, or None if it cannot be evaluated."""
     try:
         results = {set_id: _evaluate(value, set_id) for set_id in sets.ids}
     except (ValueError, IndexError):
@@ -77,7 +77,7 @@ def _evaluate(value: Expression, set_id: int) -> int:
 
 
 def _in_ranges(number: int, sarg: str) -> bool:
-    """For a set such as `Sarg[0, [2..3], (5..+∞)]`."""
+    """Tells whether the number is in a set such as `Sarg[0, [2..3], (5..+∞)]`."""
     for opens, low, high, closes, point in _RANGE.findall(sarg.removeprefix("Sarg[")):
         if point:
             if number == int(point):

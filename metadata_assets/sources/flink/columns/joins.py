@@ -49,7 +49,7 @@ def multiple(operation: Operation) -> Iterator[Row]:
 
 
 def lookup(operation: Operation) -> Iterator[Row]:
-    """The second input is the table."""
+    """Reads a lookup join, whose second input is the table."""
     left, table = operation.inputs
     known = {*operation.vocabulary, *left.names, *table.names}
     known |= {rows.unique_name(name, left.names) for name in table.names}
@@ -65,7 +65,7 @@ def lookup(operation: Operation) -> Iterator[Row]:
 
 
 def _cuts(left: Row, width: int) -> Iterable[int]:
-    """The positions at which the left input's fields may end."""
+    """Returns the positions at which the left input's fields may end."""
     if left.exact:
         return [len(left.fields)]
     return range(min(len(left.fields) or width, width) + 1) if width <= MAX_CUTS else ()
@@ -89,7 +89,7 @@ def _with_keys(operation: Operation, both: Row) -> Scope:
 
 
 def _lookup_scope(operation: Operation) -> Scope:
-    """The table's columns, with the keys in `lookup=[id=driver_id, city=_UTF-16LE'Oslo']`."""
+    """Makes the table's scope, with the keys in `lookup=[id=driver_id, city=_UTF-16LE'Oslo']`."""
     left, table = operation.inputs
     scope = operation.scope(table)
     scope.filter(operation.value("where"))
@@ -106,7 +106,7 @@ def _lookup_scope(operation: Operation) -> Scope:
 
 
 def _looked_up(item: Item, scope: Scope, table: Row, taken: Sequence[str]) -> Field:
-    """Names that clash are printed as renamed only if the table has no projection or filter."""
+    """Traces a table's field. Only a table without projection or filter prints clashes renamed."""
     name = item.names[0]
     if item.value == ("name", name, ()) and name not in taken:
         # `id0` may be the table's own `id0`, or its `id` after a clash.

@@ -22,7 +22,7 @@ class _Pairing(NamedTuple):
 
 
 def readings(text: str, names: Iterable[str]) -> list[dict[int, int]]:
-    """The ways to pair the apostrophes that leave the fewest of them inside literals.
+    """Finds the ways to pair the apostrophes that leave the fewest of them inside literals.
 
     Each maps a literal's start to its end. A literal starts where an operand can start, and ends
     where one can end. The list is empty if there is no way, or if there are too many.

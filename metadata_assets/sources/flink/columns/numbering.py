@@ -1,4 +1,4 @@
-"""What the planner's numbers say about the order of a job's operators.
+"""Uses the planner's numbers to limit the order of a job's operators.
 
 The planner numbers them depth first: an operator's inputs from left to right, and then the operator
 itself. Exchanges, unions and fused operators get numbers too, but a plan does not show those. They
@@ -19,7 +19,7 @@ from metadata_assets.sources.flink.snapshot import Operator
 
 
 class Walk(NamedTuple):
-    """How far the planner's walk has come."""
+    """A position in the planner's depth-first walk over the operators."""
 
     done: int = 0
     """The operators that it has passed. Higher bits are the used edges of those it is still in."""
@@ -34,7 +34,7 @@ class Walk(NamedTuple):
 
 
 class Numbering:
-    """Without operators, it allows any order."""
+    """The order that the operators' numbers require. Without operators, any order is allowed."""
 
     def __init__(self, operators: Sequence[Operator]) -> None:
         self.numbers = {
@@ -54,11 +54,11 @@ class Numbering:
         self._gap_after = {a: b - a - 1 for a, b in itertools.pairwise(ascending)}
 
     def before(self, index: int) -> int:
-        """The operators that the walk must have passed before this one."""
+        """Returns the operators that the walk must have passed before this one."""
         return self._lower[self.numbers[index]] if index in self.numbers else 0
 
     def past(self, index: int, walk: Walk) -> Walk | None:
-        """The walk after this operator, or None if it is not this operator's turn."""
+        """Advances the walk past this operator, or returns None if it is not the operator's turn."""
         number = self.numbers.get(index)
         if number is None or walk.done & self._with_number[number]:
             return walk.including(1 << index)

@@ -1,4 +1,4 @@
-"""An operator's text together with the rows that it reads."""
+"""Pairs an operator's text with the rows that it reads."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -14,6 +14,8 @@ _GROUP_WINDOW_TIME = re.compile(r"GroupWindow\('[^,]*, (.*?), \d")
 
 
 class Operation(NamedTuple):
+    """An operator's text and its input rows, which a rule turns into its output row."""
+
     text: str
     inputs: Sequence[Row]
     vocabulary: Collection[str]
@@ -30,7 +32,7 @@ class Operation(NamedTuple):
         return expressions.names(self.value(key), known, separator)
 
     def window_columns(self, key: str = "window") -> list[str]:
-        """The time column, or the bounds, in `window=[TUMBLE(time_col=[ts], size=[1 min])]`."""
+        """Finds the time column or bounds in `window=[TUMBLE(time_col=[ts], size=[1 min])]`."""
         window = self.text.partition(f"{key}=[")[2].partition(")]")[0] + ")"
         return _WINDOW_COLUMNS.findall(window) or _GROUP_WINDOW_TIME.findall(window)
 

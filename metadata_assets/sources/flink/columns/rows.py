@@ -1,4 +1,4 @@
-"""What is known of the rows that an operator puts out."""
+"""Models what is known of the rows that an operator puts out."""
 
 import itertools
 from collections.abc import Collection, Iterable, Sequence
@@ -9,7 +9,7 @@ class Origin(NamedTuple):
     """A column of a table. Without an operator, it marks that some origins were not found."""
 
     operator: int | None
-    """The operator that read the column."""
+    """The index of the operator that read the column."""
     name: str
     """The column's name, or why origins are missing."""
     is_time: bool = False
@@ -38,35 +38,39 @@ class GroupingSets(NamedTuple):
 
 
 class Field(NamedTuple):
+    """One field of a row, with the table columns that its value comes from."""
+
     name: str
     origins: Origins = frozenset()
     grouping: GroupingSets | None = None
-    """Set on the column that holds the id of each row's grouping set."""
+    """The grouping sets, on the column that holds the id of each row's set."""
     from_cast: bool = False
-    """Only a CAST around a literal shows its origins. A union adds such a CAST to any literal."""
+    """Whether only a CAST around a literal shows its origins. A union adds one to any literal."""
     alias: Literal["", "possible", "window bound", "right bound", "shadowed"] = ""
     """Whether a Calc may call it by another name than this one. See `stale_names`."""
     namesake: str | None = None
     """The field of a join's right side that a Calc may mean by this one's name."""
     if_timestamp: Origins = frozenset()
-    """Its origins, if the column that it is written to shows that it is a timestamp."""
+    """The origins to use if the column that the field is written to is a timestamp."""
 
 
 class Constant(NamedTuple):
     """A column that a filter fixed to one value. The planner then prints the value in its place."""
 
     value: str | None
-    """None if the plan does not show it."""
+    """The value, or None if the plan does not show it."""
     name: str
     origins: Origins
 
 
 class Row(NamedTuple):
+    """One reading of an operator's output: its fields, and what was filtered on the way."""
+
     fields: tuple[Field, ...] = ()
     exact: bool = True
-    """False if the real row may hold only some of these fields, in any order."""
+    """Whether these are all its fields, in order. If not, it may hold only some, in any order."""
     fits: bool = True
-    """False if this reading contradicts the names or the widths in the operator's text."""
+    """Whether this reading agrees with the names and the widths in the operator's text."""
     keys: Origins = frozenset()
     """The columns that were filtered, joined, grouped or sorted on, here or upstream."""
     constants: frozenset[Constant] = frozenset()
@@ -80,12 +84,12 @@ class Row(NamedTuple):
         return [field.name for field in self.fields]
 
     def shape(self) -> "Row":
-        """Without what is known of the values, which a consumer's text cannot contradict."""
+        """Drops what is known of the values, and keeps what a consumer's text can contradict."""
         fields = tuple(Field(f.name, alias=f.alias, namesake=f.namesake) for f in self.fields)
         return Row(fields, self.exact, after=self.after)
 
     def at_width(self, width: int) -> "Row":
-        """A scan that puts out every column of its table keeps their order."""
+        """Marks a scan's row as exact if it has its table's full width, and so keeps its order."""
         whole = not self.exact and self.after == "scan" and width == len(self.fields)
         return self._replace(exact=True) if whole else self
 
@@ -99,13 +103,13 @@ def combined(origins: Iterable[Origins]) -> Origins:
 
 
 def unique_name(name: str, taken: Collection[str]) -> str:
-    """The name that the planner gives a column whose own name may be taken: `id`, `id0`, `id1`."""
+    """Numbers a name that is taken, as the planner does: `id`, `id0`, `id1`."""
     numbered = (f"{name}{count}" for count in itertools.count())
     return next(free for free in itertools.chain([name], numbered) if free not in taken)
 
 
 def listed_as(row: Row, names: Sequence[str], before: Collection[str] = ()) -> Row:
-    """The row under the names that a consumer lists for it, after the names `before` it."""
+    """Renames the fields to the `names` that a consumer lists after the names in `before`."""
     if row.exact and len(names) != len(row.fields):
         return Row(tuple(Field(name, NOT_SHOWN) for name in names), fits=False)
     taken, fields, fits = set(before), [], True
@@ -124,7 +128,7 @@ def listed_as(row: Row, names: Sequence[str], before: Collection[str] = ()) -> R
 
 
 def with_history(row: Row, inputs: Sequence[Row]) -> Row:
-    """The row with its inputs' keys, constants and sources added to its own."""
+    """Returns the row with its inputs' keys, constants and sources added to its own."""
     return row._replace(
         fits=row.fits and all(other.fits for other in inputs),
         keys=row.keys.union(*(other.keys for other in inputs)),
@@ -156,7 +160,7 @@ def union(rows: Sequence[Row]) -> Row:
 
 
 def agreed(readings: Sequence[Row]) -> Row:
-    """What all the readings of one row share."""
+    """Merges the readings of one row into what they all share."""
     first = readings[0]._replace(fits=True)
     if all(row._replace(fits=True) == first for row in readings):
         return first

@@ -1,4 +1,4 @@
-"""What each kind of operator does to a row, as far as lineage is concerned.
+"""Holds a rule for each kind of operator, which says how it changes a row's lineage.
 
 A rule is given the operator's text and its inputs. It yields every reading that the text allows.
 """
@@ -122,7 +122,7 @@ def _over(operation: Operation) -> Iterator[Row]:
 
 
 def _appending(operation: Operation, scope: Scope, names: list[str], added: Origins) -> Row:
-    """The input's fields, and then those that the operator adds."""
+    """Returns the input's fields, and then those that the operator adds."""
     row = operation.inputs[0]
     width = len(row.fields)
     if not row.exact:
@@ -187,11 +187,13 @@ def _values(operation: Operation) -> Iterator[Row]:
 
 
 class Rule(NamedTuple):
+    """Ties kinds of operator to the function that reads their output row."""
+
     kinds: str
     """A pattern for the whole of an operator's kind."""
     read: Callable[[Operation], Iterator[Row]]
     inputs: int | None = 1
-    """None if each edge is an input of its own."""
+    """The number of inputs, or None if each edge is an input of its own."""
 
 
 RULES = [
@@ -219,7 +221,7 @@ RULES = [
 
 
 def rule_for(text: str) -> Rule | None:
-    """None if we do not know the operator, or if its text lacks the description that we need."""
+    """Finds an operator's rule, or None if its kind is unknown or its text lacks a description."""
     kind = re.match(r"[A-Za-z]*", text)
     rule = _rule_of_kind(kind[0] if kind else "")
     return rule if rule and (rule.read is unchanged or "=[" in text) else None

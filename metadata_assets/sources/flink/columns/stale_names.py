@@ -21,14 +21,14 @@ _OVER_ORDER = rows.lost("Flink may have reordered its OVER windows without renam
 
 
 def of_windows(fields: Sequence[Field]) -> list[Field]:
-    """A window aggregate drops the query's aliases, unless a Calc has to reorder its columns."""
+    """Marks a window aggregate's fields as possibly aliased, since it may drop their aliases."""
     return [f._replace(alias="window bound" if f.name in _BOUNDS else "possible") for f in fields]
 
 
 def of_window_join(
     fields: Sequence[Field], left_width: int, right_bounds: Collection[int], equal: bool
 ) -> list[Field]:
-    """If the left bounds lost their aliases, a name for a bound could belong to either side.
+    """Marks the right side's bounds, whose names are ambiguous if the left's lost their aliases.
 
     Where the join makes the two `equal`, such a name is taken for the left bound: the link is then
     to the same value, whichever side the query named.
@@ -46,7 +46,7 @@ def of_window_join(
 def with_namesakes(
     fields: Sequence[Field], left_width: int, right_names: Collection[str]
 ) -> list[Field]:
-    """A join's fields, where each left one that can have an alias knows its namesake on the right.
+    """Links each left field that can have an alias to its namesake on the join's right side.
 
     The join prints the two as `id` and `id0`. If the left one had an alias, a Calc's `id` is the
     right one. Only a Calc that mentions `id0` shows that it had none.
@@ -64,12 +64,12 @@ def with_namesakes(
 
 
 def _is_renamed_bound(name: str) -> bool:
-    """A Calc can only use such a name if the left side has the bound's plain name."""
+    """Tells whether this is a bound's name after a clash with the left side, as `window_end0`."""
     return name.removesuffix("0") in _BOUNDS and name not in _BOUNDS
 
 
 def as_a_calc_sees(row: Row, mentioned: Collection[str]) -> Iterator[Row]:
-    """The row under each list of names that a Calc which mentions these may be using."""
+    """Yields the row under each list of names that a Calc with these mentions may be using."""
     if row.after != "batch over":
         yield _with_aliases(row, mentioned) if any(f.alias for f in row.fields) else row
         return
@@ -83,7 +83,7 @@ def as_a_calc_sees(row: Row, mentioned: Collection[str]) -> Iterator[Row]:
 
 
 def _with_aliases(row: Row, mentioned: Collection[str]) -> Row:
-    """An unknown name may stand for any field that can have an alias and is not mentioned."""
+    """Adds a field for each unknown name, which may be the alias of any unmentioned field."""
     left_time = next((f.origins for f in row.fields if f.alias == "window bound"), frozenset())
     unknown = set(mentioned) - set(row.names)
     unmentioned = {f.name: f.origins for f in row.fields if f.name not in mentioned}
@@ -120,7 +120,7 @@ def _one_of(name: str, options: Sequence[Origins]) -> Field:
 
 
 def _over_names(printed: Sequence[str]) -> Iterator[list[str]]:
-    """Every list of names that a Calc may be using for the result of batch OVER windows.
+    """Yields every list of names that a Calc may be using for the result of batch OVER windows.
 
     The planner calls a query's OVER aggregates `w0$o0`, `w0$o1`, `w1$o0` and so on, and then
     reorders the windows to save sorts. The operators print each aggregate under the name that has

@@ -1,4 +1,4 @@
-"""Where rows meet tables: the row that a scan reads, and the columns that a sink writes."""
+"""Builds the row that a scan reads from a table, and the columns that a sink writes to one."""
 
 import re
 from collections.abc import Collection
@@ -15,7 +15,7 @@ _TYPE_OF_LITERAL = re.compile(r"(?:INT|INTEGER|STRING|VARCHAR)\b", re.IGNORECASE
 
 
 def table_row(index: int, table: Table) -> Row:
-    """The table's columns, of which the planner may have had the connector read only some."""
+    """Makes a row of the table's columns, of which the connector may read only some."""
     ordered = sorted(table.columns, key=lambda column: column.metadata is not None)
     fields = tuple(Field(c.name, frozenset({Origin(index, c.name, _is_time(c))})) for c in ordered)
     # Metadata comes last, but in the connector's order.
@@ -47,7 +47,7 @@ def scanned(index: int, text: str, table: Table, vocabulary: Collection[str]) ->
 
 
 def _add_partitions(partitions: list[str], scope: Scope) -> None:
-    """The filter is gone from the plan, which lists the partitions that passed it."""
+    """Infers the filter from the partitions that passed it, since the plan shows only those."""
     pairs = {pair for partition in partitions for pair in partition.split(", ")}
     for name, _, value in (pair.partition("=") for pair in pairs):
         if all(f"{name}={value}" in partition.split(", ") for partition in partitions):
@@ -76,7 +76,7 @@ def _is_time(column: TableColumn) -> bool:
 
 
 def accepts(table: Table | None, row: Row) -> bool:
-    """Whether this row could be what is written to the table, as far as both are known."""
+    """Tells whether this row could be written to the table, as far as both are known."""
     if not table or not table.columns or not row.exact:
         return True
     return len(row.fields) == _width(table)
@@ -87,7 +87,7 @@ def _width(table: Table) -> int:
 
 
 def written(table: Table, row: Row, casts_all: bool) -> dict[str, Origins] | None:
-    """The origins of each column of a sink's table, or None if their positions are not known.
+    """Returns the origins of each column of a sink's table, or None if positions are unknown.
 
     Flink casts literals when it converts a row to the table's types, and then uses the table's
     names. Flink 2 `casts_all` of them, and Flink 1 only those of another type than their column.

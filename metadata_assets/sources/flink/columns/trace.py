@@ -29,7 +29,7 @@ MAX_READINGS = 20_000
 
 
 class Trace:
-    """Each operator's row. It holds only what every reading of the plan agrees on.
+    """Traces each operator's row, and keeps only what every reading of the plan agrees on.
 
     `read` and `written` give the sources and the sinks by operator, each with its table if known.
     `first_reader` gives, for a source, the first one that reads the same data. Their columns are
@@ -52,7 +52,7 @@ class Trace:
         self._inputs = [self._input_count(index) for index in range(len(operators))]
         self._cache: dict[tuple[int, tuple[Row, ...]], list[Row]] = {}
         self._unchecked: set[int] = set()
-        """The operators whose text fits none of their possible inputs, so rules none out."""
+        """The operators whose text fits none of their possible inputs, and so rules out no wiring."""
         self._shapes: list[set[Row]] = []
         for index in range(len(operators)):
             self._shapes.append(self._possible_shapes(index))
@@ -91,7 +91,7 @@ class Trace:
         return {row.shape() for row in self._apply(index, shapes) if row.fits}
 
     def _search(self) -> Wirings:
-        """Names or numbers that contradict each other prove nothing, and are then left aside."""
+        """Finds the wirings. If names and numbers contradict each other, one of them is ignored."""
         unknown, numbering = [{OPAQUE}] * len(self._operators), Numbering(self._operators)
         attempts = [
             Constraints(self._inputs, self._shapes, self._outputs, numbering),
@@ -137,7 +137,7 @@ class Trace:
         ]
 
     def _sources(self, index: int) -> frozenset[int]:
-        """The sources that reach the operator under any wiring, as each edge is used somewhere."""
+        """Finds the sources that reach the operator under any wiring, since every edge is used."""
         operator = self._operators[index]
         ports = [op for op in self._operators[:index] if op.port_of == index]
         feeds = [feed for op in (operator, *ports) for feed in op.feeds if feed.candidates]
@@ -148,7 +148,7 @@ class Trace:
         return frozenset({index} & self._read.keys()).union(*reaching)
 
     def _apply(self, index: int, inputs: tuple[Row, ...]) -> list[Row]:
-        """At least one reading of the operator for these inputs."""
+        """Returns at least one reading of the operator for these inputs."""
         if (index, inputs) not in self._cache:
             try:
                 found = list(self._interpret(index, inputs))
@@ -186,12 +186,12 @@ class Trace:
 
 
 def _fitting(readings: list[Row]) -> list[Row]:
-    """All of them if none fits. Such a reading has lost the columns that it could not match."""
+    """Keeps the readings that fit, or all if none does. Those have lost their unmatched columns."""
     return [row for row in readings if row.fits] or readings
 
 
 def _evident_wirings(operator: Operator, input_count: int) -> list[Wiring]:
-    """What is known without a search."""
+    """Returns the wirings that are known without a search."""
     if operator.port_of is not None or any(len(feed.candidates) > 1 for feed in operator.feeds):
         return []
     feeders = [feed.candidates[0] for feed in operator.feeds]
@@ -206,7 +206,7 @@ def _evident_wirings(operator: Operator, input_count: int) -> list[Wiring]:
 def _connector_operators(
     operators: Sequence[Operator], read: Collection[int], written: Collection[int]
 ) -> set[int]:
-    """The operators that a connector adds after its source or before its sink.
+    """Returns the operators that a connector adds after its source or before its sink.
 
     They have no description, and leave a table's columns as they are. Any other operator without
     a description could do anything. A source or a sink that the planner describes has none.

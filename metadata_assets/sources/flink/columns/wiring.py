@@ -28,6 +28,8 @@ Wiring = tuple[tuple[int, ...], ...]
 
 
 class Constraints(NamedTuple):
+    """The conditions that a wiring of the job must meet."""
+
     inputs: Sequence[int]
     """For each operator, how many inputs it has."""
     shapes: Sequence[Collection[Row]]
@@ -39,6 +41,8 @@ class Constraints(NamedTuple):
 
 @dataclass
 class Wirings:
+    """The result of the search: every wiring that meets the constraints."""
+
     of: dict[int, list[Wiring]] = field(default_factory=lambda: defaultdict(list))
     """For each operator, its part in each wiring of the whole job."""
     earlier_sinks: dict[int, set[int]] = field(default_factory=dict)
@@ -52,7 +56,7 @@ class TooManyWiringsError(Exception):
 def search(
     operators: Sequence[Operator], sinks: Collection[int], constraints: Constraints
 ) -> Wirings | None:
-    """None if no wiring meets the constraints. Raises TooManyWiringsError."""
+    """Finds the wirings, or None if none meets the constraints. Raises TooManyWiringsError."""
     try:
         return _Search(operators, sinks, constraints).run()
     except RecursionError:
@@ -66,10 +70,10 @@ class _Partial(NamedTuple):
     wiring: Wiring = ()
     shapes: tuple[Row, ...] = ()
     input_is_new: bool = False
-    """The walk passed a numbered operator for the last input, so no other operator shares it."""
+    """Whether the last input passed a numbered operator, so that no other operator shares it."""
 
     def after_last_input(self, operator: Operator) -> Walk | None:
-        """None if the numbers have no room for that input's union or exchange."""
+        """Passes the last input's union or exchange, or returns None if the numbers have no room."""
         if not self.input_is_new:
             return self.walk
         unions = int(len(self.wiring[-1]) > 1)
@@ -79,7 +83,7 @@ class _Partial(NamedTuple):
 
 
 class _Search:
-    """Each method gives the states that it can reach, each with the choices on the ways there.
+    """Searches the wirings. Each method returns the states it can reach, with the choices made.
 
     A choice is an operator with its wiring, or a sink with the sinks before it. A set of choices
     is an integer, with a bit for each entry of `_choices`.
@@ -159,7 +163,7 @@ class _Search:
         return ends
 
     def _next_edges(self, index: int, walk: Walk) -> Iterator[tuple[int, int]]:
-        """The bits of an unused edge, with each operator that it may come from."""
+        """Yields the bits of an unused edge, with each operator that it may come from."""
         operator = self._operators[index]
         edges = zip(operator.feeds, self._edges[index], strict=True)
         unused = [(feed, bit) for feed, bit in edges if not walk.done & bit]
@@ -218,7 +222,7 @@ class _Search:
 
 
 def _edge_bits(operators: Sequence[Operator]) -> list[list[int]]:
-    """For each operator, a bit for each of its feeds. A fused operator's ports share theirs."""
+    """Gives each feed of each operator a bit. A fused operator's ports share theirs."""
     free = (1 << position for position in itertools.count(len(operators)))
     of_fused: dict[int, list[int]] = {}
     found = []
@@ -231,7 +235,7 @@ def _edge_bits(operators: Sequence[Operator]) -> list[list[int]]:
 
 
 def _relevant_bits(operators: Sequence[Operator], edges: Sequence[Sequence[int]]) -> list[int]:
-    """For each operator, the bits of all operators, of its edges, and of those upstream."""
+    """Returns for each operator the bits of all operators, and of its own and upstream edges."""
     found: list[int] = []
     for operator, own in zip(operators, edges, strict=True):
         bits = sum(own) | (1 << len(operators)) - 1
@@ -250,7 +254,7 @@ def _possibly_upstream(operators: Sequence[Operator]) -> list[int]:
 
 
 def _possible_roots(operators: Sequence[Operator]) -> list[int]:
-    """The operators that may have no reader. Of the planner's, only sinks have none."""
+    """Lists the operators that may have no reader. Of the planner's own, only sinks have none."""
     feeds = [feed.candidates for operator in operators for feed in operator.feeds]
     maybe_read = {index for candidates in feeds for index in candidates}
     surely_read = {candidates[0] for candidates in feeds if len(candidates) == 1}

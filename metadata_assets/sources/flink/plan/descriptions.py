@@ -30,14 +30,14 @@ class Line(NamedTuple):
 
 class ParsedLine(NamedTuple):
     text: str
-    """Without the number, the hints and any credentials."""
+    """The operator's text, without the number, the hints and any credentials."""
     number: int | None
     hints: dict[str, str]
     """The options of OPTIONS hints that say where the data is."""
 
 
 def chain(description: str) -> list[Line]:
-    """The operators of one vertex, in either `pipeline.vertex-description-mode`."""
+    """Parses the operators of one vertex, in either `pipeline.vertex-description-mode`."""
     if "<br/>" in description:
         return tree(
             [html.unescape(line) for line in description.removesuffix("<br/>").split("<br/>")]
@@ -117,13 +117,13 @@ def _options(hints: str) -> dict[str, str]:
 
 
 def kind_of(text: str) -> str:
-    """`Calc` for `Calc(select=[a])`, and "" for an operator that the planner did not describe."""
+    """Returns `Calc` for `Calc(select=[a])`, and "" if the planner did not describe the operator."""
     match = _KIND.match(text)
     return match[1] if match else ""
 
 
 def attribute(text: str, key: str) -> str | None:
-    """The value of `key=[value]`. Names are not quoted, so brackets cannot be counted."""
+    """Finds the value of `key=[value]`. Names are not quoted, so brackets cannot be counted."""
     start = re.search(rf"(?:\(|, ){re.escape(key)}=\[", text)
     if not start:
         return None

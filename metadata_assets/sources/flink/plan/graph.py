@@ -33,11 +33,11 @@ class Node(NamedTuple):
     vertex: str
     lines: list[Line]
     inputs: list[Input]
-    """In no useful order: not even a stream graph lists a join's left input first."""
+    """The inputs, in no useful order: not even a stream graph lists a join's left input first."""
 
 
 def operators(nodes: Sequence[Node]) -> list[Operator]:
-    """The job's operators, each after those that may feed it. Raises PlanError."""
+    """Returns the job's operators, each after those that may feed it. Raises PlanError."""
     if sum(len(line.text) for node in nodes for line in node.lines) > MAX_LENGTH:
         raise PlanError(f"it is longer than {MAX_LENGTH >> 20} MB")
     by_id = {node.id: node for node in nodes}
@@ -55,10 +55,12 @@ def operators(nodes: Sequence[Node]) -> list[Operator]:
 
 
 class _Graph:
+    """Collects a job's operators as the nodes of its plan are added, upstream first."""
+
     def __init__(self) -> None:
         self.operators: list[Operator] = []
         self._chains: dict[str, list[int]] = {}
-        """By node, its operators. Those that nothing in the chain reads come first."""
+        """The operators of each node, starting with those that nothing in its chain reads."""
 
     def add(self, node: Node) -> None:
         chain: list[int] = []
@@ -86,7 +88,7 @@ class _Graph:
         return [Feed(self._candidates(source.node, text, number)) for source in node.inputs]
 
     def _candidates(self, source: str, reader: str, number: int | None) -> list[int]:
-        """The operators of a chain that this reader may read. Only a sink's own follow a sink."""
+        """Lists a chain's operators that this reader may read. Only a sink's own follow a sink."""
         chain = self._chains[source]
         texts = {index: self.operators[index].text for index in chain}
         sinks = [
@@ -155,7 +157,7 @@ class _Graph:
         return added[0]
 
     def _add_port(self, node: Node, line: str, feeds: list[Feed], uses: int) -> int:
-        """A port reads some of the fused operator's edges, and passes their rows on."""
+        """Adds a port, which reads some of the fused operator's edges and passes their rows on."""
         text = descriptions.parse_line(line).text
         if kind_of(text) == "Exchange":
             strategies = [source.strategy for source in node.inputs]
@@ -178,7 +180,7 @@ class _Graph:
 
 
 def _ships_as(exchange: str, strategy: str) -> bool:
-    """False if an edge with this strategy cannot be one of this exchange's."""
+    """Tells whether an edge with this strategy can belong to this exchange."""
     distribution = attribute(exchange, "distribution") or ""
     both_known = distribution.startswith(("hash[", "broadcast")) and strategy.startswith(
         ("HASH[", "BROADCAST")

@@ -6,19 +6,19 @@ from typing import Literal, NamedTuple
 from metadata_assets.sources.flink.plan.descriptions import kind_of
 
 DEFAULT_NAME = "insert-into_"
-"""How the name of a SQL job starts, unless `pipeline.name` is set. Its sinks' paths follow."""
+"""The start of a SQL job's name, unless `pipeline.name` is set. Its sinks' paths follow."""
 
 Naming = Literal["path", "parts", "suffix", "topic", "none"]
 
 
 class Mention(NamedTuple):
-    """What an operator says about the data it reads or writes."""
+    """The table or topic that an operator's text names."""
 
     naming: Naming
     """`path` is `cat.db.tbl`, `parts` is `cat, db, tbl`, and `suffix` is a path or its end."""
     name: str = ""
     platform: str | None = None
-    """Set if the operator's name shows the platform."""
+    """The platform, if the operator's name shows it."""
 
 
 class NamePattern(NamedTuple):
@@ -82,12 +82,12 @@ def _mention(patterns: list[NamePattern], text: str) -> Mention | None:
 
 
 def table_read(text: str) -> Mention | None:
-    """The table that the planner says a scan or a lookup join reads."""
+    """Returns the table that the planner says a scan or a lookup join reads."""
     return None if is_stream_conversion(text) else _mention(_SCANS + _LOOKUPS, text)
 
 
 def source(text: str) -> Mention:
-    """What an operator without inputs reads, by the name its connector or its author gave it."""
+    """Guesses from its name what an operator without inputs reads."""
     return _mention(_SOURCES, text) or Mention("none")
 
 
@@ -102,7 +102,7 @@ def is_writer(text: str) -> bool:
 
 
 def is_committer(text: str) -> bool:
-    """Whether it commits or ends what an earlier operator of the same sink wrote."""
+    """Tells whether the operator commits or ends what an earlier one of the same sink wrote."""
     return bool(_COMMITTER.match(text))
 
 
@@ -111,5 +111,5 @@ def returns_to_client(text: str) -> bool:
 
 
 def is_stream_conversion(text: str) -> bool:
-    """Whether rows cross between the Table API and the DataStream API here."""
+    """Tells whether rows cross between the Table API and the DataStream API here."""
     return bool(_STREAM_CONVERSION.match(text))

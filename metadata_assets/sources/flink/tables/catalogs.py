@@ -37,7 +37,7 @@ class Catalogs:
         return self._cached("catalogs", lambda: [row[0] for row in self._rows("SHOW CATALOGS")])
 
     def options(self, catalog: str) -> dict[str, str]:
-        """Empty before Flink 1.20, which cannot describe a catalog."""
+        """Returns a catalog's options. Flink before 1.20 cannot describe a catalog, so has none."""
 
         def ask() -> dict[str, str]:
             rows = self._rows(f"DESCRIBE CATALOG EXTENDED {quoted(catalog)}")
@@ -59,7 +59,7 @@ class Catalogs:
         return self._cached(path, ask) if path.catalog in self.names() else None
 
     def ending_in(self, name: str) -> list[TablePath]:
-        """The tables whose path ends in this name. The first call lists every catalog."""
+        """Finds the tables whose path ends in this name. The first call lists every catalog."""
         index = self._cached("index", self._index)
         return [path for path in index.get(name.rpartition(".")[2], ()) if ends_in(path, name)]
 
@@ -112,7 +112,7 @@ class Tables:
         return self.script.tables.get(path) or self._catalogs.table(path)
 
     def defines(self, text: str) -> bool:
-        """Whether this dotted name is a table's."""
+        """Tells whether this dotted name is a table's."""
         paths = itertools.islice(_splits(text, "."), MAX_SPLITS)
         return any(path.catalog == "default_catalog" or self.definition(path) for path in paths)
 
@@ -121,7 +121,7 @@ class Tables:
         return name in known or name in self._catalogs.names()
 
     def path(self, text: str, separator: str = ".") -> TablePath:
-        """The one table that this text can name. Flink prints the parts unquoted."""
+        """Finds the one table that this text can name. Flink prints the parts unquoted."""
         readings = list(itertools.islice(_splits(text, separator), MAX_SPLITS))
         if len(readings) > 1:
             readings = [path for path in readings if self._has_catalog(path.catalog)]
@@ -137,7 +137,7 @@ class Tables:
         return readings[0]
 
     def ending_in(self, name: str) -> list[TablePath]:
-        """The tables whose path ends in this name, from the SQL files or else the catalogs."""
+        """Finds the tables whose path ends in this name, in the SQL files or else the catalogs."""
         own = [path for path in self.script.tables if ends_in(path, name)]
         return own or [path for path in self._catalogs.ending_in(name) if self.definition(path)]
 
@@ -155,7 +155,7 @@ class Tables:
         return connectors.datasets(options, path.database, path.table)
 
     def _prefers_own_options(self, path: TablePath, platform: str, options: dict[str, str]) -> bool:
-        """Whether the table's own options name its dataset, although its catalog has a platform."""
+        """Tells whether the table's options name its dataset, though its catalog has a platform."""
         temporary = path in self.script.tables and "connector" in options
         if not self.mapping(path.catalog).platform:
             return temporary
@@ -171,7 +171,7 @@ class Tables:
         return self.script.catalogs.get(catalog) or self._catalogs.options(catalog)
 
     def _platform(self, catalog: str) -> str | None:
-        """The platform of a catalog that holds one kind of table."""
+        """Returns the platform of a catalog that holds one kind of table."""
         if platform := self.mapping(catalog).platform:
             return platform
         options = self._catalog_options(catalog)

@@ -9,20 +9,20 @@ MAX_ADDRESS_LENGTH = 8192
 
 
 class UnknownDataset(Exception):
-    """Why a source or a sink cannot be tied to a dataset."""
+    """A source or a sink cannot be tied to a dataset. The message says why."""
 
 
 class Dataset(NamedTuple):
     platform: str
     name: str
     folds_case: bool = False
-    """DataHub has its name and its columns in lower case."""
+    """Whether DataHub has the dataset's name and columns in lower case."""
 
 
 class Dialect(NamedTuple):
     platform: str
     parts: int
-    """3 for `database.schema.table`. 2 for `database.table` or `schema.table`."""
+    """The parts in a name: 3 for `database.schema.table`, 2 if one of the first two is absent."""
     default_schema: str | None = None
     folds_case: bool = False
 
@@ -106,7 +106,7 @@ _NOT_A_NAME = re.compile(r"[*+?|\\^\[\](){},]")
 
 
 def naming_options(options: Options) -> dict[str, str]:
-    """The options that say where the data is. Credentials are dropped here and go no further."""
+    """Keeps the options that say where the data is. Credentials go no further than this."""
     renamed = {_LEGACY_KEYS.get(key, key): value for key, value in options.items()}
     kept = {key: value for key, value in renamed.items() if key in _NAMING_KEYS}
     for key in kept.keys() & {"url", "base-url", "path"}:
@@ -116,7 +116,7 @@ def naming_options(options: Options) -> dict[str, str]:
 
 
 def _url_without_credentials(url: str) -> str:
-    """Any dialect's JDBC URL as `jdbc:dialect:///database/schema`."""
+    """Rewrites any dialect's JDBC URL as `jdbc:dialect:///database/schema`."""
     if not (dialect := re.match(r"jdbc:(\w+):", url)):
         return ""
     settings = {key.lower(): value for key, value in _URL_SETTING.findall(url)}
@@ -142,7 +142,7 @@ def dialect_of(url: str) -> Dialect:
 
 
 def in_catalog(platform: str, database: str, table: str) -> Dataset:
-    """A table of a catalog that mirrors one platform."""
+    """Names the dataset for a table of a catalog that mirrors one platform."""
     dialect = next((d for d in DIALECTS.values() if d.platform == platform), None)
     if dialect and dialect.default_schema and "." not in table:
         table = f"{dialect.default_schema}.{table}"
@@ -150,7 +150,7 @@ def in_catalog(platform: str, database: str, table: str) -> Dataset:
 
 
 def datasets(options: Options, database: str, table: str) -> list[Dataset]:
-    """What a table with these naming options reads or writes. Raises UnknownDataset."""
+    """Names the datasets behind a table with these naming options. Raises UnknownDataset."""
     if any("${" in value or "{{" in value for value in options.values()):
         raise UnknownDataset("its options hold a variable that is filled in elsewhere")
     # elasticsearch-7 and hbase-2.2 name their datasets as their other versions do.

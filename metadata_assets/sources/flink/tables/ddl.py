@@ -48,11 +48,13 @@ class TableColumn(NamedTuple):
 
 @dataclass(frozen=True)
 class Table:
+    """The definition of a Flink table: its columns, and the options that locate its data."""
+
     columns: tuple[TableColumn, ...] = ()
-    """Without the computed ones: the planner replaces them by their expressions."""
+    """The columns, except computed ones, which the planner replaces by their expressions."""
     options: dict[str, str] = field(default_factory=dict)
     from_query: bool = False
-    """Its columns are named by the query that fills it."""
+    """Whether the columns are named by the query that fills the table."""
 
 
 class Insert(NamedTuple):
@@ -98,7 +100,7 @@ class _Statement:
         return parts
 
     def items(self) -> list[list[Token]]:
-        """The comma-separated items of the parentheses that come next."""
+        """Returns the comma-separated items of the parentheses that come next."""
         if not self.take("("):
             raise SqlError("an opening parenthesis is missing")
         items: list[list[Token]] = [[]]
@@ -230,7 +232,7 @@ class Session:
 
 
 def parse_table(ddl: str) -> Table:
-    """The table that a SHOW CREATE TABLE answer defines. Raises SqlError."""
+    """Returns the table that a SHOW CREATE TABLE answer defines. Raises SqlError."""
     session = Session()
     session.run(ddl)
     if len(session.tables) != 1:
@@ -256,7 +258,7 @@ def _column(tokens: list[Token]) -> TableColumn | None:
 
 
 def _statements(script: str) -> Iterator[tuple[int, list[Token]]]:
-    """Each statement's tokens, with the line it starts on."""
+    """Yields each statement's tokens, with the line it starts on."""
     if len(script) > MAX_LENGTH:
         raise SqlError(f"it is longer than {MAX_LENGTH >> 20} MB")
     tokens: list[Token] = []

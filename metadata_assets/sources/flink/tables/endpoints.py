@@ -22,7 +22,7 @@ class Endpoint:
     """A source or a sink of a job. Once resolved, it has datasets or a problem."""
 
     operator: int | None
-    """None for a table that the job is known to write, when its sink operator is not known."""
+    """The operator's index, or None for a written table whose sink operator is not known."""
     mention: Mention
     label: str
     hints: dict[str, str] = field(default_factory=dict)
@@ -65,7 +65,7 @@ class Endpoint:
                 )
 
     def _resolve_lake_table(self, name: str, platform: str, tables: Tables) -> None:
-        """The operator names the dataset. Its table, if one is visible, adds the columns."""
+        """Takes the dataset from the operator's name, and its columns from a visible table."""
         if "/" in name:
             raise UnknownDataset("its operator gives a location, not a table")
         if name.count(".") >= 2 and tables.mapping(name.partition(".")[0]).platform:
@@ -167,7 +167,7 @@ class UnknownTopics(UnknownDataset):
 
 
 def sinks(operators: Sequence[Operator]) -> list[Endpoint]:
-    """The sinks, not yet resolved. Of a sink's several operators, the first stands for it."""
+    """Lists the sinks, unresolved. The first of a sink's several operators stands for it."""
     ends: list[Endpoint] = []
     within_a_sink: set[int] = set()
     for index, operator in enumerate(operators):

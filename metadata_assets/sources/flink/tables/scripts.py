@@ -23,6 +23,8 @@ class Script:
 
 
 class Scripts:
+    """Reads a recipe's SQL files, and gives each job the definitions that apply to it."""
+
     def __init__(self, config: FlinkConfig) -> None:
         """Reads every file now, so that a wrong one is found whichever jobs are running."""
         self._config = config

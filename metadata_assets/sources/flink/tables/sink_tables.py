@@ -79,7 +79,7 @@ def resolve(run: JobRun, sinks: Sequence[Endpoint], trace: Trace, tables: Tables
 
 
 def _hints_disagree(target: Insert, sinks: Sequence[Endpoint], tables: Tables) -> bool:
-    """Files that serve several jobs hold more INSERTs than this one has sinks."""
+    """Tells whether files that serve several jobs insert into this table with different hints."""
     inserts = tables.script.inserts
     rivals = (other for other in inserts if other.target == target.target)
     return len(inserts) > len(sinks) and any(other.hints != target.hints for other in rivals)
@@ -94,7 +94,7 @@ def _earlier(sink: Endpoint, trace: Trace) -> Collection[int]:
 
 
 def _in_order(first: Endpoint, second: Endpoint, trace: Trace) -> bool:
-    """Whether the first one's statement comes first, or the two write the same rows."""
+    """Tells whether the first sink's statement comes first, or the two write the same rows."""
     same_rows = trace.rows[first.operator or 0] == trace.rows[second.operator or 0]
     return same_rows or first.operator in _earlier(second, trace)
 
@@ -135,7 +135,7 @@ def _in_job_name(job_name: str, sinks: Sequence[Endpoint], tables: Tables) -> li
 def _without_repeat_suffix(
     name: str, names: list[str], sinks: Sequence[Endpoint], tables: Tables
 ) -> str:
-    """A table that is written twice is listed as `t_1` and `t_2`, which could be two tables."""
+    """Strips the count from `t_1` and `t_2` if they are one table that is written twice."""
     stem = re.sub(r"_\d+$", "", name)
     if stem == name or not {f"{stem}_1", f"{stem}_2"} <= set(names):
         return name
@@ -150,7 +150,7 @@ def _without_repeat_suffix(
 
 
 def _with_hints(listed: list[Insert], inserts: Sequence[Insert]) -> list[Insert]:
-    """Most sinks do not show their hints, and the SQL files do."""
+    """Adds the hints from the SQL files, since most sinks do not show theirs."""
     rest = list(inserts)
     found = []
     for target in listed:
