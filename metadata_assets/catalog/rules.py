@@ -44,12 +44,6 @@ def _json(raw: bytes, what: str) -> Any:
     return value
 
 
-def check_conflict(record: Proposal) -> None:
-    """For a CREATE of what exists. Raises ValueError, unless a header asks to ignore it."""
-    if _headers(record).get("if-none-match") != "*":
-        raise ValueError(f"{record.change_type} is refused, since it already exists.")
-
-
 def check_conditions(record: Proposal, stored: tuple[int, int] | None) -> None:
     """Raises ValueError unless the headers' conditions hold for the stored version and its time."""
     for name, wanted in _headers(record).items():

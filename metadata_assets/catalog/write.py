@@ -9,7 +9,8 @@ import msgspec
 from metadata_assets.catalog import index, rules, tables
 from metadata_assets.catalog.prepare import Prepared, Problem, Value
 from metadata_assets.catalog.tables import IDS, ROWS, TEXTS, Connection, id_of, json_list
-from metadata_assets.core.model import aspects, patch
+from metadata_assets.core.model import aspects
+from metadata_assets.core.model.apply import apply, is_dropped
 from metadata_assets.core.model.aspects import Json
 from metadata_assets.core.model.proposal import Key, Proposal
 from metadata_assets.core.model.values import is_same
@@ -59,6 +60,8 @@ def write(
 
 
 class _Transaction:
+    """One batch's changes, which are kept in memory until `store` writes them."""
+
     def __init__(self, db: Connection, records: Sequence[Prepared], run_id: str) -> None:
         self.db = db
         self.load = {tables.LOADED_AT: str(int(time.time() * 1000)), tables.LOADED_BY: run_id}
@@ -108,10 +111,9 @@ class _Transaction:
                 self._set(prepared, current)
 
     def _should_write(self, record: Proposal, current: _CurrentAspect | None) -> bool:
-        if (record.change_type == "CREATE" and current) or (
-            record.change_type == "CREATE_ENTITY" and record.urn in self.entities
+        if is_dropped(
+            record, aspect_exists=bool(current), entity_exists=record.urn in self.entities
         ):
-            rules.check_conflict(record)
             self.counts["aspects_unchanged"] += 1
             return False
         if record.headers:
@@ -224,11 +226,7 @@ def _row(urn: str, name: str, version: int, aspect: _CurrentAspect) -> _Version:
 
 
 def _patched(record: Proposal, current: _CurrentAspect | None) -> Value:
-    value = tables.parsed(current.value) if current else None
-    try:
-        patched = aspects.dumps(patch.apply(record.aspect, value, record.json()))
-    except ValueError as error:
-        raise ValueError(f"The patch cannot be applied: {error}.") from None
+    patched = apply(record, tables.from_stored(current.value) if current else None, now=None) or b""
     rules.json_object(patched, "patched aspect")
     return Value(tables.to_stored(patched))
 

@@ -9,13 +9,12 @@ is made to add the value's associations first.
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
-from copy import deepcopy
 from functools import partial
 
-from metadata_assets.clients.gms import reads
 from metadata_assets.clients.gms.config import ServerConfig
-from metadata_assets.clients.http import Http
-from metadata_assets.core.model import patch
+from metadata_assets.clients.readers import open_api
+from metadata_assets.core.model import aspects, patch
+from metadata_assets.core.model.apply import apply
 from metadata_assets.core.model.aspects import Json
 from metadata_assets.core.model.proposal import Batch, Proposal
 from metadata_assets.core.model.values import pluck
@@ -31,12 +30,12 @@ _Recent = OrderedDict[str, list[Proposal]]
 def keeping_other_domains(batches: Iterator[Batch], server: ServerConfig) -> Iterator[Batch]:
     recent = _Recent()
     with ExitStack() as stack:
-        http = None  # Most runs have no such patch, and ask nothing.
+        reader = None  # Most runs have no such patch, and ask nothing.
         for batch in batches:
             changes = [record for record in batch.records if _changes_domains(record)]
             if patched := [record.key for record in changes if _association_keys(record)]:
-                http = http or stack.enter_context(Http(server.http_endpoint()))
-                rows = {row.urn: row.json() for row in reads.current(http, patched)}
+                reader = reader or stack.enter_context(open_api(server))
+                rows = {row.urn: row.value for row in reader.current(patched)}
                 batch = changed(batch, partial(_adding_first, recent, rows))
             else:
                 for record in changes:
@@ -49,7 +48,7 @@ def _changes_domains(record: Proposal) -> bool:
 
 
 def _association_keys(record: Proposal) -> list[str]:
-    """The fields by which a patch names associations. Empty for any other record."""
+    """Returns the fields by which a patch names associations, and none for any other record."""
     if record.change_type != "PATCH" or record.syntax_error():
         return []
     return pluck(record.json(), f"arrayPrimaryKeys.{_ASSOCIATIONS}")
@@ -63,12 +62,12 @@ def _remember(recent: _Recent, record: Proposal) -> None:
         recent.popitem(last=False)
 
 
-def _adding_first(recent: _Recent, rows: dict[str, Json], record: Proposal) -> list[Proposal]:
+def _adding_first(recent: _Recent, rows: dict[str, bytes], record: Proposal) -> list[Proposal]:
     if not _changes_domains(record):
         return [record]
     earlier, keys = recent.get(record.urn, []), _association_keys(record)
     _remember(recent, record)
-    if not keys or not (at_risk := _at_risk(rows.get(record.urn, {}), earlier)):
+    if not keys or not (at_risk := _at_risk(rows.get(record.urn), earlier)):
         return [record]
     value = record.json()
     patch.operations(value)[:0] = [
@@ -78,30 +77,19 @@ def _adding_first(recent: _Recent, rows: dict[str, Json], record: Proposal) -> l
     return [record.with_value(value)]
 
 
-def _at_risk(row: Json, earlier: Sequence[Proposal]) -> list[Json]:
+def _at_risk(row: bytes | None, earlier: Sequence[Proposal]) -> list[Json]:
     """The associations that a server would derive for the value, unless a patch will find them."""
-    stored = pluck(row, _ASSOCIATIONS, dict)
+    stored = pluck(aspects.loads(row or b"{}"), _ASSOCIATIONS, dict)
     if any(_ASSOCIATIONS.encode() in it.value for it in earlier) or (stored and not earlier):
         return []
-    domains = _domains_after(row, earlier)
+    for change in earlier:
+        with suppress(ValueError):  # The server will refuse that one.
+            row = apply(change, row)
+    domains = pluck(aspects.loads(row or b"{}"), "domains")
     kept = [association for association in stored if association.get("domain") in domains]
     associated = {association["domain"] for association in kept}
     return kept + [{"domain": name} for name in domains if name not in associated]
 
 
-def _domains_after(row: Json, changes: Sequence[Proposal]) -> list[str]:
-    value = deepcopy(row)
-    for change in changes:
-        with suppress(ValueError):  # The server will refuse that one.
-            if change.change_type == "DELETE":
-                value = {}
-            elif change.change_type == "PATCH":
-                value = patch.apply(_ASPECT, value or None, change.json())
-            elif not (change.is_conditional and value):
-                value = change.json()
-    return pluck(value, "domains")
-
-
 def _path(association: Json, keys: Sequence[str]) -> str:
-    steps = (next(iter(pluck(association, key.replace("␟", "."))), "") for key in keys)
-    return patch.pointer([_ASSOCIATIONS, *steps])
+    return patch.pointer([_ASSOCIATIONS, *(patch.key_text(association, key) for key in keys)])

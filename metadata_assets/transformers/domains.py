@@ -6,10 +6,9 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from metadata_assets.clients.gms import reads
 from metadata_assets.clients.gms.config import ServerConfig
 from metadata_assets.clients.gms.domains import domain_urns
-from metadata_assets.clients.http import Http
+from metadata_assets.clients.readers import open_api
 from metadata_assets.core.config.base import AnyCase
 from metadata_assets.core.errors import UsageError
 from metadata_assets.core.model.proposal import Batch
@@ -60,11 +59,11 @@ class SimpleDatasetDomains(_DomainTransformer):
         return self._where_none_is_set(batches, server)
 
     def _where_none_is_set(self, batches: Iterator[Batch], server: ServerConfig) -> Iterator[Batch]:
-        with Http(server.http_endpoint()) as http:
+        with open_api(server) as reader:
             for batch in batches:
                 domain_records = [r for r in batch.records if r.aspect == DOMAINS.aspect]
                 keys = [r.key for r in domain_records if r.entity_type in self.target_types]
-                have_domain = {r.key for r in reads.current(http, keys) if r.json().get("domains")}
+                have_domain = {r.key for r in reader.current(keys) if r.json().get("domains")}
                 yield replace(batch, records=[r for r in batch.records if r.key not in have_domain])
 
 

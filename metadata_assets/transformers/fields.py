@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from metadata_assets.core.model.aspects import Json, audit_stamp
-from metadata_assets.core.model.patch import ATTRIBUTION_SOURCE, pointer
+from metadata_assets.core.model.patch import ATTRIBUTION_SOURCE, key_text, pointer
 from metadata_assets.core.model.values import pluck
 
 
@@ -47,14 +47,11 @@ class ListField:
         return {"arrayPrimaryKeys": {self.name: self.keys}, "patch": steps} if steps else None
 
     def identity(self, item: Any) -> list[str]:
-        """Equal for two items that mean the same."""
+        """Returns a key that is equal for two items that mean the same."""
         return self._key(item)
 
     def _key(self, item: Any) -> list[str]:
-        if not self.keys:
-            return [item]
-        source = item.get("attribution", {}).get("source", "")
-        return [source if key == ATTRIBUTION_SOURCE else item.get(key, "") for key in self.keys]
+        return [key_text(item, key) for key in self.keys] or [item]
 
 
 class _OwnersField(ListField):

@@ -6,10 +6,11 @@ from itertools import islice
 
 from msgspec.structs import replace
 
-from metadata_assets.clients.gms import reads, restli
+from metadata_assets.clients.gms import restli
 from metadata_assets.clients.gms.config import ServerConfig
 from metadata_assets.clients.http import Http
-from metadata_assets.core.model import aspects, patch
+from metadata_assets.clients.readers import open_api
+from metadata_assets.core.model.apply import apply
 from metadata_assets.core.model.proposal import Batch, Key, Proposal
 from metadata_assets.transformers.base import changed
 
@@ -25,8 +26,9 @@ _REMEMBERED_VALUES = 50_000
 
 
 def merged(batches: Iterator[Batch], server: ServerConfig) -> Iterator[Batch]:
-    with Http(server.http_endpoint()) as http:
-        release = _release(http)
+    """Turns the patches that this server's release cannot apply into whole values."""
+    with open_api(server) as reader:
+        release = _release(reader.http)
         merged_by_us = {
             name for name, since in _PATCHED_SINCE.items() if not since or release < since
         }
@@ -36,27 +38,23 @@ def merged(batches: Iterator[Batch], server: ServerConfig) -> Iterator[Batch]:
         def merge(record: Proposal) -> list[Proposal]:
             if record.aspect in merged_by_us and not record.change_type.startswith("CREATE"):
                 if record.change_type == "PATCH":
-                    record = _applied(record, latest.get(record.key, b""))
+                    value = apply(record, latest.get(record.key) or None, now=None)
+                    record = replace(record, value=value or b"", change_type="UPSERT")
                 latest.pop(record.key, None)  # Moves it to the end of the order.
                 latest[record.key] = record.value
             return [record]
 
         for batch in batches:
             keys = [
-                r.key
-                for r in batch.records
-                if r.change_type == "PATCH" and r.aspect in merged_by_us
+                record.key
+                for record in batch.records
+                if record.change_type == "PATCH" and record.aspect in merged_by_us
             ]
-            stored = reads.current(http, [key for key in keys if key not in latest])
+            stored = reader.current([key for key in keys if key not in latest])
             latest.update((record.key, record.value) for record in stored)
             yield changed(batch, merge)
             for key in list(islice(latest, max(0, len(latest) - _REMEMBERED_VALUES))):
                 del latest[key]
-
-
-def _applied(record: Proposal, before: bytes) -> Proposal:
-    value = patch.apply(record.aspect, aspects.loads(before) if before else None, record.json())
-    return replace(record.with_value(value), change_type="UPSERT")
 
 
 def _release(http: Http) -> tuple[int, ...]:

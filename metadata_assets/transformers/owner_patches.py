@@ -4,9 +4,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from functools import partial
 
-from metadata_assets.clients.gms import reads
 from metadata_assets.clients.gms.config import ServerConfig
-from metadata_assets.clients.http import Http
+from metadata_assets.clients.readers import open_api
 from metadata_assets.core.errors import Error, TransientError
 from metadata_assets.core.model.aspects import Json
 from metadata_assets.core.model.patch import operations
@@ -20,19 +19,19 @@ from metadata_assets.transformers.fields import OWNERS
 def with_stored_roles(
     batches: Iterator[Batch], server: ServerConfig, report: Report
 ) -> Iterator[Batch]:
-    """Such an owner is patched with the server's own entry, which changes nothing.
+    """Patches such an owner with the server's own entry, which changes nothing.
 
     The patch is not dropped, since a mirror would then take the aspect for an extra one.
     A failed read stops nothing: a token may only write, and Kafka takes records while GMS is down.
     """
     with ExitStack() as stack:
-        http, is_down = None, False
+        reader, is_down = None, False
         for batch in batches:
             keys = [r.key for r in batch.records if r.aspect == OWNERS.aspect and _added_owners(r)]
             if keys and not is_down:
                 try:
-                    http = http or stack.enter_context(Http(server.http_endpoint()))
-                    stored = {record.key: record for record in reads.current(http, keys)}
+                    reader = reader or stack.enter_context(open_api(server))
+                    stored = {record.key: record for record in reader.current(keys)}
                 except Error as error:
                     is_down = isinstance(error, TransientError)  # Each batch would wait for it.
                     report.warn(
@@ -60,7 +59,7 @@ def _respelled(stored: dict[Key, Proposal], record: Proposal) -> list[Proposal]:
 
 
 def _added_owners(record: Proposal) -> list[Json]:
-    """The owners that a transformer's patch adds. Empty for any other record."""
+    """Returns the owners that a transformer's patch adds, and none for any other record."""
     if record.change_type == "PATCH":
         with suppress(ValueError, LookupError, TypeError, AttributeError):  # A source's own patch.
             patch = record.json()

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from metadata_assets.core.model.patch import apply
+from metadata_assets.core.model.patch import SERVER_STAMP, apply
 from tests.catalog.shelf import change, table
 
 A = table("a")
@@ -41,13 +41,14 @@ def owner(name, kind):
             "datasetProperties",
             {"name": "n", "unknown": 1},
             [add("/customProperties/k", "v"), add("/name", "m")],
-            {"name": "m", "unknown": 1, "customProperties": {"k": "v"}},
+            {"name": "m", "unknown": 1, "customProperties": {"k": "v"}, "tags": []},
         ),
         (
             "editableSchemaMetadata",
             None,
             [add("/editableSchemaFieldInfo/id/globalTags/tags/a", {"tag": "a"})],
-            {"editableSchemaFieldInfo": [{"fieldPath": "id", "globalTags": tags("a")}]},
+            {"editableSchemaFieldInfo": [{"fieldPath": "id", "globalTags": tags("a")}]}
+            | {"created": SERVER_STAMP, "lastModified": SERVER_STAMP},
         ),
         (
             "custom",
@@ -58,7 +59,13 @@ def owner(name, kind):
         (
             "domains",
             {"domains": ["d"]},
-            [add("/domainAssociations/e", {"domain": "e"}), remove("/domainAssociations/d")],
+            {
+                "arrayPrimaryKeys": {"domainAssociations": ["domain"]},
+                "patch": [
+                    add("/domainAssociations/e", {"domain": "e"}),
+                    remove("/domainAssociations/d"),
+                ],
+            },
             {"domains": ["e"], "domainAssociations": [{"domain": "e"}]},
         ),
         (
@@ -67,13 +74,20 @@ def owner(name, kind):
             [add("/domains/e", "e"), remove("/domains/d")],
             {"domains": ["e"], "domainAssociations": [{"domain": "e"}]},
         ),
-        ("custom", {"list": [1]}, [add("/list/-", 2)], {"list": [1, 2]}),
     ],
 )
 def test_a_patch_gives_the_same_value_once_or_twice(aspect, current, patch, expected):
-    once = apply(aspect, current, patch)
+    once = apply(aspect, current, patch, now=0)
     assert once == expected
-    assert apply(aspect, once, patch) == expected
+    assert apply(aspect, once, patch, now=0) == expected
+
+
+def test_an_array_without_keys_is_appended_to_each_time():
+    patch = {"forceGenericPatch": True, "patch": [add("/list/-", 2)]}
+    once = apply("custom", {"list": [1]}, patch)
+    assert (once, apply("custom", once, patch)) == ({"list": [1, 2]}, {"list": [1, 2, 2]})
+    with pytest.raises(ValueError, match="has no template"):
+        apply("custom", {"list": [1]}, patch["patch"])
 
 
 def test_column_lineage_is_patched_by_its_four_part_key():
@@ -93,14 +107,14 @@ def test_column_lineage_is_patched_by_its_four_part_key():
         (["add"], "needs a `path`"),
         ([{"op": "add", "path": "/a"}], "no `value`"),
         ([add("/name/a/b", 1)], "not an object"),
-        ([remove("/list/0")], "by its position"),
+        ([remove("/list/0")], "`0` cannot be reached"),
         ([remove("/list/x")], "arrayPrimaryKeys"),
         ({"arrayPrimaryKeys": {"a": "b"}, "patch": []}, "list of field names"),
     ],
 )
 def test_a_patch_that_cannot_be_applied_says_why(patch, reason):
     with pytest.raises(ValueError, match=reason):
-        apply("custom", {"name": "n", "list": [1]}, patch)
+        apply("datasetProperties", {"name": "n", "list": [1]}, patch)
 
 
 def test_a_patch_is_stored_and_indexed_whole_or_not_at_all(shelf):

@@ -11,6 +11,7 @@ from msgspec import Raw
 
 from metadata_assets.core.model import patch
 from metadata_assets.core.model.aspects import FIELD_LISTS, Json, dumps, loads
+from metadata_assets.core.model.final_state import JoinedPatches
 from metadata_assets.core.model.proposal import Proposal, event_id
 from metadata_assets.core.model.server_made import MAINTAINED_ASPECTS
 from metadata_assets.core.model.values import pluck
@@ -38,6 +39,8 @@ Path = tuple[str | int, ...]
 
 
 class Difference(NamedTuple):
+    """One place where the target's value is not the source's."""
+
     path: Path
     source: Any
     target: Any
@@ -45,11 +48,13 @@ class Difference(NamedTuple):
 
     @property
     def field(self) -> str:
-        """Its path, the same for each item of a list."""
+        """The path without its indexes, so that all items of a list share it."""
         return ".".join(step for step in self.path if isinstance(step, str))
 
 
 class Verdict(NamedTuple):
+    """The outcome of comparing one record with what the target holds."""
+
     kind: str
     differences: tuple[Difference, ...] = ()
 
@@ -74,6 +79,8 @@ def compare(
         expected = _expected(record, stored)
     except ValueError as error:
         return Verdict(DIFFERENT if stored else MISSING, (Difference((), str(error), ABSENT),))
+    if server and record.change_type == "PATCH" and record.aspect == "domains":
+        server = False  # Order is allowed for already, and the associations have to arrive too.
     if server:
         expected = _normalized(record.aspect, expected, hidden)
         actual = _normalized(record.aspect, actual, hidden)
@@ -114,7 +121,7 @@ def with_latest_version(verdict: Verdict, record: Proposal, stored: Proposal) ->
 
 
 def shown(difference: Difference) -> Json:
-    """For a report: its path, and the start of the value on each side that has one."""
+    """Describes a difference for a report, by its path and the start of each side's value."""
     path = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in difference.path)
     sides = {"source": difference.source, "target": difference.target}
     return {"path": path.lstrip(".")} | {k: _short(v) for k, v in sides.items() if v is not ABSENT}
@@ -130,10 +137,11 @@ def _short(value: Any) -> Any:
 
 
 def _expected(record: Proposal, stored: Proposal | None) -> Any:
-    """A patch has arrived if applying it again changes nothing."""
-    if record.change_type == "PATCH":
-        return patch.apply(record.aspect, stored.json() if stored else None, record.json())
-    return _parsed(record)
+    if record.change_type != "PATCH":
+        return _parsed(record)
+    parts = record.parts if isinstance(record, JoinedPatches) else [record]
+    value = stored.json() if stored else None
+    return patch.with_effects(record.aspect, value, [part.json() for part in parts])
 
 
 def _parsed(record: Proposal) -> Any:
@@ -169,13 +177,15 @@ def _normalized(aspect: str, value: Any, hidden: Collection[str]) -> Any:
             value[FIELD_LISTS[aspect]] = list(first_of_each_path.values())
         elif aspect == "structuredProperties":
             value["properties"] = [
-                it for it in value["properties"] if _item(it)["propertyUrn"] not in hidden
+                entry for entry in value["properties"] if _item(entry)["propertyUrn"] not in hidden
             ]
     return value
 
 
 def _differences(expected: Any, actual: Any, path: Path) -> Iterator[Difference]:
     if isinstance(expected, dict) and isinstance(actual, dict):
+        if expected == patch.SERVER_STAMP and actual.get("actor") == expected["actor"]:
+            return
         for name in expected | actual:
             if name in expected and name in actual:
                 yield from _differences(expected[name], actual[name], (*path, name))

@@ -1,4 +1,4 @@
-"""What a sequence of records leaves behind when it is applied in order. Kept on disk."""
+"""Works out, on disk, what a sequence of records leaves behind when it is applied in order."""
 
 import pickle
 import threading
@@ -6,7 +6,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
+from msgspec.structs import asdict, replace
+
 from metadata_assets.core.model import aspects, patch
+from metadata_assets.core.model.apply import apply
 from metadata_assets.core.model.proposal import Key, Proposal, event_id, is_event
 from metadata_assets.core.model.reader import AspectReader
 from metadata_assets.core.scratch import scratch_database
@@ -17,6 +20,15 @@ CREATE TABLE records (
     UNIQUE (urn, aspect, event)
 );
 """
+
+
+class JoinedPatches(Proposal, gc=False):
+    """Several patches of one aspect. `value` has all their operations in one patch.
+
+    Only `parts` is exact, since each patch has its own keys and is refused on its own.
+    """
+
+    parts: Sequence[Proposal] = ()
 
 
 class FinalState(AspectReader):
@@ -37,10 +49,10 @@ class FinalState(AspectReader):
         for record in records:
             if record.change_type == "DELETE":
                 self._delete(record)
-            elif record.change_type == "PATCH":
-                self._put(_patched(self._get(record.key), record))
-            elif not (record.change_type.startswith("CREATE") and self._exists(record.key)):
+            elif not record.is_conditional:
                 self._put(record)
+            elif result := _result(record, self._get(record.key)):
+                self._put(result)
 
     def _delete(self, record: Proposal) -> None:
         self._db.execute(
@@ -68,15 +80,12 @@ class FinalState(AspectReader):
         rows = self._rows(query, _bytes(key[0]), key[1], event)
         return pickle.loads(rows[0][0]) if rows else None
 
-    def _exists(self, key: Key) -> bool:
-        return bool((record := self._get(key)) and record.change_type != "DELETE")
-
     def _rows(self, query: str, *parameters: Any) -> list[Any]:
         with self._lock:
             return self._db.execute(query, parameters).fetchall()
 
     def records(self) -> Iterator[Proposal]:
-        """In the order in which they were last written, deletions included."""
+        """Yields the records in the order of their last writes, deletions included."""
         for (content,) in self._db.execute("SELECT content FROM records ORDER BY rowid"):
             yield pickle.loads(content)
 
@@ -100,21 +109,25 @@ class FinalState(AspectReader):
             yield from (((urn, aspect), size) for aspect, size in self._rows(query, _bytes(urn)))
 
 
-def _patched(before: Proposal | None, record: Proposal) -> Proposal:
-    """A patch that cannot be applied stays a patch, which then differs from any value."""
+def _result(record: Proposal, before: Proposal | None) -> Proposal | None:
+    """Returns the record that stands for both, or None if `record` has no effect."""
+    value = before.value if before and before.change_type != "DELETE" else None
+    if record.change_type != "PATCH":
+        with suppress(ValueError):
+            return record if apply(record, value) == record.value else None
+        return None
     with suppress(ValueError, KeyError, TypeError, AttributeError):
         if before and before.change_type == "PATCH":
-            return record.with_value(_joined(before.json(), record.json()))
+            parts = before.parts if isinstance(before, JoinedPatches) else [before]
+            joined = record.with_value(_joined(before.json(), record.json()))
+            return JoinedPatches(**asdict(joined), parts=[*parts, record])
         if before:
-            value = None if before.change_type == "DELETE" else before.json()
-            whole = record.with_value(patch.apply(record.aspect, value, record.json()))
-            whole.change_type = "UPSERT"
-            return whole
-    return record
+            return replace(record, value=apply(record, value) or b"", change_type="UPSERT")
+    return record  # A refused patch stays too, so that its missing effect is reported.
 
 
 def _joined(first: Any, second: Any) -> Any:
-    """One patch with the operations of both."""
+    """Returns one patch with the operations of both."""
     operations = [*patch.operations(first), *patch.operations(second)]
     envelopes = [it for it in (first, second) if isinstance(it, dict)]
     if not envelopes:

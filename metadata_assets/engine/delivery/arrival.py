@@ -5,7 +5,9 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from metadata_assets.core.model import aspects, patch
+from metadata_assets.core.model.apply import apply
 from metadata_assets.core.model.compare import MATCHED, Verdict, compare
+from metadata_assets.core.model.final_state import JoinedPatches
 from metadata_assets.core.model.proposal import Proposal
 from metadata_assets.state.pending import PendingRecord
 
@@ -18,32 +20,45 @@ class Reading(NamedTuple):
 
 
 def since_last_whole_value(group: Sequence[PendingRecord]) -> Sequence[PendingRecord]:
-    """Of one key's queued changes, those that decide its value."""
+    """Returns those of one key's queued changes that decide its value and its `lastObserved`."""
     whole = [place for place, entry in enumerate(group) if not entry.record.is_conditional]
-    return group[whole[-1] if whole else 0 :]
+    start = whole[-1] if whole else 0
+    restamping = (place for place in range(start) if _is_restamped(group[place].record))
+    return group[next(restamping, start) :]
 
 
 def has_arrived(entries: Sequence[PendingRecord], reading: Reading) -> bool:
-    stored, last = reading.stored, entries[-1]
+    """Tells whether one key's queued changes need not be sent again."""
+    stored, last, changes = reading.stored, entries[-1], [entry.record for entry in entries]
+    if reading.verdict.kind == MATCHED and (not stored or len(entries) == 1):
+        return True
     if not stored:
-        return reading.verdict.kind == MATCHED
-    if len(entries) == 1 and reading.verdict.kind == MATCHED:
+        return False
+    # If someone has written since, resending would undo that, whether ours was stored or not.
+    is_newer = _last_observed(stored) > max(1000 * last.added_at, _last_observed(last.record))
+    if is_newer and not any(map(_is_restamped, changes)):
         return True
-    # Someone has written since. Resending would undo that, whether ours was stored or not.
-    if _last_observed(stored) > max(1000 * last.added_at, _last_observed(last.record)):
-        return True
-    return len(entries) > 1 and _is_result_of([entry.record for entry in entries], stored)
+    return len(entries) > 1 and _is_result_of(changes, stored)
+
+
+def _is_restamped(record: Proposal) -> bool:
+    """A server stamps a generic patch as it consumes it, so it looks like a later write."""
+    is_patch = record.change_type == "PATCH" and not record.syntax_error()
+    return is_patch and patch.is_generic(record.json())
 
 
 def _is_result_of(changes: Sequence[Proposal], stored: Proposal) -> bool:
-    with suppress(ValueError):
-        value = stored.json()
-        for change in changes:
-            is_patch = change.change_type == "PATCH"
-            value = patch.apply(change.aspect, value, change.json()) if is_patch else change.json()
-        expected = Proposal.of(stored.urn, stored.aspect, value)
-        return compare(expected, stored, server=True).kind == MATCHED
-    return False
+    first = next((n for n, change in enumerate(changes) if change.change_type != "PATCH"), None)
+    expected: Proposal = JoinedPatches(*stored.key, change_type="PATCH", parts=changes)
+    if first is not None:
+        value = None
+        try:
+            for change in changes[first:]:
+                value = apply(change, value)
+        except ValueError:
+            return False  # Sending them again gives the server's reason.
+        expected = Proposal(*stored.key, value or b"")
+    return compare(expected, stored, server=True).kind == MATCHED
 
 
 def _last_observed(record: Proposal) -> int:

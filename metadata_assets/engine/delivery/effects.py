@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from metadata_assets.core.errors import PermanentError
-from metadata_assets.core.model import aspects, patch
+from metadata_assets.core.model.apply import apply
 from metadata_assets.core.model.compare import MATCHED, compare
 from metadata_assets.core.model.differences import is_stamp
 from metadata_assets.core.model.keyset import KeySet
+from metadata_assets.core.model.patch import NoTemplateError
 from metadata_assets.core.model.proposal import Key, Oversized, Proposal, entity_key, is_event
 from metadata_assets.sinks.target import Target
 from metadata_assets.state.changes import AspectChange, KeptChanges
@@ -33,14 +34,19 @@ class Noted(NamedTuple):
 
 @dataclass
 class _Entity:
+    """What one entity will hold once the records so far have arrived."""
+
     values: dict[str, bytes] = field(default_factory=dict)
-    """By aspect, as far as the records at hand need them. It exists if its key is here."""
+    """The aspects that the records at hand need. The entity exists if its key is among them."""
     is_new: bool = False
     """The run has created or deleted it, so all that it holds is among the kept changes."""
 
 
 class Effects:
-    """Threads may share it, as long as each entity's records come through one thread."""
+    """Predicts each record's change from what the target holds, and keeps it.
+
+    Threads may share one, as long as each entity's records come through one thread.
+    """
 
     def __init__(self, target: Target, kept: KeptChanges) -> None:
         self._target, self._kept = target, kept
@@ -63,7 +69,7 @@ class Effects:
         return [Noted(change.key, change.after is None) for change in made]
 
     def _read(self, records: Sequence[Proposal]) -> dict[str, _Entity]:
-        """What the entities hold now, or will once the run's earlier records have arrived."""
+        """Reads what the entities hold now, or will once earlier records have arrived."""
         target, entities = self._target, defaultdict[str, _Entity](_Entity)
         urns = {record.urn for record in records}
         keys = {*(record.key for record in records if not is_event(record)), *map(entity_key, urns)}
@@ -80,9 +86,8 @@ class Effects:
         for stored in self._stored(unknown, may_split=len(records) > 1):
             entities[stored.urn].values[stored.aspect] = stored.value
         existing = {urn for urn, _ in known if urn in old} | {u for u in old if entities[u].values}
-        if not target.is_server and (
-            doubtful := list(old - existing)
-        ):  # It may have stored no key.
+        # The catalog may hold an entity without its key aspect.
+        if not target.is_server and (doubtful := list(old - existing)):
             existing.update(urn for (urn, _), _ in target.sizes(doubtful))
         for urn in existing:
             entities[urn].values.setdefault(entity_key(urn)[1], _IMPLIED_KEY)
@@ -120,35 +125,27 @@ class Effects:
             if doomed and not self._target.is_server and values == {key_aspect: _IMPLIED_KEY}:
                 yield set_to(key_aspect, None)
             return
+        before, existed = values.get(record.aspect), key_aspect in values and not entity.is_new
+        try:
+            after = apply(record, before, entity_exists=existed)
+        except ValueError as refusal:
+            if not (isinstance(refusal, NoTemplateError) and self._target.is_server):
+                return
+            after = record.value  # The result is unknown, and a patch differs from any value.
         if key_aspect not in values:
             yield set_to(key_aspect, record.value if record.is_key_aspect else _IMPLIED_KEY)
-        elif record.change_type == "CREATE_ENTITY" and not entity.is_new:
-            return
         if is_event(record):
             if entity.is_new:  # So that `undo` can tell the run's own values from later ones.
                 yield AspectChange(urn, record.aspect, None, record.value)
-        elif not record.is_key_aspect:
-            before = values.get(record.aspect)
-            after = _result(record, before)
-            if not is_unchanged(record.key, before, after, server=self._target.is_server):
-                yield set_to(record.aspect, after)
-
-
-def _result(record: Proposal, before: bytes | None) -> bytes:
-    """A patch that we cannot apply stays a patch, which differs from any value."""
-    if record.change_type == "CREATE" and before is not None:
-        return before
-    if record.change_type != "PATCH":
-        return record.value
-    try:
-        value = None if before is None else aspects.loads(before)
-        return aspects.dumps(patch.apply(record.aspect, value, record.json()))
-    except ValueError:
-        return record.value
+        elif not (
+            record.is_key_aspect
+            or is_unchanged(record.key, before, after, server=self._target.is_server)
+        ):
+            yield set_to(record.aspect, after)
 
 
 def is_unchanged(key: Key, before: bytes | None, after: bytes | None, *, server: bool) -> bool:
-    """Stamps do not count, since a source may give new ones on every scan."""
+    """Compares two values without their stamps, which a source may renew on every scan."""
     if before is None or after is None or before == after:
         return before == after
     verdict = compare(Proposal(*key, after), Proposal(*key, before), server=server)
