@@ -17,9 +17,9 @@ pytestmark = pytest.mark.slow
 
 
 @contextlib.contextmanager
-def in_background(*arguments, on_hangup=signal.SIG_IGN, **options):
+def in_background(*arguments, on_interrupt=signal.SIG_IGN, on_hangup=signal.SIG_IGN, **options):
     def set_signals():
-        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        signal.signal(signal.SIGINT, on_interrupt)
         signal.signal(signal.SIGHUP, on_hangup)
 
     command = [*COMMAND, *map(str, arguments)]
@@ -88,10 +88,15 @@ def test_sigterm_stops_the_catalog_server(tmp_path):
         assert process.wait(30) == 0
 
 
-@pytest.mark.parametrize("command", ["ui", "demo --ui"])
-def test_dagster_survives_a_hangup_and_ends_with_its_daemon_on_sigterm(copy_recipe, command):
+@pytest.mark.parametrize(
+    ("command", "on_interrupt"),
+    [("ui", signal.SIG_IGN), ("demo --ui", signal.SIG_IGN), ("ui", signal.SIG_DFL)],
+    ids=["ui from a script", "demo from a script", "ui from a terminal"],
+)
+def test_dagster_survives_a_hangup_and_ends_on_sigterm(copy_recipe, command, on_interrupt):
     port, variables = free_port(), os.environ | {"METADATA_ASSETS_RECIPES": str(copy_recipe())}
-    with in_background(*command.split(), "--port", port, env=variables) as process:
+    arguments = [*command.split(), "--port", port]
+    with in_background(*arguments, env=variables, on_interrupt=on_interrupt) as process:
         children = wait_for_dagster(process, port)
         assert survives_hangup(process) and port_open(port)
         process.terminate()
