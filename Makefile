@@ -38,7 +38,7 @@ soak: .venv/installed
 	$(BIN)/python -m benchmarks.follow
 
 docs: .venv/installed
-	$(BIN)/python -m scripts.reference > docs/reference.md
+	$(BIN)/python -m scripts.reference
 
 constraints:
 	$(BIN)/uv pip compile -q --all-extras --universal --python-version 3.11 --no-header \

@@ -1,4 +1,5 @@
-# Example rules for the metrics of `metadata-assets status --prometheus`. See docs/operating.md.
+# Example rules for the metrics of `metadata-assets status --prometheus`.
+# See docs/guides/monitoring.md.
 groups:
   - name: metadata-assets
     rules:

@@ -1,4 +1,4 @@
-# Keeps one DataHub equal to another, deletions included. docs/migration.md has the runbook.
+# Keeps one DataHub equal to another, deletions included. docs/guides/migration.md has the runbook.
 pipeline_name: datahub_mirror
 
 source:

@@ -1,4 +1,4 @@
-# Loads a metadata file, or a folder of them. See docs/files.md.
+# Loads a metadata file, or a folder of them. See docs/guides/files.md.
 source:
   type: file
   config:

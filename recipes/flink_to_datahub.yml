@@ -1,4 +1,4 @@
-# Publishes a Flink cluster's jobs, runs and column lineage. See docs/flink.md.
+# Publishes a Flink cluster's jobs, runs and column lineage. See docs/guides/flink.md.
 source:
   type: flink
   config:

@@ -1,4 +1,4 @@
-# Publishes a MySQL server's databases, tables, views and procedures. See docs/mysql.md.
+# Publishes a MySQL server's databases, tables, views and procedures. See docs/guides/mysql.md.
 source:
   type: mysql
   config:

@@ -1,4 +1,4 @@
-# Copies production's metadata under the environment STG, and tags it. See docs/transformers.md.
+# Copies production's metadata under the environment STG, and tags it. See docs/guides/transformers.md.
 source:
   type: datahub
   config:

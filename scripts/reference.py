@@ -1,9 +1,10 @@
-"""Prints docs/reference.md: each recipe key, from the config models, and each command."""
+"""Writes two pages of the reference: each recipe key, from the config models, and each command."""
 
 import json
 import types
 import typing
 from collections.abc import Iterator
+from pathlib import Path
 
 import typer.main
 from pydantic import AliasChoices, BaseModel, SecretStr
@@ -19,10 +20,19 @@ from metadata_assets.transformers import TransformerChoice
 
 CHOICES = {"Source": SourceChoice, "Sink": SinkChoice, "Transformer": TransformerChoice}
 
-_HEAD = """\
-# Reference
+FOLDER = Path(__file__).parents[1] / "docs/reference"
 
-`make docs` writes this page from the code. [Recipes](recipes.md) explains files and variables."""
+_KEYS_HEAD = """\
+# Recipe keys
+
+`make docs` writes this page from the code. [Recipe files](recipes.md) explains formats and
+variables."""
+_COMMANDS_HEAD = """\
+# Commands
+
+`make docs` writes this page from the code. Each command follows `metadata-assets`, and takes
+`--debug` to show an error's traceback. A recipe may also be given with `-c` or `--config`.
+[Report and exit codes](report.md) explains the results."""
 _WORDS = {str: "text", SecretStr: "secret", bool: "boolean", int: "integer", float: "number"}
 
 
@@ -55,8 +65,13 @@ def commands(command=None, path=()):
         yield from commands(inner, (*path, name))
 
 
-def page():
-    blocks, parts = {}, [_HEAD, "## Top level"]
+def pages():
+    """The text of each generated page, by its path."""
+    return {FOLDER / "keys.md": _keys_page(), FOLDER / "commands.md": _commands_page()}
+
+
+def _keys_page():
+    blocks, parts = {}, [_KEYS_HEAD, "## Top level"]
     parts += _model(Recipe, blocks)
     for kind, name, model in plugins():
         parts += [f"## {kind} `{name}`", *_model(model, blocks)]
@@ -65,10 +80,12 @@ def page():
     while left := [model for model in blocks.values() if model not in done]:
         done.append(left[0])
         parts += [f"### {left[0].__name__}", *_model(left[0], blocks)]
-    parts.append("## Commands")
-    for name, command in commands():
-        parts += _command(name, command)
     return "\n\n".join(_without_repeats(parts)) + "\n"
+
+
+def _commands_page():
+    parts = [part for name, command in commands() for part in _command(name, command)]
+    return "\n\n".join([_COMMANDS_HEAD, *parts]) + "\n"
 
 
 def _without_repeats(parts):
@@ -133,7 +150,7 @@ def _default(field):
 def _command(name, command):
     arguments = [it for it in command.params if it.param_type_name == "argument"]
     names = [it.name.upper() if it.required else f"[{it.name.upper()}]" for it in arguments]
-    yield f"### `{' '.join([name, *names])}`"
+    yield f"## `{' '.join([name, *names])}`"
     yield _line(command.help)
     rows = [
         (", ".join(f"`{flag}`" for flag in it.opts), _line(it.help or ""))
@@ -154,4 +171,5 @@ def _line(text):
 
 
 if __name__ == "__main__":
-    print(page(), end="")
+    for path, text in pages().items():
+        path.write_text(text, "utf-8")

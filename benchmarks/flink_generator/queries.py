@@ -1,7 +1,7 @@
 """Random queries. Each method wraps smaller queries in one SQL construct.
 
-A column's origins follow docs/flink.md: the values that flow into it, the conditions of CASE and
-FILTER, and the keys of OVER and of ranks.
+A column's origins follow docs/reference/flink.md: the values that flow into it, the conditions of
+CASE and FILTER, and the keys of OVER and of ranks.
 """
 
 import itertools

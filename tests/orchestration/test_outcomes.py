@@ -44,7 +44,7 @@ def test_a_refusal_fails_the_run_once_and_alerts(refused, copy_recipe, tmp_path,
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("ALERT_URL", "http://127.0.0.1/hook")
     monkeypatch.setattr("requests.post", post := mock.Mock())
-    exec(blocks(ROOT / "docs/operating.md", "python")[0], example := {})
+    exec(blocks(ROOT / "docs/guides/monitoring.md", "python")[0], example := {})
     alert = example["alert"]
     with dg.DagsterInstance.ephemeral() as instance:
         result = execute(copy_recipe(), instance=instance)
