@@ -50,7 +50,7 @@ class Catalog:
         include_removed: bool = False,
         limit: int | None = 20,
     ) -> "DataFrame":
-        """The entities that match every word, best first. No words match everything.
+        """Finds the entities that match every word, best first. No words match everything.
 
         A tag, term, domain, owner or container is given by its URN or its name.
         """
@@ -62,13 +62,13 @@ class Catalog:
     def get(
         self, entity: str, *, aspects: str | Sequence[str] = (), as_of: datetime | None = None
     ) -> dict[str, Any]:
-        """The URN and each aspect's value by name. A timeseries gives its newest event."""
+        """Returns the URN and each aspect's value by name. A timeseries gives its newest event."""
         with self._file.reading() as db:
             urn = entities.resolve(db, entity)
             return {"urn": urn, **entities.values(db, urn, _names(aspects), as_of)}
 
     def ls(self, path: str = "/", *, include_removed: bool = False) -> "DataFrame":
-        """What is at a path such as `/mysql/shop`, or in the container with this URN."""
+        """Lists what is at a path such as `/mysql/shop`, or in the container with this URN."""
         with self._file.reading() as db:
             return _frame(browse.Entry, browse.entries(db, path, include_removed))
 
@@ -81,7 +81,7 @@ class Catalog:
         column: str | None = None,
         include_removed: bool = False,
     ) -> "DataFrame":
-        """The edges within `depth` hops of the entity or of one of its columns, nearest first."""
+        """Lists the edges within `depth` hops of the entity or of one column, nearest first."""
         with self._file.reading() as db:
             urn = entities.resolve(db, entity)
             edges = lineage.walk(db, urn, direction, depth, column, include_removed)
@@ -90,17 +90,17 @@ class Catalog:
     def history(
         self, entity: str, *, aspects: str | Sequence[str] = (), column: str | None = None
     ) -> "DataFrame":
-        """What changed from version to version, newest first."""
+        """Lists what changed from version to version, newest first."""
         with self._file.reading() as db:
             urn = entities.resolve(db, entity)
             return _frame(history.Change, history.changes(db, urn, _names(aspects), column))
 
     def export(self, target: str | os.PathLike[str], *, all_versions: bool = False) -> int:
-        """Write everything in DataHub's file format. Returns the number of records."""
+        """Writes everything in DataHub's file format. Returns the number of records."""
         return stored.export(self._file, target, all_versions=all_versions)
 
     def reindex(self) -> None:
-        """Derive search and lineage again from the aspects, after editing them with SQL."""
+        """Derives search and lineage again from the aspects, after they were edited with SQL."""
         with self._file.writing() as db:
             index.rebuild(db)
 

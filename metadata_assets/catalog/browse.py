@@ -14,6 +14,8 @@ _MAX_SUGGESTED = 2000
 
 @dataclass(frozen=True)
 class Entry:
+    """One line of a listing, which is a folder or an entity."""
+
     path: str
     name: str
     type: str
@@ -23,7 +25,7 @@ class Entry:
 
 
 def entries(db: Connection, path: str = "/", include_removed: bool = False) -> list[Entry]:
-    """What is at a path, or inside the entity with this URN. A leaf lists itself."""
+    """Lists what is at a path, or inside the entity with this URN. A leaf lists itself."""
     path = names.clean_input(path)
     _create_tree(db, include_removed)
     if path.startswith(PREFIX):
@@ -63,7 +65,7 @@ def _create_tree(db: Connection, include_removed: bool) -> None:
 
 
 def _choose(level: list[Entry], step: str, path: str) -> list[Entry]:
-    """All entries with this name, such as one database in two environments."""
+    """Returns all entries with this name, such as one database in two environments."""
     for spelling in (str, str.casefold):
         if chosen := [
             entry for entry in level if spelling(_path_segment(entry.name)) == spelling(step)
@@ -88,7 +90,7 @@ def _children(db: Connection, parents: list[Entry]) -> list[Entry]:
 
 
 def _with_path(entry: Entry, parent: str | None) -> Entry:
-    """The entry with its path. Without a parent's path, that is the entry's own URN."""
+    """Gives the entry its path. Without a parent's path, that is the entry's own URN."""
     path = f"{parent}/{_path_segment(entry.name)}" if parent else str(entry.urn)
     return Entry(path, entry.name, entry.type, entry.children, entry.urn)
 

@@ -28,7 +28,7 @@ class Extract(NamedTuple):
         return self.name in _made.get(db, ())
 
     def source(self, db: Connection) -> str:
-        """What to select from: the table where it was made, or else its query."""
+        """Returns what to select from: the table where it was made, or else its query."""
         return self.name if self.is_made(db) else f"({self.query(db)})"
 
 
@@ -42,26 +42,26 @@ def table(db: Connection, name: str, query: str, *parameters: object) -> str:
 
 
 def versions(db: Connection, urn: str) -> str:
-    """Every version of an entity's aspects. Its values and its history share this one scan."""
+    """Selects every version of an entity's aspects, in one scan for its values and its history."""
     query = "FROM metadata_aspect_v2 WHERE urn = ? AND version > 0"
     return table(db, "versions", query, urn)
 
 
 def removed(db: Connection) -> str:
-    """The ids of the soft-deleted entities, as a subquery."""
+    """Selects the ids of the soft-deleted entities, as a subquery."""
     name = table(db, "removed", "SELECT id FROM catalog_fact WHERE kind = 'removed'")
     return f"(FROM {name})"
 
 
 def deprecated(db: Connection) -> str:
-    """The ids of the deprecated entities, as a subquery."""
+    """Selects the ids of the deprecated entities, as a subquery."""
     name = table(db, "deprecated", "SELECT id FROM catalog_fact WHERE kind = 'deprecated'")
     return f"(FROM {name})"
 
 
 def listed(db: Connection, columns: bool = False) -> str:
-    """The `schemaField` entities, or all others. Each has the platform and env from its URN, or
-    else from its aspects."""
+    """Selects the `schemaField` entities, or all others. Each has the platform and env from its
+    URN, or else from its aspects."""
     return table(
         db,
         "listed_columns" if columns else "listed",

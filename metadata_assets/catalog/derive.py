@@ -115,9 +115,11 @@ class Fact(NamedTuple):
 
 
 class ColumnLink(NamedTuple):
+    """Lineage from one column to another."""
+
     upstream: str
     downstream: str | None
-    """None where a job reads the column without writing it anywhere."""
+    """The column is None where a job reads the column without writing it anywhere."""
     operation: str | None
 
 
@@ -129,7 +131,7 @@ class LineageLink(NamedTuple):
     via: str | None = None
     """The job that reads the upstream columns and writes the downstream ones."""
     columns: list[ColumnLink] | None = None
-    """None where whole entities are linked."""
+    """The list is None where whole entities are linked."""
 
 
 class _ColumnEdge(NamedTuple):
@@ -143,12 +145,12 @@ def is_indexed(aspect: str) -> bool:
 
 
 def has_title(aspect: str) -> bool:
-    """Whether the aspect may hold a name and a description, going by DataHub's naming."""
+    """Tells whether the aspect may hold a name and a description, going by DataHub's naming."""
     return aspect.endswith(("Properties", "Info")) and aspect != "structuredProperties"
 
 
 def urn_facts(urn: str) -> Iterator[Fact]:
-    """The facts in the URN itself: a name, and for a job the flow that contains it."""
+    """Returns the facts in the URN itself: a name, and for a job the flow that contains it."""
     own = names.describe(urn)
     yield Fact("urn", own.name, _name_words(f"{own.name} {own.platform or ''}"))
     if own.type == "dataJob" and own.platform:

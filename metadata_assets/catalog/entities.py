@@ -23,6 +23,8 @@ class NotFound(UsageError):
 
 @dataclass(frozen=True)
 class Summary:
+    """What a listing shows of one entity."""
+
     urn: str
     name: str
     type: str
@@ -36,7 +38,7 @@ class Summary:
 
 
 def summaries(db: Connection, urns: Iterable[str]) -> dict[str, Summary]:
-    """Each entity's summary. For one that is not stored, it is made from the URN."""
+    """Returns each entity's summary. For one that is not stored, it is made from the URN."""
     ids = {urn: id_of(urn) for urn in urns}
     if not ids:
         return {}
@@ -66,7 +68,7 @@ def _summary(urn: str, facts: dict[str, Any]) -> Summary:
 
 
 def is_known(db: Connection, urn: str) -> bool:
-    """Whether the entity is stored, or at least named in another's lineage."""
+    """Tells whether the entity is stored, or at least named in another's lineage."""
     found = db.execute(
         "SELECT 1 FROM catalog_entity WHERE id = $id UNION ALL "
         "SELECT 1 FROM catalog_lineage WHERE upstream_id = $id OR downstream_id = $id LIMIT 1",
@@ -76,7 +78,7 @@ def is_known(db: Connection, urn: str) -> bool:
 
 
 def resolve(db: Connection, entity: str) -> str:
-    """The URN of an entity given by its URN, or by a name that only it has."""
+    """Finds the URN of an entity given by its URN, or by a name that only it has."""
     entity = names.clean_input(entity)
     if entity.startswith(PREFIX):
         if not is_known(db, entity):
@@ -102,7 +104,7 @@ def resolve(db: Connection, entity: str) -> str:
 def values(
     db: Connection, urn: str, wanted: Collection[str] = (), as_of: datetime | None = None
 ) -> dict[str, Json]:
-    """Each aspect's value, now or at an earlier time. A timeseries gives its newest event."""
+    """Returns each aspect's value, now or at an earlier time, and each timeseries' newest event."""
     until = 2**63 - 1 if as_of is None else to_millis(as_of)
     rows = db.execute(
         f"SELECT aspect_name, arg_max(metadata, version) FROM {cached.versions(db, urn)} "
@@ -115,7 +117,7 @@ def values(
 
 
 def events(db: Connection, urn: str, aspect: str, limit: int) -> list[Json]:
-    """An entity's newest events of one timeseries, newest first."""
+    """Returns an entity's newest events of one timeseries, newest first."""
     rows = db.execute(
         "SELECT metadata FROM catalog_event WHERE id = ? AND aspect = ? "
         "ORDER BY time DESC, rowid DESC LIMIT ?",
@@ -125,12 +127,12 @@ def events(db: Connection, urn: str, aspect: str, limit: int) -> list[Json]:
 
 
 def to_millis(time: datetime) -> int:
-    """A time without a zone is UTC."""
+    """Converts a time to milliseconds. A time without a zone is UTC."""
     return (time.replace(tzinfo=time.tzinfo or UTC) - _EPOCH) // timedelta(milliseconds=1)
 
 
 def to_time(millis: Any) -> datetime | None:
-    """None if the value is not a number, or is outside the years 1 to 9999."""
+    """Converts milliseconds to a time, or to None unless they fall in the years 1 to 9999."""
     try:
         return _EPOCH + timedelta(milliseconds=millis)
     except (TypeError, OverflowError):

@@ -28,6 +28,8 @@ _OFFICIAL_INDEX = "aspect_idx"
 
 @dataclass(frozen=True)
 class CatalogFile:
+    """The path of a catalog, with the ways to open it for reading or writing."""
+
     path: Path
     options: Mapping[str, Any] = field(default_factory=dict)
     """DuckDB settings."""
@@ -42,7 +44,7 @@ class CatalogFile:
         return self.path.exists() and self.path.stat().st_size > 0
 
     def prepare(self) -> None:
-        """Make the file if there is none, and index it if it needs that."""
+        """Makes the file if there is none, and indexes it if it needs that."""
         with self.catalog_errors():
             self.path.parent.mkdir(parents=True, exist_ok=True)
             with self._locked():
@@ -55,7 +57,7 @@ class CatalogFile:
             duckdb.connect(config={**self.options, **_OFFLINE}).close()
 
     def stored_id(self) -> str | None:
-        """The random id that tells this catalog from an earlier one at the same path."""
+        """Returns the random id that tells this catalog from an earlier one at the same path."""
         if not self.exists:
             return None
         with self.catalog_errors(), self._locked(), self._connect(read_only=True) as db:
@@ -73,7 +75,7 @@ class CatalogFile:
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[Connection]:
-        """One transaction. It is on disk when the block ends."""
+        """Opens one transaction, which is on disk when the block ends."""
         if not self.exists:
             raise PermanentError(f"The catalog {self.path} was removed while it was in use.")
         with self.catalog_errors(), self._locked(), self._open(read_only=False) as db:
@@ -82,7 +84,7 @@ class CatalogFile:
             db.commit()
 
     def is_awaited(self) -> bool:
-        """Whether a run or a reader may be waiting for its turn."""
+        """Tells whether a run or a reader may be waiting for its turn."""
         if not os.access(self.path.parent, os.W_OK):
             return True  # We cannot see the queue, and another user may be able to write.
         try:
@@ -205,7 +207,7 @@ def _settings(db: Connection) -> dict[str, str]:
 
 
 def _set_up(db: Connection) -> None:
-    """Turn an empty file, the official client's or an older one of ours into today's catalog."""
+    """Turns an empty file, the official client's or an older one of ours into today's catalog."""
     settings = {"id": uuid.uuid4().hex, **_settings(db)}
     settings |= {"format": str(tables.FORMAT), "index": str(tables.INDEX_FORMAT)}
     db.begin()

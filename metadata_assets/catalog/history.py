@@ -24,8 +24,10 @@ _SAME_TIME = timedelta(minutes=1)
 
 @dataclass(frozen=True)
 class Change:
+    """One line of an entity's history."""
+
     time: datetime | None
-    """By the record's own stamp, as are `run_id`, `pipeline` and `actor`."""
+    """The time comes from the record's own stamp, as do `run_id`, `pipeline` and `actor`."""
     aspect: str
     version: int
     change: str
@@ -38,12 +40,12 @@ class Change:
     pipeline: str | None
     actor: str | None
     loaded_time: datetime | None
-    """When it was stored in this catalog. None where the writer did not note that."""
+    """When the version was stored in this catalog, or None where the writer did not note that."""
     loaded_run_id: str | None
 
     @property
     def was_loaded_later(self) -> bool:
-        """Whether the load is another event than the one that the record's stamp names."""
+        """Tells whether the load is another event than the one that the record's stamp names."""
         if not (self.time and self.loaded_time):
             return False
         return self.loaded_run_id != self.run_id or abs(self.loaded_time - self.time) > _SAME_TIME
@@ -62,7 +64,7 @@ class _Author(NamedTuple):
 def changes(
     db: Connection, urn: str, wanted: Collection[str] = (), column: str | None = None
 ) -> list[Change]:
-    """Newest first. With `column`, only what happened to that column, from its first version."""
+    """Lists changes, newest first. With `column`, it lists only that column's, from its start."""
     column = aspects.column_name(names.clean_input(column)) if column else None
     rows = db.execute(
         "SELECT aspect_name, version, metadata, system_metadata, createdon "
@@ -122,7 +124,7 @@ def _author(system: Json, value: Json) -> _Author:
 
 
 def _version_changes(old: Json | None, new: Json, column: str | None) -> list[FieldChange]:
-    """What one version changed, with the changes to audit stamps last."""
+    """Lists what one version changed, with the changes to audit stamps last."""
     if old is None and column is None:
         return [FieldChange("created", ())]
     found = sorted(differences(old or {}, new), key=lambda d: bool(STAMPS & set(d.path)))

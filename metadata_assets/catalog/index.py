@@ -27,14 +27,14 @@ class Derived(msgspec.Struct, gc=False):
 
 
 def known(db: Connection, urns: Iterable[str]) -> set[str]:
-    """Those of the URNs that the catalog has."""
+    """Returns the URNs among these that the catalog has."""
     by_id = {id_of(urn): urn for urn in urns}
     found = db.execute(f"SELECT id FROM catalog_entity WHERE id IN {IDS}", [json_list(by_id)])
     return {by_id[entity] for (entity,) in found.fetchall()}
 
 
 def stored(db: Connection, keys: Collection[Key]) -> list[Key]:
-    """The keys that have a current value. It avoids the aspect table, which is slow to scan."""
+    """Returns the keys that have a current value, without scanning the slow aspect table."""
     ids = json_list({id_of(urn) for urn, _ in keys})
     present = set(db.execute(f"FROM catalog_aspect WHERE id IN {IDS}", [ids]).fetchall())
     return [(urn, aspect) for urn, aspect in keys if (id_of(urn), aspect) in present]
@@ -99,7 +99,7 @@ def forget_emptied(db: Connection, urns: Collection[str]) -> None:
 
 
 def event_id(urn: str, aspect: str, event: aspects.Json) -> int:
-    """A hash of the fields that identify an event on a server, so that a resent event overwrites.
+    """Hashes the fields that identify an event on a server, so that a resent event overwrites.
 
     It is stored, and so is part of the file's format.
     """
@@ -107,7 +107,7 @@ def event_id(urn: str, aspect: str, event: aspects.Json) -> int:
 
 
 def rebuild(db: Connection) -> None:
-    """Derive everything again from the stored aspects, a slice at a time."""
+    """Derives everything again from the stored aspects, a slice at a time."""
     for name, columns in tables.DERIVED.items():
         db.execute(f"CREATE OR REPLACE TABLE {name} ({columns})")
     _import_official_events(db)

@@ -20,13 +20,17 @@ DIRECTIONS: tuple[Direction, ...] = ("upstream", "downstream")
 
 
 class Node(NamedTuple):
+    """An entity, or one of its columns, in the lineage graph."""
+
     urn: str
     column: str | None
-    """Set where columns are followed."""
+    """The column is set only where columns are followed."""
 
 
 @dataclass(frozen=True)
 class Edge:
+    """One hop of lineage that a walk found."""
+
     direction: str
     depth: int
     upstream: str
@@ -44,7 +48,7 @@ class Edge:
 
     @property
     def only_reads(self) -> bool:
-        """Its downstream end is a job that uses the column, and writes it nowhere."""
+        """Tells whether the downstream end is a job that uses the column and writes it nowhere."""
         return self.upstream_column is not None and self.downstream_column is None
 
     @property
@@ -65,7 +69,7 @@ def walk(
     column: str | None = None,
     include_removed: bool = False,
 ) -> Iterator[Edge]:
-    """Every edge within `depth` hops, nearest first."""
+    """Returns every edge within `depth` hops, nearest first."""
     if direction not in (*DIRECTIONS, "both"):
         raise UsageError(f"The direction is upstream, downstream or both, not `{direction}`.")
     if depth is not None and depth < 1:
@@ -107,7 +111,7 @@ def _hop(
 
 
 def linked_columns(db: Connection, urns: Iterable[str]) -> dict[str, list[str]]:
-    """Each entity's columns that have lineage in either direction."""
+    """Lists each entity's columns that have lineage in either direction."""
     rows = db.execute(
         f"SELECT upstream, columns, 0 FROM catalog_lineage WHERE upstream_id IN {IDS} UNION ALL "
         f"SELECT downstream, columns, 1 FROM catalog_lineage WHERE downstream_id IN {IDS}",
@@ -120,7 +124,7 @@ def linked_columns(db: Connection, urns: Iterable[str]) -> dict[str, list[str]]:
 
 
 def find_column(db: Connection, urn: str, column: str) -> str:
-    """The column as the catalog spells it. A match in the same letter case is preferred."""
+    """Returns the column as the catalog spells it, preferring a match in the same letter case."""
     known = linked_columns(db, [urn]).get(urn, [])
     wanted = column if column in known else column_name(names.clean_input(column))
     if wanted not in known:

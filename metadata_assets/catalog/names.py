@@ -25,6 +25,8 @@ class EntityColumn(NamedTuple):
 
 
 class UrnDetails(NamedTuple):
+    """What a URN alone says about its entity."""
+
     type: str
     name: str
     platform: str | None
@@ -32,7 +34,7 @@ class UrnDetails(NamedTuple):
 
     @property
     def short_name(self) -> str:
-        """A table's name without its database and schema. A file keeps its extension."""
+        """Returns a table's name without its database and schema. A file keeps its extension."""
         if self.type != "dataset" or "/" in self.name:
             return self.name.rstrip("/").rpartition("/")[2] or self.name
         return self.name.rpartition(".")[2] or self.name
@@ -60,7 +62,7 @@ def describe(urn: str) -> UrnDetails:
 
 
 def split_field(field_urn: str) -> EntityColumn | None:
-    """The entity and the column that a schemaField URN names, if it is one."""
+    """Returns the entity and the column that a schemaField URN names, if it is one."""
     if not (found := _FIELD.fullmatch(field_urn)):
         return None
     parent, path = found.groups()
@@ -70,12 +72,12 @@ def split_field(field_urn: str) -> EntityColumn | None:
 
 
 def clean_input(text: str) -> str:
-    """What a user typed or pasted, without stray spaces or bytes that are no text."""
+    """Cleans what a user typed or pasted of stray spaces and of bytes that are no text."""
     return text.strip().encode(errors="replace").decode()
 
 
 def tokens(text: str) -> list[str]:
-    """The distinct words, without case, accents or width. A run of Chinese stays one word."""
+    """Lists the distinct words, without case, accents or width. A run of Chinese is one word."""
     if text.isascii():
         return list(dict.fromkeys(text.translate(_ASCII_WORDS).split()))
     text = _ACCENT.sub("", unicodedata.normalize("NFKD", text))
@@ -84,5 +86,5 @@ def tokens(text: str) -> list[str]:
 
 
 def words(text: str) -> str:
-    """The tokens with a space on both sides of each, so that `contains` can tell whole words."""
+    """Joins the tokens with a space on both sides of each, so that `contains` can tell words."""
     return f" {' '.join(tokens(text))} "

@@ -14,10 +14,12 @@ _LAST_MILLISECOND = 253_402_300_799_999  # Of the year 9999.
 
 
 class Value(msgspec.Struct, gc=False):
+    """The whole value of an aspect, ready to be stored."""
+
     text: str
-    """As it is stored."""
+    """The JSON text as it is stored."""
     derived: index.Derived | None = None
-    """Its rows for the index, if they were made ahead."""
+    """The value's rows for the index, if they were made ahead."""
 
 
 class Prepared(msgspec.Struct, gc=False):
@@ -26,11 +28,11 @@ class Prepared(msgspec.Struct, gc=False):
     record: Proposal
     entity: index.Derived
     system: Json
-    """Its system metadata, always with a `lastObserved`."""
+    """The record's system metadata, always with a `lastObserved`."""
     changed_at: int
     """When the value changed. For a copied record, that is the time in its source."""
     value: Value | None
-    """Where the record gives the whole value of a versioned aspect."""
+    """The whole value of a versioned aspect, where the record gives one."""
 
 
 Problem = str
@@ -38,7 +40,7 @@ Problem = str
 
 
 def prepare(records: Sequence[Proposal], *, index_ahead: bool = True) -> list[Prepared | Problem]:
-    """One result for each record. Indexing ahead is wasted on a value that is already stored."""
+    """Returns one result for each record. Indexing ahead is wasted on a value already stored."""
     now = int(time.time() * 1000)
     entities: dict[str, index.Derived] = {}
     results: list[Prepared | Problem] = []

@@ -36,7 +36,7 @@ _UNSPACED = re.compile("([\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\U00020000-\U00
 
 
 def words_in(text: str) -> list[str]:
-    """The words to look for. Text without spaces is split into pairs, the usual word length."""
+    """Lists the words to look for. Text without spaces is split into pairs, a word's usual size."""
     words = []
     for token in names.tokens(text):
         for n, run in enumerate(_UNSPACED.split(token)):
@@ -49,7 +49,7 @@ def words_in(text: str) -> list[str]:
 
 
 def _texts(db: Connection, condition: str = "true", columns: bool = False) -> str:
-    """A query for the `words` that meet a condition, each with its entity and its place's `bit`.
+    """Builds a query for the `words` that meet a condition, each with its entity and its `bit`.
 
     A link also has the words of its target's name. The notes on a `schemaField` count for its
     dataset, unless `columns` are looked for. A soft-deleted column or target gives no words.
@@ -92,8 +92,8 @@ TEXTS = cached.Extract(
 def scored(
     db: Connection, text: str, words: list[str], columns: bool
 ) -> tuple[str, dict[str, Any]]:
-    """A query and its parameters: each `id` that matches, its `score`, and in `kinds` a bit for
-    each place that matched."""
+    """Builds a query and its parameters. It gives each `id` that matches, its `score`, and in
+    `kinds` a bit for each place that matched."""
     parameters = {"whole": f".{text.lower()}"}
     for n, word in enumerate(words):
         stem = _stem(word)
@@ -128,7 +128,7 @@ def scored(
 
 
 def places(kinds: int) -> list[str]:
-    """The places whose bits are set, the highest-ranking first."""
+    """Lists the places whose bits are set, the highest-ranking first."""
     return [kind for kind, bit in _BITS.items() if kinds & bit]
 
 
@@ -137,7 +137,7 @@ def _case(column: str, results: Mapping[Any, int]) -> str:
 
 
 def _quality(n: int, word: str) -> str:
-    """SQL for how well word `n` matches: whole, in the singular, as a start, a part or loosely."""
+    """Builds SQL that rates word `n`: whole, in the singular, as a start, as a part or loosely."""
     singular = f"WHEN contains(words, ' ' || $stem{n} || ' ') THEN 7" * (word != _stem(word))
     loosely = f"WHEN words LIKE $like{n} AND regexp_matches(words, $loose{n}) THEN {_LOOSE}"
     return f"""CASE WHEN contains(words, ' ' || $word{n} || ' ') THEN {_WHOLE} {singular}
@@ -146,7 +146,7 @@ def _quality(n: int, word: str) -> str:
 
 
 def _pieces(word: str) -> tuple[list[str], str]:
-    """A word's pieces, and a regular expression for what may stand between them in a loose match.
+    """Returns a word's pieces, and a pattern for what may stand between them in a loose match.
 
     `order_details` also matches `order details` and `orderdetails`. A pair of characters from
     text without spaces also matches with a few others between them.

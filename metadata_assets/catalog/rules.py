@@ -15,7 +15,7 @@ _WRITES = {"UPSERT", "UPDATE", "RESTATE", "CREATE", "CREATE_ENTITY", "PATCH"}
 
 
 def checked_value(record: Proposal) -> Any:
-    """The record's value, parsed. Raises ValueError if the record is invalid in itself."""
+    """Parses the record's value. Raises ValueError if the record is invalid in itself."""
     if not record.aspect or not record.aspect.isprintable():
         raise ValueError("The aspect has no usable name.")
     if reason := urns.problem(record.urn):

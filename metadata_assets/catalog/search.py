@@ -21,6 +21,8 @@ _MAX_HINT_LENGTH = 500
 
 @dataclass(frozen=True)
 class Query:
+    """The words and filters of one search."""
+
     text: str = ""
     """Words, a URN, or nothing or `*` for everything."""
     type: str | None = None
@@ -37,6 +39,8 @@ class Query:
 
 @dataclass(frozen=True)
 class Hit(Summary):
+    """An entity that a search found."""
+
     score: float
     matched: list[str]
     """Where the words were found, the highest-ranking place first."""
@@ -44,6 +48,8 @@ class Hit(Summary):
 
 @dataclass(frozen=True)
 class Results:
+    """One page of hits, with the counts of all matches."""
+
     hits: list[Hit]
     total: int
     facets: dict[str, dict[str, int]]
@@ -53,7 +59,7 @@ class Results:
 
 
 def search(db: Connection, query: Query, limit: int | None = None, offset: int = 0) -> Results:
-    """An offset past the end gives the last page."""
+    """Returns one page of matches. An offset past the end gives the last page."""
     if limit is not None and limit < 1:
         raise UsageError("The limit must be 1 or more.")
     _create_found_table(db, query)
@@ -75,7 +81,7 @@ def search(db: Connection, query: Query, limit: int | None = None, offset: int =
 
 
 def hints(db: Connection, query: Query) -> Iterator[str]:
-    """A sentence for each filter whose value does not exist, with the nearest one that does."""
+    """Returns a sentence for each filter value that does not exist, with the nearest that does."""
     for name in (*FACETS, *LINK_FILTERS):
         if not (wanted := getattr(query, name)):
             continue
@@ -100,7 +106,7 @@ def _facet(groups: list[tuple[Any, ...]], column: int) -> dict[str, int]:
 
 
 def _create_found_table(db: Connection, query: Query) -> None:
-    """Leave the matches in the temporary table `found`."""
+    """Leaves the matches in the temporary table `found`."""
     matches, parameters = _matches(db, query)
     conditions = ["true" if query.include_removed else "NOT is_removed"]
     for name in FACETS:
@@ -119,7 +125,7 @@ def _create_found_table(db: Connection, query: Query) -> None:
 
 
 def _matches(db: Connection, query: Query) -> tuple[str, dict[str, Any]]:
-    """A query for the entities that have the text. A column is found through its dataset."""
+    """Builds a query for the entities with the text. A column is found through its dataset."""
     text = names.clean_input(query.text)
     columns = (entity_type(text) or names.clean_input(query.type or "")).lower() == "schemafield"
     if not text.startswith(PREFIX) and (words := ranking.words_in(text)):
@@ -132,7 +138,7 @@ def _matches(db: Connection, query: Query) -> tuple[str, dict[str, Any]]:
 
 
 def _linking(db: Connection, kind: str, wanted: str, include_removed: bool) -> str:
-    """A query for the entities with this tag, term, domain, owner or container.
+    """Builds a query for the entities with this tag, term, domain, owner or container.
 
     A domain or container includes those inside it, and a dataset has its columns' tags and terms.
     """
@@ -158,7 +164,7 @@ def _linking(db: Connection, kind: str, wanted: str, include_removed: bool) -> s
 
 
 def _nesting(db: Connection) -> str:
-    """The links from a container or a domain to the one around it."""
+    """Selects the links from a container or a domain to the one around it."""
     return cached.table(
         db,
         "nesting",
@@ -174,7 +180,7 @@ def _ids(db: Connection, kind: str, wanted: str) -> list[int]:
 
 
 def _targets(db: Connection, kind: str) -> list[Summary]:
-    """What the links of this kind lead to, and for a domain also the domains around those."""
+    """Selects what the links of this kind lead to, and for a domain also those around it."""
     rows = db.execute(
         "SELECT DISTINCT value FROM catalog_fact WHERE kind = $kind OR kind = 'column ' || $kind "
         "OR (kind = 'container' AND starts_with(value, 'urn:li:' || $kind || ':'))",

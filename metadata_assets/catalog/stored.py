@@ -19,7 +19,7 @@ _ENTITIES_PER_EXPORT = 2_000
 
 
 def lookup(file: CatalogFile, keys: Collection[Key]) -> list[Proposal]:
-    """The current value of each stored key, or all its timeseries events, oldest first.
+    """Reads the current value of each stored key, or all its timeseries events, oldest first.
 
     Each call scans the file, so ask for 10,000 or so at a time.
     """
@@ -37,14 +37,14 @@ def lookup(file: CatalogFile, keys: Collection[Key]) -> list[Proposal]:
 
 
 def urns(file: CatalogFile) -> Iterator[str]:
-    """Every entity in URN order, soft-deleted ones too. The file is free between pages."""
+    """Lists every entity in URN order, soft-deleted ones too. The file is free between pages."""
     for page in _pages(file, URNS_PER_PAGE):
         yield from page
 
 
 def sizes(file: CatalogFile, urns: Collection[str]) -> list[tuple[Key, int]]:
-    """Each versioned aspect of these entities with its size. A key aspect that was never written
-    has the size 0."""
+    """Lists each versioned aspect of these entities with its size. A key aspect that was never
+    written has the size 0."""
     with file.reading() as db:
         entities = db.execute(
             f"SELECT urn, type FROM catalog_entity WHERE urn IN {TEXTS}", [json_list(urns)]
@@ -59,7 +59,7 @@ def sizes(file: CatalogFile, urns: Collection[str]) -> list[tuple[Key, int]]:
 
 
 def proposals(file: CatalogFile, *, all_versions: bool = False) -> Iterator[Proposal]:
-    """Every current aspect and event, or every version oldest first, entity by entity.
+    """Reads every current aspect and event, or every version oldest first, entity by entity.
 
     Definitions come before the values that need them, so a server takes them in this order.
     """
@@ -79,7 +79,7 @@ def proposals(file: CatalogFile, *, all_versions: bool = False) -> Iterator[Prop
 
 
 def export(file: CatalogFile, target: str | os.PathLike[str], *, all_versions: bool) -> int:
-    """Write `proposals` to a file, which appears only once it is whole. Returns their number."""
+    """Writes `proposals` to a file, which appears only once it is whole. Returns their number."""
     path = Path(target).expanduser().resolve()
     draft = path.parent / f".{path.name}.{os.getpid()}"
     try:

@@ -61,19 +61,19 @@ class EventRow(NamedTuple):
 
 
 def json_list(values: Iterable[Any]) -> str:
-    """The parameter for `IDS`, `TEXTS` or `ROWS`."""
+    """Builds the parameter for `IDS`, `TEXTS` or `ROWS`."""
     return msgspec.json.encode(list(values)).decode()
 
 
 @lru_cache(maxsize=16384)
 def id_of(text: str) -> int:
-    """A URN's 64-bit hash. No table has an index, and integers scan far quicker."""
+    """Hashes a URN to 64 bits. No table has an index, and integers scan far quicker."""
     digest = hashlib.blake2b(text.encode(errors="replace"), digest_size=8).digest()
     return int.from_bytes(digest, signed=True)
 
 
 def insert(db: Connection, table: str, rows: Sequence[tuple[Any, ...]]) -> None:
-    """Through a DataFrame, whose strings DuckDB reads in place."""
+    """Inserts the rows through a DataFrame, whose strings DuckDB reads in place."""
     if not rows:
         return
     import pandas  # Slow to load, and readers do not need it.

@@ -40,7 +40,7 @@ class _CurrentAspect(msgspec.Struct, gc=False):
 def write(
     db: Connection, records: Sequence[Prepared | Problem], run_id: str
 ) -> tuple[list[Problem | None], Counter[str]]:
-    """Apply the records in order. Returns for each why it was refused, or None; and `COUNTS`."""
+    """Applies the records in order. Returns each one's problem or None, and the `COUNTS`."""
     batch = _Transaction(db, [it for it in records if isinstance(it, Prepared)], run_id)
     problems: list[Problem | None] = []
     for record in records:

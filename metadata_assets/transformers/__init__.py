@@ -72,7 +72,7 @@ class TransformerChoice(Choice):
 
     @property
     def is_official(self) -> bool:
-        """Whether it runs as the official client's code."""
+        """Tells whether this transformer runs as the official client's code."""
         return isinstance(self.config, OfficialSettings)
 
     @property
@@ -81,7 +81,7 @@ class TransformerChoice(Choice):
 
 
 class ConnectorTransformerChoice(TransformerChoice):
-    """In a recipe with a connector's environment, which may have a class that ours lacks."""
+    """A choice in a recipe whose connector's environment may have a class that ours lacks."""
 
     @classmethod
     def find(cls, name: str) -> Any:
@@ -94,7 +94,7 @@ class ConnectorTransformerChoice(TransformerChoice):
 def transform(
     choices: Sequence[TransformerChoice], batches: Iterator[Batch], context: SourceContext
 ) -> Generator[Batch, None, None]:
-    """The batches after each transformer in turn, with their positions and flags kept.
+    """Passes the batches through each transformer in turn, and keeps their positions and flags.
 
     A batch that waits for the run to finish ends the transformers' input, so that they hand on
     what they held back. The source is resumed once all of that is delivered.
@@ -153,7 +153,7 @@ def _chained(
 
 
 def source_urns(choices: Sequence[TransformerChoice]) -> Callable[[str], list[str]]:
-    """A function that gives every URN which the built-in transformers turn into a given one."""
+    """Returns a function that lists the URNs which built-in transformers turn into a given one."""
     configs = [it.config for it in reversed(choices) if isinstance(it.config, TransformerConfig)]
     inverses = [config.source_urns() for config in configs]
 

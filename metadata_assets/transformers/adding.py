@@ -130,7 +130,7 @@ class AddingTransformer(TransformerConfig):
         return [record if after == before else record.with_value(after)]
 
     def _without_our_field(self, record: Proposal) -> list[Proposal]:
-        """The patch without its operations on our field, or nothing if no others are left."""
+        """Drops the patch's operations on our field, and the patch itself if no others are left."""
         patch = record.json()
         steps = operations(patch)
         kept = [step for step in steps if path_steps(step["path"])[0] not in self.FIELD.fields]

@@ -16,21 +16,23 @@ Change = Callable[[Proposal], Iterable[Proposal]]
 
 
 class TransformerConfig(Config):
+    """A built-in transformer's settings, with the `apply` that carries it out."""
+
     def apply(self, batches: Iterator[Batch], context: SourceContext) -> Iterator[Batch]:
         raise NotImplementedError
 
     def source_urns(self) -> Callable[[str], list[str]]:
-        """A function that gives every URN which this transformer turns into a given one."""
+        """Returns a function that lists the URNs which this transformer turns into a given one."""
         return lambda name: [name]
 
     @property
     def patches(self) -> bool:
-        """Whether it makes patches. For a server that cannot apply them, we merge them."""
+        """Tells whether this transformer makes patches, which we merge for an older server."""
         return False
 
 
 def changed(batch: Batch, change: Change, only: str | None = None) -> Batch:
-    """The batch with `change` made to each record, or `only` to those of one aspect.
+    """Makes `change` to each record of the batch, or `only` to those of one aspect.
 
     A record for which `change` raises is refused. A new record with another key gets the source
     record's key as its `origin`, so that a retry can make it again.

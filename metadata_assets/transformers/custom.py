@@ -31,22 +31,22 @@ class Transformer(Protocol):
     def __init__(self, config: dict[str, Any]) -> None: ...
 
     def transform(self, record: Proposal) -> Iterable[Proposal]:
-        """The records to send in place of this one: itself, none, or others.
+        """Returns the records to send in place of this one: itself, none, or others.
 
         Retries and `verify` call it again, so the same record must give the same result.
         """
 
 
 class NotFound(ValueError):
-    """Its module, or one that it imports, is not in our environment."""
+    """The class's module, or one that it imports, is not in our environment."""
 
 
 class ForOfficialClient(ValueError):
-    """It is written for the official client's base classes."""
+    """The class is written for the official client's base classes."""
 
 
 def load(path: str) -> type[Transformer]:
-    """Raises ValueError."""
+    """Imports the class at a dotted path. Raises ValueError."""
     if path.startswith("datahub."):
         raise ForOfficialClient
     if str(Path.cwd()) not in sys.path:  # An installed command does not look there by itself.
@@ -73,7 +73,7 @@ def load(path: str) -> type[Transformer]:
 
 @cache
 def _is_official(path: str, search_path: str) -> bool:
-    """Asked in another process, so that ours does not import the official client."""
+    """Asks another process about the class, so that ours does not import the official client."""
     variables = {"PYTHONPATH": search_path, "DATAHUB_TELEMETRY_ENABLED": "false", "SENTRY_DSN": ""}
     command = [sys.executable, "-c", _IS_OFFICIAL, path]
     done = subprocess.run(

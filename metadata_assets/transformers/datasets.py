@@ -19,6 +19,8 @@ Term = Annotated[str, urn_of("glossaryTerm")]
 
 
 class _TagTransformer(AddingTransformer):
+    """The base of the transformers that add tags."""
+
     FIELD = fields.TAGS
 
     def tags(self, name: str) -> list[str]:

@@ -78,7 +78,7 @@ def _adding_first(recent: _Recent, rows: dict[str, bytes], record: Proposal) -> 
 
 
 def _at_risk(row: bytes | None, earlier: Sequence[Proposal]) -> list[Json]:
-    """The associations that a server would derive for the value, unless a patch will find them."""
+    """Returns the associations that the value implies, unless a patch will find them stored."""
     stored = pluck(aspects.loads(row or b"{}"), _ASSOCIATIONS, dict)
     if any(_ASSOCIATIONS.encode() in it.value for it in earlier) or (stored and not earlier):
         return []

@@ -24,6 +24,8 @@ from metadata_assets.transformers.fields import DOMAINS
 
 
 class _DomainTransformer(AddingTransformer):
+    """The base of the transformers that add domains."""
+
     FIELD = DOMAINS
 
     entity_types: EntityTypes = ("dataset",)
@@ -99,7 +101,7 @@ class PatternDomains(PatternDatasetDomains):
 
 
 def _server(context: SourceContext) -> ServerConfig | None:
-    """The server at which domains are looked up.
+    """Returns the server at which domains are looked up.
 
     As in the official client, it is `datahub_api`. But if the source reads from there, it is the
     target, whose domains may have other ids.

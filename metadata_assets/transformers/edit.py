@@ -20,10 +20,12 @@ ENTITIES_PER_BATCH = 2000
 
 @dataclass(frozen=True)
 class Edit:
+    """How one aspect is changed, and how it is made for an entity that lacks it."""
+
     aspect: str
     entity_types: Collection[str]
     change: Change
-    """Applied to each record of the aspect, except a DELETE."""
+    """The change is made to each record of the aspect, except a DELETE."""
     create: Callable[[str], Proposal | None]
     """Makes the aspect for an entity that lacks it, or returns None to leave it without."""
 
@@ -73,7 +75,7 @@ def _created(
 
 
 def _source_key(record: Proposal) -> Key:
-    """The record's key in the source, since an earlier transformer may have changed the URN."""
+    """Returns the record's key in the source, before any transformer changed its URN."""
     return record.source_key[0], record.aspect
 
 
@@ -118,7 +120,7 @@ class _SeenEntities:
         )
 
     def take_waiting(self) -> list[tuple[str, Key]]:
-        """Some of the waiting entities, each with the source record that it was first seen in."""
+        """Takes some waiting entities, each with the source record that it was first seen in."""
         rows = self._db.execute(
             "SELECT urn, origin FROM entities INDEXED BY waiting WHERE origin IS NOT NULL LIMIT ?",
             [ENTITIES_PER_BATCH],

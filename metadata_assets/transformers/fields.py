@@ -37,7 +37,7 @@ class ListField:
         return {**value, self.name: present}
 
     def patch(self, value: Json) -> Any:
-        """A patch that adds all that `value` holds, or None if that is nothing.
+        """Returns a patch that adds all that `value` holds, or None if that is nothing.
 
         It names the array's keys even if there are none. Without that, a server patches only the
         aspects for which it has a template.

@@ -58,6 +58,6 @@ def merged(batches: Iterator[Batch], server: ServerConfig) -> Iterator[Batch]:
 
 
 def _release(http: Http) -> tuple[int, ...]:
-    """The server's major and minor version. An unknown one is empty, and so sorts as oldest."""
+    """Returns the server's major and minor version. An unknown one is empty, and sorts first."""
     named = re.match(r"v?(\d+)\.(\d+)", restli.server_version(http, patient=True))
     return tuple(map(int, named.groups())) if named else ()

@@ -25,7 +25,7 @@ from metadata_assets.sources.official import tasks
 def applied(
     transformers: Sequence[Json], batches: Iterator[Batch], context: SourceContext
 ) -> Generator[Batch, None, None]:
-    """The child starts with the first record, so that an idle run does without it."""
+    """Runs the transformers in a child process, which starts only with the first record."""
     child, position = None, None
     with ExitStack() as stack:
         entities = stack.enter_context(closing(_Entities()))
@@ -74,7 +74,7 @@ def _changed(child: Child, batch: Batch) -> Batch:
 
 
 def _made_at_end(made: list[Proposal], entities: "_Entities", context: SourceContext) -> Batch:
-    """Without those that would overwrite an aspect that this scan merely did not read."""
+    """Keeps the records made at the end, unless one would overwrite an aspect that went unread."""
     records = [record for record in made if entities.give_origin(record)]
     if context.current:
         held = {found.key for found in context.current([_at_source(record) for record in records])}
@@ -87,7 +87,7 @@ def _made_at_end(made: list[Proposal], entities: "_Entities", context: SourceCon
 
 
 def _at_source(record: Proposal) -> tuple[str, str]:
-    """An earlier transformer may have changed the URN."""
+    """Returns the record's key in the source, before any transformer changed its URN."""
     return record.source_key[0], record.aspect
 
 
@@ -117,7 +117,7 @@ class _Entities:
         )
 
     def give_origin(self, record: Proposal) -> bool:
-        """Whether an aspect may be made for its entity."""
+        """Sets the record's origin, and tells whether an aspect may be made for its entity."""
         query = "SELECT origin FROM entities WHERE urn = ?"
         row = self._db.execute(query, [aspects.dumps(record.urn)]).fetchone()
         if row is None:  # Such as a data product, which is made from many records.

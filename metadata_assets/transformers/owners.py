@@ -29,6 +29,8 @@ _TYPES = (
 
 
 class _OwnerTransformer(AddingTransformer):
+    """The base of the transformers that add owners."""
+
     FIELD = OWNERS
     IGNORED = ("default_actor",)
 

@@ -80,6 +80,8 @@ class RewriteUrns(TransformerConfig):
 
 
 class _Rewriter:
+    """Rewrites the URNs of records by one `rewrite_urns` configuration."""
+
     def __init__(self, config: RewriteUrns) -> None:
         self._envs = config.env
         self._platforms = {urn.platform(name) for name in config.platforms}

@@ -57,7 +57,7 @@ def first_of_each_path(fields: list[Json]) -> list[Json]:
 
 
 def loads(raw: bytes) -> Any:
-    """Parse JSON with integers of any size. Raises ValueError."""
+    """Parses JSON with integers of any size. Raises ValueError."""
     try:
         return msgspec.json.decode(raw)
     except (ValueError, RecursionError):
@@ -72,7 +72,7 @@ def dumps(value: Any) -> bytes:
 
 
 def syntax_error(raw: bytes) -> str | None:
-    """Why these bytes are not JSON, if they are not. Builds no objects, so it is quick."""
+    """Says why these bytes are not JSON, if they are not. It builds no objects, so it is quick."""
     try:
         _check_syntax(raw)
         if not raw.isascii():

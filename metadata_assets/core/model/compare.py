@@ -65,7 +65,7 @@ _MATCH = Verdict(MATCHED)
 def compare(
     record: Proposal, stored: Proposal | None, *, server: bool, hidden: Collection[str] = ()
 ) -> Verdict:
-    """Whether `stored` is what this record should have left.
+    """Judges whether `stored` is what this record should have left.
 
     With `server`, what a DataHub server does to a value is allowed for. `hidden` names the
     structured properties that are soft-deleted, whose values a server's reads omit.
@@ -96,7 +96,7 @@ def compare(
 def paired(
     records: Iterable[Proposal], stored: Iterable[Proposal]
 ) -> Iterator[tuple[Proposal, Proposal | None]]:
-    """Each record with the stored one that it corresponds to. `stored` is read only once."""
+    """Pairs each record with the stored one in its place. `stored` is read only once."""
     unpaired = defaultdict(list)
     for record in records:
         unpaired[record.urn, record.aspect, event_id(record)].append(record)
@@ -107,7 +107,7 @@ def paired(
 
 
 def with_latest_version(verdict: Verdict, record: Proposal, stored: Proposal) -> Verdict:
-    """The verdict, made `different` if the target takes another version for the latest.
+    """Makes the verdict `different` if the target takes another version for the latest.
 
     `compare` allows for that, since sending the record again would not mend it.
     """
@@ -145,8 +145,8 @@ def _expected(record: Proposal, stored: Proposal | None) -> Any:
 
 
 def _parsed(record: Proposal) -> Any:
-    """Parsed JSON takes ten times its size, so in a large value each item of a top-level list
-    stays a `Raw` until it is compared."""
+    """Parses a value. That takes ten times its size, so in a large one each item of a top-level
+    list stays a `Raw` until it is compared."""
     if len(record.value) > _LARGE_BYTES and record.aspect != "domains":
         with suppress(ValueError, RecursionError):  # The other parser says what is wrong with it.
             members = msgspec.json.decode(record.value, type=dict[str, Raw])

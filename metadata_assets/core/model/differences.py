@@ -19,6 +19,8 @@ PathStep = str | tuple[str]
 
 
 class FieldChange(NamedTuple):
+    """One field or array element that differs between two values."""
+
     kind: str
     """`added`, `removed` or `changed`."""
     path: tuple[PathStep, ...]
@@ -27,7 +29,7 @@ class FieldChange(NamedTuple):
 
 
 def is_stamp(path: Sequence[object], *values: Any) -> bool:
-    """Whether a difference at this path says only when, or by whom, a value was written."""
+    """Tells whether a difference at this path says only when, or by whom, a value was written."""
     if path and path[-1] in STAMPS:
         return any(isinstance(value, dict) and "time" in value for value in values)
     return len(path) > 1 and path[-2] in {*STAMPS, "attribution"} and path[-1] in ("time", "actor")
@@ -65,7 +67,7 @@ def _short_type_name(value: Any) -> Any:
 
 
 def _members(value: Any, other: Any) -> dict[Any, Any] | None:
-    """An object's fields or an array's elements by key, where `other` has the same shape."""
+    """Returns an object's fields or an array's elements by key, if `other` has the same shape."""
     if isinstance(value, dict):
         return value if isinstance(other, dict) else None
     if value is _ABSENT and isinstance(other, list) and other:
@@ -99,7 +101,7 @@ def column_in(path: tuple[PathStep, ...]) -> str | None:
 
 
 def brief(before: Any, after: Any, path: str) -> tuple[str, str]:
-    """A change's old and new value on one line each. Long ones are cut to where they differ."""
+    """Puts a change's old and new value on one line each, cut to where they differ if long."""
     old, new = _one_line(before, path), _one_line(after, path)
     if old == new and isinstance(before, str) and isinstance(after, str):
         old, new = (aspects.dumps(text).decode() for text in (before, after))  # Only spaces differ.
@@ -117,13 +119,13 @@ def brief(before: Any, after: Any, path: str) -> tuple[str, str]:
 
 
 def _shared_length(old: str, new: str) -> int:
-    """How many characters both start with."""
+    """Counts the characters that both texts start with."""
     differing = (n for n, (a, b) in enumerate(zip(old, new, strict=False)) if a != b)
     return next(differing, min(len(old), len(new)))
 
 
 def _one_line(value: Any, path: str) -> str:
-    """The value, without what its path already shows."""
+    """Shows the value on one line, without what its path already shows."""
     if isinstance(value, dict):
         if isinstance(native := value.get("nativeDataType"), str):
             return native

@@ -44,6 +44,8 @@ class _Template(NamedTuple):
 
 
 class _Operation(NamedTuple):
+    """One operation of a patch, with its paths split into steps."""
+
     name: str
     path: list[str]
     value: Any

@@ -26,12 +26,12 @@ _BUILT_IN = re.compile(
 
 
 def is_built_in(urn: str) -> bool:
-    """Whether a server may have created this entity when it was installed or upgraded."""
+    """Tells whether a server may have created this entity when it was installed or upgraded."""
     return bool(_BUILT_IN.fullmatch(urn))
 
 
 def added_aspects(urn: str, aspects: Collection[str]) -> set[str]:
-    """Those of an entity's aspects that a server may have added to it."""
+    """Returns the aspects of an entity that a server may have added to it."""
     added = {key_aspect(entity_type(urn)), *_DEFAULT_ASPECTS, *MAINTAINED_ASPECTS}
     if "schemaFieldAliases" in aspects:  # Written together, where a server makes field entities.
         added |= {"schemaFieldAliases", "status"}

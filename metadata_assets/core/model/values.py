@@ -4,7 +4,7 @@ from typing import Any
 
 
 def pluck(value: Any, path: str, wanted: type = str) -> list[Any]:
-    """The values of one type at a dotted path, through any arrays on the way."""
+    """Returns the values of one type at a dotted path, through any arrays on the way."""
     found = [value]
     for name in path.split("."):
         level, found = found, []
@@ -17,12 +17,12 @@ def pluck(value: Any, path: str, wanted: type = str) -> list[Any]:
 
 
 def first(value: Any, *paths: str, wanted: type = str) -> Any:
-    """The first value at any of the paths that is not empty or zero, or None."""
+    """Returns the first value at any of the paths that is not empty or zero, or None."""
     return next((found for path in paths for found in pluck(value, path, wanted) if found), None)
 
 
 def is_same(old: Any, new: Any) -> bool:
-    """Equality as JSON: key order is ignored, 1.0 equals 1, and true does not equal 1."""
+    """Compares as JSON: key order is ignored, 1.0 equals 1, and true does not equal 1."""
     if type(old) is dict and type(new) is dict:
         return old.keys() == new.keys() and all(is_same(old[name], new[name]) for name in old)
     if type(old) is list and type(new) is list:
@@ -31,7 +31,7 @@ def is_same(old: Any, new: Any) -> bool:
 
 
 def depth(value: Any) -> int:
-    """How deeply objects and arrays are nested."""
+    """Measures how deeply objects and arrays are nested."""
     level, levels = [value], 0
     while level := [node for node in level if type(node) in (dict, list)]:
         level = [

@@ -54,7 +54,7 @@ class Effects:
         self._changed.update(it.key for page in kept.pages() for entity in page for it in entity)
 
     def note(self, records: Sequence[Proposal]) -> list[Noted]:
-        """Keep the changes that these records will make, in this order."""
+        """Keeps the changes that these records will make, in this order."""
         try:
             entities = self._read(records)
         except _TooMuchStored:
