@@ -1,4 +1,4 @@
-"""`metadata-assets catalog`. Commands import what they need, which keeps `--help` quick."""
+"""Defines the `catalog` commands. Each imports what it needs, which keeps `--help` quick."""
 
 import sys
 from datetime import datetime
@@ -35,7 +35,7 @@ Removed = Annotated[bool, typer.Option("--include-removed", help="Show soft-dele
 _DEFAULT = Path(DEFAULT_FILE)
 
 
-def _at(file: Path) -> "CatalogFile":
+def _catalog_at(file: Path) -> "CatalogFile":
     from metadata_assets.catalog.file import CatalogFile
 
     return CatalogFile.at(file)
@@ -64,7 +64,7 @@ def search(
 
     links = (tag, term, domain, owner, container)
     query = search.Query(" ".join(words or ()), type, platform, env, include_removed, *links)
-    with _at(file).reading() as db:
+    with _catalog_at(file).reading() as db:
         results = search.search(db, query, limit)
         for hint in () if results.total else search.hints(db, query):
             terminal.note(hint)
@@ -85,7 +85,7 @@ def get(
     """Print an entity's aspects as JSON."""
     from metadata_assets.catalog import entities, terminal
 
-    with _at(file).reading() as db:
+    with _catalog_at(file).reading() as db:
         urn = entities.resolve(db, entity)
         if aspects:
             terminal.note_unknown("aspect", aspects, entities.values(db, urn))
@@ -102,7 +102,7 @@ def ls(
     """List platforms, containers and what they hold."""
     from metadata_assets.catalog import browse, terminal
 
-    with _at(file).reading() as db:
+    with _catalog_at(file).reading() as db:
         entries = browse.entries(db, path, include_removed)
     output.as_json(entries) if as_json else terminal.entries(entries)
 
@@ -120,7 +120,7 @@ def lineage(
     """Show where an entity or one of its columns comes from and goes to."""
     from metadata_assets.catalog import entities, lineage, terminal
 
-    with _at(file).reading() as db:
+    with _catalog_at(file).reading() as db:
         urn = entities.resolve(db, entity)
         edges = list(lineage.walk(db, urn, direction.value, depth, column, include_removed))
         named = {end for edge in edges for end in (edge.upstream, edge.downstream, edge.via) if end}
@@ -141,7 +141,7 @@ def history(
     from metadata_assets.core.model.aspects import column_name
     from metadata_assets.core.model.values import pluck
 
-    with _at(file).reading() as db:
+    with _catalog_at(file).reading() as db:
         urn = entities.resolve(db, entity)
         changes = history.changes(db, urn, aspects or (), column)
         if aspects:
@@ -164,10 +164,10 @@ def export(
     from metadata_assets.catalog import stored, terminal
 
     if target == "-":
-        records = stored.proposals(_at(file), all_versions=all_versions)
+        records = stored.proposals(_catalog_at(file), all_versions=all_versions)
         stored.write_entries(records, sys.stdout.buffer)
     else:
-        count = stored.export(_at(file), target, all_versions=all_versions)
+        count = stored.export(_catalog_at(file), target, all_versions=all_versions)
         terminal.note(f"Wrote {count:,} records to {target}.")
 
 
@@ -182,4 +182,4 @@ def serve(
     """Serve the catalog's pages, read-only."""
     from metadata_assets.catalog.web import server
 
-    server.serve(_at(file), host, port)
+    server.serve(_catalog_at(file), host, port)

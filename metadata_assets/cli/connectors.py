@@ -1,4 +1,4 @@
-"""`metadata-assets connectors`."""
+"""Defines the `metadata-assets connectors` commands."""
 
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -22,7 +22,7 @@ def install(
     from metadata_assets.recipe.files import recipe_files
     from metadata_assets.recipe.loader import connector_to_install
 
-    for path, connector in [(it, connector_to_install(it)) for it in recipe_files(recipes)]:
+    for path, connector in [(file, connector_to_install(file)) for file in recipe_files(recipes)]:
         if not connector:
             output.say(f"{path.name}: all native")
         elif connector.config.python:
@@ -37,9 +37,11 @@ def list_() -> None:
     """Show each environment, with its requirements and when it was last used."""
     from metadata_assets.connectors import environments
 
-    for it in (found := environments.built()):
-        output.say(f"{it.path}  {it.size / 1e6:,.0f} MB  used {it.last_used:%Y-%m-%d}", "cyan")
-        output.say("\n".join(f"  {line}" for line in it.requirements))
+    found = environments.built()
+    for environment in found:
+        size, used = environment.size / 1e6, environment.last_used
+        output.say(f"{environment.path}  {size:,.0f} MB  used {used:%Y-%m-%d}", "cyan")
+        output.say("\n".join(f"  {line}" for line in environment.requirements))
     if not found:
         output.say(f"There is no environment in {environments.folder()}.")
 

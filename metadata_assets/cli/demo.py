@@ -1,4 +1,4 @@
-"""`demo` and `ui`."""
+"""Defines the commands `demo` and `ui`."""
 
 from collections.abc import Sequence
 from pathlib import Path

@@ -78,9 +78,8 @@ class DatabaseConfig(Config):
             raise ValueError("give `scheme` and `host_port`, or `sqlalchemy_uri`")
         if self.scheme.startswith("sqlite"):
             return sa.URL.create(self.scheme, database=self.database)
-        address = re.fullmatch(
-            r"\[?(.+?)\]?(?::(\d+))?", (self.host or self.host_port or "").strip()
-        )
+        given = (self.host or self.host_port or "").strip()
+        address = re.fullmatch(r"\[?(.+?)\]?(?::(\d+))?", given)
         if not address or re.search(r"[/@\s]", address[1]) or address[1].count(":") == 1:
             raise ValueError("give `host_port` as host:port, such as `localhost:3306`")
         port = self.port or (int(address[2]) if address[2] else None)
@@ -103,7 +102,7 @@ class DatabaseConfig(Config):
         return Path(str(self.url.database).removeprefix("file:")).expanduser().resolve()
 
     def engine(self, **connect_args: Any) -> sa.Engine:
-        """Makes an engine for reading. The recipe's own `connect_args` win over those given here."""
+        """Makes an engine for reading. The recipe's `connect_args` win over those given here."""
         url = self.url
         if url.get_backend_name() == "sqlite":
             # Read-only, so that a mistyped path is an error and not a new, empty database.
@@ -180,6 +179,5 @@ def classify(error: BaseException, place: str) -> Error:
         transient = name.startswith(("SQLITE_BUSY", "SQLITE_LOCKED", "SQLITE_FULL", "SQLITE_IOERR"))
     else:  # libpq gives no code for a failure to connect.
         transient = not _POSTGRES_LOGIN_REFUSED.search(message)
-    return (TransientError if transient else PermanentError)(
-        f"{place}: {message or 'connection lost'}"
-    )
+    kind = TransientError if transient else PermanentError
+    return kind(f"{place}: {message or 'connection lost'}")

@@ -19,9 +19,8 @@ def encode(record: Proposal) -> list[Any]:
 def decode(fields: list[Any]) -> Proposal:
     urn, aspect, value, system, change_type, headers = fields
     system = system and system.encode(errors="surrogateescape")
-    return Proposal(
-        urn, aspect, value.encode(errors="surrogateescape"), system, change_type, headers
-    )
+    value = value.encode(errors="surrogateescape")
+    return Proposal(urn, aspect, value, system, change_type, headers)
 
 
 def fault(record: Proposal) -> str | None:

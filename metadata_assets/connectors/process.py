@@ -66,7 +66,7 @@ def started(connector: ConnectorConfig, source: str | None, name: str) -> Iterat
 
 
 def _variables(python: Path, scratch: str) -> dict[str, str]:
-    """Ours, since connectors find cloud credentials there, without what is meant for us alone."""
+    """Copies our environment, for its cloud credentials, without the variables meant for us."""
     hidden = ("METADATA_ASSETS_", "SENTRY_", "PYTHONHOME")
     inherited = {name: text for name, text in os.environ.items() if not name.startswith(hidden)}
     if python.is_absolute():  # As in an activated environment, for the programs that it starts.
@@ -155,7 +155,7 @@ class Child:
     def _write(self) -> None:
         try:
             del self._unsent[: os.write(self._input, self._unsent)]
-        except BrokenPipeError:  # Its exit is reported.
+        except BrokenPipeError:  # The child has exited, which `_exchange` reports.
             self._unsent.clear()
         if not self._unsent:
             self._selector.unregister(self._input)

@@ -5,6 +5,5 @@ from pathlib import Path
 
 
 def home() -> Path:
-    return (
-        Path(os.environ.get("METADATA_ASSETS_HOME") or "~/.metadata-assets").expanduser().resolve()
-    )
+    folder = os.environ.get("METADATA_ASSETS_HOME") or "~/.metadata-assets"
+    return Path(folder).expanduser().resolve()

@@ -40,12 +40,11 @@ class Demo:
     def catalog(self) -> Path:
         return self.folder / "catalog.duckdb"
 
-    def add(self, title: str, name: str, recipe: Json) -> None:
+    def add(self, title: str, name: str, source: str, config: Json, orchestration: Json) -> None:
+        recipe = {"source": {"type": source, "config": config}, "orchestration": orchestration}
         sink = {"type": "datahub-lite", "config": {"config": {"file": str(self.catalog)}}}
-        self.recipe_paths[title] = self.recipes / f"{name}.yml"
-        self.recipe_paths[title].write_text(
-            yaml.safe_dump(recipe | {"sink": sink}, sort_keys=False)
-        )
+        path = self.recipe_paths[title] = self.recipes / f"{name}.yml"
+        path.write_text(yaml.safe_dump(recipe | {"sink": sink}, sort_keys=False))
 
 
 @contextmanager
@@ -64,23 +63,12 @@ def set_up() -> Iterator[Demo]:
             "include_all_versions": True,
             "structured_properties_template_cache_invalidation_interval": 0,
         }
-        demo.add(
-            "Copy a sample DataHub into the catalog",
-            "demo_copy",
-            {
-                "source": {"type": "datahub", "config": copy},
-                "orchestration": {"schedule": "*/10 * * * *", "history_start": first_day},
-            },
-        )
+        schedule = {"schedule": "*/10 * * * *", "history_start": first_day}
+        demo.add("Copy a sample DataHub into the catalog", "demo_copy", "datahub", copy, schedule)
         jobs = {"connection": servers.enter_context(flink.cluster())}
-        demo.add(
-            "Trace a Flink cluster's jobs down to columns",
-            "demo_flink",
-            {
-                "source": {"type": "flink", "config": jobs},
-                "orchestration": {"sensor_interval_seconds": 10},
-            },
-        )
+        sensor = {"sensor_interval_seconds": 10}
+        title = "Trace a Flink cluster's jobs down to columns"
+        demo.add(title, "demo_flink", "flink", jobs, sensor)
         yield demo
 
 

@@ -28,10 +28,10 @@ _LISTED = ("jid", "name", "state", "start-time", "end-time", "duration")
 class Replay:
     """Serves a recording. Changes to `recording` show in the next answer."""
 
-    def __init__(self, recording: Json, port: int = 0) -> None:
+    def __init__(self, recording: Json) -> None:
         self.recording = recording
         self._operations: dict[str, str] = {}
-        self._server = _Server(("127.0.0.1", port), _Handler)
+        self._server = _Server(("127.0.0.1", 0), _Handler)
         self._server.replay = self
         self.url = f"http://127.0.0.1:{self._server.server_port}"
         self.connection = {"rest_api_url": self.url, "sql_gateway_url": self.url}

@@ -28,7 +28,7 @@ _SCHEMA = schemas.change_logs()[0]
 
 @contextmanager
 def cluster() -> Iterator[Json]:
-    """Gives a `kafka_connection`. The cluster lives as long as the producer that made it."""
+    """Runs the cluster, which lives as long as its producer, and gives its `kafka_connection`."""
     producer = Producer({"test.mock.num.brokers": 1, "log_level": 0})
     _publish(producer, TOPIC, _change_logs(Random(7)))
     # Asking for a topic creates it.
@@ -73,9 +73,8 @@ class _Registry(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         self.send_response(200)
         self.end_headers()
-        self.wfile.write(
-            aspects.dumps({"id": _SCHEMA_ID, "schema": aspects.dumps(_SCHEMA).decode()})
-        )
+        answer = {"id": _SCHEMA_ID, "schema": aspects.dumps(_SCHEMA).decode()}
+        self.wfile.write(aspects.dumps(answer))
 
     def log_message(self, format: str, *args: Any) -> None:
         """Keeps requests out of the demo's output."""

@@ -26,7 +26,7 @@ CREATE INDEX timeIndex ON metadata_aspect_v2 (createdon);
 
 
 def write_table(path: Path) -> date:
-    """Returns the day of its oldest row."""
+    """Writes the sample table, and returns the day of its oldest row."""
     first_day = datetime.now(UTC).date() - timedelta(days=DAYS)
     with closing(sqlite3.connect(path)) as db, db:
         db.executescript(_SCHEMA)

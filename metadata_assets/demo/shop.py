@@ -77,11 +77,8 @@ def writes(random: Random, days: int) -> Iterator[Write]:
         yield from _warehouse(random, days, name, table, columns)
         yield from _changes(days, name, table, columns)
     about = "Left over from a one-off export."
-    yield (
-        days - 2,
-        SCRATCH_TABLE,
-        _dataset("mysql", "shop.tmp_export", about, {"id": "bigint"}, team),
-    )
+    scratch = _dataset("mysql", "shop.tmp_export", about, {"id": "bigint"}, team)
+    yield days - 2, SCRATCH_TABLE, scratch
     # These belong to the source instance, and are not copied.
     yield 0, "urn:li:globalSettings:0", {"globalSettingsInfo": {}}
     yield 2, "urn:li:dataHubSecret:warehouse", {"dataHubSecretValue": {"name": "w", "value": "-"}}

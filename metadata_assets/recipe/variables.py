@@ -21,7 +21,7 @@ _NAME = re.compile(r"\$\{?(\w+)", re.ASCII)
 
 
 def expand(text: str) -> str:
-    """Raises ValueError, which never quotes the text: it may be a password."""
+    """Expands a value's variables. Its ValueError never quotes the text, which may be secret."""
     braced = "}" in text.partition("${")[2]
     if not braced and not text.startswith("$"):
         return text
@@ -51,15 +51,7 @@ def expand(text: str) -> str:
 def expand_all(document: Any) -> Any:
     """Expands the variables in a copy. Raises ValueError with a line for each key at fault."""
     problems: list[str] = []
-
-    def attempt(text: str, path: str) -> str:
-        try:
-            return expand(text)
-        except ValueError as error:
-            problems.append(f"{path}: {error}")
-            return text
-
-    expanded = _map_text(document, attempt)
+    expanded = _expanded(document, problems)
     if problems:
         raise ValueError("\n".join(problems))
     return expanded
@@ -67,22 +59,19 @@ def expand_all(document: Any) -> Any:
 
 def expand_those_set(document: Any) -> Any:
     """Expands the variables in a copy, and keeps a value that cannot be expanded as it is."""
-
-    def attempt(text: str, _: str) -> str:
-        try:
-            return expand(text)
-        except ValueError:
-            return text
-
-    return _map_text(document, attempt)
+    return _expanded(document, problems=[])
 
 
-def _map_text(value: Any, change: Callable[[str, str], str], path: str = "") -> Any:
+def _expanded(value: Any, problems: list[str], path: str = "") -> Any:
     if isinstance(value, dict):
-        return {key: _map_text(item, change, f"{path}{key}.") for key, item in value.items()}
+        return {key: _expanded(item, problems, f"{path}{key}.") for key, item in value.items()}
     if isinstance(value, list):
-        return [_map_text(item, change, f"{path}{n}.") for n, item in enumerate(value)]
-    return change(value, path[:-1]) if isinstance(value, str) else value
+        return [_expanded(item, problems, f"{path}{n}.") for n, item in enumerate(value)]
+    try:
+        return expand(value) if isinstance(value, str) else value
+    except ValueError as error:
+        problems.append(f"{path[:-1]}: {error}")
+        return value
 
 
 def with_inline_files(value: Any, save: Callable[[str], str]) -> Any:

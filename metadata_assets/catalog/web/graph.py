@@ -26,13 +26,8 @@ _SMALL_LAYER_CARDS = 3
 """With no more cards than this in any layer, there is room for columns off the path."""
 
 
-class _Widths(NamedTuple):
-    card: int
-    layer: int
-
-
-_WIDTHS = (_Widths(280, 400), _Widths(248, 336), _Widths(208, 256))
-"""The widths for drawings of up to three layers, of four, and of more."""
+_WIDTHS = ((280, 400), (248, 336), (208, 256))
+"""The widths of a card and of a layer, for up to three layers, for four, and for more."""
 
 
 class _Selection(NamedTuple):
@@ -92,11 +87,9 @@ def draw(db: Connection, urn: str, depth: int | None, column: str | None) -> Dra
     """Draws one column's whole path, or the entities within `depth` hops, or as many as fit."""
     column = lineage.find_column(db, urn, column) if column else None
     hops = None if column else depth or _DEFAULT_DEPTH
-    sides = (
-        _up_to_max_cards(lineage.walk(db, urn, way, hops, column)) for way in lineage.DIRECTIONS
-    )
+    walks = (lineage.walk(db, urn, way, hops, column) for way in lineage.DIRECTIONS)
     # Upstream and downstream edges alternate, so that a large side leaves room for the other.
-    edges = [edge for pair in zip_longest(*sides) for edge in pair if edge]
+    edges = [edge for pair in zip_longest(*map(_up_to_max_cards, walks)) for edge in pair if edge]
     while (
         hops and hops > 1 and not depth and len({e.far_end for e in edges}) > _MAX_CARDS_BY_DEFAULT
     ):
@@ -158,15 +151,12 @@ def _select(start: Node, edges: Iterable[Edge]) -> _Selection:
     for edge in edges:
         chain = list(edge.ends)
         if edge.via:
-            chain.insert(
-                1, Node(edge.via, f"{edge.operation or ''} → {edge.downstream_column}".strip())
-            )
+            row_title = f"{edge.operation or ''} → {edge.downstream_column}".strip()
+            chain.insert(1, Node(edge.via, row_title))
         elif edge.only_reads:
             chain[1] = Node(edge.downstream, f"reads {edge.upstream_column}")
-        if (
-            edge.near_end.urn not in highlighted
-            or len(highlighted.keys() | {e for e, _ in chain}) > MAX_CARDS
-        ):
+        cards = highlighted.keys() | {node.urn for node in chain}
+        if edge.near_end.urn not in highlighted or len(cards) > MAX_CARDS:
             is_cut = True
             continue
         for entity, row in chain:

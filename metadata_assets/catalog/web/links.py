@@ -8,7 +8,7 @@ from metadata_assets.catalog.tables import TEXTS, Connection, id_of, json_list
 
 PER_PAGE = 60
 
-# A stored entity's page shows these in other ways.
+# A stored entity's page shows these kinds of link in other sections.
 _SHOWN_ELSEWHERE = ("run of", "column of", "sibling")
 
 

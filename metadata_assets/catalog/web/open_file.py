@@ -75,7 +75,7 @@ class OpenFile:
         if missing := [extract for extract in _EXTRACTS if not extract.is_made(db)]:
             try:
                 missing[0].make(db)
-            except duckdb.Error:  # Pages do without it, and report a fault that concerns them.
+            except duckdb.Error:  # Pages work without the extract, and report their own errors.
                 self._close()
 
     def _close_if_due(self) -> None:
@@ -89,7 +89,7 @@ class OpenFile:
             self._close()
 
     def _file_stamp(self) -> object:
-        """Changes when the file is replaced or copied over."""
+        """Returns a value that changes when the file is replaced or copied over."""
         status = self._file.path.stat()
         return status.st_ino, status.st_mtime_ns
 

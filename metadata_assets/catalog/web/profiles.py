@@ -38,7 +38,7 @@ class Profile:
             nulls, distinct = (_share(field.get(n), rows) for n in ("nullCount", "uniqueCount"))
         else:
             nulls = _share(field.get("nullProportion"), 1)
-            # This one is stored as a share of the rows that are not null.
+            # The distinct share is stored as a share of the rows that are not null.
             distinct = _share(field.get("uniqueProportion"), 1)
             distinct = None if nulls is None or distinct is None else distinct * (1 - nulls)
         return ColumnProfile(name, field, nulls, distinct)

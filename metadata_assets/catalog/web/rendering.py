@@ -59,9 +59,8 @@ def _percent(share: float) -> str:
 def _opening(text: str) -> str:
     """Returns the start of a long text, or all of a short one."""
     lines = "\n".join(text.split("\n")[:_OPENING_LINES])
-    return (
-        lines[:_OPENING_LENGTH].rstrip() if len(text) > _OPENING_LENGTH or lines != text else text
-    )
+    is_long = len(text) > _OPENING_LENGTH or lines != text
+    return lines[:_OPENING_LENGTH].rstrip() if is_long else text
 
 
 def _role(name: str) -> str:

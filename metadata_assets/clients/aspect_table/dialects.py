@@ -2,8 +2,9 @@
 
 import sqlite3
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar
 
 import sqlalchemy as sa
 
@@ -16,39 +17,51 @@ Column = sa.ColumnElement[Any]
 _READ_TIMEOUT_SECONDS = 3600
 
 
-class Dialect(Protocol):
-    connect_args: ClassVar[dict[str, Any]]
+class Dialect(ABC):
+    """The SQL that depends on the database. A subclass overrides what its database needs."""
 
+    connect_args: ClassVar[dict[str, Any]] = {}
+
+    @abstractmethod
     def begin(self, connection: sa.Connection, timeout: float | None) -> None:
         """Sets up one query: its time limit, and UTC for stamps that have a zone."""
 
-    def stores_instants(self, column_type: Any) -> bool: ...
+    @abstractmethod
+    def estimated_rows(self, connection: sa.Connection, table: sa.TableClause) -> int: ...
+
+    @abstractmethod
+    def starts_with(self, text: Column, prefix: str) -> Column:
+        """Tests a prefix in any collation. A range fails: Hungarian sorts "ty" after "tz"."""
+
+    def stores_instants(self, column_type: Any) -> bool:
+        return False
 
     def stamp(self, createdon: Column) -> Column:
         """Selects `createdon` as ISO text, which Python parses faster than the drivers do."""
+        return sa.cast(createdon, sa.Text)
 
-    def byte_length(self, text: Column) -> Column: ...
+    def byte_length(self, text: Column) -> Column:
+        return sa.func.octet_length(text)
 
-    def use_index(
-        self, query: sa.Select[Any], table: sa.TableClause, name: str
-    ) -> sa.Select[Any]: ...
-
-    def estimated_rows(self, connection: sa.Connection, table: sa.TableClause) -> int: ...
+    def use_index(self, query: sa.Select[Any], table: sa.TableClause, name: str) -> sa.Select[Any]:
+        return query
 
     def is_calendar_date(self, createdon: Column) -> Column:
         """Tests for a real date. Some databases store stamps such as month 0."""
-
-    def starts_with(self, text: Column, prefix: str) -> Column:
-        """Tests a prefix in any collation. A range would not do: Hungarian sorts "ty" after "tz"."""
+        return sa.true()
 
     def row_columns(self, table: sa.TableClause, value: Column) -> Sequence[Column]:
         """Lists the columns to select. `value` is the aspect, or NULL where it is left out."""
+        c = table.c
+        stamp, size = self.stamp(c.createdon).label("stamp"), self.byte_length(c.metadata)
+        return [c.urn, c.aspect, c.version, stamp, size, value, c.systemmetadata]
 
+    @abstractmethod
     def unpack(self, results: Iterable[Any]) -> list[Row]:
         """Turns the results of `row_columns` into rows."""
 
 
-class MySql:
+class MySql(Dialect):
     connect_args: ClassVar[dict[str, Any]] = {"read_timeout": _READ_TIMEOUT_SECONDS}
 
     def begin(self, connection: sa.Connection, timeout: float | None) -> None:
@@ -110,7 +123,7 @@ class MySql:
         ]
 
 
-class Postgres:
+class Postgres(Dialect):
     connect_args: ClassVar[dict[str, Any]] = {"client_encoding": "utf8", "keepalives_idle": 60}
 
     def begin(self, connection: sa.Connection, timeout: float | None) -> None:
@@ -128,27 +141,13 @@ class Postgres:
     def stamp(self, createdon: Column) -> Column:
         return sa.cast(sa.cast(createdon, sa.DateTime), sa.Text)
 
-    def byte_length(self, text: Column) -> Column:
-        return sa.func.octet_length(text)
-
-    def use_index(self, query: sa.Select[Any], table: sa.TableClause, name: str) -> sa.Select[Any]:
-        return query
-
     def estimated_rows(self, connection: sa.Connection, table: sa.TableClause) -> int:
         query = sa.text("SELECT reltuples FROM pg_class WHERE oid = to_regclass(:name)")
         name = connection.dialect.identifier_preparer.format_table(table)
         return max(0, int(connection.scalar(query, {"name": name}) or 0))
 
-    def is_calendar_date(self, createdon: Column) -> Column:
-        return sa.true()
-
     def starts_with(self, text: Column, prefix: str) -> Column:
         return sa.collate(text, "C").like(f"{prefix}%")
-
-    def row_columns(self, table: sa.TableClause, value: Column) -> Sequence[Column]:
-        c = table.c
-        stamp, size = self.stamp(c.createdon).label("stamp"), self.byte_length(c.metadata)
-        return [c.urn, c.aspect, c.version, stamp, size, value, c.systemmetadata]
 
     def unpack(self, results: Iterable[Any]) -> list[Row]:
         return [
@@ -162,28 +161,17 @@ class Postgres:
         ]
 
 
-class Sqlite:
-    connect_args: ClassVar[dict[str, Any]] = {}
-
+class Sqlite(Dialect):
     def begin(self, connection: sa.Connection, timeout: float | None) -> None:
         if timeout:
             deadline = time.monotonic() + timeout
             driver: Any = connection.connection.driver_connection
             driver.set_progress_handler(lambda: time.monotonic() > deadline, 1000)
 
-    def stores_instants(self, column_type: Any) -> bool:
-        return False
-
-    def stamp(self, createdon: Column) -> Column:
-        return sa.cast(createdon, sa.Text)
-
     def byte_length(self, text: Column) -> Column:
         if sqlite3.sqlite_version_info >= (3, 43):  # From then on, without reading the text.
             return sa.func.octet_length(text)
         return sa.func.length(sa.cast(text, sa.LargeBinary))
-
-    def use_index(self, query: sa.Select[Any], table: sa.TableClause, name: str) -> sa.Select[Any]:
-        return query
 
     def estimated_rows(self, connection: sa.Connection, table: sa.TableClause) -> int:
         return int(connection.scalar(sa.select(sa.func.count()).select_from(table)) or 0)
@@ -196,11 +184,9 @@ class Sqlite:
         return text.op("GLOB", is_comparison=True)(f"{prefix}*")
 
     def row_columns(self, table: sa.TableClause, value: Column) -> Sequence[Column]:
-        c = table.c
-        stamp, size = self.stamp(c.createdon).label("stamp"), self.byte_length(c.metadata)
-        # As bytes, so that a row that is not UTF-8 is one unparsable row.
-        texts = (sa.cast(text, sa.LargeBinary) for text in (value, c.systemmetadata))
-        return [c.urn, c.aspect, c.version, stamp, size, *texts]
+        *columns, value, system = super().row_columns(table, value)
+        # The JSON comes as bytes, so that a row that is not UTF-8 fails alone.
+        return [*columns, sa.cast(value, sa.LargeBinary), sa.cast(system, sa.LargeBinary)]
 
     def unpack(self, results: Iterable[Any]) -> list[Row]:
         return [

@@ -119,7 +119,9 @@ class AspectTable:
         """Pages the span's rows by `createdon`. A key's rows with one stamp share a page."""
         return filter(None, map(self._with_large_values, self._pages(span, history)))
 
-    def _pages(self, span: Span, history: bool, *, may_move: bool = True) -> Iterator[list[Row]]:
+    def _pages(
+        self, span: Span, history: bool, *, may_use_child: bool = True
+    ) -> Iterator[list[Row]]:
         """Yields pages without their large values. A long scan moves to a second process.
 
         Each page starts at the stamp where the last one was cut, so that paging needs only the
@@ -129,7 +131,7 @@ class AspectTable:
             yield from self._pages_by_key(self._within(span), history)
             return
         limit, done = self._page_rows, 0
-        while not (may_move and done >= READ_AHEAD_AFTER_ROWS):
+        while not (may_use_child and done >= READ_AHEAD_AFTER_ROWS):
             query = self._dialect.use_index(self._rows(history), self._table, self.time_index)
             query = query.where(*self._within(span)).order_by(self._c.createdon).limit(limit)
             rows, cut_short = self._fetch(query, PAGE_BYTES)
@@ -152,7 +154,7 @@ class AspectTable:
             rows = next(pages, [])
         except (Error, OSError) as error:  # Such as a limit on connections, or on processes.
             log.debug("The table is read without a second process. %s", describe(error))
-            rows, pages = [], self._pages(span, history, may_move=False)
+            rows, pages = [], self._pages(span, history, may_use_child=False)
         yield rows
         del rows
         yield from pages
@@ -162,12 +164,12 @@ class AspectTable:
         reopen: Callable[[], "AspectTable"], span: Span, history: bool
     ) -> Iterator[list[Row]]:
         with reopen() as table:
-            yield from table._pages(span, history, may_move=False)
+            yield from table._pages(span, history, may_use_child=False)
 
     def undated(self, span: Span) -> Iterator[list[Row]]:
         """Pages the current rows whose `createdon` is not a date, which `pages` leaves out.
 
-        Of those that the database sorts among the dates, such as month 0, only the span's.
+        A stamp that sorts among the dates, such as month 0, is left out if it is before the span.
         """
         createdon, start = self._c.createdon, span.start or EARLIEST
         is_date = sa.func.coalesce(self._dialect.is_calendar_date(createdon), sa.false())
@@ -177,7 +179,7 @@ class AspectTable:
             createdon >= self._bound(LATEST),
             sa.and_(createdon >= self._bound(start), sa.not_(is_date)),
         )
-        # Sorted, Postgres would read its whole index.
+        # To sort these rows, Postgres would read its whole index.
         pages = self._pages_by_key([undated], history=False, sort=False)
         return filter(None, map(self._with_large_values, pages))
 

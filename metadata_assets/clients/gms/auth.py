@@ -68,9 +68,8 @@ class Auth(Config):
 
     @model_validator(mode="after")
     def _complete(self) -> "Auth":
-        if missing := [
-            key for key in _REQUIRED.get(self.type, ()) if not getattr(self.config, key)
-        ]:
+        required = _REQUIRED.get(self.type, ())
+        if missing := [key for key in required if not getattr(self.config, key)]:
             raise ValueError(f"{self.type} needs {', '.join(missing)}")
         if self.type == "pat" and not (self.config.token or self.config.token_file):
             raise ValueError("pat needs token or token_file")
@@ -136,9 +135,8 @@ def _read_token(path: str) -> str:
 
 def _client_credentials(settings: AuthSettings, verify: bool | str) -> AccessToken:
     authority = os.environ.get("AZURE_AUTHORITY_HOST", "https://login.microsoftonline.com")
-    url = (
-        settings.token_endpoint or f"{authority.rstrip('/')}/{settings.tenant_id}/oauth2/v2.0/token"
-    )
+    azure_url = f"{authority.rstrip('/')}/{settings.tenant_id}/oauth2/v2.0/token"
+    url = settings.token_endpoint or azure_url
     form = {"grant_type": "client_credentials"}
     form |= settings.model_dump(include={"client_id", "scope", "audience"}, exclude_none=True)
     if settings.client_secret:

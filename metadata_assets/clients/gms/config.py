@@ -101,11 +101,8 @@ class ServerConfig(Config):
 
 def _origin(url: str) -> tuple[str, str | None, int]:
     address = urlsplit(url.strip())
-    return (
-        address.scheme,
-        address.hostname,
-        address.port or (443 if address.scheme == "https" else 80),
-    )
+    default_port = 443 if address.scheme == "https" else 80
+    return address.scheme, address.hostname, address.port or default_port
 
 
 def default_server() -> dict[str, Any] | None:

@@ -13,7 +13,7 @@ _UUID = re.compile(r"\w+(-\w+){4}")
 
 
 def domain_urns(names: Iterable[str], server: ServerConfig | None) -> dict[str, str]:
-    """Unless a name is a URN or a UUID, the server is asked whether it is an id or a name."""
+    """Maps names to URNs. The server is asked about any name that is not a URN or a UUID."""
     found = {n: n if n.startswith(urn.PREFIX) else urn.make("domain", n) for n in names}
     to_look_up = [name for name in found if found[name] != name and not _UUID.fullmatch(name)]
     if not to_look_up:

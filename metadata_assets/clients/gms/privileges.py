@@ -24,9 +24,8 @@ def granted_privileges(
         actor = _query(http, _ME, {})["me"]["corpUser"]["urn"]
         for name in entity_types:
             resource = name and {"resourceType": name, "resourceUrn": ""}
-            answer = _query(
-                http, _GRANTED, {"input": {"actorUrn": actor, "resourceSpec": resource}}
-            )
+            variables = {"input": {"actorUrn": actor, "resourceSpec": resource}}
+            answer = _query(http, _GRANTED, variables)
             granted[name] = frozenset(answer["getGrantedPrivileges"]["privileges"])
     except (KeyError, TypeError):  # An error comes with a 200, and without the data.
         raise PermanentError(f"{http.endpoint.url} did not list the token's privileges.") from None

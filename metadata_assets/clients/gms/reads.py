@@ -104,9 +104,8 @@ def each_current(http: Http, keys: Iterable[Key]) -> Iterator[Proposal]:
         if not urn.problem(name):  # It would fail the whole request, and cannot be stored.
             wanted[name].append(aspect)
     for urns in _requests(wanted):
-        yield from _named_aspects(
-            http, [(name, aspect) for name in urns for aspect in wanted[name]]
-        )
+        asked = [(name, aspect) for name in urns for aspect in wanted[name]]
+        yield from _named_aspects(http, asked)
 
 
 def _named_aspects(http: Http, keys: list[Key]) -> Iterator[Proposal]:
@@ -126,20 +125,20 @@ def _named_aspects(http: Http, keys: list[Key]) -> Iterator[Proposal]:
 
 def entities(http: Http, urns: Sequence[str], max_bytes: int = ENTITY_BYTES) -> list[Proposal]:
     """Reads these entities' versioned aspects. Raises AnswerTooLarge past `max_bytes`."""
-    return [record for record in _whole(http, urns, max_bytes) if not record.is_timeseries]
+    return [record for record in _all_aspects(http, urns, max_bytes) if not record.is_timeseries]
 
 
 def each_aspect(http: Http, urns: Iterable[str]) -> Iterator[Proposal]:
     """Yields these entities' aspects and newest timeseries values, one answer at a time."""
     for part in _requests(urns):
         try:
-            yield from _whole(http, part, ANSWER_BYTES)
+            yield from _all_aspects(http, part, ANSWER_BYTES)
         except AnswerTooLarge:
             for name in part:
-                yield from _whole(http, [name], ENTITY_BYTES)
+                yield from _all_aspects(http, [name], ENTITY_BYTES)
 
 
-def _whole(http: Http, urns: Sequence[str], max_bytes: int) -> list[Proposal]:
+def _all_aspects(http: Http, urns: Sequence[str], max_bytes: int) -> list[Proposal]:
     answers = (_batch_get(http, dict.fromkeys(part, ()), max_bytes) for part in _requests(urns))
     return [record for records in answers for record in records]
 
@@ -212,7 +211,7 @@ def _records_in(http: Http, response: Answer) -> list[Proposal]:
                 for aspect, stored in entity.items()
                 if aspect != "urn"
             ]
-    # Half of a surrogate pair, a field that is no aspect, or an error to raise.
+    # The slower parser handles half a surrogate pair, a field that is no aspect, and an error.
     listed = http.parse(response)
     if not isinstance(listed, list) or not all(pluck(entity, "urn") for entity in listed):
         raise PermanentError(
@@ -254,6 +253,6 @@ def _send(http: Http, path: str, body: Any, max_bytes: int | None = None) -> Ans
             f"{http.endpoint.url} has no batch read API. It takes DataHub 0.14 or later, and the "
             "address of GMS."
         )
-    if response.status == 500:  # A fault after all, so this time with retries.
+    if response.status == 500:  # A real server fault, so the request is now retried.
         response = http.send(method, path, raw, max_bytes=max_bytes)
     return response

@@ -109,7 +109,7 @@ def proposal_lags(http: Http) -> dict[int, tuple[int, int]]:
 
 
 def server_version(http: Http, *, patient: bool = False) -> str:
-    """Unless patient, it asks once, so that a wrong address fails at once."""
+    """Asks for the server's version. Only `patient` retries, so a wrong address fails at once."""
     response = http.send("GET", "/config", attempts=None if patient else 1)
     config = http.parse(response) if response.ok else None
     if not isinstance(config, dict) or "noCode" not in config:

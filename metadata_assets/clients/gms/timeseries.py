@@ -18,7 +18,7 @@ class Page(NamedTuple):
     values: list[Proposal]
     """The values, newest first."""
     cut_at: int | None
-    """The time at which the page was cut, if it was. Values of that time or older may be missing."""
+    """The time where the page was cut, if it was. Values of that time or older may be missing."""
 
 
 def of_type(http: Http, entity_type: str, aspect: str, start: int, end: int) -> Page:

@@ -4,7 +4,6 @@ import threading
 import time
 from collections.abc import Collection
 from typing import Any, Self
-from urllib.parse import urlencode
 
 import tenacity
 
@@ -38,9 +37,8 @@ class Http:
     def __exit__(self, *_: object) -> None:
         self._connections.close()
 
-    def json(self, method: str, path: str, body: Any = None, **query: Any) -> Any:
+    def json(self, method: str, path: str, body: Any = None) -> Any:
         """Returns the parsed answer. Raises an error for any status but success."""
-        path = f"{path}?{urlencode(query, doseq=True)}" if query else path
         return self.parse(self.send(method, path, None if body is None else aspects.dumps(body)))
 
     def parse(self, response: Answer) -> Any:

@@ -111,7 +111,7 @@ def _at_most(response: urllib3.BaseHTTPResponse, max_bytes: int, url: str) -> by
 def _tls_options(
     verify: bool | str | None, certificate: str | tuple[str, str] | None
 ) -> dict[str, str]:
-    """Raises OSError for a file that is missing."""
+    """Builds urllib3's TLS options. Raises OSError for a file that is missing."""
     files = {}
     if verify:
         trusted = certifi.where() if verify is True else verify

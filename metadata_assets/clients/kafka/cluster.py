@@ -74,7 +74,7 @@ class Cluster:
         del self._admin  # Its callback makes a cycle, so it would keep connecting until a GC.
 
     def _try_oauth_callback(self) -> None:
-        """Calls it once here, since a client would report its exception only as a time-out."""
+        """Tries `oauth_cb` once, since a client would report its exception only as a time-out."""
         settings = self._connection.settings
         try:
             if callback := settings.get("oauth_cb"):
@@ -103,7 +103,7 @@ class Cluster:
             self._last_error = error
 
     def failure(self, what: str, error: KafkaError | None = None) -> Error:
-        """Builds the error for `what` happened, and quotes librdkafka's latest error in it."""
+        """Builds an error that says `what` happened, and quotes librdkafka's latest error in it."""
         causes = [cause for cause in (error, self._last_error) if cause is not None]
         codes = {cause.code() for cause in causes}
         text = " ".join([f"{self.name} {what}.", *(f"{c.str().rstrip('.')}." for c in causes)])
@@ -132,7 +132,7 @@ class Cluster:
             time.sleep(POLL_SECONDS)
 
     def topic_id(self, topic: str) -> str | None:
-        """Returns the topic's id, which changes if it is recreated. Brokers before 2.8 have none."""
+        """Returns the id, which changes if the topic is remade. Brokers before 2.8 have none."""
         with self._kafka_errors(f"did not describe {topic}"):
             layout = self._admin.list_topics(topic, timeout=self.timeout)
             if layout.controller_id not in layout.brokers:

@@ -35,7 +35,7 @@ def describe(http: Http, registered: RegisteredSchema | None, topic: str) -> str
 
 
 def register(http: Http, topic: str, schema: Json) -> RegisteredSchema | None:
-    """Gives None where the registry takes no new subjects, as DataHub's internal one does not."""
+    """Registers a schema. Returns None if the registry, like DataHub's own, takes no new ones."""
     body = aspects.dumps({"schema": aspects.dumps(schema).decode()})
     # The internal registry ignores what is posted, so only what it serves afterwards counts.
     answer = _request(http, "POST", f"/subjects/{topic}-value/versions", body)

@@ -30,7 +30,7 @@ def run(parent: Parent, request: dict[str, Any]) -> None:
             """Skips the version check, which calls outside hosts and has no switch."""
 
         def transform(self, envelopes: Iterable[Any]) -> Iterator[Any]:
-            """Reports a record on which a transformer fails. The official pipeline would drop it."""
+            """Reports a record that fails in a transformer. The official pipeline would drop it."""
             for envelope in envelopes:
                 try:
                     results = list(super().transform([envelope]))
@@ -48,7 +48,7 @@ def run(parent: Parent, request: dict[str, Any]) -> None:
             parent.send("ready")
             parent.receive()
             if not request["dry_run"]:
-                for state_provider in waiting:
+                for state_provider in state_providers:
                     del state_provider.commit
                 try:
                     with guard.lifted():
@@ -66,8 +66,8 @@ def run(parent: Parent, request: dict[str, Any]) -> None:
     )
     pipeline.dry_run = False  # The source's context stays dry, but the parent counts the records.
     # A source may commit as it reads, as `datahub` does, before the parent has stored anything.
-    waiting = [state_provider for _, state_provider in pipeline.ctx.get_committables()]
-    for state_provider in waiting:
+    state_providers = [state_provider for _, state_provider in pipeline.ctx.get_committables()]
+    for state_provider in state_providers:
         state_provider.commit = lambda: None
     deprecations = list(get_global_warnings())
     pipeline.run()

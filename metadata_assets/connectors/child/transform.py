@@ -34,8 +34,8 @@ def run(parent: Parent, request: dict[str, Any]) -> None:
     held_back = (
         fields for made in transformers.run(EndOfStream()) for fields in records.encode(made)
     )
-    while some := list(islice(held_back, _RECORDS_PER_ANSWER)):
-        parent.send("batch", some)
+    while batch := list(islice(held_back, _RECORDS_PER_ANSWER)):
+        parent.send("batch", batch)
     parent.send("done")
 
 

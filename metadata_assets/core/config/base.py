@@ -44,7 +44,7 @@ class Config(BaseModel):
     """Official keys that we accept, with a warning, and do not act on. `*` is a wildcard."""
 
     def warnings(self) -> Iterable[str]:
-        """Warnings about this block to show when the recipe loads, each as "key: message"."""
+        """Gives the warnings to show when the recipe loads, each as "key: message"."""
         return ()
 
     @model_validator(mode="before")
@@ -65,9 +65,8 @@ class Config(BaseModel):
 def _keys(model: type[Config]) -> Iterator[str]:
     for name, field in model.model_fields.items():
         alias = field.validation_alias
-        yield from (
-            map(str, alias.choices) if isinstance(alias, AliasChoices) else [str(alias or name)]
-        )
+        choices = alias.choices if isinstance(alias, AliasChoices) else [alias or name]
+        yield from map(str, choices)
 
 
 def may_be_on(flag: object) -> bool:
@@ -156,9 +155,8 @@ class Pattern(Config):
 
     def admits(self, name: str) -> bool:
         allow, deny = self._compiled
-        return any(rule.match(name) for rule in allow) and not any(
-            rule.match(name) for rule in deny
-        )
+        is_allowed = any(rule.match(name) for rule in allow)
+        return is_allowed and not any(rule.match(name) for rule in deny)
 
     @cached_property
     def _compiled(self) -> list[list[re.Pattern[str]]]:

@@ -33,7 +33,7 @@ def find_in_yaml(content: str) -> str | None:
 
 
 def refuse_in_line(content: str, number: int) -> None:
-    """Raises ValueError if this line, which a parser refused, has one."""
+    """Raises ValueError if this line, which a parser refused, has an unusual space."""
     if found := _ANYWHERE.search("".join(content.split("\n")[number - 1 : number])):
         raise ValueError(_message(number, found[0]))
 

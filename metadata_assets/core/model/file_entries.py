@@ -132,7 +132,7 @@ class _TextWindow:
         self._move_to(found.start())
 
     def _may_be_cut_off(self, position: int) -> bool:
-        """Tells whether a syntax error here may only mean that the value goes on past the window."""
+        """Tells whether a syntax error here may mean that the value goes on past the window."""
         near_end = position > len(self._window) - _MARGIN
         return near_end or bool(_UNCLOSED_STRING.match(self._window, position))
 

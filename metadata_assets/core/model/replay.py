@@ -9,7 +9,7 @@ _MARK = re.compile(rb'"(?:isNoOp|appSource|telemetry)')
 
 
 def remove_server_marks(record: Proposal) -> None:
-    """Removes them in place. The record's JSON must be valid."""
+    """Removes the server's marks in place. The record's JSON must be valid."""
     system = record.system_metadata
     if system and (system[0] != ord("{") or (b'"properties"' in system and _MARK.search(system))):
         record.system_metadata = _without_marks(system)

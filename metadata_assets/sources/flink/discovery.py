@@ -44,11 +44,8 @@ def read(config: FlinkConfig, context: SourceContext) -> Iterator[Batch]:
         figures.add("jobs_filtered_by_state", len(named) - len(reading))
         for job in named:
             # A job that is restarting, or cannot be read just now, stays as it was last seen.
-            run = (
-                earlier.get(job.jid)
-                if job.jid in reading or job.state in TRANSIENT_STATES
-                else None
-            )
+            may_keep = job.jid in reading or job.state in TRANSIENT_STATES
+            run = earlier.get(job.jid) if may_keep else None
             if not run and last and job.state in TRANSIENT_STATES and job.name not in found.newest:
                 run = last.newest.get(job.name)  # It is being deployed again, under a new id.
             try:
@@ -134,11 +131,10 @@ def _properties(job: rest.Job) -> dict[str, str]:
 
 def _checkpoint_properties(settings: rest.Checkpointing) -> dict[str, str]:
     externalized = settings.externalization.enabled
+    interval = None if settings.interval == NO_CHECKPOINTS else settings.interval
     values = {
         "state_backend": settings.state_backend,
-        "checkpoint_interval_ms": None
-        if settings.interval == NO_CHECKPOINTS
-        else settings.interval,
+        "checkpoint_interval_ms": interval,
         "checkpoint_mode": settings.mode,
         "externalized_checkpoints": None if externalized is None else str(externalized).lower(),
     }

@@ -55,10 +55,8 @@ class Resolution:
         everything = [*sources, *sinks]
         for end in everything:
             if problem := next(filter(None, map(urn.problem, self._urns(end))), None):
-                end.datasets, end.problem = (
-                    [],
-                    UnknownDataset(f"DataHub would refuse its URN: {problem}"),
-                )
+                end.datasets = []
+                end.problem = UnknownDataset(f"DataHub would refuse its URN: {problem}")
         self.needs_topic_names = any(isinstance(end.problem, UnknownTopics) for end in everything)
         self.topics = {d.name for end in everything for d in end.datasets if d.platform == "kafka"}
         self.lineage = self._assemble(sources, sinks)
@@ -81,11 +79,10 @@ class Resolution:
         def feeding(sink: Endpoint) -> set[str]:
             reached = [self._sources[i] for i in self._trace.rows[sink.operator or 0].sources]
             open_ended = any(end.problem for end in reached) or not any(e.problem for e in sources)
-            return {name for end in reached for name in self._urns(end)} | {
-                *declared_inputs * open_ended
-            }
+            names = {name for end in reached for name in self._urns(end)}
+            return names.union(declared_inputs) if open_ended else names
 
-        # Whichever of the unknown sinks an output is, it gets what they all get.
+        # An output could be any of the unknown sinks, so it gets the inputs that they share.
         common = set.intersection(*map(feeding, unknown)) if unknown else set(lineage.inputs)
         for end in sinks:
             placed = end.operator is not None
@@ -117,19 +114,14 @@ class Resolution:
             else:
                 lineage.resolved += 1
             for name, dataset in zip(self._urns(end), end.datasets, strict=True):
-                schema = (
-                    {_field(dataset, c.name): c.type for c in end.table.columns}
-                    if end.table
-                    else {}
-                )
+                columns = end.table.columns if end.table else ()
+                schema = {_field(dataset, column.name): column.type for column in columns}
                 lineage.schemas[name] = lineage.schemas.get(name, {}) | schema
 
     def _columns(self, sink: Endpoint, lineage: Lineage) -> dict[str, list[SourceColumn]]:
         row = self._trace.rows[sink.operator or 0]
-        if (
-            not sink.table
-            or (found := table_rows.written(sink.table, row, not self._is_flink_1)) is None
-        ):
+        found = table_rows.written(sink.table, row, not self._is_flink_1) if sink.table else None
+        if found is None:
             if sink.path:
                 lineage.untraced.append(f"{sink.path}: no column can be placed")
             return {}
@@ -188,13 +180,8 @@ def _fix(config: FlinkConfig, job: str, side: Side, end: Endpoint) -> str:
         return yaml.safe_dump(block, sort_keys=False, allow_unicode=True, width=sys.maxsize)
 
     if isinstance(end.problem, UnknownTopics):
-        return lines(
-            {
-                "kafka_topics": [
-                    f"<{name} as Kafka spells it>" for name in end.problem.metric_spellings
-                ]
-            }
-        )
+        topics = [f"<{name} as Kafka spells it>" for name in end.problem.metric_spellings]
+        return lines({"kafka_topics": topics})
     is_table = end.mention.naming not in ("none", "topic") or end.mention.platform == "files"
     if end.table or not (is_table or end.path) or "*anonymous" in end.label:
         return lines({"jobs": {job: {side: [{"platform": "<platform>", "name": "<dataset>"}]}}})

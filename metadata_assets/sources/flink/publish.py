@@ -90,9 +90,8 @@ class Flow:
         for task in self._tasks:
             name = self._task_urn(task.name)
             info = self._info(task.name, task.description, task.properties)
-            yield Proposal.of(
-                name, "dataJobInfo", info | {"type": {"string": "COMMAND"}, "flowUrn": self.urn}
-            )
+            info |= {"type": {"string": "COMMAND"}, "flowUrn": self.urn}
+            yield Proposal.of(name, "dataJobInfo", info)
             yield from self._common(name, [self.urn])
             if run.lineage:  # Otherwise the lineage of an earlier scan stays in DataHub.
                 yield Proposal.of(name, "dataJobInputOutput", self._input_output(task))
@@ -155,17 +154,12 @@ class Flow:
         yield Proposal.of(name, "dataProcessInstanceRelationships", relationships)
         yield Proposal.of(name, "dataPlatformInstance", self._platform)
         if run.lineage:
-            yield Proposal.of(
-                name, "dataProcessInstanceInput", {"inputs": sorted(run.lineage.inputs)}
-            )
-            yield Proposal.of(
-                name, "dataProcessInstanceOutput", {"outputs": run.lineage.output_urns}
-            )
+            inputs, outputs = sorted(run.lineage.inputs), run.lineage.output_urns
+            yield Proposal.of(name, "dataProcessInstanceInput", {"inputs": inputs})
+            yield Proposal.of(name, "dataProcessInstanceOutput", {"outputs": outputs})
+        whole_table = {"partitionSpec": {"partition": "FULL_TABLE_SNAPSHOT", "type": "FULL_TABLE"}}
         for event in _events(run):
-            snapshot_spec = {"partition": "FULL_TABLE_SNAPSHOT", "type": "FULL_TABLE"}
-            yield Proposal.of(
-                name, "dataProcessInstanceRunEvent", event | {"partitionSpec": snapshot_spec}
-            )
+            yield Proposal.of(name, "dataProcessInstanceRunEvent", event | whole_table)
 
 
 def _events(run: JobRun) -> Iterator[Json]:

@@ -43,13 +43,8 @@ def _resolve(config: FlinkConfig, found: Snapshot, last: Snapshot | None, report
             try:
                 if run.plan_error:
                     raise PermanentError(f"Its plan cannot be read: {run.plan_error}.")
-                return Resolution(
-                    config,
-                    run,
-                    Tables(config, catalogs, scripts.of(run.name)),
-                    topics,
-                    found.flink_version,
-                )
+                tables = Tables(config, catalogs, scripts.of(run.name))
+                return Resolution(config, run, tables, topics, found.flink_version)
             except Error as error:
                 return error
 
@@ -104,17 +99,14 @@ def _report(found: Snapshot, report: Report) -> None:
     unresolved = [(name, end) for name, lineage in jobs.items() for end in lineage.unresolved]
     outputs = [output for lineage in jobs.values() for output in lineage.outputs]
     share = resolved / (resolved + len(unresolved)) if unresolved else 1.0
+    links = sum(len(sources) for output in outputs for sources in output.columns.values())
     report.source.update(
-        {
-            "lineage_sources_found": sum(len(lineage.inputs) for lineage in jobs.values()),
-            "lineage_sinks_found": sum(len(lineage.output_urns) for lineage in jobs.values()),
-            "lineage_unclassified_nodes": len(unresolved),
-            "column_links_found": sum(
-                len(c) for output in outputs for c in output.columns.values()
-            ),
-            CHECK: round(share, 4),
-        }
+        lineage_sources_found=sum(len(lineage.inputs) for lineage in jobs.values()),
+        lineage_sinks_found=sum(len(lineage.output_urns) for lineage in jobs.values()),
+        lineage_unclassified_nodes=len(unresolved),
+        column_links_found=links,
     )
+    report.source[CHECK] = round(share, 4)
     # Without a gateway, these would each get the same advice.
     need_gateway = [(name, end) for name, end in unresolved if GATEWAY_KEY in end.fix]
     if len(need_gateway) > 1:

@@ -22,7 +22,7 @@ class Feed(Struct, omit_defaults=True):
     candidates: list[int]
     """The operators of that chain, starting with those that nothing in the chain reads."""
     likely: int | None = None
-    """Not used. Earlier releases stored a guess here."""
+    """A guess that earlier releases stored. Nothing reads it."""
 
 
 class Operator(Struct, omit_defaults=True):

@@ -84,10 +84,9 @@ def tables_read(tree: exp.Expr, database: str, find: Find) -> list[Name]:
     names = []
     for node in tree.find_all(exp.Table):
         if isinstance(node.this, exp.Identifier) and (node.db or node.name not in own):
-            table = find(node.db or database, node.name)
-            names.append(
-                (table.database, table.name) if table else (node.db or database, node.name)
-            )
+            name = node.db or database, node.name
+            table = find(*name)
+            names.append((table.database, table.name) if table else name)
     return names
 
 
@@ -127,9 +126,8 @@ def _lower_column_names(query: exp.Query) -> bool:
             if of_column or listed or isinstance(node.parent, exp.Alias):
                 node.set("this", node.name.lower())
             unqualified |= listed
-        unqualified |= isinstance(node, exp.Star) or (
-            isinstance(node, exp.Column) and not node.table
-        )
+        lacks_table = isinstance(node, exp.Column) and not node.table
+        unqualified |= lacks_table or isinstance(node, exp.Star)
     return unqualified
 
 
@@ -206,9 +204,9 @@ class _Tracer:
             query = source.expression
             query = query.this.unnest() if isinstance(query, exp.Lateral) else query
             names = query.named_selects if isinstance(query, exp.Query) else []
-            return (
-                self.output(query, names.index(column.name)) if column.name in names else _Trace()
-            )
+            if column.name not in names:
+                return _Trace()
+            return self.output(query, names.index(column.name))
         if not isinstance(source.this, exp.Identifier):  # JSON_TABLE, of another column.
             return self._value(source.this.this, scope)._replace(is_copy=False)
         if table := self._find(source.db or self._database, source.name):

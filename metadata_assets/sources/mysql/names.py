@@ -27,9 +27,8 @@ class Names:
         original = self._dataset_in_original_case(database, table)
         if not self._config.convert_urns_to_lowercase:
             return original
-        platform, name, env = urn.parts(
-            original
-        )  # The instance and escapes such as %2C change too.
+        # The instance and escapes such as %2C are lowered too.
+        platform, name, env = urn.parts(original)
         return urn.make("dataset", platform, name.lower(), env)
 
     def column(self, database: str, table: str, column: str) -> str:

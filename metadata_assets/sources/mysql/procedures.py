@@ -55,11 +55,8 @@ def statements(body: str) -> Iterator[str]:
     depth = start_depth = 0
     for token in _TOKEN.finditer(f"{body}\n;"):
         word = (token["word"] or "").upper()
-        if (
-            start is None
-            and word in _STATEMENT_STARTS
-            and not (token["call"] and word in _ALSO_FUNCTIONS)
-        ):
+        is_function = token["call"] and word in _ALSO_FUNCTIONS
+        if start is None and word in _STATEMENT_STARTS and not is_function:
             start, start_depth = token.start(), depth
         depth += (token["mark"] == "(" or bool(token["call"])) - (token["mark"] == ")")
         if start is not None and (token["mark"] == ";" or depth < start_depth):
@@ -121,9 +118,8 @@ def _inserted(insert: exp.Insert, node: exp.Table, database: str, find: Find) ->
         return []
     by_lower_name = {column.name.lower(): column.name for column in target.columns}
     listed = insert.this.expressions if isinstance(insert.this, exp.Schema) else ()
-    columns = [by_lower_name.get(name.name.lower(), name.name) for name in listed] or list(
-        by_lower_name.values()
-    )
+    columns = [by_lower_name.get(name.name.lower(), name.name) for name in listed]
+    columns = columns or list(by_lower_name.values())
     return derivations(insert.expression.copy(), target, columns, database, find)
 
 

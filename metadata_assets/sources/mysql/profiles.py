@@ -55,9 +55,8 @@ class _Profiler:
 
     def admits(self, table: Table) -> bool:
         config = self._config
-        if table.is_view or not (
-            config.include_tables and config.table_pattern.admits(table.full_name)
-        ):
+        is_read = config.include_tables and config.table_pattern.admits(table.full_name)
+        if table.is_view or not is_read:
             return False
         for column in table.columns:
             self.filter.note(table.database, table.name, column.name, for_deny_only=True)

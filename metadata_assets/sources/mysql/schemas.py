@@ -68,16 +68,10 @@ class _SchemaReader:
         self._report = report
         self._names_by_lower_name: dict[str, str] = {}
         tables = Filter("table_pattern", config.table_pattern, "`database.table`")
-        views = config.view_pattern and Filter(
-            "view_pattern", config.view_pattern, "`database.view`"
-        )
-        self._filters = {
-            "tables": tables,
-            "views": views or tables,
-            "procedures": Filter(
-                "procedure_pattern", config.procedure_pattern, "`database.procedure`"
-            ),
-        }
+        view_pattern = config.view_pattern
+        views = Filter("view_pattern", view_pattern, "`database.view`") if view_pattern else tables
+        procedures = Filter("procedure_pattern", config.procedure_pattern, "`database.procedure`")
+        self._filters = {"tables": tables, "views": views, "procedures": procedures}
         self._domain_filters = [
             Filter(f"domain.{name}", pattern, "`database` and `database.table`")
             for name, pattern in config.domain.items()

@@ -217,9 +217,8 @@ class Server:
         for key, _, table, column, other_database, other_table, other_column in rows:
             if table in tables and other_table:
                 new_key = ForeignKey(other_database, other_table, [])
-                tables[table].foreign_keys.setdefault(key, new_key).columns.append(
-                    ColumnPair(column, other_column)
-                )
+                foreign_key = tables[table].foreign_keys.setdefault(key, new_key)
+                foreign_key.columns.append(ColumnPair(column, other_column))
             elif table in tables and key == "PRIMARY":
                 tables[table].primary_key.add(column)
 

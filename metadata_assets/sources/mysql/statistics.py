@@ -133,7 +133,7 @@ class Statistics:
         return found
 
     def _sorted(self, column: TableColumn, position: int) -> list[Any]:
-        """Reads the value at this position in order, and the next, unless they were just deleted."""
+        """Reads the value at this position in order, and the next, unless they were deleted."""
         name = quoted(column.name)
         rows = self._select(
             f"{name} FROM {self._rows(column)} WHERE {name} IS NOT NULL "
@@ -166,9 +166,8 @@ class Statistics:
 
     def _rows(self, *columns: TableColumn) -> str:
         names = ", ".join(quoted(column.name) for column in columns)
-        return (
-            f"(SELECT {names} FROM {self._table} {_IN_STORED_ORDER} LIMIT {self._settings.limit}) s"
-        )
+        limit = self._settings.limit
+        return f"(SELECT {names} FROM {self._table} {_IN_STORED_ORDER} LIMIT {limit}) s"
 
     def _select(self, selection: str) -> Sequence[Any]:
         return self._server.select(selection, self._settings.query_timeout_seconds)

@@ -166,10 +166,8 @@ class _Parser:
         return str(token.lastgroup), token[0]
 
     def _operand(self, kind: str, word: str) -> Expression:
-        if kind == "name" and re.fullmatch(
-            r"-?[\d.]+|null|true|false", word
-        ):  # A column called `1` or `true`.
-            return Expression("ambiguous")
+        if kind == "name" and re.fullmatch(r"-?[\d.]+|null|true|false", word):
+            return Expression("ambiguous")  # A column called `1` or `true`.
         return Expression("literal" if kind == "value" else "name", word)
 
     def _skip_brackets(self) -> None:

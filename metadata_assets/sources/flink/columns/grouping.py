@@ -55,9 +55,8 @@ def origins(value: Expression, sets: GroupingSets) -> Origins | None:
         )
 
     needed = [key for key in sets.keys if not decide([k for k in sets.keys if k is not key])]
-    return rows.combined(key.origins for key in needed) | (
-        set() if decide(needed) else rows.AMBIGUOUS
-    )
+    found = rows.combined(key.origins for key in needed)
+    return found if decide(needed) else found | rows.AMBIGUOUS
 
 
 def _evaluate(value: Expression, set_id: int) -> int:

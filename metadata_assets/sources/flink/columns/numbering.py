@@ -58,7 +58,7 @@ class Numbering:
         return self._lower[self.numbers[index]] if index in self.numbers else 0
 
     def past(self, index: int, walk: Walk) -> Walk | None:
-        """Advances the walk past this operator, or returns None if it is not the operator's turn."""
+        """Advances the walk past this operator, or returns None if that is out of turn."""
         number = self.numbers.get(index)
         if number is None or walk.done & self._with_number[number]:
             return walk.including(1 << index)

@@ -138,7 +138,7 @@ def with_history(row: Row, inputs: Sequence[Row]) -> Row:
 
 
 def union(rows: Sequence[Row]) -> Row:
-    """Merges by position, under the first row's names."""
+    """Merges rows by position, under the first row's names."""
     if len(rows) == 1:
         return rows[0]
     width = next((len(row.fields) for row in rows if row.exact), -1)

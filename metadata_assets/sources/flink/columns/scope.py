@@ -68,7 +68,7 @@ class Scope:
         return [self.field(name, item.value) for item in self.items(text) for name in item.names]
 
     def keys(self, *texts: str) -> Origins:
-        """Adds the columns that the operator filters, joins, groups or sorts on, and returns them."""
+        """Adds and returns the columns that the operator filters, joins, groups or sorts on."""
         names = (name for text in texts for part in self.conditions(text) for name in part.names())
         return self.add_keys(rows.combined(map(self.named, names)))
 

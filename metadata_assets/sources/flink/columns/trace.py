@@ -52,7 +52,7 @@ class Trace:
         self._inputs = [self._input_count(index) for index in range(len(operators))]
         self._cache: dict[tuple[int, tuple[Row, ...]], list[Row]] = {}
         self._unchecked: set[int] = set()
-        """The operators whose text fits none of their possible inputs, and so rules out no wiring."""
+        """The operators whose text fits no possible input, and so rules out no wiring."""
         self._shapes: list[set[Row]] = []
         for index in range(len(operators)):
             self._shapes.append(self._possible_shapes(index))

@@ -73,7 +73,7 @@ class _Partial(NamedTuple):
     """Whether the last input passed a numbered operator, so that no other operator shares it."""
 
     def after_last_input(self, operator: Operator) -> Walk | None:
-        """Passes the last input's union or exchange, or returns None if the numbers have no room."""
+        """Passes the last input's union or exchange, or returns None if no number is free."""
         if not self.input_is_new:
             return self.walk
         unions = int(len(self.wiring[-1]) > 1)

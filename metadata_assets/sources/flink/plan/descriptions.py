@@ -39,9 +39,8 @@ class ParsedLine(NamedTuple):
 def chain(description: str) -> list[Line]:
     """Parses the operators of one vertex, in either `pipeline.vertex-description-mode`."""
     if "<br/>" in description:
-        return tree(
-            [html.unescape(line) for line in description.removesuffix("<br/>").split("<br/>")]
-        )
+        rows = description.removesuffix("<br/>").split("<br/>")
+        return tree([html.unescape(row) for row in rows])
     return _cascade(html.unescape(description))
 
 
@@ -117,7 +116,7 @@ def _options(hints: str) -> dict[str, str]:
 
 
 def kind_of(text: str) -> str:
-    """Returns `Calc` for `Calc(select=[a])`, and "" if the planner did not describe the operator."""
+    """Returns `Calc` for `Calc(select=[a])`, and "" for an operator without a description."""
     match = _KIND.match(text)
     return match[1] if match else ""
 

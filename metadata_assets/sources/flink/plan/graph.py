@@ -15,6 +15,7 @@ MAX_LENGTH = 16 << 20
 
 _FUSED = re.compile(r"(?:\[\d+\]:)?MultipleInput\(.{0,2000}?members=\[\\n", re.DOTALL)
 _INNERMOST_FUSED = re.compile(r"MultipleInput\((?:(?!MultipleInput\().)*?\\n\]\)", re.DOTALL)
+_CHAINED_SOURCE = re.compile(r"(?:^\) \[|, )(?=\[\d+\]:|Source: |\w*TableSourceScan\()")
 _PORT = re.compile(r"\[#\d{1,9}\] ")
 _REUSABLE = re.compile(r"\(reuse_id=\[(\d+)\]\)$")
 _REUSED = re.compile(r"Reused\(reference_id=\[(\d+)\]\)$")
@@ -118,9 +119,7 @@ class _Graph:
         while _INNERMOST_FUSED.search(members):  # A port repeats the text of a fused input.
             members = _INNERMOST_FUSED.sub("Exchange()", members)
         lines = descriptions.tree(members.split("\\n"))
-        chained = re.split(r"(?:^\) \[|, )(?=\[\d+\]:|Source: |\w*TableSourceScan\()", rest[:-1])[
-            1:
-        ]
+        chained = _CHAINED_SOURCE.split(rest[:-1])[1:]
         feeds = self._feeds(node, "MultipleInput()")
         feeds += [Feed([self._append(text, node, [])]) for text in chained]
         children: dict[int | None, list[int]] = defaultdict(list)
@@ -167,11 +166,8 @@ class _Graph:
         elif kind_of(text) != "Union":
             # It reads one operator directly, and repeats that one's text.
             same = {i for feed in feeds for i in feed.candidates if self.operators[i].text == text}
-            feeds = (
-                [Feed([i for i in feed.candidates if i in same]) for feed in feeds]
-                if same
-                else feeds
-            )
+            if same:
+                feeds = [Feed([i for i in feed.candidates if i in same]) for feed in feeds]
             listed = attribute(text, "fields") if operator_names.table_read(text) else None
             text = "Exchange()" if listed is None else f"Port(fields=[{listed}])"
         index = self._append(text, node, feeds)
@@ -182,7 +178,6 @@ class _Graph:
 def _ships_as(exchange: str, strategy: str) -> bool:
     """Tells whether an edge with this strategy can belong to this exchange."""
     distribution = attribute(exchange, "distribution") or ""
-    both_known = distribution.startswith(("hash[", "broadcast")) and strategy.startswith(
-        ("HASH[", "BROADCAST")
-    )
+    both_known = distribution.startswith(("hash[", "broadcast"))
+    both_known &= strategy.startswith(("HASH[", "BROADCAST"))
     return not both_known or distribution.lower() == strategy.lower()

@@ -142,7 +142,7 @@ class Tables:
         return own or [path for path in self._catalogs.ending_in(name) if self.definition(path)]
 
     def datasets(self, path: TablePath, hints: dict[str, str]) -> list[Dataset]:
-        """Raises UnknownDataset."""
+        """Names the datasets behind a table. Raises UnknownDataset."""
         platform = self._platform(path.catalog)
         table = self.definition(path)
         options = (table.options if table else {}) | hints

@@ -102,6 +102,7 @@ _LEGACY_KEYS = {
 }
 _URL_SETTING = re.compile(r"[?&;:](databaseName|database|db|currentSchema|schema)=([^&;,]+)", re.I)
 _WAREHOUSE_PATH = re.compile(r"/([^/]+)\.db/([^/]+)/?$")
+_KINESIS_ARN = re.compile(r"arn:[^:]+:kinesis:([^:]+):\d*:stream/(.+)")
 _NOT_A_NAME = re.compile(r"[*+?|\\^\[\](){},]")
 
 
@@ -163,9 +164,7 @@ def datasets(options: Options, database: str, table: str) -> list[Dataset]:
         )
     platform, template = CONNECTORS[connector]
     values = {**options, "@db": database, "@table": table, "@default": "default"}
-    if stream := re.fullmatch(
-        r"arn:[^:]+:kinesis:([^:]+):\d*:stream/(.+)", values.get("stream.arn", "")
-    ):
+    if stream := _KINESIS_ARN.fullmatch(values.get("stream.arn", "")):
         values |= {"aws.region": stream[1], "stream": stream[2]}
     if platform == "paimon" and (place := _WAREHOUSE_PATH.search(values.get("path", ""))):
         values |= {"@db": place[1], "@table": place[2]}
@@ -223,9 +222,8 @@ def _jdbc(options: Options) -> Dataset:
 
 
 def _files(options: Options) -> Dataset:
-    scheme, host, path = re.findall(r"(?s)^(?:(\w+):(?://([^/]*))?)?(.*)", options.get("path", ""))[
-        0
-    ]
+    address = options.get("path", "")
+    scheme, host, path = re.findall(r"(?s)^(?:(\w+):(?://([^/]*))?)?(.*)", address)[0]
     platform = FILE_SYSTEMS.get(scheme.lower(), scheme.lower())
     # A bucket or a container is part of the name. A name node is not.
     name = path if platform in ("hdfs", "file") else host.split("@")[0] + path

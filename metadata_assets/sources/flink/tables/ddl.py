@@ -13,6 +13,7 @@ from metadata_assets.sources.flink.tables.connectors import naming_options
 
 MAX_LENGTH = 8 << 20
 
+_GENERIC_TYPES = ("ROW", "MAP", "ARRAY", "MULTISET", "STRUCTURED")
 _AFTER_TYPE = ("METADATA", "PRIMARY", "CONSTRAINT", "COMMENT")
 _TOKEN = re.compile(
     r"""(?P<skip>\s+|--[^\n]*|//[^\n]*|/\*(?!\+).*?\*/)
@@ -111,11 +112,7 @@ class _Statement:
                 items.append([])
                 continue
             depth += token.is_("(", "[") - token.is_(")", "]")
-            if (
-                token.is_("<")
-                and item
-                and item[-1].is_("ROW", "MAP", "ARRAY", "MULTISET", "STRUCTURED")
-            ):
+            if token.is_("<") and item and item[-1].is_(*_GENERIC_TYPES):
                 angles += 1
             elif token.is_(">") and angles:
                 angles -= 1
@@ -138,7 +135,7 @@ class Session:
     database: str = "default_database"
 
     def run(self, script: str) -> None:
-        """Raises SqlError."""
+        """Applies a script's statements to this session. Raises SqlError."""
         for line, tokens in _statements(script):
             try:
                 self._statement(_Statement(tokens))

@@ -45,7 +45,7 @@ class Endpoint:
             self.datasets = tables.datasets(path, self.hints)
 
     def resolve_by_name(self, tables: Tables) -> None:
-        """Resolves it from the name in its operator's text."""
+        """Resolves this endpoint from the name in its operator's text."""
         naming, name, platform = self.mention
         with self.recording_problem():
             if naming in ("path", "parts"):
@@ -102,9 +102,8 @@ def sources(run: JobRun, tables: Tables, known_topics: Collection[str]) -> list[
             ends[index] = end
         elif not operator.feeds and kind_of(operator.text) != "Values":
             ends[index] = _endpoint(index, operator, operator_names.source(operator.text))
-            sql = run.name.startswith(operator_names.DEFAULT_NAME) and not any(
-                map(_converts_a_stream, operators)
-            )
+            has_default_name = run.name.startswith(operator_names.DEFAULT_NAME)
+            sql = has_default_name and not any(map(_converts_a_stream, operators))
             _resolve_named_source(ends[index], sql or _feeds_sql(operators, index), tables)
     metrics = {vertex.id: vertex.topics for vertex in run.vertices}
     for index, end in ends.items():
@@ -172,9 +171,8 @@ def sinks(operators: Sequence[Operator]) -> list[Endpoint]:
     within_a_sink: set[int] = set()
     for index, operator in enumerate(operators):
         mention = operator_names.sink(operator.text)
-        if within_a_sink.intersection(operator.feeders) or operator_names.returns_to_client(
-            operator.text
-        ):
+        follows_a_sink = within_a_sink.intersection(operator.feeders)
+        if follows_a_sink or operator_names.returns_to_client(operator.text):
             within_a_sink.add(index)
         elif operator.feeds and (mention or operator_names.is_committer(operator.text)):
             within_a_sink.add(index)

@@ -47,11 +47,7 @@ def resolve(run: JobRun, sinks: Sequence[Endpoint], trace: Trace, tables: Tables
         for sink in list(waiting):
             options = [target for target in free if fits(sink, target)]
             named = sink.mention.naming != "none"
-            if (
-                (named or complete)
-                and options
-                and all(o.target == options[0].target for o in options)
-            ):
+            if (named or complete) and len({option.target for option in options}) == 1:
                 pair(sink, options[0])
     in_order = list(zip(waiting, free, strict=False))
     ordered = all(_in_order(a, b, trace) for a, b in itertools.combinations(waiting, 2))
@@ -61,9 +57,8 @@ def resolve(run: JobRun, sinks: Sequence[Endpoint], trace: Trace, tables: Tables
 
     for sink in waiting:
         sink.resolve_by_name(tables)
-        if sink.mention.naming == "suffix" and not table_rows.accepts(
-            sink.table, trace.rows[sink.operator or 0]
-        ):
+        row = trace.rows[sink.operator or 0]
+        if sink.mention.naming == "suffix" and not table_rows.accepts(sink.table, row):
             sink.problem = UnknownDataset(
                 f"the only table of that name, {sink.path}, has other columns"
             )
@@ -126,9 +121,8 @@ def _in_job_name(job_name: str, sinks: Sequence[Endpoint], tables: Tables) -> li
     found = []
     for name in names:
         with contextlib.suppress(UnknownDataset):
-            found.append(
-                Insert(tables.path(_without_repeat_suffix(name, names, sinks, tables)), {})
-            )
+            path = tables.path(_without_repeat_suffix(name, names, sinks, tables))
+            found.append(Insert(path, {}))
     return found if len(found) == len(names) else []
 
 
