@@ -7,7 +7,6 @@ import re
 import shlex
 from functools import cache
 from itertools import pairwise
-from pathlib import Path
 
 import pytest
 import typer.main
@@ -19,14 +18,13 @@ from metadata_assets.recipe.loader import load, outline
 from metadata_assets.recipe.schema import Recipe
 from metadata_assets.sources import SOURCES
 from scripts import reference
+from tests.support.pages import FENCED, ROOT, blocks
 from tests.support.pipeline import cli, deliver, invoke, lite, rest, source, write_recipe
 from tests.support.table import dataset
 
-ROOT = Path(__file__).parents[1]
 DOCS = ROOT / "docs"
 CHANGELOG = ROOT / "CHANGELOG.md"
 PAGES = [ROOT / "README.md", CHANGELOG, ROOT / "benchmarks/README.md", *sorted(DOCS.rglob("*.md"))]
-FENCED = re.compile(r"^( *)```(\w*)\n(.*?)^ *```", re.DOTALL | re.MULTILINE)
 # What a variable holds, by the end of its name.
 VALUES = {"DB_URL": "postgresql://u:p@db/datahub", "_URL": "http://localhost:1", "_PORT": "db:3306"}
 # What completes a fragment of a recipe.
@@ -49,11 +47,6 @@ FOREIGN_NAMES = {
 
 # A parameter named `page` would be taken for the browser, and its tests for slow ones.
 each_page = pytest.mark.parametrize("doc", PAGES, ids=lambda doc: str(doc.relative_to(ROOT)))
-
-
-def blocks(doc, language):
-    found = FENCED.findall(doc.read_text())
-    return [re.sub(f"(?m)^{indent}", "", text) for indent, name, text in found if name == language]
 
 
 def advice(doc):
@@ -106,8 +99,6 @@ def root_command():
 
 def flags_of(command):
     flags = {flag for it in command.params for flag in (*it.opts, *it.secondary_opts)}
-    if any(it.name in ("recipe", "recipes") for it in command.params):
-        flags |= {"-c", "--config"}
     return flags | {"--help", "--debug"}
 
 

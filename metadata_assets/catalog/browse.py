@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 from typing import Any
 
+from duckdb import DuckDBPyConnection as Connection
+
 from metadata_assets.catalog import cached, entities, names
 from metadata_assets.catalog.entities import NotFound
-from metadata_assets.catalog.tables import IDS, Connection, id_of, json_list
+from metadata_assets.catalog.tables import IDS, id_of, json_list
 from metadata_assets.core.config.base import suggest
 from metadata_assets.core.model.urn import PREFIX
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from metadata_assets.catalog.tables import Connection
+from duckdb import DuckDBPyConnection as Connection
 
 _made: WeakKeyDictionary[Connection, dict[str, tuple[object, ...]]] = WeakKeyDictionary()
 """Each connection's tables, with the parameters that they were made with."""

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
+from duckdb import DuckDBPyConnection as Connection
+
 from metadata_assets.catalog import cached, names
-from metadata_assets.catalog.tables import IDS, Connection, id_of, json_list, parsed
+from metadata_assets.catalog.tables import IDS, id_of, json_list, parsed
 from metadata_assets.core.errors import UsageError
 from metadata_assets.core.model import aspects
 from metadata_assets.core.model.aspects import Json

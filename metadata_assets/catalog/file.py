@@ -12,9 +12,9 @@ from typing import Any
 
 import duckdb
 import filelock
+from duckdb import DuckDBPyConnection as Connection
 
 from metadata_assets.catalog import index, tables
-from metadata_assets.catalog.tables import Connection
 from metadata_assets.core.errors import PermanentError, TransientError, UsageError
 
 LOCK_TIMEOUT_SECONDS = 600.0

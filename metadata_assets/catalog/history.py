@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
+from duckdb import DuckDBPyConnection as Connection
+
 from metadata_assets.catalog import cached, entities, names
-from metadata_assets.catalog.tables import LOADED_AT, LOADED_BY, Connection, parsed
+from metadata_assets.catalog.tables import LOADED_AT, LOADED_BY, parsed
 from metadata_assets.core.model import aspects
 from metadata_assets.core.model.aspects import Json
 from metadata_assets.core.model.differences import (

@@ -5,9 +5,10 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import msgspec
+from duckdb import DuckDBPyConnection as Connection
 
 from metadata_assets.catalog import derive, names, tables
-from metadata_assets.catalog.tables import IDS, ROWS, TEXTS, Connection, id_of, json_list
+from metadata_assets.catalog.tables import IDS, ROWS, TEXTS, id_of, json_list
 from metadata_assets.core.model import aspects
 from metadata_assets.core.model.aspects import EVENT_KEY
 from metadata_assets.core.model.proposal import Key

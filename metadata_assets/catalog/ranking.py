@@ -4,8 +4,9 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from duckdb import DuckDBPyConnection as Connection
+
 from metadata_assets.catalog import cached, derive, names
-from metadata_assets.catalog.tables import Connection
 from metadata_assets.core.errors import UsageError
 
 MAX_WORDS = 32

@@ -4,9 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from duckdb import DuckDBPyConnection as Connection
+
 from metadata_assets.catalog import cached, entities, names, ranking
 from metadata_assets.catalog.entities import Summary
-from metadata_assets.catalog.tables import IDS, Connection, id_of, json_list
+from metadata_assets.catalog.tables import IDS, id_of, json_list
 from metadata_assets.core.config.base import suggest
 from metadata_assets.core.errors import UsageError
 from metadata_assets.core.model.urn import PREFIX, entity_type

@@ -11,8 +11,6 @@ from duckdb import DuckDBPyConnection as Connection
 
 from metadata_assets.core.model import aspects
 
-__all__ = ["Connection"]
-
 FORMAT = 1
 """Goes up when an older release could no longer write the file safely."""
 INDEX_FORMAT = 3

@@ -5,10 +5,11 @@ from collections import Counter
 from collections.abc import Sequence
 
 import msgspec
+from duckdb import DuckDBPyConnection as Connection
 
 from metadata_assets.catalog import index, rules, tables
 from metadata_assets.catalog.prepare import Prepared, Problem, Value
-from metadata_assets.catalog.tables import IDS, ROWS, TEXTS, Connection, id_of, json_list
+from metadata_assets.catalog.tables import IDS, ROWS, TEXTS, id_of, json_list
 from metadata_assets.core.model import aspects
 from metadata_assets.core.model.apply import apply, is_dropped
 from metadata_assets.core.model.aspects import Json

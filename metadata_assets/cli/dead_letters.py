@@ -1,13 +1,17 @@
 """`metadata-assets dead-letters`."""
 
 import json
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from metadata_assets.cli import output, report
 from metadata_assets.cli.options import RecipeCommand, RecipeFile, ReportFile, Verbose
 from metadata_assets.core.errors import UsageError
+
+if TYPE_CHECKING:
+    from metadata_assets.core.model.results import RunReport
+    from metadata_assets.recipe.loader import Pipeline
 
 app = typer.Typer(
     help="See, retry or drop the records that could not be delivered.", no_args_is_help=True
@@ -22,11 +26,12 @@ def list_(
     ] = False,
 ) -> None:
     """Show the dead letters, grouped by reason."""
-    from metadata_assets.engine import maintenance as state
+    from metadata_assets.engine import maintenance
+    from metadata_assets.engine.context import opened
 
     group, count = None, 0
-    with state.opened(recipe) as run:
-        for letter in state.letters(run, values=as_json):
+    with opened(recipe) as run:
+        for letter in maintenance.letters(run, values=as_json):
             count += 1
             if as_json:
                 print(json.dumps(letter))
@@ -42,14 +47,14 @@ def list_(
 @app.command(cls=RecipeCommand)
 def retry(recipe: RecipeFile, report_to: ReportFile = None, verbose: Verbose = False) -> None:
     """Send the dead letters again now, at the source's current value."""
-    from metadata_assets.engine import maintenance as state
+    from metadata_assets.engine.context import opened
+    from metadata_assets.engine.run import Run
 
-    with state.opened(recipe) as run:
-        report.reserve(report_to)
-        with report.keeping_error(run):
-            state.retry_letters(run)
-        result = run.report()
-    report.conclude(result, run.pipeline, report_to, verbose)
+    def work(pipeline: "Pipeline") -> "RunReport":
+        with opened(pipeline) as context:
+            return report.executed(Run.retry(context))
+
+    report.perform(recipe, "retry", work, report_to, verbose)
 
 
 @app.command(cls=RecipeCommand)
@@ -62,11 +67,12 @@ def drop(
     everything: Annotated[bool, typer.Option("--all", help="All of them.")] = False,
 ) -> None:
     """Give up on dead letters. They are sent again only if they change at the source."""
-    from metadata_assets.engine import maintenance as state
+    from metadata_assets.engine import maintenance
+    from metadata_assets.engine.context import opened
 
     if everything == bool(ids or reason):
         raise UsageError("Say which to drop: ids or URNs, --reason, or else --all.")
-    with state.opened(recipe) as run:
-        dropped = state.drop_letters(run, ids or (), reason)
+    with opened(recipe) as run:
+        dropped = maintenance.drop_letters(run, ids or (), reason)
     output.say(f"Dropped: {dropped:,}")
     raise typer.Exit(int(not dropped and not everything))

@@ -22,13 +22,13 @@ def follow(recipe: RecipeFile, verbose: Verbose = False) -> None:
     """Copy a DataHub, then stay up and deliver its changes as they happen."""
     with gc_paused():
         from metadata_assets.engine import follow
-        from metadata_assets.engine import maintenance as state
-        from metadata_assets.orchestration.follow_events import Reporter
+        from metadata_assets.engine.context import opened
+        from metadata_assets.orchestration.follow_events import FollowEvents
 
-    with state.opened(recipe) as run, Reporter(run.pipeline.path) as reporter:
+    with opened(recipe) as run, FollowEvents(run.pipeline.path) as events:
 
         def on_run(result: "RunReport") -> None:
-            reporter.add(result)
+            events.add(result)
             output.begin_run()
             news = [*summary.delivered(result, run.pipeline), *summary.findings(result)]
             news += map(summary.Line, summary.verdicts(result))

@@ -12,6 +12,7 @@ from typing import Any, TextIO
 import typer
 
 from metadata_assets.core import printable
+from metadata_assets.core.model.report import DEAD_LETTERS, VERIFIED
 from metadata_assets.core.redaction import redact
 
 _ERASE_LINE = "\r\x1b[K"
@@ -27,7 +28,7 @@ def say(text: str = "", colour: str | None = None, *, error: bool = False) -> No
 
 
 def as_json(document: Any) -> None:
-    """In UTF-8, whatever the terminal's encoding."""
+    """Prints it in UTF-8, whatever the terminal's encoding."""
     typer.echo(printable.indented(document).encode())
 
 
@@ -48,10 +49,10 @@ class _Terminal(logging.Handler):
     def _is_left_out(self, record: logging.LogRecord) -> bool:
         if getattr(record, "from_connector", False):
             return record.levelno < logging.WARNING and not self.verbose
-        if not hasattr(record, "check"):  # It is not a message of a step's report.
+        if not (problem := getattr(record, "problem", None)):
             return False
-        if record.levelno != logging.WARNING:
-            return record.check in ("verified", "dead_letters")  # The summary gives these.
+        if problem.severity == "failure":
+            return problem.check in (VERIFIED, DEAD_LETTERS)  # The summary gives these.
         repeated = record.getMessage() in self.warned  # Each step has the recipe's warnings.
         self.warned.add(record.getMessage())
         return repeated
@@ -82,7 +83,7 @@ def begin_run() -> None:
 
 
 def show_connector_log(verbose: bool) -> bool:
-    """The callback of `--verbose`."""
+    """Turns the connector's log on, as the callback of `--verbose`."""
     _terminal.verbose |= verbose
     return verbose
 

@@ -1,6 +1,7 @@
 """`plan` and `undo`."""
 
 import sys
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -10,6 +11,7 @@ from metadata_assets.cli.options import AsJson, End, RecipeFile, ReportFile, Sta
 from metadata_assets.core.errors import PermanentError, UsageError
 
 if TYPE_CHECKING:
+    from metadata_assets.core.model.results import RunReport
     from metadata_assets.engine.changes.plan import Plan
     from metadata_assets.recipe.loader import Pipeline
 
@@ -27,20 +29,22 @@ def plan(
     ] = False,
 ) -> None:
     """Show what the next run would change on the target. Nothing is written."""
-    from metadata_assets.engine import maintenance as state
-    from metadata_assets.engine.changes.planning import plan_of_run
+    from metadata_assets.engine.changes.plan import plans_as_json
+    from metadata_assets.engine.changes.planning import plans_of_run
+    from metadata_assets.engine.context import opened
 
     try:
-        with state.opened(recipe) as run:
+        with opened(recipe) as run:
             window = options.window_of(run.pipeline, start, end)
-            with plan_of_run(run, window) as found:
+            with plans_of_run(run, window) as plans:
                 if as_json:
-                    output.stream_json(found.to_json(), sys.stdout)
+                    output.stream_json(plans_as_json(plans), sys.stdout)
                 else:
-                    _show(found)
+                    _show(plans)
     except UsageError as error:
         raise PermanentError(str(error)) if detailed_exitcode else error from None
-    raise typer.Exit(1 if found.report.failures else 2 * (detailed_exitcode and found.has_changes))
+    has_changes = any(found.has_changes for found in plans)
+    raise typer.Exit(1 if plans[0].report.failures else 2 * (detailed_exitcode and has_changes))
 
 
 def undo(
@@ -56,27 +60,30 @@ def undo(
     verbose: Verbose = False,
 ) -> None:
     """Take back what a run changed on the target, except what someone has changed since."""
-    from metadata_assets.engine import maintenance as state
     from metadata_assets.engine.changes import undo as undoing
+    from metadata_assets.engine.context import opened
+    from metadata_assets.engine.run import Run
 
-    with state.opened(recipe) as run:
-        if run_id is None:
-            output.say("\n".join(undoing.listing(run)) or _why_none(run.pipeline))
-            return
-        undone = undoing.find(run, run_id)
-        report.reserve(report_to)
-        run.hold_pipeline()
-        output.say(f"Undoing the run {undone.id} of {undone.began:%Y-%m-%d %H:%M:%S} UTC.\n")
-        with undoing.plan(run, undone, quiet=yes) as found:
-            _show(found)
-        output.say(undoing.notice(run), "yellow")
-        if not yes and not _agrees():
-            output.say("Nothing was changed. To go ahead without being asked, add --yes.")
-            raise typer.Exit(1)
-        with report.keeping_error(run):
-            undoing.undo(run, undone)
-        result = run.report()
-    report.conclude(result, run.pipeline, report_to, verbose)
+    if run_id is None:
+        with opened(recipe) as context:
+            output.say("\n".join(undoing.listing(context)) or _why_none(context.pipeline))
+        return
+
+    def work(pipeline: "Pipeline") -> "RunReport":
+        with opened(pipeline) as context:
+            undone = undoing.find(context, run_id)
+            context.hold_pipeline()
+            output.say(f"Undoing the run {undone.id} of {undone.began:%Y-%m-%d %H:%M:%S} UTC.\n")
+            with undoing.plans(context, undone, quiet=yes) as plans:
+                _show(plans)
+            output.say(undoing.notice(context), "yellow")
+            if not yes and not _agrees():
+                raise PermanentError(
+                    "Nothing was changed. To go ahead without being asked, add --yes."
+                )
+            return report.executed(Run.undo(context, undone))
+
+    report.perform(recipe, "undo", work, report_to, verbose)
 
 
 def _why_none(pipeline: "Pipeline") -> str:
@@ -94,15 +101,18 @@ def _agrees() -> bool:
         return False
 
 
-def _show(found: "Plan") -> None:
+def _show(plans: Sequence["Plan"]) -> None:
     from metadata_assets.engine.changes import text
 
-    for lines, colour in (
-        (text.danger_lines(found), "red"),
-        (text.count_lines(found), None),
-        (text.example_lines(found), None),
-    ):
-        if section := "\n".join(lines):
-            output.say(f"{section}\n", colour)
-    needs_attention = found.has_changes or found.report.failures
-    output.say(text.conclusion(found), "yellow" if needs_attention else "green")
+    for found in plans:
+        if len(plans) > 1:
+            output.say(f"In {found.target.name}:", "cyan")
+        for lines, colour in (
+            (text.danger_lines(found), "red"),
+            (text.count_lines(found), None),
+            (text.example_lines(found), None),
+        ):
+            if section := "\n".join(lines):
+                output.say(f"{section}\n", colour)
+        needs_attention = found.has_changes or found.report.failures
+        output.say(text.conclusion(found), "yellow" if needs_attention else "green")

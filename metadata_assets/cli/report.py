@@ -3,65 +3,75 @@
 import json
 import logging
 import traceback
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, TextIO
 
 import typer
 
 from metadata_assets.cli import output, summary
+from metadata_assets.cli.startup import gc_paused
 from metadata_assets.core.errors import Error, UsageError
 
 if TYPE_CHECKING:
-    from metadata_assets.core.model.results import RunReport
-    from metadata_assets.engine.context import Run
+    from metadata_assets.core.model.results import Kind, RunReport
+    from metadata_assets.engine.run import Run
     from metadata_assets.recipe.loader import Pipeline
 
-_IN_SENTENCES = {"conclusion", "findings", "gaps", "not_compared", "open_with", "summary"}
+_IN_SENTENCES = {"findings", "gaps", "not_compared", "open_with", "summary"}
 
 
-def reserve(path: Path | None) -> None:
-    """Find out before the run, not after it, that its report cannot be written."""
-    try:
-        if path:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text("")
-    except OSError as error:
-        raise UsageError(f"--report-to: cannot write {path}: {error.strerror}.") from None
-
-
-@contextmanager
-def keeping_error(run: "Run") -> Iterator[None]:
-    """An error that a step's report holds is not raised, so that the report is still shown."""
-    try:
-        yield
-    except Error:
-        if not any(step.error for step in run.report().steps.values()):
-            raise
-        logging.getLogger("metadata_assets").debug("%s", traceback.format_exc())
-
-
-def conclude(
-    report: "RunReport", pipeline: "Pipeline", path: Path | None, verbose: bool
+def perform(
+    recipe: Path,
+    kind: "Kind",
+    work: Callable[["Pipeline"], "RunReport"],
+    path: Path | None,
+    verbose: bool,
 ) -> NoReturn:
-    """Save and print a run's report, and exit with its code."""
-    if path and path.suffix.lower() in (".html", ".htm") and "verification" in report.steps:
-        from metadata_assets.engine.verify.page import render
+    """Does a command's run, saves and prints its report, and exits with its code.
 
-        path.write_text(render(report), "utf-8", errors="backslashreplace")
-    elif path:
-        _save(report, path)
-    prints_records = pipeline.recipe.sink.type == "console" and report.kind in ("run", "backfill")
+    From the start, `path` holds a report of this command, and never that of an earlier run.
+    """
+    with gc_paused():
+        from metadata_assets.core.model.results import RunReport, StepError, StepReport
+        from metadata_assets.recipe.loader import load
+
+    start = {"start": StepReport(kind, "unfinished")}
+    begun = RunReport(recipe.stem, "", kind, datetime.now(UTC), start, {})
+    _save(begun, path)
+    try:
+        with gc_paused():
+            pipeline = load(recipe)
+        _save(begun := replace(begun, pipeline=pipeline.name, recipe=pipeline.redacted), path)
+        report = work(pipeline)
+    except BaseException as error:
+        start["start"] = StepReport(kind, "failed", error=StepError.of(error))
+        _save(begun, path)
+        raise
+    _save(report, path)
+    prints_records = pipeline.target.type == "console" and report.kind in ("run", "backfill")
     show(of_run(report, pipeline, verbose), error=prints_records)
     raise typer.Exit(report.exit_code)
+
+
+def executed(run: "Run") -> "RunReport":
+    """An error that a step's report holds is not raised, so that the report is still shown."""
+    try:
+        return run.execute_all()
+    except Error:
+        if (report := run.report()).outcome != "failed":
+            raise
+        logging.getLogger("metadata_assets").debug("%s", traceback.format_exc())
+        return report
 
 
 def of_run(
     report: "RunReport", pipeline: "Pipeline", verbose: bool, *, next_steps: bool = True
 ) -> Iterator[summary.Line]:
-    """For a run that has just ended."""
+    """Gives the lines for a run that has just ended."""
     seconds = (datetime.now(UTC) - report.stop_time).total_seconds()
     if report.kind == "undo":  # It began before its question was answered.
         seconds = sum(step.timing.seconds for step in report.steps.values() if step.timing)
@@ -75,7 +85,7 @@ def show(lines: Iterable[summary.Line], *, error: bool = False) -> None:
 
 
 def figures(report: "RunReport") -> Iterator[summary.Line]:
-    """Each step with all its figures, for `--verbose`."""
+    """Gives each step with all its figures, for `--verbose`."""
     for name, step in report.steps.items():
         took = f" in {step.timing.seconds:.1f} s" if step.timing else ""
         yield summary.Line(f"{name}: {step.outcome}{took}", summary.colour_of(step.outcome))
@@ -94,12 +104,29 @@ def _indented(values: Mapping[str, Any]) -> Iterator[str]:
             yield f"  {name}: {value if isinstance(value, str) else json.dumps(value)}"
 
 
-def _save(report: "RunReport", path: Path) -> None:
+def _save(report: "RunReport", path: Path | None) -> None:
+    if not path:
+        return
+    verification = next((step for step in report.steps.values() if step.verifies), None)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("w", encoding="utf-8", errors="backslashreplace") as file:
+            if verification and path.suffix.lower() in (".html", ".htm"):
+                from metadata_assets.engine.verify.page import render
+
+                file.write(render(report, verification))
+            else:
+                _write_json(report, file)
+    except OSError as error:
+        raise UsageError(f"--report-to: cannot write {path}: {error.strerror}.") from None
+
+
+def _write_json(report: "RunReport", file: TextIO) -> None:
     """All of a verification's findings are streamed in from their file."""
     document = report.to_json()
-    with path.open("w") as file, ExitStack() as opened:
-        for step in document["steps"].values():
-            if findings := step["source"].get("findings_file"):
+    with ExitStack() as opened:
+        for name, step in report.steps.items():
+            if step.verification and (findings := step.verification.findings_file):
                 lines = opened.enter_context(Path(findings).open())
-                step["source"]["findings"] = map(json.loads, lines)
+                document["steps"][name]["source"]["findings"] = map(json.loads, lines)
         output.stream_json(document, file)

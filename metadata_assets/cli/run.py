@@ -1,7 +1,5 @@
 """`check`, `run` and `verify`."""
 
-from datetime import datetime
-from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -12,7 +10,7 @@ from metadata_assets.cli.options import End, RecipeFile, ReportFile, Start, Verb
 from metadata_assets.cli.startup import gc_paused
 
 if TYPE_CHECKING:
-    from metadata_assets.core.model.results import Window
+    from metadata_assets.core.model.results import RunReport
     from metadata_assets.recipe.loader import Pipeline
 
 _COLOURS = {"ok": "green", "warning": "yellow", "failed": "red"}
@@ -22,10 +20,9 @@ def check(recipe: RecipeFile) -> None:
     """Test a recipe and each of its connections. Nothing is written."""
     from metadata_assets.engine.check import findings
     from metadata_assets.recipe.loader import load
-    from metadata_assets.sinks import target as targets
 
     pipeline, failed = load(recipe), False
-    for finding in chain(findings(pipeline), targets.check(pipeline)):
+    for finding in findings(pipeline):
         failed |= finding.status == "failed"
         line = f"{finding.status:8}{finding.subject}: {finding.message}"
         output.say(line, _COLOURS[finding.status])
@@ -47,20 +44,21 @@ def run(
     verbose: Verbose = False,
 ) -> None:
     """Deliver what is new since the last run, or all that lies in a window."""
-    pipeline, window = _load(recipe, start, end)
-    if pipeline.recipe.verification.after_run and not dry_run:
-        _refuse_unless_verifiable(pipeline)
-    report.reserve(report_to)
-    if dry_run:
-        from metadata_assets.engine.changes.dry_run import preview
 
-        result = preview(pipeline, window)
-    else:
+    def work(pipeline: "Pipeline") -> "RunReport":
+        window = options.window_of(pipeline, start, end)
+        if dry_run:
+            from metadata_assets.engine.context import opened
+            from metadata_assets.engine.dry_run import preview
+
+            with opened(pipeline) as context:
+                return preview(context, window)
         with gc_paused():
             from metadata_assets.orchestration.launch import materialize
 
-        result = materialize(pipeline, window, force=force)
-    report.conclude(result, pipeline, report_to, verbose)
+        return materialize(pipeline, window, force=force)
+
+    report.perform(recipe, "backfill" if start else "run", work, report_to, verbose)
 
 
 def verify(
@@ -97,27 +95,12 @@ def verify(
     verbose: Verbose = False,
 ) -> None:
     """Compare the target with the source: all of it, or a window."""
-    with gc_paused():
-        from metadata_assets.orchestration import launch
 
-    pipeline, window = _load(recipe, start, end)
-    _refuse_unless_verifiable(pipeline)
-    report.reserve(report_to)
-    result = launch.verify(pipeline, window, exact=exact, repair=repair, force=force)
-    report.conclude(result, pipeline, report_to, verbose)
+    def work(pipeline: "Pipeline") -> "RunReport":
+        window = options.window_of(pipeline, start, end)
+        with gc_paused():
+            from metadata_assets.orchestration import launch
 
+        return launch.verify(pipeline, window, exact=exact, repair=repair, force=force)
 
-@gc_paused()
-def _load(
-    recipe: Path, start: datetime | None, end: datetime | None
-) -> tuple["Pipeline", "Window | None"]:
-    from metadata_assets.recipe.loader import load
-
-    pipeline = load(recipe)
-    return pipeline, options.window_of(pipeline, start, end)
-
-
-def _refuse_unless_verifiable(pipeline: "Pipeline") -> None:
-    from metadata_assets.engine.verify.step import refuse_unless_verifiable
-
-    refuse_unless_verifiable(pipeline)
+    report.perform(recipe, "repair" if repair else "verify", work, report_to, verbose)

@@ -25,15 +25,16 @@ def show(
     as_json: AsJson = False,
 ) -> None:
     """Show each stream's position and lag, the last proof, and the last runs."""
-    from metadata_assets.engine import maintenance as state
+    from metadata_assets.engine import maintenance
+    from metadata_assets.engine.context import opened
 
-    with state.opened(recipe) as run:
-        summary, reports = state.describe(run), state.last_runs(run, runs)
+    with opened(recipe) as run:
+        summary, reports = maintenance.describe(run), run.state.runs.latest(runs)
     if as_json:
         return output.as_json(summary | {"runs": [report.to_json() for report in reports]})
     for checkpoint in summary["checkpoints"]:
         _show_checkpoint(checkpoint)
-    if elsewhere := state.kept_elsewhere(run):
+    if elsewhere := maintenance.kept_elsewhere(run):
         output.say(elsewhere)
     elif not summary["checkpoints"]:
         output.say("No checkpoint: the next run starts at the beginning.")
@@ -67,10 +68,9 @@ def _show_runs(runs: list["RunReport"]) -> None:
     import yaml
 
     for run, earlier in zip(runs, [*runs[1:], None], strict=False):
-        written = sum(it.sink.get("total_records_written", 0) for it in run.steps.values())
         when = f"{run.stop_time:%Y-%m-%d %H:%M:%S}"
         output.say(
-            f"{when} UTC  {run.kind:8} {run.outcome:10} {written:>11,} written  {run.run_id}"
+            f"{when} UTC  {run.kind:8} {run.outcome:10} {run.written:>11,} written  {run.run_id}"
         )
         if not earlier or earlier.recipe != run.recipe:
             recipe = yaml.safe_dump(run.recipe, sort_keys=False, allow_unicode=True)
@@ -88,12 +88,13 @@ def reset(
     ] = None,
 ) -> None:
     """Make the next run start at the beginning. Dead letters and past runs stay."""
-    from metadata_assets.engine import maintenance as state
+    from metadata_assets.engine import maintenance
+    from metadata_assets.engine.context import opened
 
-    with state.opened(recipe) as run:
-        state.reset(run, to)
+    with opened(recipe) as run:
+        maintenance.reset(run, to)
     starts = f"The next run of {run.pipeline.name} starts at {to or 'the beginning'}."
-    output.say(state.kept_elsewhere(run) or starts)
+    output.say(maintenance.kept_elsewhere(run) or starts)
 
 
 @app.command("import", cls=RecipeCommand)
@@ -105,9 +106,9 @@ def import_(
 ) -> None:
     """Go on from the checkpoint that `datahub ingest` left for this recipe."""
     from metadata_assets.engine import import_checkpoint
-    from metadata_assets.engine import maintenance as state
+    from metadata_assets.engine.context import opened
 
-    with state.opened(recipe) as run:
+    with opened(recipe) as run:
         if import_checkpoint.scans(run.pipeline):
             count = import_checkpoint.take_over_entities(run, file)
             output.say(f"Took over {count:,} entities. The next run removes those that are gone.")

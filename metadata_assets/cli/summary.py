@@ -1,4 +1,4 @@
-"""A run's report in a few sentences. Figures go by their names in the report's JSON."""
+"""A run's report in a few sentences. A source's figures go by their names in the JSON."""
 
 import json
 import shlex
@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from metadata_assets.core.model.report import DEAD_LETTERS, VERIFIED, Verification
 from metadata_assets.core.redaction import redact
 
 if TYPE_CHECKING:
@@ -67,7 +68,6 @@ _UNREAD: Nouns = {
     "jobs_failed": "Flink job[/s]",
     "lineage_failed": "job['s plan/s' plans]",
 }
-_DELETED: Nouns = {"entities_deleted": "entit[y/ies]", "aspects_deleted": "aspect[/s]"}
 _STALE = "entit[y/ies] that the source no longer has"
 _DRY = "This was a dry run: nothing was sent or saved."
 
@@ -86,23 +86,24 @@ class Line(NamedTuple):
 def of_run(
     report: "RunReport", pipeline: "Pipeline", seconds: float, *, next_steps: bool = True
 ) -> Iterator[Line]:
-    """Without the warnings and failures that the log has shown. The last line is the outcome."""
+    """Leaves out the problems that the log has shown. The last line is the outcome."""
     if not report.steps:
         yield Line("There are no dead letters.", "green")
         return
-    is_dry = not any(step.timing for step in report.steps.values())
     if report.kind in ("run", "backfill"):
         yield from _read(report, pipeline)
-    if is_dry:
+    if report.dry_run:
         yield from _not_sent(_copies(report))
     elif report.kind == "undo":
         yield from _undone(report, pipeline)
     else:
         yield from delivered(report, pipeline)
     yield from findings(report)
-    for message in dict.fromkeys(filter(None, map(_error, report.steps.values()))):
+    for message in dict.fromkeys(
+        step.error.message for step in report.steps.values() if step.error
+    ):
         yield Line(f"Error: {message}", "red", error=True)
-    ending = _DRY if is_dry else f"The run's id is {report.run_id}."
+    ending = _DRY if report.dry_run else f"The run's id is {report.run_id}."
     if next_steps:
         yield from _browse(report)
         ending = _how_to_undo(report, pipeline) or ending
@@ -110,32 +111,19 @@ def of_run(
     yield Line(" ".join(sentences), colour_of(report.outcome))
 
 
-def _error(step: "StepReport") -> str:
-    """Without the failures that it quotes, which the log has shown."""
-    message = step.error.message if step.error else ""
-    for failure in step.failures:
-        message = message.replace(f"\n{failure}", "")
-    return message
-
-
 def colour_of(outcome: str) -> str:
     return {"succeeded": "green", "failed": "red"}.get(outcome, "yellow")
 
 
 def _browse(report: "RunReport") -> Iterator[Line]:
-    """How to see what the run stored in the local catalog."""
-    figures = (step.sink for step in _copies(report))
-    commands = (it.get("open_with") for it in figures if it.get("total_records_written"))
+    """Says how to see what the run stored in the local catalog."""
+    commands = (it.sink_figures.get("open_with") for it in _copies(report) if it.delivery.written)
     if report.kind != "undo" and (command := next(commands, None)):
         yield Line(f"To browse the catalog: {command}")
 
 
 def _copies(report: "RunReport") -> list["StepReport"]:
-    return [step for name, step in report.steps.items() if not name.startswith("verification")]
-
-
-def _proofs(report: "RunReport") -> list["StepReport"]:
-    return [step for step in report.steps.values() if "verdict" in step.source]
+    return [step for step in report.steps.values() if not step.verifies]
 
 
 def _read(report: "RunReport", pipeline: "Pipeline") -> Iterator[Line]:
@@ -169,9 +157,9 @@ def _read(report: "RunReport", pipeline: "Pipeline") -> Iterator[Line]:
 
 
 def _not_sent(steps: Sequence["StepReport"]) -> Iterator[Line]:
-    totals = _totals(step.figures for step in steps)
-    aspects = _totals(step.sink.get("records_by_aspect", {}) for step in steps)
-    count = _counted(totals["records_not_sent"], _RECORDS)
+    totals = _totals(step.source for step in steps)
+    aspects = _totals(step.would_send or {} for step in steps)
+    count = _counted(aspects.total(), _RECORDS)
     yield Line(f"A run would send {count}{':' if aspects else '.'}")
     yield from map(Line, _tally(aspects))
     if stale := totals["num_stale_entities_to_remove"]:
@@ -179,109 +167,116 @@ def _not_sent(steps: Sequence["StepReport"]) -> Iterator[Line]:
 
 
 def delivered(report: "RunReport", pipeline: "Pipeline") -> Iterator[Line]:
-    """What became of the records. Only those that the target is known to hold are "stored"."""
-    steps = _copies(report)
-    totals, sent = _totals(step.source for step in steps), _totals(step.sink for step in steps)
-    replaced_file = pipeline.recipe.sink.type == "file" and not any(it.error for it in steps)
-    if sent["total_records_written"] or (replaced_file and report.kind in ("run", "backfill")):
-        stored = _stored(_counted(sent["total_records_written"], _RECORDS), steps, pipeline)
+    """Says what became of the records. Only those that the target is known to hold are "stored"."""
+    steps, target = _copies(report), pipeline.target
+    totals, written = (
+        _totals(step.source for step in steps),
+        sum(it.delivery.written for it in steps),
+    )
+    records, has_error = _counted(written, _RECORDS), any(step.error for step in steps)
+    place = redact(target.sink.identity(target.config)) if not target.sink.stored else ""
+    if target.is_replaced_by_each_run and has_error:
+        yield from [Line(f"Prepared {records} for {place}, but did not finish writing it.")] * bool(
+            written
+        )
+    elif written or (target.is_replaced_by_each_run and steps):
+        stored = (
+            target.sink.stored(target.config, records)
+            if target.sink.stored
+            else f"Stored {records} in {place}"
+        )
         if totals["num_deleted_aspects"] or totals["num_deleted_entities"]:
             stored += ", counting deletions"
-        if unchanged := sent["aspects_unchanged"]:
+        if unchanged := _totals(step.sink_figures for step in steps)["aspects_unchanged"]:
             stored += f" ({unchanged:,} unchanged)"
         yield Line(f"{stored}.")
-    if sent["unconfirmed"]:
-        count = _counted(sent["unconfirmed"], "record[ that is/s that are] unconfirmed")
+    if unconfirmed := sum(step.delivery.unconfirmed for step in steps):
+        count = _counted(unconfirmed, "record[ that is/s that are] unconfirmed")
         yield Line(f"Sent {count}: the target may not have kept what it took.", "yellow")
     if stale := totals["num_stale_entities_removed"]:
         yield Line(f"Sent the soft deletion of {_counted(stale, _STALE)}.")
-    if sent["dead_letters"]:
-        yield from _dead_letters(sent["dead_letters"], steps)
+    if letters := sum(step.delivery.dead_letters or 0 for step in steps):
+        yield from _dead_letters(letters, steps)
     elif report.kind == "retry" and report.outcome == "succeeded":
         yield Line("No dead letter is left.")
 
 
 def _dead_letters(count: int, steps: Sequence["StepReport"]) -> Iterator[Line]:
-    """A step's message has its own count and the advice, then examples of up to three reasons."""
-    advice = ""
-    for failed in filter(None, (step.failed_checks.get("dead_letters") for step in steps)):
-        first, _, examples = failed.message.partition("\n")
-        advice = first.partition(". ")[2]
-        yield Line(f"Error: Not delivered, for example:\n{examples}", "red", error=True)
+    problems = [it for step in steps for it in step.problems if it.check == DEAD_LETTERS]
+    for problem in problems:
+        lines = ["Error: Not delivered, for example:", *problem.examples]
+        yield Line("\n".join(lines), "red", error=True)
     words = "refused or unreadable record[ waits as a dead letter/s wait as dead letters]"
-    reasons = _totals(step.sink.get("dead_letters_by_reason", {}) for step in steps)
+    reasons = _totals(step.delivery.dead_letters_by_reason or {} for step in steps)
     several = len(reasons) > 3
     yield Line(_counted(count, words) + (":" if several else "."), "yellow")
     yield from (Line(line, "yellow") for line in _tally(reasons) if several)
-    yield from [Line(advice, "yellow", error=True)] if advice else []
-
-
-def _stored(records: str, steps: Sequence["StepReport"], pipeline: "Pipeline") -> str:
-    sink = pipeline.recipe.sink
-    match sink.type:
-        case "console":
-            return f"Printed {records}"
-        case "blackhole":
-            return f"Discarded {records}"
-        case "file" if any(step.error for step in steps):  # The file is replaced at the end.
-            return f"Prepared {records} for {sink.config.path}, but did not finish writing it"
-        case "file":
-            return f"Stored {records} in {sink.config.path}"
-        case "datahub-lite":
-            return f"Stored {records} in the catalog"
-        case "datahub-kafka":
-            return f"Stored {records} in DataHub, through Kafka"
-    return f"Stored {records} in {redact(sink.plugin.identity(sink.config))}"
+    yield from (Line(problem.advice, "yellow", error=True) for problem in problems[-1:])
 
 
 def _undone(report: "RunReport", pipeline: "Pipeline") -> Iterator[Line]:
     """An undo counts its changes before it sends them, so they are done only if all arrived."""
     [step] = report.steps.values()
-    if step.error or step.sink.get("dead_letters") or step.sink.get("unconfirmed"):
+    if step.error or step.delivery.dead_letters or step.delivery.unconfirmed:
         yield from delivered(report, pipeline)
         return
-    totals = _totals([step.source])
-    restored = _listed(totals, {"aspects_restored": "aspect[/s]"})
-    yield Line(_repairs(restored and f"Restored {restored}.", totals) or "Changed nothing.")
+    counts = (step.source[it] for it in ("aspects_restored", "entities_deleted", "aspects_deleted"))
+    yield Line(_repairs("Restored", "aspect[/s]", *counts) or "Changed nothing.")
 
 
-def _repairs(first: str, totals: Counter[str]) -> str:
-    deleted = _listed(totals, _DELETED)
-    return f"{first} Deleted {deleted}.".strip() if deleted else first
+def _repairs(
+    verb: str, noun: str, count: int | None, entities: int | None, aspects: int | None
+) -> str:
+    deleted = [
+        _counted(n, words)
+        for n, words in ((entities, "entit[y/ies]"), (aspects, "aspect[/s]"))
+        if n
+    ]
+    sentences = [
+        count and f"{verb} {_counted(count, noun)}.",
+        deleted and f"Deleted {_joined(deleted)}.",
+    ]
+    return " ".join(sentence for sentence in sentences if sentence)
 
 
 def findings(report: "RunReport") -> Iterator[Line]:
-    """What a verification found and repaired, what to do next, and what it did not compare."""
-    for step in _proofs(report):
-        figures, totals = step.source, _totals([step.sink])
-        repaired = _listed(totals, {"repaired": _RECORDS})
-        if repairs := _repairs(repaired and f"Repaired {repaired}.", totals):
+    """Says what a verification found and repaired, what to do next, and what it did not compare."""
+    for step in report.steps.values():
+        if not (found := step.verification):
+            continue
+        counts = (
+            step.delivery.repaired,
+            step.delivery.entities_deleted,
+            step.delivery.aspects_deleted,
+        )
+        if repairs := _repairs("Repaired", _RECORDS, *counts):
             yield Line(repairs)
-        matched = _counted(figures["matched"], "record[ matches/s match]")
-        yield Line(f"{matched} in {redact(figures['target'])}.")
-        yield from (Line(f"  {line}", "yellow") for line in _finding_lines(figures))
-        if failed := step.failed_checks.get("verified"):  # Its first line is the verdict.
-            yield from (Line(it, "yellow", error=True) for it in failed.message.splitlines()[1:])
-        yield Line(figures["conclusion"].removeprefix(figures["summary"]).strip())
+        matched = _counted(found.counts["matched"], "record[ matches/s match]")
+        yield Line(f"{matched} in {redact(found.target)}.")
+        yield from (Line(f"  {line}", "yellow") for line in _finding_lines(found))
+        if (failed := step.failed_checks.get(VERIFIED)) and failed.advice:
+            yield Line(failed.advice, "yellow", error=True)
+        yield Line(f"Out of scope: {'; '.join(found.not_compared)}.")
 
 
 def verdicts(report: "RunReport") -> list[str]:
-    return [step.source["summary"] for step in _proofs(report)]
+    return [step.verification.summary for step in report.steps.values() if step.verification]
 
 
-def _finding_lines(figures: Mapping[str, Any]) -> Iterator[str]:
-    found = [it for it in figures["findings"] if it["kind"] not in _HARMLESS]
-    for finding in found[:_ENTRIES_SHOWN]:
+def _finding_lines(found: Verification) -> Iterator[str]:
+    harmful = [finding for finding in found.findings if finding["kind"] not in _HARMLESS]
+    for finding in harmful[:_ENTRIES_SHOWN]:
         yield " ".join(finding[key] for key in ("kind", "aspect", "urn") if key in finding)
         yield from [f"  {finding['reason']}"] if "reason" in finding else []
         for field in finding.get("fields", ())[:3]:
             source, target = (
-                json.dumps(field[it]) if it in field else "nothing" for it in ("source", "target")
+                json.dumps(field[side]) if side in field else "nothing"
+                for side in ("source", "target")
             )
             yield f"  {field['path']}: {source} at the source, {target} at the target"
-    if len(found) > _ENTRIES_SHOWN:
-        yield f"The rest are in {figures['findings_file']}. By aspect:"
-        for aspect, counts in figures["by_aspect"].items():
+    if len(harmful) > _ENTRIES_SHOWN:
+        yield f"The rest are in {found.findings_file}. By aspect:"
+        for aspect, counts in found.by_aspect.items():
             if kinds := [f"{n:,} {kind}" for kind, n in counts.items() if kind not in _HARMLESS]:
                 yield f"  {aspect}: {', '.join(kinds)}"
 
@@ -301,13 +296,12 @@ def _outcome(report: "RunReport", seconds: float) -> str:
 
 
 def _how_to_undo(report: "RunReport", pipeline: "Pipeline") -> str | None:
-    kept = _totals(step.sink for step in report.steps.values())
-    if not kept["total_records_written"] and not kept["unconfirmed"]:
+    if not report.sent_anything:
         return None
     undo = f"metadata-assets undo {shlex.quote(str(pipeline.path))} {report.run_id}"
-    if kept["changes_kept_for_undo"]:
+    if any(step.delivery.changes_kept_for_undo for step in report.steps.values()):
         return f"To take this {report.kind} back: {undo}"
-    if kept["deletions_kept_for_undo"]:
+    if any(step.delivery.deletions_kept_for_undo for step in report.steps.values()):
         return f"To restore what it deleted: {undo}"
     return None
 
@@ -320,7 +314,7 @@ def _totals(figures: Iterable[Mapping[str, Any]]) -> Counter[str]:
 
 
 def _listed(totals: Counter[str], nouns: Nouns) -> str:
-    """Such as `2 tables and 1 view`. What is zero is left out."""
+    """Gives words such as `2 tables and 1 view`. What is zero is left out."""
     by_noun = _totals({noun: totals[name]} for name, noun in nouns.items())
     return _joined([_counted(count, noun) for noun, count in by_noun.items() if count])
 
@@ -337,7 +331,7 @@ def _joined(words: Sequence[str]) -> str:
 
 
 def _tally(counts: Counter[str]) -> Iterator[str]:
-    """The largest counts, one to a line."""
+    """Lists the largest counts, one to a line."""
     rows = counts.most_common(_ENTRIES_SHOWN)
     if rest := counts.total() - sum(count for _, count in rows):
         rows.append(("others", rest))

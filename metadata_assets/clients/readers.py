@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, tzinfo
 from operator import itemgetter
-from typing import TYPE_CHECKING
 
 from metadata_assets.clients.aspect_table.rows import UNDATED, Row
+from metadata_assets.clients.aspect_table.table import AspectTable
 from metadata_assets.clients.gms import reads
 from metadata_assets.clients.gms.config import ServerConfig
 from metadata_assets.clients.http import Http
@@ -15,9 +15,6 @@ from metadata_assets.core.chunks import by_size, chunks
 from metadata_assets.core.model import aspects
 from metadata_assets.core.model.proposal import Key, Proposal, entity_key, is_event
 from metadata_assets.core.model.reader import AspectReader
-
-if TYPE_CHECKING:
-    from metadata_assets.clients.aspect_table.table import AspectTable
 
 
 class ApiReader(AspectReader):
@@ -92,7 +89,7 @@ class TableReader(AspectReader):
 
     def __init__(
         self,
-        table: "AspectTable",
+        table: AspectTable,
         api: ApiReader | None = None,
         zone: tzinfo = UTC,
         on_page: Callable[[list[Row]], None] = lambda rows: None,

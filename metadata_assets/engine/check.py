@@ -4,9 +4,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 from datetime import UTC, datetime
 
+from metadata_assets.core.model.proposal import PROBE
 from metadata_assets.core.model.report import Finding, Report, probe
 from metadata_assets.engine import privileges
 from metadata_assets.recipe.loader import Pipeline
+from metadata_assets.sinks.target import Target
 from metadata_assets.sources.base import SourceContext
 from metadata_assets.sources.official import tasks
 from metadata_assets.state.notes import InMemoryNotes
@@ -19,15 +21,23 @@ def findings(pipeline: Pipeline) -> Iterator[Finding]:
     yield from (Finding("recipe", "warning", warning) for warning in pipeline.warnings)
     yield probe("state store", _open_store)
     now, api = datetime.now(UTC), pipeline.datahub_api
-    scan = SourceContext(pipeline.name, "check", now, Report(), InMemoryNotes(), datahub_api=api)
-    scan = replace(scan, target_api=pipeline.target_api, connector=pipeline.connector)
-    yield from source.plugin.check(source.config, scan)
+    context = SourceContext(pipeline.name, "check", now, Report(), InMemoryNotes(), datahub_api=api)
+    context = replace(context, target_api=pipeline.target.api, connector=pipeline.connector)
+    yield from source.plugin.check(source.config, context)
     if official := [it.official_block for it in pipeline.recipe.transformers if it.is_official]:
-        yield from tasks.findings(scan, None, official)
+        yield from tasks.findings(context, None, official)
     of_sink = list(sink.plugin.check(sink.config))
     yield from of_sink
     if all(finding.status != "failed" for finding in of_sink):
         yield from privileges.findings(pipeline)
+    if (place := pipeline.target.verified_place).table:  # No source or sink has tried it.
+        yield probe("target database", lambda: _read(place))
+
+
+def _read(place: Target) -> str:
+    with place.open_reader() as reader:
+        list(reader.current([PROBE]))
+        return reader.name
 
 
 def _open_store() -> str:

@@ -6,27 +6,26 @@ connects anew, as a scheduled run does.
 
 import threading
 import time
-import uuid
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any
 
 from metadata_assets.core.errors import Error, TransientError, UsageError
 from metadata_assets.core.model.proposal import Batch
 from metadata_assets.core.model.report import Report, log
 from metadata_assets.core.model.results import RunReport
-from metadata_assets.engine import mirror
-from metadata_assets.engine.context import Run, pipeline_lock
-from metadata_assets.engine.delivery import copy as steps
+from metadata_assets.engine import mirror, steps
+from metadata_assets.engine.context import RunContext
 from metadata_assets.engine.delivery.channel import open_channel
 from metadata_assets.engine.delivery.incremental import Incremental, resumes, saves
-from metadata_assets.engine.delivery.retry import DEAD_LETTERS
+from metadata_assets.engine.run import Run
 from metadata_assets.recipe.loader import Pipeline
 from metadata_assets.sources.base import SourceContext, Stream
 from metadata_assets.sources.datahub.config import DataHubConfig
 from metadata_assets.sources.datahub.following import STREAMS, Delivered, open_follower
+from metadata_assets.state.notes import LAST_RUN_OF_FOLLOW
 
 RUN_SECONDS = 300.0
 SHORT_RUN_SECONDS = 30.0
@@ -56,18 +55,19 @@ def refuse_unless_followable(pipeline: Pipeline) -> None:
         )
 
 
-def follow(run: Run, stop: threading.Event, on_run: Callable[[RunReport], None]) -> RunReport:
-    """Until `stop` is set, or an error that waiting cannot mend. Returns the last run's report."""
+def follow(
+    run: RunContext, stop: threading.Event, on_run: Callable[[RunReport], None]
+) -> RunReport:
+    """Runs until `stop` is set, or an error that waiting cannot mend. Returns the last report."""
     refuse_unless_followable(run.pipeline)
     run.hold_pipeline()
-    config = run.pipeline.recipe.source.config
-    if not config.mirror:
+    if not run.pipeline.recipe.source.config.is_mirror:
         log.warning("Deletions and rollbacks are not carried over, since `mirror` is not set.")
-    following, pause = _Following(run, stop), FIRST_PAUSE_SECONDS
+    following, pause = _Following(run.pipeline, stop), FIRST_PAUSE_SECONDS
     while True:
-        run.id, run.stop_time = str(uuid.uuid4()), datetime.now(UTC)
+        run = run.for_next_run()
         try:
-            following.one_run()
+            following.one_run(run)
             pause = FIRST_PAUSE_SECONDS
         except TransientError as error:
             if following.was_connected:
@@ -78,16 +78,18 @@ def follow(run: Run, stop: threading.Event, on_run: Callable[[RunReport], None])
             pause = min(2 * pause, LONGEST_PAUSE_SECONDS)
         finally:
             with suppress(Error):  # The store may be what failed.
-                on_run(run.report())
+                on_run(run.report_of("run", run.stored_steps()))
         if stop.is_set():
-            return run.report()
+            return run.report_of("run", run.stored_steps())
         run.pipeline = replace(run.pipeline, warnings=[])  # Once is enough.
 
 
 class _Following:
-    def __init__(self, run: Run, stop: threading.Event) -> None:
-        self._run, self._stop = run, stop
-        self._streams = [stream for stream in run.pipeline.streams if stream.name in STREAMS]
+    """What `follow` remembers from one of its runs to the next."""
+
+    def __init__(self, pipeline: Pipeline, stop: threading.Event) -> None:
+        self._stop = stop
+        self._streams = [stream for stream in pipeline.streams if stream.name in STREAMS]
         self._to_copy: list[Stream[Any]] | None = None
         self._announced = False
         self._reconcile_at, self._run_seconds = 0.0, RUN_SECONDS
@@ -95,62 +97,54 @@ class _Following:
         self.was_connected = False
         """Whether the last run delivered for a while before it ended."""
 
-    def one_run(self) -> None:
-        run, self.was_connected = self._run, False
+    def one_run(self, context: RunContext) -> None:
+        """Makes the first copy if it is due, or else copies what has no log and then follows."""
+        self.was_connected, pipeline = False, context.pipeline
         # An error gives the lock up, and a scheduled run may have taken it since.
-        if not run.holds_pipeline and pipeline_lock(run.store, run.pipeline.name).is_taken():
-            raise TransientError(f"Another run of {run.pipeline.name} is under way.")
-        mirror.note_following(run)
-        if not self._copy():
-            self._in_steps(self._streams, [])
-        if self._reconciling_is_due() and not self._stop.is_set():
-            report = mirror.reconcile(run)
-            if report and report.outcome != "succeeded":
-                self._reconcile_at = time.monotonic() + _RECONCILE_SECONDS
-
-    def _reconciling_is_due(self) -> bool:
-        return time.monotonic() >= self._reconcile_at and mirror.has_lost_changes(self._run)
-
-    def _copy(self) -> bool:
-        """Make the first copy if it is due, and say so. Or else copy what cannot be followed."""
-        run = self._run
-        first = self._to_copy is None and not all(
-            mirror.checkpoint_of(run, stream).caught_up_to for stream in run.pipeline.streams
-        )
-        if self._to_copy is None:
-            due = [it for it in run.pipeline.streams if first or it.name not in STREAMS]
-        else:
-            due = self._to_copy
-        reports = [steps.copy(run, stream) for stream in due]
+        if not context.holds_pipeline and context.state.is_running:
+            raise TransientError(f"Another run of {pipeline.name} is under way.")
+        context.state.notes.write(LAST_RUN_OF_FOLLOW, context.id)
+        copied, followed = self._to_copy, self._streams
+        if copied is None:
+            is_first = not all(context.checkpoint(it).caught_up_to for it in pipeline.streams)
+            followed = [] if is_first else followed
+            copied = [stream for stream in pipeline.streams if stream not in followed]
+        planned = list(map(steps.copy, [*copied, *followed]))
+        run = Run(context, "run", planned, force=True, is_reported=False)
+        reports = [run.execute(step) for step in planned[: len(copied)]]
         # With a topic, the API is read only once, and its later steps just note that it was.
-        has_topic = run.pipeline.recipe.source.config.kafka_connection
+        has_topic = pipeline.recipe.source.config.kafka_connection
         self._to_copy = [
             stream
-            for stream, report in zip(due, reports, strict=True)
+            for stream, report in zip(copied, reports, strict=True)
             if has_topic and stream.name not in STREAMS and report.outcome == "succeeded"
         ]
-        return first
+        if not followed:
+            return
+        with ExitStack() as under_way:
+            recordings = map(run.recording, planned[len(copied) :])
+            self._follow(context, list(map(under_way.enter_context, recordings)))
+        is_due = self._reconciling_is_due(context) and not self._stop.is_set()
+        if is_due and run.execute(steps.RECONCILIATION).outcome != "succeeded":
+            self._reconcile_at = time.monotonic() + _RECONCILE_SECONDS
 
-    def _in_steps(self, streams: Sequence[Stream[Any]], reports: list[Report]) -> None:
-        """Follow with a step under way for each stream."""
-        if streams:
-            name = streams[0].name
-            self._run.step(name, lambda report: self._in_steps(streams[1:], [*reports, report]))
-        else:
-            self._follow(reports)
+    def _reconciling_is_due(self, run: RunContext) -> bool:
+        return time.monotonic() >= self._reconcile_at and mirror.has_lost_changes(run)
 
-    def _follow(self, reports: list[Report]) -> None:
-        run, lock = self._run, self._run.hold_pipeline()
+    def _follow(self, run: RunContext, reports: list[Report]) -> None:
+        run.hold_pipeline()
         with ExitStack() as opened:
             outlets = {}
             for stream, report in zip(self._streams, reports, strict=True):
-                channel = opened.enter_context(open_channel(run, stream, run.scan(report, stream)))
-                channel.outbox.shows_progress = False  # Following has no end to approach.
+                channel = opened.enter_context(
+                    open_channel(run, stream, run.source(report, stream))
+                )
+                channel.outbox.meter = None  # Following has no end to approach.
                 channel.send(())  # What a killed run held back, before any deletion.
-                outlets[stream.name] = _Outlet(Incremental(channel, lock.confirm))
+                outlets[stream.name] = _Outlet(Incremental(channel))
             config = run.pipeline.recipe.source.config
             with open_follower(config, outlets, self.delivered) as follower:
-                began, last = time.monotonic(), self._reconciling_is_due()
+                began, last = time.monotonic(), self._reconciling_is_due(run)
                 if not self._announced:
                     log.info(f"Following {run.pipeline.name}. Stop it with Ctrl+C or SIGTERM.")
                     self._announced = True
@@ -165,7 +159,7 @@ class _Following:
                         break
             for outlet in outlets.values():
                 outlet.incremental.finish()
-        has_letters = any(report.sink[DEAD_LETTERS] for report in reports)
+        has_letters = any(report.delivery.dead_letters for report in reports)
         longer = max(2 * seconds, SHORT_RUN_SECONDS)
         self._run_seconds = min(longer, RUN_SECONDS) if has_letters else RUN_SECONDS
 
@@ -177,7 +171,7 @@ class _Outlet:
 
     @property
     def context(self) -> SourceContext:
-        return self.incremental.scan
+        return self.incremental.source
 
     def send(self, batches: Iterable[Batch]) -> None:
         channel = self.incremental.channel

@@ -9,12 +9,11 @@ from metadata_assets.clients.gms.config import ServerConfig
 from metadata_assets.core.config.base import StateProvider
 from metadata_assets.core.errors import PermanentError, UsageError
 from metadata_assets.core.model import urn
-from metadata_assets.engine.context import Run
+from metadata_assets.engine.context import RunContext
 from metadata_assets.recipe.loader import Pipeline
 from metadata_assets.sources.datahub import official
 from metadata_assets.sources.datahub.config import DataHubConfig
-from metadata_assets.state import checkpoints
-from metadata_assets.state.checkpoints import LISTED, Checkpoint
+from metadata_assets.state.checkpoints import Checkpoint
 
 _FLOWS = ("dataFlow", "dataJob")
 # The entity types that each native scan owns. That client also lists the tags that it names and
@@ -31,12 +30,12 @@ class _Listing(msgspec.Struct):
 
 
 def scans(pipeline: Pipeline) -> bool:
-    """Whether the state to import is a list of entities, and not a position."""
+    """Says whether the state to import is a list of entities, and not a position."""
     return any(stream.is_full_listing for stream in pipeline.streams)
 
 
-def take_over_entities(run: Run, file: Path | None) -> int:
-    """Add the entities of that client's last scan to ours. Returns how many it had."""
+def take_over_entities(run: RunContext, file: Path | None) -> int:
+    """Adds the entities of that client's last scan to ours. Returns how many it had."""
     pipeline, source = run.pipeline, run.pipeline.recipe.source
     if not source.config.stateful_ingestion.enabled:
         raise UsageError(
@@ -46,18 +45,13 @@ def take_over_entities(run: Run, file: Path | None) -> int:
     run.hold_pipeline()
     listing = _official_state(pipeline, file, f"{source.type}_stale_entity_removal", _Listing)
     theirs = {name for name in listing.urns if urn.entity_type(name) in _OWNED[source.type]}
-    [route] = [run.route(stream) for stream in pipeline.streams if stream.is_full_listing]
-    with run.store.transaction() as connection:
-        last = checkpoints.load(connection, route, LISTED)
-        ours = last.position["urns"] if last and last.position else ()
-        checkpoints.save(
-            connection, route, Checkpoint({"urns": sorted(theirs.union(ours))}), LISTED
-        )
+    [checkpoints] = [run.checkpoints(it) for it in pipeline.streams if it.is_full_listing]
+    checkpoints.save_listed_entities(theirs | checkpoints.listed_entities())
     return len(theirs)
 
 
-def take_over(run: Run, file: Path | None) -> dict[str, str]:
-    """Save that client's checkpoint as ours. Says where each stream now starts."""
+def take_over(run: RunContext, file: Path | None) -> dict[str, str]:
+    """Saves that client's checkpoint as ours. Says where each stream now starts."""
     pipeline, config = run.pipeline, run.pipeline.recipe.source.config
     if not isinstance(config, DataHubConfig):
         raise UsageError(
@@ -75,15 +69,14 @@ def take_over(run: Run, file: Path | None) -> dict[str, str]:
     )
     if not found:
         raise PermanentError("That checkpoint has no position for what this recipe reads.")
-    routes = {name: run.route(pipeline.stream(name)) for name in found}
-    with run.store.transaction() as connection:
-        for name, route in routes.items():
-            if (ours := checkpoints.load(connection, route)) and ours.position:
+    with run.state.atomically():
+        for name, start in found.items():
+            if run.checkpoint(pipeline.stream(name)).position:
                 raise PermanentError(
                     f"{name} already has a checkpoint here, and the import could skip what it has "
                     "yet to read. To replace it, run `metadata-assets state reset` first."
                 )
-            checkpoints.save(connection, route, Checkpoint(found[name].position))
+            run.checkpoints(pipeline.stream(name)).save(Checkpoint(start.position))
     return {
         stream.name: found[stream.name].description if stream.name in found else "the beginning"
         for stream in pipeline.streams

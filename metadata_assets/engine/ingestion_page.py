@@ -10,7 +10,7 @@ from typing import Any
 from metadata_assets.core.model import urn
 from metadata_assets.core.model.aspects import Json
 from metadata_assets.core.model.proposal import Proposal
-from metadata_assets.core.model.results import RunReport
+from metadata_assets.core.model.results import WRITTEN, RunReport
 from metadata_assets.core.redaction import MASK
 from metadata_assets.recipe.loader import Pipeline
 from metadata_assets.sources.official import OfficialConfig
@@ -24,7 +24,7 @@ _MAY_HOLD_SECRET = re.compile(r"options|sqlalchemy_uri|.*[-_]key([-_]id)?")
 
 
 def request(pipeline: Pipeline, run: RunReport, *, with_recipe: bool) -> list[Proposal]:
-    """The source, under the URN that the official client gives it, and this run of it."""
+    """Describes the source, under the URN that the official client gives it, and this run of it."""
     key = _source_key(pipeline)
     digest = hashlib.md5(json.dumps(key, separators=(",", ":"), sort_keys=True).encode())
     source = urn.make("dataHubIngestionSource", f"cli-{digest.hexdigest()}")
@@ -71,7 +71,7 @@ def result(pipeline: Pipeline, run: RunReport, link: str | None) -> Proposal:
 
 
 def structured_report(pipeline: Pipeline, run: RunReport, link: str | None) -> Json:
-    """In the official client's layout, which is the one that the page can read."""
+    """Gives the report in the official client's layout, which is the one that the page reads."""
     source: Json = {}
     warnings, failures = list[Json](), list[Json]()
     for name, step in run.steps.items():
@@ -81,7 +81,7 @@ def structured_report(pipeline: Pipeline, run: RunReport, link: str | None) -> J
         warnings += [_entry(name, message) for message in step.warnings]
     source |= {"warnings": warnings[:_MESSAGES], "failures": failures[:_MESSAGES]}
     source["infos"] = [_entry("Dagster run", link or run.run_id)]
-    sink = {"total_records_written": records_written(run), "warnings": [], "failures": []}
+    sink = {WRITTEN: run.written, "warnings": [], "failures": []}
     return {
         "cli": {"cli_version": _us()},
         "source": {"type": pipeline.recipe.source.type, "report": source},
@@ -92,10 +92,6 @@ def structured_report(pipeline: Pipeline, run: RunReport, link: str | None) -> J
             for name, step in run.steps.items()
         },
     }
-
-
-def records_written(run: RunReport) -> int:
-    return sum(step.sink.get("total_records_written", 0) for step in run.steps.values())
 
 
 def _source_key(pipeline: Pipeline) -> Json:
@@ -119,7 +115,7 @@ def _masked(settings: Any) -> Any:
 
 
 def _execution(run: RunReport) -> str:
-    """Not under a recipe's fixed `run_id`: a server would keep only its first success."""
+    """A recipe's fixed `run_id` is not used, since a server would keep only its first success."""
     return urn.make("dataHubExecutionRequest", urn.escape(run.run_id))
 
 

@@ -1,66 +1,33 @@
 """What an operator does to a pipeline's state between runs."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from datetime import UTC, datetime
-from pathlib import Path
 
 import msgspec
-import sqlalchemy as sa
 
 from metadata_assets.core.errors import UsageError
 from metadata_assets.core.model.aspects import Json
-from metadata_assets.core.model.report import Report
-from metadata_assets.core.model.results import RunReport, StepReport
-from metadata_assets.engine.context import Run
-from metadata_assets.engine.delivery import copy as steps
-from metadata_assets.engine.delivery.retry import DEAD_LETTERS
+from metadata_assets.engine.context import RunContext
 from metadata_assets.engine.delivery.selection import claim_state
-from metadata_assets.engine.verify.last_proof import last_proof
-from metadata_assets.recipe.loader import load
-from metadata_assets.state import checkpoints, dead_letters, runs, tables
-from metadata_assets.state.checkpoints import Checkpoint, Route
-from metadata_assets.state.records import entity_id
-from metadata_assets.state.store import StateStore
+from metadata_assets.state.checkpoints import Checkpoint
+from metadata_assets.state.notes import LAST_PROOF
 
 
-@contextmanager
-def opened(recipe: Path) -> Iterator[Run]:
-    pipeline = load(recipe)
-    with StateStore() as store, Run(pipeline, store) as run:
-        yield run
+def describe(run: RunContext) -> Json:
+    in_use = set(map(run.pipeline.route, run.all_streams))
+    return {
+        "pipeline": run.pipeline.name,
+        "checkpoints": [
+            route._asdict() | {"name": name, "in_use": route in in_use} | _shown(checkpoint)
+            for route in run.state.routes()
+            for name, checkpoint in run.state.checkpoints(route).by_name().items()
+        ],
+        "dead_letters": run.dead_letters().count(),
+        "last_proof": msgspec.to_builtins(run.state.notes.read(LAST_PROOF)),
+    }
 
 
-def _routes(run: Run) -> list[Route]:
-    return [run.route(stream) for stream in (*run.pipeline.streams, steps.OWN_RECORDS)]
-
-
-def _our_letters(run: Run) -> sa.ColumnElement[bool]:
-    return sa.or_(*(route.rows_of(tables.dead_letters) for route in _routes(run)))
-
-
-def count_letters(run: Run) -> int:
-    ours = _our_letters(run)
-    with run.store.transaction() as connection:
-        return sum(dead_letters.reasons(connection, ours).values())
-
-
-def describe(run: Run) -> Json:
-    name, routes, letters = run.pipeline.name, _routes(run), count_letters(run)
-    proof = last_proof(run.store, name)
-    with run.store.transaction() as connection:
-        return {
-            "pipeline": name,
-            "checkpoints": [
-                route._asdict() | {"name": kind, "in_use": route in routes} | _shown(checkpoint)
-                for route, kind, checkpoint in checkpoints.of_pipeline(connection, name)
-            ],
-            "dead_letters": letters,
-            "last_proof": msgspec.to_builtins(proof),
-        }
-
-
-def kept_elsewhere(run: Run) -> str | None:
+def kept_elsewhere(run: RunContext) -> str | None:
     """Says where an official source keeps its state, if that is not our store."""
     if not (source := run.pipeline.connector.source):
         return None
@@ -75,27 +42,6 @@ def kept_elsewhere(run: Run) -> str | None:
         f"The connector's own state, if it has any, is in {place}. To run without it, set "
         "`stateful_ingestion.ignore_old_state`."
     )
-
-
-def last_runs_of(run: Run, step_names: Sequence[str], count: int) -> list[RunReport]:
-    """The last runs that had one of these steps, newest first."""
-    name, c = run.pipeline.name, tables.steps.c
-    query = sa.select(c.run_id).where(c.pipeline == name, c.step.in_(step_names))
-    query = query.group_by(c.run_id).order_by(sa.func.max(c.began).desc()).limit(count)
-    with run.store.transaction() as connection:
-        run_ids = connection.scalars(query).all()
-        return [report for it in run_ids if (report := runs.report(connection, name, it))]
-
-
-def failures_besides_dead_letters(step: StepReport) -> list[str]:
-    """Those that delivering or dropping the dead letters would not put right."""
-    letters = step.failed_checks.get(DEAD_LETTERS)
-    return [text for text in step.failures if not letters or text != letters.message]
-
-
-def last_runs(run: Run, count: int) -> list[RunReport]:
-    with run.store.transaction() as connection:
-        return runs.latest(connection, run.pipeline.name, count)
 
 
 def _shown(checkpoint: Checkpoint) -> Json:
@@ -116,37 +62,32 @@ def _shown(checkpoint: Checkpoint) -> Json:
     }
 
 
-def reset(run: Run, to: datetime | None) -> None:
+def reset(run: RunContext, to: datetime | None) -> None:
     run.hold_pipeline()
     if to and to > run.stop_time:
         raise UsageError("--to is in the future, so what is written until then would be lost.")
-    starts = {}
-    for stream in run.pipeline.streams:
-        if to and (position := run.queries(stream, run.scan(Report())).position_at(to)):
-            starts[run.route(stream)] = Checkpoint(position)
+    config, streams = run.pipeline.recipe.source.config, run.pipeline.streams
+    starts = {it.name: it.position_at(config, to) for it in streams if to and it.position_at}
     if to and not starts:
         raise UsageError(f"{run.pipeline.path} reads nothing that has a time. Leave out --to.")
-    for stream in run.pipeline.streams:
+    for stream in streams:
         claim_state(run, stream, from_any=True)
     # Only its change log tells a mirror what was deleted since its last run.
-    logs = [run.route(stream) for stream in run.pipeline.streams if stream.is_change_log]
-    routes = [route for route in _routes(run) if route not in logs]
-    with run.store.transaction() as connection:
-        for route, name, checkpoint in checkpoints.of_pipeline(connection, run.pipeline.name):
-            if route not in routes:
-                continue
-            if checkpoint.began:  # A window that is under way or abandoned still has to catch up.
-                checkpoint.position = None
-                checkpoints.save(connection, route, checkpoint, name)
-            else:
-                checkpoints.remove(connection, route, name)
-        for route, checkpoint in starts.items():
-            checkpoints.save(connection, route, checkpoint)
+    cleared = {it.name: run.checkpoints(it) for it in run.all_streams if not it.is_change_log}
+    with run.state.atomically():
+        for stream_name, checkpoints in cleared.items():
+            for name, checkpoint in checkpoints.by_name().items():
+                if checkpoint.catch_up_from:  # An unfinished window still has to catch up.
+                    checkpoint.position = None
+                    checkpoints.save(checkpoint, name)
+                else:
+                    checkpoints.remove(name)
+            if stream_name in starts:
+                checkpoints.save(Checkpoint(starts[stream_name]))
 
 
-def letters(run: Run, *, values: bool) -> Iterator[Json]:
-    ours = _our_letters(run)
-    for letter in dead_letters.by_reason(run.store, ours):
+def letters(run: RunContext, *, values: bool) -> Iterator[Json]:
+    for letter in run.dead_letters().grouped_by_reason():
         record = letter.record
         yield {
             "id": letter.id,
@@ -160,27 +101,7 @@ def letters(run: Run, *, values: bool) -> Iterator[Json]:
         } | ({"value": record.value.decode(errors="backslashreplace")} if values else {})
 
 
-def retry_letters(run: Run) -> RunReport:
-    if not (sink := run.pipeline.recipe.sink).plugin.resumable:
-        raise UsageError(
-            f"The sink {sink.type} is written whole by each run. Use `metadata-assets run`."
-        )
-    for stream in (*run.pipeline.streams, steps.OWN_RECORDS):
-        ours = run.route(stream).rows_of(tables.dead_letters)
-        if next(dead_letters.pages(run.store, ours), None):
-            steps.retry(run, stream)
-    run.finish()
-    return run.report()
-
-
-def drop_letters(run: Run, ids: Sequence[str], reason: str | None) -> int:
-    """Those with one of these ids or URNs, and this text in their reason."""
-    c, conditions = tables.dead_letters.c, [_our_letters(run)]
-    if ids:
-        entities = [entity_id(urn) for urn in ids if urn.startswith("urn:")]
-        conditions.append(sa.or_(c.id.in_(ids), *(c.id.startswith(it) for it in entities)))
-    if reason:
-        texts = (c.reason, c.reason_group)
-        conditions.append(sa.or_(*(text.contains(reason, autoescape=True) for text in texts)))
-    with run.store.transaction() as connection:
-        return dead_letters.drop(connection, *conditions)
+def drop_letters(run: RunContext, names: Sequence[str], reason: str | None) -> int:
+    """Drops the letters that have one of these ids or URNs, and this text in their reason."""
+    chosen = run.dead_letters().named(names) if names else run.dead_letters()
+    return (chosen.with_reason(reason) if reason else chosen).drop()

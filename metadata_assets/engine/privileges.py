@@ -9,13 +9,12 @@ from metadata_assets.core.errors import Error
 from metadata_assets.core.model.report import Finding
 from metadata_assets.recipe.loader import Pipeline
 from metadata_assets.sinks.base import ServerSinkConfig
-from metadata_assets.sinks.target import is_readable
 
 
 class Need(NamedTuple):
     purpose: str
     privileges: tuple[str, ...]
-    """Any one will do."""
+    """Any one of them is enough."""
     entity_type: str | None = "DATASET"
     """GraphQL's name for the type to ask about. None asks for the platform's privileges."""
     optional: bool = False
@@ -52,7 +51,7 @@ def needs(pipeline: Pipeline) -> Iterator[Need]:
         yield from _COPY
     for name in sorted(getattr(source.config, "include_instance_entities", ())):
         yield from filter(None, [_INSTANCE_TYPES.get(name)])
-    if getattr(source.config, "mirror", False):
+    if source.config.is_mirror:
         yield _DELETE
     elif source.plugin.verifiable or source.type == "file":
         yield _DELETE._replace(purpose="to delete, if the records or a repair do", optional=True)
@@ -65,14 +64,14 @@ def findings(pipeline: Pipeline) -> Iterator[Finding]:
     sink = pipeline.recipe.sink.config
     if not isinstance(sink, ServerSinkConfig):
         return
-    if sink.confirm and not is_readable(pipeline):
+    if sink.confirm and not pipeline.target.is_readable:
         yield Finding(
             "confirmation",
             "warning",
             "The target cannot be read, so records will count as unconfirmed. Name its server in "
             "`rest_fallback` or `datahub_api`.",
         )
-    if not (server := pipeline.target_api):
+    if not (server := pipeline.target.api):
         return
     wanted = list(needs(pipeline))
     try:

@@ -10,23 +10,22 @@ import msgspec
 from metadata_assets.core import cron
 from metadata_assets.core.errors import Error
 from metadata_assets.core.model.results import Outcome, RunReport
-from metadata_assets.engine import days, mirror
-from metadata_assets.engine import maintenance as state
-from metadata_assets.engine.context import Run, pipeline_lock
-from metadata_assets.engine.verify.last_proof import Proof, last_proof
+from metadata_assets.engine import days
+from metadata_assets.engine.context import RunContext
 from metadata_assets.recipe.files import recipe_files
 from metadata_assets.recipe.loader import load
-from metadata_assets.state import checkpoints
+from metadata_assets.state.notes import LAST_PROOF, LAST_RUN_OF_FOLLOW, Proof
+from metadata_assets.state.pipeline import PipelineState
 from metadata_assets.state.store import StateStore
 
 
 class Status(msgspec.Struct, kw_only=True):
-    """Its fields are the keys of `status --json`."""
+    """How one pipeline is doing. The fields are the keys of `status --json`."""
 
     pipeline: str
     recipe: str
     outcome: Outcome | Literal["never run", "broken"]
-    """That of the last run that has ended. Backfills and verifications do not count."""
+    """The outcome of the last run that has ended. Backfills and verifications do not count."""
     last_run: datetime | None = None
     running: bool = False
     lag_seconds: int | None = None
@@ -36,18 +35,19 @@ class Status(msgspec.Struct, kw_only=True):
     """Days of backfills that had unparsable or unverified records."""
     last_proof: Proof | None = None
     next_run: datetime | None = None
-    """By the recipe's schedule."""
+    """When the recipe's schedule is next due."""
     attention: list[str] = []
     """Why it needs attention, if it does."""
 
 
 def statuses(paths: Sequence[Path]) -> list[Status]:
-    """Of these recipes and folders of recipes, or else of the default ones."""
+    """Looks at these recipes and folders of recipes, or else at the default ones."""
     files, found = recipe_files(paths), list[Status]()
     with StateStore() as store:
         for file in files:
             try:
-                status = _status(Run(load(file), store))
+                pipeline = load(file)
+                status = _status(RunContext(pipeline, PipelineState(store, pipeline.name)))
             except Error as error:
                 reasons = str(error).splitlines()
                 status = Status(
@@ -57,10 +57,10 @@ def statuses(paths: Sequence[Path]) -> list[Status]:
     return found
 
 
-def _status(run: Run) -> Status:
+def _status(run: RunContext) -> Status:
     pipeline, now = run.pipeline, datetime.now(UTC)
-    running = pipeline_lock(run.store, pipeline.name).is_taken()
-    reports = state.last_runs_of(run, [stream.name for stream in pipeline.streams], 2)
+    running = run.state.is_running
+    reports = run.state.runs.latest(2, [stream.name for stream in pipeline.streams])
     if running and reports and reports[0].outcome == "unfinished":
         reports = reports[1:]
     last = reports[0] if reports else None
@@ -72,9 +72,9 @@ def _status(run: Run) -> Status:
         last_run=last.stop_time if last else None,
         running=running,
         lag_seconds=round((now - caught_up).total_seconds()) if caught_up else None,
-        dead_letters=state.describe(run)["dead_letters"],
+        dead_letters=run.dead_letters().count(),
         failed_days=days.failed_days(days.open_faults(run)),
-        last_proof=last_proof(run.store, pipeline.name),
+        last_proof=run.state.notes.read(LAST_PROOF),
         next_run=cron.next_tick(schedule, now) if schedule else None,
     )
     status.attention += _faults_of(last) if last else []
@@ -88,18 +88,15 @@ def _status(run: Run) -> Status:
         status.attention.append("It is further behind than its schedule allows.")
     # After a failed run it may only be pausing, and that run has been named.
     idle = not (running or schedule) and status.outcome != "failed"
-    if last and idle and mirror.was_followed(run, last.run_id):
+    if last and idle and run.state.notes.read(LAST_RUN_OF_FOLLOW) == last.run_id:
         status.attention.append("`follow` has stopped, and nothing has run since.")
     if schedule and not last and not running:
         status.attention.append("It has a schedule, and has never run.")
     return status
 
 
-def _caught_up_to(run: Run, last: RunReport | None) -> datetime | None:
-    routes = [run.route(stream) for stream in run.pipeline.streams]
-    with run.store.transaction() as connection:
-        stored = [checkpoints.load(connection, route) for route in routes]
-    times = [it.caught_up_to for it in stored if it and it.caught_up_to]
+def _caught_up_to(run: RunContext, last: RunReport | None) -> datetime | None:
+    times = filter(None, (run.checkpoint(stream).caught_up_to for stream in run.pipeline.streams))
     # A pipeline that keeps no checkpoint reads everything in each run.
     return min(times, default=last.stop_time if last and last.outcome == "succeeded" else None)
 
@@ -112,6 +109,6 @@ def _faults_of(last: RunReport) -> list[str]:
             faults.append(f"{name} was killed.")
         elif step.error:
             faults.append(f"{name} failed: {step.error.message.splitlines()[0]}")
-        elif others := state.failures_besides_dead_letters(step):
-            faults.append(f"{name} was incomplete: {others[0].splitlines()[0]}")
+        elif others := step.failures_besides_dead_letters:
+            faults.append(f"{name} was incomplete: {others[0].text.splitlines()[0]}")
     return faults

@@ -7,83 +7,63 @@ from typing import Any
 import dagster as dg
 
 from metadata_assets.core.errors import Error
+from metadata_assets.core.model.aspects import Json
 from metadata_assets.core.model.results import StepReport
-from metadata_assets.engine import days
-from metadata_assets.engine.context import Run
-from metadata_assets.orchestration import (
-    checks,
-    execution,
-    internals,
-    pruning,
-    results,
-    totals,
-    verification,
-)
+from metadata_assets.engine.context import RunContext
+from metadata_assets.orchestration import checks, execution, internals, pruning, results, totals
 from metadata_assets.orchestration.graph import PipelineGraph
 from metadata_assets.orchestration.names import identifier
 from metadata_assets.orchestration.steps import AssetStep
 
 
-def step_asset(graph: PipelineGraph, step: AssetStep) -> dg.AssetsDefinition:
+def step_asset(graph: PipelineGraph, asset: AssetStep) -> dg.AssetsDefinition:
     outline = graph.outline
 
     @dg.multi_asset(
-        name=identifier(outline.name, step.name),
-        specs=[graph.specs[step.name]],
-        check_specs=graph.check_specs(step),
-        config_schema=step.config or None,
-        op_tags=execution.op_tags(outline),
-        required_resource_keys=execution.resource_keys(outline),
-        retry_policy=execution.retry_policy(outline),
+        name=identifier(outline.name, asset.name),
+        specs=[graph.specs[asset.name]],
+        check_specs=graph.check_specs(asset),
+        config_schema=asset.config or None,
+        **execution.op_settings(outline),
     )
     def materialize(context: dg.AssetExecutionContext) -> Iterator[dg.MaterializeResult[Any]]:
-        def work(run: Run) -> tuple[dg.MaterializeResult[Any], dict[str, StepReport]]:
-            planned = _planned(context, graph)
-            execution.report_runs(run, planned)
-            report = _attempt(context, step, run)
-            reports = execution.finished_steps(run)
-            pending = [other for other in planned if other.name not in reports]
-            if step.stream and not any(other.stream for other in pending):
-                run.finish()
-            if not pending:
-                pruning.mark_if_idle(context, reports)
-            metadata = results.metadata(report) | dict(step.details(run, report))
+        def work(shared: RunContext) -> tuple[dg.MaterializeResult[Any], bool]:
+            run = execution.run_of(context, shared, _planned(context, graph), asset)
+            try:
+                report = run.execute(asset.configured(execution.config(context)))
+            finally:
+                with suppress(Error):  # The store may be what failed.
+                    totals.count_attempt(shared, asset)
             result = dg.MaterializeResult[Any](
-                metadata=metadata | (totals.metadata(run, step.name) if step.writes else {}),
-                check_results=[results.check_of(name, report) for name in step.checks],
+                metadata=_metadata(shared, asset, report),
+                check_results=[results.check_of(name, report) for name in asset.checks],
             )
-            # An earlier step must not fail: Dagster would skip those that depend on it.
-            return result, {} if pending else reports
+            return result, not run.pending()
 
-        result, reports = execution.execute(context, outline, work)
+        def conclude(shared: RunContext) -> None:
+            pruning.mark_if_idle(context, reports := shared.stored_steps())
+            checks.refresh(context.instance, shared, graph)
+            execution.fail_if_incomplete(context, outline, reports)
+
+        result, is_last = execution.execute(context, outline, work)
         yield result
-        if reports:
-            execution.execute(context, outline, lambda run: _refresh_checks(context, graph, run))
-        execution.fail_if_incomplete(context, outline, reports)
+        if is_last:  # An earlier step must not fail: Dagster would skip those that depend on it.
+            execution.execute(context, outline, conclude)
 
     return materialize
 
 
-def _attempt(context: dg.AssetExecutionContext, step: AssetStep, run: Run) -> StepReport:
-    try:
-        return step.work(run, execution.tagged_window(context), execution.config(context))
-    finally:
-        if step.writes:
-            with suppress(Error):  # The store may be what failed.
-                totals.count_attempt(run, step.name)
+def _metadata(run: RunContext, asset: AssetStep, report: StepReport) -> Json:
+    shown = results.metadata(report) | totals.metadata(run, asset)
+    if asset.name == "flink_jobs":
+        from metadata_assets.orchestration.flink.states import jobs_table  # It loads the source.
 
-
-def _refresh_checks(context: dg.AssetExecutionContext, graph: PipelineGraph, run: Run) -> None:
-    """This run may have delivered a backfill's dead letters, or verified its days."""
-    report = execution.finished_steps(run).get(verification.NAME)
-    if report and report.timing and not report.failures:
-        covered = days.days_of(run, report.timing.window, whole=True)
-        days.replace_faults(run, verification.DAILY_NAME, covered, ())
-    checks.refresh(context.instance, run, graph)
+        shown |= jobs_table(run)
+    return shown
 
 
 def _planned(context: dg.AssetExecutionContext, graph: PipelineGraph) -> list[AssetStep]:
-    """The pipeline's steps in this Dagster run, apart from the daily ones."""
+    """Lists the pipeline's assets in this Dagster run, apart from the daily ones."""
     planned = internals.planned_steps(context.instance, context.run)
-    steps = [step for step in graph.steps if not step.by_day]
-    return [step for step in steps if identifier(graph.outline.name, step.name) in planned]
+    assets = [asset for asset in graph.steps if not asset.by_day]
+    return [asset for asset in assets if identifier(graph.outline.name, asset.name) in planned]

@@ -1,25 +1,21 @@
-"""What a mirror adds to Dagster: a sensor on its change log, and the events of `follow`."""
+"""The sensor on a mirror's change logs."""
 
 import time
-from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 
 import dagster as dg
 import msgspec
 
 from metadata_assets.core.errors import Error, TransientError
-from metadata_assets.core.model.results import StepReport
 from metadata_assets.core.timeouts import call_within
-from metadata_assets.engine.context import Run, pipeline_lock
-from metadata_assets.engine.days import COMPLETE
-from metadata_assets.orchestration import launch, results
-from metadata_assets.orchestration.names import asset_key, identifier, job_name
+from metadata_assets.engine import mirror
+from metadata_assets.engine.context import opened
+from metadata_assets.orchestration.names import identifier, job_name
 from metadata_assets.orchestration.orphans import is_under_way
 from metadata_assets.orchestration.retry_pause import seconds_until_retry
-from metadata_assets.orchestration.steps import stream_steps
 from metadata_assets.orchestration.translation import Translation
-from metadata_assets.recipe.loader import Outline, load, outline
+from metadata_assets.recipe.loader import Outline
+from metadata_assets.state.pipeline import PipelineState
 from metadata_assets.state.store import StateStore
 
 # Dagster ends a tick after 60 seconds.
@@ -62,7 +58,7 @@ def _request_or_skip(
 ) -> dg.RunRequest | dg.SkipReason:
     jobs = (job_name(outline, job) for job in ("run", "changes"))
     with StateStore() as store:
-        locked = pipeline_lock(store, outline.name).is_taken()
+        locked = PipelineState(store, outline.name).is_running
         if locked or any(is_under_way(context.instance, store, job) for job in jobs):
             return dg.SkipReason("A run, or `follow`, is under way.")
     unread = _unread_messages(outline.path)
@@ -84,11 +80,9 @@ def _request_or_skip(
 
 
 def _unread_messages(recipe: Path) -> int | None:
-    from metadata_assets.engine import mirror
-
     def ask() -> int | None:
-        with StateStore() as store:
-            return mirror.unread_messages(Run(load(recipe), store))
+        with opened(recipe) as run:
+            return mirror.unread_messages(run)
 
     try:
         return call_within(ASKING_SECONDS, ask)
@@ -97,36 +91,7 @@ def _unread_messages(recipe: Path) -> int | None:
 
 
 def _caught_up_since(outline: Outline, seconds: float) -> bool:
-    from metadata_assets.engine import mirror
-
-    with StateStore() as store:
-        run = Run(load(outline.path), store)
-        [stream] = [stream for stream in run.pipeline.streams if stream.is_change_log]
-        moment = mirror.checkpoint_of(run, stream).caught_up_to
+    with opened(outline.path) as run:
+        stream = mirror.log_stream(run)
+        moment = stream and run.checkpoint(stream).caught_up_to
     return bool(moment and moment.timestamp() >= seconds)
-
-
-def report_without_a_run(recipe: Path, reports: Mapping[str, StepReport]) -> None:
-    """Each step's materialization and checks. A step that an error ended fails `complete`."""
-    pipeline = outline(recipe)
-    with launch.open_instance() as instance:
-        for step in stream_steps(pipeline, by_day=False):
-            if not (report := reports.get(step.name)):
-                continue
-            key, checks = asset_key(pipeline.name, step.name), list(step.checks)
-            if report.error:
-                report, checks = replace(report, failures=[report.error.message]), [COMPLETE]
-            else:
-                event = dg.AssetMaterialization(key, "By `follow`.", results.metadata(report))
-                instance.report_runless_asset_event(event)
-            for name in checks:
-                result = results.check_of(name, report)
-                evaluation = dg.AssetCheckEvaluation(
-                    asset_key=key,
-                    check_name=name,
-                    passed=result.passed,
-                    metadata=result.metadata,
-                    severity=result.severity,
-                    description=result.description,
-                )
-                instance.report_runless_asset_event(evaluation)

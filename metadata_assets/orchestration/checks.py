@@ -6,38 +6,38 @@ speak for every day that was ever run, not for the last window.
 
 import dagster as dg
 
-from metadata_assets.core.model.report import FailedCheck
+from metadata_assets.core.model.report import COMPLETE, DEAD_LETTERS, PARSE_ERRORS, Problem
 from metadata_assets.engine import days
-from metadata_assets.engine import maintenance as state
-from metadata_assets.engine.context import Run
-from metadata_assets.engine.days import COMPLETE, PARSE_ERRORS
-from metadata_assets.engine.delivery.retry import DEAD_LETTERS
+from metadata_assets.engine.context import RunContext
 from metadata_assets.orchestration import internals, results
 from metadata_assets.orchestration.graph import PipelineGraph
 from metadata_assets.orchestration.steps import AssetStep
-from metadata_assets.state import dead_letters, tables
 
 
-def current_results(run: Run, graph: PipelineGraph, step: AssetStep) -> list[dg.AssetCheckResult]:
+def current_results(
+    run: RunContext, graph: PipelineGraph, step: AssetStep
+) -> list[dg.AssetCheckResult]:
     failed = _faulty_days(run, step) if step.by_day else _last_failures(run, step)
-    reasons, unparsable = _letters(run, step)
-    count = sum(reasons.values())
-    if count:
-        message = f"Dead letters: {count:,}. The commonest reason: {next(iter(reasons))}"
-        failed[DEAD_LETTERS] = FailedCheck("failure", message)
-        failed.setdefault(COMPLETE, failed[DEAD_LETTERS])
-    if unparsable:
-        message = f"Unparsable records that are dead letters: {unparsable:,}."
-        failed.setdefault(PARSE_ERRORS, FailedCheck("warning", message))
-    details = {DEAD_LETTERS: {DEAD_LETTERS: count} | results.reasons_table(reasons)}
+    reasons: dict[str, int] = {}
+    if (stream := step.step.stream) and stream.writes and stream in run.pipeline.streams:
+        letters = run.dead_letters(stream)
+        if reasons := letters.count_by_reason():
+            on_days = f", on {days.listed(found)}" if (found := letters.count_by_day()) else ""
+            message = f"Dead letters: {sum(reasons.values()):,}{on_days}. The commonest reason: "
+            failed[DEAD_LETTERS] = Problem("failure", message + next(iter(reasons)))
+            failed.setdefault(COMPLETE, failed[DEAD_LETTERS])
+        if unparsable := letters.unreadable().count():
+            message = f"Unparsable records that are dead letters: {unparsable:,}."
+            failed.setdefault(PARSE_ERRORS, Problem("warning", message))
+    details = {DEAD_LETTERS: {DEAD_LETTERS: sum(reasons.values())} | results.reasons_table(reasons)}
     return [
         results.check(name, failed.get(name), details.get(name, {}), graph.key(step))
         for name in step.checks
     ]
 
 
-def refresh(instance: dg.DagsterInstance, run: Run, graph: PipelineGraph) -> None:
-    """Report each check that Dagster shows otherwise than it stands. This needs no run of it."""
+def refresh(instance: dg.DagsterInstance, run: RunContext, graph: PipelineGraph) -> None:
+    """Reports each check that Dagster shows otherwise than it stands. This needs no run of it."""
     for step in graph.steps:
         if not step.by_day and DEAD_LETTERS not in step.checks:
             continue
@@ -61,17 +61,17 @@ def refresh(instance: dg.DagsterInstance, run: Run, graph: PipelineGraph) -> Non
                 )
 
 
-def _summary(it: dg.AssetCheckResult | dg.AssetCheckEvaluation) -> object:
-    return it.passed or it.severity, it.metadata.get(DEAD_LETTERS)
+def _summary(check: dg.AssetCheckResult | dg.AssetCheckEvaluation) -> object:
+    return check.passed or check.severity, check.metadata.get(DEAD_LETTERS)
 
 
-def _faulty_days(run: Run, step: AssetStep) -> dict[str, FailedCheck]:
+def _faulty_days(run: RunContext, step: AssetStep) -> dict[str, Problem]:
     faults = [fault for fault in days.open_faults(run) if fault.step == step.name]
     faults.sort(key=lambda fault: fault.severity)  # Failures first.
     by_check = {name: [it for it in faults if it.check == name] for name in step.checks}
     by_check[COMPLETE] = [it for it in faults if it.severity == "failure"]
     return {
-        name: FailedCheck(
+        name: Problem(
             found[0].severity,
             f"On {days.listed({day for it in found for day in it.days})}: {found[0].message}",
         )
@@ -80,25 +80,14 @@ def _faulty_days(run: Run, step: AssetStep) -> dict[str, FailedCheck]:
     }
 
 
-def _last_failures(run: Run, step: AssetStep) -> dict[str, FailedCheck]:
-    """What the step's last report says, without its dead letters."""
-    failed: dict[str, FailedCheck] = {}
-    for last in state.last_runs_of(run, [step.name], 1):
+def _last_failures(run: RunContext, step: AssetStep) -> dict[str, Problem]:
+    """Gives what the step's last report says, without its dead letters."""
+    failed: dict[str, Problem] = {}
+    for last in run.state.runs.latest(1, [step.name]):
         report = last.steps[step.name]
         failed = {name: it for name, it in report.failed_checks.items() if name != DEAD_LETTERS}
         if PARSE_ERRORS in failed and failed[PARSE_ERRORS].severity == "warning":
             del failed[PARSE_ERRORS]
-        if others := state.failures_besides_dead_letters(report):
-            failed[COMPLETE] = FailedCheck("failure", "\n".join(others))
+        if others := report.failures_besides_dead_letters:
+            failed[COMPLETE] = Problem("failure", "\n".join(it.message for it in others))
     return failed
-
-
-def _letters(run: Run, step: AssetStep) -> tuple[dict[str, int], int]:
-    """The stream's dead letters by reason, and how many of them could not be parsed."""
-    streams = [it for it in run.pipeline.streams if it.name == step.stream and it.writes]
-    if not streams:
-        return {}, 0
-    ours = run.route(streams[0]).rows_of(tables.dead_letters)
-    with run.store.transaction() as connection:
-        unparsable = dead_letters.reasons(connection, ours, ~tables.dead_letters.c.readable)
-        return dead_letters.reasons(connection, ours), sum(unparsable.values())

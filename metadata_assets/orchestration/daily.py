@@ -11,13 +11,10 @@ from typing import Any
 import dagster as dg
 
 from metadata_assets.core.errors import UsageError
-from metadata_assets.core.model.report import BY_DAY
-from metadata_assets.core.model.results import StepReport, Window
+from metadata_assets.core.model.report import DEAD_LETTERS
+from metadata_assets.core.model.results import WRITTEN, StepReport
 from metadata_assets.engine import days
-from metadata_assets.engine.context import Run
-from metadata_assets.engine.delivery.channel import WRITTEN
-from metadata_assets.engine.delivery.confirm import UNCONFIRMED
-from metadata_assets.engine.delivery.retry import DEAD_LETTERS
+from metadata_assets.engine.context import RunContext
 from metadata_assets.orchestration import checks, execution, internals, results
 from metadata_assets.orchestration.graph import PipelineGraph
 from metadata_assets.orchestration.names import FIRST_DAY_TAG, identifier
@@ -40,29 +37,25 @@ def daily_assets(graph: PipelineGraph, steps: Sequence[AssetStep]) -> dg.AssetsD
         check_specs=[check for step in steps for check in graph.check_specs(step)],
         can_subset=True,
         config_schema={name: it for step in steps for name, it in step.config.items()} or None,
-        op_tags=execution.op_tags(outline),
-        required_resource_keys=execution.resource_keys(outline),
-        retry_policy=execution.retry_policy(outline),
         backfill_policy=_backfill_policy(outline),
         pool=identifier(outline.name, "backfill"),
+        **execution.op_settings(outline),
     )
     def materialize(context: dg.AssetExecutionContext) -> Iterator[Any]:
         selected = [step for step in steps if graph.key(step) in context.selected_asset_keys]
-        last_copy = [step for step in selected if step.stream][-1:]
 
-        def work(step: AssetStep, run: Run) -> list[Event]:
+        def work(asset: AssetStep, shared: RunContext) -> list[Event]:
             # Before a retry, the step may have ended, and its days may have been shown too.
-            report = execution.finished_steps(run).get(step.name)
-            if report and graph.key(step) in internals.reported_assets(context.instance, run.id):
+            report = shared.stored_steps().get(asset.step.name)
+            if not (report and report.has_ended):
+                _refuse_to_replace_other_runs(context, shared)
+                run = execution.run_of(context, shared, selected, asset)
+                report = run.execute(asset.configured(execution.config(context)))
+            elif graph.key(asset) in internals.reported_assets(context.instance, shared.id):
                 return []
-            _refuse_to_replace_other_days(context, run)
-            execution.report_runs(run, selected)
-            report = report or step.work(run, _window(context), execution.config(context))
-            if step in last_copy:
-                run.finish()
-            return _materializations(context, graph, step, run, report)
+            return _materializations(context, graph.key(asset), asset, shared, report)
 
-        def current_checks(run: Run) -> list[dg.AssetCheckResult]:
+        def current_checks(run: RunContext) -> list[dg.AssetCheckResult]:
             return [
                 result
                 for step in steps
@@ -71,42 +64,33 @@ def daily_assets(graph: PipelineGraph, steps: Sequence[AssetStep]) -> dg.AssetsD
                 in context.selected_asset_check_keys
             ]
 
-        def conclude(run: Run) -> dict[str, StepReport]:
+        def conclude(run: RunContext) -> None:
             # Dagster shows the checks of the run that began last, which may have ended first.
             checks.refresh(context.instance, run, graph)
-            return execution.finished_steps(run)
+            execution.fail_if_incomplete(context, outline, run.stored_steps())
 
         for step in selected:
             yield from execution.execute(context, outline, partial(work, step))
         yield from execution.execute(context, outline, current_checks)
-        reports = execution.execute(context, outline, conclude)
-        execution.fail_if_incomplete(context, outline, reports)
+        execution.execute(context, outline, conclude)
 
     return materialize
 
 
 def _materializations(
     context: dg.AssetExecutionContext,
-    graph: PipelineGraph,
+    key: dg.AssetKey,
     step: AssetStep,
-    run: Run,
+    run: RunContext,
     report: StepReport,
 ) -> list[Event]:
-    """One for each day that is in order, with its own figures. The faults are stored."""
-    key, window = graph.key(step), _window(context)
-    partitioned = context.has_partition_key or context.has_partition_key_range
-    counts: days.Counts = report.source.get(BY_DAY, {})
-    if step.stream and partitioned:
-        counts = days.copy_counts(run, run.pipeline.stream(step.stream), window, report)
-    faults = days.faults_of(step.name, report, counts, days.days_of(run, window, whole=False))
-    days.replace_faults(run, step.name, days.days_of(run, window, whole=True), faults)
-    if not partitioned:  # The command line's window, which is not whole days.
-        metadata = results.metadata(report) | dict(step.details(run, report))
-        return [dg.MaterializeResult(asset_key=key, metadata=metadata)]
-
-    figures = {day: _figures(step, report, counts.get(day, {})) for day in context.partition_keys}
-    bad = {*days.failed_days(faults), *(day for day, it in figures.items() if it.get(DEAD_LETTERS))}
-    if not bad or not graph.outline.orchestration.fail_when_incomplete:
+    """Materializes each day that is in order, with its own figures, and observes the others."""
+    if not (context.has_partition_key or context.has_partition_key_range):
+        return [dg.MaterializeResult(asset_key=key, metadata=results.metadata(report))]
+    figures = {day: _figures(report, report.by_day.get(day, {})) for day in context.partition_keys}
+    faults = [fault for fault in days.open_faults(run) if fault.step == step.name]
+    with_letters = (day for day, of_day in figures.items() if of_day.get(DEAD_LETTERS))
+    if not (bad := figures.keys() & {*days.failed_days(faults), *with_letters}):
         for day, metadata in figures.items():
             context.add_asset_metadata(metadata, asset_key=key, partition_key=day)
         return [dg.MaterializeResult(asset_key=key)]
@@ -119,21 +103,17 @@ def _materializations(
     ]
 
 
-def _figures(step: AssetStep, report: StepReport, counts: Mapping[str, int]) -> dict[str, int]:
-    if not step.stream:
+def _figures(report: StepReport, counts: Mapping[str, int]) -> dict[str, int]:
+    if report.verifies:
         return {"matched": 0, **counts}
     letters = counts.get(DEAD_LETTERS, 0)
     sent = counts.get("records", 0) - letters
     return {
-        UNCONFIRMED if report.sink.get(UNCONFIRMED) else WRITTEN: sent,
+        "unconfirmed" if report.delivery.unconfirmed else WRITTEN: sent,
         "dagster/partition_row_count": sent,
         DEAD_LETTERS: letters,
         "unparsable": counts.get("unparsable", 0),
     }
-
-
-def _window(context: dg.AssetExecutionContext) -> Window:
-    return execution.tagged_window(context) or Window(*context.partition_time_window)
 
 
 def _backfill_policy(outline: Outline) -> dg.BackfillPolicy:
@@ -142,10 +122,15 @@ def _backfill_policy(outline: Outline) -> dg.BackfillPolicy:
     return dg.BackfillPolicy.multi_run(outline.orchestration.days_per_run)
 
 
-def _refuse_to_replace_other_days(context: dg.AssetExecutionContext, run: Run) -> None:
+def _refuse_to_replace_other_runs(context: dg.AssetExecutionContext, run: RunContext) -> None:
     """Dagster splits a backfill at each gap between its days, even with a single-run policy."""
-    sink, backfill = run.pipeline.recipe.sink, context.run.tags.get(_BACKFILL_TAG)
-    if not backfill or sink.plugin.resumable or not sink.plugin.local:
+    sink, backfill = run.pipeline.target, context.run.tags.get(_BACKFILL_TAG)
+    if not sink.is_replaced_by_each_run:
+        return
+    undated = {identifier(run.pipeline.name, stream.name) for stream in run.pipeline.streams}
+    if undated & internals.planned_steps(context.instance, context.run).keys():
+        raise UsageError(f"The sink {sink.type} takes a run or a backfill, and not both at once.")
+    if not backfill:
         return
     records = context.instance.get_run_records(dg.RunsFilter(tags={_BACKFILL_TAG: backfill}))
     runs = [record.dagster_run for record in records]

@@ -5,7 +5,7 @@ import os
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import dagster as dg
 
@@ -14,20 +14,19 @@ from metadata_assets.core.model.aspects import Json
 from metadata_assets.core.model.report import log
 from metadata_assets.core.model.results import StepReport, Window
 from metadata_assets.core.redaction import redact
-from metadata_assets.engine.context import Run
-from metadata_assets.engine.days import VERIFIED
-from metadata_assets.engine.delivery.retry import DEAD_LETTERS
-from metadata_assets.engine.reporting import Reporting
+from metadata_assets.engine.context import RunContext
+from metadata_assets.engine.run import Run
 from metadata_assets.orchestration import internals
 from metadata_assets.orchestration.names import (
-    PIPELINE_TAG,
+    FORCE_TAG,
     RETRY_JOB,
     UI_VARIABLE,
     WINDOW_TAG,
     identifier,
     job_name,
+    pipeline_tags,
 )
-from metadata_assets.orchestration.resources import PipelineResource
+from metadata_assets.orchestration.resources import OpenedPipeline, PipelineResource
 from metadata_assets.orchestration.steps import AssetStep
 from metadata_assets.recipe.loader import Outline
 
@@ -42,40 +41,37 @@ def resource_key(outline: Outline) -> str:
     return f"recipe_{identifier(outline.name)}"
 
 
-def resource_keys(outline: Outline) -> set[str]:
-    return {resource_key(outline)}
-
-
-def op_tags(outline: Outline) -> dict[str, str]:
-    return {PIPELINE_TAG: identifier(outline.name)}
-
-
-def retry_policy(outline: Outline) -> dg.RetryPolicy:
+def op_settings(outline: Outline, tags: str = "op_tags") -> dict[str, Any]:
+    """Gives the arguments that all of a pipeline's ops share. `tags` names that of their tags."""
     retries = outline.orchestration.retries
-    return dg.RetryPolicy(retries, delay=RETRY_DELAY_SECONDS, backoff=dg.Backoff.EXPONENTIAL)
+    return {
+        tags: pipeline_tags(outline),
+        "required_resource_keys": {resource_key(outline)},
+        "retry_policy": dg.RetryPolicy(retries, RETRY_DELAY_SECONDS, dg.Backoff.EXPONENTIAL),
+    }
 
 
 def config(context: dg.AssetExecutionContext) -> Json:
     return context.op_execution_context.op_config or {}
 
 
-def tagged_window(context: Context) -> Window | None:
-    span = context.run.tags.get(WINDOW_TAG)
-    return Window(*map(datetime.fromisoformat, span.split("/"))) if span else None
-
-
-def finished_steps(run: Run) -> dict[str, StepReport]:
-    """The reports of the run's steps that reached their end, in whichever process."""
-    steps = run.report().steps.items()
-    return {name: step for name, step in steps if step.outcome in ("succeeded", "incomplete")}
-
-
-def report_runs(run: Run, steps: Sequence[AssetStep]) -> None:
-    """Have the run reported where its recipe says, if these steps of it deliver anything."""
-    if any(step.stream for step in steps):
-        address = os.environ.get(UI_VARIABLE, "").rstrip("/")
-        link = f"{address}/runs/{run.id}" if address else None
-        run.reporter = Reporting(run.pipeline, [step.name for step in steps], link)
+def run_of(
+    context: dg.AssetExecutionContext,
+    shared: RunContext,
+    assets: Sequence[AssetStep],
+    own: AssetStep,
+) -> Run:
+    """Translates the assets and tags of a Dagster run into the engine's run."""
+    tags, address = context.run.tags, os.environ.get(UI_VARIABLE, "").rstrip("/")
+    window = None
+    if span := tags.get(WINDOW_TAG):
+        window = Window(*map(datetime.fromisoformat, span.split("/")))
+    elif own.by_day:
+        window = Window(*context.partition_time_window)
+    steps = [it.configured(config(context)) if it is own else it.step for it in assets or [own]]
+    force = tags.get(FORCE_TAG, "").lower() == "true"
+    link = f"{address}/runs/{shared.id}" if address else None
+    return Run(shared, steps[0].kind, steps, window, force, link)
 
 
 class _DagsterLogHandler(logging.Handler):
@@ -87,9 +83,9 @@ class _DagsterLogHandler(logging.Handler):
         self._log.log(record.levelno, redact(record.getMessage()))
 
 
-def execute(context: Context, outline: Outline, work: Callable[[Run], T]) -> T:
-    """Do the work, and raise any error as a Failure. Only a transient one may be retried."""
-    pipeline: PipelineResource = getattr(context.resources, resource_key(outline))
+def execute(context: Context, outline: Outline, work: Callable[[RunContext], T]) -> T:
+    """Does the work, and raises any error as a Failure. Only a transient one may be retried."""
+    pipeline: PipelineResource | OpenedPipeline = getattr(context.resources, resource_key(outline))
     handler = _DagsterLogHandler(context)
     log.addHandler(handler)
     log.setLevel(log.level or logging.INFO)
@@ -97,7 +93,10 @@ def execute(context: Context, outline: Outline, work: Callable[[Run], T]) -> T:
         return work(pipeline.current_run(context))
     except (dg.DagsterExecutionInterruptedError, KeyboardInterrupt):
         message, transient = "It was stopped.", False  # Dagster would retry a cancelled step.
+    except dg.Failure:
+        raise
     except Exception as error:
+        pipeline.note_error(error)
         message, transient = describe(error), isinstance(error, TransientError)
         trace = redact(traceback.format_exc())
         log.debug("%s", trace)
@@ -116,16 +115,15 @@ def execute(context: Context, outline: Outline, work: Callable[[Run], T]) -> T:
 def fail_if_incomplete(
     context: Context, outline: Outline, reports: Mapping[str, StepReport]
 ) -> None:
-    """Fail the Dagster run if the command line would end these steps with exit 1."""
+    """Fails the Dagster run if the command line would end these steps with exit 1."""
     failures = [f"{name}: {text}" for name, report in reports.items() for text in report.failures]
-    unverified = any(VERIFIED in report.failed_checks for report in reports.values())
-    if not failures or not (outline.orchestration.fail_when_incomplete or unverified):
+    if not failures:
         return
     # An instance with run retries would otherwise send the same records to the same refusal.
     no_run_retry = {"dagster/retry_on_asset_or_op_failure": "false"}
     internals.add_tags(context.instance, context.run.run_id, no_run_retry)
     if more := len(failures[_FAILURES_SHOWN:]):
         failures[_FAILURES_SHOWN:] = [f"The steps' reports hold {more} more."]
-    if outline.sink.resumable and any(it.sink.get(DEAD_LETTERS) for it in reports.values()):
+    if outline.sink.resumable and any(it.delivery.dead_letters for it in reports.values()):
         failures.append(f"The job {job_name(outline, RETRY_JOB)} sends the dead letters again.")
     raise dg.Failure("\n\n".join(failures), allow_retries=False)

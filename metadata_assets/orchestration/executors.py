@@ -14,7 +14,7 @@ def on_celery() -> bool:
 
 
 def queue_is_empty() -> bool:
-    """Whether no step waits for a Celery worker."""
+    """Says whether no step waits for a Celery worker."""
     import kombu
 
     with kombu.Connection(os.environ[BROKER_VARIABLE]) as broker:
@@ -25,7 +25,7 @@ def queue_is_empty() -> bool:
 
 
 def chosen_executor() -> dg.ExecutorDefinition:
-    """Celery if a broker is set. Otherwise one process, since a pipeline's steps never overlap."""
+    """Chooses Celery if a broker is set, or else one process, since steps never overlap."""
     return _celery() if on_celery() else dg.in_process_executor
 
 

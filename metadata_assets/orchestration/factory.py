@@ -11,20 +11,19 @@ from typing import Any
 import dagster as dg
 
 from metadata_assets.core.errors import Error, UsageError, describe
+from metadata_assets.engine import steps
 from metadata_assets.orchestration.assets import step_asset
 from metadata_assets.orchestration.daily import daily_assets
 from metadata_assets.orchestration.execution import resource_key
 from metadata_assets.orchestration.executors import chosen_executor
 from metadata_assets.orchestration.graph import pipeline_graph
 from metadata_assets.orchestration.housekeeping import SHARED_SENSOR
-from metadata_assets.orchestration.names import PIPELINE_TAG, asset_key, identifier, job_name
-from metadata_assets.orchestration.plan_jobs import plan_job, undo_job
-from metadata_assets.orchestration.resources import PipelineResource
-from metadata_assets.orchestration.retry_job import retry_job
-from metadata_assets.orchestration.schedules import require_valid_schedules, schedule
-from metadata_assets.orchestration.steps import AssetStep, stream_steps
+from metadata_assets.orchestration.manual_jobs import manual_jobs
+from metadata_assets.orchestration.names import asset_key, identifier, job_name, pipeline_tags
+from metadata_assets.orchestration.resources import OpenedPipeline, PipelineResource
+from metadata_assets.orchestration.schedules import require_valid_schedules, schedules
+from metadata_assets.orchestration.steps import AssetStep, as_assets
 from metadata_assets.orchestration.translation import Translation, as_function, as_key
-from metadata_assets.orchestration.verification import verification_schedules, verification_step
 from metadata_assets.recipe.files import recipe_files
 from metadata_assets.recipe.loader import Outline, outline
 
@@ -40,7 +39,7 @@ def build_definitions(
     translation: Translation | Mapping[str, Any] | None = None,
     deps: Iterable[Any] = (),
 ) -> dg.Definitions:
-    """The assets, jobs, schedules and sensors of these recipes, or folders of recipes.
+    """Builds the assets, jobs, schedules and sensors of these recipes, or folders of recipes.
 
     `translation` changes every asset: give attributes such as `key_prefix` and `owners`, or a
     function from spec to spec. `deps` are assets that each pipeline's run comes after.
@@ -77,17 +76,21 @@ def _broken_recipe(path: Path, error: Exception) -> dg.Definitions:
     return dg.Definitions([dg.AssetSpec(key, description=description, group_name="broken_recipes")])
 
 
-def _steps_by_job(outline: Outline, deps: Sequence[dg.AssetKey]) -> dict[str, list[AssetStep]]:
-    run, backfill = (stream_steps(outline, by_day=by_day) for by_day in (False, True))
-    run[:1] = [replace(first, deps=[*first.deps, *deps]) for first in run[:1]]
-    verify = [verification_step(outline, after=run[-1])] if outline.source.verifiable else []
-    changes = []
-    if verify and outline.verification.after_run:
-        # For a mirror's sensor, whose runs are too frequent to verify.
-        changes = list(run) if any(it.is_change_log for it in outline.streams) else []
-        run += verify
-        backfill += [verification_step(outline, after=last) for last in backfill[-1:]]
-    return {"run": run, "backfill": backfill, "verify": verify, "changes": changes}
+def _assets_by_job(outline: Outline, deps: Sequence[dg.AssetKey]) -> dict[str, list[AssetStep]]:
+    whole = steps.of_copy(outline, by_day=False)
+    copies = [step for step in whole if step.stream]
+    chain = as_assets(
+        outline, [*copies, steps.verification()] if outline.source.verifiable else copies
+    )
+    chain[0] = replace(chain[0], deps=[*chain[0].deps, *deps])
+    # A mirror's sensor asks for runs too often to verify after each.
+    has_sensor = whole != copies and any(stream.is_change_log for stream in outline.streams)
+    return {
+        "run": chain[: len(whole)],
+        "backfill": as_assets(outline, steps.of_copy(outline, by_day=True)),
+        "verify": chain[len(copies) :],
+        "changes": chain[: len(copies)] if has_sensor else [],
+    }
 
 
 def pipeline_definitions(
@@ -95,16 +98,17 @@ def pipeline_definitions(
     executor: dg.ExecutorDefinition,
     translation: Translation = lambda spec: spec,
     deps: Sequence[dg.AssetKey] = (),
+    resource: OpenedPipeline | PipelineResource | None = None,
 ) -> dg.Definitions:
-    jobs = _steps_by_job(outline, deps)
-    steps = list({step.name: step for chain in jobs.values() for step in chain}.values())
-    graph = pipeline_graph(outline, steps, translation)
-    assets = [step_asset(graph, step) for step in steps if not step.by_day]
+    jobs = _assets_by_job(outline, deps)
+    every = list({step.name: step for chain in jobs.values() for step in chain}.values())
+    graph = pipeline_graph(outline, every, translation)
+    assets = [step_asset(graph, step) for step in every if not step.by_day]
     if jobs["backfill"]:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*backfill_policy", dg.BetaWarning)
             assets.append(daily_assets(graph, jobs["backfill"]))
-    tags = {PIPELINE_TAG: identifier(outline.name)}
+    tags = pipeline_tags(outline)
     asset_jobs = [
         dg.define_asset_job(
             job_name(outline, job), [*map(graph.key, chain)], executor_def=executor, tags=tags
@@ -112,16 +116,11 @@ def pipeline_definitions(
         for job, chain in jobs.items()
         if chain
     ]
-    by_hand = [retry_job(graph, executor), plan_job(outline, executor), undo_job(outline, executor)]
     on_workers = executor is not dg.in_process_executor
+    resource = resource or PipelineResource(recipe=str(outline.path), on_workers=on_workers)
     return dg.Definitions(
         assets=[*assets, *graph.external],
-        jobs=[*asset_jobs, *(by_hand if outline.sink.resumable else ())],
-        schedules=[
-            schedule(outline, "schedule", "run", outline.orchestration.schedule),
-            *verification_schedules(outline),
-        ],
-        resources={
-            resource_key(outline): PipelineResource(recipe=str(outline.path), on_workers=on_workers)
-        },
+        jobs=[*asset_jobs, *(manual_jobs(graph, executor) if outline.sink.resumable else ())],
+        schedules=schedules(outline),
+        resources={resource_key(outline): resource},
     )

@@ -19,7 +19,7 @@ HEARTBEAT_SECONDS = 1800.0
 TIMEOUT_SECONDS = 120
 
 
-class Reporter:
+class FollowEvents:
     """A step becomes a materialization if it wrote something or its checks changed.
 
     A short-lived process does that. Loading Dagster in ours would slow delivery for seconds.
@@ -44,7 +44,7 @@ class Reporter:
     def _is_news(self, name: str, step: StepReport) -> bool:
         state, now = (step.outcome, sorted(step.failed_checks)), time.monotonic()
         before, reported_at = self._last.get(name, (None, now))
-        quiet = state == before and not step.sink.get("total_records_written")
+        quiet = state == before and not step.delivery.written
         if quiet and now < reported_at + HEARTBEAT_SECONDS:
             return False
         self._last[name] = state, now
@@ -55,7 +55,7 @@ class Reporter:
             return
         try:
             subprocess.run(
-                [sys.executable, "-P", "-m", __name__, self._recipe],
+                [sys.executable, "-P", "-m", f"{__package__}.runless", self._recipe],
                 input=pickle.dumps(reports),
                 capture_output=True,
                 timeout=TIMEOUT_SECONDS,
@@ -71,18 +71,3 @@ class Reporter:
 def _warn(cause: str) -> None:
     """Dagster's storage must not stop the delivery."""
     log.warning(f"Dagster was not told of this work: {redact(cause)}")
-
-
-def _main() -> None:
-    from metadata_assets.orchestration.change_sensor import report_without_a_run
-
-    try:
-        for steps in pickle.load(sys.stdin.buffer):
-            report_without_a_run(Path(sys.argv[1]), steps)
-    except Exception as error:
-        sys.stdout.write(describe(error))
-        sys.exit(1)
-
-
-if __name__ == "__main__":
-    _main()

@@ -14,6 +14,8 @@ from metadata_assets.recipe.loader import Outline
 
 @dataclass(frozen=True)
 class PipelineGraph:
+    """A pipeline's assets, with their specs after the user's translation."""
+
     outline: Outline
     steps: Sequence[AssetStep]
     specs: dict[str, dg.AssetSpec]
@@ -25,8 +27,8 @@ class PipelineGraph:
         return self.specs[step.name].key
 
     def check_specs(self, step: AssetStep) -> list[dg.AssetCheckSpec]:
-        # A daily check speaks for all days, so it must not fail a run of other days.
-        blocking = step.blocking and not step.by_day
+        # A failed verification stops what depends on it. A daily one speaks for other days too.
+        blocking = not step.step.stream and not step.by_day
         return [
             dg.AssetCheckSpec(name, asset=self.key(step), description=text, blocking=blocking)
             for name, text in step.checks.items()
@@ -58,6 +60,7 @@ def _not_waiting_for(sources: Sequence[dg.AssetSpec], spec: dg.AssetSpec) -> dg.
 def _spec(outline: Outline, step: AssetStep) -> dg.AssetSpec:
     settings = outline.orchestration
     days = dg.DailyPartitionsDefinition(start_date=settings.history_start.isoformat())
+    is_scheduled = not step.by_day and (step.step.stream or outline.verifies_after_run)
     return dg.AssetSpec(
         asset_key(outline.name, step.name),
         description=step.description,
@@ -65,7 +68,7 @@ def _spec(outline: Outline, step: AssetStep) -> dg.AssetSpec:
         group_name=identifier(outline.name),
         kinds=set(step.kinds),
         partitions_def=days if step.by_day else None,
-        freshness_policy=freshness_policy(settings) if step.scheduled and not step.by_day else None,
+        freshness_policy=freshness_policy(settings) if is_scheduled else None,
     )
 
 

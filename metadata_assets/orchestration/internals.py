@@ -29,7 +29,7 @@ def instance_at(folder: Path) -> dg.DagsterInstance:
 
 
 def without_output_capture(instance: dg.DagsterInstance) -> dg.DagsterInstance:
-    """The same instance, for a run that leaves standard output and error alone.
+    """Gives the same instance, for a run that leaves standard output and error alone.
 
     Dagster would send both to files, and copy those to the terminal from other processes. A step
     could then show no progress line, and Ctrl+C would print those processes' tracebacks.
@@ -76,7 +76,7 @@ def stop_process(instance: dg.DagsterInstance, run: dg.DagsterRun) -> None:
 
 
 def planned_steps(instance: dg.DagsterInstance, run: dg.DagsterRun) -> dict[str, Mapping[str, str]]:
-    """The steps that the run executes, by name, each with its tags."""
+    """Lists the steps that the run executes, by name, each with its tags."""
     if not run.execution_plan_snapshot_id:
         return {}
     plan = instance.get_execution_plan_snapshot(run.execution_plan_snapshot_id)
@@ -93,7 +93,7 @@ def last_event(instance: dg.DagsterInstance, run_id: str) -> LastEvent | None:
 
 
 def reported_assets(instance: dg.DagsterInstance, run_id: str) -> set[dg.AssetKey | None]:
-    """Those that the run has materialized or observed so far."""
+    """Lists the assets that the run has materialized or observed so far."""
     kinds = {dg.DagsterEventType.ASSET_MATERIALIZATION, dg.DagsterEventType.ASSET_OBSERVATION}
     return {it.asset_key for it in instance.get_records_for_run(run_id, of_type=kinds).records}
 
@@ -101,18 +101,11 @@ def reported_assets(instance: dg.DagsterInstance, run_id: str) -> set[dg.AssetKe
 def last_evaluation(
     instance: dg.DagsterInstance, check: dg.AssetCheckKey
 ) -> dg.AssetCheckEvaluation | None:
-    """None if the check has never run, or its last run did not finish."""
+    """Gives None if the check has never run, or its last run did not finish."""
     record = instance.get_latest_asset_check_evaluation_record(check)
     found = record.evaluation if record else None
     # Until its run evaluates it, the record holds the event that planned it.
     return found if isinstance(found, dg.AssetCheckEvaluation) else None
-
-
-def failure_messages(result: dg.ExecuteInProcessResult) -> list[str]:
-    """The description of each `Failure` that ended a step."""
-    failures = (event.step_failure_data for event in result.get_step_failure_events())
-    given = (failure.user_failure_data for failure in failures)
-    return [failure.description for failure in given if failure and failure.description]
 
 
 def code_location_name(context: dg.SensorEvaluationContext) -> str | None:

@@ -1,4 +1,4 @@
-"""Starts Dagster runs, and the Dagster UI, for the command line."""
+"""Starts Dagster runs for the command line."""
 
 import os
 import shutil
@@ -14,8 +14,11 @@ import filelock
 from metadata_assets.core.errors import PermanentError, UsageError
 from metadata_assets.core.home import home
 from metadata_assets.core.model.aspects import Json
-from metadata_assets.core.model.results import RunReport, Window
-from metadata_assets.orchestration import internals, verification
+from metadata_assets.core.model.results import Kind, RunReport, Window
+from metadata_assets.engine import steps
+from metadata_assets.engine.context import opened
+from metadata_assets.engine.verify.step import refuse_unless_verifiable
+from metadata_assets.orchestration import internals
 from metadata_assets.orchestration.factory import pipeline_definitions
 from metadata_assets.orchestration.names import (
     FIRST_DAY_TAG,
@@ -27,10 +30,9 @@ from metadata_assets.orchestration.names import (
 )
 from metadata_assets.orchestration.orphans import fail_orphans, liveness_tags
 from metadata_assets.orchestration.pruning import prune
+from metadata_assets.orchestration.resources import OpenedPipeline
 from metadata_assets.orchestration.schedules import require_valid_schedules
-from metadata_assets.recipe.loader import Outline, Pipeline, outline
-from metadata_assets.state import runs
-from metadata_assets.state.store import StateStore
+from metadata_assets.recipe.loader import Outline, Pipeline
 
 # The command line shows our own log. Dagster's is kept with the run.
 _QUIET: Json = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
@@ -61,44 +63,56 @@ def open_instance() -> dg.DagsterInstance:
 def materialize(
     pipeline: Pipeline, window: Window | None = None, *, force: bool = False
 ) -> RunReport:
-    """Run the pipeline's job in this process, and return the run's report."""
-    recipe = outline(pipeline.path)
-    job = job_name(recipe, "backfill" if window else "run")
-    tags = _window_tag(window) | _partition_tags(recipe, window)
-    return _execute(pipeline, recipe, job, tags | ({FORCE_TAG: "true"} if force else {}), {})
+    """Runs the pipeline's job in this process, and returns the run's report."""
+    kind: Kind = "backfill" if window else "run"
+    tags = _window_tag(window) | _partition_tags(pipeline.outline, window)
+    return _execute(pipeline, kind, kind, tags | ({FORCE_TAG: "true"} if force else {}), {})
 
 
 def verify(pipeline: Pipeline, window: Window | None = None, **flags: bool) -> RunReport:
-    """`flags` are those of `verification.step.verify`."""
-    recipe = outline(pipeline.path)
-    ops = {identifier(recipe.name, verification.NAME): {"config": flags}}
-    return _execute(pipeline, recipe, job_name(recipe, "verify"), _window_tag(window), ops)
+    """`flags` are those of `steps.verification`."""
+    refuse_unless_verifiable(pipeline)
+    step = steps.verification(**flags)
+    ops = {identifier(pipeline.name, step.name): {"config": flags}}
+    return _execute(pipeline, step.kind, "verify", _window_tag(window), ops)
 
 
 def _execute(
-    pipeline: Pipeline, recipe: Outline, job: str, tags: Mapping[str, str], ops: Json
+    pipeline: Pipeline, kind: Kind, job: str, tags: Mapping[str, str], ops: Json
 ) -> RunReport:
+    """Raises an error that no step's report holds, such as a refusal to begin."""
+    outline = pipeline.outline
     # At a terminal an outage is reported at once, unless the recipe asks for retries.
-    if "retries" not in recipe.orchestration.model_fields_set:
-        recipe = replace(
-            recipe, orchestration=recipe.orchestration.model_copy(update={"retries": 0})
-        )
-    require_valid_schedules(recipe)
-    definitions = pipeline_definitions(recipe, dg.in_process_executor)
-    with StateStore() as store, open_instance() as instance, liveness_tags(store) as liveness:
-        fail_orphans(instance, store)
+    if "retries" not in outline.orchestration.model_fields_set:
+        settings = outline.orchestration.model_copy(update={"retries": 0})
+        outline = replace(outline, orchestration=settings)
+    require_valid_schedules(outline)
+    with (
+        opened(pipeline) as run,
+        open_instance() as instance,
+        liveness_tags(run.state.store) as alive,
+    ):
+        fail_orphans(instance, run.state.store)
         prune(instance)
+        resource = OpenedPipeline(run)
+        definitions = pipeline_definitions(outline, dg.in_process_executor, resource=resource)
         with internals.without_output_capture(instance) as direct, warnings.catch_warnings():
             warnings.simplefilter("ignore", dg.BetaWarning)
-            result = definitions.resolve_job_def(job).execute_in_process(
-                _QUIET | {"ops": ops}, direct, raise_on_error=False, tags={**tags, **liveness}
+            resolved, run.stop_time = (
+                definitions.resolve_job_def(job_name(outline, job)),
+                datetime.now(UTC),
             )
-        with store.transaction() as connection:
-            report = runs.report(connection, pipeline.name, result.run_id)
-    if report and (result.success or report.outcome != "succeeded"):
+            result = resolved.execute_in_process(
+                _QUIET | {"ops": ops},
+                direct,
+                raise_on_error=False,
+                run_id=run.id,
+                tags={**tags, **alive},
+            )
+        report = run.report_of(kind, run.stored_steps())
+    if result.success or report.outcome != "succeeded":
         return report
-    causes = internals.failure_messages(result)
-    raise PermanentError("\n".join(causes) or f"Run {result.run_id} did not finish.")
+    raise resource.error or PermanentError(f"Run {run.id} did not finish.")
 
 
 def _window_tag(window: Window | None) -> dict[str, str]:
@@ -106,7 +120,7 @@ def _window_tag(window: Window | None) -> dict[str, str]:
 
 
 def _partition_tags(recipe: Outline, window: Window | None) -> dict[str, str]:
-    """If the window is whole days, the tags that make the run materialize those partitions."""
+    """Gives the tags that make the run materialize partitions, if the window is whole days."""
     if not window:
         return {}
     start, end = (edge.astimezone(UTC) for edge in window)

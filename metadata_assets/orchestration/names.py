@@ -19,13 +19,17 @@ UI_VARIABLE = "METADATA_ASSETS_UI_URL"
 
 
 def identifier(pipeline: str, *parts: str) -> str:
-    """A name for a group, op, job or resource. Dagster allows only letters, digits and `_`."""
+    """Names a group, op, job or resource. Dagster allows only letters, digits and `_`."""
     name = re.sub(r"[.-]", "_", _prefix(pipeline))
     return "_".join([f"_{name}" if name[0].isdigit() else name, *parts])
 
 
 def job_name(outline: Outline, job: str = "run") -> str:
     return identifier(outline.name, job)
+
+
+def pipeline_tags(outline: Outline) -> dict[str, str]:
+    return {PIPELINE_TAG: identifier(outline.name)}
 
 
 def asset_key(pipeline: str, *path: str) -> dg.AssetKey:

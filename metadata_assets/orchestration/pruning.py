@@ -10,7 +10,6 @@ import dagster as dg
 from metadata_assets.core.errors import UsageError
 from metadata_assets.core.home import home
 from metadata_assets.core.model.results import StepReport
-from metadata_assets.engine.delivery.channel import WRITTEN
 from metadata_assets.orchestration import internals
 from metadata_assets.orchestration.names import PIPELINE_TAG
 
@@ -28,7 +27,11 @@ def mark_if_idle(context: dg.AssetExecutionContext, reports: Mapping[str, StepRe
     """
     planned = internals.planned_steps(context.instance, context.run)
     only_ours = len(planned) == len(reports) and all(PIPELINE_TAG in it for it in planned.values())
-    written = [report.sink[WRITTEN] for report in reports.values() if WRITTEN in report.sink]
+    written = [
+        it.delivery.written + it.delivery.unconfirmed
+        for it in reports.values()
+        if it.delivery.opened_sink
+    ]
     failed = any(report.failures for report in reports.values())
     if only_ours and written and not any(written) and not failed:
         steps = f"{zlib.crc32(' '.join(sorted(planned)).encode()):08x}"
@@ -53,7 +56,7 @@ def prune(instance: dg.DagsterInstance) -> int:
 
 
 def _runs_to_keep(instance: dg.DagsterInstance) -> int | None:
-    """None for all."""
+    """Gives None where all runs are kept."""
     given = os.environ.get(KEEP_VARIABLE, "").strip()
     if not given:
         ours = internals.folder_of(instance) == (home() / "dagster").resolve()

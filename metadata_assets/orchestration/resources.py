@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -14,15 +14,12 @@ from pydantic import PrivateAttr
 from metadata_assets.core.errors import UsageError
 from metadata_assets.core.model.aspects import Json
 from metadata_assets.core.model.proposal import Proposal
-from metadata_assets.engine.changes import brake
-from metadata_assets.engine.context import Run
-from metadata_assets.engine.delivery import copy as steps
+from metadata_assets.engine.context import RunContext, opened
+from metadata_assets.engine.run import Run
 from metadata_assets.orchestration.internals import IntEnvVar
-from metadata_assets.orchestration.names import FORCE_TAG
 from metadata_assets.orchestration.orphans import marked_alive
 from metadata_assets.recipe.loader import Pipeline, from_document, load
-from metadata_assets.state import runs
-from metadata_assets.state.notes import StoredNotes
+from metadata_assets.state.pipeline import PipelineState
 from metadata_assets.state.store import URL_VARIABLE, StateStore
 
 
@@ -33,18 +30,18 @@ class StateResource(dg.ConfigurableResource[Any]):
     """Its address. Give one with a password as `EnvVar`. By default it is the pipelines' store."""
 
     def runs(self, pipeline: str, count: int = 10) -> list[Json]:
-        """The reports of a pipeline's last runs, newest first."""
-        with _store(self.url) as store, store.transaction() as connection:
-            return [run.to_json() for run in runs.latest(connection, pipeline, count)]
+        """Reads the reports of a pipeline's last runs, newest first."""
+        with StateStore(_resolved(self.url)) as store:
+            return [run.to_json() for run in PipelineState(store, pipeline).runs.latest(count)]
 
     def get(self, pipeline: str, name: str) -> Any:
-        """The JSON document that was put under this name, or None."""
-        with _store(self.url) as store:
-            return StoredNotes(store, pipeline).get(name)
+        """Reads the JSON document that was put under this name, or gives None."""
+        with StateStore(_resolved(self.url)) as store:
+            return PipelineState(store, pipeline).notes.get(name)
 
     def put(self, pipeline: str, name: str, document: Any) -> None:
-        with _store(self.url) as store:
-            StoredNotes(store, pipeline).put(name, document)
+        with StateStore(_resolved(self.url)) as store:
+            PipelineState(store, pipeline).notes.put(name, document)
 
 
 class SinkResource(dg.ConfigurableResource[Any]):
@@ -68,30 +65,34 @@ class SinkResource(dg.ConfigurableResource[Any]):
             raise UsageError("SinkResource takes either `recipe` or `sink`.")
 
     def write(self, proposals: Iterable[Proposal]) -> Json:
-        """Deliver them, and return the step's report. Refused ones become dead letters."""
-        with _store(self.state_url) as store, Run(self._pipeline(), store) as run:
-            report = steps.write(run, proposals)
-            run.finish()
+        """Delivers the records, and returns the step's report. Refused ones become dead letters."""
+        with opened(self._pipeline(), _resolved(self.state_url)) as context:
+            [report] = Run.write(context, proposals).execute_all().steps.values()
         return report.to_json()
 
     def _pipeline(self) -> Pipeline:
         if self.recipe is not None:
-            return load(self.recipe)
+            if (pipeline := load(self.recipe)).target.is_replaced_by_each_run:
+                raise UsageError(
+                    f"These records would replace the file that {pipeline.path} writes. Give "
+                    "SinkResource a `sink` with a file of its own."
+                )
+            return pipeline
         written = {"pipeline_name": self.pipeline_name, "sink": self.sink}
         unread_source = {"type": "file", "config": {"path": os.devnull}}
         pipeline = from_document(written | {"source": unread_source}, Path("SinkResource"))
         return replace(pipeline, redacted={key: pipeline.redacted[key] for key in written})
 
 
-def _store(url: str | None) -> StateStore:
+def _resolved(url: str | None) -> str | None:
     """Dagster resolves an `EnvVar` only inside a run."""
     if isinstance(url, dg.EnvVar) and not (url := (variable := url).get_value()):
         raise UsageError(f"The variable {variable.env_var_name} is not set.")
-    return StateStore(url)
+    return url
 
 
 def _with_variable_names(value: Any) -> Any:
-    """A copy with `${NAME}` for each `EnvVar`, so that it is expanded and masked as in a recipe."""
+    """Puts `${NAME}` for each `EnvVar`, so that it is expanded and masked as in a recipe."""
     if isinstance(value, dg.EnvVar):
         return f"${{{value.env_var_name}}}"
     if isinstance(value, IntEnvVar):
@@ -102,43 +103,60 @@ def _with_variable_names(value: Any) -> Any:
 
 
 class PipelineResource(dg.ConfigurableResource[Any]):
-    """Gives all steps of a Dagster run the same `Run`, so the lock is kept between them."""
+    """Gives all steps of a Dagster run the same context, so the lock is kept between them."""
 
     recipe: str
     on_workers: bool = False
     """Steps run on other machines."""
 
     _cleanup: ExitStack = PrivateAttr(default_factory=ExitStack)
-    _run: Run | None = PrivateAttr(None)
+    _run: RunContext | None = PrivateAttr(None)
 
     @contextmanager
     def yield_for_execution(self, context: dg.InitResourceContext) -> Iterator["PipelineResource"]:
         with self._cleanup:
             yield self
 
-    def current_run(self, context: dg.AssetExecutionContext | dg.OpExecutionContext) -> Run:
+    def current_run(self, context: dg.AssetExecutionContext | dg.OpExecutionContext) -> RunContext:
         """Loads the recipe inside the step, so that a wrong one fails it with a clear message."""
         if not self._run:
-            pipeline, run_id = load(self.recipe), context.run.run_id
-            store = self._cleanup.enter_context(StateStore())
-            record = context.instance.get_run_record_by_id(run_id)
-            started = record and record.start_time
-            stop_time = datetime.fromtimestamp(started, UTC) if started else datetime.now(UTC)
-            self._cleanup.enter_context(marked_alive(context.instance, run_id, store))
-            self._run = self._cleanup.enter_context(Run(pipeline, store, run_id, stop_time))
-            if context.run.tags.get(FORCE_TAG, "").lower() != "true":
-                self._run.brake = brake.check
+            run = self._cleanup.enter_context(opened(Path(self.recipe)))
+            run.id = context.run.run_id
+            record = context.instance.get_run_record_by_id(run.id)
+            if record and record.start_time:
+                run.stop_time = datetime.fromtimestamp(record.start_time, UTC)
+            self._cleanup.enter_context(marked_alive(context.instance, run.id, run.state.store))
+            self._cleanup.callback(run.release)  # Before the run stops counting as alive.
+            self._run = run
         if self.on_workers:
             _require_shared_sink_and_state(self._run)
         return self._run
 
+    def note_error(self, error: Exception) -> None:
+        """Dagster's log has the error, and nobody else asks for it."""
 
-def _require_shared_sink_and_state(run: Run) -> None:
+
+@dataclass
+class OpenedPipeline:
+    """Takes the place of `PipelineResource` for the command line, which has loaded the recipe."""
+
+    run: RunContext
+    error: Exception | None = None
+    """The last error of a step, which Dagster would only keep as text."""
+
+    def current_run(self, context: object) -> RunContext:
+        return self.run
+
+    def note_error(self, error: Exception) -> None:
+        self.error = error
+
+
+def _require_shared_sink_and_state(run: RunContext) -> None:
     sink = run.pipeline.recipe.sink
     if sink.plugin.local:
         raise UsageError(
             f"The sink {sink.type} writes to one machine's disk, so it cannot run on Celery "
             "workers. Use `metadata-assets run`, or a code location without a Celery broker."
         )
-    if not run.store.shared:
+    if not run.state.store.shared:
         raise UsageError(f"Celery workers must share their state. Set {URL_VARIABLE} to Postgres.")

@@ -6,11 +6,8 @@ from typing import Any
 import dagster as dg
 
 from metadata_assets.core.model.aspects import Json
-from metadata_assets.core.model.report import FailedCheck
+from metadata_assets.core.model.report import COMPLETE, DEAD_LETTERS, Problem, Verification
 from metadata_assets.core.model.results import StepReport
-from metadata_assets.engine.days import COMPLETE
-from metadata_assets.engine.delivery.channel import WRITTEN
-from metadata_assets.engine.delivery.retry import DEAD_LETTERS
 
 BY_REASON = "dead_letters_by_reason"
 _REASONS_SHOWN = 20
@@ -19,14 +16,36 @@ _REASONS_SHOWN = 20
 def metadata(report: StepReport) -> dict[str, Any]:
     figures = report.figures
     shown: Json = {name: n for name, n in figures.items() if isinstance(n, int | float | str)}
-    if WRITTEN in figures:
-        shown["dagster/row_count"] = figures[WRITTEN]
-    shown |= reasons_table(figures.get(BY_REASON))
+    if report.delivery.opened_sink:
+        shown["dagster/row_count"] = report.delivery.written
+    shown |= reasons_table(report.delivery.dead_letters_by_reason)
+    shown |= _verification_tables(report.verification) if report.verification else {}
     return shown | {"report": dg.MetadataValue.json(report.to_json())}
 
 
+def _verification_tables(found: Verification) -> Json:
+    seen = (kind for counts in found.by_aspect.values() for kind in counts)
+    zeros = dict.fromkeys(["matched", "missing", "different", *seen], 0)
+    counts = [
+        {"aspect": aspect, **zeros, **of_aspect} for aspect, of_aspect in found.by_aspect.items()
+    ]
+    findings = [
+        {
+            "finding": finding["kind"],
+            "aspect": finding.get("aspect", ""),
+            "urn": finding["urn"],
+            "fields": ", ".join(field["path"] for field in finding.get("fields", ())),
+            "reason": finding.get("reason", ""),
+        }
+        for finding in found.findings
+    ]
+    return {
+        name: table(rows) for name, rows in (("by_aspect", counts), ("findings", findings)) if rows
+    }
+
+
 def table(rows: Iterable[Json]) -> dg.TableMetadataValue:
-    """Give it at least one row."""
+    """Dagster needs at least one row."""
     return dg.MetadataValue.table([dg.TableRecord(row) for row in rows])
 
 
@@ -38,15 +57,15 @@ def reasons_table(reasons: Mapping[str, int] | None) -> dict[str, dg.TableMetada
 def check_of(name: str, report: StepReport) -> dg.AssetCheckResult:
     failed, figure = report.failed_checks.get(name), report.figures.get(name)
     if name == COMPLETE and report.failures:
-        failed = FailedCheck("failure", "\n".join(report.failures))
+        failed = Problem("failure", "\n".join(report.failures))
     details = {} if figure is None else {name: figure}
     if name == DEAD_LETTERS:
-        details |= reasons_table(report.sink.get(BY_REASON))
+        details |= reasons_table(report.delivery.dead_letters_by_reason)
     return check(name, failed, details)
 
 
 def check(
-    name: str, failed: FailedCheck | None, details: Json, asset: dg.AssetKey | None = None
+    name: str, failed: Problem | None, details: Json, asset: dg.AssetKey | None = None
 ) -> dg.AssetCheckResult:
     only_warns = failed and failed.severity == "warning"
     return dg.AssetCheckResult(

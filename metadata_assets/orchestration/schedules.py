@@ -6,25 +6,38 @@ from croniter import CroniterError
 from metadata_assets.core.cron import age_after_missing
 from metadata_assets.core.errors import UsageError
 from metadata_assets.core.model.aspects import Json
-from metadata_assets.engine.context import pipeline_lock
+from metadata_assets.engine.steps import VERIFICATION
 from metadata_assets.orchestration.names import identifier, job_name
 from metadata_assets.orchestration.orphans import is_under_way
 from metadata_assets.recipe.loader import Outline
 from metadata_assets.recipe.schema import Orchestration
+from metadata_assets.state.pipeline import PipelineState
 from metadata_assets.state.store import StateStore
 
 _HOURLY = "0 * * * *"
 
 
+def schedules(outline: Outline) -> list[dg.ScheduleDefinition]:
+    found = [schedule(outline, "schedule", "run", outline.orchestration.schedule)]
+    if cron := outline.verification.schedule:
+        ops = {
+            identifier(outline.name, VERIFICATION): {
+                "config": {"repair": outline.verification.repair}
+            }
+        }
+        found.append(schedule(outline, "verify_schedule", "verify", cron, {"ops": ops}))
+    return found
+
+
 def schedule(
     outline: Outline, name: str, job: str, cron: str | None, run_config: Json | None = None
 ) -> dg.ScheduleDefinition:
-    """`<pipeline>_<name>`, which starts `<pipeline>_<job>`. Without `cron` it is stopped."""
+    """Makes `<pipeline>_<name>`, which starts `<pipeline>_<job>`. Without `cron` it is stopped."""
 
     def tick(context: dg.ScheduleEvaluationContext) -> dg.RunRequest | dg.SkipReason:
         with StateStore() as store:
             # The lock also tells of a run that this Dagster instance does not know.
-            locked = job == "run" and pipeline_lock(store, outline.name).is_taken()
+            locked = job == "run" and PipelineState(store, outline.name).is_running
             if locked or is_under_way(context.instance, store, job_name(outline, job)):
                 return dg.SkipReason("The last run is still under way.")
         return dg.RunRequest(run_config=run_config)

@@ -1,38 +1,27 @@
 """A step's figures over all its runs, so that an idle run does not hide the last real ones."""
 
-from datetime import datetime
-from typing import Any
-
 import dagster as dg
-import msgspec
 
-from metadata_assets.engine.context import Run
-from metadata_assets.engine.delivery.channel import WRITTEN
-from metadata_assets.state.notes import StoredNotes
-
-
-class _Totals(msgspec.Struct):
-    written: int = 0
-    last_run_id: str = ""
-    """The last run that wrote something. The next two fields are its own."""
-    last_written: int = 0
-    last_time: datetime | None = None
+from metadata_assets.core.model.aspects import Json
+from metadata_assets.engine.context import RunContext
+from metadata_assets.orchestration.steps import AssetStep
+from metadata_assets.state.notes import TOTALS, Totals
 
 
-def count_attempt(run: Run, step: str) -> None:
-    """Call it once after each attempt. One that failed may have written records too."""
-    report = run.report().steps.get(step)
-    if not report or not (written := report.sink.get(WRITTEN)):
+def count_attempt(run: RunContext, asset: AssetStep) -> None:
+    """Adds what the step's last attempt wrote. One that failed may have written records too."""
+    report = run.stored_steps().get(asset.name)
+    if not (asset.writes and report and (written := report.delivery.written)):
         return
-    totals = _load(run, step)
+    totals = run.state.notes.read(TOTALS.of(asset.name)) or Totals()
     earlier_attempts = totals.last_written if totals.last_run_id == run.id else 0
-    totals = _Totals(totals.written + written, run.id, earlier_attempts + written, run.stop_time)
-    StoredNotes(run.store, run.pipeline.name).put(_note(step), msgspec.to_builtins(totals))
+    totals = Totals(totals.written + written, run.id, earlier_attempts + written, run.stop_time)
+    run.state.notes.write(TOTALS.of(asset.name), totals)
 
 
-def metadata(run: Run, step: str) -> dict[str, Any]:
-    totals = _load(run, step)
-    shown: dict[str, Any] = {"written_by_all_runs": totals.written}
+def metadata(run: RunContext, asset: AssetStep) -> Json:
+    totals = run.state.notes.read(TOTALS.of(asset.name)) or Totals()
+    shown: Json = {"written_by_all_runs": totals.written} if asset.writes else {}
     if totals.last_time:
         shown |= {
             "last_write_records": totals.last_written,
@@ -40,12 +29,3 @@ def metadata(run: Run, step: str) -> dict[str, Any]:
             "last_write_run": dg.MetadataValue.dagster_run(totals.last_run_id),
         }
     return shown
-
-
-def _load(run: Run, step: str) -> _Totals:
-    document = StoredNotes(run.store, run.pipeline.name).get(_note(step))
-    return msgspec.convert(document or {}, _Totals)
-
-
-def _note(step: str) -> str:
-    return f"metadata_assets/totals/{step}"

@@ -39,7 +39,7 @@ def as_key(asset: Any) -> dg.AssetKey:
 def translate(
     specs: Iterable[dg.AssetSpec], translation: Translation
 ) -> dict[dg.AssetKey, dg.AssetSpec]:
-    """The translated specs, by their original keys.
+    """Gives the translated specs, by their original keys.
 
     Dependencies follow the new keys. A translation can add some but remove none, since they
     hold the order of a pipeline's steps.
@@ -66,5 +66,5 @@ def translate(
 
 
 def external(spec: dg.AssetSpec) -> dg.AssetSpec:
-    """Without the attributes that only an asset that Dagster runs can have."""
+    """Leaves out the attributes that only an asset that Dagster runs can have."""
     return spec.replace_attributes(automation_condition=None)

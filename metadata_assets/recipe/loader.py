@@ -11,6 +11,7 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
+from metadata_assets.clients.aspect_table.same_table import TableAddress
 from metadata_assets.clients.gms.config import ServerConfig, default_server
 from metadata_assets.connectors.config import ConnectorConfig
 from metadata_assets.connectors.connector import Connector
@@ -24,8 +25,10 @@ from metadata_assets.recipe.official import connector_of
 from metadata_assets.recipe.schema import Orchestration, Recipe, Verification
 from metadata_assets.sinks import SinkChoice
 from metadata_assets.sinks.base import Sink
+from metadata_assets.sinks.target import Target
 from metadata_assets.sources import OfficialSourceChoice, choice_for
 from metadata_assets.sources.base import Source, Stream
+from metadata_assets.state.checkpoints import Route
 from metadata_assets.transformers import ConnectorTransformerChoice, OfficialSettings
 
 _NO_SINK = (
@@ -47,9 +50,15 @@ class Outline:
     orchestration: Orchestration
     verification: Verification
 
+    @property
+    def verifies_after_run(self) -> bool:
+        return self.verification.after_run and self.source.verifiable
+
 
 @dataclass(frozen=True)
 class Pipeline:
+    """A recipe with its variables expanded, ready to run."""
+
     name: str
     path: Path
     recipe: Recipe
@@ -62,21 +71,39 @@ class Pipeline:
     def connector(self) -> Connector:
         return connector_of(self.recipe, self.name)
 
+    @cached_property
+    def target(self) -> Target:
+        source, settings = self.recipe.source.config, self.recipe.verification
+        database = settings.database_connection
+        return Target.of(
+            self.recipe.sink,
+            None if source.needs_datahub_api else self.recipe.datahub_api,
+            TableAddress(database, settings.database_table_name) if database else None,
+            source.table_address,
+        )
+
     @property
     def datahub_api(self) -> ServerConfig | None:
         """The recipe's `datahub_api`, or else the server that it writes to."""
-        return self.recipe.datahub_api or self.target_api
+        return self.recipe.datahub_api or self.target.api
 
     @property
-    def target_api(self) -> ServerConfig | None:
-        """The server that it writes to, which is not `datahub_api` if the source reads that."""
-        sink = getattr(self.recipe.sink.config, "rest_fallback", self.recipe.sink.config)
-        if isinstance(sink, ServerConfig):
-            return sink
-        is_another_server = (
-            self.recipe.sink.plugin.local or self.recipe.source.config.needs_datahub_api
+    def outline(self) -> Outline:
+        source, recipe = self.recipe.source, self.recipe
+        return Outline(
+            self.name,
+            self.path,
+            source.type,
+            source.plugin,
+            self.streams,
+            self.target.sink,
+            recipe.orchestration,
+            recipe.verification,
         )
-        return None if is_another_server else self.recipe.datahub_api
+
+    def route(self, stream: Stream[Any]) -> Route:
+        source = stream.identity(self.recipe.source.config)
+        return Route(self.name, stream.name, source, self.target.identity)
 
     def stream(self, name: str) -> Stream[Any]:
         for stream in self.streams:
@@ -175,7 +202,7 @@ def _outline_of(written: Json, path: Path) -> Outline:
 
 
 def connector_to_install(path: Path) -> Connector | None:
-    """Without its blocks, so that their variables may be unset. None if all of it is native."""
+    """Gives the recipe's connector, if any, without its blocks, whose variables may be unset."""
     name, written = outline(path).source_type, read_document(path)
     try:
         block = variables.expand_all({"connector": written.get("connector")})["connector"]
@@ -193,7 +220,7 @@ def connector_to_install(path: Path) -> Connector | None:
 
 
 def _unknown_types(written: Json) -> list[str]:
-    """Faults in the `type` of the source, sink or transformers, which no variable would mend."""
+    """Lists the unknown types of source, sink and transformers, which no variable would mend."""
     document = variables.expand_those_set(written)
     redaction.remember_all(document)
     try:
@@ -208,7 +235,7 @@ def _unknown_types(written: Json) -> list[str]:
 
 
 def _needed_for_outline(written: Json) -> Json:
-    """The values that decide a pipeline's names, assets and schedules."""
+    """Picks the values that decide a pipeline's names, assets and schedules."""
     needed = {key: written.get(key) for key in ("pipeline_name", "orchestration", "verification")}
     if isinstance(block := needed["verification"], dict):
         needed["verification"] = {
@@ -227,7 +254,7 @@ def _streams(source: Source[Any], document: Json) -> list[Stream[Any]]:
 
 
 def _resolved_scalars(block: Json | None) -> dict[str, str]:
-    """A block's scalar values, apart from those with a variable that is not set."""
+    """Picks a block's scalar values, apart from those with a variable that is not set."""
     return {
         key: str(value)
         for key, value in (block or {}).items()
@@ -252,7 +279,7 @@ def _default_sink_type() -> str:
 
 def _default_sink() -> Json | None:
     if _default_sink_type() == "datahub-kafka":
-        from metadata_assets.sinks.kafka import default_config
+        from metadata_assets.sinks.kafka.config import default_config
 
         return {"type": "datahub-kafka", "config": default_config()}
     server = default_server()

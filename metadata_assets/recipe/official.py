@@ -14,7 +14,9 @@ def connector_of(recipe: Recipe, name: str) -> Connector:
     given = {"pipeline_name": recipe.pipeline_name, "run_id": recipe.run_id, "flags": recipe.flags}
     settings: Json = {key: value for key, value in given.items() if value}
     source = recipe.source
-    connector = Connector(recipe.connector, settings=settings, sink_is_server=recipe.sink.is_server)
+    connector = Connector(
+        recipe.connector, settings=settings, sink_is_server=bool(recipe.sink.plugin.server)
+    )
     if not isinstance(source, OfficialSourceChoice):
         return connector
     config = source.config.settings

@@ -48,8 +48,6 @@ class Orchestration(Config):
     """The first daily partition."""
     days_per_run: PositiveInt = 366
     """The most days that one run of a backfill takes. Fewer give more runs to go side by side."""
-    fail_when_incomplete: bool = True
-    """Fail a Dagster run that left something undelivered. If false, only its checks fail."""
     max_change_percent: float | None = Field(None, ge=0, le=100)
     """A run that would change or remove more than this share of the aspects that the pipeline
     wrote before writes nothing, and fails with its plan. `run --force` lets one run through."""
@@ -144,6 +142,6 @@ class Recipe(Config):
 
 
 def _connector(info: ValidationInfo) -> ConnectorConfig:
-    """Where that block is wrong, one that adds no errors to its own."""
+    """Gives the `connector` block. A wrong one is replaced, so that it causes no further errors."""
     connector: ConnectorConfig | None = info.data.get("connector")
     return connector or ConnectorConfig(requirements=())

@@ -24,7 +24,3 @@ class SinkChoice(Choice):
     def plugin(self) -> Sink[Any]:
         sink: Sink[Any] = self.find(self.type)
         return sink
-
-    @property
-    def is_server(self) -> bool:
-        return self.type in ("datahub-kafka", "datahub-rest")

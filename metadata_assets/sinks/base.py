@@ -10,9 +10,11 @@ from pydantic import PositiveFloat
 
 from metadata_assets.clients.gms.config import ServerConfig
 from metadata_assets.core.config.base import Config
-from metadata_assets.core.errors import Error
+from metadata_assets.core.config.plugins import Choice
+from metadata_assets.core.errors import Error, UsageError
 from metadata_assets.core.model import urn
 from metadata_assets.core.model.proposal import Key, Proposal, Refusal
+from metadata_assets.core.model.reader import AspectReader
 from metadata_assets.core.model.report import Finding, Report
 
 
@@ -49,7 +51,7 @@ class Limits:
     retries: int = 0
     """How often to try again after a `BatchRefused` whose cause is unclear."""
     may_sync: bool = False
-    """It may write synchronously unasked, so a batch must never hold a key twice."""
+    """The sink may write synchronously unasked, so a batch must never hold a key twice."""
 
 
 RefusalCause = Literal["record", "rights", "unclear"]
@@ -68,8 +70,16 @@ class BatchRefused(Error):
         """The URNs that the target named, each with its reason."""
 
 
+class NotMadeYet(UsageError):
+    """A sink's reader was opened before any run made the target."""
+
+    def __init__(self, name: str, message: str) -> None:
+        super().__init__(message)
+        self.name = name
+
+
 def one_version_each(records: Sequence[Proposal]) -> Iterator[list[Proposal]]:
-    """Requests that keep each URN's order and hold no key twice: a server keeps only the last."""
+    """Makes requests that keep each URN's order and hold no key twice, as a server needs."""
     if len({(record.urn, record.aspect) for record in records}) == len(records):
         yield list(records)
         return
@@ -88,17 +98,19 @@ def one_version_each(records: Sequence[Proposal]) -> Iterator[list[Proposal]]:
 
 
 def urn_refusal(record: Proposal) -> Refusal | None:
-    """A server takes such a record without complaint, and never stores it."""
+    """Refuses a record whose URN a server would take without complaint, and never store."""
     problem = urn.problem(record.urn)
     return Refusal(record, f"The server would drop this URN: {problem}.") if problem else None
 
 
 class Writer(Protocol):
+    """An open sink."""
+
     @property
     def limits(self) -> Limits: ...
 
     def write(self, records: Sequence[Proposal], *, sync: bool) -> Sequence[Refusal]:
-        """Write in order, and return once each record is acknowledged or refused.
+        """Writes in order, and returns once each record is acknowledged or refused.
 
         An acknowledged record survives our being killed. `sync` is `Batch.sync`. An outage raises
         TransientError or PermanentError and refuses nothing.
@@ -116,18 +128,17 @@ class ServerWriter(Writer, Protocol):
     """A writer to a DataHub server, which may only queue a record, or drop it without a word."""
 
     confirm: bool
-    """The recipe wants queued records confirmed."""
+    """Whether the recipe wants queued records confirmed."""
     can_write_synchronously: bool
-    """It has `store`."""
 
     def queued(self, records: Sequence[Proposal], *, sync: bool) -> Sequence[Proposal]:
-        """Those that `write` may leave in the server's queue."""
+        """Picks the records that `write` may leave in the server's queue."""
 
     def store(self, records: Sequence[Proposal]) -> Sequence[Refusal]:
-        """Like `write`, but past any queue."""
+        """Writes past any queue. It is called only if `can_write_synchronously`."""
 
     def backlog(self) -> Mapping[int, PartitionLag]:
-        """How far the server has read each partition of its queue. Empty if we cannot tell."""
+        """Tells how far the server has read each partition of its queue, if that can be told."""
 
 
 @dataclass(frozen=True)
@@ -145,6 +156,8 @@ class SinkContext:
 
 @dataclass(frozen=True)
 class Sink(Generic[C]):
+    """One `type` of sink: how to open it, how to read it back, and what it can do."""
+
     config: type[C]
     kind: str
     """The Dagster kind, which picks the icon."""
@@ -159,6 +172,14 @@ class Sink(Generic[C]):
     resumable: bool = True
     """False where each run's output stands alone, so that no checkpoint is kept."""
     local: bool = False
-    """It writes to this machine's disk, so a run cannot be spread over several."""
-    finish: Callable[[C, str], None] = lambda config, run_id: None
-    """Called after a run's last step has closed the sink."""
+    """The sink writes to this machine's disk, so a run cannot be spread over several."""
+    finish: Callable[[C, str], None] | None = None
+    """Replaces what the sink holds with the run's output, once all its steps have written."""
+    reader: Callable[[C], AbstractContextManager[AspectReader]] | None = None
+    """Reads the sink back, for `verify`, `plan` and `undo`. A server is read through its API."""
+    server: Callable[[C], ServerConfig | None] | None = None
+    """Set where the sink writes to a DataHub. Gives its API, if the config names that."""
+    forward_to: Callable[[C], Choice | None] = lambda config: None
+    """Gives another sink that is to get each record first."""
+    stored: Callable[[C, str], str] | None = None
+    """Says what became of some records, where "Stored <records> in <identity>" does not fit."""

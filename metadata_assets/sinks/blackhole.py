@@ -25,4 +25,5 @@ SINK = Sink(
     identity=lambda config: "blackhole",
     check=lambda config: (),
     resumable=False,
+    stored=lambda config, records: f"Discarded {records}",
 )

@@ -33,4 +33,5 @@ SINK = Sink(
     identity=lambda config: "console",
     check=lambda config: (),
     resumable=False,
+    stored=lambda config, records: f"Printed {records}",
 )

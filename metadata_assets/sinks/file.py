@@ -5,7 +5,7 @@ import os
 import shutil
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
@@ -13,9 +13,12 @@ from typing import BinaryIO
 from pydantic import Field
 
 from metadata_assets.core.errors import PermanentError
-from metadata_assets.core.model.file_format import encode_entry
+from metadata_assets.core.model.file_entries import read_entries
+from metadata_assets.core.model.file_format import decode_entry, encode_entry
+from metadata_assets.core.model.final_state import FinalState
 from metadata_assets.core.model.proposal import Proposal, Refusal
-from metadata_assets.core.model.report import Finding, probe
+from metadata_assets.core.model.reader import AspectReader
+from metadata_assets.core.model.report import MAX_MESSAGES, Finding, probe
 from metadata_assets.sinks.base import Limits, Sink, SinkConfig, SinkContext, Writer
 
 _SEPARATOR = b",\n"
@@ -35,7 +38,7 @@ class FileSinkConfig(SinkConfig):
         return Path(self.filename).expanduser().resolve()
 
     def parts(self, run_id: str = "*") -> list[Path]:
-        """The temporary files that a run's steps have written, one each, in order."""
+        """Lists the temporary files that a run's steps have written, one each, in order."""
         return sorted(self.path.parent.glob(f".{glob.escape(self.path.name)}.{run_id}.*.part"))
 
 
@@ -72,7 +75,7 @@ def _open(config: FileSinkConfig, context: SinkContext) -> Iterator[Writer]:
 
 
 def _finish(config: FileSinkConfig, run_id: str) -> None:
-    """Join the steps' parts, and replace the file atomically."""
+    """Joins the steps' parts, and replaces the file atomically."""
     if not (parts := config.parts(run_id)):
         return
     whole = parts[-1].with_suffix(".whole.part")
@@ -90,6 +93,31 @@ def _finish(config: FileSinkConfig, run_id: str) -> None:
         for path in config.parts():
             if path in parts or time.time() - path.stat().st_mtime > _ABANDONED_SECONDS:
                 path.unlink()
+
+
+@contextmanager
+def _read(config: FileSinkConfig) -> Iterator[AspectReader]:
+    """Reads it as the `file` source would, so that what is proved is what a restore gets."""
+    path, damage = config.path, list[str]()
+    with closing(FinalState(str(path))) as state:
+        try:
+            with path.open("rb") as content:
+                for entry in read_entries(content):
+                    try:
+                        if entry.error:
+                            raise ValueError(entry.error)
+                        state.apply(decode_entry(entry.raw))
+                    except ValueError as error:
+                        damage.append(
+                            f"{path}, record {entry.number} (line {entry.line}): {error}."
+                        )
+                        del damage[MAX_MESSAGES:]
+        except OSError as error:
+            raise PermanentError(
+                f"Cannot read {path}: {error.strerror}. `metadata-assets run` writes it."
+            ) from None
+        state.damage = damage
+        yield state
 
 
 def _writable(config: FileSinkConfig) -> str:
@@ -122,4 +150,5 @@ SINK = Sink(
     resumable=False,
     local=True,
     finish=_finish,
+    reader=_read,
 )

@@ -13,15 +13,17 @@ from typing import Any
 import duckdb
 from pydantic import Field, field_validator
 
-from metadata_assets.catalog import DEFAULT_FILE, write
+from metadata_assets.catalog import DEFAULT_FILE, stored, write
 from metadata_assets.catalog.file import CatalogFile
 from metadata_assets.catalog.prepare import Prepared, Problem, prepare
 from metadata_assets.core.config.base import Config
 from metadata_assets.core.errors import PermanentError
-from metadata_assets.core.model.proposal import Proposal, Refusal, content
+from metadata_assets.core.model.aspects import TIMESERIES
+from metadata_assets.core.model.proposal import Key, Proposal, Refusal
+from metadata_assets.core.model.reader import AspectReader
 from metadata_assets.core.model.report import Figures, Finding, probe
 from metadata_assets.sinks import SinkChoice
-from metadata_assets.sinks.base import Limits, Sink, SinkConfig, SinkContext, Writer
+from metadata_assets.sinks.base import Limits, NotMadeYet, Sink, SinkConfig, SinkContext, Writer
 
 # Each write opens the file and scans for its keys, so large batches are much faster.
 # One lane prepares its batch while DuckDB, on another core, stores the other's.
@@ -107,24 +109,15 @@ class _CatalogWriter:
     file: CatalogFile
     run_id: str
     figures: Figures
-    forward: Writer | None
     waiting: list[_Request] = field(default_factory=list)
     committing: threading.Lock = field(default_factory=threading.Lock)
-
-    @property
-    def limits(self) -> Limits:
-        return self.forward.limits if self.forward else _LIMITS
+    limits = _LIMITS
 
     def write(self, records: Sequence[Proposal], *, sync: bool) -> Sequence[Refusal]:
-        # The other sink goes first: it may raise, and the batch then comes again.
-        refused = list(self.forward.write(records, sync=sync)) if self.forward else []
-        if refused:
-            unwanted = {content(refusal.record) for refusal in refused}
-            records = [record for record in records if content(record) not in unwanted]
         mostly_new = self.figures["versions_written"] >= self.figures["aspects_unchanged"]
         request = _Request(prepare(records, index_ahead=mostly_new))
         outcomes = zip(records, self._commit(request), strict=True)
-        return refused + [Refusal(record, problem) for record, problem in outcomes if problem]
+        return [Refusal(record, problem) for record, problem in outcomes if problem]
 
     def _commit(self, own_request: _Request) -> list[Problem | None]:
         """Commits all waiting requests together, since forwarding makes many small batches."""
@@ -165,11 +158,35 @@ def _open(config: LiteConfig, context: SinkContext) -> Iterator[Writer]:
     file = dataclasses.replace(config.catalog_file, stopping=context.stopping)
     file.prepare()
     context.report.sink.start(*write.COUNTS)
-    other = config.forward_to
-    with other.plugin.open(other.config, context) if other else contextlib.nullcontext() as forward:
-        path = shlex.quote(str(file.path))
-        context.report.sink["open_with"] = f"metadata-assets catalog serve --file {path}"
-        yield _CatalogWriter(file, context.run_id, context.report.sink, forward)
+    path = shlex.quote(str(file.path))
+    context.report.sink["open_with"] = f"metadata-assets catalog serve --file {path}"
+    yield _CatalogWriter(file, context.run_id, context.report.sink)
+
+
+class _CatalogReader(AspectReader):
+    batch_records = 20_000  # Each read scans the file.
+
+    def __init__(self, file: CatalogFile) -> None:
+        self._file, self.name = file, str(file.path)
+        if not file.exists:
+            raise NotMadeYet(
+                self.name, f"There is no catalog at {self.name}. `metadata-assets run` makes it."
+            )
+
+    def current(self, keys: Iterable[Key]) -> list[Proposal]:
+        return stored.lookup(self._file, list(keys))
+
+    def events(self, records: Sequence[Proposal]) -> list[Proposal]:
+        return self.current({record.key for record in records})
+
+    def urns(self, entity_type: str) -> Iterator[str]:
+        return stored.urns(self._file)
+
+    def sizes(self, urns: Sequence[str]) -> list[tuple[Key, int]]:
+        return stored.sizes(self._file, urns)
+
+    def newest_events(self, urns: Sequence[str]) -> list[Proposal]:
+        return self.current((urn, aspect) for urn in urns for aspect in TIMESERIES)
 
 
 def _identity(config: LiteConfig) -> str:
@@ -200,4 +217,7 @@ SINK = Sink(
     identity=_identity,
     check=_check,
     local=True,
+    reader=lambda config: contextlib.nullcontext(_CatalogReader(config.catalog_file)),
+    forward_to=lambda config: config.forward_to,
+    stored=lambda config, records: f"Stored {records} in the catalog",
 )

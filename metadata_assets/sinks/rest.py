@@ -76,7 +76,7 @@ class RestConfig(ServerConfig, ServerSinkConfig):
 
     @classmethod
     def of(cls, server: ServerConfig) -> "RestConfig":
-        """The default sink for this server."""
+        """Makes the default sink for this server."""
         return cls.model_construct(**{key: getattr(server, key) for key in server.model_fields_set})
 
     def warnings(self) -> Iterable[str]:
@@ -86,6 +86,8 @@ class RestConfig(ServerConfig, ServerSinkConfig):
 
 
 class RestWriter:
+    """Writes batches to a server, and turns its answers into refusals and errors."""
+
     can_write_synchronously = True
 
     def __init__(self, config: RestConfig, http: Http, context: SinkContext) -> None:
@@ -142,7 +144,7 @@ class RestWriter:
         return {number: PartitionLag(at, at + lag) for number, (at, lag) in lags.items()}
 
     def _screen(self, records: Sequence[Proposal]) -> tuple[list[Proposal], list[Refusal]]:
-        """Hold back what the server would drop with a 200, and what it has said it cannot take."""
+        """Holds back what the server would drop with a 200, and what it has said it cannot take."""
         sendable, refused = [], []
         for record in records:
             if refusal := urn_refusal(record):
@@ -172,7 +174,6 @@ class RestWriter:
         if response.status == 413 and len(records) > 1:
             self._shrunk_bytes = min(self._max_bytes, len(request.body) * 3 // 4)
             self._shrunk_until = time.monotonic() + SHRUNK_SECONDS
-            self._report.sink.add("async_batches_split")
             return self._in_halves(records, sync)
         if response.status == 400 and _NO_BATCH_ACTION in response.text:
             self._report.warn("The server takes no batches, so each record is its own request.")
@@ -245,7 +246,7 @@ def _open(config: RestConfig, context: SinkContext) -> Iterator[Writer]:
     with Http(config.http_endpoint(), context.stopping) as http:
         figures["gms_version"] = restli.server_version(http)
         figures["mode"] = config.mode
-        figures.start("requests", "async_batches_split")
+        figures.start("requests")
         writer = RestWriter(config, http, context)
         try:
             yield writer
@@ -269,4 +270,5 @@ SINK = Sink(
     identity=lambda config: config.identity,
     check=_check,
     checks=SERVER_CHECKS,
+    server=lambda config: config,
 )

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
-from typing import Any, ClassVar, Generic, Protocol, TypeVar
+from datetime import datetime
+from typing import Any, Generic, Protocol, TypeVar
 
 from pydantic import Field
 
+from metadata_assets.clients.aspect_table.same_table import TableAddress
 from metadata_assets.clients.gms.config import ServerConfig
 from metadata_assets.connectors.connector import Connector
-from metadata_assets.core.chunks import chunks
 from metadata_assets.core.config.base import Config, StatefulIngestion
 from metadata_assets.core.model.aspects import Json
 from metadata_assets.core.model.proposal import Batch, Key, Proposal
@@ -26,6 +26,16 @@ class SourceConfig(Config):
         """The key, if one is set, that reads from the recipe's own `datahub_api`."""
         return None
 
+    @property
+    def table_address(self) -> TableAddress | None:
+        """The aspect table that it reads, if it reads one."""
+        return None
+
+    @property
+    def is_mirror(self) -> bool:
+        """Whether the target is to equal the source, so that what the source lacks is deleted."""
+        return False
+
 
 C = TypeVar("C", bound=SourceConfig)
 
@@ -34,7 +44,7 @@ class Notes(Protocol):
     """JSON documents that one of a pipeline's steps leaves for another. They hold no secrets."""
 
     def get(self, name: str) -> Any:
-        """The document, or None."""
+        """Reads the document, or gives None."""
 
     def put(self, name: str, document: Any) -> None: ...
 
@@ -60,8 +70,10 @@ class SourceContext:
     """The server that the sink writes to, if that is known. `datahub_api` may be another."""
     reads_api: bool = False
     """`datahub_api` is the source, so it says nothing of the target."""
-    current: Callable[[Sequence[Key]], list[Proposal]] | None = None
-    """The records that `Queries.look_up` finds, where the stream has current values."""
+    by_key: "ByKey | None" = None
+    """Set where the stream's records can be read again by key."""
+    change_log: "ChangeLog | None" = None
+    """Set where the pipeline follows one."""
     state: Notes | None = None
     """Like `notes`, but of this stream, source and target alone, and cleared by `state reset`."""
     connector: Connector = field(default_factory=Connector)
@@ -74,7 +86,7 @@ class Lookup:
     """What the source holds now under some keys. Each key is in one of the three."""
 
     records: list[Proposal]
-    """Ready to send. One that is unparsable comes back as it is stored."""
+    """The records are ready to send. One that is unparsable comes back as it is stored."""
     filtered_out: list[Key]
     """The source has them, and the recipe leaves them out."""
     deleted: list[Key]
@@ -95,77 +107,51 @@ ReadKeys = Callable[[Sequence[Key]], Iterable[Proposal]]
 """Reads the current records for some keys, and leaves out those that are not there."""
 
 
-@dataclass(frozen=True)
-class Queries(Generic[C]):
-    """What a stream can be asked besides its next batch: by key, and by time.
+class ByKey(Protocol):
+    """Reads a stream's current values, so that a resend never uses an outdated one."""
 
-    Copies need this for retries, repairs and backfills. A stream overrides what it can answer.
-    """
+    @property
+    def keeps_history(self) -> bool:
+        """Whether every version is copied. The batches are then `sync`, and so must a resend be."""
 
-    config: C
-    context: SourceContext
-
-    has_current_values: ClassVar[bool] = False
-    """It has `look_up`, so a retry sends the source's current value and never a stored one."""
-
-    def look_up(self, keys: Sequence[Key]) -> Lookup:
-        raise NotImplementedError
+    def look_up(self, keys: Sequence[Key]) -> Lookup: ...
 
     def split(self, keys: Iterable[Key]) -> Iterator[list[Key]]:
-        """These keys in parts, each small enough to look up in bounded memory."""
-        return chunks(keys)
-
-    def select(self, records: Sequence[Proposal], read: ReadKeys) -> list[Proposal]:
-        """Those of another instance's records that the recipe's filters admit.
-
-        `read` reads that instance, for filters that depend on an entity's other aspects.
-        """
-        return list(records)
-
-    def left_out(self) -> LeftOut:
-        """What `select` does not admit."""
-        return LeftOut()
-
-    def position_at(self, moment: datetime) -> Json | None:
-        """The position of a run that had delivered everything before this moment."""
-        return None
+        """Cuts the keys into parts that are small enough to look up in bounded memory."""
 
     def clock(self) -> datetime:
-        """The time at the source. Where that is in doubt, the earliest it can be."""
-        return datetime.now(UTC)
+        """Tells the time at the source. Where that is in doubt, it is the earliest it can be."""
 
-    def changed_since(self, since: datetime, *, completed: bool) -> Iterator[Key]:
-        """The keys that a window or a resend, begun at that time, may have left at an old value.
+    def changed_since(self, since: datetime, interrupted: Window | None = None) -> Iterator[Key]:
+        """Lists the keys that a run which began at that time may have left at an old value.
 
-        `completed` tells whether it ran to its end.
+        `interrupted` is that run's window, if it did not get to the end of it.
         """
-        return iter(())
 
-    def without_deleted_entities(self, records: Sequence[Proposal]) -> Sequence[Proposal]:
-        """Of some records that were read earlier, those whose entity has not been deleted since."""
-        return records
 
-    def log_end(self) -> Json | None:
-        """Where the source's change log ends now, if the pipeline follows one."""
-        return None
+class Filtered(Protocol):
+    """The recipe's filters, as a verification applies them to what the target holds."""
 
-    def replay_log(self, since: Json, concerns: Callable[[str], bool]) -> Iterator[Batch]:
-        """What the log says has changed since that end, for the URNs that `concerns` accepts."""
-        return iter(())
+    def select(self, records: Sequence[Proposal], read: ReadKeys) -> list[Proposal]:
+        """Picks the records that the filters admit. `read` reads their entities' other aspects."""
 
-    @property
-    def synchronous(self) -> bool:
-        """Whether the stream's batches are `sync`. A resend must then be too, to keep the order."""
-        return False
+    def left_out(self) -> LeftOut: ...
 
-    @property
-    def exact(self) -> bool:
-        """Whether the target is to equal the source, so that what the source lacks is deleted."""
-        return False
+
+class ChangeLog(Protocol):
+    """A source's log of changes, which alone tells of deletions and rollbacks."""
+
+    def end(self) -> Json:
+        """Gives the position at which the log ends now."""
+
+    def replay(self, since: Json, concerns: Callable[[str], bool]) -> Iterator[Batch]:
+        """Reads what has changed since that position, for the URNs that `concerns` accepts."""
 
 
 @dataclass(frozen=True)
 class Stream(Generic[C]):
+    """One kind of record that a source reads, with a checkpoint and an asset of its own."""
+
     name: str
     """The asset's name."""
     description: str
@@ -180,32 +166,44 @@ class Stream(Generic[C]):
     writes: bool = True
     """False for a stream that only leaves notes for the next one; no sink is opened for it."""
     windowed: bool = False
-    """It honours `SourceContext.window`, and so also has a daily asset `<name>_by_day`."""
+    """The stream honours `SourceContext.window`, and so also has a daily asset `<name>_by_day`."""
     is_full_listing: bool = False
-    """It lists all there is, so what it no longer lists is stale. The entities it owns are those
-    it gives a `status`. Nothing is removed after a `report.fail`, so call that for a partial scan.
+    """The stream lists all there is, so what it no longer lists is stale. It owns the entities
+    that it gives a `status`. Nothing is removed after a `report.fail`, so a partial scan calls it.
     """
     is_change_log: bool = False
-    """It starts at `Queries.log_end`, asked before the pipeline first copies anything, and keeps
-    its position when the state is reset."""
+    """The stream starts at `ChangeLog.end`, asked before the pipeline first copies anything.
+    It keeps its position when the state is reset."""
     checks: Mapping[str, str] = field(default_factory=dict)
     """Asset checks and their descriptions. One passes unless `report.warn` or `.fail` names it.
     A figure in `report.source` with the check's name is shown with its result."""
-    queries: type[Queries[C]] | None = None
-    """Set where it can also be read by key or by time."""
+    by_key: Callable[[C, SourceContext], ByKey] | None = None
+    position_at: Callable[[C, datetime], Json] | None = None
+    """Gives the position of a run that had delivered everything before a moment."""
+    without_deleted_entities: Callable[
+        [C, SourceContext, Sequence[Proposal]], Sequence[Proposal]
+    ] = lambda config, context, records: records
+    """Picks, among records that were read earlier, those whose entity is still at the source."""
 
 
 @dataclass(frozen=True)
 class Source(Generic[C]):
+    """One `type` of source."""
+
     config: type[C]
     streams: Sequence[Stream[C]]
-    """In the order they run. Each asset depends on the one before it."""
+    """They run in this order. Each asset depends on the one before it."""
     check: Callable[[C, SourceContext], Iterable[Finding]]
     filters: tuple[str, ...] = ()
     """The config keys that choose records. Changing one under a checkpoint gives a warning."""
-    verifiable: bool = False
-    """Reading it again gives the same records, so a target can be compared with it."""
+    filtered: Callable[[C], Filtered] | None = None
+    """Set where reading the source again gives the same records, so that it can be verified."""
+    change_log: Callable[[C, SourceContext], ChangeLog | None] = lambda config, context: None
     preflight: Callable[[C, SourceContext], None] = lambda config, context: None
     """Called before a run's first step, to raise now what a later stream would run into."""
     kind: str | None = None
     """A Dagster kind, for an icon on its streams' assets."""
+
+    @property
+    def verifiable(self) -> bool:
+        return self.filtered is not None

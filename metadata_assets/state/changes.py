@@ -14,7 +14,7 @@ from metadata_assets.core.chunks import chunks
 from metadata_assets.core.model import aspects
 from metadata_assets.core.model.proposal import Key, Proposal
 from metadata_assets.state.records import IdRange, entity_id, key_id, page_end
-from metadata_assets.state.store import StateStore, insert
+from metadata_assets.state.store import StateStore
 from metadata_assets.state.tables import changes, changing_runs
 
 _PAGE_ROWS = 2000
@@ -22,7 +22,10 @@ _c = changes.c
 
 
 class AspectChange(NamedTuple):
-    """None stands for no value. A key aspect's change is its entity's creation or deletion."""
+    """An aspect's value before and after a write, with None for no value.
+
+    A key aspect's change is its entity's creation or deletion.
+    """
 
     urn: str
     aspect: str
@@ -37,6 +40,8 @@ class AspectChange(NamedTuple):
 
 
 class ChangingRun(NamedTuple):
+    """A run that kept earlier values."""
+
     id: str
     target: str
     began: datetime
@@ -46,26 +51,30 @@ class ChangingRun(NamedTuple):
 
 @dataclass(frozen=True)
 class KeptChanges:
-    """One run's. Safe to share between threads."""
+    """The earlier values that one run kept. Threads may share it."""
 
     store: StateStore
     pipeline: str
     run_id: str
+    place: int = 0
+    """Which of the target's places they are of, where a sink forwards to another."""
     _writing: threading.Lock = field(default_factory=threading.Lock)
     """SQLite lets a waiting writer sleep, which is slower than this lock."""
 
     @property
     def _ours(self) -> sa.ColumnElement[bool]:
-        return sa.and_(_c.pipeline == self.pipeline, _c.run_id == self.run_id)
+        return sa.and_(
+            _c.pipeline == self.pipeline, _c.run_id == self.run_id, _c.place == self.place
+        )
 
     def begin(self, target: str, began: datetime, gap: str | None = None) -> None:
-        """List the run among those that changed something. It may be called again."""
+        """Lists the run among those that changed something. It may be called again."""
         row = {"pipeline": self.pipeline, "run_id": self.run_id, "target": target, "gap": gap}
-        with self._writing, self.store.transaction() as connection:
-            statement = insert(connection, changing_runs).values(**row, began=began.timestamp())
-            first_gap = sa.func.coalesce(changing_runs.c.gap, statement.excluded.gap)
-            keys = changing_runs.primary_key.columns
-            connection.execute(
+        statement = self.store.insert(changing_runs).values(**row, began=began.timestamp())
+        first_gap = sa.func.coalesce(changing_runs.c.gap, statement.excluded.gap)
+        keys = changing_runs.primary_key.columns
+        with self._writing:
+            self.store.change(
                 statement.on_conflict_do_update(index_elements=keys, set_={"gap": first_gap})
             )
 
@@ -74,6 +83,7 @@ class KeptChanges:
             {
                 "pipeline": self.pipeline,
                 "run_id": self.run_id,
+                "place": self.place,
                 "id": key_id(Proposal(change.urn, change.aspect)),
                 "key": aspects.dumps(change.key).decode(),
                 "before": change.before,
@@ -82,38 +92,32 @@ class KeptChanges:
             }
             for change in made
         ]
-        if rows:
-            with self._writing, self.store.transaction() as connection:
-                connection.execute(changes.insert(), rows)
+        with self._writing:
+            self.store.change(changes.insert(), rows)
 
     def last_values(self, keys: Collection[Key], urns: Collection[str]) -> dict[Key, bytes | None]:
-        """What the run has left under these keys, and under any key of these entities."""
+        """Reads what the run has left under these keys, and under any key of these entities."""
         ids = [key_id(Proposal(*key)) for key in keys]
         wanted = [
             *(_c.id.in_(part) for part in chunks(ids)),
             *(_c.id.between(*IdRange.starting_with(entity_id(urn))) for urn in urns),
         ]
-        if not wanted:
-            return {}
         query = sa.select(_c.key, _c.after).where(self._ours).order_by(_c.id, _c.seq)
-        with self.store.transaction() as connection:
-            rows = (row for part in wanted for row in connection.execute(query.where(part)))
-            return {_key(row.key): row.after for row in rows}
+        rows = (row for part in wanted for row in self.store.rows(query.where(part)))
+        return {_key(row.key): row.after for row in rows}
 
     def pages(self) -> Iterator[list[list[AspectChange]]]:
-        """A list for each entity, by aspect and then oldest first."""
+        """Reads the changes as a list for each entity, by aspect and then oldest first."""
         before, after = (sa.func.coalesce(sa.func.length(it), 0) for it in (_c.before, _c.after))
         last = ""
         while True:
             rest = sa.and_(self._ours, _c.id > last)
             sizes = sa.select(_c.id, before + after).where(rest).order_by(_c.id).limit(_PAGE_ROWS)
-            with self.store.transaction() as connection:
-                if (end := page_end(connection.execute(sizes).all())) is None:
-                    return
-                last = IdRange.starting_with(IdRange.only(end).entity).high
-                columns = sa.select(_c.key, _c.before, _c.after, _c.system_metadata)
-                query = columns.where(rest, _c.id <= last).order_by(_c.id, _c.seq)
-                rows = connection.execute(query).all()
+            if (end := page_end(self.store.rows(sizes))) is None:
+                return
+            last = IdRange.starting_with(IdRange.only(end).entity).high
+            columns = sa.select(_c.key, _c.before, _c.after, _c.system_metadata)
+            rows = self.store.rows(columns.where(rest, _c.id <= last).order_by(_c.id, _c.seq))
             found = (AspectChange(*_key(key), *values) for key, *values in rows)
             yield [list(group) for _, group in groupby(found, lambda change: change.urn)]
 
@@ -123,27 +127,38 @@ def _key(stored: str) -> Key:
     return urn, aspect
 
 
-def runs_of(connection: sa.Connection, pipeline: str) -> list[ChangingRun]:
-    """Newest first."""
-    c = changing_runs.c
-    query = sa.select(c.run_id, c.target, c.began, c.gap).where(c.pipeline == pipeline)
-    return [
-        ChangingRun(run_id, target, datetime.fromtimestamp(began, UTC), gap)
-        for run_id, target, began, gap in connection.execute(query.order_by(c.began.desc()))
-    ]
+@dataclass(frozen=True)
+class ChangeHistory:
+    """The earlier values that all of a pipeline's runs kept."""
 
+    store: StateStore
+    pipeline: str
 
-def counts_of(connection: sa.Connection, pipeline: str) -> dict[str, tuple[int, int]]:
-    """By run, how many changes it has kept, and how many of them are deletions."""
-    total = sa.func.count()
-    query = sa.select(_c.run_id, total, total - sa.func.count(_c.after))
-    rows = connection.execute(query.where(_c.pipeline == pipeline).group_by(_c.run_id))
-    return {run_id: (kept, deletions) for run_id, kept, deletions in rows}
+    def of_run(self, run_id: str, place: int = 0) -> KeptChanges:
+        return KeptChanges(self.store, self.pipeline, run_id, place)
 
+    def runs(self) -> list[ChangingRun]:
+        """Lists the runs that kept any, newest first."""
+        c = changing_runs.c
+        query = sa.select(c.run_id, c.target, c.began, c.gap).where(c.pipeline == self.pipeline)
+        return [
+            ChangingRun(run_id, target, datetime.fromtimestamp(began, UTC), gap)
+            for run_id, target, began, gap in self.store.rows(query.order_by(c.began.desc()))
+        ]
 
-def forget_before(connection: sa.Connection, pipeline: str, moment: datetime) -> None:
-    """The runs that began before this moment, with their changes."""
-    old = sa.and_(changing_runs.c.pipeline == pipeline, changing_runs.c.began < moment.timestamp())
-    for run_id in connection.scalars(sa.select(changing_runs.c.run_id).where(old)).all():
-        for table in (changes, changing_runs):
-            connection.execute(table.delete().filter_by(pipeline=pipeline, run_id=run_id))
+    def counts(self) -> dict[str, tuple[int, int]]:
+        """Counts each run's changes, and the deletions among them."""
+        total = sa.func.count()
+        query = sa.select(_c.run_id, total, total - sa.func.count(_c.after))
+        rows = self.store.rows(query.where(_c.pipeline == self.pipeline).group_by(_c.run_id))
+        return {run_id: (kept, deletions) for run_id, kept, deletions in rows}
+
+    def forget_before(self, moment: datetime) -> None:
+        c = changing_runs.c
+        old = sa.select(c.run_id).where(c.pipeline == self.pipeline, c.began < moment.timestamp())
+        for (run_id,) in self.store.rows(old):
+            with self.store.transaction():
+                for table in (changes, changing_runs):
+                    self.store.change(
+                        table.delete().filter_by(pipeline=self.pipeline, run_id=run_id)
+                    )

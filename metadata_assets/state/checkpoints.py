@@ -1,5 +1,7 @@
 """How far each stream has come, for one source and one target."""
 
+from collections.abc import Iterable
+from dataclasses import dataclass
 from datetime import datetime
 from hashlib import blake2b
 from typing import Any, NamedTuple
@@ -8,18 +10,16 @@ import msgspec
 import sqlalchemy as sa
 
 from metadata_assets.core.model.aspects import Json
-from metadata_assets.core.model.proposal import Key
-from metadata_assets.state.store import put
+from metadata_assets.state.store import StateStore
 from metadata_assets.state.tables import checkpoints
 
 INCREMENTAL = "incremental"
 """The checkpoint that scheduled runs move. A window's is named for its span."""
-LISTED = "listed"
-"""The entities that a listing stream saw last."""
+_LISTED = "listed"
 
 
 class Route(NamedTuple):
-    """State belongs to exactly one of these."""
+    """One stream of a pipeline, from one source to one target. State belongs to a route."""
 
     pipeline: str
     stream: str
@@ -35,50 +35,52 @@ class Route(NamedTuple):
 
 
 class Checkpoint(msgspec.Struct, omit_defaults=True):
+    """How far a stream has come on one route."""
+
     position: Json | None = None
     """The stream's own `Batch.position`."""
     filters: dict[str, Any] = {}
     """The recipe's filters when it was made."""
     caught_up_to: datetime | None = None
     """The `stop_time` of the last run that read to its end."""
-    witness: Key | None = None
-    """Not used. Checkpoints of format 1 may have it."""
-    began: datetime | None = None
-    """Set while a run that races the incremental one may have left older values in the target."""
+    catch_up_from: datetime | None = msgspec.field(default=None, name="began")
+    """Keys that changed after this time must be sent again, since a window, a retry or a repair
+    may have left older values in the target."""
     log_end: Json | None = None
-    """Where the source's change log ended when that run began."""
+    """Where the source's change log ended at that time."""
     window: tuple[datetime, datetime] | None = None
 
 
-def load(connection: sa.Connection, route: Route, name: str = INCREMENTAL) -> Checkpoint | None:
-    query = sa.select(checkpoints.c.document).where(
-        route.rows_of(checkpoints), checkpoints.c.name == name
-    )
-    document = connection.scalar(query)
-    return msgspec.json.decode(document, type=Checkpoint) if document else None
+@dataclass(frozen=True)
+class Checkpoints:
+    """The checkpoints of one route, by name."""
 
+    store: StateStore
+    route: Route
 
-def save(
-    connection: sa.Connection, route: Route, checkpoint: Checkpoint, name: str = INCREMENTAL
-) -> None:
-    document = msgspec.json.encode(checkpoint).decode()
-    put(
-        connection, checkpoints, **route._asdict(), route=route.digest, name=name, document=document
-    )
+    def load(self, name: str = INCREMENTAL) -> Checkpoint | None:
+        document = self.store.scalar(sa.select(checkpoints.c.document).where(self._named(name)))
+        return msgspec.json.decode(document, type=Checkpoint) if document else None
 
+    def save(self, checkpoint: Checkpoint, name: str = INCREMENTAL) -> None:
+        row = self.route._asdict() | {"route": self.route.digest, "name": name}
+        self.store.put(checkpoints, **row, document=msgspec.json.encode(checkpoint).decode())
 
-def remove(connection: sa.Connection, route: Route, name: str) -> None:
-    connection.execute(
-        checkpoints.delete().where(route.rows_of(checkpoints), checkpoints.c.name == name)
-    )
+    def remove(self, name: str) -> None:
+        self.store.change(checkpoints.delete().where(self._named(name)))
 
+    def by_name(self) -> dict[str, Checkpoint]:
+        query = sa.select(checkpoints.c.name, checkpoints.c.document).order_by(checkpoints.c.name)
+        rows = self.store.rows(query.where(self.route.rows_of(checkpoints)))
+        return {name: msgspec.json.decode(document, type=Checkpoint) for name, document in rows}
 
-def of_pipeline(connection: sa.Connection, pipeline: str) -> list[tuple[Route, str, Checkpoint]]:
-    c = checkpoints.c
-    query = sa.select(c.stream, c.source, c.target, c.name, c.document)
-    return [
-        (Route(pipeline, *route), name, msgspec.json.decode(document, type=Checkpoint))
-        for *route, name, document in connection.execute(
-            query.where(c.pipeline == pipeline).order_by(c.stream, c.target, c.name)
-        )
-    ]
+    def listed_entities(self) -> set[str]:
+        """Reads the entities that a stream which lists everything saw last."""
+        last = self.load(_LISTED)
+        return set(last.position["urns"] if last and last.position else ())
+
+    def save_listed_entities(self, urns: Iterable[str]) -> None:
+        self.save(Checkpoint({"urns": sorted(urns)}), _LISTED)
+
+    def _named(self, name: str) -> sa.ColumnElement[bool]:
+        return sa.and_(self.route.rows_of(checkpoints), checkpoints.c.name == name)

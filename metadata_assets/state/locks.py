@@ -17,6 +17,8 @@ _POLL_SECONDS = 0.05
 
 
 class Lock(ABC):
+    """A lock that one process at a time can hold."""
+
     def __init__(self, name: str) -> None:
         self.name = name
         self._digest = blake2b(name.encode(errors="replace"), digest_size=8).digest()
@@ -51,10 +53,12 @@ class Lock(ABC):
 
     @abstractmethod
     def confirm(self) -> None:
-        """Raise if the lock was lost since it was taken."""
+        """Raises if the lock was lost since it was taken."""
 
 
 class FileLock(Lock):
+    """A lock on a file beside a SQLite store."""
+
     def __init__(self, folder: Path, name: str) -> None:
         super().__init__(name)
         self._path = folder / self._digest.hex()
@@ -78,7 +82,7 @@ class FileLock(Lock):
 
 
 class AdvisoryLock(Lock):
-    """Lives as long as one Postgres connection."""
+    """A lock that lives as long as one Postgres connection."""
 
     def __init__(self, engine: sa.Engine, name: str, place: str) -> None:
         super().__init__(name)

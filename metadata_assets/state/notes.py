@@ -1,55 +1,122 @@
-"""Documents that one of a pipeline's steps leaves for another."""
+"""Documents that one of a pipeline's steps leaves for another, and the engine's own among them."""
 
 import json
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from typing import Any, Generic, Self, TypeVar
 
+import msgspec
 import sqlalchemy as sa
 
-from metadata_assets.state import checkpoints
-from metadata_assets.state.checkpoints import Checkpoint, Route
-from metadata_assets.state.store import StateStore, put
+from metadata_assets.core.model.report import ProofResult, Severity
+from metadata_assets.state.checkpoints import Checkpoint, Checkpoints
+from metadata_assets.state.store import StateStore
 from metadata_assets.state.tables import notes
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Note(Generic[T]):
+    """The stored name and the type of one of the engine's notes."""
+
+    name: str
+    type: type[T]
+
+    def of(self, subject: str) -> Self:
+        """Gives the note of one step or route, where each has its own."""
+        return replace(self, name=self.name.format(subject))
+
+
+class Proof(msgspec.Struct, frozen=True):
+    """The result of a verification of the whole target."""
+
+    time: datetime
+    """When the verification began. It says nothing of later changes."""
+    result: ProofResult
+    passed: bool
+    """False if it exited 1. `complete` passes, unless the verification was exact."""
+    summary: str
+    target: str
+    run_id: str
+
+
+class Fault(msgspec.Struct):
+    """A check that fails until these days have been run again. Dead letters are not kept here."""
+
+    step: str
+    check: str
+    severity: Severity
+    message: str
+    days: list[str]
+
+
+class Totals(msgspec.Struct):
+    """What a step has written in all its runs, and in the last run that wrote anything."""
+
+    written: int = 0
+    last_run_id: str = ""
+    last_written: int = 0
+    last_time: datetime | None = None
+
+
+class Claim(msgspec.Struct):
+    """The recipe file that uses a route's state, with a digest of the records that it chooses."""
+
+    path: str
+    selection: str
+
+
+LAST_PROOF = Note("last_proof", Proof)
+FAULTY_DAYS = Note("metadata_assets/faulty_days", list[Fault])
+TOTALS = Note("metadata_assets/totals/{}", Totals)
+CLAIM = Note("recipe of {}", Claim)
+LAST_RUN_PAST_BRAKE = Note("last run that passed the brake", str)
+LAST_RUN_OF_FOLLOW = Note("last run of follow", str)
+SOURCE_SIZE = Note("aspects at the source", int)
 
 
 @dataclass(frozen=True)
 class StoredNotes:
+    """A pipeline's notes. The engine reads and writes typed ones, and others get and put JSON."""
+
     store: StateStore
     pipeline: str
 
     def get(self, name: str) -> Any:
         query = sa.select(notes.c.document).filter_by(pipeline=self.pipeline, name=name)
-        with self.store.transaction() as connection:
-            return json.loads(connection.scalar(query) or "null")
+        return json.loads(self.store.scalar(query) or "null")
 
     def put(self, name: str, document: Any) -> None:
-        with self.store.transaction() as connection:
-            put(connection, notes, pipeline=self.pipeline, name=name, document=json.dumps(document))
+        self.store.put(notes, pipeline=self.pipeline, name=name, document=json.dumps(document))
+
+    def read(self, note: Note[T]) -> T | None:
+        document = self.get(note.name)
+        return None if document is None else msgspec.convert(document, note.type)
+
+    def write(self, note: Note[T], value: T) -> None:
+        self.put(note.name, msgspec.to_builtins(value))
 
 
 @dataclass(frozen=True)
 class RouteNotes:
-    """Kept as checkpoints. The route is asked for late, since a sink may know it only once open."""
+    """Notes that are kept as one route's checkpoints, so that `state reset` clears them."""
 
-    store: StateStore
-    route: Callable[[], Route]
+    checkpoints: Callable[[], Checkpoints]
+    """Called late, since a sink may know its identity only once it is open."""
 
     def get(self, name: str) -> Any:
-        route = self.route()
-        with self.store.transaction() as connection:
-            checkpoint = checkpoints.load(connection, route, name)
+        checkpoint = self.checkpoints().load(name)
         return checkpoint and checkpoint.position
 
     def put(self, name: str, document: Any) -> None:
-        route = self.route()
-        with self.store.transaction() as connection:
-            checkpoints.save(connection, route, Checkpoint(document), name)
+        self.checkpoints().save(Checkpoint(document), name)
 
 
 @dataclass(frozen=True)
 class InMemoryNotes:
-    """For a run that must leave no trace."""
+    """Notes for a run that must leave no trace."""
 
     earlier: StoredNotes | None = None
     """Read for what this run has not put, and never written."""

@@ -28,60 +28,59 @@ class PendingRecord(NamedTuple):
 
 @dataclass(frozen=True)
 class PendingRecords:
+    """One route's records of one kind that still await the target."""
+
     store: StateStore
     route: Route
     kind: Literal["queued", "held"]
-    """Queued at the target and awaiting confirmation, or held back to be sent in order."""
+    """They are queued at the target and await confirmation, or held back to be sent in order."""
 
     @property
     def _ours(self) -> sa.ColumnElement[bool]:
         return sa.and_(self.route.rows_of(pending), _c.kind == self.kind)
 
-    def add(self, connection: sa.Connection, by_sort_key: Iterable[tuple[str, Proposal]]) -> None:
+    def add(self, by_sort_key: Iterable[tuple[str, Proposal]]) -> None:
         """`pages` gives them back in the order of these keys."""
         rows = [
             records.to_columns(record) | {"id": records.key_id(record), "sort": sort}
             for sort, record in by_sort_key
         ]
         if rows:
-            shared = {"pipeline": self.route.pipeline, "route": self.route.digest}
-            statement = pending.insert().values(**shared, kind=self.kind, added_at=time.time())
-            connection.execute(statement, rows)
+            shared = {
+                "pipeline": self.route.pipeline,
+                "route": self.route.digest,
+                "kind": self.kind,
+            }
+            self.store.change(pending.insert().values(**shared, added_at=time.time()), rows)
 
-    def discard(self, connection: sa.Connection, ranges: Iterable[IdRange]) -> None:
-        """Those of the keys in these ranges."""
+    def discard(self, ranges: Iterable[IdRange]) -> None:
+        """Removes the records whose keys lie in these ranges."""
         # Queued records are sorted by their key's id, so that column's index serves.
         column = _c.sort if self.kind == "queued" else _c.id
         if bounds := [ids._asdict() for ids in ranges]:
             within = column.between(sa.bindparam("low"), sa.bindparam("high"))
-            connection.execute(pending.delete().where(self._ours, within), bounds)
+            self.store.change(pending.delete().where(self._ours, within), bounds)
 
     def remove(self, entries: Iterable[PendingRecord]) -> None:
         with self.store.transaction() as connection:
             for part in chunks(entry.seq for entry in entries):
                 connection.execute(pending.delete().where(_c.seq.in_(part)))
 
-    def count(self) -> int:
-        with self.store.transaction() as connection:
-            return connection.scalar(sa.select(sa.func.count()).where(self._ours)) or 0
-
     def last_seq(self) -> int:
-        """0 if there is none."""
-        with self.store.transaction() as connection:
-            return connection.scalar(sa.select(sa.func.max(_c.seq)).where(self._ours)) or 0
+        """Gives the newest record's number, or 0 if there is no record."""
+        return self.store.scalar(sa.select(sa.func.max(_c.seq)).where(self._ours)) or 0
 
     def pages(self, last_seq: int) -> Iterator[list[Sequence[PendingRecord]]]:
-        """Those up to this one, in groups that share a sort key, each oldest first."""
+        """Reads the records up to this number, grouped by sort key and then oldest first."""
         after = ""
         while True:
             rest = sa.and_(self._ours, _c.seq <= last_seq, _c.sort > after)
             sizes = sa.select(_c.sort, sa.func.sum(sa.func.length(_c.value))).where(rest)
             sizes = sizes.group_by(_c.sort).order_by(_c.sort).limit(_PAGE_GROUPS)
-            with self.store.transaction() as connection:
-                if (end := records.page_end(connection.execute(sizes).all())) is None:
-                    return
-                query = pending.select().where(rest, _c.sort <= end).order_by(_c.sort, _c.seq)
-                rows = connection.execute(query).all()
+            if (end := records.page_end(self.store.rows(sizes))) is None:
+                return
+            query = pending.select().where(rest, _c.sort <= end).order_by(_c.sort, _c.seq)
+            rows = self.store.rows(query)
             yield [
                 [
                     PendingRecord(

@@ -4,19 +4,19 @@ import time
 
 import sqlalchemy as sa
 
-from metadata_assets.state.store import StateStore, insert
+from metadata_assets.state.store import StateStore
 from metadata_assets.state.tables import rates
 
 
 def reserve(store: StateStore, pipeline: str, seconds: float) -> float:
-    """Book the target's next free `seconds`, and return how long it is until they start."""
+    """Books the target's next free `seconds`, and returns how long it is until they start."""
     with store.transaction() as connection:
         # Machines disagree about the time, so those that share a store use its clock.
         clock = sa.select(sa.extract("epoch", sa.func.clock_timestamp()))
         now = float(connection.scalar(clock) or 0) if store.shared else time.time()
         start = sa.case((rates.c.busy_until > now, rates.c.busy_until), else_=now)
         booking = (
-            insert(connection, rates)
+            store.insert(rates)
             .values(pipeline=pipeline, busy_until=now + seconds)
             .on_conflict_do_update(
                 index_elements=["pipeline"], set_={"busy_until": start + seconds}

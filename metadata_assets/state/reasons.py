@@ -12,7 +12,7 @@ _PARTICULARS = (
 
 
 def group_of(reason: str, urn: str = "") -> str:
-    """The reason without its URNs, quoted values and numbers. The HTTP status stays.
+    """Gives the reason without its URNs, quoted values and numbers. The HTTP status stays.
 
     The record's own URN is replaced whole, since it may hold spaces and quotes.
     """

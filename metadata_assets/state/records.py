@@ -17,18 +17,18 @@ def entity_id(urn: str) -> str:
 
 
 def key_id(record: Proposal) -> str:
-    """Starts with its entity's id."""
+    """Names a key. The id starts with its entity's id."""
     return entity_id(record.urn) + _name_digest(record.aspect, 4)
 
 
 def record_id(record: Proposal) -> str:
-    """Its key's id. A patch or a timeseries value adds its own part, since a key may have many."""
+    """Names a record by its key's id. A patch or a timeseries value adds a digest of its own."""
     one_of_many = record.is_conditional or is_event(record)
     return key_id(record) + (_digest(record.value, 8) if one_of_many else "")
 
 
 class IdRange(NamedTuple):
-    """Ids of one entity, both ends included. Ids are hexadecimal, so "g" sorts after any digit."""
+    """A range of one entity's ids, both ends included. "g" sorts after any hexadecimal digit."""
 
     low: str
     high: str
@@ -47,7 +47,7 @@ class IdRange(NamedTuple):
 
     @classmethod
     def replaced_by(cls, record: Proposal) -> Self:
-        """The earlier records that no longer matter once this one is stored."""
+        """Covers the earlier records that no longer matter once this one is stored."""
         if record.change_type == "DELETE":
             whole = entity_id(record.urn) if record.is_key_aspect else key_id(record)
             return cls.starting_with(whole)
@@ -85,7 +85,7 @@ def from_columns(envelope: str, value: bytes = b"", system: bytes | None = None)
 
 
 def page_end(sizes: Iterable[Any]) -> Any:
-    """Of rows listed as (place, bytes), the place of the last that fits in a page, or None."""
+    """Finds the place of the last row that fits in a page. Rows come as (place, bytes)."""
     end, total = None, 0
     for place, size in sizes:
         total += size

@@ -1,9 +1,11 @@
 """Opens the state store, and brings its format up to date."""
 
 import os
-from collections.abc import Iterator
+import threading
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, Self
 
 import sqlalchemy as sa
@@ -25,13 +27,14 @@ _BUSY_SECONDS = 60
 
 
 class StateStore:
-    """Safe to share between threads."""
+    """The database that holds every pipeline's state. Threads may share it."""
 
     def __init__(self, url: str | None = None, *, scratch: bool = False) -> None:
         """`scratch` is for a new file that is thrown away, and so needs no migration."""
         address = _address(url or os.environ.get(URL_VARIABLE))
         self.shared = address.get_backend_name() == "postgresql"
-        """Several machines can use it."""
+        """Whether several machines can use it."""
+        self._open = threading.local()
         self.address = address.set(query={}).render_as_string()
         self.place = f"The state store {self.address}"
         with self._errors():
@@ -58,11 +61,43 @@ class StateStore:
 
     @contextmanager
     def transaction(self) -> Iterator[sa.Connection]:
-        with self._errors(), self._engine.begin() as connection:
+        """Begins a transaction, or joins the one that this thread has open."""
+        if connection := getattr(self._open, "connection", None):
             yield connection
+            return
+        with self._errors(), self._engine.begin() as self._open.connection:
+            try:
+                yield self._open.connection
+            finally:
+                self._open.connection = None
+
+    def rows(self, query: sa.Executable) -> Sequence[Any]:
+        with self.transaction() as connection:
+            return connection.execute(query).all()
+
+    def scalar(self, query: sa.Executable) -> Any:
+        with self.transaction() as connection:
+            return connection.scalar(query)
+
+    def change(self, statement: sa.Executable, rows: Sequence[Any] | None = None) -> int:
+        """Runs the statement once, or once for each of the rows. Returns how many it changed."""
+        if rows is not None and not rows:
+            return 0
+        with self.transaction() as connection:
+            return connection.execute(statement, rows).rowcount
+
+    def insert(self, table: sa.Table) -> postgresql.Insert | sqlite.Insert:
+        """Makes an INSERT that can say what to do on a conflict."""
+        return postgresql.insert(table) if self.shared else sqlite.insert(table)
+
+    def put(self, table: sa.Table, **row: Any) -> None:
+        keys = table.primary_key.columns
+        changed = {name: value for name, value in row.items() if name not in keys}
+        statement = self.insert(table).values(row)
+        self.change(statement.on_conflict_do_update(index_elements=keys, set_=changed))
 
     def lock(self, name: str) -> Lock:
-        """A lock that dies with its process."""
+        """Gives a lock that dies with its process."""
         if self.shared:
             return AdvisoryLock(self._engine, name, self.place)
         return FileLock(Path(f"{self._engine.url.database}.locks"), name)
@@ -104,16 +139,13 @@ class StateStore:
             return str(connection.scalar(version))
 
 
-def insert(connection: sa.Connection, table: sa.Table) -> postgresql.Insert | sqlite.Insert:
-    """An INSERT that can say what to do on a conflict."""
-    return sqlite.insert(table) if connection.dialect.name == "sqlite" else postgresql.insert(table)
-
-
-def put(connection: sa.Connection, table: sa.Table, **row: Any) -> None:
-    keys = table.primary_key.columns
-    changed = {name: value for name, value in row.items() if name not in keys}
-    statement = insert(connection, table).values(row)
-    connection.execute(statement.on_conflict_do_update(index_elements=keys, set_=changed))
+@contextmanager
+def scratch_store() -> Iterator[StateStore]:
+    """Opens an empty store that is deleted afterwards."""
+    with TemporaryDirectory(prefix="metadata-assets-") as folder:
+        url = sa.URL.create("sqlite", database=str(Path(folder) / "state"))
+        with StateStore(str(url), scratch=True) as store:
+            yield store
 
 
 def _address(url: str | None) -> sa.URL:

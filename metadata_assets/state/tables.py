@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-VERSION = "2"
+VERSION = "3"
 VERSION_TABLE = "metadata_assets_version"
 
 metadata = sa.MetaData()
@@ -40,6 +40,7 @@ dead_letters = sa.Table(
     sa.Column("first_failed", sa.Text, nullable=False),
     sa.Column("run_id", sa.Text, nullable=False),
     sa.Column("reason_group", sa.Text, nullable=False, server_default=""),
+    sa.Column("day", sa.Text),
     sa.UniqueConstraint("pipeline", "route", "id", name="metadata_assets_dead_letter_id"),
     sa.Index("metadata_assets_dead_letter_order", "pipeline", "route", "seq"),
     sqlite_autoincrement=True,
@@ -83,6 +84,7 @@ changes = sa.Table(
     sa.Column("before", sa.LargeBinary),
     sa.Column("after", sa.LargeBinary),
     sa.Column("system_metadata", sa.LargeBinary),
+    sa.Column("place", sa.Integer, nullable=False, server_default="0"),
     sa.Index("metadata_assets_change_order", "pipeline", "run_id", "id"),
     sqlite_autoincrement=True,
 )

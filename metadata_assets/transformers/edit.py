@@ -65,10 +65,9 @@ def _created(
             if record := edit.create(name):
                 record.origin = origin
                 made.append(record)
-        if made and context.current:
-            present = {
-                found.urn for found in context.current([_source_key(record) for record in made])
-            }
+        if made and context.by_key:
+            found = context.by_key.look_up(list(map(_source_key, made))).records
+            present = {record.urn for record in found}
             made = [record for record in made if _source_key(record)[0] not in present]
         if made:
             yield made

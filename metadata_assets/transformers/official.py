@@ -34,7 +34,7 @@ def applied(
                 # A source that has current values gives only the aspects that changed.
                 child = child or stack.enter_context(
                     tasks.started(
-                        "transform", context, None, transformers, snapshots=not context.current
+                        "transform", context, None, transformers, snapshots=not context.by_key
                     )
                 )
                 entities.note(batch.records)
@@ -76,8 +76,8 @@ def _changed(child: Child, batch: Batch) -> Batch:
 def _made_at_end(made: list[Proposal], entities: "_Entities", context: SourceContext) -> Batch:
     """Keeps the records made at the end, unless one would overwrite an aspect that went unread."""
     records = [record for record in made if entities.give_origin(record)]
-    if context.current:
-        held = {found.key for found in context.current([_at_source(record) for record in records])}
+    if context.by_key:
+        held = {it.key for it in context.by_key.look_up(list(map(_at_source, records))).records}
         records = [r for r in records if r.change_type != "UPSERT" or _at_source(r) not in held]
     faults = [messages.fault(record) for record in records]
     return Batch(

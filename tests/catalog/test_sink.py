@@ -78,10 +78,12 @@ def test_the_catalog_keeps_what_the_other_sink_accepts(shelf, gms, tmp_path):
     assert set(shelf.found(limit=None)) == {urn for urn, _ in gms.aspects} == accepted
 
 
-def test_an_outage_of_the_other_sink_stores_nothing(shelf, gms):
-    gms.faults.fail(401, times=None)
-    with pytest.raises(Error):
-        Shelf(shelf.path, forward_to=rest(gms)).write(removed(A))
+def test_an_outage_of_the_other_sink_stores_nothing(shelf, gms, table, tmp_path):
+    table.fill(1)
+    gms.faults.fail(401, times=None, when=lambda request: request.proposals)
+    (sink := lite(shelf.path))["config"]["forward_to"] = rest(gms)
+    with pytest.raises(Error, match="401"):
+        deliver(write_recipe(tmp_path, table.source(), sink))
     assert shelf.contents() == []
 
 

@@ -1,4 +1,3 @@
-import json
 import re
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -8,27 +7,23 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from metadata_assets import Error
 from metadata_assets.core.model.results import Window
-from metadata_assets.engine import maintenance as state
-from metadata_assets.engine.verify import last_proof
+from metadata_assets.engine import steps
+from metadata_assets.engine.context import opened
+from metadata_assets.engine.run import Run
+from metadata_assets.state.notes import LAST_PROOF, Proof
 from tests.support.pipeline import deliver, invoke
+from tests.support.status import status
 from tests.support.table import dataset
 
 HOURLY = {"orchestration": {"schedule": "0 * * * *"}}
 RULES = Path(__file__).parents[2] / "deploy" / "prometheus-alerts.yaml"
 
 
-def status(recipe):
-    result = invoke("status", recipe, "--json")
-    [found] = json.loads(result.stdout)
-    assert result.returncode == bool(found["attention"])
-    return found
-
-
 def prove(recipe, passed):
     result = "equal" if passed else "different"
-    proof = last_proof.Proof(datetime.now(UTC), result, passed, "1 is missing.", "target", "id")
-    with state.opened(recipe) as run:
-        last_proof.save(run.store, run.pipeline.name, proof)
+    proof = Proof(datetime.now(UTC), result, passed, "1 is missing.", "target", "id")
+    with opened(recipe) as run:
+        run.state.notes.write(LAST_PROOF, proof)
 
 
 def test_a_healthy_pipeline_on_one_line(table, copy_recipe):
@@ -82,14 +77,14 @@ def test_an_unfinished_run_is_running_or_was_killed(table, copy_recipe):
     deliver(recipe := copy_recipe())
     seen = []
 
-    def look(report):
+    def look(*_):
         seen.append(status(recipe))
         run.release()
         seen.append(status(recipe))
 
-    with state.opened(recipe) as run:
+    with opened(recipe) as run:
         run.hold_pipeline()
-        run.step("versioned_aspects", look)
+        Run(run, "run", [steps.Step("versioned_aspects", "run", look)]).execute_all()
     running, killed = ((it["running"], it["outcome"], it["attention"]) for it in seen)
     assert running == (True, "succeeded", [])
     assert killed == (False, "unfinished", ["versioned_aspects was killed."])

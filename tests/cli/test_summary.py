@@ -10,8 +10,9 @@ import pytest
 from metadata_assets.cli import output, summary
 from metadata_assets.core.errors import Error
 from metadata_assets.core.model.report import Report
-from metadata_assets.engine import maintenance as state
-from metadata_assets.engine.delivery import copy as steps
+from metadata_assets.engine import steps
+from metadata_assets.engine.context import opened
+from metadata_assets.engine.run import Run
 from scripts import reference
 from tests.support.pipeline import deliver, invoke, source, write_recipe
 from tests.support.table import dataset
@@ -19,13 +20,12 @@ from tests.support.table import dataset
 
 def said(recipe):
     """A run's lines, as if it took 2 s."""
-    with state.opened(recipe) as run:
+    with opened(recipe) as context:
+        run = Run.copy(context)
         with suppress(Error):
-            for stream in run.pipeline.streams:
-                steps.copy(run, stream)
-            run.finish()
-        lines = summary.of_run(run.report(), run.pipeline, 2)
-        return [line.text.replace(run.id, "ID") for line in lines]
+            run.execute_all()
+        lines = summary.of_run(run.report(), context.pipeline, 2)
+        return [line.text.replace(context.id, "ID") for line in lines]
 
 
 def test_a_clean_run_and_then_an_idle_one(table, gms, copy_recipe):
@@ -72,9 +72,9 @@ def test_a_file_that_is_left_empty_is_named(tmp_path, table):
 
 def test_a_scan_that_finds_nothing_does_not_pass_for_an_idle_copy(tmp_path):
     scan = source("flink", connection={"rest_api_url": "http://127.0.0.1:8081"})  # Never called.
-    with state.opened(write_recipe(tmp_path, scan, {"type": "blackhole"})) as run:
-        run.step("records", lambda _: None)
-        [first, _] = summary.of_run(run.report(), run.pipeline, 2)
+    with opened(write_recipe(tmp_path, scan, {"type": "blackhole"})) as run:
+        report = Run(run, "run", [steps.Step("records", "run", lambda *_: None)]).execute_all()
+        [first, _] = summary.of_run(report, run.pipeline, 2)
     assert first.text == "Read nothing from the source."
 
 

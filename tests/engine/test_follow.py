@@ -14,7 +14,7 @@ import pytest
 
 from metadata_assets.core.errors import PermanentError
 from metadata_assets.engine import follow
-from metadata_assets.engine import maintenance as state
+from metadata_assets.engine.context import opened
 from metadata_assets.engine.delivery import progress
 from metadata_assets.engine.status import statuses
 from metadata_assets.orchestration.launch import open_instance
@@ -39,7 +39,7 @@ def followed(recipe):
     stop, reports = threading.Event(), []
 
     def work():
-        with state.opened(recipe) as run:
+        with opened(recipe) as run:
             return follow.follow(run, stop, reports.append)
 
     def wait(condition):

@@ -7,8 +7,8 @@ import pytest
 
 from metadata_assets import build_definitions
 from metadata_assets.core.model.results import RunReport, StepError, StepReport
-from metadata_assets.engine import maintenance as state
-from metadata_assets.orchestration.follow_events import Reporter
+from metadata_assets.engine.context import opened
+from metadata_assets.orchestration.follow_events import FollowEvents
 from metadata_assets.orchestration.launch import open_instance
 from tests.support.table import START, dataset
 
@@ -41,7 +41,7 @@ def test_a_run_is_asked_for_when_either_log_has_moved(tick, mirror, table):
     for change in (lambda: mirror.profile(dataset(1)), lambda: table.delete(dataset(1))):
         assert "not moved" in tick()
         change()
-        with state.opened(mirror.recipe) as run:
+        with opened(mirror.recipe) as run:
             run.hold_pipeline()
             assert "under way" in tick()
         assert tick() == "run"
@@ -82,7 +82,7 @@ def test_the_sensors_job_leaves_verification_out(copy_recipe, after_run):
 def test_follow_reports_only_news(copy_recipe):
     idle, busy = (StepReport("succeeded", sink={"total_records_written": n}) for n in (0, 5))
     failed = StepReport("failed", error=StepError("transient", "The target is down."))
-    with Reporter(copy_recipe()) as reporter:
+    with FollowEvents(copy_recipe()) as reporter:
         for step in (idle, idle, busy, idle, idle, failed, failed):
             reporter.add(
                 RunReport("copy", "run", datetime.now(UTC), {"versioned_aspects": step}, {})
@@ -99,6 +99,6 @@ def test_follow_reports_only_news(copy_recipe):
 def test_a_dagster_that_cannot_be_opened_costs_only_a_warning(copy_recipe, monkeypatch, caplog):
     monkeypatch.setenv("DAGSTER_HOME", "no such folder")
     steps = {"versioned_aspects": StepReport("succeeded")}
-    with Reporter(copy_recipe()) as reporter:
+    with FollowEvents(copy_recipe()) as reporter:
         reporter.add(RunReport("copy", "run", datetime.now(UTC), steps, {}))
     assert "Dagster was not told of this work: DAGSTER_HOME names" in caplog.text

@@ -10,7 +10,7 @@ import yaml
 
 from metadata_assets import RecipeComponent
 from metadata_assets.orchestration.component import RecipeScaffolder, ScaffoldOptions
-from tests.orchestration.test_definitions import REST, WHOLE_COPY, graph
+from tests.support.definitions import REST, WHOLE_COPY, graph
 from tests.support.pipeline import rest, write_recipe
 
 pytestmark = pytest.mark.slow

@@ -11,9 +11,9 @@ from metadata_assets.core.errors import TransientError
 from metadata_assets.engine import days
 from metadata_assets.orchestration import execution, internals
 from metadata_assets.orchestration.names import FIRST_DAY_TAG, LAST_DAY_TAG
-from tests.cli.test_status import status as pipeline_status
-from tests.orchestration.test_runs import execute, retries
 from tests.services import topics
+from tests.support.jobs import execute, retries
+from tests.support.status import status as pipeline_status
 from tests.support.table import dataset, status
 
 pytestmark = pytest.mark.slow
@@ -138,13 +138,6 @@ def test_an_unverified_day_is_failed_until_a_verification_covers_it(dagster, gms
     assert dagster.red("verification_by_day") == []
 
 
-def test_a_lenient_recipe_materializes_every_day(dagster, gms, copy_recipe):
-    gms.faults.refuse(is_bad)
-    recipe = copy_recipe(top={"orchestration": {"fail_when_incomplete": False}})
-    assert dagster.backfill(recipe).success
-    assert dagster.figures() == ROWS | {3: 4} and "dead_letters" in dagster.red()
-
-
 def test_the_retry_job_turns_the_checks_green(dagster, gms, copy_recipe):
     gms.faults.refuse(is_bad)
     dagster.backfill(recipe := copy_recipe())
@@ -221,3 +214,11 @@ def test_an_outage_after_a_step_has_ended_shows_each_day_once(
     assert (result.success, retries(result)) == (True, 1)
     assert dagster.figures() == dagster.figures("matched", "verification_by_day") == ROWS
     assert len(result.get_asset_materialization_events()) == 2 * len(ROWS)
+
+
+def test_a_good_day_succeeds_while_another_has_a_dead_letter(dagster, gms, copy_recipe):
+    gms.faults.refuse(is_bad)
+    assert not dagster.backfill(recipe := copy_recipe(), 3, 3).success
+    assert dagster.backfill(recipe, 1, 1).success
+    assert (dagster.figures(), dagster.failed_days()) == ({1: 3}, [3])
+    assert dagster.check("dead_letters").description.startswith("Dead letters: 1, on 2024-01-03.")

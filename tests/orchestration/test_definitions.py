@@ -6,32 +6,13 @@ import dagster as dg
 import pytest
 
 from metadata_assets import build_definitions
-from metadata_assets.engine import maintenance as state
+from metadata_assets.engine.context import opened
 from metadata_assets.orchestration import executors
 from metadata_assets.orchestration.launch import open_instance
-from tests.support.pipeline import lite, source, write_recipe
+from tests.support.definitions import REST, WHOLE_COPY, graph, selected
+from tests.support.pipeline import lite, write_recipe
 
 RECIPES = Path(__file__).parents[2] / "recipes"
-WHOLE_COPY = source(
-    "datahub",
-    database_connection={"sqlalchemy_uri": "${SOURCE_URL}"},
-    kafka_connection={"bootstrap": "${SOURCE_BROKERS}"},
-)
-REST = {"type": "datahub-rest", "config": {"server": "${TARGET}", "token": "${TARGET_TOKEN}"}}
-
-
-def graph(definitions):
-    dg.Definitions.validate_loadable(definitions)
-    return {
-        spec.key.to_user_string(): sorted(dep.asset_key.to_user_string() for dep in spec.deps)
-        for spec in definitions.resolve_all_asset_specs()
-    }
-
-
-def selected(definitions, job):
-    return {
-        key.path[-1] for key in definitions.resolve_job_def(job).asset_layer.executable_asset_keys
-    }
 
 
 def test_the_graph_of_a_copy(tmp_path):
@@ -105,7 +86,7 @@ def test_a_tick_is_skipped_while_the_lock_is_held(table, copy_recipe):
     schedule = definitions.resolve_schedule_def("copy_schedule")
     assert schedule.default_status == dg.DefaultScheduleStatus.RUNNING
     instance = open_instance()
-    with state.opened(recipe) as run:
+    with opened(recipe) as run:
         run.hold_pipeline()
         assert not schedule.evaluate_tick(dg.build_schedule_context(instance)).run_requests
     assert schedule.evaluate_tick(dg.build_schedule_context(instance)).run_requests

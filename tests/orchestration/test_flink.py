@@ -10,14 +10,12 @@ from metadata_assets import build_definitions
 from metadata_assets.core.errors import TransientError
 from metadata_assets.orchestration.flink import sensors
 from metadata_assets.orchestration.flink.states import FAILURES_SECONDS
-from metadata_assets.recipe.loader import outline
 from tests.services.slow_server import HEAD, slow_server
 from tests.sources.flink.made_up import cluster, copy, job, scan_of, topic
 from tests.support.pipeline import deliver, rest, source, write_recipe
+from tests.support.ticker import FAILURE, Ticker
 
 pytestmark = pytest.mark.slow
-
-SUCCESS, FAILURE = dg.DagsterRunStatus.SUCCESS, dg.DagsterRunStatus.FAILURE
 
 
 @pytest.fixture
@@ -31,27 +29,6 @@ def recipe(tmp_path, served, gms):
     connection = served.connection | {"max_retries": 1}
     flink = source("flink", connection=connection, job_name_pattern={"deny": ["tmp"]})
     return write_recipe(tmp_path, flink, rest(gms), name="p")
-
-
-class Ticker:
-    """Does what Dagster's daemon does with a sensor, except that runs only get a status."""
-
-    def __init__(self, recipe, instance):
-        self.sensor = sensors.definitions(outline(recipe)).sensors[0]
-        self.instance, self.cursor, self.keys = instance, None, []
-
-    def __call__(self, outcome=SUCCESS):
-        """The reason to skip, or "run"."""
-        with dg.build_sensor_context(self.instance, self.cursor) as context:
-            result = self.sensor(context)
-        self.cursor, self.events = result.cursor, result.asset_events
-        if result.skip_reason:
-            return result.skip_reason.skip_message
-        [answer] = result.run_requests
-        assert answer.run_key not in self.keys, "Dagster would drop this request"
-        self.keys.append(answer.run_key)
-        self.instance.add_run(dg.DagsterRun("p_run", status=outcome, tags=answer.tags))
-        return "run"
 
 
 @pytest.fixture

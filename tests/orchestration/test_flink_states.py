@@ -4,9 +4,9 @@ import dagster as dg
 import pytest
 
 from metadata_assets import build_definitions
-from tests.orchestration.test_flink import Ticker
 from tests.sources.flink.made_up import START, cluster, copy
 from tests.support.pipeline import deliver, rest, source, write_recipe
+from tests.support.ticker import Ticker
 
 pytestmark = pytest.mark.slow
 
@@ -74,9 +74,9 @@ def test_a_running_jobs_duration_is_kept_within_a_tenth(tick, served):
     assert observed == [True, False, True, False]
 
 
-def test_a_refused_scan_is_asked_for_again_even_if_its_run_is_green(tmp_path, served, gms):
-    flink, lenient = source("flink", connection=served.connection), {"fail_when_incomplete": False}
-    recipe = write_recipe(tmp_path, flink, rest(gms), "p", orchestration=lenient)
+def test_a_refused_scan_is_asked_for_again(tmp_path, served, gms):
+    flink = source("flink", connection=served.connection)
+    recipe = write_recipe(tmp_path, flink, rest(gms), "p")
     definitions = build_definitions(recipe)
     sensor, job = (definitions.resolve_sensor_def("p_flink_jobs_sensor"), "p_run")
     cursor = None
@@ -87,14 +87,13 @@ def test_a_refused_scan_is_asked_for_again_even_if_its_run_is_green(tmp_path, se
         cursor = result.cursor
         for request in result.run_requests or ():
             run = definitions.resolve_job_def(job).execute_in_process
-            assert run(instance=instance, tags=request.tags).success
-        return bool(result.run_requests)
+            yield run(instance=instance, tags=request.tags, raise_on_error=False).success
 
     with dg.DagsterInstance.ephemeral() as instance:
         gms.faults.refuse(lambda proposal: "dataJob" in proposal.urn)
-        assert scans()
+        assert list(scans()) == [False]
         gms.faults.clear()
-        assert scans() and not scans()
+        assert (list(scans()), list(scans())) == ([True], [])
     assert any("dataJob" in urn for urn, _ in gms.aspects)
 
 

@@ -6,7 +6,7 @@ import dagster as dg
 import pytest
 
 from metadata_assets import UsageError, build_definitions
-from tests.orchestration.test_definitions import REST, WHOLE_COPY, graph, selected
+from tests.support.definitions import REST, WHOLE_COPY, graph, selected
 from tests.support.pipeline import invoke, write_recipe
 
 

@@ -10,10 +10,10 @@ from metadata_assets import Proposal, SinkResource, StateResource, UsageError, b
 from metadata_assets.orchestration import execution, orphans
 from metadata_assets.orchestration.launch import open_instance
 from metadata_assets.state.store import StateStore
-from tests.orchestration.test_runs import checks, execute, retries
+from tests.support.jobs import checks, execute, retries
+from tests.support.pages import ROOT, blocks
 from tests.support.pipeline import write_recipe
 from tests.support.table import dataset
-from tests.test_docs import ROOT, blocks
 
 pytestmark = pytest.mark.slow
 
@@ -67,11 +67,6 @@ def test_the_later_steps_still_run(refused, copy_recipe):
 def test_one_selected_asset_fails_the_run_itself(refused, copy_recipe):
     only = [dg.AssetKey(["copy", "versioned_aspects"])]
     assert not execute(copy_recipe(top=VERIFIED), asset_selection=only).success
-
-
-def test_the_recipe_can_leave_it_to_the_checks(refused, copy_recipe):
-    result = execute(copy_recipe(top={"orchestration": {"fail_when_incomplete": False}}))
-    assert result.success and not checks(result)["complete"]
 
 
 def test_an_outage_that_outlasts_the_retries_leads_with_its_cause(

@@ -6,7 +6,7 @@ from metadata_assets.orchestration import pruning
 from metadata_assets.orchestration.housekeeping import SHARED_SENSOR
 from metadata_assets.orchestration.launch import dagster_home, materialize, open_instance
 from metadata_assets.recipe.loader import load
-from tests.orchestration.test_runs import execute
+from tests.support.jobs import execute
 
 pytestmark = pytest.mark.slow
 

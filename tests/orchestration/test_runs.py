@@ -3,28 +3,16 @@ from datetime import timedelta
 import dagster as dg
 import pytest
 
-from metadata_assets import Proposal, SinkResource, StateResource, build_definitions
+from metadata_assets import Proposal, SinkResource, StateResource
 from metadata_assets.orchestration import execution, orphans
 from metadata_assets.orchestration.names import PIPELINE_TAG
 from metadata_assets.state.store import StateStore
+from tests.support.jobs import checks, execute, retries
 from tests.support.table import dataset
 
 pytestmark = pytest.mark.slow
 
 DAY = timedelta(days=1)
-
-
-def execute(recipe, job="copy_run", **options):
-    job = build_definitions(recipe).resolve_job_def(job)
-    return job.execute_in_process(raise_on_error=False, **options)
-
-
-def checks(result):
-    return {it.check_name: it.passed for it in result.get_asset_check_evaluations()}
-
-
-def retries(result):
-    return sum(event.is_step_up_for_retry for event in result.all_events)
 
 
 def test_a_materialization_carries_its_report_and_checks(table, gms, copy_recipe):

@@ -6,8 +6,8 @@ from datetime import timedelta
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, Producer, TopicPartition
 
-from metadata_assets.engine import maintenance as state
-from metadata_assets.engine.delivery import copy as steps
+from metadata_assets.engine.context import opened
+from metadata_assets.engine.run import Run
 from tests.services.kafka import MAX_MESSAGE_BYTES
 from tests.support.table import START, AspectTable
 
@@ -37,11 +37,11 @@ def change_log(number=0, *, urn=None, value=None, **fields):
 
 def last_step(recipe, window=None):
     """Runs a recipe. Gives its last step's report, with the asset checks that it failed."""
-    with state.opened(recipe) as run:
-        for stream in run.pipeline.streams:
-            report = steps.copy(run, stream, window)
-        step = run.report().steps[steps.step_name(stream, bool(window))].to_json()
-    return step | {"failed_checks": {name: it.message for name, it in report.failed_checks.items()}}
+    with opened(recipe) as run:
+        *_, report = Run.copy(run, window).execute_all().steps.values()
+    return report.to_json() | {
+        "failed_checks": {name: it.message for name, it in report.failed_checks.items()}
+    }
 
 
 def until(condition):

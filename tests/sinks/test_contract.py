@@ -77,8 +77,8 @@ def tag(description, name=None):
     )
 
 
-def arrives(target, recipe, records):
-    report, expected = SinkResource(recipe=str(recipe)).write(records), values(records)
+def arrives(target, records):
+    report, expected = SinkResource(sink=target.sink).write(records), values(records)
     unreadable = target.sink["type"] == "datahub-kafka"
     counted = report["sink"]["unconfirmed" if unreadable else "total_records_written"]
     assert (report["failures"], counted) == ([], len(records))
@@ -87,21 +87,21 @@ def arrives(target, recipe, records):
 
 def test_any_text_arrives_unchanged(target, recipe):
     texts = ["é ÿ", "数据 😀", "'; DROP TABLE x; --", '"\\\n\t\u2028', "x" * 300_000]
-    arrives(target, recipe, [tag(text) for text in texts])
+    arrives(target, [tag(text) for text in texts])
 
 
 def test_the_last_write_to_a_key_wins(target, recipe):
     run = uuid.uuid4()
-    arrives(target, recipe, [tag(str(n), f"contract-{run}-{n % 7}") for n in range(150)])
+    arrives(target, [tag(str(n), f"contract-{run}-{n % 7}") for n in range(150)])
 
 
 def test_nothing_to_write_is_no_error(target, recipe):
-    arrives(target, recipe, [])
+    arrives(target, [])
 
 
-def test_a_record_that_is_not_json_costs_one_record(target, recipe):
+def test_a_record_that_is_not_json_costs_one_record(target):
     good, bad = tag("fine"), Proposal("urn:li:tag:cut", "tagProperties", b'{"name')
-    report = SinkResource(recipe=str(recipe)).write([bad, good])
+    report = SinkResource(sink=target.sink).write([bad, good])
     assert report["sink"]["dead_letters"] == 1
     assert target.read([good.key, bad.key]) == values([good])
 
@@ -111,6 +111,6 @@ def test_check_passes_and_the_identity_lasts(target, recipe):
     assert "failed" not in [finding.status for finding in sink.plugin.check(sink.config)]
     identities = set()
     for _ in range(2):
-        SinkResource(recipe=str(recipe)).write([tag("a")])
+        SinkResource(sink=target.sink).write([tag("a")])
         identities.add(sink.plugin.identity(sink.config))
     assert len(identities) == 1

@@ -1,9 +1,11 @@
 import json
+from dataclasses import replace
 
 import pytest
 
-from metadata_assets.engine import maintenance as state
-from metadata_assets.engine.delivery import copy as steps
+from metadata_assets.engine import steps
+from metadata_assets.engine.context import opened
+from metadata_assets.engine.run import Run
 from tests.support.pipeline import deliver, invoke, source, write_recipe
 from tests.support.table import label, status
 
@@ -21,11 +23,12 @@ def to_file(out, **config):
 
 def test_a_runs_steps_share_one_file_that_appears_at_the_end(tmp_path, table, out):
     table.fill(3)
-    with state.opened(write_recipe(tmp_path, table.source(), to_file(out))) as run:
-        for _ in range(2):
-            steps.copy(run, run.pipeline.streams[0])
+    with opened(write_recipe(tmp_path, table.source(), to_file(out))) as run:
+        first = steps.copy(run.pipeline.streams[0])
+        twice = Run(run, "run", [first, replace(first, name="again")])
+        twice.execute(first)
         assert not out.exists()
-        run.finish()
+        twice.execute(twice.steps[1])
     assert [int(label(entry["aspect"]["json"])) for entry in json.loads(out.read_text())] == [
         0,
         1,

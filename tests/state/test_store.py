@@ -11,8 +11,9 @@ from alembic.migration import MigrationContext
 from metadata_assets.core.errors import PermanentError, TransientError, UsageError
 from metadata_assets.core.model.proposal import Proposal, Refusal
 from metadata_assets.core.model.results import RunReport, StepReport
-from metadata_assets.state import dead_letters, rate, runs, tables
-from metadata_assets.state.checkpoints import Route
+from metadata_assets.state import rate, runs, tables
+from metadata_assets.state.checkpoints import Checkpoint, Route
+from metadata_assets.state.pipeline import PipelineState
 from metadata_assets.state.records import IdRange
 from metadata_assets.state.store import StateStore
 from tests.support.pipeline import deliver, invoke, letters
@@ -94,14 +95,20 @@ def test_a_dead_letter_keeps_any_bytes_and_an_entitys_deletion_closes_it(store):
         "urn:li:tag:\0\ud800", "a", b"\xff\0", b"{}", "UPSERT", {"h": "1"}, ("u", "a")
     )
     other = Proposal("urn:li:tag:other", "a")
-    with store.transaction() as connection:
-        refusals = [Refusal(it, "why\0\ud800") for it in (record, other)]
-        dead_letters.add(connection, ROUTE, "run", refusals, readable=True)
-    assert [it.record for page in dead_letters.pages(store) for it in page] == [record, other]
-    deletion = Proposal(record.urn, "tagKey", change_type="DELETE")
-    with store.transaction() as connection:
-        dead_letters.close(connection, ROUTE, [IdRange.replaced_by(deletion)])
-    assert [it.key for it in dead_letters.without_values(store, ROUTE)] == [other.key]
+    letters = PipelineState(store, "pipeline").dead_letters(ROUTE)
+    letters.add(ROUTE, "run", [Refusal(it, "why\0\ud800") for it in (record, other)], readable=True)
+    assert [it.record for it in letters] == [record, other]
+    letters.close([IdRange.replaced_by(Proposal(record.urn, "tagKey", change_type="DELETE"))])
+    assert [it.key for it in letters.without_values()] == [other.key]
+
+
+def test_calls_in_an_atomic_block_are_undone_together(store):
+    state = PipelineState(store, "pipeline")
+    with pytest.raises(ZeroDivisionError), state.atomically():
+        state.notes.put("first", 1)
+        state.checkpoints(ROUTE).save(Checkpoint({"at": state.notes.get("first")}))
+        raise ZeroDivisionError
+    assert (state.notes.get("first"), state.checkpoints(ROUTE).load()) == (None, None)
 
 
 def test_the_rate_limit_is_shared_by_all_who_use_the_store(store):
@@ -113,11 +120,11 @@ def test_the_rate_limit_is_shared_by_all_who_use_the_store(store):
 
 def test_only_the_last_steps_are_kept(store, monkeypatch):
     monkeypatch.setattr(runs, "KEPT_STEPS", 3)
-    with store.transaction() as connection:
-        for n in range(5):
-            at = datetime(2024, 1, 1, tzinfo=UTC) + timedelta(days=n)
-            runs.record(connection, RunReport("p", str(n), at, {"s": StepReport("failed")}, {}), at)
-        assert [run.run_id for run in runs.latest(connection, "p", 9)] == ["4", "3", "2"]
+    history, step = PipelineState(store, "p").runs, StepReport("run", "failed")
+    for n in range(5):
+        at = datetime(2024, 1, 1, tzinfo=UTC) + timedelta(days=n)
+        history.record(RunReport("p", str(n), "run", at, {"s": step}, {}), at)
+    assert [run.run_id for run in history.latest(9)] == ["4", "3", "2"]
 
 
 def test_a_pipeline_lives_in_it(url, table, gms, copy_recipe):

@@ -6,8 +6,6 @@ mirror.create(dataset(1), ownership=owners("a")); mirror.run(); mirror.assert_eq
 
 import time
 
-from metadata_assets.engine import maintenance as state
-from metadata_assets.engine import mirror
 from tests.services.gms import urns
 from tests.services.topics import change_log
 from tests.support.pipeline import deliver, rest, write_recipe
@@ -67,10 +65,7 @@ class Mirror:
 
     def run(self, window=None):
         """The steps' reports, with that of the verification if the run had to make one."""
-        steps = deliver(self.recipe, window)["steps"]
-        with state.opened(self.recipe) as run:
-            proof = None if window else mirror.reconcile(run)
-        return steps | ({"verification": proof.to_json()} if proof else {})
+        return deliver(self.recipe, window)["steps"]
 
     def states(self):
         """The source's entities and aspects, and the target's."""

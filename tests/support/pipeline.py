@@ -1,7 +1,7 @@
 """Runs a recipe the three ways a test may want: bare, through Dagster, or as a command.
 
 recipe = write_recipe(tmp_path, source("file", path=...), rest(gms), transformers=[...])
-step = deliver(recipe)["steps"]["records"]   # every stream in this process, without Dagster
+step = deliver(recipe)["steps"]["records"]   # the engine's run in this process, without Dagster
 report = materialize(load(recipe))           # from orchestration.launch, through Dagster
 result = cli("run", recipe)                  # a CompletedProcess
 result = invoke("state", "show", recipe)     # the same, in this process
@@ -17,10 +17,13 @@ from unittest import mock
 import yaml
 
 from metadata_assets.cli import main
-from metadata_assets.engine import maintenance as state
-from metadata_assets.engine.delivery import copy as steps
+from metadata_assets.engine import maintenance
+from metadata_assets.engine.context import opened
+from metadata_assets.engine.run import Run
 
 COMMAND = [sys.executable, "-m", "metadata_assets"]
+NO_PAGE = {"reporting": [{"type": "datahub", "config": {"enabled": False}}]}
+"""Keeps the run off the Ingestion page, for a test that looks at every write."""
 
 
 def source(type, **config):
@@ -43,18 +46,14 @@ def write_recipe(folder, source, sink, name="copy", **top_level):
 
 def deliver(recipe, window=None, stop_time=None):
     """The run's report. An error that stops a step is raised."""
-    with state.opened(recipe) as run:
+    with opened(recipe) as run:
         run.stop_time = stop_time or run.stop_time
-        for stream in run.pipeline.streams:
-            if stream.windowed or not window:
-                steps.copy(run, stream, window)
-        run.finish()
-        return run.report().to_json()
+        return Run.copy(run, window).execute_all().to_json()
 
 
 def letters(recipe):
-    with state.opened(recipe) as run:
-        return list(state.letters(run, values=True))
+    with opened(recipe) as run:
+        return list(maintenance.letters(run, values=True))
 
 
 def cli(*arguments, **options):

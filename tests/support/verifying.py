@@ -1,7 +1,7 @@
 """A small source that is valid in DataHub's model, and a way to verify it in this process."""
 
-from metadata_assets.engine import maintenance as state
-from metadata_assets.engine.verify.step import verify
+from metadata_assets.engine.context import opened
+from metadata_assets.engine.run import Run
 from tests.support.table import START, dataset
 
 KIM = "urn:li:corpuser:kim"
@@ -40,8 +40,12 @@ def delete_row(table, urn, aspect):
     table.execute(table.table.delete().where(c.urn == urn, c.aspect == aspect))
 
 
+def verify(run, window=None, **flags):
+    return Run.verify(run, window, **flags).execute_all().steps["verification"]
+
+
 def verified(recipe, window=None, **flags):
-    with state.opened(recipe) as run:
+    with opened(recipe) as run:
         return verify(run, window, **flags)
 
 

@@ -49,14 +49,14 @@ class Official(abc.ABC):
 
 @pytest.fixture(autouse=True)
 def users_module(tmp_path, monkeypatch):
-    (tmp_path / "our_transformers.py").write_text(MODULE)
+    (tmp_path / "team_transformers.py").write_text(MODULE)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
     yield
-    sys.modules.pop("our_transformers", None)
+    sys.modules.pop("team_transformers", None)
 
 
-@pytest.mark.parametrize("path", ["our_transformers.Tier", "our_transformers:Tier"])
+@pytest.mark.parametrize("path", ["team_transformers.Tier", "team_transformers:Tier"])
 def test_it_keeps_drops_and_adds_records(path):
     given = [status(ORDERS), Proposal.of(ORDERS, "domains", {})]
     kept, added = transformed([step(path, tier="gold")], given)
@@ -75,7 +75,7 @@ def test_it_keeps_drops_and_adds_records(path):
     ],
 )
 def test_its_failure_costs_one_record(result, cause):
-    steps = [step("our_transformers.Faulty", result=result)]
+    steps = [step("team_transformers.Faulty", result=result)]
     [batch] = through(steps, [Batch([status(ORDERS), status(USERS)], {"at": 1})])
     [refusal] = batch.refused
     assert (batch.records, batch.position) == ([status(USERS)], {"at": 1})
@@ -88,7 +88,7 @@ def test_an_entity_that_it_fails_on_is_not_removed_as_stale(tmp_path, gms):
     file.write_bytes(b"\n".join(encode_entry(status(name)) for name in (ORDERS, USERS)))
     files = source("file", path=str(file), stateful_ingestion={"enabled": True})
     deliver(write_recipe(tmp_path, files, rest(gms)))
-    steps = [step("our_transformers.Faulty", result="none")]
+    steps = [step("team_transformers.Faulty", result="none")]
     report = deliver(write_recipe(tmp_path, files, rest(gms), transformers=steps))
     assert (report["outcome"], gms.aspects[ORDERS, "status"]) == ("incomplete", {"removed": False})
 
@@ -96,7 +96,7 @@ def test_an_entity_that_it_fails_on_is_not_removed_as_stale(tmp_path, gms):
 def test_a_message_that_it_fails_on_is_read_again_by_its_day(tmp_path, kafka, gms):
     log = Topic(kafka, gms.registry, config={"retention.ms": "-1"})
     log.add(change_log(1, urn=ORDERS), timestamp=1_709_294_400_000)  # 1 March 2024.
-    faulty = [step("our_transformers.Faulty", result="none")]
+    faulty = [step("team_transformers.Faulty", result="none")]
     deliver(write_recipe(tmp_path, log.source(), rest(gms), transformers=faulty))
     mended = write_recipe(tmp_path, log.source(), rest(gms))
     deliver(mended)
@@ -107,17 +107,17 @@ def test_a_message_that_it_fails_on_is_read_again_by_its_day(tmp_path, kafka, gm
 
 def test_a_failure_to_start_stops_the_run():
     with pytest.raises(UsageError, match="did not start: KeyError: 'tier'"):
-        transformed([step("our_transformers.Tier")], [])
+        transformed([step("team_transformers.Tier")], [])
     with pytest.raises(TransientError):
-        transformed([step("our_transformers.Early")], [])
+        transformed([step("team_transformers.Early")], [])
 
 
 @pytest.mark.parametrize(
     ("path", "cause"),
     [
         ("missing.Tier", "No module named 'missing'"),
-        ("our_transformers.Missing", "has no attribute"),
-        ("our_transformers.abc", "must be a class"),
+        ("team_transformers.Missing", "has no attribute"),
+        ("team_transformers.abc", "must be a class"),
     ],
 )
 def test_a_wrong_path_is_refused_at_load(path, cause):
@@ -126,5 +126,5 @@ def test_a_wrong_path_is_refused_at_load(path, cause):
 
 
 def test_a_class_for_the_official_client_is_left_to_it():
-    assert TransformerChoice.model_validate(step("our_transformers.Official")).is_official
-    assert not TransformerChoice.model_validate(step("our_transformers.Tier")).is_official
+    assert TransformerChoice.model_validate(step("team_transformers.Official")).is_official
+    assert not TransformerChoice.model_validate(step("team_transformers.Tier")).is_official

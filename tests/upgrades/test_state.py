@@ -14,16 +14,15 @@ import yaml
 
 from metadata_assets import StateResource
 from metadata_assets.core.model.proposal import Refusal
-from metadata_assets.engine import maintenance as state
-from metadata_assets.engine.delivery import copy as steps
+from metadata_assets.engine.context import opened
 from metadata_assets.sources.datahub.cursor import Cursor
 from metadata_assets.sources.datahub.offsets import Bookmark
 from metadata_assets.sources.flink import snapshot
-from metadata_assets.state import changes, checkpoints, dead_letters, runs, tables
-from metadata_assets.state.notes import StoredNotes
-from metadata_assets.state.pending import PendingRecords
+from metadata_assets.state import checkpoints, tables
 
 STORED = sorted(Path(__file__).parent.glob("state-*.sqlite.xz"))
+UNREAD = {"witness", "likely"}
+"""Fields that an earlier release stored, and that no later one read."""
 POSITIONS = {"versioned_aspects": Cursor.read, "timeseries_aspects": Bookmark.read}
 
 
@@ -37,36 +36,33 @@ def stem(request, tmp_path, monkeypatch):
 def opened_runs(recipes, folder):
     for recipe in yaml.safe_load_all(recipes.read_text()):
         (path := folder / "recipe.yml").write_text(yaml.safe_dump(recipe))
-        with state.opened(path) as run:
+        with opened(path) as run:
             yield run
 
 
 def routes(run):
-    return [run.route(stream) for stream in (*run.pipeline.streams, steps.OWN_RECORDS)]
+    return list(map(run.pipeline.route, run.all_streams))
 
 
 def letters(run, route):
-    pages = dead_letters.pages(run.store, route.rows_of(tables.dead_letters))
-    return [letter for page in pages for letter in page]
+    return list(run.state.dead_letters(route))
 
 
 def pending(run, route):
-    kinds = [PendingRecords(run.store, route, kind) for kind in ("queued", "held")]
+    kinds = [run.state.pending(route, kind) for kind in ("queued", "held")]
     return [list(records.pages(records.last_seq())) for records in kinds]
 
 
 def contents(run):
     """What a run of this recipe finds, each part decoded as the run would decode it."""
-    name, notes = run.pipeline.name, StoredNotes(run.store, run.pipeline.name)
-    with run.store.transaction() as connection:
-        kept = {
-            f"{route.stream} {kind}": checkpoints.load(connection, route, kind)
-            for route, kind, _ in checkpoints.of_pipeline(connection, name)
-            if route in routes(run)
-        }
-        reports = [run.to_json() for run in runs.latest(connection, name, 10)]
-        changing = changes.runs_of(connection, name)
-    made = [[it, *changes.KeptChanges(run.store, name, it.id).pages()] for it in changing]
+    state, name, notes = run.state, run.pipeline.name, run.state.notes
+    kept = {
+        f"{route.stream} {kind}": checkpoint
+        for route in routes(run)
+        for kind, checkpoint in state.checkpoints(route).by_name().items()
+    }
+    reports = [run.to_json() for run in state.runs.latest(10)]
+    made = [[it, *state.changes.of_run(it.id).pages()] for it in state.changes.runs()]
     found = {
         "checkpoints": kept,
         "positions": {k: POSITIONS.get(k.split()[0], dict)(it.position) for k, it in kept.items()},
@@ -83,7 +79,11 @@ def contents(run):
 def holds(now, then):
     """Later releases may say more."""
     if isinstance(then, dict) and isinstance(now, dict):
-        return all(key in now and holds(now[key], value) for key, value in then.items())
+        return all(
+            key in now and holds(now[key], value)
+            for key, value in then.items()
+            if key not in UNREAD
+        )
     if isinstance(then, list) and isinstance(now, list):
         return len(now) == len(then) and all(map(holds, now, then))
     return now == then
@@ -104,11 +104,10 @@ def test_it_can_be_written_to(stem, tmp_path):
     for run in opened_runs(stem.with_suffix(".yml"), tmp_path):
         for route in routes(run):
             before = letters(run, route)
-            with run.store.transaction() as connection:
-                checkpoints.save(connection, route, moved)
-                assert checkpoints.load(connection, route) == moved
-                again = [Refusal(letter.record, "again") for letter in before]
-                dead_letters.add(connection, route, run.id, again, readable=True)
+            run.state.checkpoints(route).save(moved)
+            assert run.state.checkpoints(route).load() == moved
+            again = [Refusal(letter.record, "again") for letter in before]
+            run.state.dead_letters(route).add(route, run.id, again, readable=True)
             # A record that fails again must find its old letter.
             attempts = {letter.id: letter.attempts for letter in letters(run, route)}
             assert attempts == {letter.id: letter.attempts + 1 for letter in before}

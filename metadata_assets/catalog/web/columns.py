@@ -3,8 +3,10 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
+from duckdb import DuckDBPyConnection as Connection
+
 from metadata_assets.catalog import cached, names
-from metadata_assets.catalog.tables import IDS, Connection, id_of, json_list
+from metadata_assets.catalog.tables import IDS, id_of, json_list
 from metadata_assets.core.model.aspects import Json, column_name
 from metadata_assets.core.model.values import first, pluck
 

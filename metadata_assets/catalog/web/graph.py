@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from itertools import pairwise, zip_longest
 from typing import NamedTuple
 
+from duckdb import DuckDBPyConnection as Connection
+
 from metadata_assets.catalog import entities, lineage
 from metadata_assets.catalog.entities import Summary
 from metadata_assets.catalog.lineage import Edge, Node
-from metadata_assets.catalog.tables import Connection
 from metadata_assets.catalog.web import layout
 
 MAX_CARDS = 60

@@ -3,8 +3,10 @@
 from collections import defaultdict
 from typing import NamedTuple
 
+from duckdb import DuckDBPyConnection as Connection
+
 from metadata_assets.catalog import cached
-from metadata_assets.catalog.tables import TEXTS, Connection, id_of, json_list
+from metadata_assets.catalog.tables import TEXTS, id_of, json_list
 
 PER_PAGE = 60
 

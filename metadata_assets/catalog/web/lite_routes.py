@@ -1,10 +1,10 @@
 """The routes of the official `datahub lite serve`, with answers of the same shape."""
 
+from duckdb import DuckDBPyConnection as Connection
 from starlette.requests import Request
 
 from metadata_assets.catalog import browse, entities, search
 from metadata_assets.catalog.entities import NotFound
-from metadata_assets.catalog.tables import Connection
 from metadata_assets.core.errors import UsageError
 from metadata_assets.core.model.aspects import Json
 

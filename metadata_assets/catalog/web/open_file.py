@@ -9,10 +9,10 @@ import time
 from collections.abc import Iterator
 
 import duckdb
+from duckdb import DuckDBPyConnection as Connection
 
 from metadata_assets.catalog import cached, ranking
 from metadata_assets.catalog.file import CatalogFile
-from metadata_assets.catalog.tables import Connection
 
 IDLE_SECONDS = 300.0
 """The file is closed after this long without a request, for programs that do not queue."""

@@ -3,10 +3,10 @@
 import itertools
 from typing import Any, TypeGuard
 
+from duckdb import DuckDBPyConnection as Connection
 from starlette.requests import Request
 
 from metadata_assets.catalog import entities, history, search
-from metadata_assets.catalog.tables import Connection
 from metadata_assets.catalog.web import columns, graph, links, profiles, sections
 from metadata_assets.catalog.web.rendering import render
 from metadata_assets.core.errors import UsageError

@@ -4,8 +4,9 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+from duckdb import DuckDBPyConnection as Connection
+
 from metadata_assets.catalog import entities
-from metadata_assets.catalog.tables import Connection
 from metadata_assets.core.model.aspects import Json, column_name
 from metadata_assets.core.model.values import first, pluck
 

@@ -4,10 +4,12 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
+from duckdb import DuckDBPyConnection as Connection
+
 from metadata_assets.catalog import entities
 from metadata_assets.catalog.derive import has_title
 from metadata_assets.catalog.entities import Summary
-from metadata_assets.catalog.tables import Connection, id_of, parsed
+from metadata_assets.catalog.tables import id_of, parsed
 from metadata_assets.core.model.aspects import Json
 from metadata_assets.core.model.values import first, pluck
 

@@ -8,6 +8,7 @@ from importlib.resources import files
 from urllib.parse import urlsplit
 
 import uvicorn
+from duckdb import DuckDBPyConnection as Connection
 from starlette.applications import Starlette
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, PlainTextResponse, Response
@@ -16,7 +17,6 @@ from starlette.routing import Route
 from metadata_assets.catalog import terminal
 from metadata_assets.catalog.entities import NotFound
 from metadata_assets.catalog.file import CatalogFile
-from metadata_assets.catalog.tables import Connection
 from metadata_assets.catalog.web import lite_routes, pages
 from metadata_assets.catalog.web.open_file import OpenFile
 from metadata_assets.catalog.web.rendering import render

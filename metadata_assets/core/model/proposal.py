@@ -47,7 +47,7 @@ class Proposal(msgspec.Struct, gc=False):
 
     @classmethod
     def of(cls, urn: str, aspect: str, value: Any) -> "Proposal":
-        """An UPSERT of a value given as dicts and lists."""
+        """Makes an UPSERT of a value given as dicts and lists."""
         return cls(urn, aspect, aspects.dumps(value))
 
     @property
@@ -89,7 +89,7 @@ class Proposal(msgspec.Struct, gc=False):
         return self.change_type not in ("UPSERT", "RESTATE", "DELETE")
 
     def syntax_error(self) -> str | None:
-        """Why this record's JSON cannot be sent, if it cannot."""
+        """Says why this record's JSON cannot be sent, if it cannot."""
         if self.change_type != "DELETE" and (error := aspects.syntax_error(self.value)):
             return f"The aspect is not JSON: {error}"
         if self.system_metadata and (error := aspects.syntax_error(self.system_metadata)):
@@ -115,7 +115,7 @@ class Oversized(Proposal, gc=False):
 
 @lru_cache(maxsize=4096)
 def entity_key(urn: str) -> Key:
-    """The key of an entity's key aspect."""
+    """Gives the key of an entity's key aspect."""
     return urn, aspects.key_aspect(entity_type(urn))
 
 
@@ -125,7 +125,7 @@ def content(record: Proposal) -> tuple[str, str, str, bytes]:
 
 
 def is_event(record: Proposal) -> bool:
-    """Like `is_timeseries`, but knows a custom model's too, by the field that they all have."""
+    """Says whether it is a timeseries value, of a custom model too, by a field that all have."""
     if record.is_timeseries or b'"timestampMillis"' not in record.value or record.syntax_error():
         return record.is_timeseries
     return isinstance(value := record.json(), dict) and "timestampMillis" in value
@@ -149,14 +149,14 @@ def _canonical(value: Any) -> Any:
 
 
 def is_removed(status: Proposal) -> bool:
-    """Whether this `status` soft-deletes its entity. One that is unparsable does not."""
+    """Says whether this `status` soft-deletes its entity. One that is unparsable does not."""
     with suppress(ValueError, AttributeError):
         return status.json().get("removed") is True
     return False
 
 
 def misuse(record: object) -> str | None:
-    """What is wrong with something that a user's code gave as a record."""
+    """Says what is wrong with something that a user's code gave as a record."""
     if not isinstance(record, Proposal):
         return f"It is a {type(record).__name__}, not a Proposal."
     if not (isinstance(record.urn, str) and isinstance(record.aspect, str)):
@@ -198,7 +198,7 @@ class Batch:
 
 
 def prerequisites_first(records: Iterable[Proposal]) -> Iterator[Batch]:
-    """These records as batches, with the definitions stored before the values that need them."""
+    """Makes batches in which definitions are stored before the values that need them."""
     rest = list(records)
     for tier in aspects.PREREQUISITES:
         if definitions := [record for record in rest if record.entity_type in tier]:

@@ -1,27 +1,46 @@
 """The reports of a step and of a run, as they are stored and shown."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from datetime import datetime
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime, time, timedelta
 from typing import Any, Literal, NamedTuple, Self, get_args
 
 from metadata_assets.core.errors import Error, TransientError, UsageError, describe
 from metadata_assets.core.model.aspects import Json
-from metadata_assets.core.model.report import FailedCheck, Report
+from metadata_assets.core.model.report import (
+    DEAD_LETTERS,
+    DeliveryCounts,
+    Problem,
+    Report,
+    Verification,
+    WithProblems,
+)
 
+Kind = Literal["run", "backfill", "retry", "verify", "repair", "undo"]
+"""What a run or a step is for."""
 Outcome = Literal["succeeded", "incomplete", "unfinished", "failed"]
-"""From best to worst. A step is unfinished while it runs, and stays so if it is killed."""
+"""Outcomes from best to worst. A step is unfinished while it runs, and after it is killed."""
 ErrorKind = Literal["usage", "transient", "permanent", "unexpected", "stopped"]
 
-UNDO = "undo"
-"""The one step of a run that takes back another."""
+WRITTEN = "total_records_written"
+"""The public name of `DeliveryCounts.written`."""
 
 
 class Window(NamedTuple):
-    """From `start` up to, but not including, `end`. Both carry a time zone."""
+    """A span of time from `start` up to, but not including, `end`. Both carry a time zone."""
 
     start: datetime
     end: datetime
+
+    def days(self, *, only_full: bool = False) -> list[str]:
+        """Lists the UTC days that it covers, as in `2024-01-31`."""
+        first, day = datetime.combine(self.start.astimezone(UTC), time(), UTC), timedelta(1)
+        starts = (first + n * day for n in range((self.end - first).days + 1))
+        return [
+            f"{start.date()}"
+            for start in starts
+            if (self.start <= start <= self.end - day if only_full else start < self.end)
+        ]
 
 
 @dataclass(frozen=True)
@@ -45,51 +64,93 @@ class StepError:
 @dataclass(frozen=True)
 class Timing:
     stop_time: datetime
-    """The run's: nothing newer was read."""
+    """The start of the run. Nothing newer was read."""
     seconds: float
     window: Window | None = None
 
 
 @dataclass(frozen=True)
-class StepReport:
+class StepReport(WithProblems):
+    """What a `Report` had collected when its step began or ended."""
+
+    kind: Kind
     outcome: Outcome
-    source: Mapping[str, Any] = field(default_factory=dict)
-    sink: Mapping[str, Any] = field(default_factory=dict)
-    warnings: Sequence[str] = ()
-    failures: Sequence[str] = ()
-    failed_checks: Mapping[str, FailedCheck] = field(default_factory=dict)
+    source_figures: Mapping[str, Any] = field(default_factory=dict)
+    sink_figures: Mapping[str, Any] = field(default_factory=dict)
+    problems: Sequence[Problem] = ()
+    delivery: DeliveryCounts = field(default_factory=DeliveryCounts)
+    verification: Verification | None = None
+    would_send: Mapping[str, int] | None = None
+    by_day: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
     error: StepError | None = None
     timing: Timing | None = None
-    """A dry run has none."""
 
     @classmethod
     def of(
         cls,
+        kind: Kind,
         report: Report,
         timing: Timing | None = None,
         error: StepError | None = None,
         *,
         finished: bool = True,
     ) -> Self:
-        """What a step has collected so far."""
         outcome: Outcome = "incomplete" if report.failures else "succeeded"
         return cls(
+            kind,
             "failed" if error else outcome if finished else "unfinished",
             dict(report.source),
             dict(report.sink),
-            list(report.warnings),
-            list(report.failures),
-            dict(report.failed_checks),
+            list(report.problems),
+            replace(report.delivery),
+            report.verification,
+            report.would_send,
+            {day: dict(counts) for day, counts in sorted(report.by_day.items())},
             error,
             timing,
         )
 
     @property
+    def has_ended(self) -> bool:
+        """Whether the step reached its end, with or without failures."""
+        return self.outcome in ("succeeded", "incomplete")
+
+    @property
+    def verifies(self) -> bool:
+        return self.kind in ("verify", "repair")
+
+    @property
+    def failures_besides_dead_letters(self) -> list[Problem]:
+        """The failures that delivering or dropping the dead letters would not put right."""
+        return [it for it in self.problems if it.severity == "failure" and it.check != DEAD_LETTERS]
+
+    @property
+    def source(self) -> Json:
+        """The figures that the public form has under `source`."""
+        figures = dict(self.source_figures)
+        if self.verification:
+            found = {name: it for name, it in vars(self.verification).items() if it is not None}
+            figures |= found.pop("counts") | found
+        return figures | ({"by_day": self.by_day} if self.timing and self.timing.window else {})
+
+    @property
+    def sink(self) -> Json:
+        """The figures that the public form has under `sink`."""
+        counts, unset = dict(vars(self.delivery)), vars(DeliveryCounts())
+        opened, written = counts.pop("opened_sink"), counts.pop("written")
+        figures: Json = {WRITTEN: written, "unconfirmed": 0} if opened else {}
+        figures |= self.sink_figures
+        figures |= {name: count for name, count in counts.items() if count != unset[name]}
+        if (aspects := self.would_send) is not None:
+            figures |= {"records_not_sent": sum(aspects.values()), "records_by_aspect": aspects}
+        return figures
+
+    @property
     def figures(self) -> Json:
-        return {**self.source, **self.sink}
+        return self.source | self.sink
 
     def to_json(self) -> Json:
-        """The public form, which programs rely on."""
+        """Gives the public form, which programs rely on."""
         document: Json = {"outcome": self.outcome}
         if timing := self.timing:
             document |= {"seconds": timing.seconds, "stop_time": timing.stop_time.isoformat()}
@@ -100,51 +161,49 @@ class StepReport:
             if self.error.kind == "usage":
                 document["wrong_recipe"] = True
         return document | {
-            "source": dict(self.source),
-            "sink": dict(self.sink),
-            "warnings": list(self.warnings),
-            "failures": list(self.failures),
+            "source": self.source,
+            "sink": self.sink,
+            "warnings": self.warnings,
+            "failures": self.failures,
         }
 
 
 @dataclass(frozen=True)
 class RunReport:
+    """The one record of a run, which the terminal, Dagster and `--report-to` all show."""
+
     pipeline: str
     run_id: str
+    kind: Kind
     stop_time: datetime
     steps: Mapping[str, StepReport]
     recipe: Json
-    """As it was written, without its secrets."""
+    """The recipe as it was written, without its secrets."""
+    dry_run: bool = False
 
     @property
     def outcome(self) -> Outcome:
-        """That of its worst step."""
+        """The outcome of its worst step."""
         outcomes = (step.outcome for step in self.steps.values())
         return max(outcomes, key=get_args(Outcome).index, default="succeeded")
 
     @property
-    def kind(self) -> str:
-        """`run`, `backfill`, `retry`, `verify`, `repair` or `undo`, as its steps show."""
-        if UNDO in self.steps:
-            return "undo"
-        if list(self.steps) == ["verification"]:
-            return (
-                "repair" if "total_records_written" in self.steps["verification"].sink else "verify"
-            )
-        for ending, kind in (("_by_day", "backfill"), ("_dead_letters", "retry")):
-            if any(name.endswith(ending) for name in self.steps):
-                return kind
-        return "run"
+    def written(self) -> int:
+        return sum(step.delivery.written for step in self.steps.values())
+
+    @property
+    def sent_anything(self) -> bool:
+        return bool(self.written) or any(it.delivery.unconfirmed for it in self.steps.values())
 
     @property
     def exit_code(self) -> int:
-        """2 if a wrong recipe stopped every step, so that nothing was sent."""
+        """The code is 2 if a wrong recipe stopped every step, so that nothing was sent."""
         if {step.error and step.error.kind for step in self.steps.values()} == {"usage"}:
             return 2
         return int(self.outcome != "succeeded")
 
     def to_json(self) -> Json:
-        """The public form, as `--report-to` writes it."""
+        """Gives the public form, as `--report-to` writes it."""
         return {
             "pipeline": self.pipeline,
             "run_id": self.run_id,

@@ -7,62 +7,63 @@ from metadata_assets.core.model.report import Report
 from metadata_assets.core.model.results import Window
 from metadata_assets.engine.changes import text
 from metadata_assets.engine.changes.plan import Plan
-from metadata_assets.engine.changes.planning import plan_of_run
-from metadata_assets.engine.context import Run
-from metadata_assets.engine.delivery import copy as steps
-from metadata_assets.engine.delivery.channel import WRITTEN
-from metadata_assets.engine.maintenance import last_runs
+from metadata_assets.engine.changes.planning import plans_of_run
+from metadata_assets.engine.context import RunContext
+from metadata_assets.engine.delivery.copy import reading
 from metadata_assets.state import runs
-from metadata_assets.state.notes import InMemoryNotes, StoredNotes
-
-_PASSED = "last run that passed the brake"
-_SOURCE_SIZE = "aspects at the source"
+from metadata_assets.state.notes import LAST_RUN_PAST_BRAKE, SOURCE_SIZE
 
 
-def check(run: Run, window: Window | None) -> None:
-    """Call it before each step that writes. The first call plans the whole run."""
+def check(run: RunContext, window: Window | None) -> None:
+    """Raises if the run would change too much. The first call in a run plans all of it."""
     limit = run.pipeline.recipe.orchestration.max_change_percent
-    notes = StoredNotes(run.store, run.pipeline.name)
-    if limit is None or (passed := notes.get(_PASSED)) == run.id:
+    notes = run.state.notes
+    if limit is None or (passed := notes.read(LAST_RUN_PAST_BRAKE)) == run.id:
         return
     if passed is None:
         is_first = not _has_written(run)
         # Noted for good, since runs that the brake stops push older reports out of the store.
-        notes.put(_PASSED, run.id if is_first else "")
+        notes.write(LAST_RUN_PAST_BRAKE, run.id if is_first else "")
         if is_first:
             return
-    with plan_of_run(run, window) as plan:
-        totals, hidden = plan.totals, _hidden_by_soft_deletion(plan)
-        affected = totals["changed"] + totals["removed"] + hidden
-        written = max(affected + totals["unchanged"], notes.get(_SOURCE_SIZE) or 0)
-        # An incremental run sends only what changed, so its plan does not show the whole.
-        if 100 * affected > limit * written and (size := _source_size(run)):
-            written = max(affected + totals["unchanged"], size - totals["created"])
-            notes.put(_SOURCE_SIZE, written)
-        if 100 * affected > limit * written:
-            raise PermanentError(_refusal(plan, affected, written, limit))
-    notes.put(_PASSED, run.id)
+    with plans_of_run(run, window) as plans:
+        for plan in plans:
+            _refuse_if_too_much(run, plan, limit)
+    notes.write(LAST_RUN_PAST_BRAKE, run.id)
 
 
-def _has_written(run: Run) -> bool:
-    reports = (step for past in last_runs(run, runs.KEPT_STEPS) for step in past.steps.values())
-    return any(WRITTEN in it.sink and (it.sink[WRITTEN] or not it.error) for it in reports)
+def _refuse_if_too_much(run: RunContext, plan: Plan, limit: float) -> None:
+    totals, notes = plan.totals, run.state.notes
+    affected = totals["changed"] + totals["removed"] + _hidden_by_soft_deletion(plan)
+    written = max(affected + totals["unchanged"], notes.read(SOURCE_SIZE) or 0)
+    # An incremental run sends only what changed, so its plan does not show the whole.
+    if 100 * affected > limit * written and (size := _source_size(run)):
+        written = max(affected + totals["unchanged"], size - totals["created"])
+        notes.write(SOURCE_SIZE, written)
+    if 100 * affected > limit * written:
+        raise PermanentError(_refusal(plan, affected, written, limit))
+
+
+def _has_written(run: RunContext) -> bool:
+    steps = (
+        step for past in run.state.runs.latest(runs.KEPT_STEPS) for step in past.steps.values()
+    )
+    return any(it.delivery.written or (it.delivery.opened_sink and not it.error) for it in steps)
 
 
 def _hidden_by_soft_deletion(plan: Plan) -> int:
-    """The other aspects of the entities whose status would remove them."""
+    """Counts the other aspects of the entities whose status would remove them."""
     parts = chunks(item.urn for item in plan.items() if item.is_soft_deletion)
     keys = (key for urns in parts for key, _ in plan.target.sizes(urns))
     return sum(key[1] != "status" and key != entity_key(key[0]) for key in keys)
 
 
-def _source_size(run: Run) -> int:
-    """How many aspects a first copy would send. 0 for a source that sends them all on each run."""
-    trial = run.as_dry_run()
+def _source_size(run: RunContext) -> int:
+    """Counts the aspects of a first copy, or gives 0 if the source sends them all in each run."""
     for stream in run.pipeline.streams:
-        if stream.queries and stream.queries.has_current_values and not stream.is_change_log:
-            scan = trial.scan(Report(quiet=True), stream, notes=InMemoryNotes())
-            with steps.reading(run.pipeline, stream, scan) as batches:
+        if stream.by_key and not stream.is_change_log:
+            source = run.as_dry_run().source(Report(quiet=True), stream)
+            with reading(run.pipeline, stream, source) as batches:
                 return sum(not it.is_key_aspect for batch in batches for it in batch.records)
     return 0
 

@@ -9,12 +9,12 @@ from typing import Literal, NamedTuple, get_args
 
 from metadata_assets.core.model.aspects import Json
 from metadata_assets.core.model.proposal import Proposal, entity_key, is_event, is_removed
+from metadata_assets.core.model.reader import AspectReader
 from metadata_assets.core.model.report import Report
 from metadata_assets.core.model.urn import entity_type
 from metadata_assets.engine.changes import wording
 from metadata_assets.engine.changes.wording import Danger
 from metadata_assets.engine.delivery.effects import is_unchanged
-from metadata_assets.sinks.target import Target
 from metadata_assets.state.changes import AspectChange, KeptChanges
 
 Effect = Literal["created", "changed", "unchanged", "removed"]
@@ -78,19 +78,19 @@ class Item:
 
 
 class Plan:
-    """`items` and `to_json` work only while the plan's changes are open."""
+    """What would change in one place of the target. `items` works only while it is open."""
 
     def __init__(
         self,
         kept: KeptChanges,
-        target: Target,
+        target: AspectReader,
         sent: Mapping[Group, int],
         timeseries_values: int,
         report: Report,
     ) -> None:
         """`sent` counts the distinct keys that the records have or delete."""
         self._kept, self.target, self.report = kept, target, report
-        self.timeseries_values = timeseries_values
+        self.timeseries_values, self.is_undo = timeseries_values, False
         self.aspects = defaultdict[Group, Counter[Effect]](Counter)
         self.entities = defaultdict[str, Counter[Effect]](Counter)
         """By entity type: those that are created, and those that are removed."""
@@ -130,7 +130,7 @@ class Plan:
         return bool(self.entities or self.examples)
 
     def to_json(self) -> Json:
-        """The public form. Its `changes` is an iterator."""
+        """Gives the public form, whose `changes` is an iterator."""
         return {
             "pipeline": self._kept.pipeline,
             "target": self.target.name,
@@ -152,12 +152,18 @@ class Plan:
         }
 
 
+def plans_as_json(plans: Sequence[Plan]) -> Json:
+    first, *forwarded = (plan.to_json() for plan in plans)
+    has_changes = any(plan.has_changes for plan in plans)
+    return first | {"has_changes": has_changes} | ({"forwarded": forwarded} if forwarded else {})
+
+
 def _each_effect(counts: Counter[Effect]) -> Json:
     return {effect: counts[effect] for effect in EFFECTS}
 
 
 def _net_effects(changes: Sequence[AspectChange], *, server: bool) -> Iterator[Item]:
-    """Of one entity's changes. An aspect that ends as it began gives none."""
+    """Sums up one entity's changes. An aspect that ends as it began gives no item."""
     by_aspect = {name: list(steps) for name, steps in groupby(changes, lambda it: it.aspect)}
     urn, key_aspect = entity_key(changes[0].urn)
     existed = key_aspect not in by_aspect or by_aspect[key_aspect][0].before is not None

@@ -1,102 +1,148 @@
 """Makes a plan from what would be sent and what the target holds. Nothing is written or saved."""
 
-import sqlite3
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
-from pathlib import Path
-from tempfile import TemporaryDirectory
-
-import sqlalchemy as sa
+from dataclasses import replace
+from typing import Any
 
 from metadata_assets.core.errors import UsageError
 from metadata_assets.core.model.proposal import Key, Proposal, entity_key, is_event
+from metadata_assets.core.model.reader import AspectReader
 from metadata_assets.core.model.report import Report
 from metadata_assets.core.model.results import Window
 from metadata_assets.core.model.urn import entity_type
-from metadata_assets.engine.changes import dry_run
+from metadata_assets.core.scratch import scratch_database
 from metadata_assets.engine.changes.plan import Group, Plan
-from metadata_assets.engine.context import Run
+from metadata_assets.engine.context import RunContext
 from metadata_assets.engine.delivery import stale
+from metadata_assets.engine.delivery.copy import reading
 from metadata_assets.engine.delivery.effects import Effects
+from metadata_assets.engine.delivery.incremental import resumes, saves
 from metadata_assets.engine.delivery.lanes import Lanes
-from metadata_assets.engine.maintenance import count_letters
+from metadata_assets.engine.delivery.progress import Meter
+from metadata_assets.engine.delivery.selection import removes_stale
+from metadata_assets.engine.delivery.writes import Mode
 from metadata_assets.recipe.loader import Pipeline
 from metadata_assets.sinks.base import Limits
-from metadata_assets.sinks.target import HOW_TO_READ, Target, is_readable, open_target
+from metadata_assets.sinks.target import HOW_TO_READ, Target
+from metadata_assets.sources.base import Stream
 from metadata_assets.state.changes import KeptChanges
-from metadata_assets.state.notes import InMemoryNotes, StoredNotes
-from metadata_assets.state.store import StateStore
+from metadata_assets.state.store import scratch_store
 
-Records = Callable[[Target], Iterable[Sequence[Proposal]]]
-"""Gives what would be sent, in order."""
+Records = Callable[[Target, AspectReader, Report], Iterable[Sequence[Proposal]]]
+"""Gives what would be sent to one place of the target, in order."""
 
 
-def plan_of_run(run: Run, window: Window | None = None) -> AbstractContextManager[Plan]:
-    """Of the next run, or of a window. `run` lends its pipeline, store and time."""
-    trial, report = run.as_dry_run(), Report()
+def would_send(
+    run: RunContext,
+    stream: Stream[Any],
+    window: Window | None,
+    report: Report,
+    stale_urns: list[str],
+) -> Iterator[Sequence[Proposal]]:
+    """Reads the records of the stream's next step. `stale_urns` then gains what it would remove."""
+    source = run.source(report, stream, window)
+    if resumes(run.pipeline, stream) and not window:
+        position = run.checkpoint(stream).position
+        if not position and stream.is_change_log and source.change_log and saves(run.pipeline):
+            position = source.change_log.end()  # A run notes this before its first copy.
+        source = replace(source, position=position)
+    count, listed, meter = 0, stale.Listing(), Meter(stream.name)
+    removes = removes_stale(run.pipeline, stream)
+    with reading(run.pipeline, stream, source) as batches:
+        for batch in stale.collect_entities(batches, listed) if removes else batches:
+            yield batch.records
+            for record, reason in batch.refused:
+                report.fail(f"{record.aspect} of {record.urn}: {reason}")
+            meter.update(count := count + len(batch.records), batch.progress)
+    if removes:
+        gone, may_remove = stale.find(run, stream, listed, report)
+        stale_urns += sorted(gone) if may_remove else ()
+        report.source.add(stale.TO_REMOVE, len(stale_urns))
 
-    def records(target: Target) -> Iterator[Sequence[Proposal]]:
+
+def plans_of_run(
+    run: RunContext, window: Window | None = None
+) -> AbstractContextManager[list[Plan]]:
+    """Plans the next run, or a window."""
+
+    def records(
+        place: Target, reader: AspectReader, report: Report
+    ) -> Iterator[Sequence[Proposal]]:
+        trial = run.as_dry_run()
         for warning in run.pipeline.warnings:
             report.warn(warning)
-        notes = InMemoryNotes(StoredNotes(run.store, run.pipeline.name))
         for stream in run.pipeline.streams:
             if stream.windowed or not window:
-                scan, stale_urns = trial.scan(report, stream, window, notes), list[str]()
-                yield from dry_run.would_send(trial, stream, scan, stale_urns)
+                stale_urns = list[str]()
+                yield from would_send(trial, stream, window, report, stale_urns)
                 yield from stale.removals(stale_urns)
-        if letters := count_letters(run):
+        if letters := run.dead_letters().count():
             report.warn(
                 f"A run also retries dead letters ({letters:,}), which the plan leaves out."
             )
 
-    return plan_of(run.pipeline, records, report)
+    return plans_of(run.pipeline, records, Report())
 
 
 @contextmanager
-def plan_of(pipeline: Pipeline, records: Records, report: Report) -> Iterator[Plan]:
-    refuse_unless_comparable(pipeline)
-    events = 0
+def plans_of(pipeline: Pipeline, records: Records, report: Report) -> Iterator[list[Plan]]:
+    """Makes a plan for each place of the target. Most targets have one."""
     with ExitStack() as opened:
-        target = opened.enter_context(open_target(pipeline, may_be_absent=True))
-        file = Path(opened.enter_context(TemporaryDirectory(prefix="metadata-assets-"))) / "plan"
-        url = str(sa.URL.create("sqlite", database=str(file)))
-        scratch = opened.enter_context(StateStore(url, scratch=True))
-        kept = KeptChanges(scratch, pipeline.name, "plan")
-        effects, keys = Effects(target, kept), opened.enter_context(closing(_DistinctKeys()))
-
-        def note(part: list[Proposal], sync: bool) -> None:
-            keys.add(change.key for change in effects.note(part) if change.is_deletion)
-
-        limits = Limits(lanes=target.threads, batch_records=target.batch_records)
-        with Lanes(note, limits, threading.Event()) as lanes:
-            for part in records(target):
-                versioned = [record.key for record in part if not is_event(record)]
-                keys.add(versioned)
-                events += len(part) - len(versioned)
-                lanes.put(part, sync=False)
-            lanes.drain()
-        yield Plan(kept, target, keys.counts(), events, report)
+        scratch, plans = opened.enter_context(scratch_store()), []
+        for place in comparable_places(pipeline, report):
+            reader = opened.enter_context(place.open_reader(may_be_absent=True))
+            kept = KeptChanges(scratch, pipeline.name, "plan", place.place)
+            sent, events = _note_effects(records(place, reader, report), reader, kept)
+            plans.append(Plan(kept, reader, sent, events, report))
+        yield plans
 
 
-def refuse_unless_comparable(pipeline: Pipeline) -> None:
-    sink = pipeline.recipe.sink
-    if not sink.plugin.resumable:
+def _note_effects(
+    records: Iterable[Sequence[Proposal]], reader: AspectReader, kept: KeptChanges
+) -> tuple[Counter[Group], int]:
+    """Returns the counts of the distinct keys, and the number of timeseries values."""
+    effects, events = Effects(reader, kept), 0
+
+    def note(part: list[Proposal], mode: Mode) -> None:
+        keys.add(change.key for change in effects.note(part) if change.is_deletion)
+
+    limits = Limits(lanes=reader.threads, batch_records=reader.batch_records)
+    with closing(_DistinctKeys()) as keys, Lanes(note, limits, threading.Event()) as lanes:
+        for part in records:
+            versioned = [record.key for record in part if not is_event(record)]
+            keys.add(versioned)
+            events += len(part) - len(versioned)
+            lanes.put(part, Mode())
+        lanes.drain()
+        return keys.counts(), events
+
+
+def comparable_places(pipeline: Pipeline, report: Report) -> list[Target]:
+    """Lists the places that hold earlier values and can be read. The first has to be one."""
+    target = pipeline.target
+    if not target.sink.resumable:
         raise UsageError(
-            f"{pipeline.path}: the sink {sink.type} holds only one run's output, so there is "
+            f"{pipeline.path}: the sink {target.type} holds only one run's output, so there is "
             "nothing that a run changes. `run --dry-run` counts what it would write."
         )
-    if not is_readable(pipeline):
+    if not target.is_readable:
         raise UsageError(f"{pipeline.path}: the target cannot be read. {HOW_TO_READ}")
+    places = [place for place in target.places if place.sink.resumable]
+    if not all(place.is_readable for place in places):
+        report.warn(f"`forward_to` is left out, since it cannot be read. {HOW_TO_READ}")
+    return [place for place in places if place.is_readable]
 
 
 class _DistinctKeys:
     """Counts keys on disk, as 64-bit hashes. Key aspects are left out."""
 
     def __init__(self) -> None:
-        self._db = sqlite3.connect("", check_same_thread=False)  # A temporary file.
-        self._db.execute("CREATE TABLE keys (hash INTEGER PRIMARY KEY, type TEXT, aspect TEXT)")
+        self._db = scratch_database(
+            "CREATE TABLE keys (hash INTEGER PRIMARY KEY, type TEXT, aspect TEXT)"
+        )
         self._lock = threading.Lock()
 
     def close(self) -> None:

@@ -23,27 +23,31 @@ class Held(NamedTuple):
     aspects: Collection[str]
     """The names of all its versioned aspects."""
     values: Mapping[str, Proposal]
-    """Of those that the run changed."""
+    """The values of the aspects that the run changed."""
     events: Sequence[Proposal]
     """Its newest timeseries values."""
 
 
 @dataclass
 class Reversal:
+    """The records that take back a run's changes to one entity, and what has to stay."""
+
     urn: str
     records: list[Proposal] = field(default_factory=list)
     changed_since: list[str] = field(default_factory=list)
     """The aspects that someone changed after the run."""
     maybe_trimmed: set[str] = field(default_factory=set)
-    """Those of them that only lack fields, as they would if the server had trimmed them."""
+    """The changed aspects that only lack fields, as they would if the server had trimmed them."""
     gained: list[str] = field(default_factory=list)
     """The aspects that keep an entity which the run created."""
     keeps_definition: bool = False
     """It is a structured property. A server would delete its values on every entity with it."""
 
 
-def reverse(changes: Sequence[AspectChange], held: Held, *, server: bool, whole: bool) -> Reversal:
-    """`whole` says that the run delivered everything, so only its last value can be its own."""
+def reverse(
+    changes: Sequence[AspectChange], held: Held, *, server: bool, was_complete: bool
+) -> Reversal:
+    """`was_complete` says that the run delivered all, so only its last value can be its own."""
     urn, key_aspect = entity_key(changes[0].urn)
     own_events = [it for c in changes if is_event(it := Proposal(*c.key, c.after or b""))]
     by_aspect = {name: list(steps) for name, steps in groupby(changes, lambda it: it.aspect)}
@@ -52,15 +56,17 @@ def reverse(changes: Sequence[AspectChange], held: Held, *, server: bool, whole:
     existence = by_aspect.pop(key_aspect, [])
     deleted_by_run = any(step.after is None for step in existence)
     reversal = Reversal(urn)
-    if whole and existence and existence[0].before is None and existence[-1].after is None:
+    if was_complete and existence and existence[0].before is None and existence[-1].after is None:
         return reversal  # The run itself deleted what it had created.
     for aspect, steps in by_aspect.items():
         now, before = held.values.get(aspect), steps[0].before
         if is_unchanged((urn, aspect), now.value if now else None, before, server=server):
             continue
-        if whole and is_unchanged((urn, aspect), steps[-1].after, before, server=server):
+        if was_complete and is_unchanged((urn, aspect), steps[-1].after, before, server=server):
             continue
-        is_ours = any(_is_result(step, now, server) for step in (steps[-1:] if whole else steps))
+        is_ours = any(
+            _is_result(step, now, server) for step in (steps[-1:] if was_complete else steps)
+        )
         # Restoring an aspect would also bring back an entity that someone else has deleted.
         if is_ours and (held.aspects or deleted_by_run):
             reversal.records.append(_restoring(urn, aspect, before))
@@ -98,7 +104,7 @@ def _is_result(step: AspectChange, now: Proposal | None, server: bool) -> bool:
 
 
 def _difference(step: AspectChange, now: Proposal | None) -> str | None:
-    """How a server's value differs from the one that was sent."""
+    """Says how a server's value differs from the one that was sent."""
     return compare(Proposal(*step.key, step.after), now, server=True).kind if step.after else None
 
 
@@ -119,14 +125,14 @@ def _restoring(urn: str, aspect: str, value: bytes | None) -> Proposal:
 
 
 def _defaults(urn: str, names: Collection[str]) -> set[str]:
-    """Those that a server gives to any new entity."""
+    """Picks the aspects that a server gives to any new entity."""
     return added_aspects(urn, names) - MAINTAINED_ASPECTS
 
 
 def _delete_unless_used(
     reversal: Reversal, held: Held, own_events: Sequence[Proposal], server: bool
 ) -> None:
-    """For an entity that the run created."""
+    """Deletes an entity that the run created, unless someone has added to it."""
     key = entity_key(reversal.urn)
     ours = {key[1], *(record.aspect for record in reversal.records)}
     if server:

@@ -8,7 +8,7 @@ from metadata_assets.engine.changes.plan import EFFECTS, Plan
 ADVICE = (
     "To add to what people have set, and not replace it, give the transformer `semantics: PATCH`."
 )
-UNDONE_RUN, LEFT = "undone_run", "aspects_changed_since"
+LEFT = "aspects_changed_since"
 _LINES_PER_EXAMPLE = 8
 
 
@@ -23,11 +23,7 @@ def danger_lines(plan: Plan) -> Iterator[str]:
 
 
 def needs_advice(plan: Plan) -> bool:
-    return not _is_undo(plan) and any(plan.danger_counts[kind] for kind in wording.LOSSES)
-
-
-def _is_undo(plan: Plan) -> bool:
-    return UNDONE_RUN in plan.report.source
+    return not plan.is_undo and any(plan.danger_counts[kind] for kind in wording.LOSSES)
 
 
 def count_lines(plan: Plan) -> Iterator[str]:
@@ -50,9 +46,9 @@ def example_lines(plan: Plan) -> Iterator[str]:
 
 
 def conclusion(plan: Plan) -> str:
-    """It repeats the dangers, since a long plan's first lines scroll out of sight."""
+    """Sums the plan up. It repeats the dangers, which a long plan scrolls out of sight."""
     totals, sentences = plan.totals, list[str]()
-    if is_incomplete := bool(plan.report.failures) and not _is_undo(plan):
+    if is_incomplete := bool(plan.report.failures) and not plan.is_undo:
         sentences.append("The plan is incomplete, since some of the source gave errors.")
     if plan.has_changes or is_incomplete:
         sentences.append(

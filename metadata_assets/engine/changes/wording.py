@@ -58,7 +58,7 @@ def parsed(value: bytes | None) -> Any:
 
 
 def lines(before: Any, after: Any) -> list[str]:
-    """Such as `+ tag Gold` and `amount: decimal(10,2) -> decimal(18,4)`."""
+    """Describes a change, as in `+ tag Gold` and `amount: decimal(10,2) -> decimal(18,4)`."""
     found = [it for it in differences(before, after) if not _is_noise(it)]
     retyped = {it.path[:-1] for it in found if it.path[-1:] == ("nativeDataType",)}
     return [_line(it) for it in found if it.path[-1:] != ("type",) or it.path[:-1] not in retyped]
@@ -90,7 +90,7 @@ def _line(change: FieldChange) -> str:
 
 
 def _name(text: str) -> str:
-    """A URN's own name, or a field path's column."""
+    """Gives a URN's own name, or a field path's column."""
     with suppress(ValueError):
         parts = urn.parts(text)
         return parts[1] if len(parts) == 3 else parts[-1]
@@ -113,7 +113,7 @@ def dangers(aspect: str, before: Any, after: Any) -> Iterator[Danger]:
 
 
 def _attached(aspect: str, value: Any, column: str = "") -> Iterator[tuple[str, str, str]]:
-    """Each thing's kind of loss, its column if it has one, and its URN or text."""
+    """Yields each thing's kind of loss, its column if it has one, and its URN or text."""
     if aspect in _ATTACHED:
         kind, path = _ATTACHED[aspect]
         yield from ((kind, column, name) for name in pluck(value, path))

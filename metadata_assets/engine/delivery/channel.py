@@ -3,86 +3,56 @@
 import json
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
 from metadata_assets.core.errors import Error
 from metadata_assets.core.model.keyset import KeySet
-from metadata_assets.core.model.proposal import Batch, Key, Proposal
-from metadata_assets.engine.context import Run
-from metadata_assets.engine.delivery import version_sets
-from metadata_assets.engine.delivery.confirm import Confirmer
-from metadata_assets.engine.delivery.earlier_values import EarlierValues
+from metadata_assets.core.model.proposal import Batch, Key, Proposal, Refusal, prerequisites_first
+from metadata_assets.engine.context import RunContext
 from metadata_assets.engine.delivery.ledger import Ledger
-from metadata_assets.engine.delivery.loose_records import batches_in_scan_order, valid_batches
+from metadata_assets.engine.delivery.open_target import OpenTarget, open_target
 from metadata_assets.engine.delivery.outbox import Outbox, SavePosition
+from metadata_assets.engine.delivery.queue import ServerQueue
 from metadata_assets.engine.delivery.selection import claim_state
-from metadata_assets.sinks.base import ServerWriter, SinkContext, Writer
-from metadata_assets.sinks.target import TargetOnDemand
-from metadata_assets.sources.base import SourceContext, Stream
-from metadata_assets.state.pending import PendingRecords
+from metadata_assets.engine.delivery.version_sets import VersionSets
+from metadata_assets.engine.delivery.writes import Resend
+from metadata_assets.sinks.base import SinkContext
+from metadata_assets.sinks.target import Target
+from metadata_assets.sources.base import Lookup, SourceContext, Stream
 from metadata_assets.state.records import record_id
 from metadata_assets.transformers import transform
 
-WRITTEN = "total_records_written"
-MAX_UNCONFIRMED_BYTES = 128 << 20
-"""A long step confirms whenever this much awaits it, which bounds the state store."""
-_BYTES_PER_ROW = 400
 _MAX_ROUNDS = 10
 
 
-@contextmanager
-def open_channel(run: Run, stream: Stream[Any], scan: SourceContext) -> Iterator["Channel"]:
-    sink, step = (
-        run.pipeline.recipe.sink,
-        SinkContext(run.id, scan.report, target_api=scan.target_api),
-    )
-    scan.report.sink.start(WRITTEN)
-    with (
-        sink.plugin.open(sink.config, step) as writer,
-        closing(TargetOnDemand(run.pipeline)) as target,
-    ):
-        claim_state(run, stream)
-        channel = Channel(run, stream, scan, writer, target, step)
-        try:
-            with channel.outbox.lanes:
-                channel.confirm()  # What a killed run left, before anything newer is sent.
-                yield channel
-        except BaseException:
-            with suppress(Error):  # The store may be what failed.
-                channel.outbox.save_after_error()
-            raise
-        finally:
-            channel.report_outcome()
-
-
 class Channel:
+    """One stream's way to the open target. A step sends everything through it."""
+
     def __init__(
         self,
-        run: Run,
+        run: RunContext,
         stream: Stream[Any],
-        scan: SourceContext,
-        writer: Writer,
-        target: TargetOnDemand,
-        step: SinkContext,
+        source: SourceContext,
+        target: OpenTarget,
+        sink: SinkContext,
     ) -> None:
-        self.run, self.stream, self.scan, self.target = run, stream, scan, target
-        self.config = run.pipeline.recipe.source.config
-        self.route, self.queries = run.route(stream), run.queries(stream, scan)
-        self._queued = PendingRecords(run.store, self.route, "queued")
-        self._held = PendingRecords(run.store, self.route, "held")
-        self._holds_any = bool(self._held.last_seq())
-        self._server = writer if isinstance(writer, ServerWriter) else None
-        self._confirmer = (
-            Confirmer(run.pipeline, target, self._server, step) if self._server else None
+        self.run, self.stream, self.source, self.report = run, stream, source, source.report
+        route, history = (
+            run.pipeline.route(stream),
+            bool(source.by_key and source.by_key.keeps_history),
         )
-        self.ledger = Ledger(self._queued, run.id, history=self.queries.synchronous)
-        earlier = EarlierValues(run, self.route, target, scan.report)
-        self.outbox = Outbox(
-            run, self.route, writer, self.ledger, self._confirmer, earlier, step.stopping
+        self.ledger = Ledger(run, route, self.report, keeps_history=history)
+        self.outbox = Outbox(run, target, self.ledger, sink.stopping)
+        self.queue = target.confirmer and ServerQueue(
+            self.outbox,
+            self.ledger,
+            target.confirmer,
+            VersionSets(run.state, route),
+            self._resend_lost,
         )
-        self._queued_entities, self._queued_bytes, self._confirming = KeySet(), 0, False
+        self.target = target
         self._sent_keys: KeySet | None = None
         stamp = {
             "lastObserved": int(time.time() * 1000),
@@ -92,147 +62,144 @@ class Channel:
         self._stamp = json.dumps(stamp).encode()
 
     def track_keys(self) -> KeySet:
-        """A set that gains each of the source's keys that is sent from now on.
+        """Gives a set that gains each source key that is sent from now on, and may be outdated.
 
-        It also gains each URN, with an empty aspect name.
+        It also gains each URN that is sent, with an empty aspect name.
         """
         self._sent_keys = KeySet()
         return self._sent_keys
 
     def transformed(self, batches: Iterable[Batch]) -> Iterator[Batch]:
-        return transform(self.run.pipeline.recipe.transformers, iter(batches), self.scan)
+        return transform(self.run.pipeline.recipe.transformers, iter(batches), self.source)
 
-    def send(self, batches: Iterable[Batch], save_position: SavePosition | None = None) -> None:
+    def send(
+        self,
+        batches: Iterable[Batch],
+        save: SavePosition | None = None,
+        resend: Resend | None = None,
+        *,
+        is_current: bool = False,
+    ) -> None:
         """Returns once every record is stored, is a dead letter, or is counted as unconfirmed."""
+        outlet = self.queue or self.outbox
         for batch in batches:
-            self._put(batch, save_position)
-            if batch.wait_for == "run finished":
-                self._finish()
-                self.run.finish()  # A file holds the records only after this.
-            elif batch.wait_for == "acknowledged":
+            for record in batch.records:
+                if record.system_metadata is None:
+                    record.system_metadata = self._stamp
+            if self._sent_keys is not None:
+                keys = [record.source_key for record in batch.records]
+                self._sent_keys.update({(urn, "") for urn, _ in keys})
+                self._sent_keys.update(() if is_current else keys)
+            outlet.put(batch, save, resend)
+            if batch.wait_for == "acknowledged":
                 self.outbox.drain()
-            elif batch.wait_for == "stored":
-                self._finish()
-            elif self._queued_bytes > MAX_UNCONFIRMED_BYTES:
-                self.confirm()
-        self._finish()
+            elif batch.wait_for:
+                outlet.flush(resend)
+            if batch.wait_for == "run finished":  # A file holds the records only after this.
+                self.run.pipeline.target.finish(self.run.id)
+        outlet.flush(resend)
 
-    def send_current(self, keys: Iterable[Key], *, sync: bool = False) -> set[str]:
-        """Send the source's current values. Returns the ids of the records that they gave.
+    def can_reread(self, record: Proposal) -> bool:
+        return bool(self.source.by_key) and not (record.is_timeseries or record.is_aggregate)
+
+    def resend(
+        self, records: Sequence[Proposal], resend: Resend | None = None, *, sync: bool = False
+    ) -> set[str]:
+        """Sends earlier records again, and returns the ids of the records that went.
+
+        A record goes at the source's current value if that can be read. Otherwise it goes as it
+        is, unless its entity has been deleted since.
+        """
+        deletions = [it for it in records if it.change_type == "DELETE" and self.can_reread(it)]
+        still_deleted = {key for found in self.look_up(deletions) for key in found.deleted}
+        as_they_are, keys = [], []
+        for record in records:
+            deletes = record.change_type == "DELETE" and record.source_key in still_deleted
+            if self.can_reread(record) and not deletes:
+                keys.append(record.source_key)
+            else:
+                as_they_are.append(record)
+        config = self.run.pipeline.recipe.source.config
+        due = as_they_are and self.stream.without_deleted_entities(config, self.source, as_they_are)
+        self.send(valid_batches(due, sync=sync), resend=resend)
+        return {*map(record_id, due), *self.send_current(keys, resend, sync=sync)}
+
+    def look_up(self, records: Sequence[Proposal]) -> Iterator[Lookup]:
+        """Reads what the source holds now in the place of these records."""
+        if records and (by_key := self.source.by_key):
+            yield from map(by_key.look_up, by_key.split(record.source_key for record in records))
+
+    def send_current(
+        self, keys: Sequence[Key], resend: Resend | None = None, *, sync: bool = False
+    ) -> set[str]:
+        """Sends the source's current values, and returns the ids of the records that they gave.
 
         A key that changes meanwhile is sent again, since another run may have been quicker.
         """
-        sync, made = sync or self.queries.synchronous, set[str]()
-        for part in self.queries.split(dict.fromkeys(keys)):
+        by_key, made = self.source.by_key, set[str]()
+        if not (by_key and keys):
+            return made
+        for part in by_key.split(dict.fromkeys(keys)):
             sent: dict[Key, int] = {}
-            for _ in range(_MAX_ROUNDS):
-                now = self.queries.look_up(list(sent) or part).records
+            for rounds_left in reversed(range(_MAX_ROUNDS)):
+                now = by_key.look_up(list(sent) or part).records
                 if not (records := [it for it in now if hash(it.value) != sent.get(it.key)]):
                     break
                 sent = {record.key: hash(record.value) for record in records}
-                self.scan.report.sink.add("records_resent", len(records))
-                batches = list(self.transformed(batches_in_scan_order(records, sync=sync)))
-                self.send(batches)
-                made.update(record_id(it) for batch in batches for it in batch.records)
+                self.report.delivery.records_resent += len(records)
+                batches = _batches_in_scan_order(records, sync=sync or by_key.keeps_history)
+                batches = list(self.transformed(batches))
+                self.send(batches, resend=resend, is_current=bool(rounds_left))
+                made.update(record_id(record) for batch in batches for record in batch.records)
                 made.update(record_id(it.record) for batch in batches for it in batch.refused)
         return made
 
-    def confirm(self) -> None:
-        """Wait for what the server has queued, and resend what it did not store."""
-        if not self._confirmer or self._confirming:
-            return
-        self.outbox.flush()
-        self._confirming = True
+    def _resend_lost(self, records: Sequence[Proposal]) -> None:
+        self.report.delivery.records_lost_in_queue += len(records)
+        self.resend(records, Resend(lost_in_queue=True))
+
+
+@contextmanager
+def open_channel(
+    run: RunContext,
+    stream: Stream[Any],
+    source: SourceContext,
+    only: Target | None = None,
+    *,
+    keeps_all: bool = False,
+) -> Iterator[Channel]:
+    """Opens the pipeline's target, or `only` one of its places.
+
+    With `keeps_all`, every earlier value is kept for `undo`, whatever the recipe says.
+    """
+    report, sink = source.report, SinkContext(run.id, source.report)
+    report.delivery.opened_sink = True
+    with open_target(run, only or run.pipeline.target, sink, keeps_all=keeps_all) as target:
+        claim_state(run, stream)
+        channel = Channel(run, stream, source, target, sink)
         try:
-            if self._confirmer.enabled:
-                self._confirmer.confirm(self._queued, self.ledger.confirmed, self._resend_absent)
+            with channel.outbox.lanes:
+                if channel.queue:  # What a killed run left goes before anything newer.
+                    channel.queue.confirm()
+                yield channel
+        except BaseException:
+            with suppress(Error):  # The store may be what failed.
+                channel.outbox.save_after_error()
+            raise
         finally:
-            self._confirming = False
-        self._queued_entities, self._queued_bytes = KeySet(), 0
+            channel.ledger.report_losses(of_change_log=stream.is_change_log)
 
-    def report_outcome(self) -> None:
-        report, ledger = self.scan.report, self.ledger
-        report.sink.add(WRITTEN, ledger.written)
-        if ledger.lost_versions:
-            report.sink.add("versions_refused", ledger.lost_versions)
-            report.fail(
-                f"Older versions that the target refused: {ledger.lost_versions:,}. They are not "
-                "tried again, since they would replace newer ones. The first was "
-                f"{ledger.first_lost_version}"
-            )
-        if self.stream.is_change_log and (urns := ledger.overtaken_deletions):
-            report.fail(
-                f"The target refused to delete entities that the source has since created again: "
-                f"{len(urns):,}, such as {min(urns)}. They may keep their former aspects. Once the "
-                "cause is gone, run `metadata-assets verify --repair`."
-            )
 
-    def _put(self, batch: Batch, save_position: SavePosition | None) -> None:
-        for record in batch.records:
-            if record.system_metadata is None:
-                record.system_metadata = self._stamp
-        if self._sent_keys is not None:
-            keys = [record.source_key for record in batch.records]
-            self._sent_keys.update([*keys, *{(urn, "") for urn, _ in keys}])
-        if self._server:
-            batch = self._without_held(batch)
-            while (cut := self._first_to_overtake(self._server, batch)) is not None:
-                self.outbox.put(Batch(batch.records[:cut], sync=batch.sync))
-                self._wait_for_queue()
-                batch = replace(batch, records=batch.records[cut:])
-        self.outbox.put(batch, save_position)
+def valid_batches(records: Sequence[Proposal], *, sync: bool = False) -> Iterator[Batch]:
+    """Puts definitions first, and refuses the records that are not JSON."""
+    checked = [(record, record.syntax_error()) for record in records]
+    for batch in prerequisites_first(record for record, error in checked if not error):
+        yield replace(batch, sync=batch.sync or sync)
+    yield Batch(refused=[Refusal(record, error) for record, error in checked if error])
 
-    def _without_held(self, batch: Batch) -> Batch:
-        names, records = version_sets.ASPECTS, batch.records
-        if not self._holds_any and not any(record.aspect in names for record in records):
-            return batch
-        # A confirmation resends only what was not held.
-        if self._confirming:
-            return batch
-        relevant = [it for it in records if version_sets.is_held(it) or it.change_type == "DELETE"]
-        if relevant:
-            version_sets.hold(self._held, relevant)
-            self._holds_any = True
-        return replace(batch, records=[it for it in records if not version_sets.is_held(it)])
 
-    def _first_to_overtake(self, server: ServerWriter, batch: Batch) -> int | None:
-        """The place of the first record that would get ahead of its entity's queued writes.
-
-        Notes the queued records before it.
-        """
-        if self._confirming or not (
-            self._queued_entities or server.queued(batch.records, sync=batch.sync)
-        ):
-            return None
-        for place, record in enumerate(batch.records):
-            entity = (record.urn, "")
-            if record.change_type != "DELETE" and not batch.sync:
-                self._queued_entities.add(entity)
-                self._queued_bytes += len(record.value) + _BYTES_PER_ROW
-            elif entity in self._queued_entities:
-                return place
-        return None
-
-    def _wait_for_queue(self) -> None:
-        assert self._confirmer
-        self.confirm()
-        if not self._confirmer.enabled:
-            self._confirmer.wait_for_backlog()
-
-    def _finish(self) -> None:
-        self.outbox.flush()
-        if self._confirmer and not self._confirming:
-            if self._holds_any:
-                self.confirm()  # A member's entity may still be in the queue.
-                version_sets.send_held(self._held, self.outbox, self.ledger, self._confirmer)
-                self._holds_any = False
-            self.confirm()
-
-    def _resend_absent(self, records: Sequence[Proposal]) -> None:
-        self.scan.report.sink.add("records_lost_in_queue", len(records))
-        with self.outbox.resending():
-            if self.scan.current:
-                self.send_current(it.source_key for it in records if not it.is_aggregate)
-                self.send(valid_batches([record for record in records if record.is_aggregate]))
-            else:
-                self.send(valid_batches(self.queries.without_deleted_entities(records)))
+def _batches_in_scan_order(records: Sequence[Proposal], *, sync: bool) -> Iterable[Batch]:
+    """Only definitions are always synchronous. Any other would overtake its own queued value."""
+    yield from valid_batches([record for record in records if record.is_definition], sync=sync)
+    for batch in valid_batches([record for record in records if not record.is_definition]):
+        yield replace(batch, sync=sync, wait_for="stored" if batch.wait_for else None)

@@ -4,15 +4,13 @@ Such a run notes when it began, and ends by resending the keys that changed sinc
 first, its note stays, and the next incremental run resends them.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 
 from metadata_assets.core.chunks import chunks
-from metadata_assets.core.model.proposal import Key
+from metadata_assets.core.model.keyset import KeySet
 from metadata_assets.core.model.results import Window
 from metadata_assets.engine.delivery.channel import Channel
-from metadata_assets.state import checkpoints
 from metadata_assets.state.checkpoints import Checkpoint
 from metadata_assets.state.locks import Lock
 
@@ -22,68 +20,61 @@ def resend_concurrent_changes(
     channel: Channel, name: str, *, sync: bool = False
 ) -> Iterator[Checkpoint]:
     """Gives the checkpoint of this name, which is removed when the block has ended well."""
-    store, route = channel.run.store, channel.route
-    channel.run.hold(_lock(channel, name), f"Another run over {name}")
-    now, log_end = channel.queries.clock(), channel.queries.log_end()
-    with store.transaction() as connection:
-        checkpoint = checkpoints.load(connection, route, name) or Checkpoint()
-        # What an earlier attempt sent is not known, so after one every changed key is resent.
-        sent = None if checkpoint.began else channel.track_keys()
-        if not checkpoint.began:
-            checkpoint.log_end = log_end
-        checkpoint.began = began = checkpoint.began or now
-        checkpoint.window = channel.scan.window
-        checkpoints.save(connection, route, checkpoint, name)
+    run, source = channel.run, channel.source
+    run.hold(_lock(channel, name), f"Another run over {name}")
+    checkpoints = run.checkpoints(channel.stream)
+    checkpoint, sent = checkpoints.load(name) or Checkpoint(), None
+    # What an earlier attempt sent is not known, so after one every changed key is resent.
+    if not checkpoint.catch_up_from:
+        sent = channel.track_keys()
+        checkpoint.catch_up_from = source.by_key.clock() if source.by_key else run.stop_time
+        checkpoint.log_end = source.change_log.end() if source.change_log else None
+    checkpoint.window = source.window
+    checkpoints.save(checkpoint, name)
     yield checkpoint
-    if channel.scan.current and (sent is None or sent):
-        changed = channel.queries.changed_since(began, completed=True)
-        resend(channel, (key for key in changed if sent is None or key in sent), sync=sync)
     if sent is None or sent:
-        _replay_log(channel, checkpoint, lambda urn: sent is None or (urn, "") in sent)
-    with store.transaction() as connection:
-        checkpoints.remove(connection, route, name)
+        _catch_up(channel, checkpoint, sent, sync=sync)
+    checkpoints.remove(name)
 
 
 def finish_abandoned_runs(channel: Channel) -> None:
-    """Resend the changes that a killed window, retry or repair did not get to."""
-    store, route = channel.run.store, channel.route
-    with store.transaction() as connection:
-        stored = checkpoints.of_pipeline(connection, route.pipeline)
-    for name in [name for other, name, kept in stored if other == route and kept.began]:
-        lock = _lock(channel, name)
-        if not lock.acquire():
+    """Resends the changes that a killed window, retry or repair did not get to."""
+    checkpoints = channel.run.checkpoints(channel.stream)
+    for name in [name for name, kept in checkpoints.by_name().items() if kept.catch_up_from]:
+        if not (lock := _lock(channel, name)).acquire():
             continue
         try:
-            with store.transaction() as connection:
-                checkpoint = checkpoints.load(connection, route, name)
-            if not checkpoint or not checkpoint.began:
-                continue
-            if channel.scan.current:
-                scan = replace(
-                    channel.scan, window=checkpoint.window and Window(*checkpoint.window)
+            if (checkpoint := checkpoints.load(name)) and checkpoint.catch_up_from:
+                _catch_up(
+                    channel, checkpoint, None, checkpoint.window and Window(*checkpoint.window)
                 )
-                queries = channel.run.queries(channel.stream, scan)
-                resend(channel, queries.changed_since(checkpoint.began, completed=False))
-            _replay_log(channel, checkpoint, lambda urn: True)
-            checkpoint.began = checkpoint.log_end = None
-            with store.transaction() as connection:
-                checkpoints.remove(connection, route, name)
+                checkpoint.catch_up_from = checkpoint.log_end = None
                 if checkpoint.position:
-                    checkpoints.save(connection, route, checkpoint, name)
+                    checkpoints.save(checkpoint, name)
+                else:
+                    checkpoints.remove(name)
         finally:
             lock.release()
 
 
-def _replay_log(channel: Channel, checkpoint: Checkpoint, was_sent: Callable[[str], bool]) -> None:
-    """Deletions and rollbacks leave no new row, so only a mirror's change log has them."""
-    if checkpoint.log_end:
-        channel.send(channel.transformed(channel.queries.replay_log(checkpoint.log_end, was_sent)))
-
-
-def resend(channel: Channel, keys: Iterable[Key], *, sync: bool = False) -> None:
-    for part in chunks(keys):
-        channel.send_current(part, sync=sync)
+def _catch_up(
+    channel: Channel,
+    checkpoint: Checkpoint,
+    sent: KeySet | None,
+    interrupted: Window | None = None,
+    *,
+    sync: bool = False,
+) -> None:
+    """Resends what has changed among the `sent` keys, or among all if those are not known."""
+    by_key, log = channel.source.by_key, channel.source.change_log
+    if by_key and checkpoint.catch_up_from:
+        changed = by_key.changed_since(checkpoint.catch_up_from, interrupted)
+        for keys in chunks(key for key in changed if sent is None or key in sent):
+            channel.send_current(keys, sync=sync)
+    if log and checkpoint.log_end:  # Deletions and rollbacks leave no new row.
+        batches = log.replay(checkpoint.log_end, lambda urn: sent is None or (urn, "") in sent)
+        channel.send(channel.transformed(batches))
 
 
 def _lock(channel: Channel, name: str) -> Lock:
-    return channel.run.store.lock(f"{channel.route.pipeline} {channel.route.digest} {name}")
+    return channel.run.state.lock(f"{channel.ledger.route.digest} {name}")

@@ -1,93 +1,62 @@
-"""What a run can do with one stream: copy it, retry its dead letters, or only read it."""
+"""What a step can do with one stream: copy it, retry its dead letters, or only read it."""
 
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from typing import Any
 
-import sqlalchemy as sa
-
 from metadata_assets.core.chunks import chunks
 from metadata_assets.core.errors import UsageError
 from metadata_assets.core.model.aspects import Json
-from metadata_assets.core.model.proposal import Batch, Proposal, misuse
-from metadata_assets.core.model.report import BY_DAY, Report
-from metadata_assets.core.model.results import StepReport, Window
-from metadata_assets.engine.context import Run
-from metadata_assets.engine.delivery import change_log, stale
-from metadata_assets.engine.delivery.channel import Channel, open_channel
+from metadata_assets.core.model.keyset import KeySet
+from metadata_assets.core.model.proposal import Batch, Proposal, is_event, misuse
+from metadata_assets.core.model.report import DEAD_LETTERS, Report
+from metadata_assets.core.model.results import Window
+from metadata_assets.engine.context import OWN_RECORDS, RunContext
+from metadata_assets.engine.delivery import letters, log_order, stale
+from metadata_assets.engine.delivery.channel import Channel, open_channel, valid_batches
 from metadata_assets.engine.delivery.concurrent_changes import resend_concurrent_changes
 from metadata_assets.engine.delivery.incremental import Incremental, resumes, saves
-from metadata_assets.engine.delivery.loose_records import valid_batches
-from metadata_assets.engine.delivery.retry import retry_dead_letters
-from metadata_assets.engine.delivery.selection import filters_of
+from metadata_assets.engine.delivery.selection import filters_of, removes_stale
 from metadata_assets.recipe.loader import Pipeline
 from metadata_assets.sources.base import SourceContext, Stream
-from metadata_assets.state import checkpoints, dead_letters
+from metadata_assets.state.records import IdRange, key_id, record_id
 from metadata_assets.transformers import transform
 
-OWN_RECORDS = Stream[Any](
-    "own_records",
-    "What a user's assets write.",
-    read=lambda config, scan: iter(()),
-    identity=lambda config: "a user's assets",
-)
+
+def copy(run: RunContext, stream: Stream[Any], window: Window | None, report: Report) -> None:
+    """Delivers what is new in the stream, or all that lies in a window."""
+    source = run.source(report, stream, window)
+    if not stream.writes:
+        for _ in stream.read(run.pipeline.recipe.source.config, source):
+            pass
+        return
+    with open_channel(run, stream, source) as channel:
+        if stream.is_change_log:
+            others = [other for other in run.pipeline.streams if not other.is_change_log]
+            log_order.finish_pending_writes(run, report, others)
+        else:
+            log_order.save_start(channel)
+        if window:
+            _copy_window(channel, window)
+        else:
+            _copy_new(channel)
 
 
-def step_name(stream: Stream[Any], windowed: bool) -> str:
-    return f"{stream.name}_by_day" if windowed else stream.name
+def retry(run: RunContext, stream: Stream[Any], report: Report) -> None:
+    with open_channel(run, stream, run.source(report, stream)) as channel:
+        with resend_concurrent_changes(channel, "the dead letters"):
+            letters.retry_all(channel)
+        letters.report_left(channel.ledger.letters, report)
 
 
-def copy(run: Run, stream: Stream[Any], window: Window | None = None) -> StepReport:
-    """Deliver what is new in the stream, or all that lies in a window."""
-    source = run.pipeline.recipe.source
-    lock = None if window else run.hold_pipeline()
-
-    def work(report: Report) -> None:
-        scan = run.scan(report, stream, window)
-        if stream is run.pipeline.streams[0]:
-            source.plugin.preflight(source.config, scan)
-        if run.brake:
-            run.brake(run, window)
-        if not stream.writes:
-            for _ in stream.read(source.config, scan):
-                pass
-            return
-        with open_channel(run, stream, scan) as channel:
-            if stream.is_change_log:
-                others = [it for it in run.pipeline.streams if not it.is_change_log]
-                change_log.finish_pending_writes(run, report, others)
-            else:
-                change_log.note_start(channel)
-            if lock:
-                _copy_new(Incremental(channel, lock.confirm))
-            elif window:
-                _copy_window(channel, window)
-
-    return run.step(step_name(stream, bool(window)), work, window)
-
-
-def retry(run: Run, stream: Stream[Any]) -> StepReport:
-    def work(report: Report) -> None:
-        with (
-            open_channel(run, stream, run.scan(report, stream)) as channel,
-            resend_concurrent_changes(channel, "the dead letters"),
-        ):
-            retry_dead_letters(channel, everything=True)
-
-    return run.step(f"{stream.name}_dead_letters", work)
-
-
-def write(run: Run, proposals: Iterable[Proposal]) -> StepReport:
-    """Deliver a user's own records."""
-
-    def work(report: Report) -> None:
-        with open_channel(run, OWN_RECORDS, run.scan(report)) as channel:
-            parts = chunks(map(_well_made, proposals))
-            channel.send(channel.transformed(b for part in parts for b in valid_batches(part)))
-            retry_dead_letters(channel)
-
-    return run.step(OWN_RECORDS.name, work)
+def write(run: RunContext, proposals: Iterable[Proposal], report: Report) -> None:
+    """Delivers a user's own records."""
+    with open_channel(run, OWN_RECORDS, run.source(report, OWN_RECORDS)) as channel:
+        parts = chunks(map(_well_made, proposals))
+        channel.send(channel.transformed(batch for part in parts for batch in valid_batches(part)))
+        letters.retry_due(channel)
+        letters.report_left(channel.ledger.letters, report)
 
 
 def _well_made(record: Proposal) -> Proposal:
@@ -96,47 +65,69 @@ def _well_made(record: Proposal) -> Proposal:
     return record
 
 
-def _copy_new(incremental: Incremental) -> None:
-    channel, save = incremental.channel, incremental.save
-    with reading(channel.run.pipeline, channel.stream, incremental.scan) as batches:
-        if channel.stream.is_full_listing and channel.config.stateful_ingestion.enabled:
-            listed = stale.Listing()
-            refused_before = channel.ledger.refused
-            channel.send(stale.collect_entities(batches, listed), save)
+def _copy_new(channel: Channel) -> None:
+    run, stream, incremental = channel.run, channel.stream, Incremental(channel)
+    with reading(run.pipeline, stream, incremental.source) as batches:
+        if removes_stale(run.pipeline, stream):
+            listed, refused_before = stale.Listing(), channel.ledger.refused
+            channel.send(stale.collect_entities(batches, listed), incremental.save)
             stale.remove_stale(channel, listed, refusals=channel.ledger.refused > refused_before)
         else:
-            channel.send(batches, save)
-    if not incremental.checkpoint.position and not channel.scan.current:
+            channel.send(batches, incremental.save)
+    if not incremental.checkpoint.position and not channel.source.by_key:
         # It read everything afresh, so what it could not parse before is mended or gone.
-        with channel.run.store.transaction() as connection:
-            dead_letters.drop_unreadable(connection, channel.route, except_run=channel.run.id)
-    incremental.note_caught_up(channel.run.stop_time)
+        channel.ledger.letters.unreadable(except_run=run.id).drop()
+    incremental.note_caught_up(run.stop_time)
     incremental.finish()
 
 
 def _copy_window(channel: Channel, window: Window) -> None:
-    name = f"{window.start.isoformat()}/{window.end.isoformat()}"
-    filters, report = filters_of(channel.run.pipeline), channel.scan.report
+    run, stream, report = channel.run, channel.stream, channel.report
+    name, filters = f"{window.start.isoformat()}/{window.end.isoformat()}", filters_of(run.pipeline)
     with resend_concurrent_changes(channel, name) as checkpoint:
         if checkpoint.filters != filters:
             checkpoint.position, checkpoint.filters = None, filters
 
-        def save(connection: sa.Connection, position: Json) -> None:
-            if saves(channel.run.pipeline):
+        def save(position: Json) -> None:
+            if saves(run.pipeline):
                 checkpoint.position = position
-                checkpoints.save(connection, channel.route, checkpoint, name)
+                run.checkpoints(stream).save(checkpoint, name)
 
-        pipeline, from_start = channel.run.pipeline, not checkpoint.position
-        scan = replace(channel.scan, position=checkpoint.position if resumes(pipeline) else None)
-        with reading(pipeline, channel.stream, scan) as batches:
-            channel.send(counted_by_day(batches, report), save)
-        if not from_start:  # The earlier attempt's records are not in these counts.
-            del report.source[BY_DAY]
-        retry_dead_letters(channel)
+        start = checkpoint.position if resumes(run.pipeline) else None
+        with reading(run.pipeline, stream, replace(channel.source, position=start)) as batches:
+            channel.send(_counted_by_day(batches, report), save)
+        was_refused = bool(channel.ledger.refused)
+        letters.retry_due(channel)
+    channel.ledger.letters.forget_days(window.days(only_full=True))
+    if start or (was_refused and channel.ledger.letters.count()):
+        _count_days_again(channel, window)
+    own = channel.ledger.letters.of_backfill(run.id, window.days() if start or was_refused else ())
+    for day, count in own.count_by_day().items():
+        report.count_day(day, DEAD_LETTERS, count)
+    letters.report_left(own, report)
 
 
-def counted_by_day(batches: Iterable[Batch], report: Report) -> Iterator[Batch]:
-    report.source.setdefault(BY_DAY, {})
+def _count_days_again(channel: Channel, window: Window) -> None:
+    """Reads the window again, to count a resumed one whole and to find its dead letters' days.
+
+    That spares every other backfill from remembering each record's day.
+    """
+    run, stream, again, with_letter = channel.run, channel.stream, Report(quiet=True), KeySet()
+    with_letter.update(record.key for record in channel.ledger.letters.without_values())
+    with reading(run.pipeline, stream, run.as_dry_run().source(again, stream, window)) as batches:
+        for batch in _counted_by_day(batches, again):
+            records = [*batch.records, *(refusal.record for refusal in batch.refused)]
+            ids = (
+                record_id(it) if is_event(it) else key_id(it)
+                for it in records
+                if it.key in with_letter
+            )
+            if batch.day:
+                channel.ledger.letters.assign_day(batch.day, map(IdRange.starting_with, ids))
+    channel.report.by_day = again.by_day
+
+
+def _counted_by_day(batches: Iterable[Batch], report: Report) -> Iterator[Batch]:
     for batch in batches:
         report.count_day(batch.day, "records", len(batch.records) + len(batch.refused))
         yield batch
@@ -144,14 +135,14 @@ def counted_by_day(batches: Iterable[Batch], report: Report) -> Iterator[Batch]:
 
 @contextmanager
 def reading(
-    pipeline: Pipeline, stream: Stream[Any], scan: SourceContext
+    pipeline: Pipeline, stream: Stream[Any], source: SourceContext
 ) -> Iterator[Iterator[Batch]]:
-    """The stream's batches, as the sink is to get them."""
-    batches = stream.read(pipeline.recipe.source.config, scan)
+    """Reads the stream's batches, as the sink is to get them."""
+    batches = stream.read(pipeline.recipe.source.config, source)
     try:
         # An official source's process has run the first few.
         rest = pipeline.recipe.transformers[len(pipeline.connector.transformers) :]
-        with closing(transform(rest, batches, scan)) as transformed:
+        with closing(transform(rest, batches, source)) as transformed:
             yield transformed
     finally:
         # An error's traceback would keep the source's threads and connections alive.

@@ -7,52 +7,44 @@ from datetime import timedelta
 from metadata_assets.core.errors import Error, PermanentError
 from metadata_assets.core.model.proposal import Proposal
 from metadata_assets.core.model.report import Report
-from metadata_assets.core.model.results import UNDO
 from metadata_assets.core.redaction import redact
-from metadata_assets.engine.context import Run
+from metadata_assets.engine.context import RunContext
 from metadata_assets.engine.delivery.effects import Effects
-from metadata_assets.sinks.target import HOW_TO_READ, TargetOnDemand, is_readable
-from metadata_assets.state import changes
-from metadata_assets.state.changes import KeptChanges
-from metadata_assets.state.checkpoints import Route
+from metadata_assets.sinks.target import HOW_TO_READ, ReaderOnDemand
 
-KEPT = "changes_kept_for_undo"
-DELETIONS_KEPT = "deletions_kept_for_undo"
-"""In place of `KEPT`, where a run keeps nothing else."""
+_counting = threading.Lock()
 
 
 class EarlierValues:
-    """Shared by all lanes."""
+    """Reads one place of the target before each write, and keeps what will change. All lanes
+    share it."""
 
-    def __init__(self, run: Run, route: Route, target: TargetOnDemand, report: Report) -> None:
-        self._run, self._route, self._target, self._report = run, route, target, report
+    def __init__(
+        self, run: RunContext, reader: ReaderOnDemand, report: Report, *, keeps_all: bool
+    ) -> None:
+        self._run, self._reader, self._report = run, reader, report
         recipe = run.pipeline.recipe
         by_default = recipe.undo.enabled is None and recipe.source.type != "datahub"
-        self._keeps_all = recipe.undo.enabled or by_default or route.stream == UNDO
-        # A file or the console holds one run's output, and nothing earlier.
-        self._stopped = not recipe.sink.plugin.resumable
-        self._unreadable_types: set[str] = set()
-        self._kept = KeptChanges(run.store, run.pipeline.name, run.id)
+        self._keeps_all = keeps_all or recipe.undo.enabled or by_default
+        self._stopped, self._unreadable_types = False, set[str]()
+        self._kept = run.state.changes.of_run(run.id, reader.target.place)
         self._effects: Effects | None = None
         self._lock = threading.Lock()
-        with run.store.transaction() as connection:
-            oldest = run.stop_time - timedelta(days=recipe.undo.keep_days)
-            changes.forget_before(connection, run.pipeline.name, oldest)
+        run.state.changes.forget_before(run.stop_time - timedelta(days=recipe.undo.keep_days))
 
     def keep(self, records: Sequence[Proposal]) -> None:
-        """Call it just before they are written. A target that cannot be read only warns."""
+        """Keeps what these records are about to change. A target that cannot be read only warns."""
         if not self._keeps_all:
             records = [record for record in records if record.change_type == "DELETE"]
         if self._unreadable_types:
             records = [it for it in records if it.entity_type not in self._unreadable_types]
         if not records or self._stopped:
             return None
-        if not is_readable(self._run.pipeline):
+        if not self._reader.target.is_readable:
             self._stopped = True
             return self._warn(f"{HOW_TO_READ} Or set `undo: {{enabled: false}}`.")
         try:
-            made = self._opened().note(records)
-            self._report.sink.add(KEPT if self._keeps_all else DELETIONS_KEPT, len(made))
+            self._count(len(self._opened().note(records)))
         except Error as error:
             types = {record.entity_type for record in records}
             if isinstance(error, PermanentError) and len(types) > 1:
@@ -63,14 +55,21 @@ class EarlierValues:
             self._stopped |= not isinstance(error, PermanentError)
             self._warn(str(error))
 
+    def _count(self, changes: int) -> None:
+        with _counting:
+            if self._keeps_all:
+                self._report.delivery.changes_kept_for_undo += changes
+            else:
+                self._report.delivery.deletions_kept_for_undo += changes
+
     def _opened(self) -> Effects:
         with self._lock:
             if not self._effects:
-                self._kept.begin(self._route.target, self._run.stop_time)
-                self._effects = Effects(self._target.get(), self._kept)
+                self._kept.begin(self._run.pipeline.target.identity, self._run.stop_time)
+                self._effects = Effects(self._reader.get(), self._kept)
             return self._effects
 
     def _warn(self, cause: str) -> None:
         message = f"This run cannot be undone in full, since the target cannot be read. {cause}"
         self._report.warn(message)
-        self._kept.begin(self._route.target, self._run.stop_time, gap=redact(cause))
+        self._kept.begin(self._run.pipeline.target.identity, self._run.stop_time, gap=redact(cause))

@@ -13,7 +13,7 @@ from metadata_assets.core.model.differences import is_stamp
 from metadata_assets.core.model.keyset import KeySet
 from metadata_assets.core.model.patch import NoTemplateError
 from metadata_assets.core.model.proposal import Key, Oversized, Proposal, entity_key, is_event
-from metadata_assets.sinks.target import Target
+from metadata_assets.core.model.reader import AspectReader
 from metadata_assets.state.changes import AspectChange, KeptChanges
 
 _MAX_STORED_BYTES = 8 << 20
@@ -48,7 +48,7 @@ class Effects:
     Threads may share one, as long as each entity's records come through one thread.
     """
 
-    def __init__(self, target: Target, kept: KeptChanges) -> None:
+    def __init__(self, target: AspectReader, kept: KeptChanges) -> None:
         self._target, self._kept = target, kept
         self._changed, self._lock = KeySet(), threading.Lock()
         self._changed.update(it.key for page in kept.pages() for entity in page for it in entity)

@@ -8,6 +8,7 @@ from typing import Self
 
 from metadata_assets.core.allocator import LARGE_BYTES, release_large_blocks
 from metadata_assets.core.model.proposal import Proposal
+from metadata_assets.engine.delivery.writes import Mode
 from metadata_assets.sinks.base import Limits
 
 PENDING_BYTES = 32 << 20
@@ -30,11 +31,11 @@ class _Lane:
 
 
 class Lanes:
-    """`send` is called on a lane's thread. What it raises comes back out of `put` and `drain`."""
+    """Calls `send` on each lane's thread. What that raises comes back out of `put` and `drain`."""
 
     def __init__(
         self,
-        send: Callable[[list[Proposal], bool], None],
+        send: Callable[[list[Proposal], Mode], None],
         limits: Limits,
         stopping: threading.Event,
     ) -> None:
@@ -46,7 +47,7 @@ class Lanes:
             threading.Thread(target=self._work, args=[lane], name="lane", daemon=True)
             for lane in self._lanes
         ]
-        self._sync = False
+        self._mode = Mode()
         self._waited_on = False
         self._failure: BaseException | None = None
 
@@ -64,11 +65,11 @@ class Lanes:
         for thread in self._threads:
             thread.join(max(0, give_up - time.monotonic()))
 
-    def put(self, records: Sequence[Proposal], *, sync: bool) -> None:
+    def put(self, records: Sequence[Proposal], mode: Mode) -> None:
         """Blocks while the queues are full."""
-        if sync != self._sync:
+        if mode != self._mode:
             self.drain()
-            self._sync = sync
+            self._mode = mode
         shares: list[list[Proposal]] = [[] for _ in self._lanes]
         for record in records:
             shares[hash(record.urn) % len(shares)].append(record)
@@ -89,7 +90,7 @@ class Lanes:
         return tuple(lane.given for lane in self._lanes)
 
     def reached(self, mark: Mark) -> bool:
-        """Whether everything put before the mark has been sent."""
+        """Says whether everything put before the mark has been sent."""
         return all(lane.done >= given for lane, given in zip(self._lanes, mark, strict=True))
 
     @property
@@ -97,7 +98,7 @@ class Lanes:
         return sum(lane.done for lane in self._lanes) / max(1, sum(self.mark()))
 
     def drain(self, seconds: float | None = None) -> bool:
-        """Whether everything was sent in that time."""
+        """Waits for the queues to empty, and says whether they did in that time."""
         with self._progress:
             return self._wait_until(lambda: self.reached(self.mark()), seconds)
 
@@ -125,7 +126,7 @@ class Lanes:
     def _work(self, lane: _Lane) -> None:
         try:
             while batch := self._take(lane):
-                self._send(batch, self._sync)
+                self._send(batch, self._mode)
                 with self._progress:
                     lane.done, lane.bytes_in_flight = lane.done + len(batch), 0
                     self._progress.notify()

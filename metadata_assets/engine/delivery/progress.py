@@ -28,6 +28,8 @@ class Progress:
 
 
 class Meter:
+    """Logs a step's progress, at most twice a second."""
+
     def __init__(self, step: str) -> None:
         self._step = step
         self._began = self._ticked = self._logged = time.monotonic()

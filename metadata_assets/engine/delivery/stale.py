@@ -2,15 +2,15 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 from metadata_assets.core.chunks import chunks
 from metadata_assets.core.config.base import StatefulIngestion
 from metadata_assets.core.model.proposal import Batch, Proposal
 from metadata_assets.core.model.report import Report
-from metadata_assets.engine.context import Run
+from metadata_assets.engine.context import RunContext
 from metadata_assets.engine.delivery.channel import Channel
-from metadata_assets.state import checkpoints
-from metadata_assets.state.checkpoints import LISTED, Checkpoint, Route
+from metadata_assets.sources.base import Stream
 from metadata_assets.state.records import IdRange, entity_id
 
 REMOVED = "num_stale_entities_removed"
@@ -40,56 +40,43 @@ def collect_entities(batches: Iterable[Batch], listing: Listing) -> Iterator[Bat
 
 
 def remove_stale(channel: Channel, listing: Listing, *, refusals: bool) -> None:
-    settings: StatefulIngestion = channel.config.stateful_ingestion
-    report, listed = channel.scan.report, listing.urns
-    before = _listed_before(channel.run, channel.route) - listing.hard_deleted
-    gone = before - listed
+    run, report = channel.run, channel.report
+    gone, may_remove = find(run, channel.stream, listing, report, refusals=refusals)
     report.source.start(REMOVED)
-    if gone and _may_remove(report, settings, before, listed, refusals):
+    if may_remove:
         channel.ledger.close(IdRange.starting_with(entity_id(urn)) for urn in gone)
         channel.send(map(Batch, removals(sorted(gone))))
         report.source.add(REMOVED, len(gone))
         gone = set()
-    if not settings.ignore_new_state:
-        with channel.run.store.transaction() as connection:
-            kept = Checkpoint({"urns": sorted(listed | gone)})
-            checkpoints.save(connection, channel.route, kept, LISTED)
+    if not run.pipeline.recipe.source.config.stateful_ingestion.ignore_new_state:
+        run.checkpoints(channel.stream).save_listed_entities(listing.urns | gone)
 
 
-def preview(run: Run, route: Route, report: Report, listing: Listing) -> list[str]:
-    """The entities that a run would remove."""
+def find(
+    run: RunContext,
+    stream: Stream[Any],
+    listing: Listing,
+    report: Report,
+    *,
+    refusals: bool = False,
+) -> tuple[set[str], bool]:
+    """Finds the entities that are no longer listed, and says whether they may be removed."""
     settings = run.pipeline.recipe.source.config.stateful_ingestion
-    before = _listed_before(run, route) - listing.hard_deleted
+    before = set() if settings.ignore_old_state else run.checkpoints(stream).listed_entities()
+    before -= listing.hard_deleted
     gone = before - listing.urns
-    report.source.start(TO_REMOVE)
-    if gone and _may_remove(report, settings, before, listing.urns, refusals=False):
-        report.source.add(TO_REMOVE, len(gone))
-        return sorted(gone)
-    return []
+    return gone, bool(gone) and _may_remove(report, settings, before, listing.urns, refusals)
 
 
-def forget(run: Run, urns: set[str]) -> None:
-    """For entities that are hard-deleted outside a scan. A soft deletion would create them."""
-    for route in (
-        run.route(stream) for stream in run.pipeline.streams if stream.is_full_listing and urns
-    ):
-        with run.store.transaction() as connection:
-            last = checkpoints.load(connection, route, LISTED)
-            if last and last.position:
-                kept = [urn for urn in last.position["urns"] if urn not in urns]
-                checkpoints.save(connection, route, Checkpoint({"urns": kept}), LISTED)
+def forget(run: RunContext, urns: set[str]) -> None:
+    """Drops hard-deleted entities from the listings, since a soft deletion would create them."""
+    for stream in run.pipeline.streams if urns else ():
+        if stream.is_full_listing and (listed := run.checkpoints(stream).listed_entities()):
+            run.checkpoints(stream).save_listed_entities(listed - urns)
 
 
 def removals(urns: Iterable[str]) -> Iterator[list[Proposal]]:
     return chunks(Proposal.of(urn, "status", {"removed": True}) for urn in urns)
-
-
-def _listed_before(run: Run, route: Route) -> set[str]:
-    if run.pipeline.recipe.source.config.stateful_ingestion.ignore_old_state:
-        return set()
-    with run.store.transaction() as connection:
-        last = checkpoints.load(connection, route, LISTED)
-    return set(last.position["urns"] if last and last.position else ())
 
 
 def _may_remove(

@@ -1,8 +1,8 @@
 """Looks for each of the source's records on the target, and again for those that did not match."""
 
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from datetime import UTC, datetime, timedelta
 from itertools import chain, groupby
@@ -22,9 +22,11 @@ from metadata_assets.core.model.compare import (
 from metadata_assets.core.model.differences import is_stamp
 from metadata_assets.core.model.keyset import KeySet
 from metadata_assets.core.model.proposal import Batch, Proposal, Refusal, is_event, is_removed
+from metadata_assets.core.model.reader import AspectReader
 from metadata_assets.core.model.results import Window
 from metadata_assets.core.model.values import pluck
-from metadata_assets.engine.context import Run
+from metadata_assets.core.read_ahead import read_ahead
+from metadata_assets.engine.context import RunContext
 from metadata_assets.engine.delivery.effects import is_unchanged
 from metadata_assets.engine.delivery.progress import Meter
 from metadata_assets.engine.verify.expected import Expected
@@ -32,9 +34,6 @@ from metadata_assets.engine.verify.kinds import CHANGED, EXPIRED, NOT_CHECKED, R
 from metadata_assets.engine.verify.mismatches import PAGE_BYTES, Mismatch, Mismatches
 from metadata_assets.engine.verify.source_view import SourceView
 from metadata_assets.engine.verify.stored_fields import StoredFields
-from metadata_assets.sinks.target import Target
-from metadata_assets.state import dead_letters
-from metadata_assets.state.tables import dead_letters as letters_table
 
 EXPIRING_ASPECTS = frozenset(
     {
@@ -68,14 +67,10 @@ class Outcome(NamedTuple):
     """The target's value is absent, or differs in more than its stamps."""
 
 
-class _Request(NamedTuple):
-    records: list[Proposal]
-    size: int
-    stored: Future[Iterator[Proposal]]
-
-
 class Audit:
-    def __init__(self, run: Run, window: Window | None, target: Target) -> None:
+    """Compares the source's records with the target's, and keeps those that differ."""
+
+    def __init__(self, run: RunContext, window: Window | None, target: AspectReader) -> None:
         self.run, self.window, self.target = run, window, target
         streams = [stream for stream in run.pipeline.streams if stream.windowed or not window]
         self.sources = [SourceView(run, stream, window) for stream in streams]
@@ -92,7 +87,7 @@ class Audit:
 
     @property
     def source_failures(self) -> list[str]:
-        return [message for source in self.sources for message in source.scan.report.failures]
+        return [message for source in self.sources for message in source.context.report.failures]
 
     def compare_all(self) -> None:
         meter = Meter("verification")
@@ -111,17 +106,11 @@ class Audit:
 
     def load_refusals(self) -> None:
         """A record that waits as a dead letter is not on its way, so it is not waited for."""
-        routes = [self.run.route(source.stream) for source in self.sources]
-        self.mismatches.set_refusals(
-            Refusal(letter.record, letter.reason)
-            for route in routes
-            for page in dead_letters.pages(self.run.store, route.rows_of(letters_table))
-            for letter in page
-            if letter.readable
-        )
+        letters = self.run.dead_letters(*(source.stream for source in self.sources))
+        self.mismatches.set_refusals(Refusal(it.record, it.reason) for it in letters if it.readable)
 
     def _search_target_for_fields(self, source: SourceView) -> None:
-        """A second pass, since the first may have read past a field before it was missed."""
+        """Makes a second pass, since the first may have read past a field before it was missed."""
         names_field = self._fields.mentions_possibly_dropped_field
         with closing(source.batches()) as batches:
             holders = (it for batch in batches for it in batch.records if names_field(it))
@@ -136,14 +125,14 @@ class Audit:
         return bool(batch.records or batch.refused)
 
     def _comparable(self, source: SourceView, batch: Batch) -> Iterator[Proposal]:
-        """The records that the target can be asked for. The others are noted."""
+        """Yields the records that the target can be asked for, and notes the others."""
         for record, reason in batch.refused:
             fields = [{"path": "", "source": reason}]
             mismatch = Mismatch(Proposal(*record.key), UNREADABLE, fields, batch.day)
             self.mismatches.put(source.stream.name, mismatch)
         if source.has_versioned_aspects and not self.window:
             self.expected.add(batch.records)
-        if source.queries.has_current_values:
+        if source.by_key:
             yield from batch.records
             return
         for record in batch.records:
@@ -159,26 +148,25 @@ class Audit:
     def _with_stored(
         self, batches: Iterable[list[Proposal]]
     ) -> Iterator[tuple[list[Proposal], Iterator[Proposal]]]:
-        """Each batch with what the target holds for it. The target is read while the source is."""
-        waiting: deque[_Request] = deque()
-        with ThreadPoolExecutor(self.target.threads) as pool:
-            for records in batches:
-                size = sum([len(record.value) for record in records])
-                answer = pool.submit(_started, self.target.read(records), 2 * size + (1 << 20))
-                waiting.append(_Request(records, size, answer))
-                while waiting and (
-                    len(waiting) > self.target.threads
-                    or sum(request.size for request in waiting) > _BYTES_IN_FLIGHT
-                ):
-                    yield waiting[0].records, waiting.popleft().stored.result()
-            while waiting:
-                yield waiting[0].records, waiting.popleft().stored.result()
+        """Pairs each batch with what the target holds. The target is read while the source is."""
+        target = self.target
+
+        def read(batch: tuple[list[Proposal], int]) -> Iterator[Proposal]:
+            return _started(target.read(batch[0]), 2 * batch[1] + (1 << 20))
+
+        def is_full(waiting: list[tuple[list[Proposal], int]]) -> bool:
+            return len(waiting) > target.threads or sum(n for _, n in waiting) > _BYTES_IN_FLIGHT
+
+        sized = ((records, sum([len(it.value) for it in records])) for records in batches)
+        with ThreadPoolExecutor(target.threads) as pool:
+            for (records, _), stored in read_ahead(pool, read, sized, is_full):
+                yield records, stored.result()
 
     def _compared(
         self, records: Sequence[Proposal], stored: Iterable[Proposal], hidden: Collection[str] = ()
     ) -> Iterator[Outcome]:
         for record, held in paired(records, stored):
-            if record.is_timeseries and not self.target.timeseries:
+            if record.is_timeseries and not self.target.reads_timeseries:
                 yield Outcome(record, NOT_CHECKED)
                 continue
             verdict = compare(record, held, server=self.target.is_server, hidden=hidden)
@@ -208,7 +196,7 @@ class Audit:
         self.counts[Group(kind, record.entity_type, record.aspect, day)] += 1
 
     def _explained(self, record: Proposal, kind: str) -> str:
-        """A more exact kind, where the cause of a fault is known."""
+        """Gives a more exact kind, where the cause of a fault is known."""
         if kind in (MISSING, DIFFERENT) and self.mismatches.refusal(record) is not None:
             return REFUSED
         days = self.run.pipeline.recipe.verification.timeseries_retention_days
@@ -217,7 +205,7 @@ class Audit:
         return kind
 
     def recheck(self) -> None:
-        """Compare the mismatches again, with what both sides hold now."""
+        """Compares the mismatches again, with what both sides hold now."""
         for source in self.sources:
             for page in self.mismatches.pages(source.stream.name):
                 unsettled = (it for it in page if it.kind not in (UNREADABLE, EXPIRED))
@@ -228,8 +216,8 @@ class Audit:
     def _rechecked(self, source: SourceView, records: list[Proposal]) -> list[Outcome]:
         hidden = self._soft_deleted_properties(records)
         outcomes = list(self._compared(records, self.target.read(records), hidden))
-        if not source.queries.has_current_values:
-            due = set(map(id, source.queries.without_deleted_entities(records)))
+        if not source.by_key:
+            due = set(map(id, source.without_deleted_entities(records)))
             return [it if id(it.record) in due else Outcome(it.record, CHANGED) for it in outcomes]
         # The source is read second: the target can hold a newer value only if it does by now.
         origins = {record.source_key for record in records}
@@ -255,7 +243,7 @@ class Audit:
 
 
 def _started(stored: Iterator[Proposal], max_bytes: int) -> Iterator[Proposal]:
-    """The same records, with the first of them already read. A target's may be far larger."""
+    """Reads the first records now, and leaves the rest, since a target's may be far larger."""
     first, size = [], 0
     for record in stored:
         first.append(record)
@@ -276,7 +264,7 @@ def _same_but_for_stamps(earlier: Proposal, now: Proposal) -> bool:
 
 
 def is_older_than(record: Proposal, days: int) -> bool:
-    """Whether a nightly clean-up that keeps this many days would have removed this value."""
+    """Says whether a nightly clean-up that keeps this many days would have removed this value."""
     if record.aspect in EXPIRING_ASPECTS:
         oldest_kept = datetime.now(UTC) - timedelta(days=days)
         with suppress(KeyError, TypeError, ValueError):

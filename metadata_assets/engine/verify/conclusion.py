@@ -5,8 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from metadata_assets.core.model.compare import DIFFERENT, FIELDS_DROPPED, MISSING, REWRITTEN
-from metadata_assets.core.model.report import Figures, Report
-from metadata_assets.engine.verify import last_proof
+from metadata_assets.core.model.report import VERIFIED, Problem, ProofResult, Report, Verification
 from metadata_assets.engine.verify.audit import EXPIRING_ASPECTS, Audit
 from metadata_assets.engine.verify.kinds import (
     CHANGED,
@@ -19,58 +18,46 @@ from metadata_assets.engine.verify.kinds import (
     UNREADABLE,
 )
 from metadata_assets.engine.verify.leftovers import Leftovers
+from metadata_assets.state.notes import LAST_PROOF, Proof
 
-VERIFIED = "verified"
 _USUAL_RETENTION_DAYS = 30
 
 
 @dataclass(frozen=True)
 class Conclusion:
-    """Drawn from the counts and findings that are already in the report."""
+    """Draws the verdict from a verification's counts and findings."""
 
     audit: Audit
     leftovers: Leftovers
-    report: Report
-    exact: bool
+    found: Verification
     repaired: bool
     deletions_withheld: str | None
     """Why the repair deleted nothing, if so."""
 
-    @property
-    def _figures(self) -> Figures:
-        return self.report.source
-
-    def record(self) -> None:
-        audit, report, gaps = self.audit, self.report, list(self._gaps())
+    def record(self, report: Report) -> None:
+        """Completes `found`, reports its problems, and keeps the proof of a whole target."""
+        audit, found, run = self.audit, self.found, self.audit.run
         unread = [*audit.source_failures, *audit.target.damage]
         for message in unread:
             report.fail(message)
-        result, summary = self._summary(bool(unread), gaps)
-        if result == "different" or (self.exact and result != "equal"):
-            report.fail("\n".join([summary, *self._advice()]), VERIFIED)
-        for gap in gaps:
+        found.gaps, found.not_compared = list(self._gaps()), list(self._scope())
+        found.verdict, found.summary = self._summary(bool(unread), found.gaps)
+        if found.verdict == "different" or (found.exact and found.verdict != "equal"):
+            report.note(Problem("failure", found.summary, VERIFIED, "\n".join(self._advice())))
+        for gap in found.gaps:
             report.warn(gap)
-        scope = list(self._scope())
-        self._figures.update(exact=self.exact, verdict=result, summary=summary)
-        self._figures.update(gaps=gaps, not_compared=scope)
-        unlisted = ", ".join(self.leftovers.unlisted)
-        self._figures["conclusion"] = f"{summary} Out of scope: {'; '.join(scope)}." + (
-            f" Types that could not be listed: {unlisted}." if unlisted else ""
-        )
         if not audit.window:
-            run, passed = audit.run, not report.failures
-            proof = last_proof.Proof(
-                run.stop_time, result, passed, summary, audit.target.name, run.id
-            )
-            last_proof.save(run.store, run.pipeline.name, proof)
+            passed = not report.failures
+            proof = Proof(run.stop_time, found.verdict, passed, found.summary, found.target, run.id)
+            run.state.notes.write(LAST_PROOF, proof)
 
-    def _summary(self, unread: bool, gaps: Sequence[str]) -> tuple[last_proof.Result, str]:
-        figures = self._figures
-        faults = [f"{figures[kind]:,} {kind}" for kind in FAULTS if figures[kind]]
+    def _summary(self, unread: bool, gaps: Sequence[str]) -> tuple[ProofResult, str]:
+        counts = self.found.counts
+        faults = [f"{counts[kind]:,} {kind}" for kind in FAULTS if counts[kind]]
         surplus = [
-            _counted(figures[EXTRA], "extra aspect", "extra aspects"),
+            _counted(counts[EXTRA], "extra aspect", "extra aspects"),
             _counted(
-                figures[ONLY_ON_TARGET],
+                counts[ONLY_ON_TARGET],
                 "entity that the source lacks",
                 "entities that the source lacks",
             ),
@@ -98,18 +85,18 @@ class Conclusion:
         return "equal", "The target is equal to the source."
 
     def _gaps(self) -> Iterator[str]:
-        """What keeps a target with no differences from being proved equal."""
-        figures = self._figures
-        if figures[FIELDS_DROPPED]:
-            dropped = [it for it in figures["findings"] if it["kind"] == FIELDS_DROPPED]
+        """Says what keeps a target with no differences from being proved equal."""
+        counts = self.found.counts
+        if counts[FIELDS_DROPPED]:
+            dropped = [it for it in self.found.findings if it["kind"] == FIELDS_DROPPED]
             fields = {f"{it['aspect']}.{field['path']}" for it in dropped for field in it["fields"]}
             yield (
-                f"The target lacks fields in {figures[FIELDS_DROPPED]:,} aspects, and was not seen "
+                f"The target lacks fields in {counts[FIELDS_DROPPED]:,} aspects, and was not seen "
                 f"to hold them anywhere, as with an older server: {', '.join(sorted(fields)[:10])}."
             )
-        if figures[NOT_CHECKED] and self.audit.target.timeseries:
+        if counts[NOT_CHECKED] and self.audit.target.reads_timeseries:
             yield "Timeseries values of a custom model were not checked."
-        elif figures[NOT_CHECKED]:
+        elif counts[NOT_CHECKED]:
             yield "Timeseries values were not checked. Name the target's server in `datahub_api`."
         if unlisted := self.leftovers.unlisted:
             yield (
@@ -120,32 +107,36 @@ class Conclusion:
             yield "The recipe reads only timeseries, so the target was not searched for leftovers."
 
     def _scope(self) -> Iterator[str]:
-        audit, figures = self.audit, self._figures
+        audit, counts = self.audit, self.found.counts
         if audit.window:
             yield "what lies outside the window, and what only the target has"
-        yield from audit.sources[0].queries.left_out().descriptions
+        yield from audit.sources[0].filters.left_out().descriptions
         if audit.run.pipeline.recipe.transformers:
             yield "what the transformers would never write"
         if audit.target.is_server:
             yield "what a server adds or maintains by itself"
+        if len(audit.run.pipeline.target.places) > 1:
+            yield (
+                "the catalog" if audit.run.pipeline.target.verified_place.place else "`forward_to`"
+            )
         yield "timeseries values that only the target has"
         for kind, one, many in (
             (REWRITTEN, "value that the server rewrote", "values that the server rewrote"),
             (EXPIRED, "expired timeseries value", "expired timeseries values"),
             (CHANGED, "aspect that changed meanwhile", "aspects that changed meanwhile"),
         ):
-            yield from filter(None, [_counted(figures[kind], one, many)])
+            yield from filter(None, [_counted(counts[kind], one, many)])
 
     def _advice(self) -> Iterator[str]:
-        figures = self._figures
-        if figures[REFUSED]:
+        counts = self.found.counts
+        if counts[REFUSED]:
             yield (
                 "`metadata-assets dead-letters list` shows why the target refused records. Mend "
                 "the cause, and then run `metadata-assets dead-letters retry`."
             )
-        if figures[UNREADABLE]:
+        if counts[UNREADABLE]:
             yield "Mend the unreadable rows at the source."
-        if self.audit.run.pipeline.recipe.sink.type == "file":
+        if self.audit.run.pipeline.target.is_replaced_by_each_run:
             yield "`metadata-assets run` writes the file anew."
             return
         if self._may_have_expired():
@@ -153,11 +144,11 @@ class Conclusion:
                 "If the target's nightly job removes old usage and operations, set "
                 "`verification.timeseries_retention_days`."
             )
-        if (figures[MISSING] or figures[DIFFERENT]) and self.repaired:
+        if (counts[MISSING] or counts[DIFFERENT]) and self.repaired:
             yield "The missing or different were sent again, to no effect: see the target's log."
-        elif figures[MISSING] or figures[DIFFERENT]:
+        elif counts[MISSING] or counts[DIFFERENT]:
             yield "`metadata-assets verify --repair` sends the missing or different again."
-        if self.exact:
+        if self.found.exact:
             yield from self._advice_on_leftovers()
 
     def _advice_on_leftovers(self) -> Iterator[str]:
@@ -176,9 +167,9 @@ class Conclusion:
             return False
         oldest_kept = (time.time() - _USUAL_RETENTION_DAYS * 24 * 3600) * 1000
         return any(
-            isinstance(millis := it.get("timestampMillis"), int) and millis < oldest_kept
-            for it in self._figures["findings"]
-            if it["kind"] == MISSING and it["aspect"] in EXPIRING_ASPECTS
+            isinstance(millis := finding.get("timestampMillis"), int) and millis < oldest_kept
+            for finding in self.found.findings
+            if finding["kind"] == MISSING and finding["aspect"] in EXPIRING_ASPECTS
         )
 
 

@@ -18,7 +18,7 @@ CREATE TABLE versions (version_set BLOB, urn BLOB, PRIMARY KEY (version_set, urn
 
 
 class Expected:
-    """Kept on disk as 64-bit hashes. A collision can hide an extra aspect, but not invent one."""
+    """The expected keys, on disk as hashes. A collision can hide a leftover, but not invent one."""
 
     def __init__(self, transformers: Sequence[TransformerChoice]) -> None:
         self._db = scratch_database(_SCHEMA)
@@ -49,7 +49,7 @@ class Expected:
                     self._db.execute("INSERT OR IGNORE INTO versions VALUES (?, ?)", row)
 
     def some_versions(self, version_set: str) -> list[str]:
-        """Up to two of its members."""
+        """Lists up to two of a version set's members."""
         query = "SELECT urn FROM versions WHERE version_set = ? LIMIT 2"
         return [
             aspects.loads(urn) for (urn,) in self._db.execute(query, [aspects.dumps(version_set)])
@@ -64,7 +64,7 @@ class Expected:
         return {urn for urn, _ in self.unknown([(urn, "") for urn in urns])}
 
     def sources_of(self, urn: str) -> list[str]:
-        """The source's URNs that the transformers would turn into this one."""
+        """Finds the source's URNs that the transformers would turn into this one."""
         if entity_type(urn) in self.renamed_types:
             rows = self._db.execute(
                 "SELECT source FROM renamed WHERE urn = ?", [aspects.dumps(urn)]

@@ -10,7 +10,7 @@ from pathlib import Path
 from metadata_assets.core.errors import PermanentError
 from metadata_assets.core.home import home
 from metadata_assets.core.model.aspects import Json
-from metadata_assets.core.model.report import Report
+from metadata_assets.core.model.report import Report, Verification
 from metadata_assets.core.model.urn import entity_type
 from metadata_assets.engine.verify.audit import Audit, Group
 from metadata_assets.engine.verify.kinds import EXTRA, MEANINGS, ONLY_ON_TARGET, REFUSED
@@ -19,11 +19,11 @@ from metadata_assets.engine.verify.mismatches import Mismatch
 from metadata_assets.engine.verify.scope import ADDED_BY_SERVER, OUT_OF_SCOPE, Leftover
 
 _IN_REPORT = 50
-"""Findings of each kind."""
+"""How many findings of each kind the report holds."""
 _FILES_KEPT = 100
 
 
-def record(audit: Audit, leftovers: Leftovers, report: Report) -> None:
+def record(audit: Audit, leftovers: Leftovers, report: Report) -> Verification:
     counts, shown = audit.counts.copy(), defaultdict[str, list[Json]](list)
     path = _new_file(audit.run.pipeline.name, audit.run.id)
     try:
@@ -38,22 +38,21 @@ def record(audit: Audit, leftovers: Leftovers, report: Report) -> None:
                     shown[kind].append(finding)
     except OSError as error:
         raise PermanentError(f"Cannot write {path}: {error.strerror}.") from None
-    figures = report.source
-    figures["sources"] = [source.name for source in audit.sources]
-    figures["target"] = audit.target.name
-    figures.start(*MEANINGS)
+    totals = dict.fromkeys(MEANINGS, 0)
     for group, count in counts.items():
-        figures.add(group.kind, count)
-    figures.update({name: leftovers.others[name] for name in (ADDED_BY_SERVER, OUT_OF_SCOPE)})
-    figures["by_aspect"] = _counts_by(counts, lambda group: group.aspect)
-    figures["by_entity_type"] = _counts_by(counts, lambda group: group.entity_type)
-    if audit.window:
-        figures["by_day"] = _counts_by(counts, lambda group: group.day)
-    figures["findings"] = [finding for kind in MEANINGS for finding in shown[kind]]
-    if figures["findings"]:
-        figures["findings_file"] = str(path)
-    else:
+        totals[group.kind] += count
+        report.count_day(group.day, group.kind, count)
+    if not shown:
         path.unlink()
+    return Verification(
+        [source.name for source in audit.sources],
+        audit.target.name,
+        totals | {name: leftovers.others[name] for name in (ADDED_BY_SERVER, OUT_OF_SCOPE)},
+        _counts_by(counts, lambda group: group.aspect),
+        _counts_by(counts, lambda group: group.entity_type),
+        [finding for kind in MEANINGS for finding in shown.get(kind, ())],
+        str(path) if shown else None,
+    )
 
 
 def _counts_by(counts: Counter[Group], name_of: Callable[[Group], str | None]) -> Json:
@@ -84,7 +83,7 @@ def _of_mismatch(audit: Audit, mismatch: Mismatch) -> Json:
 
 
 def _of_leftover(leftover: Leftover) -> Iterator[Json]:
-    if leftover.whole:
+    if leftover.is_entity:
         kept = {"reason": f"A repair keeps it: {leftover.kept}."} if leftover.kept else {}
         yield {"kind": ONLY_ON_TARGET, "urn": leftover.urn} | kept
     else:

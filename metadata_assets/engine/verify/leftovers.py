@@ -1,14 +1,15 @@
 """Lists the target, to find what it holds and the source does not."""
 
 import pickle
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 
 from metadata_assets.core.chunks import chunks
 from metadata_assets.core.errors import PermanentError
 from metadata_assets.core.model import aspects
 from metadata_assets.core.model.proposal import Key
+from metadata_assets.core.read_ahead import read_ahead
 from metadata_assets.core.scratch import scratch_database
 from metadata_assets.engine.delivery.progress import Meter
 from metadata_assets.engine.verify.audit import Audit
@@ -21,7 +22,7 @@ _READ_AHEAD = 3
 
 
 class Leftovers:
-    """Kept on disk, so that memory stays flat."""
+    """The target's aspects that the source lacks. They are kept on disk, so memory stays flat."""
 
     def __init__(self, audit: Audit) -> None:
         self._audit, self._target = audit, audit.target
@@ -41,7 +42,7 @@ class Leftovers:
         types = set(self._target.entity_types)
         if types:  # Those of a custom model are known only from the source.
             types |= self._audit.expected.entity_types - {""}
-            types -= self.source.queries.left_out().entity_types
+            types -= self.source.filters.left_out().entity_types
         meter = Meter("listing the target")
         for entity_type in sorted(types) if self._target.entity_types else [""]:
             for sizes in self._listed(entity_type):
@@ -66,13 +67,10 @@ class Leftovers:
             self.unlisted[entity_type] = str(error)
 
     def _read_ahead(self, urns: Iterable[str]) -> Iterator[dict[Key, int]]:
-        waiting: deque[Future[dict[Key, int]]] = deque()
+        parts = chunks(urns, self._target.batch_records // 5)
         with ThreadPoolExecutor(min(self._target.threads, _READ_AHEAD)) as pool:
-            for part in chunks(urns, self._target.batch_records // 5):
-                waiting.append(pool.submit(self._sizes, part))
-                if len(waiting) > _READ_AHEAD:
-                    yield waiting.popleft().result()
-            yield from (answer.result() for answer in waiting)
+            for _, sizes in read_ahead(pool, self._sizes, parts, lambda it: len(it) > _READ_AHEAD):
+                yield sizes.result()
 
     def _sizes(self, urns: Sequence[str]) -> dict[Key, int]:
         return dict(self._target.sizes(urns))
@@ -81,7 +79,7 @@ class Leftovers:
         """Adds to the expected keys what a look-up by key cannot find: what a transformer makes
         from a record that changed during the verification, and what a file has gained."""
         assert self.source
-        if self._scope.has_transformers or not self.source.queries.has_current_values:
+        if self._scope.has_transformers or not self.source.by_key:
             for records in self.source.changed_since(self.source.began):
                 self._audit.expected.add(records)
 
@@ -90,11 +88,11 @@ class Leftovers:
             self.rechecked(page)
 
     def rechecked(self, page: Sequence[Leftover]) -> list[Leftover]:
-        """What remains of these when both sides are read again."""
+        """Reads both sides again, and returns what remains of these leftovers."""
         before = {leftover.urn: leftover for leftover in page}
         found = self._scope.leftovers(self._sizes(list(before)), Counter())
         for leftover in found:
-            if not before[leftover.urn].whole:
+            if not before[leftover.urn].is_entity:
                 leftover.aspects &= before[leftover.urn].aspects
         found = [leftover for leftover in found if leftover.aspects]
         gone = before.keys() - {leftover.urn for leftover in found}
@@ -122,7 +120,7 @@ class Leftovers:
             yield [pickle.loads(content) for _, content in rows]
 
     def count(self, *, deletable: bool = False) -> int:
-        """The number of their aspects."""
+        """Counts the leftovers' aspects."""
         query = "SELECT total(aspects) FROM leftovers WHERE NOT (kept AND ?)"
         return int(self._db.execute(query, [deletable]).fetchone()[0])
 

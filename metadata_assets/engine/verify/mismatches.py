@@ -23,10 +23,12 @@ class Mismatch(NamedTuple):
     fields: Sequence[Json]
     """The first differences, as the report shows them."""
     day: str | None = None
-    """`Batch.day`."""
+    """The day that the record belongs to, in a window."""
 
 
 class Mismatches:
+    """The mismatches of one verification, with the reasons of those that are dead letters."""
+
     def __init__(self) -> None:
         self._db = scratch_database(_SCHEMA)
 
@@ -49,7 +51,7 @@ class Mismatches:
         return sum(counts.get(kind, 0) for kind in kinds)
 
     def pages(self, stream: str) -> Iterator[list[Mismatch]]:
-        """Oldest first, and bounded in bytes. They may be changed or removed between pages."""
+        """Reads them oldest first, in bounded pages. They may be changed between pages."""
         listing = (
             "SELECT rowid, length(content) FROM mismatches WHERE stream = ? AND rowid > ? LIMIT ?"
         )
@@ -67,7 +69,7 @@ class Mismatches:
         self._db.executemany("REPLACE INTO refusals VALUES (?, ?)", rows)
 
     def refusal(self, record: Proposal) -> str | None:
-        """The reason that the target gave, if this record waits as a dead letter."""
+        """Finds the reason that the target gave, if this record waits as a dead letter."""
         query = "SELECT reason FROM refusals WHERE name = ?"
         return next((reason for (reason,) in self._db.execute(query, [_name(record)])), None)
 

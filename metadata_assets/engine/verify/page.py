@@ -6,9 +6,9 @@ from typing import Any
 
 import jinja2
 
-from metadata_assets.core.model.results import RunReport
+from metadata_assets.core.model.report import VERIFIED
+from metadata_assets.core.model.results import RunReport, StepReport
 from metadata_assets.engine.verify.kinds import FAULTS, LEFTOVERS, MEANINGS
-from metadata_assets.engine.verify.step import NAME
 
 _ENVIRONMENT = jinja2.Environment(
     loader=jinja2.PackageLoader(__package__, "."),
@@ -25,14 +25,16 @@ _ENVIRONMENT.filters.update(
 )
 
 
-def render(report: RunReport) -> str:
-    step = report.steps[NAME]
+def render(report: RunReport, step: StepReport) -> str:
+    failures = [problem for problem in step.problems if problem.severity == "failure"][:20]
+    remarks = [it.advice if it.check == VERIFIED else it.message for it in failures]
     figures: dict[str, Any] = step.figures
     return _ENVIRONMENT.get_template("page.html").render(
         report=report,
         step=step,
         figures=figures,
         kinds=[kind for kind in MEANINGS if figures.get(kind)],
+        remarks="\n".join(remarks).splitlines(),
         meanings=MEANINGS,
         differences=(*FAULTS, *LEFTOVERS),
     )

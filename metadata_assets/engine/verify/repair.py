@@ -3,29 +3,34 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain
 
 from metadata_assets.core.model.compare import DIFFERENT, MISSING
+from metadata_assets.core.model.final_state import JoinedPatches
 from metadata_assets.core.model.proposal import Batch, Proposal
 from metadata_assets.core.model.report import Report
 from metadata_assets.core.model.values import pluck
 from metadata_assets.engine.delivery.channel import Channel, open_channel
-from metadata_assets.engine.delivery.concurrent_changes import resend, resend_concurrent_changes
-from metadata_assets.engine.delivery.loose_records import valid_batches
+from metadata_assets.engine.delivery.concurrent_changes import resend_concurrent_changes
 from metadata_assets.engine.verify.audit import Audit
 from metadata_assets.engine.verify.kinds import REFUSED, UNREADABLE
 from metadata_assets.engine.verify.leftovers import Leftovers
 from metadata_assets.engine.verify.mismatches import Mismatch
 from metadata_assets.engine.verify.scope import Leftover
 from metadata_assets.engine.verify.source_view import SourceView
+from metadata_assets.sinks.target import Target
 
 REPAIRABLE = (MISSING, DIFFERENT, REFUSED)
 _ENTITIES_PER_CHECK = 100
 
 
 @contextmanager
-def _repairing(audit: Audit, source: SourceView, report: Report) -> Iterator[Channel]:
+def _repairing(
+    audit: Audit, source: SourceView, report: Report, only: Target | None = None
+) -> Iterator[Channel]:
+    run, stream = audit.run, source.stream
     with (
-        open_channel(audit.run, source.stream, audit.run.scan(report, source.stream)) as channel,
+        open_channel(run, stream, run.source(report, stream), only) as channel,
         resend_concurrent_changes(channel, "a repair", sync=True),
     ):
         yield channel
@@ -40,11 +45,8 @@ def resend_mismatches(audit: Audit, source: SourceView, report: Report) -> None:
         return
     with _repairing(audit, source, report) as channel:
         for records in pages():
-            if source.queries.has_current_values:
-                keys = [it.source_key for it in records if not it.is_aggregate]
-                resend(channel, keys, sync=True)
-                records = [record for record in records if record.is_aggregate]
-            channel.send(valid_batches(source.queries.without_deleted_entities(records), sync=True))
+            parts = (it.parts if isinstance(it, JoinedPatches) else [it] for it in records)
+            channel.resend(list(chain.from_iterable(parts)), sync=True)
 
 
 def mend_latest_flags(audit: Audit, source: SourceView, report: Report) -> None:
@@ -94,37 +96,38 @@ def delete_leftovers(audit: Audit, leftovers: Leftovers, report: Report) -> None
     assert leftovers.source
     source = leftovers.source
     leftovers.note_source_changes()
-    report.sink.start("entities_deleted", "aspects_deleted")
-    with _repairing(audit, source, report) as channel:
+    counts = report.delivery
+    counts.entities_deleted = counts.aspects_deleted = 0
+    # A sink that is forwarded to was not compared, and may hold more of these entities.
+    with _repairing(audit, source, report, audit.run.pipeline.target.verified_place) as channel:
         for page in leftovers.pages(_ENTITIES_PER_CHECK):
             deletable = [leftover for leftover in leftovers.rechecked(page) if not leftover.kept]
             channel.send([Batch([it for each in deletable for it in _deletions(each)], sync=True)])
-            remaining = leftovers.rechecked(deletable)
-            for name, count in (_tally(deletable) - _tally(remaining)).items():
-                report.sink.add(name, count)
-            if source.queries.has_current_values:
-                _restore_recreated(channel, source, deletable)
+            deleted = _tally(deletable) - _tally(leftovers.rechecked(deletable))
+            counts.entities_deleted += deleted["entities"]
+            counts.aspects_deleted += deleted["aspects"]
+            _restore_recreated(channel, source, deletable)
 
 
 def _deletions(leftover: Leftover) -> Iterator[Proposal]:
     source = leftover.sources[0]
-    for aspect in [leftover.key_aspect] if leftover.whole else sorted(leftover.aspects):
+    for aspect in [leftover.key_aspect] if leftover.is_entity else sorted(leftover.aspects):
         origin = None if source == leftover.urn else (source, aspect)
         yield Proposal(leftover.urn, aspect, change_type="DELETE", origin=origin)
 
 
 def _tally(leftovers: Sequence[Leftover]) -> Counter[str]:
     return Counter(
-        entities_deleted=sum(it.whole for it in leftovers),
-        aspects_deleted=sum(len(it.aspects) for it in leftovers if not it.whole),
+        entities=sum(it.is_entity for it in leftovers),
+        aspects=sum(len(it.aspects) for it in leftovers if not it.is_entity),
     )
 
 
 def _restore_recreated(channel: Channel, source: SourceView, deleted: Sequence[Leftover]) -> None:
     """Another run may have copied one between our last look at the source and its deletion."""
     keys = [key for leftover in deleted for key in leftover.source_keys()]
-    parts = source.queries.split(keys)
-    if back := {record.key for part in parts for record in source.queries.look_up(part).records}:
+    back = {record.key for found in source.look_up(keys) for record in found.records}
+    if back and source.by_key:
         urns = {urn for urn, _ in back}
-        changed = source.queries.changed_since(source.began, completed=True)
-        resend(channel, back.union(key for key in changed if key[0] in urns), sync=True)
+        back.update(key for key in source.by_key.changed_since(source.began) if key[0] in urns)
+        channel.send_current(list(back), sync=True)

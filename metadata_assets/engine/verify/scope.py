@@ -11,11 +11,11 @@ from metadata_assets.core.model import server_made
 from metadata_assets.core.model import urn as urns
 from metadata_assets.core.model.aspects import key_aspect
 from metadata_assets.core.model.proposal import Key, Proposal
+from metadata_assets.core.model.reader import AspectReader
 from metadata_assets.core.model.values import pluck
 from metadata_assets.engine.verify.expected import Expected
 from metadata_assets.engine.verify.mismatches import PAGE_BYTES
 from metadata_assets.engine.verify.source_view import SourceView
-from metadata_assets.sinks.target import Target
 
 ADDED_BY_SERVER = "added_by_server"
 OUT_OF_SCOPE = "out_of_scope"
@@ -30,7 +30,7 @@ class Leftover:
 
     urn: str
     aspects: set[str]
-    whole: bool
+    is_entity: bool
     """The source lacks the entity too."""
     sources: list[str] = field(default_factory=list)
     """The source's URNs that it may have been copied from."""
@@ -41,19 +41,24 @@ class Leftover:
     def key_aspect(self) -> str:
         return key_aspect(urns.entity_type(self.urn))
 
+    def source_entities(self) -> list[Key]:
+        return [(source, self.key_aspect) for source in self.sources]
+
     def source_keys(self) -> list[Key]:
         return [(source, aspect) for source in self.sources for aspect in self.aspects]
 
 
 @dataclass(frozen=True)
 class Scope:
+    """Sorts the target's unexpected keys into leftovers, the server's own, and those left out."""
+
     source: SourceView
-    target: Target
+    target: AspectReader
     expected: Expected
     has_transformers: bool
 
     def leftovers(self, sizes: Mapping[Key, int], counts: Counter[str]) -> list[Leftover]:
-        """Those among these keys, which the target was just seen to hold. `counts` gets the rest.
+        """Finds the leftovers among keys that the target just had. `counts` gets the other keys.
 
         The source is asked last, so what was created on both sides meanwhile is no leftover.
         """
@@ -69,7 +74,7 @@ class Scope:
 
         traceable = []
         for leftover in filter(lambda it: it.aspects, found):
-            if leftover.whole and urns.entity_type(leftover.urn) in self.expected.renamed_types:
+            if leftover.is_entity and urns.entity_type(leftover.urn) in self.expected.renamed_types:
                 leftover.kept = _RENAMED
             else:
                 leftover.sources = self.expected.sources_of(leftover.urn)
@@ -78,18 +83,18 @@ class Scope:
         for group in _with_distinct_sources(traceable):
             self._remove_unwritable(group, sizes)
         counts[OUT_OF_SCOPE] += before - _total(traceable)
-        if self.source.queries.has_current_values:
+        if self.source.by_key:
             self._remove_those_at_source([it for it in traceable if it.aspects], counts)
         return [leftover for leftover in found if leftover.aspects]
 
     def _remove_server_made(self, found: Sequence[Leftover]) -> None:
         # The default of this aspect names a platform and never an instance.
-        asked = [it for it in found if "dataPlatformInstance" in it.aspects and not it.whole]
+        asked = [it for it in found if "dataPlatformInstance" in it.aspects and not it.is_entity]
         stored = self.target.read([Proposal(it.urn, "dataPlatformInstance") for it in asked])
         with_instance = {record.urn for record in stored if b'"instance"' in record.value}
-        derived = self._derived_entities([it for it in found if it.whole])
+        derived = self._derived_entities([it for it in found if it.is_entity])
         for leftover in found:
-            if leftover.whole:
+            if leftover.is_entity:
                 if leftover.urn in derived or server_made.is_built_in(leftover.urn):
                     leftover.aspects = set()
             elif self.target.is_server:
@@ -100,7 +105,7 @@ class Scope:
                 leftover.aspects.discard(leftover.key_aspect)
 
     def _derived_entities(self, found: Sequence[Leftover]) -> set[str]:
-        """The version sets and schema fields that a server makes for entities of the source."""
+        """Finds the version sets and schema fields that a server made for the source's entities."""
         bare = [it for it in found if it.aspects == server_made.added_aspects(it.urn, it.aspects)]
         sets = [Proposal(it.urn, "versionSetProperties") for it in bare]
         made_for = {
@@ -120,7 +125,7 @@ class Scope:
         on_target = {source: it.urn for it in found for source in it.sources}
 
         def read(keys: Sequence[Key]) -> list[Proposal]:
-            """The target's values in place of the source's, under the source's URNs."""
+            """Reads the target's values in place of the source's, under the source's URNs."""
             asked = {(on_target[urn], aspect) for urn, aspect in keys}
             stored = {it.key: it for it in self.target.read([Proposal(*key) for key in asked])}
             return [
@@ -130,7 +135,7 @@ class Scope:
             ]
 
         candidates = [Proposal(*key) for leftover in found for key in leftover.source_keys()]
-        admitted = [record.key for record in self.source.queries.select(candidates, read)]
+        admitted = [record.key for record in self.source.filters.select(candidates, read)]
         writable = {(on_target[urn], aspect) for urn, aspect in admitted}
         if self.has_transformers:  # One may drop such records, so they are tried on these values.
             parts = by_size(admitted, lambda key: sizes[on_target[key[0]], key[1]], PAGE_BYTES)
@@ -142,36 +147,35 @@ class Scope:
             others = {name for name in leftover.aspects if (leftover.urn, name) not in writable}
             leftover.aspects -= others
             leftover.sources.sort(key=lambda source: source not in admitted_sources)
-            if not leftover.whole:
+            if not leftover.is_entity:
                 continue
             added = server_made.added_aspects(leftover.urn, others | leftover.aspects)
             if leftover.key_aspect in others:  # The entity itself is not the recipe's to delete.
-                leftover.whole = False
+                leftover.is_entity = False
                 leftover.aspects -= added
             elif others := others - added:
                 leftover.kept = f"it has {', '.join(sorted(others))}, which the recipe leaves out"
 
     def _remove_those_at_source(self, found: Sequence[Leftover], counts: Counter[str]) -> None:
         """Leaves the aspects that the source says are deleted, and that no transformer makes."""
-        queries = self.source.queries
         # The key aspect tells whether the entity exists, and whether a filter now leaves it out.
-        entities = [(source, it.key_aspect) for it in found for source in it.sources]
-        keys = dict.fromkeys([*entities, *(key for it in found for key in it.source_keys())])
+        entities = [key for leftover in found for key in leftover.source_entities()]
+        aspects = [key for leftover in found for key in leftover.source_keys()]
+        keys = dict.fromkeys([*entities, *aspects])
         deleted, filtered_out, made = set[Key](), set[Key](), set[Key]()
-        for part in queries.split(keys):
-            lookup = queries.look_up(part)
+        for lookup in self.source.look_up(keys):
             deleted.update(lookup.deleted)
             filtered_out.update(lookup.filtered_out)
             made.update(record.key for record in self.source.transformed(lookup.records))
         # A key aspect that the recipe excludes by name says nothing of its entity's other aspects.
-        wanted = queries.select([Proposal(*key) for key in entities], lambda keys: ())
+        wanted = self.source.filters.select([Proposal(*key) for key in entities], lambda keys: ())
         filtered_out -= set(entities) - {record.key for record in wanted}
         for leftover in found:
-            own = [*leftover.source_keys(), *((it, leftover.key_aspect) for it in leftover.sources)]
+            own = [*leftover.source_keys(), *leftover.source_entities()]
             if not filtered_out.isdisjoint(own):
                 counts[OUT_OF_SCOPE] += len(leftover.aspects)
                 leftover.aspects = set()
-            elif leftover.whole and not deleted.issuperset(own):
+            elif leftover.is_entity and not deleted.issuperset(own):
                 leftover.aspects = set()  # The source has it: new, or under a URN that is left out.
             leftover.aspects = {
                 aspect
@@ -182,7 +186,7 @@ class Scope:
 
 
 def _with_distinct_sources(found: Sequence[Leftover]) -> Iterator[list[Leftover]]:
-    """In groups where no two share a source. A custom transformer may make two entities of one."""
+    """Makes groups in which no two share a source, as a custom transformer's entities may."""
     while found:
         group, rest, taken = list[Leftover](), list[Leftover](), set[str]()
         for leftover in found:

@@ -11,37 +11,38 @@ from metadata_assets.core.model.final_state import FinalState
 from metadata_assets.core.model.proposal import Batch, Key, Proposal
 from metadata_assets.core.model.report import Report
 from metadata_assets.core.model.results import Window
-from metadata_assets.engine.context import Run
-from metadata_assets.engine.delivery import copy as steps
+from metadata_assets.engine.context import RunContext
+from metadata_assets.engine.delivery.copy import reading
 from metadata_assets.engine.verify.mismatches import PAGE_BYTES
-from metadata_assets.sources.base import Stream
+from metadata_assets.sources.base import Lookup, Stream
 from metadata_assets.transformers import transform
 
 
 class SourceView:
-    """One of the pipeline's streams."""
+    """One of the pipeline's streams, read for comparison."""
 
-    def __init__(self, run: Run, stream: Stream[Any], window: Window | None) -> None:
-        self.stream, self._pipeline = stream, run.pipeline
+    def __init__(self, run: RunContext, stream: Stream[Any], window: Window | None) -> None:
+        self.stream, self._pipeline, source = stream, run.pipeline, run.pipeline.recipe.source
         # The source's own figures and warnings belong to the copy's report, not to this one.
-        self.scan = replace(run.scan(Report(quiet=True), stream, window), verifying=True)
-        self.queries = run.queries(stream, self.scan)
-        self.began = min(run.stop_time, self.queries.clock())
+        self.context = replace(run.source(Report(quiet=True), stream, window), verifying=True)
+        assert source.plugin.filtered
+        self.by_key, self.filters = self.context.by_key, source.plugin.filtered(source.config)
+        self.began = min(run.stop_time, self.by_key.clock()) if self.by_key else run.stop_time
 
     @property
     def name(self) -> str:
-        """Its address, without credentials."""
+        """The source's address, without credentials."""
         name = self.stream.identity(self._pipeline.recipe.source.config)
         api = self._pipeline.recipe.datahub_api
         return api.identity if api and name == "datahub_api" else name
 
     @property
     def has_versioned_aspects(self) -> bool:
-        return self.queries.has_current_values or self.stream.is_full_listing
+        return bool(self.by_key) or self.stream.is_full_listing
 
     def batches(self) -> Generator[Batch, None, None]:
-        """After the transformers, with one record for each key or timeseries value."""
-        with steps.reading(self._pipeline, self.stream, self.scan) as batches:
+        """Reads through the transformers, with one record for each key or timeseries value."""
+        with reading(self._pipeline, self.stream, self.context) as batches:
             if not self.stream.is_full_listing:
                 yield from batches
                 return
@@ -54,16 +55,22 @@ class SourceView:
 
     def transformed(self, records: Sequence[Proposal]) -> list[Proposal]:
         batch = Batch([record for record in records if not record.syntax_error()])
-        batches = transform(self._pipeline.recipe.transformers, iter([batch]), self.scan)
+        batches = transform(self._pipeline.recipe.transformers, iter([batch]), self.context)
         return [record for batch in batches for record in batch.records]
 
+    def look_up(self, keys: Iterable[Key]) -> Iterator[Lookup]:
+        """Reads what the source holds under these keys now, in bounded parts."""
+        return map(self.by_key.look_up, self.by_key.split(keys)) if self.by_key else iter(())
+
     def current(self, keys: Iterable[Key]) -> Iterator[list[Proposal]]:
-        """What these keys of the source give now, after the transformers, in bounded parts."""
-        for part in self.queries.split(keys):
-            yield self.transformed(self.queries.look_up(part).records)
+        return (self.transformed(found.records) for found in self.look_up(keys))
+
+    def without_deleted_entities(self, records: Sequence[Proposal]) -> Sequence[Proposal]:
+        config = self._pipeline.recipe.source.config
+        return self.stream.without_deleted_entities(config, self.context, records)
 
     def changed_since(self, moment: datetime) -> Iterator[Sequence[Proposal]]:
-        """What the source's latest changes give. A file cannot tell, so it is read again."""
-        if self.queries.has_current_values:
-            return self.current(self.queries.changed_since(moment, completed=True))
+        """Reads what the source's latest changes give. A file cannot tell, so it is read again."""
+        if self.by_key:
+            return self.current(self.by_key.changed_since(moment))
         return (batch.records for batch in self.batches())

@@ -16,6 +16,8 @@ _MAX_FIELDS = 10_000
 
 
 class StoredFields:
+    """The fields that the target was seen to hold, and those that it may be unable to."""
+
     def __init__(self) -> None:
         self._seen: defaultdict[str, set[str]] = defaultdict(set)
         self._samples = Counter[str]()
@@ -26,7 +28,6 @@ class StoredFields:
         return any(self._in_question.values())
 
     def mentions_possibly_dropped_field(self, record: Proposal) -> bool:
-        """Whether the value names a field in question."""
         names = self._in_question.get(record.aspect)
         return bool(names and any(name in record.value for name in names.values()))
 
@@ -42,7 +43,7 @@ class StoredFields:
                 del self._in_question[aspect][field]
 
     def reclassify(self, aspect: str, verdict: Verdict) -> Verdict:
-        """`different`, if the target is known to store a field that it seems to have dropped."""
+        """Makes it `different` if the target is known to store a field that it seems to drop."""
         if verdict.kind != FIELDS_DROPPED:
             return verdict
         if any(difference.field in self._seen[aspect] for difference in verdict.differences):

@@ -12,7 +12,6 @@ import msgspec
 from metadata_assets.core.errors import Error, TransientError, describe
 from metadata_assets.core.redaction import redact
 from metadata_assets.core.timeouts import call_within
-from metadata_assets.engine.context import pipeline_lock
 from metadata_assets.orchestration import internals
 from metadata_assets.orchestration.flink import graph as flink_graph
 from metadata_assets.orchestration.flink import states as flink_states
@@ -22,7 +21,7 @@ from metadata_assets.orchestration.translation import Translation
 from metadata_assets.recipe.loader import Outline, load
 from metadata_assets.sources.flink.cluster import rest
 from metadata_assets.sources.flink.config import FlinkConfig
-from metadata_assets.state import runs
+from metadata_assets.state.pipeline import PipelineState
 from metadata_assets.state.store import StateStore
 
 # Dagster ends a tick after 60 seconds. These two waits and FAILURES_SECONDS stay below that.
@@ -91,9 +90,7 @@ def _request_or_skip(
     digest = flink_graph.digest(states)
     last = _last_scan(context, cursor)
     with StateStore() as store:
-        locked = pipeline_lock(store, outline.name).is_taken()
-        with store.transaction() as connection:
-            report = runs.report(connection, outline.name, last.run_id) if last else None
+        locked = PipelineState(store, outline.name).is_running
     if locked or (last and not last.is_finished):
         if digest != cursor.jobs:
             # The running scan may see this state. Scan again even if the jobs change back.
@@ -101,7 +98,7 @@ def _request_or_skip(
         return dg.SkipReason("A scan is under way.")
     if digest != cursor.jobs:
         cursor.retries = 0
-    elif last and (not last.is_success or (report and report.outcome != "succeeded")):
+    elif last and not last.is_success:
         if (left := seconds_until_retry(outline, cursor.asked_at, cursor.retries)) > 0:
             return dg.SkipReason(f"The last scan failed. It is asked for again in {left:.0f} s.")
         cursor.retries += 1

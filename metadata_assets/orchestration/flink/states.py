@@ -10,16 +10,14 @@ import dagster as dg
 import msgspec
 
 from metadata_assets.core.errors import Error
-from metadata_assets.core.model.results import StepReport
 from metadata_assets.core.timeouts import call_within
-from metadata_assets.engine.context import Run
+from metadata_assets.engine.context import RunContext
 from metadata_assets.orchestration import execution, results
-from metadata_assets.orchestration.names import identifier
+from metadata_assets.orchestration.names import identifier, pipeline_tags
 from metadata_assets.recipe.loader import Outline
 from metadata_assets.sources.flink import snapshot
 from metadata_assets.sources.flink.cluster import rest
 from metadata_assets.sources.flink.config import FlinkConfig
-from metadata_assets.state.notes import StoredNotes
 
 CHECK = "not_failed"
 FAILURES_SECONDS = 5.0
@@ -54,7 +52,7 @@ def new_events(
     keys: Mapping[str, dg.AssetKey],
     shown: dict[str, Shown],
 ) -> list[Event]:
-    """For the jobs that have changed since they were last shown. It updates `shown`."""
+    """Makes events for the jobs that changed since they were last shown, and updates `shown`."""
     for name in shown.keys() - keys.keys():
         del shown[name]
     events: list[Event] = []
@@ -88,14 +86,14 @@ def state_checks(outline: Outline, keys: Mapping[str, dg.AssetKey]) -> dg.AssetC
         name=identifier(outline.name, "flink_job_states"),
         specs=[dg.AssetCheckSpec(CHECK, asset=it, description=description) for it in keys.values()],
         can_subset=True,
-        op_tags=execution.op_tags(outline),
-        required_resource_keys=execution.resource_keys(outline),
+        op_tags=pipeline_tags(outline),
+        required_resource_keys={execution.resource_key(outline)},
     )
     def check(context: dg.AssetCheckExecutionContext) -> Iterator[dg.AssetCheckResult]:
         selected = {it.asset_key for it in context.selected_asset_check_keys}
         chosen = {name: key for name, key in keys.items() if key in selected}
 
-        def work(run: Run) -> list[dg.AssetCheckResult]:
+        def work(run: RunContext) -> list[dg.AssetCheckResult]:
             connection = run.pipeline.recipe.source.config.connection
             with rest.connect(connection, connection.rest_api_url) as http:
                 cluster = rest.Cluster(http)
@@ -109,9 +107,9 @@ def state_checks(outline: Outline, keys: Mapping[str, dg.AssetKey]) -> dg.AssetC
     return check
 
 
-def jobs_table(run: Run, report: StepReport) -> dict[str, Any]:
-    """The metadata that lists what `flink_jobs` found."""
-    found = snapshot.load(StoredNotes(run.store, run.pipeline.name), snapshot.JOBS)
+def jobs_table(run: RunContext) -> dict[str, Any]:
+    """Gives the metadata that lists what `flink_jobs` found."""
+    found = snapshot.load(run.state.notes, snapshot.JOBS)
     rows = [
         {
             "job": job.name,
@@ -128,7 +126,7 @@ def jobs_table(run: Run, report: StepReport) -> dict[str, Any]:
 def _by_name(
     listed: Sequence[rest.Listed], wanted: Mapping[str, Any]
 ) -> dict[str, list[rest.Listed]]:
-    """Each job's submissions, oldest first."""
+    """Groups each job's submissions, oldest first."""
     jobs: dict[str, list[rest.Listed]] = {}
     for job in listed:
         if job.name in wanted:
@@ -156,7 +154,7 @@ def _metadata(job: rest.Listed, failure: rest.Failure | None) -> dict[str, Any]:
 
 
 def _verdict(key: dg.AssetKey, job: rest.Listed, failure: rest.Failure | None) -> dict[str, Any]:
-    """The fields that a check's result and its evaluation have in common."""
+    """Gives the fields that a check's result and its evaluation have in common."""
     failed = job.state in _SEVERITIES
     return {
         "asset_key": key,

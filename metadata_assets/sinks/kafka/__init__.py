@@ -16,11 +16,9 @@ from metadata_assets.core.errors import Error, PermanentError, UsageError
 from metadata_assets.core.model.report import Finding, probe
 from metadata_assets.sinks import rest
 from metadata_assets.sinks.base import SERVER_CHECKS, Sink, SinkContext, Writer
-from metadata_assets.sinks.kafka.config import KafkaConfig, default_config, probe_seconds
+from metadata_assets.sinks.kafka.config import KafkaConfig, probe_seconds
 from metadata_assets.sinks.kafka.producer import TopicProducer, missing_topic, settings
 from metadata_assets.sinks.kafka.writer import KafkaWriter
-
-__all__ = ["SINK", "KafkaConfig", "default_config"]
 
 REACHABLE = "kafka_reachable"
 LAG = "kafka_consumer_lag"
@@ -46,7 +44,7 @@ def _open(config: KafkaConfig, context: SinkContext) -> Iterator[Writer]:
 
         @cache
         def open_rest() -> Writer:
-            """Opened at first use: most runs write nothing to the server."""
+            """Opens the server at first use, since most runs write nothing to the server."""
             assert server
             return later.enter_context(rest.SINK.open(server, context))
 
@@ -143,7 +141,7 @@ def _check_registry(config: KafkaConfig) -> Finding:
 
 
 def _try_registry(config: KafkaConfig, endpoint: Endpoint) -> str | None:
-    """What it serves, or None if a run would have to register a schema. Changes nothing."""
+    """Says what the registry serves, or gives None if a run would register a schema."""
     topic = config.topic_routes.proposals
     with Http(endpoint) as http:
         if served := registry.latest(http, topic):
@@ -161,6 +159,8 @@ SINK = Sink(
     _open,
     identity=_identity,
     check=_check,
+    server=lambda config: config.rest_fallback,
+    stored=lambda config, records: f"Stored {records} in DataHub, through Kafka",
     checks=SERVER_CHECKS
     | {REACHABLE: "Records went by Kafka, and not by REST for want of a broker or registry."},
 )

@@ -1,12 +1,12 @@
 """Sends each record by Kafka, or by the REST fallback where the topic cannot carry it."""
 
-import time
 from collections.abc import Callable, Mapping, Sequence
 from itertools import groupby
 
 from metadata_assets.core.chunks import chunks
 from metadata_assets.core.errors import Error
 from metadata_assets.core.model.proposal import Proposal, Refusal
+from metadata_assets.core.waiting import wait_for_zero
 from metadata_assets.sinks.base import (
     BatchRefused,
     Limits,
@@ -23,10 +23,11 @@ FALLBACKS = "rest_fallback_records"
 
 # A target drops any other change that it finds on its topic.
 _CARRIED = frozenset({"UPSERT", "UPDATE", "CREATE", "CREATE_ENTITY", "PATCH"})
-_BACKLOG_POLL_SECONDS = 0.2
 
 
 class KafkaWriter:
+    """Writes to the proposal topic, with a REST writer at hand for what the topic cannot take."""
+
     def __init__(
         self,
         config: KafkaConfig,
@@ -90,7 +91,7 @@ class KafkaWriter:
         return self._producer.backlog()
 
     def _obstacle(self, record: Proposal) -> str | None:
-        """Why the topic cannot carry this record, where we can tell beforehand."""
+        """Says why the topic cannot carry this record, where we can tell beforehand."""
         change = record.change_type
         if change != "UPSERT" and (change not in _CARRIED or record.is_timeseries):
             return f"A target ignores this {change} on its Kafka topic."
@@ -134,14 +135,19 @@ class KafkaWriter:
             )
 
     def _reason_to_overtake(self) -> str | None:
-        give_up, written = time.monotonic() + self._patience, self._producer.written
-        while written:
+        written = self._producer.written
+
+        def unread() -> int | None:
             if not (consumed := self._producer.consumed()):
-                return "We cannot tell how far the target has read its topic"
-            if all(consumed.get(partition, 0) >= end for partition, end in written.items()):
-                written.clear()
-            elif time.monotonic() >= give_up or self._stopping.wait(_BACKLOG_POLL_SECONDS):
-                return "The target is behind on its topic"
+                return None
+            return sum(max(0, end - consumed.get(number, 0)) for number, end in written.items())
+
+        left = wait_for_zero(unread, self._patience, self._stopping) if written else 0
+        if left is None:
+            return "We cannot tell how far the target has read its topic"
+        if left:
+            return "The target is behind on its topic"
+        written.clear()
         return None
 
     def _report_skipped_deletions(self, records: Sequence[Proposal], failed: Proposal) -> None:

@@ -11,11 +11,13 @@ from metadata_assets.sources.datahub import (
     api,
     changes,
     parse_errors,
+    rules,
     timeseries,
     timeseries_history,
     topic,
     versioned,
 )
+from metadata_assets.sources.datahub.by_key import SourceByKey
 from metadata_assets.sources.datahub.config import DataHubConfig
 
 
@@ -43,6 +45,10 @@ def _preflight(config: DataHubConfig, context: SourceContext) -> None:
         topic.preflight(config)
 
 
+def _change_log(config: DataHubConfig, context: SourceContext) -> changes.MirrorLog | None:
+    return changes.MirrorLog(config, context) if config.follows_log else None
+
+
 def _pulls_from_api(block: Mapping[str, Any]) -> bool:
     return may_be_on(block.get("pull_from_datahub_api"))
 
@@ -63,7 +69,8 @@ SOURCE = Source(
             when=lambda block: bool(block.get("database_connection")),
             windowed=True,
             checks=parse_errors.CHECKS,
-            queries=versioned.TableQueries,
+            by_key=versioned.TableByKey,
+            position_at=versioned.position_at,
         ),
         Stream(
             "api_aspects",
@@ -73,7 +80,7 @@ SOURCE = Source(
             origin=("api", "datahub"),
             when=_pulls_from_api,
             checks=parse_errors.CHECKS,
-            queries=changes.StoredQueries,
+            by_key=SourceByKey,
         ),
         Stream(
             changes.NAME,
@@ -84,7 +91,7 @@ SOURCE = Source(
             when=lambda block: may_be_on(block.get("mirror")) and _reads_kafka(block),
             is_change_log=True,
             checks=changes.CHECKS,
-            queries=changes.StoredQueries,
+            by_key=SourceByKey,
         ),
         Stream(
             "timeseries_history",
@@ -93,7 +100,7 @@ SOURCE = Source(
             identity=lambda config: "datahub_api",
             origin=("api", "datahub"),
             when=lambda block: may_be_on(block.get("timeseries_history")),
-            queries=timeseries.TimeseriesQueries,
+            without_deleted_entities=timeseries.without_deleted_entities,
         ),
         Stream(
             timeseries.NAME,
@@ -104,11 +111,13 @@ SOURCE = Source(
             when=_reads_kafka,
             windowed=True,
             checks=timeseries.CHECKS,
-            queries=timeseries.TopicQueries,
+            position_at=timeseries.position_at,
+            without_deleted_entities=timeseries.without_deleted_entities,
         ),
     ],
     check=_check,
-    verifiable=True,
+    filtered=rules.RecipeFilters,
+    change_log=_change_log,
     preflight=_preflight,
     filters=(
         "exclude_aspects",

@@ -5,10 +5,10 @@ A mirror with a change log reads it all once, and leaves the rest to `changes`.
 """
 
 import threading
-from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from metadata_assets.clients.gms import reads, restli
@@ -17,10 +17,11 @@ from metadata_assets.clients.http import AnswerTooLarge, Http
 from metadata_assets.core.errors import Error, PermanentError
 from metadata_assets.core.model.aspects import DEFINITION_TYPES, PREREQUISITES, Json, key_aspect
 from metadata_assets.core.model.proposal import PROBE, Batch, Key, Oversized, Proposal, Refusal
-from metadata_assets.core.model.report import Finding, probe
+from metadata_assets.core.model.report import PARSE_ERRORS, Finding, probe
 from metadata_assets.core.model.urn import entity_type
+from metadata_assets.core.read_ahead import read_ahead
 from metadata_assets.sources.base import SourceContext
-from metadata_assets.sources.datahub import parse_errors, rules
+from metadata_assets.sources.datahub import rules
 from metadata_assets.sources.datahub.config import INSTANCE_TYPES, DataHubConfig
 
 INGESTED = "num_api_aspects_ingested"
@@ -45,7 +46,7 @@ def _server(context: SourceContext) -> ServerConfig:
 
 
 def _read_whole(context: SourceContext) -> Json:
-    """The position of a mirror that needs only its change log from now on."""
+    """Gives the position of a mirror that needs only its change log from now on."""
     return {"server": _server(context).identity, "complete": True}
 
 
@@ -111,19 +112,20 @@ class _ApiScan:
             yield from self._pages(name)
 
     def _fetch(self, pages: Iterable[list[str]]) -> Iterator[_Fetched]:
-        """The entities in the order listed, with at most `max_workers` requests ahead."""
-        ahead: deque[tuple[list[str], Future[_Fetched]]] = deque()
+        """Reads the entities in the order listed, with at most `max_workers` requests ahead."""
+        read = partial(_entities, self.http, max_bytes=self.answer_bytes)
+        for urns, answer in read_ahead(
+            self.pool, read, self._requests(pages), lambda it: len(it) >= self.config.max_workers
+        ):
+            yield from self._results(urns, answer)
+
+    def _requests(self, pages: Iterable[list[str]]) -> Iterator[list[str]]:
         for page in pages:
             urns = [urn for urn in page if self.config.urn_pattern.admits(urn)]
             self.figures.add(UNMATCHED, len(page) - len(urns))
             while chunk := urns[: self.urns_per_read]:
                 del urns[: len(chunk)]
-                answer = self.pool.submit(_entities, self.http, chunk, self.answer_bytes)
-                ahead.append((chunk, answer))
-                if len(ahead) >= self.config.max_workers:
-                    yield from self._results(*ahead.popleft())
-        while ahead:
-            yield from self._results(*ahead.popleft())
+                yield chunk
 
     def _results(self, urns: list[str], answer: Future[_Fetched]) -> Iterator[_Fetched]:
         """Entities too large for a worker are read here, one at a time.
@@ -147,7 +149,7 @@ class _ApiScan:
             self.context.report.fail(
                 f"{record.urn} cannot be read: {reason}\n"
                 "Mend or delete it at the source, or leave it out with `urn_pattern`.",
-                parse_errors.CHECK,
+                PARSE_ERRORS,
             )
         self.current_page = {record.key: record for record in fetched.records}
         admitted = self.filters.admit(fetched.records)

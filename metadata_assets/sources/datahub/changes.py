@@ -1,21 +1,23 @@
 """The `changes` stream of a mirror: what the source's versioned change log says has changed."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from msgspec.structs import replace
 
 from metadata_assets.clients.kafka.cluster import Offsets
+from metadata_assets.clients.readers import InstanceReader
 from metadata_assets.core.model.aspects import Json
 from metadata_assets.core.model.proposal import Batch, Key, Proposal
-from metadata_assets.sources.base import Lookup, SourceContext
-from metadata_assets.sources.datahub import offsets, rules, topic
-from metadata_assets.sources.datahub.carry import ChangeResolver
+from metadata_assets.sources.base import SourceContext
+from metadata_assets.sources.datahub import offsets, topic
+from metadata_assets.sources.datahub.by_key import open_source
 from metadata_assets.sources.datahub.config import DataHubConfig
 from metadata_assets.sources.datahub.offsets import LOST
-from metadata_assets.sources.datahub.stored import Stored, open_stored
+from metadata_assets.sources.datahub.resolver import ChangeResolver
 from metadata_assets.sources.datahub.topic import ChangeLog, Logs
 
 NAME = "changes"
@@ -30,10 +32,10 @@ _UNDECODABLE = "Messages cannot be decoded. The first: "
 
 
 class LogBookmark(offsets.Bookmark, frozen=True, omit_defaults=True):
-    """Its `losses` stay until the target has been compared with the source, and repaired."""
+    """A place in the log. Its `losses` stay until the target has been verified and repaired."""
 
     inferred: dict[str, int] = {}  # noqa: RUF012 (msgspec copies it)
-    """As `ChangeResolver.inferred`."""
+    """The resolver's `unannounced_deletions`."""
 
 
 def identity(config: DataHubConfig) -> str:
@@ -53,14 +55,14 @@ def read(config: DataHubConfig, context: SourceContext) -> Iterator[Batch]:
 
 
 @contextmanager
-def _opened(config: DataHubConfig, context: SourceContext) -> Iterator[tuple[Logs, Stored]]:
-    with topic.open_logs(config, context.pipeline) as logs, open_stored(config, context) as stored:
+def _opened(config: DataHubConfig, context: SourceContext) -> Iterator[tuple[Logs, InstanceReader]]:
+    with topic.open_logs(config, context.pipeline) as logs, open_source(config, context) as stored:
         assert stored
         yield logs, stored
 
 
 def deletion_times(log: ChangeLog, spans: Sequence[tuple[str, int, int]]) -> dict[str, int]:
-    """When each entity was last hard-deleted, if the log says so between its two times.
+    """Finds when each entity was last hard-deleted, if the log says so between its two times.
 
     All times are in milliseconds.
     """
@@ -86,7 +88,7 @@ class ChangeScan:
         config: DataHubConfig,
         context: SourceContext,
         log: ChangeLog,
-        stored: Stored,
+        stored: InstanceReader,
         definitions: dict[Key, int] | None = None,
     ) -> None:
         self._config, self._report, self._log = config, context.report, log
@@ -109,7 +111,7 @@ class ChangeScan:
             self._report.source.add(MESSAGES, len(page))
             yield from self._resolver.batches(list(self._decoded(page)))
             self.bookmark = replace(
-                self.bookmark, offsets=reached, inferred=dict(self._resolver.inferred)
+                self.bookmark, offsets=reached, inferred=dict(self._resolver.unannounced_deletions)
             )
             progress = 1 - offsets.between(reached, ends) / due
             yield Batch(position=self.bookmark.position(), progress=progress)
@@ -136,23 +138,20 @@ class ChangeScan:
             self._report.warn("\n".join(lines), LOST)
 
 
-class MirrorQueries(rules.FilteredQueries):
-    """What the queries of every stream gain in a mirror."""
+@dataclass(frozen=True)
+class MirrorLog:
+    """The versioned change log, as backfills, retries and repairs need it."""
 
-    @property
-    def exact(self) -> bool:
-        return self.config.mirror
+    config: DataHubConfig
+    context: SourceContext
 
-    def log_end(self) -> Json | None:
-        if not self.config.follows_log:
-            return None
+    def end(self) -> Json:
         with topic.open_logs(self.config, self.context.pipeline) as logs:
             return LogBookmark(logs.versioned.ends(), logs.versioned.topic_id()).position()
 
-    def replay_log(self, since: Json, concerns: Callable[[str], bool]) -> Iterator[Batch]:
+    def replay(self, since: Json, concerns: Callable[[str], bool]) -> Iterator[Batch]:
         saved = LogBookmark.read(since)
-        if not saved or not self.config.follows_log:
-            return
+        assert saved
         with _opened(self.config, self.context) as (logs, stored):
             log, resolver = logs.versioned, ChangeResolver(self.config, self.context, stored, {})
             start = saved.resumed(log.topic_id(), log.extents())
@@ -175,7 +174,7 @@ class MirrorQueries(rules.FilteredQueries):
                 reached = ends
                 yield Batch(wait_for="stored")
 
-    def _warn_of_removed_values(self, messages: Sequence[Proposal], stored: Stored) -> None:
+    def _warn_of_removed_values(self, messages: Sequence[Proposal], stored: InstanceReader) -> None:
         """Repeating an entity's deletion also removes the values that it has had since."""
         deleted = {it.urn for it in messages if it.change_type == "DELETE" and it.is_key_aspect}
         if stored.existing(deleted):
@@ -184,19 +183,3 @@ class MirrorQueries(rules.FilteredQueries):
                 "repair. They were written anew, and may lack their latest timeseries values. Run "
                 "`metadata-assets verify --repair`."
             )
-
-
-class StoredQueries(MirrorQueries):
-    """For the streams of versioned aspects, which the source can be asked for by key."""
-
-    has_current_values = True
-
-    def look_up(self, keys: Sequence[Key]) -> Lookup:
-        with open_stored(self.config, self.context) as stored:
-            assert stored
-            return rules.look_up(self.config, keys, stored.current)
-
-    def split(self, keys: Iterable[Key]) -> Iterator[list[Key]]:
-        with open_stored(self.config, self.context) as stored:
-            assert stored
-            yield from stored.split(keys)

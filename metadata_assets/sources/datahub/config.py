@@ -16,6 +16,7 @@ from pydantic import (
     model_validator,
 )
 
+from metadata_assets.clients.aspect_table.same_table import TableAddress
 from metadata_assets.clients.aspect_table.table import AspectTable
 from metadata_assets.clients.database import DatabaseConfig
 from metadata_assets.clients.kafka.config import ConsumerConnection, Topic
@@ -74,7 +75,7 @@ class DataHubConfig(SourceConfig):
     database_query_batch_size: PositiveInt = 10_000
     """Rows in one query. Large rows make it smaller."""
     database_timezone: Annotated[str, AfterValidator(_zone)] = "UTC"
-    """The zone that the source's GMS stamps `createdon` in; its /config shows it."""
+    """Gives the zone that the source's GMS stamps `createdon` in; its /config shows it."""
     lookback_seconds: NonNegativeInt = 300
     """How far behind the checkpoint to look for rows that were committed late."""
     query_timeout: PositiveFloat | None = None
@@ -167,8 +168,17 @@ class DataHubConfig(SourceConfig):
         )
 
     def zone_of(self, table: AspectTable) -> tzinfo:
-        """The zone that the table's stamps are read in."""
+        """Gives the zone that the table's stamps are read in."""
         return UTC if table.stores_instants else ZoneInfo(self.database_timezone)
+
+    @property
+    def is_mirror(self) -> bool:
+        return self.mirror
+
+    @property
+    def table_address(self) -> TableAddress | None:
+        database = self.database_connection
+        return TableAddress(database, self.database_table_name) if database else None
 
     @property
     def needs_datahub_api(self) -> str | None:

@@ -71,7 +71,7 @@ class RecentRows:
         self._add(map(fingerprint, rows))
 
     def new(self, rows: list[Row]) -> list[Row]:
-        """Those that are not among them. They are from now on."""
+        """Picks the rows that are not remembered yet, and remembers them."""
         pairs = [(row, fingerprint(row)) for row in rows]
         new = [(row, it) for row, it in pairs if it not in self._newer and it not in self._older]
         self._add(it for _, it in new)
@@ -97,12 +97,12 @@ def unpack(text: str) -> set[bytes]:
 
 
 def on_clock(moment: datetime, zone: tzinfo) -> datetime:
-    """What the table's clock showed at this moment."""
+    """Gives what the table's clock showed at this moment."""
     return moment.astimezone(zone).replace(tzinfo=None)
 
 
 def lookback_at(stamp: datetime, seconds: float, zone: tzinfo) -> timedelta:
-    """The lookback behind a stamp, widened by any daylight-saving change close to it."""
+    """Gives the lookback behind a stamp, widened by any daylight-saving change close to it."""
     lookback = timedelta(seconds=seconds)
     around = (stamp - lookback - _LONGEST_SHIFT, stamp + _LONGEST_SHIFT)
     before, after = (zone.utcoffset(moment) or timedelta() for moment in around)

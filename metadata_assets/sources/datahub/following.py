@@ -13,21 +13,22 @@ from itertools import chain
 from typing import Protocol
 
 from metadata_assets.clients.aspect_table.table import AspectTable
+from metadata_assets.clients.readers import InstanceReader, TableReader
 from metadata_assets.core.model.aspects import Json
 from metadata_assets.core.model.proposal import Batch, Key
 from metadata_assets.sources.base import SourceContext
 from metadata_assets.sources.datahub import changes, timeseries, topic, versioned
+from metadata_assets.sources.datahub.by_key import open_source
 from metadata_assets.sources.datahub.config import DataHubConfig
 from metadata_assets.sources.datahub.cursor import RecentRows
-from metadata_assets.sources.datahub.stored import InTable, Stored, open_stored
 from metadata_assets.sources.datahub.table_scan import TableScan
 
 STREAMS = (versioned.NAME, changes.NAME, timeseries.NAME)
-"""Those that can be followed."""
+"""The streams that can be followed."""
 SCAN_SECONDS = 60.0
-"""Between scans of the table, which find rows that were late or whose message was lost."""
+"""The time between scans of the table, which find rows that were late or whose message was lost."""
 POLL_SECONDS = 0.5
-"""Between looks at the table's newest rows, where there is no log to follow."""
+"""The time between looks at the table's newest rows, where there is no log to follow."""
 
 _POLL_LOOKBACK_SECONDS = 2
 # The log waits while a page of another stream is delivered.
@@ -39,7 +40,7 @@ class Outlet(Protocol):
 
     @property
     def context(self) -> SourceContext:
-        """With the stream's saved position."""
+        """The stream's context, with its saved position."""
 
     def send(self, batches: Iterable[Batch]) -> None:
         """Returns when they are delivered, and their last position is saved."""
@@ -65,7 +66,7 @@ class _Pass:
     done: bool = False
 
     def send_page(self) -> bool:
-        """Whether there was one. A batch that tells its progress ends a page."""
+        """Sends a page, and says whether there was one. A batch with progress ends a page."""
         first = next(self.batches, None)
         if first:
             self.outlet.send(self._page(chain([first], self.batches)))
@@ -91,12 +92,12 @@ def open_follower(
     context = next(iter(outlets.values())).context
     with ExitStack() as opened:
         paged = config.model_copy(update={"database_query_batch_size": _PAGE_RECORDS})
-        stored: Stored | None
+        stored: InstanceReader | None
         if config.database_connection:
             table = opened.enter_context(paged.table())
-            stored = InTable(config, table, delivered.rows.update)
+            stored = TableReader(table, None, config.zone_of(table), delivered.rows.update)
         else:
-            table, stored = None, opened.enter_context(open_stored(config, context))
+            table, stored = None, opened.enter_context(open_source(config, context))
         logs = None
         if config.kafka_connection:
             logs = opened.enter_context(topic.open_logs(config, context.pipeline))
@@ -108,11 +109,13 @@ def open_follower(
 
 @dataclass(frozen=True)
 class Follower:
+    """Reads the logs and the table in turns."""
+
     logs: "_Logs | None"
     table: "_Table | None"
 
     def turn(self) -> bool:
-        """Deliver all that is new on the change log, and a page of each other stream.
+        """Delivers all that is new on the change log, and a page of each other stream.
 
         Returns whether there was anything to read.
         """
@@ -125,7 +128,7 @@ class _Logs:
         config: DataHubConfig,
         outlets: Mapping[str, Outlet],
         logs: topic.Logs,
-        stored: Stored | None,
+        stored: InstanceReader | None,
         delivered: Delivered,
     ) -> None:
         self._logs, self._outlets = logs, outlets
@@ -187,7 +190,7 @@ class _Table:
         return True
 
     def _poll(self) -> None:
-        """A scan that looks back only a little, so its position is not saved."""
+        """Scans with only a short look back, so its position is not saved."""
         config = self._config.model_copy(update={"lookback_seconds": _POLL_LOOKBACK_SECONDS})
         context, now = self._outlet.context, datetime.now(UTC)
         context = replace(context, stop_time=now, position=self._polled or context.position)

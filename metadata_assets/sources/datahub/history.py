@@ -16,7 +16,7 @@ def oldest_first(row: Row) -> tuple[object, ...]:
 def ending_in_current(
     pages: Iterator[list[Row]], table: AspectTable, span: Span
 ) -> Iterator[list[Row]]:
-    """The same rows, with version 0 after each key's last row, wherever version 0 itself lies.
+    """Yields the rows with version 0 after each key's last row, wherever version 0 lies.
 
     Its stamp may be outside the span, or, after a rollback, older than its own history.
     """

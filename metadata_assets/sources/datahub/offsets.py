@@ -15,8 +15,10 @@ _MADE_ANEW = "It was deleted and made anew, with whatever was unread. We read it
 
 
 class Bookmark(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A place in a topic, as a checkpoint keeps it."""
+
     offsets: Offsets
-    """The next to read in each partition."""
+    """The next offset to read in each partition."""
     topic_id: str | None = None
     losses: tuple[str, ...] = ()
     """A sentence for each loss. Kept until a scan ends, so that a retried scan reports it too."""
@@ -56,7 +58,7 @@ def oldest(extents: dict[int, Extent]) -> Offsets:
 
 
 def between(starts: Offsets, ends: Offsets) -> int:
-    """The number of offsets from `starts` up to `ends`."""
+    """Counts the offsets from `starts` up to `ends`."""
     return sum(max(0, end - starts.get(partition, 0)) for partition, end in ends.items())
 
 

@@ -3,11 +3,11 @@
 from typing import Any
 
 from metadata_assets.core.model.proposal import Proposal, Refusal
+from metadata_assets.core.model.report import PARSE_ERRORS
 from metadata_assets.sources.base import SourceContext
 from metadata_assets.sources.datahub.config import DataHubConfig
 
-CHECK = "parse_errors"
-CHECKS = {CHECK: "Every record that was read could be parsed."}
+CHECKS = {PARSE_ERRORS: "Every record that was read could be parsed."}
 
 _MAX_KINDS = 50
 _MAX_URNS = 20
@@ -38,7 +38,7 @@ class ParseErrors:
         self._report.count_day(self.day, "unparsable")
         self._sample(record, error)
         if self._as_dead_letters:
-            self._report.warn("Unparsable records became dead letters.", CHECK)
+            self._report.warn("Unparsable records became dead letters.", PARSE_ERRORS)
             return [Refusal(record, error)]
         if not self.failed:
             self.failed = True
@@ -46,7 +46,7 @@ class ParseErrors:
                 f"{record.aspect} of {record.urn}: {error}\n{self._consequence}. Mend or delete "
                 "it at the source, or set `commit_with_parse_errors: true` to make it a dead "
                 "letter and move on.",
-                CHECK,
+                PARSE_ERRORS,
             )
         return []
 

@@ -4,13 +4,14 @@ import time
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 from metadata_assets.core.model import aspects
-from metadata_assets.core.model.proposal import Key, Proposal, is_removed
+from metadata_assets.core.model.proposal import Proposal, is_removed
 from metadata_assets.core.model.replay import remove_server_marks
 from metadata_assets.core.model.urn import entity_type
-from metadata_assets.sources.base import LeftOut, Lookup, Queries, ReadKeys, SourceContext
+from metadata_assets.sources.base import LeftOut, ReadKeys, SourceContext
 from metadata_assets.sources.datahub.config import (
     CREDENTIALS,
     INSTANCE_FLAGS,
@@ -40,7 +41,7 @@ class Filters:
             self._aspects[CREDENTIALS] = INSTANCE_ENTITIES
 
     def reasons_to_skip(self, records: Sequence[Proposal]) -> list[str | None]:
-        """For each record, the filter that skips it, or None if it is copied."""
+        """Names, for each record, the filter that skips it, or gives None if it is copied."""
         entities = self._skipped_entities({record.urn for record in records})
         found = [entities.get(r.urn) or self._aspects.get(r.aspect) for r in records]
         self.skipped.update(filter(None, found))
@@ -78,8 +79,11 @@ class Filters:
         return found
 
 
-class FilteredQueries(Queries[DataHubConfig]):
-    """What the queries of all three streams share: the recipe's filters."""
+@dataclass(frozen=True)
+class RecipeFilters:
+    """The recipe's filters, as a verification applies them to the target."""
+
+    config: DataHubConfig
 
     def select(self, records: Sequence[Proposal], read: ReadKeys) -> list[Proposal]:
         return Filters(self.config, read).admit(records)
@@ -99,19 +103,6 @@ class FilteredQueries(Queries[DataHubConfig]):
         return LeftOut([words for words, applies in applying.items() if applies], types)
 
 
-def look_up(config: DataHubConfig, keys: Sequence[Key], read: ReadKeys) -> Lookup:
-    stored = list(read(keys))
-    records = Filters(config, read).admit(stored)
-    for record in records:
-        prepare(record, config)
-    present, admitted = {record.key for record in stored}, {record.key for record in records}
-    return Lookup(
-        records,
-        filtered_out=[key for key in keys if key in present and key not in admitted],
-        deleted=[key for key in keys if key not in present],
-    )
-
-
 def wait_for_definition_cache(config: DataHubConfig, context: SourceContext, sent: int) -> None:
     """The target caches definitions, and would refuse the values of one that it has not seen."""
     if sent and not context.verifying:
@@ -125,7 +116,7 @@ def _field(record: Proposal, name: str) -> Any:
 
 
 def prepare(record: Proposal, config: DataHubConfig) -> str | None:
-    """Prepare a stored record for replay, in place. Returns why it cannot be parsed, if so."""
+    """Prepares a stored record for replay, in place. Returns why it cannot be parsed, if so."""
     if not config.preserve_system_metadata:
         record.system_metadata = None
     if error := record.syntax_error():

@@ -37,6 +37,8 @@ _NAMED_ROWS = 5
 
 
 class TableScan:
+    """Reads the rows between a saved cursor, or a window's start, and the run's start."""
+
     def __init__(
         self,
         config: DataHubConfig,
@@ -55,8 +57,8 @@ class TableScan:
         self.seen = unpack(saved.seen if saved else "")
         self.undated = saved.undated if saved else ""
         self.unparsable: set[tuple[Key, datetime]] = set()
-        self.replayed: set[Key] = set()
-        self.resent: set[Key] = set()
+        self.keys_with_history_resent_by_scan: set[Key] = set()
+        self.keys_with_history_resent_by_follow: set[Key] = set()
         self.span = self._span(newest or EPOCH)
         context.report.source.start(INGESTED)
         context.report.source["skipped"] = self.filters.skipped
@@ -93,7 +95,7 @@ class TableScan:
             latest.append([row for row in page if not row.record.is_definition])
             done += len(page)
             yield from self._restored_entities(page)
-            yield from self._batches_of(self._undelivered(latest[-1]), advance=True)
+            yield from self._batches_of(self._not_sent_by_follow(latest[-1]), advance=True)
             reached = page[-1].createdon
             progress = min(1, done / total) if total else self._share_of_span(reached)
             yield Batch(position=self._advance(reached), sync=all_versions, progress=progress)
@@ -116,7 +118,9 @@ class TableScan:
     def _definition_batches(self, rows: list[Row]) -> Iterator[Batch]:
         sent = 0
         for tier in PREREQUISITES:
-            of_tier = self._undelivered([row for row in rows if row.record.entity_type in tier])
+            of_tier = self._not_sent_by_follow(
+                [row for row in rows if row.record.entity_type in tier]
+            )
             for batch in self._batches_of(of_tier, sync=True):
                 sent += len(batch.records)
                 yield batch
@@ -124,7 +128,7 @@ class TableScan:
         rules.wait_for_definition_cache(self.config, self.context, sent)
 
     def _formerly_unparsable(self) -> Iterator[Batch]:
-        """Each is sent if it has been mended, and reported again if not."""
+        """Sends each row that could not be parsed if it has been mended, or reports it again."""
         known = set(self.saved.unparsable if self.saved else ())
         keys = {key for key, _ in known}
         for listed in self.table.listed(keys, history=self.config.include_all_versions):
@@ -161,39 +165,50 @@ class TableScan:
         if self.config.include_soft_deleted_entities or not self.saved or self.context.window:
             return
         statuses = [row for row in page if row.record.aspect == "status" and not row.version]
-        urns = [row.record.urn for row in self._unseen(statuses) if not is_removed(row.record)]
+        urns = [
+            row.record.urn
+            for row in self._not_sent_by_last_scan(statuses)
+            if not is_removed(row.record)
+        ]
         for rows in self.table.entities(urns):
             yield from self._batches_of([r for r in rows if r.createdon <= self.saved.createdon])
 
-    def _undelivered(self, rows: list[Row]) -> list[Row]:
-        rows = self._unseen(rows)
+    def _not_sent_by_follow(self, rows: list[Row]) -> list[Row]:
+        rows = self._not_sent_by_last_scan(rows)
         if not self.delivered:
             return rows
         new = self.delivered.new(rows)
         if not self.config.include_all_versions:
             return new
         # An older version is always followed by the later ones.
-        self.resent.update(row.record.key for row in new if row.version)
+        self.keys_with_history_resent_by_follow.update(row.record.key for row in new if row.version)
         fresh = set(map(id, new))
-        return [row for row in rows if id(row) in fresh or row.record.key in self.resent]
+        return [
+            row
+            for row in rows
+            if id(row) in fresh or row.record.key in self.keys_with_history_resent_by_follow
+        ]
 
-    def _unseen(self, rows: list[Row]) -> list[Row]:
-        """Without the rows that the last scan delivered, unless an older version precedes them."""
+    def _not_sent_by_last_scan(self, rows: list[Row]) -> list[Row]:
+        """Leaves out the rows that the last scan sent, unless an older version precedes them."""
         if not self.seen:
             return rows
         unseen = []
         for row in rows:
-            if row.record.key in self.replayed or fingerprint(row) not in self.seen:
+            if (
+                row.record.key in self.keys_with_history_resent_by_scan
+                or fingerprint(row) not in self.seen
+            ):
                 unseen.append(row)
                 if row.version:
-                    self.replayed.add(row.record.key)
+                    self.keys_with_history_resent_by_scan.add(row.record.key)
         if (
             rows
             and self.saved
             and rows[0].createdon > self.saved.createdon
             and not rows[0].record.is_definition
         ):
-            self.seen, self.replayed = set(), set()
+            self.seen, self.keys_with_history_resent_by_scan = set(), set()
         return unseen
 
     def _batches_of(

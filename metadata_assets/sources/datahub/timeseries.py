@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from metadata_assets.clients.kafka.cluster import Offsets
+from metadata_assets.clients.readers import InstanceReader
 from metadata_assets.core.errors import Error
 from metadata_assets.core.model.aspects import Json
 from metadata_assets.core.model.proposal import (
@@ -22,10 +23,10 @@ from metadata_assets.core.model.proposal import (
 from metadata_assets.core.model.results import Window
 from metadata_assets.sources.base import SourceContext
 from metadata_assets.sources.datahub import changes, offsets, parse_errors, rules, topic
+from metadata_assets.sources.datahub.by_key import open_source
 from metadata_assets.sources.datahub.config import DataHubConfig
 from metadata_assets.sources.datahub.days import messages_by_day
 from metadata_assets.sources.datahub.offsets import LOST
-from metadata_assets.sources.datahub.stored import Stored, open_stored
 from metadata_assets.sources.datahub.topic import Logs
 
 NAME = "timeseries_aspects"
@@ -69,8 +70,8 @@ def identity(config: DataHubConfig) -> str:
 
 
 def read(config: DataHubConfig, context: SourceContext) -> Iterator[Batch]:
-    """Up to where the topic ended when the scan began, or in a mirror when `changes` did."""
-    with topic.open_logs(config, context.pipeline) as logs, open_stored(config, context) as stored:
+    """Reads up to where the topic ended when the scan began, or in a mirror when `changes` did."""
+    with topic.open_logs(config, context.pipeline) as logs, open_source(config, context) as stored:
         log, reader = logs.timeseries, TopicScan(config, context, logs, stored)
         ends = reader.first_ends
         note = config.follows_log and context.notes.get(changes.TIMESERIES_ENDS)
@@ -89,7 +90,11 @@ class TopicScan:
     """Reads the topic on from `context.position`, as often as it is asked to."""
 
     def __init__(
-        self, config: DataHubConfig, context: SourceContext, logs: Logs, stored: Stored | None
+        self,
+        config: DataHubConfig,
+        context: SourceContext,
+        logs: Logs,
+        stored: InstanceReader | None,
     ) -> None:
         self.config, self.context, self.stored = config, context, stored
         self.log, self.versioned_log = logs
@@ -140,8 +145,8 @@ class TopicScan:
         return start
 
     def _window_starts(self, window: Window, saved: Offsets) -> Offsets:
-        """The window's first offsets. It has no last ones, since a message stamped after the
-        window may come before others that belong to it."""
+        """Finds the window's first offsets. It has no last ones, since a message stamped after
+        the window may come before others that belong to it."""
         first = self.log.offsets_at(self.extents, window.start)
         if truncated := [n for n, offset in first.items() if 0 < offset == self.extents[n].low]:
             self.context.report.warn(
@@ -153,7 +158,7 @@ class TopicScan:
         return {partition: max(saved[partition], offset) for partition, offset in first.items()}
 
     def _of_entities_that_appeared(self) -> Iterator[Batch]:
-        """Their skipped values, read again from the topic."""
+        """Reads the values again that were skipped before their entity appeared at the source."""
         if not (self.stored and self.awaited) or time.monotonic() < self.ask_at:
             return
         self.ask_at = time.monotonic() + _ASK_SECONDS
@@ -221,9 +226,9 @@ class TopicScan:
         return kept
 
     def _deleted_since(
-        self, values: list[_Value], stored: Stored, existing: set[str]
+        self, values: list[_Value], stored: InstanceReader, existing: set[str]
     ) -> dict[str, int]:
-        """For entities that were created again, a time up to which their values went with them.
+        """Finds, for entities that were created again, the time up to which values were deleted.
 
         A value that is a little older than its entity may instead have overtaken the queued write
         that created it. Only the versioned log tells the two apart.
@@ -257,8 +262,8 @@ class TopicScan:
 
 
 def _unreadable(message: Any) -> Proposal:
-    """A record for a message that cannot be decoded. Its offset stands in for the aspect's name,
-    so that each such message is a separate dead letter."""
+    """Makes a record of a message that cannot be decoded. Its offset stands in for the aspect's
+    name, so that each such message is a separate dead letter."""
     urn = (message.key() or b"no key").decode(errors="replace")
     return Proposal(urn, topic.place_of(message), message.value())
 
@@ -271,21 +276,19 @@ def _millis(moment: datetime) -> int:
     return round(moment.timestamp() * 1000)
 
 
-class TimeseriesQueries(changes.MirrorQueries):
-    def without_deleted_entities(self, records: Sequence[Proposal]) -> Sequence[Proposal]:
-        with open_stored(self.config, self.context) as stored:
-            if not stored:
-                return records
-            # A transformer may have changed the URN.
-            urns = [record.source_key[0] for record in records]
-            existing = stored.existing(set(urns))
-            if self.context.verifying:  # Nor do those count that were deleted and created again.
-                created = stored.created(existing)
-                existing -= {urn for urn, at in created.items() if at > self.context.stop_time}
-        return [record for record, urn in zip(records, urns, strict=True) if urn in existing]
+def without_deleted_entities(
+    config: DataHubConfig, context: SourceContext, records: Sequence[Proposal]
+) -> Sequence[Proposal]:
+    with open_source(config, context) as stored:
+        if not stored:
+            return records
+        existing = stored.existing({record.source_key[0] for record in records})
+        if context.verifying:  # Nor do those count that were deleted and created again.
+            created = stored.created(existing)
+            existing -= {urn for urn, at in created.items() if at > context.stop_time}
+    return [record for record in records if record.source_key[0] in existing]
 
 
-class TopicQueries(TimeseriesQueries):
-    def position_at(self, moment: datetime) -> Json:
-        with topic.open_logs(self.config) as (log, _):
-            return TopicBookmark(log.offsets_at(log.extents(), moment), log.topic_id()).position()
+def position_at(config: DataHubConfig, moment: datetime) -> Json:
+    with topic.open_logs(config) as (log, _):
+        return TopicBookmark(log.offsets_at(log.extents(), moment), log.topic_id()).position()

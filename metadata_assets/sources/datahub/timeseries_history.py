@@ -15,12 +15,13 @@ from metadata_assets.clients.gms import reads, timeseries
 from metadata_assets.clients.gms.reads import Forbidden
 from metadata_assets.clients.gms.timeseries import Page
 from metadata_assets.clients.http import Http
+from metadata_assets.clients.readers import InstanceReader
 from metadata_assets.core.model.aspects import TIMESERIES_OF, Json
 from metadata_assets.core.model.proposal import Batch, Key, Proposal
 from metadata_assets.sources.base import SourceContext
 from metadata_assets.sources.datahub import rules
+from metadata_assets.sources.datahub.by_key import open_source
 from metadata_assets.sources.datahub.config import DataHubConfig
-from metadata_assets.sources.datahub.stored import Stored, open_stored
 from metadata_assets.sources.datahub.timeseries import ORPHANED
 
 INGESTED = "num_timeseries_history_values"
@@ -64,7 +65,7 @@ def read(config: DataHubConfig, context: SourceContext) -> Iterator[Batch]:
         return  # Later values come from the topic.
     elif progress.complete:
         progress = Progress(server, max(0, progress.end - _OVERLAP_MILLIS), now)
-    with Http(context.datahub_api.http_endpoint()) as http, open_stored(config, context) as stored:
+    with Http(context.datahub_api.http_endpoint()) as http, open_source(config, context) as stored:
         assert stored
         yield from _HistoryScan(config, context, http, stored, progress).batches()
 
@@ -75,7 +76,7 @@ class _HistoryScan:
         config: DataHubConfig,
         context: SourceContext,
         http: Http,
-        stored: Stored,
+        stored: InstanceReader,
         progress: Progress,
     ) -> None:
         self.config, self.report, self.http = config, context.report, http
@@ -165,7 +166,7 @@ class _HistoryScan:
 def _oldest_first(
     read_page: Callable[[int, int], Page], start: int, end: int
 ) -> Iterator[tuple[int, list[Proposal]]]:
-    """The values between two times in parts, each with the last time that it covers.
+    """Reads the values between two times in parts, each with the last time that it covers.
 
     A server gives the newest first. The target keeps the last that it is sent in its search index.
     """

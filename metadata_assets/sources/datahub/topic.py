@@ -78,7 +78,7 @@ class ChangeLog:
     def pages(
         self, starts: Offsets, ends: Offsets, size: int
     ) -> Iterator[tuple[list[Any], Offsets]]:
-        """The messages from `starts` up to `ends`, each page with the offsets to read after it.
+        """Reads from `starts` up to `ends`, and gives each page with the offsets that follow it.
 
         Read one call's pages to their end before the next call's.
         """

@@ -9,8 +9,9 @@ from metadata_assets.core.errors import Error
 from metadata_assets.core.model.aspects import Json
 from metadata_assets.core.model.proposal import PROBE, Batch, Key
 from metadata_assets.core.model.report import Finding
+from metadata_assets.core.model.results import Window
 from metadata_assets.sources.base import SourceContext
-from metadata_assets.sources.datahub import changes
+from metadata_assets.sources.datahub.by_key import SourceByKey
 from metadata_assets.sources.datahub.config import DataHubConfig
 from metadata_assets.sources.datahub.cursor import Cursor, lookback_at, on_clock
 from metadata_assets.sources.datahub.table_scan import EPOCH, TableScan
@@ -33,21 +34,28 @@ def read(config: DataHubConfig, context: SourceContext) -> Iterator[Batch]:
         yield from TableScan(config, context, table, newest).batches()
 
 
-class TableQueries(changes.StoredQueries):
-    def position_at(self, moment: datetime) -> Json:
-        moment = min(moment, self.clock())  # Ahead of the table's clock, it would skip new rows.
-        with self.config.table() as table:
-            return Cursor.at(on_clock(moment, self.config.zone_of(table))).position()
+def position_at(config: DataHubConfig, moment: datetime) -> Json:
+    moment = min(moment, _clock(config))  # Ahead of the table's clock, it would skip new rows.
+    with config.table() as table:
+        return Cursor.at(on_clock(moment, config.zone_of(table))).position()
+
+
+def _clock(config: DataHubConfig) -> datetime:
+    """The table's clock has reached the newest row's stamp, even if the zone is wrong."""
+    with config.table() as table:
+        zone, now = config.zone_of(table), datetime.now(UTC)
+        newest = table.newest(on_clock(now, zone)) or EPOCH
+    return min(now, max(newest.replace(tzinfo=zone).astimezone(UTC), now - _WIDEST_ZONE_GAP))
+
+
+class TableByKey(SourceByKey):
+    """Reads the table by key, and tells by its stamps what has changed."""
 
     def clock(self) -> datetime:
-        """The newest row's stamp: the table's clock has reached it, even if the zone is wrong."""
-        with self.config.table() as table:
-            zone, now = self.config.zone_of(table), datetime.now(UTC)
-            newest = table.newest(on_clock(now, zone)) or EPOCH
-        return min(now, max(newest.replace(tzinfo=zone).astimezone(UTC), now - _WIDEST_ZONE_GAP))
+        return _clock(self.config)
 
-    def changed_since(self, since: datetime, *, completed: bool) -> Iterator[Key]:
-        config, window = self.config, self.context.window
+    def changed_since(self, since: datetime, interrupted: Window | None = None) -> Iterator[Key]:
+        config = self.config
         with config.table() as table:
             zone = config.zone_of(table)
             start = on_clock(since, zone)
@@ -55,14 +63,14 @@ class TableQueries(changes.StoredQueries):
             start -= lookback_at(start, config.lookback_seconds, zone)
             for page in table.pages(Span(start, None), history=False):
                 yield from (row.record.key for row in page)
-            if window and config.include_all_versions and not completed:
+            if interrupted and config.include_all_versions:
                 # It may have stopped between an old version and the current one.
-                span = Span(*(on_clock(edge, zone) for edge in window))
+                span = Span(*(on_clock(edge, zone) for edge in interrupted))
                 for page in table.pages(span, history=True):
                     yield from {row.record.key for row in page if row.version}
 
     @property
-    def synchronous(self) -> bool:
+    def keeps_history(self) -> bool:
         return self.config.include_all_versions
 
 

@@ -15,8 +15,8 @@ from metadata_assets.core.model.replay import remove_server_marks
 from metadata_assets.core.model.report import Finding, Report, probe
 from metadata_assets.sources.base import Source, SourceContext, Stream
 from metadata_assets.sources.file.config import FileSourceConfig
+from metadata_assets.sources.file.filters import FileFilters
 from metadata_assets.sources.file.locate import File, local_files, located, skipped_json_lines
-from metadata_assets.sources.file.queries import FileQueries
 
 BATCH_RECORDS = 1000
 BATCH_BYTES = 4 << 20
@@ -177,11 +177,10 @@ SOURCE = Source(
             identity=lambda config: config.identity,
             origin=("files", "file"),
             is_full_listing=True,
-            queries=FileQueries,
             checks={_PARSE_ERRORS: "Every record in the files could be read."},
         )
     ],
     _check,
     preflight=_preflight,
-    verifiable=True,
+    filtered=FileFilters,
 )

@@ -21,8 +21,6 @@ class Feed(Struct, omit_defaults=True):
 
     candidates: list[int]
     """The operators of that chain, starting with those that nothing in the chain reads."""
-    likely: int | None = None
-    """A guess that earlier releases stored. Nothing reads it."""
 
 
 class Operator(Struct, omit_defaults=True):

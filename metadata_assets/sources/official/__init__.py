@@ -39,7 +39,7 @@ class OfficialConfig(SourceConfig):
 
 @cache
 def source(name: str) -> Source[OfficialConfig]:
-    """The source with this type, or this dotted path."""
+    """Makes the source with this type, or this dotted path."""
     kind = names.kind(name)
     records = Stream[OfficialConfig](
         "records",
@@ -75,15 +75,18 @@ def _read(config: OfficialConfig, context: SourceContext) -> Iterator[Batch]:
             if (message := child.receive()).kind == "state":
                 context.state.put(_STATE, {"jobs": message.body})
                 message = child.receive()
-    report.take(message.body["report"], context.report)
-    if not message.body["finished"]:
+    theirs, finished = message.body["report"], message.body["finished"]
+    causes = (
+        [report.text_of(theirs["failures"].pop())] if theirs["failures"] and not finished else []
+    )
+    report.take(theirs, context.report)
+    if not finished:
         yield Batch(wait_for="stored")  # What it did read is delivered.
-        causes = map(report.text_of, message.body["report"]["failures"][-1:])
         raise TransientError("\n".join([f"{connector.source_type} stopped early.", *causes]))
 
 
 def _batches(child: Child) -> Generator[Batch, None, Message]:
-    """The child's records, up to its first other message, which is returned."""
+    """Yields the child's records up to its first other message, and returns that."""
     while True:
         records: list[Proposal] = []
         refused: list[Refusal] = []
@@ -105,7 +108,7 @@ def _batches(child: Child) -> Generator[Batch, None, Message]:
 
 
 def _as_batches(records: list[Proposal], refused: list[Refusal]) -> Iterator[Batch]:
-    """At least one, so that delivery can notice an outage while the connector is quiet."""
+    """Yields at least one batch, so that delivery notices an outage while the child is quiet."""
     yield from prerequisites_first(records)
     if refused:
         yield Batch(refused=refused)

@@ -52,7 +52,7 @@ def _write_refusal(context: SourceContext, server: ServerConfig | None) -> str |
 def findings(
     context: SourceContext, source: Json | None, transformers: Sequence[Json]
 ) -> Iterator[Finding]:
-    """For `check`. It builds the environment if that is missing."""
+    """Runs the connector's part of `check`. It builds the environment if that is missing."""
     try:
         with started("check", context, source, transformers) as child:
             while (message := child.receive()).kind == "finding":

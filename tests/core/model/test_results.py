@@ -5,20 +5,20 @@ from datetime import UTC, datetime
 import pytest
 
 from metadata_assets.core.errors import PermanentError, TransientError, UsageError
-from metadata_assets.core.model.report import FailedCheck, Report
+from metadata_assets.core.model.report import Problem, Report
 from metadata_assets.core.model.results import RunReport, StepError, StepReport, Timing, Window
-from metadata_assets.state import runs
+from metadata_assets.state.runs import RunHistory
 from metadata_assets.state.store import StateStore
 
 AT = datetime(2025, 3, 1, tzinfo=UTC)
 
 
 def run_of(*steps):
-    return RunReport("p", "run", AT, {f"step{n}": step for n, step in enumerate(steps)}, {})
+    return RunReport("p", "run", "run", AT, {f"step{n}": step for n, step in enumerate(steps)}, {})
 
 
 def failed(error):
-    return StepReport.of(Report(), Timing(AT, 1.5, Window(AT, AT)), StepError.of(error))
+    return StepReport.of("run", Report(), Timing(AT, 1.5, Window(AT, AT)), StepError.of(error))
 
 
 @pytest.mark.parametrize(
@@ -32,9 +32,9 @@ def failed(error):
     ],
 )
 def test_the_kind_of_error_is_stored(error, kind):
-    with StateStore() as store, store.transaction() as connection:
-        runs.record(connection, run := run_of(failed(error)), AT)
-        assert runs.report(connection, "p", "run") == run
+    with StateStore() as store:
+        RunHistory(store, "p").record(run := run_of(failed(error)), AT)
+        assert RunHistory(store, "p").report("run") == run
     assert run.steps["step0"].error.kind == kind
 
 
@@ -42,16 +42,16 @@ def test_a_checks_severity_does_not_depend_on_its_text():
     report = Report()
     report.warn("The same words.", "mild")
     report.fail("The same words.", "grave")
-    with StateStore() as store, store.transaction() as connection:
-        runs.record(connection, run_of(StepReport.of(report)), AT)
-        assert runs.report(connection, "p", "run").steps["step0"].failed_checks == {
-            "mild": FailedCheck("warning", "The same words."),
-            "grave": FailedCheck("failure", "The same words."),
+    with StateStore() as store:
+        RunHistory(store, "p").record(run_of(StepReport.of("run", report)), AT)
+        assert RunHistory(store, "p").report("run").steps["step0"].failed_checks == {
+            "mild": Problem("warning", "The same words.", "mild"),
+            "grave": Problem("failure", "The same words.", "grave"),
         }
 
 
 def test_exit_code_2_means_that_nothing_was_sent():
-    wrong, done = failed(UsageError("x")), StepReport("succeeded")
+    wrong, done = failed(UsageError("x")), StepReport("run", "succeeded")
     runs = [run_of(), run_of(done), run_of(wrong), run_of(done, wrong)]
     assert [run.exit_code for run in runs] == [0, 0, 2, 1]
     assert wrong.to_json()["wrong_recipe"] is True

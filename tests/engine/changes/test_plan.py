@@ -2,7 +2,8 @@ import json
 
 import pytest
 
-from metadata_assets.engine import maintenance as state
+from metadata_assets.engine import maintenance
+from metadata_assets.engine.context import opened
 from tests.support.changing import (
     Setup,
     add_tag,
@@ -175,10 +176,10 @@ def test_a_copy_is_planned_from_its_checkpoint_which_stays(copy_recipe, table, g
     table.write(A, "status", status(1))
     deliver(recipe)
     table.write(B, "status", status(1))
-    with state.opened(recipe) as run:
-        position = state.describe(run)["checkpoints"][0]["position"]
+    with opened(recipe) as run:
+        position = maintenance.describe(run)["checkpoints"][0]["position"]
         plan = json.loads(invoke("plan", recipe, "--json").stdout)
-        assert state.describe(run)["checkpoints"][0]["position"] == position
+        assert maintenance.describe(run)["checkpoints"][0]["position"] == position
     assert plan["totals"] == {"created": 1, "changed": 0, "unchanged": 0, "removed": 0}
 
 

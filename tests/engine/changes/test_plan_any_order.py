@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from metadata_assets.core.model.proposal import Proposal
-from metadata_assets.engine import maintenance as state
+from metadata_assets.engine.context import opened
 from tests.services.gms import GMS
 from tests.support.changing import Setup, add_tag, dataset, deletion, owners, properties, tags
 
@@ -92,8 +92,8 @@ class Story:
         assert (undone.contents, result.returncode) == (expected, touched)
         assert in_use <= undone.entities
         assert not (after.entities - before.entities - in_use) & undone.entities
-        with state.opened(self.setup.recipe) as run:
-            self.past.append((state.last_runs(run, 1)[0].run_id, now, undone))
+        with opened(self.setup.recipe) as run:
+            self.past.append((run.state.runs.latest(1)[0].run_id, now, undone))
 
 
 def without_derived(value):

@@ -3,15 +3,14 @@ import json
 import subprocess
 import sys
 from datetime import UTC, datetime, timedelta
-from unittest.mock import Mock
 
 import pytest
 import sqlalchemy as sa
 
 from metadata_assets.core.model.proposal import Proposal
-from metadata_assets.engine import maintenance as state
 from metadata_assets.engine.changes import undo
-from metadata_assets.sinks import target as targets
+from metadata_assets.engine.context import opened
+from metadata_assets.engine.run import Run
 from metadata_assets.state import tables
 from tests.support.changing import (
     Setup,
@@ -33,7 +32,7 @@ LIVE = {"removed": False}
 
 
 def kept_rows(recipe):
-    with state.opened(recipe) as run, run.store.transaction() as connection:
+    with opened(recipe) as run, run.state.store.transaction() as connection:
         return connection.scalar(sa.select(sa.func.count()).select_from(tables.changes))
 
 
@@ -201,14 +200,12 @@ def test_a_killed_run_is_undone_by_an_undo_that_is_killed_too(tmp_path, gms, mod
     assert (setup.contents(), setup.entities()) == before
 
 
-def test_it_opens_its_target_once_and_reads_an_entity_once_to_reverse_it(server, monkeypatch):
+def test_it_reads_an_entity_once_to_reverse_it(server):
     run_id = server.run((A, "globalTags", tags("Gold")))
-    opened = Mock(wraps=targets._server)
-    monkeypatch.setattr(targets, "_server", opened)
-    with state.opened(server.recipe) as run:
+    with opened(server.recipe) as run:
         server.gms.requests.clear()
-        undo.undo(run, undo.find(run, run_id))
-    assert (server.entities(), opened.call_count) == (set(), 1)
+        Run.undo(run, undo.find(run, run_id)).execute_all()
+    assert server.entities() == set()
     # The other two keep the values that the undo deletes: one lists them, and one reads them.
     assert len(list(filter(is_read, server.gms.requests))) == 3
 

@@ -7,9 +7,10 @@ from datetime import timedelta
 import pytest
 
 from metadata_assets.core.errors import TransientError
-from metadata_assets.engine import maintenance as state
 from metadata_assets.engine.changes import undo
+from metadata_assets.engine.context import opened
 from metadata_assets.engine.delivery import confirm
+from metadata_assets.engine.run import Run
 from tests.services.topics import until
 from tests.support.mirror import named, tags
 from tests.support.pipeline import deliver, invoke
@@ -58,10 +59,10 @@ def test_what_a_stopped_changes_step_left_in_the_queue_is_undone_too(
         patched.setattr(confirm, "STALLED_SECONDS", 0.1)
         deliver(mirror.recipe)
 
-    with state.opened(mirror.recipe) as run, ThreadPoolExecutor() as pool:
+    with opened(mirror.recipe) as run, ThreadPoolExecutor() as pool:
         [stopped] = undo.undoable_runs(run)
         asked = len(gms.requests)
-        undoing = pool.submit(undo.undo, run, stopped)
+        undoing = pool.submit(Run.undo(run, stopped).execute_all)
         until(lambda: undoing.done() or len(gms.requests) > asked + 8)
         gms.backlog.release()
         undoing.result()

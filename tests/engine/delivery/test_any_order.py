@@ -25,14 +25,15 @@ from hypothesis.stateful import (
 
 from metadata_assets.core.errors import TransientError
 from metadata_assets.core.model.results import Window
-from metadata_assets.engine import maintenance as state
+from metadata_assets.engine.context import opened
 from metadata_assets.engine.delivery import sender
 from metadata_assets.engine.delivery.outbox import Outbox
-from metadata_assets.engine.verify.step import verify
+from metadata_assets.engine.run import Run
 from tests.services.gms import GMS
 from tests.services.topics import Topic
 from tests.support.pipeline import deliver, letters, rest, write_recipe
 from tests.support.table import AspectTable, dataset, now, status
+from tests.support.verifying import verify
 
 VALUES = {"status": status, "subTypes": lambda n: {"typeNames": [str(n)]}}
 KEYS = st.tuples(st.integers(0, 3).map(dataset), st.sampled_from(list(VALUES)))
@@ -178,8 +179,8 @@ class Copying(RuleBasedStateMachine):
 
     @rule()
     def retry_dead_letters(self):
-        with state.opened(self.recipe) as run, suppress(TransientError):
-            state.retry_letters(run)
+        with opened(self.recipe) as run, suppress(TransientError):
+            Run.retry(run).execute_all()
 
     @rule(key=KEYS)
     def drop_silently(self, key):
@@ -191,7 +192,7 @@ class Copying(RuleBasedStateMachine):
     @rule()
     def repair(self):
         self.undo_edits()
-        with state.opened(self.recipe) as run, suppress(TransientError):
+        with opened(self.recipe) as run, suppress(TransientError):
             self.dropped = verify(run, repair=True).outcome != "succeeded"
 
     def undo_edits(self):

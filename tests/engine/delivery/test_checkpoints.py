@@ -9,10 +9,11 @@ import pytest
 from metadata_assets.core.errors import PermanentError, TransientError
 from metadata_assets.core.model.proposal import Proposal
 from metadata_assets.core.model.results import Window
-from metadata_assets.engine import maintenance as state
+from metadata_assets.engine import maintenance
+from metadata_assets.engine.context import opened
 from metadata_assets.engine.delivery import lanes
 from metadata_assets.sinks.base import Limits
-from metadata_assets.state import dead_letters
+from metadata_assets.state.dead_letters import DeadLetters
 from tests.services.gms import GMS
 from tests.services.topics import until
 from tests.support.pipeline import deliver, invoke, letters, rest, write_recipe
@@ -28,8 +29,10 @@ def has(urn):
 
 
 def position(recipe):
-    with state.opened(recipe) as run:
-        found = [it for it in state.describe(run)["checkpoints"] if it["name"] == "incremental"]
+    with opened(recipe) as run:
+        found = [
+            it for it in maintenance.describe(run)["checkpoints"] if it["name"] == "incremental"
+        ]
     return datetime.fromisoformat(found[0]["position"]["createdon"]) if found else None
 
 
@@ -90,17 +93,17 @@ def test_a_dead_letter_that_cannot_be_stored_holds_the_checkpoint(
     table, gms, copy_recipe, monkeypatch
 ):
     table.fill(50, step=HOUR)
-    recipe, add = copy_recipe(commit_state_interval=5), dead_letters.add
+    recipe, add = copy_recipe(commit_state_interval=5), DeadLetters.add
 
-    def full_disk(connection, route, run_id, refusals, readable):
+    def full_disk(letters, route, run_id, refusals, readable):
         if refusals:
             raise TransientError("database or disk is full")
 
     with gms.faults.refuse(lambda proposal: proposal.urn == dataset(20), 422, "no"):
-        monkeypatch.setattr(dead_letters, "add", full_disk)
+        monkeypatch.setattr(DeadLetters, "add", full_disk)
         with pytest.raises(TransientError):
             deliver(recipe)
-    monkeypatch.setattr(dead_letters, "add", add)
+    monkeypatch.setattr(DeadLetters, "add", add)
     deliver(recipe)
     assert gms.aspects == table.current
 
@@ -140,7 +143,7 @@ def test_stateful_ingestion(table, copy_recipe, settings, written):
 def test_two_incremental_runs_exclude_each_other_but_a_window_may_join(table, gms, copy_recipe):
     table.fill(3)
     recipe, start = copy_recipe(), START.replace(tzinfo=UTC)
-    with state.opened(recipe) as other:
+    with opened(recipe) as other:
         other.hold_pipeline()
         with pytest.raises(PermanentError, match="Another run of copy is under way"):
             deliver(recipe)

@@ -9,7 +9,7 @@ import pytest
 
 from metadata_assets.core.errors import TransientError
 from metadata_assets.core.model.proposal import Proposal
-from metadata_assets.engine.delivery import channel, confirm
+from metadata_assets.engine.delivery import confirm, queue
 from tests.services.topics import last_step, profile
 from tests.support.pipeline import deliver, invoke, letters, rest, write_recipe
 from tests.support.records import add_tag, statuses, step_of, tags
@@ -146,7 +146,7 @@ def test_a_deletion_waits_for_its_entitys_queued_writes(gms, file_recipe):
 
 
 def test_a_long_step_confirms_as_it_goes(table, gms, copy_recipe, monkeypatch):
-    monkeypatch.setattr(channel, "MAX_UNCONFIRMED_BYTES", 10_000)
+    monkeypatch.setattr(queue, "MAX_UNCONFIRMED_BYTES", 10_000)
     table.fill(100)
     deliver(copy_recipe(QUEUED, commit_state_interval=30))
     first_read = next(it.time for it in gms.requests if "batchGet" in it.path)

@@ -16,15 +16,16 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_sta
 
 from metadata_assets.core.errors import TransientError
 from metadata_assets.core.model.results import Window
-from metadata_assets.engine import maintenance as state
+from metadata_assets.engine.context import opened
 from metadata_assets.engine.delivery import sender
 from metadata_assets.engine.delivery.outbox import Outbox
-from metadata_assets.engine.verify.step import verify
+from metadata_assets.engine.run import Run
 from tests.services.gms import GMS, ChangeLog
 from tests.services.topics import Topic
 from tests.support.mirror import Mirror, named, tags
 from tests.support.pipeline import letters
 from tests.support.table import START, AspectTable, dataset
+from tests.support.verifying import verify
 
 VALUES = {"datasetProperties": named, "globalTags": tags}
 URNS = st.integers(0, 2).map(dataset)
@@ -144,15 +145,15 @@ class Mirroring(RuleBasedStateMachine):
 
     @rule()
     def retry_dead_letters(self):
-        with state.opened(self.mirror.recipe) as run, suppress(TransientError):
-            state.retry_letters(run)
+        with opened(self.mirror.recipe) as run, suppress(TransientError):
+            Run.retry(run).execute_all()
 
     def teardown(self):
         with getattr(self, "stack", ExitStack()):
             if hasattr(self, "mirror"):
                 self.gms.faults.clear()
                 assert {step["outcome"] for step in self.mirror.run().values()} == {"succeeded"}
-                with state.opened(self.mirror.recipe) as run:
+                with opened(self.mirror.recipe) as run:
                     repair = {"repair": self.needs_repair, "force": self.needs_repair}
                     proof = verify(run, **repair)
                 self.mirror.assert_equal()

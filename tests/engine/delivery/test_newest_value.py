@@ -56,7 +56,7 @@ def test_a_resent_status_of_a_definition_does_not_overtake_the_backlog(table, gm
 def test_the_next_run_catches_up_for_a_window_that_died(table, gms, copy_recipe, monkeypatch):
     recipe = copy_recipe()
     with monkeypatch.context() as patch:
-        patch.setattr(concurrent_changes, "resend", lambda *_, **__: 1 / 0)
+        patch.setattr(concurrent_changes, "_catch_up", lambda *_, **__: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             overtake_a_window(table, gms, recipe).result()
     assert gms.aspects[KEY] == status("old")

@@ -136,7 +136,7 @@ def test_what_a_transformer_cannot_make_again_is_not_taken_for_a_change_at_the_s
         def marked(self, batches=SourceView.batches):
             for batch in batches(self):
                 for record in batch.records:
-                    record.origin = record.origin and record.key
+                    record.origin, record.is_aggregate = None, bool(record.origin)
                 yield batch
 
         monkeypatch.setattr(SourceView, "batches", marked)
@@ -156,4 +156,4 @@ def test_a_proof_from_the_api_says_that_it_leaves_out_custom_entity_types(tmp_pa
     with GMS() as origin:
         block, api = source("datahub", pull_from_datahub_api=True), {"server": origin.url}
         report = verified(write_recipe(tmp_path, block, rest(gms), datahub_api=api))
-    assert "entity types of a custom model" in report.source["conclusion"]
+    assert "entity types of a custom model" in " ".join(report.source["not_compared"])

@@ -11,9 +11,8 @@ import pytest
 from metadata_assets import Proposal, SinkResource
 from metadata_assets.core.errors import UsageError
 from metadata_assets.core.model.results import Window
-from metadata_assets.engine import maintenance as state
-from metadata_assets.engine.verify.last_proof import last_proof
-from metadata_assets.engine.verify.step import verify
+from metadata_assets.engine.context import opened
+from metadata_assets.state.notes import LAST_PROOF
 from tests.services.gms import GMS
 from tests.support.pipeline import deliver, invoke, lite, rest, source, write_recipe
 from tests.support.table import START, AspectTable, dataset
@@ -30,6 +29,7 @@ from tests.support.verifying import (
     key_of,
     plant,
     verified,
+    verify,
 )
 
 pytestmark = pytest.mark.slow
@@ -182,7 +182,7 @@ def test_what_the_recipe_leaves_out_stays(table, gms, copy_recipe):
     plant(gms, dataset("theirs"))
     report = verified(recipe, **PURGE)
     assert (report.source["verdict"], deletions(gms)) == ("equal", [])
-    assert "globalTags" in report.source["conclusion"]
+    assert "globalTags" in " ".join(report.source["not_compared"])
     assert report.source["out_of_scope"] == 11
 
 
@@ -299,7 +299,7 @@ def test_what_a_transformer_drops_is_out_of_scope(table, gms, copy_recipe, custo
 def test_what_a_transformer_derives_from_a_changing_row_stays(table, gms, copy_recipe, custom):
     add_datasets(table, [1], ownership=OWNERS)
     deliver(recipe := copy_recipe(top=custom("Derive")))
-    with state.opened(recipe) as run:
+    with opened(recipe) as run:
         table.write(dataset(1), "ownership", OWNERS)  # Too new for this run's scan.
         report = verify(run, **PURGE)
     assert (report.source["verdict"], deletions(gms)) == ("equal", [])
@@ -384,7 +384,7 @@ def test_a_type_that_cannot_be_listed_is_a_gap(table, gms, copy_recipe):
         "complete",
         set(),
     )
-    assert report.source["conclusion"].endswith("could not be listed: dataHubSecret.")
+    assert report.source["gaps"][0].startswith("The target would not list dataHubSecret, so")
     assert verified(recipe).outcome == "succeeded"
 
 
@@ -461,8 +461,8 @@ def test_flags_that_make_no_sense_are_refused(copy_recipe):
 
 def test_the_last_proof_of_the_whole_target_is_kept(table, gms, copy_recipe):
     def proof():
-        with state.opened(recipe) as run:
-            kept = last_proof(run.store, "copy")
+        with opened(recipe) as run:
+            kept = run.state.notes.read(LAST_PROOF)
         return kept and (kept.result, kept.passed, kept.time)
 
     recipe, start = copy_recipe(), START.replace(tzinfo=UTC)

@@ -8,10 +8,10 @@ import pytest
 from metadata_assets import Proposal, SinkResource
 from metadata_assets.core.errors import TransientError
 from metadata_assets.core.model.results import Window
-from metadata_assets.engine import maintenance as state
-from metadata_assets.engine.verify.step import verify
+from metadata_assets.engine.context import opened
 from tests.support.pipeline import deliver, invoke, letters, lite, write_recipe
 from tests.support.table import START, AspectTable, dataset, now, status
+from tests.support.verifying import verify
 
 pytestmark = pytest.mark.slow
 
@@ -19,7 +19,7 @@ DAY = timedelta(days=1)
 
 
 def check(recipe, window=None, repair=False):
-    with state.opened(recipe) as run:
+    with opened(recipe) as run:
         report = verify(run, window, repair=repair)
     found = {(it["kind"], it["urn"]) for it in report.source["findings"]}
     return report, found

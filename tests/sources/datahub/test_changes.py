@@ -13,9 +13,9 @@ from metadata_assets.recipe.loader import load
 from tests.services.gms import GMS
 from tests.services.gms.changelog import Version
 from tests.services.topics import Topic, until
-from tests.sources.datahub.test_odd_rows import DEFINITION, DEFINITIONS, PROPERTY
 from tests.support.mirror import PROPERTIES, named, owners, tags
 from tests.support.pipeline import deliver, invoke, letters, rest, source, write_recipe
+from tests.support.properties import DEFINITION, DEFINITIONS, PROPERTY
 from tests.support.table import START, dataset, status
 
 DAY = timedelta(days=1)
@@ -128,7 +128,7 @@ def test_filters_and_rewritten_urns_apply_to_deletions(mirror, table, gms):
 
 
 def test_deletions_that_the_log_does_not_announce_stop_at_a_limit(copied, table, gms, monkeypatch):
-    monkeypatch.setattr("metadata_assets.sources.datahub.carry.MAX_INFERRED", 2)
+    monkeypatch.setattr("metadata_assets.sources.datahub.resolver.MAX_UNANNOUNCED", 2)
     for _ in range(2):
         table.restore_indexes()
     with table.log.losing():  # As if the recipe named an empty database.
@@ -143,7 +143,7 @@ def test_deletions_that_the_log_does_not_announce_stop_at_a_limit(copied, table,
 
 
 def test_a_backlog_of_announced_deletions_passes_that_limit(copied, table, monkeypatch):
-    monkeypatch.setattr("metadata_assets.sources.datahub.carry.MAX_INFERRED", 1)
+    monkeypatch.setattr("metadata_assets.sources.datahub.resolver.MAX_UNANNOUNCED", 1)
     copied.configure(commit_state_interval=1)
     table.restore_indexes()
     for number in range(3):

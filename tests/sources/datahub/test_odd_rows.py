@@ -14,22 +14,12 @@ from metadata_assets.sources.datahub import SOURCE
 from tests.services.database import Database
 from tests.services.gms import GMS
 from tests.support.pipeline import deliver, invoke, letters, rest, source, write_recipe
+from tests.support.properties import DEFINITIONS
 from tests.support.scans import new_scan
 from tests.support.table import START, AspectTable, dataset
 
 DAY, MB = timedelta(days=1), 1_000_000
 PROPERTIES = "datasetProperties"
-PROPERTY = "urn:li:structuredProperty:tier"
-DEFINITION = {
-    "qualifiedName": "tier",
-    "valueType": "urn:li:dataType:datahub.string",
-    "entityTypes": ["urn:li:entityType:datahub.dataset"],
-}
-DEFINITIONS = [
-    ("urn:li:dataType:datahub.string", "dataTypeInfo", {"qualifiedName": "datahub.string"}),
-    ("urn:li:entityType:datahub.dataset", "entityTypeInfo", {"qualifiedName": "datahub.dataset"}),
-    (PROPERTY, "propertyDefinition", DEFINITION),
-]
 
 
 def named(text):
@@ -161,7 +151,7 @@ def test_the_table_splits_keys_by_the_size_of_their_values(table, copy_recipe, m
     table.insert((dataset(n), PROPERTIES, large(1000), START) for n in range(5))
     keys = [(dataset(n), PROPERTIES) for n in range(7)]
     config = load(copy_recipe()).recipe.source.config
-    parts = SOURCE.streams[0].queries(config, new_scan()).split(keys)
+    parts = SOURCE.streams[0].by_key(config, new_scan()).split(keys)
     assert list(parts) == [keys[:2], keys[2:4], keys[4:]]
 
 
@@ -197,7 +187,7 @@ def test_the_api_is_read_in_bounded_answers(tmp_path, gms, monkeypatch):
         sizes = [sum(len(r.value) for r in batch.records) for batch in stream.read(config, scan)]
         assert max(sizes) < 25_000
         keys = [(dataset(n), PROPERTIES) for n in range(7)]
-        assert list(stream.queries(config, scan).split(keys)) == [keys[:2], keys[2:4], keys[4:]]
+        assert list(stream.by_key(config, scan).split(keys)) == [keys[:2], keys[2:4], keys[4:]]
         step = deliver(recipe)["steps"]["api_aspects"]
     assert {proposal.urn for proposal in gms.proposals} == {dataset(n) for n in range(5)}
     assert [letter["urn"] for letter in letters(recipe)] == [dataset(5)]

@@ -7,15 +7,15 @@ import pytest
 
 from metadata_assets.clients.gms.config import ServerConfig
 from metadata_assets.clients.http import Http
-from metadata_assets.engine import maintenance as state
+from metadata_assets.clients.readers import ApiReader
+from metadata_assets.engine.context import opened
 from metadata_assets.engine.verify.audit import Audit
-from metadata_assets.engine.verify.step import verify
 from metadata_assets.sources.datahub import timeseries
-from metadata_assets.sources.datahub.stored import OnServer
 from tests.services.gms import GMS
 from tests.support.mirror import dataset_key
 from tests.support.pipeline import invoke
 from tests.support.table import START, dataset, now
+from tests.support.verifying import verify
 
 PROFILE, HOUR = "datasetProfile", 3600
 
@@ -91,7 +91,7 @@ def test_the_api_tells_when_an_entity_was_created():
         for number in range(2):
             origin.put(dataset(number), "datasetKey", dataset_key(dataset(number)))
         origin.system_metadata(dataset(1), "datasetKey")["aspectCreated"] = {"time": 5000}
-        created = OnServer(http).created([dataset(0), dataset(1)])
+        created = ApiReader("source", http).created([dataset(0), dataset(1)])
     assert created == {dataset(1): datetime.fromtimestamp(5, UTC)}
 
 
@@ -114,7 +114,7 @@ def test_a_repair_sends_no_value_of_an_entity_that_was_deleted_meanwhile(
         mirror.run()
 
     monkeypatch.setattr(Audit, after, then_delete)
-    with state.opened(mirror.recipe) as run:
+    with opened(mirror.recipe) as run:
         proof = verify(run, repair=True)
     assert (proof.outcome, gms.timeseries(dataset(1), PROFILE)) == ("succeeded", [])
     mirror.assert_equal()

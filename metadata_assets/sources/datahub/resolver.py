@@ -9,39 +9,41 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain
 
-from metadata_assets.clients.gms import reads
-from metadata_assets.clients.http import Http
+from metadata_assets.clients.readers import InstanceReader, open_api
 from metadata_assets.core.model.aspects import PREREQUISITES
-from metadata_assets.core.model.proposal import Batch, Key, Proposal, Refusal, is_event
+from metadata_assets.core.model.proposal import Batch, Key, Proposal, Refusal, entity_key, is_event
 from metadata_assets.sources.base import SourceContext
 from metadata_assets.sources.datahub import rules
 from metadata_assets.sources.datahub.config import DataHubConfig
-from metadata_assets.sources.datahub.stored import Stored, key_of
 
 INGESTED = "num_changed_aspects"
 ASPECTS_DELETED = "num_deleted_aspects"
 ENTITIES_DELETED = "num_deleted_entities"
 WITHHELD = "num_deletions_withheld"
 
-MAX_INFERRED = 100
+MAX_UNANNOUNCED = 100
 """The most entities in a day that are deleted, or lose an aspect, with no DELETE on the log."""
 _INFERRED_SECONDS = 86_400
 
 
 class ChangeResolver:
+    """Looks up each changed key at the source, and yields its value or its deletion."""
+
     def __init__(
         self,
         config: DataHubConfig,
         context: SourceContext,
-        stored: Stored,
-        inferred: dict[str, int],
+        stored: InstanceReader,
+        unannounced_deletions: dict[str, int],
         definitions: dict[Key, int] | None = None,
     ) -> None:
         self._config, self._context, self._stored = config, context, stored
         self.filters = rules.Filters(config, stored.current)
         self._figures = context.report.source
         day_ago = time.time() - _INFERRED_SECONDS
-        self.inferred = {urn: second for urn, second in inferred.items() if second > day_ago}
+        self.unannounced_deletions = {
+            urn: second for urn, second in unannounced_deletions.items() if second > day_ago
+        }
         """The entities with a deletion that no DELETE has announced, and when it was made."""
         self._definitions = {} if definitions is None else definitions
         """A hash of each definition that was sent."""
@@ -51,13 +53,13 @@ class ChangeResolver:
         messages = [it for it in messages if it.urn and it.aspect and not is_event(it)]
         announced = {it.key for it in messages if it.change_type == "DELETE"}
         for urn, _ in announced:
-            self.inferred.pop(urn, None)
+            self.unannounced_deletions.pop(urn, None)
         # The deletion of an entity has one message, and none for its other aspects. So an entity
         # that is back by now is deleted too, and then sent whole.
-        deleted = dict.fromkeys(it.urn for it in messages if key_of(it.urn) in announced)
-        yield self._deletions(map(key_of, deleted))
+        deleted = dict.fromkeys(it.urn for it in messages if entity_key(it.urn) in announced)
+        yield self._deletions(map(entity_key, deleted))
         changed = (it.key for it in messages if it.urn not in deleted)
-        keys = list(dict.fromkeys(chain(changed, self._stored.keys_of(deleted))))
+        keys = list(dict.fromkeys(chain(changed, dict(self._stored.sizes(list(deleted))))))
         keys.sort(key=lambda key: not Proposal(*key).is_definition)
         absent = dict.fromkeys(keys)
         for records in self._stored.pages(keys):
@@ -67,15 +69,15 @@ class ChangeResolver:
         yield self._deletions(self._still_absent(list(absent), announced))
 
     def _still_absent(self, absent: list[Key], announced: set[Key]) -> Iterator[Key]:
-        """What to delete for keys that the source lacks: each aspect, or its whole entity."""
+        """Finds what to delete for keys that the source lacks: each aspect, or its whole entity."""
         existing = self._stored.existing({urn for urn, _ in absent})
         with_a_deletion = {urn for urn, _ in announced}
         for key in absent:
             urn = key[0]
             if urn not in existing:
-                if urn in with_a_deletion or self._may_infer(key_of(urn)):
-                    yield key_of(urn)
-            elif key != key_of(urn) and (key in announced or self._may_infer(key)):
+                if urn in with_a_deletion or self._may_infer(entity_key(urn)):
+                    yield entity_key(urn)
+            elif key != entity_key(urn) and (key in announced or self._may_infer(key)):
                 yield key
 
     def _may_infer(self, key: Key) -> bool:
@@ -84,36 +86,38 @@ class ChangeResolver:
         urn = key[0]
         if not self.filters.admit([_deletion(key)]):
             return False
-        if urn not in self.inferred and len(self.inferred) >= MAX_INFERRED:
+        if (
+            urn not in self.unannounced_deletions
+            and len(self.unannounced_deletions) >= MAX_UNANNOUNCED
+        ):
             self._figures.add(WITHHELD)
             return False
-        self.inferred.setdefault(urn, int(time.time()))
+        self.unannounced_deletions.setdefault(urn, int(time.time()))
         return True
 
     def warn_of_withheld(self) -> None:
-        """Call it at the log's end, when the DELETE messages that were on their way have come."""
-        if self._figures.get(WITHHELD) and len(self.inferred) >= MAX_INFERRED:
+        """Warns at the log's end, when the DELETE messages that were on their way have come."""
+        if self._figures.get(WITHHELD) and len(self.unannounced_deletions) >= MAX_UNANNOUNCED:
+            example = next(iter(self.unannounced_deletions))
             self._context.report.warn(
-                f"The source lacks aspects of more than {MAX_INFERRED} entities that its change "
-                f"log does not say were deleted, such as {next(iter(self.inferred))}. No more of "
-                "those are deleted on the target today. Check that the recipe reads the source's "
-                "primary database and its own log, then run `metadata-assets verify --repair`."
+                f"The source lacks aspects of more than {MAX_UNANNOUNCED} entities that its change "
+                f"log does not say were deleted, such as {example}. No more "
+                "of those are deleted on the target today. Check that the recipe reads the "
+                "source's primary database and its own log, then run `metadata-assets verify "
+                "--repair`."
             )
 
     def _deletions(self, keys: Iterable[Key]) -> Batch:
         records = self.filters.admit([_deletion(key) for key in dict.fromkeys(keys)])
-        if self._context.target_api:  # The source can no longer tell if it was a system user.
-            records = rules.Filters(self._config, self._on_target).admit(records)
+        # The source can no longer tell whether a deleted user was a system user.
+        if records and self._context.target_api:
+            with open_api(self._context.target_api) as target:
+                records = rules.Filters(self._config, target.current).admit(records)
         for record in records:
             self._figures.add(ENTITIES_DELETED if record.is_key_aspect else ASPECTS_DELETED)
             if record.is_definition:
                 self._definitions.clear()
         return Batch(records)
-
-    def _on_target(self, keys: Sequence[Key]) -> list[Proposal]:
-        assert self._context.target_api
-        with Http(self._context.target_api.http_endpoint()) as http:
-            return reads.current(http, keys)
 
     def _values(self, stored: list[Proposal]) -> Iterator[Batch]:
         records, refused = self._prepared([*self._definitions_needed_by(stored), *stored])

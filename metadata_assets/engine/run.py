@@ -1,0 +1,176 @@
+"""A run: its kind, its steps, and all that comes before the first step and after the last."""
+
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Self
+
+from metadata_assets.core.errors import Error, UsageError
+from metadata_assets.core.model.proposal import Proposal
+from metadata_assets.core.model.report import Report
+from metadata_assets.core.model.results import (
+    Kind,
+    RunReport,
+    StepError,
+    StepReport,
+    Timing,
+    Window,
+)
+from metadata_assets.engine import days, mirror, reporting
+from metadata_assets.engine import steps as make
+from metadata_assets.engine.changes import brake
+from metadata_assets.engine.context import RunContext
+from metadata_assets.engine.steps import Step
+from metadata_assets.engine.verify.step import refuse_unless_verifiable
+from metadata_assets.state.changes import ChangingRun
+
+
+@dataclass
+class Run:
+    """Executes steps, and owns what surrounds them: the lock, the brake, finishing the sink, a
+    mirror's repair, and the reporters.
+
+    What has been done is read from the stored reports, so each step may run in another process.
+    """
+
+    context: RunContext
+    kind: Kind
+    steps: Sequence[Step]
+    window: Window | None = None
+    force: bool = False
+    """The run may change more than `orchestration.max_change_percent`."""
+    link: str | None = None
+    """The run's page in Dagster."""
+    is_reported: bool = True
+    """A run that copies goes to DataHub's Ingestion page, and to the recipe's reporters."""
+    _added: list[Step] = field(default_factory=list, init=False)
+    """Steps that turned out to be needed. They run at once, in the same process."""
+
+    @classmethod
+    def copy(cls, context: RunContext, window: Window | None = None) -> Self:
+        steps = make.of_copy(context.pipeline.outline, by_day=bool(window))
+        return cls(context, "backfill" if window else "run", steps, window)
+
+    @classmethod
+    def verify(cls, context: RunContext, window: Window | None = None, **flags: bool) -> Self:
+        step = make.verification(**flags)
+        return cls(context, step.kind, [step], window)
+
+    @classmethod
+    def retry(cls, context: RunContext) -> Self:
+        if not (target := context.pipeline.target).sink.resumable:
+            raise UsageError(
+                f"The sink {target.type} is written whole by each run. Use `metadata-assets run`."
+            )
+        streams = [stream for stream in context.all_streams if context.dead_letters(stream).count()]
+        return cls(context, "retry", list(map(make.retry, streams)))
+
+    @classmethod
+    def write(cls, context: RunContext, records: Iterable[Proposal]) -> Self:
+        return cls(context, "run", [make.write(records)])
+
+    @classmethod
+    def undo(cls, context: RunContext, undone: ChangingRun) -> Self:
+        return cls(context, "undo", [make.undo(undone)])
+
+    def execute_all(self) -> RunReport:
+        """An error that stops a step is stored in its report, and raised."""
+        for step in self.steps:
+            self.execute(step)
+        return self.report()
+
+    def execute(self, step: Step) -> StepReport:
+        self._admit(step)
+        pending = [other for other in self.pending() if other.name != step.name]
+        is_last_to_deliver = _delivers(step) and not any(map(_delivers, pending))
+        with self.recording(step) as report:
+            if step.stream:
+                self._before_copying(step, report)
+            step.work(self.context, self.window, report)
+            if is_last_to_deliver:
+                self.context.pipeline.target.finish(self.context.id)
+                if step.stream and not step.by_day and mirror.has_lost_changes(self.context):
+                    self._added.append(make.RECONCILIATION)
+        ended = self.context.stored_steps()[step.name]
+        days.note_outcome(self.context, step, self.window, ended)
+        while self._added:
+            self.execute(self._added.pop())
+        return ended
+
+    def pending(self) -> list[Step]:
+        """Lists the steps that have not reached their end."""
+        ended = {name for name, step in self.context.stored_steps().items() if step.has_ended}
+        return [step for step in self.steps if step.name not in ended]
+
+    def report(self) -> RunReport:
+        return self.context.report_of(self.kind, self.context.stored_steps())
+
+    @contextmanager
+    def recording(self, step: Step) -> Iterator[Report]:
+        """Gives the step's report, which is stored when the block begins and however it ends."""
+        context, report = self.context, Report()
+        began, clock = datetime.now(UTC), time.monotonic()
+        window = self.window if step.by_day or not step.stream else None
+
+        def store(error: StepError | None, finished: bool) -> None:
+            timing = Timing(context.stop_time, round(time.monotonic() - clock, 3), window)
+            ended = StepReport.of(step.kind, report, timing, error, finished=finished)
+            context.state.runs.record(context.report_of(self.kind, {step.name: ended}), began)
+
+        def record(error: StepError | None = None, *, finished: bool = True) -> None:
+            store(error, finished)
+            if self.is_reported and any(other.stream for other in self.steps):
+                is_whole = not (self.pending() or self._added)
+                reporting.report_run(context.pipeline, self.report(), is_whole, self.link, report)
+                store(error, finished)  # A reporter's own faults are the step's too.
+
+        self._warn_of_the_recipe(step, report)
+        record(finished=False)
+        try:
+            yield report
+        except BaseException as error:
+            with suppress(Error):  # The store may be what failed.
+                record(StepError.of(error))
+            context.release()  # A retry takes its locks afresh, in case one was lost.
+            raise
+        record()
+
+    def _admit(self, step: Step) -> None:
+        """Refuses a run that must not begin. Such a run leaves no report in the state store."""
+        pipeline = self.context.pipeline
+        if step.kind == "undo" or (step.stream and not step.by_day):
+            self.context.hold_pipeline()
+        if not step.stream:
+            return
+        if pipeline.recipe.verification.after_run:
+            refuse_unless_verifiable(pipeline)
+        if pipeline.target.is_replaced_by_each_run and step.stream.writes:
+            whole = make.of_copy(pipeline.outline, by_day=step.by_day)
+            needed = {other.name for other in whole if other.stream and other.stream.writes}
+            if lacking := sorted(needed - {other.name for other in self.steps}):
+                raise UsageError(
+                    f"Each run replaces what the sink {pipeline.target.type} holds, and this one "
+                    f"leaves out {', '.join(lacking)}. Run all of the pipeline's assets together."
+                )
+
+    def _before_copying(self, step: Step, report: Report) -> None:
+        assert step.stream
+        source = self.context.pipeline.recipe.source
+        if step.stream.name == self.context.pipeline.streams[0].name:
+            source.plugin.preflight(source.config, self.context.source(report, step.stream))
+        if not self.force:
+            brake.check(self.context, self.window if step.by_day else None)
+
+    def _warn_of_the_recipe(self, step: Step, report: Report) -> None:
+        """Gives the step the recipe's warnings that no other step of this run has."""
+        if warnings := self.context.pipeline.warnings:
+            others = [it for name, it in self.context.stored_steps().items() if name != step.name]
+            for warning in warnings:
+                if not any(warning in other.warnings for other in others):
+                    report.warn(warning)
+
+
+def _delivers(step: Step) -> bool:
+    return step.kind in ("run", "backfill")

@@ -1,0 +1,63 @@
+"""The one door to what a pipeline remembers."""
+
+from contextlib import AbstractContextManager
+from typing import Literal
+
+import sqlalchemy as sa
+
+from metadata_assets.state import rate, tables
+from metadata_assets.state.changes import ChangeHistory
+from metadata_assets.state.checkpoints import Checkpoints, Route
+from metadata_assets.state.dead_letters import DeadLetters
+from metadata_assets.state.locks import Lock
+from metadata_assets.state.notes import StoredNotes
+from metadata_assets.state.pending import PendingRecords
+from metadata_assets.state.runs import RunHistory
+from metadata_assets.state.store import StateStore
+
+
+class PipelineState:
+    """One pipeline's part of the state store. Each call is a transaction of its own."""
+
+    def __init__(self, store: StateStore, pipeline: str) -> None:
+        self.store, self.pipeline = store, pipeline
+        self.notes = StoredNotes(store, pipeline)
+        self.runs = RunHistory(store, pipeline)
+        self.changes = ChangeHistory(store, pipeline)
+
+    def atomically(self) -> AbstractContextManager[object]:
+        """Makes this thread's calls in the block one transaction."""
+        return self.store.transaction()
+
+    def checkpoints(self, route: Route) -> Checkpoints:
+        return Checkpoints(self.store, route)
+
+    def routes(self) -> list[Route]:
+        """Lists the routes that have a checkpoint, whether or not the recipe still names them."""
+        c = tables.checkpoints.c
+        query = sa.select(c.stream, c.source, c.target).where(c.pipeline == self.pipeline)
+        rows = self.store.rows(query.distinct().order_by(c.stream, c.target, c.source))
+        return [Route(self.pipeline, *row) for row in rows]
+
+    def dead_letters(self, *routes: Route) -> DeadLetters:
+        return DeadLetters.of_routes(self.store, routes)
+
+    def dead_letters_for(self, target: str) -> DeadLetters:
+        return DeadLetters.of_target(self.store, self.pipeline, target)
+
+    def pending(self, route: Route, kind: Literal["queued", "held"]) -> PendingRecords:
+        return PendingRecords(self.store, route, kind)
+
+    def reserve_sending_time(self, seconds: float) -> float:
+        return rate.reserve(self.store, self.pipeline, seconds)
+
+    def lock(self, name: str) -> Lock:
+        return self.store.lock(f"{self.pipeline} {name}")
+
+    def run_lock(self) -> Lock:
+        """Gives the lock of the run that moves the pipeline's checkpoints."""
+        return self.store.lock(f"pipeline {self.pipeline}")
+
+    @property
+    def is_running(self) -> bool:
+        return self.run_lock().is_taken()
