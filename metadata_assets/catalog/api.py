@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from metadata_assets.catalog import (
     DEFAULT_FILE,
+    Direction,
     browse,
     entities,
     history,
@@ -76,7 +77,7 @@ class Catalog:
         self,
         entity: str,
         *,
-        direction: lineage.Direction = "both",
+        direction: Direction = "both",
         depth: int | None = 3,
         column: str | None = None,
         include_removed: bool = False,

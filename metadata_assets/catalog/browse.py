@@ -33,7 +33,7 @@ def entries(db: Connection, path: str = "/", include_removed: bool = False) -> l
     if path.startswith(PREFIX):
         [about] = entities.summaries(db, [entities.resolve(db, path)]).values()
         leaf = Entry(path, about.name, about.type, 0, path)
-        return [_with_path(entry, None) for entry in _children(db, [leaf])] or [leaf]
+        return _children(db, [leaf], None) or [leaf]
     sql = "SELECT folder, count(*) FROM tree WHERE parent IS NULL GROUP BY ALL ORDER BY 1"
     level = [
         Entry(f"/{_path_segment(f)}", f, "folder", n, None) for f, n in db.execute(sql).fetchall()
@@ -41,7 +41,7 @@ def entries(db: Connection, path: str = "/", include_removed: bool = False) -> l
     chosen: list[Entry] = []
     for step in filter(None, path.split("/")):
         chosen = _choose(level, step.strip(), path)
-        level = [_with_path(entry, chosen[0].path) for entry in _children(db, chosen)]
+        level = _children(db, chosen, chosen[0].path)
     return level or chosen
 
 
@@ -78,7 +78,8 @@ def _choose(level: list[Entry], step: str, path: str) -> list[Entry]:
     raise NotFound(f"There is no `{step}` in the path {path}. {hint[:500]}")
 
 
-def _children(db: Connection, parents: list[Entry]) -> list[Entry]:
+def _children(db: Connection, parents: list[Entry], path: str | None) -> list[Entry]:
+    """Lists what the parents hold. Without the parents' `path`, an entry's path is its URN."""
     ids = [id_of(parent.urn) for parent in parents if parent.urn]
     where = f"parent IN {IDS}" if ids else "parent IS NULL AND folder = ?"
     rows: list[tuple[Any, ...]] = db.execute(
@@ -87,14 +88,11 @@ def _children(db: Connection, parents: list[Entry]) -> list[Entry]:
         [json_list(ids) if ids else parents[0].name],
     ).fetchall()
     about = entities.summaries(db, (urn for urn, _ in rows))
-    found = [Entry("", about[urn].name, about[urn].type, count, urn) for urn, count in rows]
+    found = []
+    for urn, count in rows:
+        own_path = f"{path}/{_path_segment(about[urn].name)}" if path else urn
+        found.append(Entry(own_path, about[urn].name, about[urn].type, count, urn))
     return sorted(found, key=lambda entry: (not entry.children, entry.name.casefold(), entry.urn))
-
-
-def _with_path(entry: Entry, parent: str | None) -> Entry:
-    """Gives the entry its path. Without a parent's path, that is the entry's own URN."""
-    path = f"{parent}/{_path_segment(entry.name)}" if parent else str(entry.urn)
-    return Entry(path, entry.name, entry.type, entry.children, entry.urn)
 
 
 def _path_segment(name: str) -> str:

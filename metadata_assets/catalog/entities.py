@@ -139,3 +139,9 @@ def to_time(millis: Any) -> datetime | None:
         return _EPOCH + timedelta(milliseconds=millis)
     except (TypeError, OverflowError):
         return None
+
+
+def time_text(time: Any) -> str:
+    """Formats a time or its milliseconds. Anything else gives an empty text."""
+    time = time if isinstance(time, datetime) else to_time(time)
+    return f"{time:%Y-%m-%d %H:%M:%S}" if time else ""

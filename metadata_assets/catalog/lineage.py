@@ -3,12 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 from duckdb import DuckDBPyConnection as Connection
 
-from metadata_assets.catalog import cached, entities, names
+from metadata_assets.catalog import Direction, cached, entities, names
 from metadata_assets.catalog.entities import NotFound
 from metadata_assets.catalog.tables import IDS, id_of, json_list
 from metadata_assets.core.config.base import suggest
@@ -16,7 +16,6 @@ from metadata_assets.core.errors import UsageError
 from metadata_assets.core.model.aspects import column_name
 from metadata_assets.core.model.values import pluck
 
-Direction = Literal["upstream", "downstream", "both"]
 DIRECTIONS: tuple[Direction, ...] = ("upstream", "downstream")
 
 

@@ -6,10 +6,14 @@ from typing import Any
 
 import msgspec
 
-from metadata_assets.catalog import index, rules, tables
+from metadata_assets.catalog import index, tables
+from metadata_assets.core.model import aspects
+from metadata_assets.core.model import urn as urns
 from metadata_assets.core.model.aspects import Json
-from metadata_assets.core.model.proposal import Proposal
+from metadata_assets.core.model.proposal import CHANGE_TYPES, Proposal
+from metadata_assets.core.model.values import depth
 
+MAX_DEPTH = 200
 _LAST_MILLISECOND = 253_402_300_799_999  # Of the year 9999.
 
 
@@ -55,12 +59,12 @@ def prepare(records: Sequence[Proposal], *, index_ahead: bool = True) -> list[Pr
 def _prepared(
     record: Proposal, entities: dict[str, index.Derived], now: int, index_ahead: bool
 ) -> Prepared:
-    parsed = rules.checked_value(record)
+    parsed = _checked_value(record)
     if record.urn not in entities:
         entities[record.urn] = index.of_entity(record.urn)
     system, value = {}, None
     if record.change_type != "DELETE":
-        system = rules.json_object(record.system_metadata or b"{}", "system metadata")
+        system = json_object(record.system_metadata or b"{}", "system metadata")
         if record.change_type != "PATCH" and not record.is_timeseries:
             value = Value(tables.to_stored(record.value))
             if index_ahead and tables.MARK not in value.text:  # The index needs the stored form.
@@ -68,6 +72,36 @@ def _prepared(
     if not _is_time(system.get("lastObserved")):
         system["lastObserved"] = now
     return Prepared(record, entities[record.urn], system, _changed_at(system), value)
+
+
+def _checked_value(record: Proposal) -> Any:
+    """Parses the record's value. Raises ValueError where a server would refuse it outright."""
+    if not record.aspect or not record.aspect.isprintable():
+        raise ValueError("The aspect has no usable name.")
+    if reason := urns.problem(record.urn):
+        raise ValueError(f"The URN is not valid: {reason}.")
+    if record.change_type == "DELETE":
+        return None
+    if record.change_type not in CHANGE_TYPES:
+        raise ValueError(f"The change type {record.change_type} is unknown.")
+    return (_json if record.change_type == "PATCH" else json_object)(record.value, "aspect")
+
+
+def json_object(raw: bytes, what: str) -> Json:
+    if type(value := _json(raw, what)) is not dict:
+        raise ValueError(f"The {what} is not a JSON object.")
+    return value
+
+
+def _json(raw: bytes, what: str) -> Any:
+    try:
+        value = aspects.loads(raw)
+    except ValueError as error:
+        raise ValueError(f"The {what} is not JSON: {error}") from None
+    may_be_deep = len(raw) > 2 * MAX_DEPTH and raw.count(b"{") + raw.count(b"[") > MAX_DEPTH
+    if may_be_deep and depth(value) > MAX_DEPTH:
+        raise ValueError(f"The {what} is nested more than {MAX_DEPTH} levels deep.")
+    return value
 
 
 def _changed_at(system: Json) -> int:

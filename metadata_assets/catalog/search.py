@@ -1,5 +1,6 @@
 """Search: the entities that have some words and pass some filters, with their counts."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -100,10 +101,10 @@ def hints(db: Connection, query: Query) -> Iterator[str]:
 
 
 def _facet(groups: list[tuple[Any, ...]], column: int) -> dict[str, int]:
-    counts: dict[str, int] = {}
+    counts: Counter[str] = Counter()
     for group in groups:
         if value := group[column]:
-            counts[value] = counts.get(value, 0) + group[-1]
+            counts[value] += group[-1]
     return dict(sorted(counts.items(), key=lambda item: (-item[1], item[0])))
 
 

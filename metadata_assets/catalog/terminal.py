@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from datetime import datetime
 from typing import Any
 
 from rich.cells import cell_len, set_cell_size
@@ -10,7 +9,7 @@ from rich.console import Console
 from rich.text import Text
 
 from metadata_assets.catalog.browse import Entry
-from metadata_assets.catalog.entities import Summary
+from metadata_assets.catalog.entities import Summary, time_text
 from metadata_assets.catalog.history import Change
 from metadata_assets.catalog.lineage import Edge
 from metadata_assets.catalog.search import Results
@@ -33,10 +32,7 @@ def note_unknown(kind: str, asked: Iterable[str], present: Collection[str]) -> N
 
 def results(found: Results) -> None:
     rows = [
-        (
-            _marked_name(hit),
-            *(hit.type, hit.platform, hit.env, ", ".join(hit.matched[:2]), hit.urn),
-        )
+        (_marked_name(hit), hit.type, hit.platform, hit.env, ", ".join(hit.matched[:2]), hit.urn)
         for hit in found.hits
     ]
     _table(("Name", "Type", "Platform", "Env", "Found in", "URN"), rows, "Nothing matches.")
@@ -72,13 +68,10 @@ def edges(found: Iterable[Edge], about: Mapping[str, Summary]) -> None:
 
 
 def changes(found: Iterable[Change]) -> None:
-    def when(time: datetime | None) -> str | None:
-        return f"{time:%Y-%m-%d %H:%M:%S}" if time else None
-
     rows = [
         (
-            *(when(c.time), c.aspect, c.version, c.run_id, c.actor),
-            *((when(c.loaded_time), c.loaded_run_id) if c.was_loaded_later else (None, None)),
+            *(time_text(c.time), c.aspect, c.version, c.run_id, c.actor),
+            *((time_text(c.loaded_time), c.loaded_run_id) if c.was_loaded_later else (None, None)),
             _sentence(c),
         )
         for c in found

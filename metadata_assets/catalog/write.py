@@ -3,12 +3,14 @@
 import time
 from collections import Counter
 from collections.abc import Sequence
+from datetime import datetime
 
 import msgspec
 from duckdb import DuckDBPyConnection as Connection
 
-from metadata_assets.catalog import index, rules, tables
-from metadata_assets.catalog.prepare import Prepared, Problem, Value
+from metadata_assets.catalog import index, tables
+from metadata_assets.catalog.entities import to_millis
+from metadata_assets.catalog.prepare import Prepared, Problem, Value, json_object
 from metadata_assets.catalog.tables import IDS, ROWS, TEXTS, id_of, json_list
 from metadata_assets.core.model import aspects
 from metadata_assets.core.model.apply import apply, is_dropped
@@ -18,6 +20,7 @@ from metadata_assets.core.model.values import is_same
 
 COUNTS = ("versions_written", "aspects_unchanged", "events_written", "deletes_applied")
 _LARGE_BATCH = 5000
+_TIME_CONDITIONS = ("if-modified-since", "if-unmodified-since")
 
 _Version = tuple[str, str, int, str, str, int]
 """A row of `metadata_aspect_v2`."""
@@ -43,16 +46,7 @@ def write(
 ) -> tuple[list[Problem | None], Counter[str]]:
     """Applies the records in order. Returns each one's problem or None, and the `COUNTS`."""
     batch = _Transaction(db, [it for it in records if isinstance(it, Prepared)], run_id)
-    problems: list[Problem | None] = []
-    for record in records:
-        if isinstance(record, Prepared):
-            try:
-                batch.apply(record)
-                problems.append(None)
-            except ValueError as error:
-                problems.append(str(error))
-        else:
-            problems.append(record)
+    problems = [batch.apply(it) if isinstance(it, Prepared) else it for it in records]
     batch.store()
     if len(records) >= _LARGE_BATCH and not batch.may_remove_rows:
         # DuckDB would merge these rows with the last batch's, and so write each several times.
@@ -99,30 +93,29 @@ class _Transaction:
                 value, system or "{}", created, versions[row], row
             )
 
-    def apply(self, prepared: Prepared) -> None:
-        """Raises ValueError, and changes nothing, where a server would refuse the record."""
+    def apply(self, prepared: Prepared) -> Problem | None:
+        """Returns the problem, and changes nothing, where a server would refuse the record."""
         record = prepared.record
-        if record.change_type == "DELETE":
-            self._delete(record)
-        elif record.is_timeseries:
-            self._add_event(record, prepared.system)
-        else:
-            current = self.entities.get(record.urn, {}).get(record.aspect)
-            if self._should_write(record, current):
-                self._set(prepared, current)
+        try:
+            if record.change_type == "DELETE":
+                self._delete(record)
+            elif record.is_timeseries:
+                self._add_event(record, prepared.system)
+            else:
+                self._set(prepared)
+        except ValueError as error:
+            return str(error)
+        return None
 
-    def _should_write(self, record: Proposal, current: _CurrentAspect | None) -> bool:
-        if is_dropped(
-            record, aspect_exists=bool(current), entity_exists=record.urn in self.entities
-        ):
-            self.counts["aspects_unchanged"] += 1
-            return False
-        if record.headers:
-            rules.check_conditions(record, (current.version, current.time) if current else None)
-        return True
-
-    def _set(self, prepared: Prepared, current: _CurrentAspect | None) -> None:
+    def _set(self, prepared: Prepared) -> None:
         record, system = prepared.record, prepared.system
+        current = self.entities.get(record.urn, {}).get(record.aspect)
+        entity_exists = record.urn in self.entities
+        if is_dropped(record, aspect_exists=bool(current), entity_exists=entity_exists):
+            self.counts["aspects_unchanged"] += 1
+            return
+        if record.headers:
+            _check_conditions(record.headers, current)
         value = prepared.value or _patched(record, current)
         if current and (
             current.value == value.text or is_same(*map(tables.parsed, (current.value, value.text)))
@@ -226,9 +219,26 @@ def _row(urn: str, name: str, version: int, aspect: _CurrentAspect) -> _Version:
     return urn, name, version, aspect.value, aspect.system, aspect.time
 
 
+def _check_conditions(headers: dict[str, str], current: _CurrentAspect | None) -> None:
+    """Raises ValueError unless the headers' conditions hold for the stored version and its time."""
+    conditions = {name.lower(): str(value) for name, value in headers.items()}
+    for name, wanted in conditions.items():
+        if not _holds(name, wanted, current):
+            raise ValueError(f"The condition {name}: {wanted} does not hold.")
+
+
+def _holds(header: str, wanted: str, current: _CurrentAspect | None) -> bool:
+    if header == "if-version-match":
+        return wanted == str(current.version if current else -1)
+    if current and current.time is not None and header in _TIME_CONDITIONS:
+        is_newer = current.time > to_millis(datetime.fromisoformat(wanted))
+        return is_newer == (header == "if-modified-since")
+    return True
+
+
 def _patched(record: Proposal, current: _CurrentAspect | None) -> Value:
     patched = apply(record, tables.from_stored(current.value) if current else None, now=None) or b""
-    rules.json_object(patched, "patched aspect")
+    json_object(patched, "patched aspect")
     return Value(tables.to_stored(patched))
 
 

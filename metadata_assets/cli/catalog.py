@@ -2,13 +2,12 @@
 
 import sys
 from datetime import datetime
-from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from metadata_assets.catalog import DEFAULT_FILE
+from metadata_assets.catalog import DEFAULT_FILE, Direction
 from metadata_assets.cli import output
 from metadata_assets.cli.options import AsJson, moment
 
@@ -16,13 +15,6 @@ if TYPE_CHECKING:
     from metadata_assets.catalog.file import CatalogFile
 
 app = typer.Typer(help="Search and browse the local catalog.", no_args_is_help=True)
-
-
-class Direction(StrEnum):
-    upstream = "upstream"
-    downstream = "downstream"
-    both = "both"
-
 
 File = Annotated[Path, typer.Option(help="The catalog's DuckDB file.")]
 Entity = Annotated[str, typer.Argument(help="A URN, or a name that only one entity has.")]
@@ -110,7 +102,7 @@ def ls(
 @app.command()
 def lineage(
     entity: Entity,
-    direction: Annotated[Direction, typer.Option(help="Which way to walk.")] = Direction.both,
+    direction: Annotated[Direction, typer.Option(help="Which way to walk.")] = "both",
     depth: Annotated[int, typer.Option(min=1, metavar="NUMBER", help="The most hops to take.")] = 3,
     column: Column = None,
     include_removed: Removed = False,
@@ -122,7 +114,7 @@ def lineage(
 
     with _catalog_at(file).reading() as db:
         urn = entities.resolve(db, entity)
-        edges = list(lineage.walk(db, urn, direction.value, depth, column, include_removed))
+        edges = list(lineage.walk(db, urn, direction, depth, column, include_removed))
         named = {end for edge in edges for end in (edge.upstream, edge.downstream, edge.via) if end}
         about = entities.summaries(db, named)
     output.as_json(edges) if as_json else terminal.edges(edges, about)

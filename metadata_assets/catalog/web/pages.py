@@ -47,6 +47,7 @@ def entity_page(db: Connection, request: Request) -> str:
     incoming = links.incoming(db, urn, members, bool(values), pages)
     parents = links.parents(db, urn, outgoing)
     changes = history.changes(db, urn)
+    runs = sections.runs(db, urn)
     schema = columns.rows(db, urn, values)
     roles, properties = sections.roles(values), sections.properties(values)
     structured = [entry for entry in properties if entry.is_structured]
@@ -58,6 +59,7 @@ def entity_page(db: Connection, request: Request) -> str:
         filter(_is_urn, itertools.chain(*roles.values(), *(p.values for p in structured))),
         (entry.name for entry in structured),
         (change.actor for change in changes if change.actor),
+        (run.urn for run in runs),
     )
     return render(
         "entity.html",
@@ -68,7 +70,8 @@ def entity_page(db: Connection, request: Request) -> str:
         incoming=incoming,
         roles=roles,
         aspects=values,
-        deprecation=sections.deprecation(values),
+        deprecation_note=first(values, "deprecation.note"),
+        decommission_time=first(values, "deprecation.decommissionTime", wanted=int),
         description=sections.description(values),
         contact=sections.contact(values),
         definition=first(values, "viewProperties.viewLogic"),
@@ -77,7 +80,7 @@ def entity_page(db: Connection, request: Request) -> str:
         columns=schema,
         graph=graph.draw(db, urn, _whole_number(request, "depth"), asked.get("column")),
         profiles=profiles.newest(db, urn),
-        runs=sections.runs(db, urn),
+        runs=runs,
         runs_shown=sections.RUNS_SHOWN,
         versions={(change.aspect, change.version) for change in changes},
         writes=[list(together) for _, together in itertools.groupby(changes, _history_group)],

@@ -2,7 +2,6 @@
 
 import re
 import zlib
-from datetime import datetime
 from typing import Any
 from urllib.parse import urlencode
 
@@ -40,11 +39,6 @@ def _type_label(name: str) -> str:
     return _TYPE_LABELS.get(name) or _WORD_START.sub(" ", name).capitalize()
 
 
-def _when(time: Any) -> str:
-    time = time if isinstance(time, datetime) else entities.to_time(time)
-    return f"{time:%Y-%m-%d %H:%M:%S}" if time else ""
-
-
 def _number(value: Any) -> str:
     return f"{value:,}" if type(value) is int else "" if value is None else str(value)
 
@@ -58,9 +52,8 @@ def _percent(share: float) -> str:
 
 def _opening(text: str) -> str:
     """Returns the start of a long text, or all of a short one."""
-    lines = "\n".join(text.split("\n")[:_OPENING_LINES])
-    is_long = len(text) > _OPENING_LENGTH or lines != text
-    return lines[:_OPENING_LENGTH].rstrip() if is_long else text
+    start = "\n".join(text.split("\n")[:_OPENING_LINES])[:_OPENING_LENGTH]
+    return text if start == text else start.rstrip()
 
 
 def _role(name: str) -> str:
@@ -100,5 +93,5 @@ _ENVIRONMENT.filters.update(
     percent=_percent,
     role=_role,
     type_label=_type_label,
-    when=_when,
+    when=entities.time_text,
 )

@@ -6,9 +6,7 @@ from typing import Any
 
 from duckdb import DuckDBPyConnection as Connection
 
-from metadata_assets.catalog import entities
 from metadata_assets.catalog.derive import has_title
-from metadata_assets.catalog.entities import Summary
 from metadata_assets.catalog.tables import id_of, parsed
 from metadata_assets.core.model.aspects import Json
 from metadata_assets.core.model.values import first, pluck
@@ -17,12 +15,6 @@ RUNS_SHOWN = 20
 _BUILT_IN_ROLE = "urn:li:ownershipType:__system__"
 
 Aspects = dict[str, Json]
-
-
-@dataclass(frozen=True)
-class Deprecation:
-    note: str | None
-    decommission_time: int | None
 
 
 @dataclass(frozen=True)
@@ -35,7 +27,7 @@ class Property:
 
 @dataclass(frozen=True)
 class RunRow:
-    about: Summary
+    urn: str
     started: int | None
     status: str | None
     millis: int | None
@@ -61,13 +53,6 @@ def links(values: Aspects) -> list[tuple[str, str]]:
         if url := first(element, "url"):
             found.append((first(element, "description") or url, url))
     return found
-
-
-def deprecation(values: Aspects) -> Deprecation | None:
-    if True not in pluck(values, "deprecation.deprecated", bool):
-        return None
-    time = first(values, "deprecation.decommissionTime", wanted=int)
-    return Deprecation(first(values, "deprecation.note"), time)
 
 
 def contact(values: Aspects) -> list[tuple[str, str]]:
@@ -112,11 +97,10 @@ def runs(db: Connection, urn: str) -> list[RunRow]:
         "GROUP BY urn ORDER BY min(time) DESC, urn LIMIT $limit",
         {"id": id_of(urn), "limit": RUNS_SHOWN},
     ).fetchall()
-    about = entities.summaries(db, (run for run, _, _ in rows))
-    return [_run(about[run], parsed(earliest), parsed(last)) for run, earliest, last in rows]
+    return [_run(run, parsed(earliest), parsed(last)) for run, earliest, last in rows]
 
 
-def _run(about: Summary, earliest: Json, last: Json) -> RunRow:
+def _run(urn: str, earliest: Json, last: Json) -> RunRow:
     """Summarizes a run from its first and last events, which may lack its start or its end."""
     millis = first(last, "durationMillis", wanted=int)
     started = earliest["timestampMillis"] if earliest.get("status") != "COMPLETE" else None
@@ -125,4 +109,4 @@ def _run(about: Summary, earliest: Json, last: Json) -> RunRow:
             millis = last["timestampMillis"] - started
         elif millis is not None and started is None:
             started = last["timestampMillis"] - millis
-    return RunRow(about, started, first(last, "result.type", "status"), millis)
+    return RunRow(urn, started, first(last, "result.type", "status"), millis)
