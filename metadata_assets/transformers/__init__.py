@@ -18,6 +18,7 @@ from metadata_assets.sources.base import SourceContext
 from metadata_assets.transformers import custom
 from metadata_assets.transformers.base import TransformerConfig
 from metadata_assets.transformers.domain_patches import keeping_other_domains
+from metadata_assets.transformers.merge import merged
 from metadata_assets.transformers.owner_patches import with_stored_roles
 
 _CONFIGS = {
@@ -143,13 +144,13 @@ def _chained(
                 patches |= choice.config.patches
             else:
                 batches = custom.applied(choice.type, choice.config.root, batches)
-    if choices and context.target_api:
-        batches = with_stored_roles(batches, context.target_api, context.report)
-    if patches and context.target_api:
-        from metadata_assets.transformers.merge import merged
-
-        batches = merged(batches, context.target_api)
-    return keeping_other_domains(batches, context.target_api) if context.target_api else batches
+    if not (server := context.target_api):
+        return batches
+    if choices:
+        batches = with_stored_roles(batches, server, context.report)
+    if patches:
+        batches = merged(batches, server)
+    return keeping_other_domains(batches, server)
 
 
 def source_urns(choices: Sequence[TransformerChoice]) -> Callable[[str], list[str]]:

@@ -34,8 +34,7 @@ class TransformerConfig(Config):
 def changed(batch: Batch, change: Change, only: str | None = None) -> Batch:
     """Makes `change` to each record of the batch, or `only` to those of one aspect.
 
-    A record for which `change` raises is refused. A new record with another key gets the source
-    record's key as its `origin`, so that a retry can make it again.
+    A record for which `change` raises is refused.
     """
     records: list[Proposal] = []
     refused = list(batch.refused)
@@ -52,10 +51,15 @@ def changed(batch: Batch, change: Change, only: str | None = None) -> Batch:
             continue
         for result in results:
             if result is not record:
-                result.origin = record.origin or (None if result.key == record.key else record.key)
-                result.is_aggregate = record.is_aggregate
+                inherit_origin(result, record)
         records += results
     return replace(batch, records=records, refused=refused)
+
+
+def inherit_origin(result: Proposal, record: Proposal) -> None:
+    """Notes which source record a result was made from, so that a retry can make it again."""
+    result.origin = record.origin or (None if result.key == record.key else record.key)
+    result.is_aggregate = record.is_aggregate
 
 
 def urn_of(*entity_types: str) -> AfterValidator:

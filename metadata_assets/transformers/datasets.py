@@ -23,20 +23,15 @@ class _TagTransformer(AddingTransformer):
 
     FIELD = fields.TAGS
 
-    def tags(self, name: str) -> list[str]:
-        raise NotImplementedError
-
-    def additions(self, context: SourceContext) -> Additions:
-        return lambda name: [{"tag": tag} for tag in self.tags(name)]
-
     def apply(self, batches: Iterator[Batch], context: SourceContext) -> Iterator[Batch]:
         """A tag shows in DataHub only once it is an entity, so each one's key is sent too."""
+        additions = self.additions(context)
         sent: set[str] = set()
 
         def with_keys(record: Proposal) -> Iterator[Proposal]:
             yield record
             if urn.entity_type(record.urn) in self.target_types:
-                for tag in self.tags(record.urn):
+                for tag in (item["tag"] for item in additions(record.urn)):
                     if tag not in sent:
                         sent.add(tag)
                         yield Proposal.of(tag, "tagKey", {"name": urn.parts(tag)[0]})
@@ -52,8 +47,8 @@ class SimpleTags(_TagTransformer):
     tag_urns: tuple[Tag, ...]
     """Such as `urn:li:tag:Legacy`."""
 
-    def tags(self, name: str) -> list[str]:
-        return list(self.tag_urns)
+    def additions(self, context: SourceContext) -> Additions:
+        return lambda name: [{"tag": tag} for tag in self.tag_urns]
 
 
 class PatternTags(_TagTransformer):
@@ -62,8 +57,8 @@ class PatternTags(_TagTransformer):
     tag_pattern: Rules[Tag] = Field(default_factory=Rules[Tag])
     """The tags' URNs for each pattern."""
 
-    def tags(self, name: str) -> list[str]:
-        return self.tag_pattern.values(name)
+    def additions(self, context: SourceContext) -> Additions:
+        return lambda name: [{"tag": tag} for tag in self.tag_pattern.values(name)]
 
 
 class SimpleTerms(AddingTransformer):

@@ -66,14 +66,14 @@ def _created(
                 record.origin = origin
                 made.append(record)
         if made and context.by_key:
-            found = context.by_key.look_up(list(map(_source_key, made))).records
+            found = context.by_key.look_up(list(map(key_at_source, made))).records
             present = {record.urn for record in found}
-            made = [record for record in made if _source_key(record)[0] not in present]
+            made = [record for record in made if key_at_source(record)[0] not in present]
         if made:
             yield made
 
 
-def _source_key(record: Proposal) -> Key:
+def key_at_source(record: Proposal) -> Key:
     """Returns the record's key in the source, before any transformer changed its URN."""
     return record.source_key[0], record.aspect
 
@@ -92,7 +92,7 @@ class _SeenEntities:
         first_records: dict[str, Proposal] = {}
         with_aspect: set[str] = set()
         for record in records:
-            if record.change_type == "DELETE" and record.is_key_aspect:
+            if record.deletes_entity:
                 self._forget(record.urn)
                 first_records.pop(record.urn, None)
                 with_aspect.discard(record.urn)
@@ -100,7 +100,7 @@ class _SeenEntities:
                 # Timeseries come in another stream, which never has the aspect. And a source that
                 # only patches an entity leaves its other aspects to another source.
                 if record.urn not in first_records and not (
-                    is_event(record) or (record.source_key) in source_patches
+                    is_event(record) or record.source_key in source_patches
                 ):
                     first_records[record.urn] = record
             elif record.change_type == "DELETE":

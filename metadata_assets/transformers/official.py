@@ -20,6 +20,8 @@ from metadata_assets.core.redaction import redact
 from metadata_assets.core.scratch import scratch_database
 from metadata_assets.sources.base import SourceContext
 from metadata_assets.sources.official import tasks
+from metadata_assets.transformers.base import inherit_origin
+from metadata_assets.transformers.edit import key_at_source
 
 
 def applied(
@@ -64,8 +66,7 @@ def _changed(child: Child, batch: Batch) -> Batch:
             records.append(msgspec.structs.replace(given))  # It may be given out twice.
             continue
         result = messages.decode(fields)
-        result.origin = given.origin or (None if result.key == given.key else given.key)
-        result.is_aggregate = given.is_aggregate
+        inherit_origin(result, given)
         if fault := messages.fault(result):
             refused.append(Refusal(given, fault))
         else:
@@ -77,18 +78,14 @@ def _made_at_end(made: list[Proposal], entities: "_Entities", context: SourceCon
     """Keeps the records made at the end, unless one would overwrite an aspect that went unread."""
     records = [record for record in made if entities.give_origin(record)]
     if context.by_key:
-        held = {it.key for it in context.by_key.look_up(list(map(_at_source, records))).records}
-        records = [r for r in records if r.change_type != "UPSERT" or _at_source(r) not in held]
+        found = context.by_key.look_up(list(map(key_at_source, records))).records
+        held = {record.key for record in found}
+        records = [r for r in records if r.change_type != "UPSERT" or key_at_source(r) not in held]
     faults = [messages.fault(record) for record in records]
     return Batch(
         [record for record, fault in zip(records, faults, strict=True) if not fault],
         refused=[Refusal(r, fault) for r, fault in zip(records, faults, strict=True) if fault],
     )
-
-
-def _at_source(record: Proposal) -> tuple[str, str]:
-    """Returns the record's key in the source, before any transformer changed its URN."""
-    return record.source_key[0], record.aspect
 
 
 class _Entities:
@@ -106,10 +103,9 @@ class _Entities:
     def note(self, records: Sequence[Proposal]) -> None:
         rows: list[tuple[Any, ...]] = []
         for record in records:
-            deletes = record.change_type == "DELETE"
-            origin = None if deletes or is_event(record) else record.source_key
-            gone = deletes and record.is_key_aspect
-            rows.append((aspects.dumps(record.urn), origin and aspects.dumps(origin), gone))
+            has_origin = record.change_type != "DELETE" and not is_event(record)
+            origin = aspects.dumps(record.source_key) if has_origin else None
+            rows.append((aspects.dumps(record.urn), origin, record.deletes_entity))
         self._db.executemany(
             "INSERT INTO entities VALUES (?, ?) ON CONFLICT (urn) "
             "DO UPDATE SET origin = excluded.origin WHERE origin IS NULL OR ?",

@@ -64,9 +64,8 @@ def _added_owners(record: Proposal) -> list[Json]:
         with suppress(ValueError, LookupError, TypeError, AttributeError):  # A source's own patch.
             patch = record.json()
             owners = [operation["value"] for operation in operations(patch)]
-            keys = patch["arrayPrimaryKeys"]["owners"]
-            if keys == list(OWNERS.keys) and operations(
-                OWNERS.patch({"owners": owners})
-            ) == operations(patch):
+            ours = OWNERS.patch({"owners": owners})
+            has_our_keys = patch["arrayPrimaryKeys"]["owners"] == list(OWNERS.keys)
+            if has_our_keys and operations(ours) == operations(patch):
                 return owners
     return []

@@ -108,6 +108,6 @@ class RemoveOwners(TransformerConfig):
 def _without_owners(record: Proposal) -> list[Proposal]:
     if record.entity_type not in ASSETS or record.change_type == "DELETE":
         return [record]
-    return (
-        [] if record.change_type == "PATCH" else [record.with_value(OWNERS.emptied(record.json()))]
-    )
+    if record.change_type == "PATCH":
+        return []
+    return [record.with_value(OWNERS.emptied(record.json()))]
