@@ -83,7 +83,6 @@ class ServerConfig(Config):
     def http_endpoint(self) -> Endpoint:
         verify = False if self.disable_ssl_verification else self.ca_certificate_path or True
         fixed = bearer(self.token.get_secret_value()) if self.token else None
-        certificate, key = self.client_certificate_path, self.client_key_path
         headers = {"X-RestLi-Protocol-Version": "2.0.0", "User-Agent": "metadata-assets"}
         return Endpoint(
             self.server,
@@ -93,7 +92,8 @@ class ServerConfig(Config):
             attempts=self.retry_max_times + 1,
             retry_statuses=self.retry_status_codes,
             verify=verify,
-            certificate=(certificate, key) if certificate and key else certificate,
+            certificate=self.client_certificate_path,
+            key=self.client_key_path,
             pool_connections=self.pool_connections,
             pool_maxsize=self.pool_maxsize,
         )

@@ -36,11 +36,7 @@ class Connections:
             settings = session.merge_environment_settings(url, {}, False, endpoint.verify, None)
         proxy = settings["proxies"].get(scheme) or settings["proxies"].get("all")
         try:
-            tls = (
-                _tls_options(settings["verify"], endpoint.certificate) if scheme == "https" else {}
-            )
-            if tls and endpoint.key_password:
-                tls["key_password"] = endpoint.key_password
+            tls = _tls_options(settings["verify"], endpoint) if scheme == "https" else {}
             manager = _pool_manager(
                 proxy, num_pools=endpoint.pool_connections, maxsize=endpoint.pool_maxsize, **tls
             )
@@ -108,21 +104,20 @@ def _at_most(response: urllib3.BaseHTTPResponse, max_bytes: int, url: str) -> by
         response.release_conn()
 
 
-def _tls_options(
-    verify: bool | str | None, certificate: str | tuple[str, str] | None
-) -> dict[str, str]:
+def _tls_options(verify: bool | str | None, endpoint: Endpoint) -> dict[str, str]:
     """Builds urllib3's TLS options. Raises OSError for a file that is missing."""
     files = {}
     if verify:
         trusted = certifi.where() if verify is True else verify
         files["ca_cert_dir" if Path(trusted).is_dir() else "ca_certs"] = trusted
-    if isinstance(certificate, tuple):
-        files["cert_file"], files["key_file"] = certificate
-    elif certificate:
-        files["cert_file"] = certificate
+    if endpoint.certificate:
+        files["cert_file"] = endpoint.certificate
+        if endpoint.key:
+            files["key_file"] = endpoint.key
     for path in files.values():
         Path(path).stat()
-    return files | {"cert_reqs": "CERT_REQUIRED" if verify else "CERT_NONE"}
+    password = {"key_password": endpoint.key_password} if endpoint.key_password else {}
+    return files | password | {"cert_reqs": "CERT_REQUIRED" if verify else "CERT_NONE"}
 
 
 def _pool_manager(proxy: str | None, **options: Any) -> urllib3.PoolManager:

@@ -25,7 +25,8 @@ class Endpoint:
     attempts: int = 3
     retry_statuses: Collection[int] = (500, 502, 503, 504)
     verify: bool | str = True
-    certificate: str | tuple[str, str] | None = None
+    certificate: str | None = None
+    key: str | None = None
     key_password: str | None = field(default=None, repr=False)
     pool_connections: int = 10
     pool_maxsize: int = 50

@@ -85,7 +85,7 @@ class RegistryConfig(Config):
     """Retries of a request, with backoff."""
 
     def endpoint(self, url: str) -> Endpoint:
-        verify, certificate = self.ca or True, self.certificate
+        verify = self.ca or True
         cloud = {
             "target-sr-cluster": self.cluster,
             "Confluent-Identity-Pool-Id": self.identity_pool,
@@ -98,7 +98,8 @@ class RegistryConfig(Config):
             timeout=self.timeout,
             attempts=self.retries + 1,
             verify=verify,
-            certificate=(certificate, self.key) if certificate and self.key else certificate,
+            certificate=self.certificate,
+            key=self.key,
             key_password=self.key_password.get_secret_value() if self.key_password else None,
         )
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable
-from typing import Any, Self
+from typing import Self
 
 from pydantic import Field, NonNegativeFloat, model_validator
 
@@ -87,9 +87,8 @@ def default_config() -> Json:
             "The recipe has no `sink` and DATAHUB_INGESTION_DEFAULT_SINK is datahub-kafka, but "
             "neither KAFKA_BOOTSTRAP_SERVER nor DATAHUB_GMS_URL is set."
         )
-    connection: dict[str, Any] = {"bootstrap": bootstrap or None}
     return {
-        "connection": connection,
+        "connection": {"bootstrap": bootstrap or None},
         "rest_fallback": server,
         "rest_when_unreachable": bool(server),
     }

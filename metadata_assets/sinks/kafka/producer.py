@@ -54,11 +54,9 @@ class TopicProducer:
     """For one thread at a time."""
 
     def __init__(self, config: KafkaConfig, cluster: Cluster, context: SinkContext) -> None:
-        self._cluster, self._stopping, self._figures = (
-            cluster,
-            context.stopping,
-            context.report.sink,
-        )
+        self._cluster = cluster
+        self._stopping = context.stopping
+        self._figures = context.report.sink
         self._topic = config.topic_routes.proposals
         self._block_seconds = config.max_queue_full_block_seconds
         self._producer = cluster.client(Producer, settings(config))
