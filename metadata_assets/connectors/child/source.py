@@ -1,16 +1,23 @@
-"""Runs the official pipeline, with the parent as its sink."""
+"""Runs the official pipeline, with the parent as its sink and the keeper of its state."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from datahub.configuration.common import ConfigModel
 from datahub.ingestion.api.common import EndOfStream
+from datahub.ingestion.api.ingestion_job_checkpointing_provider_base import (
+    IngestionCheckpointingProviderBase,
+)
 from datahub.ingestion.api.sink import Sink, SinkReport
 from datahub.ingestion.run.pipeline import Pipeline
 from datahub.ingestion.sink.sink_registry import sink_registry
+from datahub.ingestion.source.state_provider.state_provider_registry import (
+    ingestion_checkpoint_provider_registry as providers,
+)
+from datahub.metadata.schema_classes import DatahubIngestionCheckpointClass
 from datahub.utilities.global_warning_util import get_global_warnings
 
-from . import errors, guard, records, state
+from . import errors, guard, records
 from .parent import Parent
 
 _SINK = "metadata-assets"
@@ -57,7 +64,7 @@ def run(parent: Parent, request: dict[str, Any]) -> None:
                     parent.fail("transient", f"cannot save its state: {errors.describe(error)}")
 
     sink_registry.register(_SINK, ToParent)
-    state.stand_in_for_server(parent, request["state"])
+    _stand_in_for_server(parent, request["state"])
     pipeline = Connector.create(
         request["recipe"] | {"sink": {"type": _SINK}},
         dry_run=request["dry_run"],
@@ -77,3 +84,28 @@ def run(parent: Parent, request: dict[str, Any]) -> None:
     report["warnings"] = [*report.get("warnings", ()), *deprecations]
     report["failures"] = [*report.get("failures", ()), *pipeline.sink.get_report().failures]
     parent.send("done", {"finished": pipeline.asked_to_commit, "report": report})
+
+
+def _stand_in_for_server(parent: Parent, saved: dict[str, Any]) -> None:
+    """Keeps a connector's state with the parent, where the recipe has no server to keep it.
+
+    `saved` has each job's last checkpoint.
+    """
+    on_server = providers.get("datahub")
+
+    class WithParent(IngestionCheckpointingProviderBase):
+        @classmethod
+        def create(cls, config_dict: dict[str, Any], ctx: Any) -> Any:
+            if ctx.graph or config_dict.get("datahub_api"):
+                return on_server.create(config_dict, ctx)
+            return cls("the state store")
+
+        def get_latest_checkpoint(self, pipeline_name: str, job_name: str) -> Any:
+            return saved.get(job_name) and DatahubIngestionCheckpointClass.from_obj(saved[job_name])
+
+        def commit(self) -> None:
+            if new := {job: aspect.to_obj() for job, aspect in self.state_to_commit.items()}:
+                parent.send("state", saved | new)
+            self.committed = True
+
+    providers.register("datahub", WithParent, override=True)
