@@ -92,18 +92,14 @@ def nodes(job: rest.Job) -> list[graph.Node]:
     if job.stream_graph and job.stream_graph.nodes:
         return [
             graph.Node(
-                node.id, node.job_vertex_id or "", [Line(node.description, None)], _inputs(node)
+                node.id, node.job_vertex_id or "", [Line(node.description, None)], node.inputs
             )
             for node in job.stream_graph.nodes
         ]
     return [
-        graph.Node(node.id, node.id, descriptions.chain(node.description), _inputs(node))
+        graph.Node(node.id, node.id, descriptions.chain(node.description), node.inputs)
         for node in (job.plan.nodes if job.plan else ())
     ]
-
-
-def _inputs(node: rest.PlanNode) -> list[graph.Input]:
-    return [graph.Input(edge.id, edge.ship_strategy or "") for edge in node.inputs]
 
 
 def _with_known_topics(run: JobRun, earlier: JobRun | None) -> JobRun:

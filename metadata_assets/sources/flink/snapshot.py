@@ -43,6 +43,10 @@ class Operator(Struct, omit_defaults=True):
     """How many members read this port. The plan has each of the port's edges that often."""
 
     @property
+    def possible_feeders(self) -> set[int]:
+        return {index for feed in self.feeds for index in feed.candidates}
+
+    @property
     def feeders(self) -> list[int]:
         """One candidate of each feed, for questions on which all of a chain's operators agree."""
         return [feed.candidates[0] for feed in self.feeds if feed.candidates]

@@ -18,7 +18,6 @@ from metadata_assets.sources.flink.publish import Flow
 from metadata_assets.sources.flink.snapshot import JobRun
 from metadata_assets.sources.flink.tables import connectors, ddl
 from metadata_assets.sources.flink.tables.catalogs import Catalogs, Tables
-from metadata_assets.sources.flink.tables.scripts import Script
 from tests.sources.flink import fleet, recordings
 
 CONFIG = SOURCE.config(
@@ -45,7 +44,7 @@ def recorded():
     found = []
     for recording in map(recordings.load, recordings.names()):
         tables = {ddl.TablePath(*t[:3]): ddl.parse_table(t[3]) for t in recording["tables"]}
-        found += [(entry["job"], Script(tables)) for entry in recording["jobs"]]
+        found += [(entry["job"], ddl.Session(tables)) for entry in recording["jobs"]]
     return found
 
 
@@ -109,14 +108,14 @@ def test_long_runs_of_one_piece(piece):
     text = piece * (200_000 // len(piece))
     for kind in ("Calc", "Join", "LookupJoin", "WindowAggregate"):
         operator = f"[3]:{kind}(table=[c.d.t], joinType=[Inner], select=[{text}])"
-        assert publish(after_two_sources(operator), Script())
+        assert publish(after_two_sources(operator), ddl.Session())
     for sql in (f"CREATE TABLE t (a {text})", f"CREATE TABLE t WITH ('url'='jdbc:x:{text}')"):
         with contextlib.suppress(ddl.SqlError):
             assert ddl.parse_table(sql)
 
 
 def test_a_lookup_that_names_no_table():
-    assert publish(after_two_sources("[3]:LookupJoin(select=[a])"), Script())
+    assert publish(after_two_sources("[3]:LookupJoin(select=[a])"), ddl.Session())
 
 
 def test_limits():

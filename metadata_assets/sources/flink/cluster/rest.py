@@ -42,6 +42,7 @@ class Listed(Struct, rename="kebab"):
 class Edge(Struct):
     id: str
     ship_strategy: str | None = None
+    """How its rows are shipped, such as `HASH[id]` or `BROADCAST`."""
 
 
 class PlanNode(Struct):

@@ -1,18 +1,18 @@
 """Parses the planner's lists of expressions, such as the value of `select=[...]`.
 
 The planner quotes no names, so the text is read against the names that are known to be in scope.
+Nor does it escape the apostrophes in string literals, so those are paired in each way that fits.
 """
 
 import itertools
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Literal, NamedTuple
-
-from metadata_assets.sources.flink.columns import literals
+from typing import Literal, NamedTuple, Optional
 
 MAX_DEPTH = 300
+MAX_READINGS = 8
 
 _PLAIN = re.compile(r"(?!\d)[\w$]+")
 _VALUE = r"-?\d[\w.+-]*(?:(?:[ ]\d\d)?(?::\d\d)+[\d.]*)?|(?:null|true|false)(?![\w$(])"
@@ -36,6 +36,10 @@ _KEYWORD_ARGUMENT = {
     **dict.fromkeys(("FLOOR", "CEIL"), 1),
 }
 _JSON_PATH_FUNCTIONS = ("JSON_VALUE", "JSON_QUERY", "JSON_EXISTS")
+_INFIX = r" (?:AND|OR|[-+*/%<>=|]+) "
+_BEFORE_LITERAL = re.compile(rf"(?:\A|[(\[{{=X]|, |\.\.|_UTF-16LE|_UTF-8|{_INFIX})\Z")
+_AFTER_LITERAL = re.compile(rf"\Z|[,)\]}};]|:[A-Z]|\.\.| (?:AS|IS) |{_INFIX}")
+_WINDOW_REFERENCE = r"\('w\$\)"
 
 
 class UnreadableError(ValueError):
@@ -89,7 +93,7 @@ def _is_awkward(name: str) -> bool:
 
 @lru_cache(maxsize=1024)
 def _items(text: str, awkward: frozenset[str]) -> tuple[Item, ...]:
-    readings = [_Parser(text, awkward, spans).items() for spans in literals.readings(text, awkward)]
+    readings = [_Parser(text, awkward, spans).items() for spans in _literal_spans(text, awkward)]
     if len({tuple(item.names for item in reading) for reading in readings}) != 1:
         raise UnreadableError
     return tuple(
@@ -213,3 +217,40 @@ def _call(call: _OpenCall) -> Expression:
 def _lexer(awkward: frozenset[str]) -> re.Pattern[str]:
     known = "|".join(map(re.escape, sorted(awkward, key=len, reverse=True))) or "(?!)"
     return re.compile(rf"(?P<name>(?:{known})(?![\w$(]))|{_TOKENS}", re.VERBOSE | re.DOTALL)
+
+
+class _Pairing(NamedTuple):
+    """The apostrophes that open and close literals so far, as a linked list."""
+
+    last: int
+    earlier: Optional["_Pairing"]
+    skipped: int
+    """How many apostrophes it leaves inside literals."""
+
+
+def _literal_spans(text: str, names: Iterable[str]) -> list[dict[int, int]]:
+    """Finds the ways to pair the apostrophes that leave the fewest of them inside literals.
+
+    Each maps a literal's start to its end. A literal starts where an operand can start, and ends
+    where one can end. The list is empty if there is no way, or if there are too many.
+    """
+    ignored = [_WINDOW_REFERENCE, *(re.escape(name) for name in names if "'" in name)]
+    marks = [m.start() for m in re.finditer("|".join([*ignored, "'"]), text) if m[0] == "'"]
+    outside, inside = [_Pairing(-1, None, 0)], list[_Pairing]()
+    for mark in marks:
+        opens = _BEFORE_LITERAL.search(text, max(mark - 10, 0), mark)
+        closes = _AFTER_LITERAL.match(text, mark + 1)
+        opened = [_Pairing(mark, way, way.skipped) for way in outside if opens]
+        outside = [_Pairing(mark, way, way.skipped) for way in inside if closes]
+        inside = opened + [way._replace(skipped=way.skipped + 1) for way in inside]
+        fewest = min((way.skipped for way in inside), default=0)
+        inside = [way for way in inside if way.skipped == fewest][: MAX_READINGS + 1]
+    return [] if len(outside) > MAX_READINGS else [_spans(way) for way in outside]
+
+
+def _spans(way: _Pairing) -> dict[int, int]:
+    marks = []
+    while way.earlier:
+        marks.append(way.last)
+        way = way.earlier
+    return {start: end + 1 for end, start in zip(marks[::2], marks[1::2], strict=True)}

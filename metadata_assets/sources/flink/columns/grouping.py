@@ -1,6 +1,5 @@
 """Traces GROUPING(), which the planner prints as a CASE on the id of the grouping set."""
 
-import itertools
 import operator
 import re
 from collections.abc import Callable, Sequence
@@ -27,17 +26,12 @@ def of_expand(projections: Sequence[Sequence[Item]], fields: Sequence[Field]) ->
     for position, values in enumerate(columns):
         if not fields[position].origins and all(value.isdecimal() for value in values):
             ids = tuple(map(int, values))
-            keys = (
-                GroupingKey(field.origins, frozenset(itertools.compress(ids, map(_is_null, texts))))
-                for field, texts in zip(fields, columns, strict=True)
-            )
-            sets = GroupingSets(ids, tuple(key for key in keys if key.null_in))
-            found[position] = fields[position]._replace(grouping=sets)
+            keys = []
+            for field, texts in zip(fields, columns, strict=True):
+                if null_in := [ids[i] for i, text in enumerate(texts) if text == "null"]:
+                    keys.append(GroupingKey(field.origins, frozenset(null_in)))
+            found[position] = fields[position]._replace(grouping=GroupingSets(ids, tuple(keys)))
     return found
-
-
-def _is_null(text: str) -> bool:
-    return text == "null"
 
 
 def origins(value: Expression, sets: GroupingSets) -> Origins | None:

@@ -5,9 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from metadata_assets.sources.flink.columns import constants, expressions, rows, stale_names
 from metadata_assets.sources.flink.columns.expressions import Item
-from metadata_assets.sources.flink.columns.operation import Operation
 from metadata_assets.sources.flink.columns.rows import OPAQUE, Constant, Field, Row
-from metadata_assets.sources.flink.columns.scope import Scope
+from metadata_assets.sources.flink.columns.scope import Operation, Scope
 
 MAX_CUTS = 500
 """The widest join in which the end of a left side of unknown width is looked for."""
@@ -101,7 +100,7 @@ def _lookup_scope(operation: Operation) -> Scope:
             scope.add_keys(operation.scope().named(value))
         else:
             literal = constants.value_of(value.removeprefix("_UTF-16LE"))
-            scope.add_constant(Constant(literal, column, origins))
+            scope.constants.add(Constant(literal, column, origins))
     return scope
 
 

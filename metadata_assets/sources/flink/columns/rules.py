@@ -16,9 +16,8 @@ from metadata_assets.sources.flink.columns import (
     rows,
     stale_names,
 )
-from metadata_assets.sources.flink.columns.operation import Operation
 from metadata_assets.sources.flink.columns.rows import OPAQUE, Constant, Field, Origin, Origins, Row
-from metadata_assets.sources.flink.columns.scope import Scope
+from metadata_assets.sources.flink.columns.scope import Operation, Scope
 
 
 def unchanged(operation: Operation) -> Iterator[Row]:
@@ -32,7 +31,7 @@ def unchanged(operation: Operation) -> Iterator[Row]:
         times = [f.origins for f in row.fields if any(origin.is_time for origin in f.origins)]
         if operation.value("order") == "ROWTIME" and len(times) == 1:  # It is not named.
             keys |= scope.add_keys(times[0])
-        scope.add_constant(Constant("1", constants.ROW_NUMBER, keys))
+        scope.constants.add(Constant("1", constants.ROW_NUMBER, keys))
     yield scope.row(row.fields, row.exact)._replace(after=row.after)
 
 
@@ -139,7 +138,7 @@ def _rank(operation: Operation) -> Iterator[Row]:
     keys = scope.keys(operation.value("partitionBy"), operation.value("orderBy"))
     keys |= operation.window_time(scope)
     if operation.value("rankRange") == "rankStart=1, rankEnd=1":
-        scope.add_constant(Constant("1", constants.ROW_NUMBER, keys))
+        scope.constants.add(Constant("1", constants.ROW_NUMBER, keys))
     names = operation.names("select")
     scope.fits &= not operation.inputs[0].exact or len(names) <= len(operation.inputs[0].fields) + 1
     yield _appending(operation, scope, names, keys)

@@ -1,14 +1,23 @@
-"""Looks up the names in an operator's expressions among the fields of its input."""
+"""What a rule works with: an operator's text, and the fields that the names in it stand for."""
 
-from collections.abc import Collection, Iterable
+import re
+from collections.abc import Collection, Iterable, Sequence
+from typing import NamedTuple
 
 from metadata_assets.sources.flink.columns import constants, expressions, grouping, rows
 from metadata_assets.sources.flink.columns.expressions import Expression, Item
-from metadata_assets.sources.flink.columns.rows import Constant, Field, Origins, Row
+from metadata_assets.sources.flink.columns.rows import Field, Origins, Row
+from metadata_assets.sources.flink.plan.descriptions import attribute
+
+_WINDOW_COLUMNS = re.compile(r"(?:time_col|win_start|win_end|slice_end)=\[(.*?)\][,)]")
+_GROUP_WINDOW_TIME = re.compile(r"GroupWindow\('[^,]*, (.*?), \d")
 
 
 class Scope:
-    """Collects the keys and constants that the operator adds, and notes names that do not fit."""
+    """Looks up an operator's names among the fields of its input, and notes those that do not fit.
+
+    It collects the keys and constants that the operator adds.
+    """
 
     def __init__(self, row: Row, vocabulary: Collection[str]) -> None:
         self.fields = {field.name: field for field in row.fields}
@@ -17,14 +26,10 @@ class Scope:
         self.fits = True
         self._input, self._vocabulary = row, vocabulary
         self._keys: Origins = frozenset()
-        self._constants: set[Constant] = set()
-
-    @property
-    def known_names(self) -> set[str]:
-        return {*self.fields, *self._vocabulary}
+        self.constants = set(row.constants)
 
     def items(self, text: str) -> tuple[Item, ...]:
-        return expressions.items(text, self.known_names) if text else ()
+        return expressions.items(text, {*self.fields, *self._vocabulary}) if text else ()
 
     def origins(self, value: Expression) -> Origins:
         found: list[Origins] = []
@@ -76,7 +81,7 @@ class Scope:
         try:
             return [item.value for item in self.items(text)]
         except expressions.UnreadableError:
-            self._constants.add(constants.HIDDEN)
+            self.constants.add(constants.HIDDEN)
             return [Expression("name", "")]
 
     def add_keys(self, origins: Origins) -> Origins:
@@ -86,14 +91,34 @@ class Scope:
     def filter(self, text: str) -> None:
         self.keys(text)
         for condition in self.conditions(text):
-            self._constants.update(constants.fixed_by(condition, self.origins))
-
-    def add_constant(self, constant: Constant) -> None:
-        self._constants.add(constant)
-
-    @property
-    def constants(self) -> frozenset[Constant]:
-        return self._input.constants | self._constants
+            self.constants.update(constants.fixed_by(condition, self.origins))
 
     def row(self, fields: Iterable[Field], exact: bool = True) -> Row:
-        return Row(tuple(fields), exact, self.fits, self._keys, self.constants)
+        return Row(tuple(fields), exact, self.fits, self._keys, frozenset(self.constants))
+
+
+class Operation(NamedTuple):
+    """An operator's text and its input rows, which a rule turns into its output row."""
+
+    text: str
+    inputs: Sequence[Row]
+    vocabulary: Collection[str]
+    """The column names of the job's tables that could be mistaken for syntax."""
+
+    def value(self, key: str) -> str:
+        return attribute(self.text, key) or ""
+
+    def scope(self, row: Row | None = None) -> Scope:
+        return Scope(self.inputs[0] if row is None else row, self.vocabulary)
+
+    def names(self, key: str, separator: str = ", ") -> list[str]:
+        known = {*self.vocabulary, *(name for row in self.inputs for name in row.names)}
+        return expressions.names(self.value(key), known, separator)
+
+    def window_columns(self, key: str = "window") -> list[str]:
+        """Finds the time column or bounds in `window=[TUMBLE(time_col=[ts], size=[1 min])]`."""
+        window = self.text.partition(f"{key}=[")[2].partition(")]")[0] + ")"
+        return _WINDOW_COLUMNS.findall(window) or _GROUP_WINDOW_TIME.findall(window)
+
+    def window_time(self, scope: Scope, key: str = "window") -> Origins:
+        return scope.add_keys(rows.combined(map(scope.named, self.window_columns(key))))

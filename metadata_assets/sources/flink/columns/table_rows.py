@@ -53,7 +53,7 @@ def _add_partitions(partitions: list[str], scope: Scope) -> None:
         if all(f"{name}={value}" in partition.split(", ") for partition in partitions):
             origins = scope.add_keys(scope.named(name))
             for literal in (value, f"'{value}'"):  # The list does not show the value's type.
-                scope.add_constant(Constant(constants.value_of(literal), name, origins))
+                scope.constants.add(Constant(constants.value_of(literal), name, origins))
         elif len({pair.partition("=")[0] for pair in pairs}) == 1:
             scope.add_keys(scope.named(name))
 

@@ -14,8 +14,8 @@ from metadata_assets.sources.flink.columns import (
     wiring,
 )
 from metadata_assets.sources.flink.columns.numbering import Numbering
-from metadata_assets.sources.flink.columns.operation import Operation
 from metadata_assets.sources.flink.columns.rows import OPAQUE, Row
+from metadata_assets.sources.flink.columns.scope import Operation
 from metadata_assets.sources.flink.columns.wiring import Constraints, Wiring, Wirings
 from metadata_assets.sources.flink.plan import operator_names
 from metadata_assets.sources.flink.plan.descriptions import attribute, kind_of
@@ -223,6 +223,5 @@ def _connector_operators(
     before_sink = {index for index in written if undescribed(index)}
     for index in reversed(range(len(operators))):
         if index in before_sink:
-            feeders = {i for feed in operators[index].feeds for i in feed.candidates}
-            before_sink |= set(filter(undescribed, feeders))
+            before_sink |= set(filter(undescribed, operators[index].possible_feeders))
     return after_source | before_sink

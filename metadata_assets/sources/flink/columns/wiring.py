@@ -101,19 +101,19 @@ class _Search:
         for index, operator in enumerate(operators):
             owner = index if operator.port_of is None else operator.port_of
             self._must_use[owner] |= sum(self._edges[index])
-        self._upstream = _possibly_upstream(operators)
-        self._relevant = _relevant_bits(operators, self._edges)
+        self._everything = (1 << len(operators)) - 1
+        self._upstream = _upstream_bits(operators, self._edges)
         self._choices: dict[tuple[int, Wiring | int], int] = {}
         self._visits: dict[tuple[int, Walk], dict[tuple[Walk, Row], int]] = {}
         self._steps = 0
 
     def run(self) -> Wirings | None:
-        roots, everything = _possible_roots(self._operators), (1 << len(self._operators)) - 1
+        roots = _possible_roots(self._operators)
         walks, chosen = {Walk(): 0}, None
         while walks:
             further: dict[Walk, int] = defaultdict(int)
             for walk, choices in walks.items():
-                if walk.done & everything == everything:
+                if walk.done & self._everything == self._everything:
                     chosen = (chosen or 0) | choices
                 for root in (root for root in roots if not walk.done >> root & 1):
                     self._count_step()
@@ -139,7 +139,7 @@ class _Search:
         if self._numbering.before(index) & ~(walk.done | self._upstream[index]):
             return {}  # Another operator has to come first, and it is none of this one's inputs.
         # The edges that led here change nothing upstream. Without them, all ways share one visit.
-        downstream = walk.done & ~self._relevant[index]
+        downstream = walk.done & ~(self._everything | self._upstream[index])
         walk = walk._replace(done=walk.done ^ downstream)
         if (index, walk) not in self._visits:
             self._visits[index, walk] = self._wire(index, walk)
@@ -234,22 +234,14 @@ def _edge_bits(operators: Sequence[Operator]) -> list[list[int]]:
     return found
 
 
-def _relevant_bits(operators: Sequence[Operator], edges: Sequence[Sequence[int]]) -> list[int]:
-    """Returns for each operator the bits of all operators, and of its own and upstream edges."""
+def _upstream_bits(operators: Sequence[Operator], edges: Sequence[Sequence[int]]) -> list[int]:
+    """Returns for each operator the bits of itself, of all that may lead to it, and their edges."""
     found: list[int] = []
-    for operator, own in zip(operators, edges, strict=True):
-        bits = sum(own) | (1 << len(operators)) - 1
-        for feeder in {i for feed in operator.feeds for i in feed.candidates}:
+    for index, operator in enumerate(operators):
+        bits = 1 << index | sum(edges[index])
+        for feeder in operator.possible_feeders:
             bits |= found[feeder]
         found.append(bits)
-    return found
-
-
-def _possibly_upstream(operators: Sequence[Operator]) -> list[int]:
-    found = [0] * len(operators)
-    for index, operator in enumerate(operators):
-        for feeder in {i for feed in operator.feeds for i in feed.candidates}:
-            found[index] |= found[feeder] | 1 << feeder
     return found
 
 

@@ -5,6 +5,7 @@ import re
 from typing import NamedTuple
 
 from metadata_assets.core.redaction import mask_credentials
+from metadata_assets.sources.flink.snapshot import Operator
 from metadata_assets.sources.flink.tables.connectors import naming_options
 
 MAX_DEPTH = 1000
@@ -26,14 +27,6 @@ class Line(NamedTuple):
     text: str
     parent: int | None
     """The position of its parent line in the tree."""
-
-
-class ParsedLine(NamedTuple):
-    text: str
-    """The operator's text, without the number, the hints and any credentials."""
-    number: int | None
-    hints: dict[str, str]
-    """The options of OPTIONS hints that say where the data is."""
 
 
 def chain(description: str) -> list[Line]:
@@ -87,7 +80,8 @@ def _cascade(text: str) -> list[Line]:
     return [*lines, Line(text[start:], parent)] if text[start:] or not lines else lines
 
 
-def parse_line(line: str) -> ParsedLine:
+def operator(line: str, vertex: str) -> Operator:
+    """Parses a line into an operator without feeds. Credentials in its text are masked."""
     hints: dict[str, str] = {}
     if (start := line.find(", hints=[[")) >= 0:
         # A value may hold any character, so all up to the last bracket counts as a hint.
@@ -103,7 +97,7 @@ def parse_line(line: str) -> ParsedLine:
         line = "'".join(pieces)
     else:
         line = mask_credentials(line)
-    return ParsedLine(line, int(number[1]) if number else None, hints)
+    return Operator(line, vertex, int(number[1]) if number else None, hints=hints)
 
 
 def _options(hints: str) -> dict[str, str]:

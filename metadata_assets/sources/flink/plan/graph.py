@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from metadata_assets.sources.flink.cluster import rest
 from metadata_assets.sources.flink.plan import descriptions, operator_names
 from metadata_assets.sources.flink.plan.descriptions import Line, PlanError, attribute, kind_of
 from metadata_assets.sources.flink.snapshot import Feed, Operator
@@ -21,19 +22,13 @@ _REUSABLE = re.compile(r"\(reuse_id=\[(\d+)\]\)$")
 _REUSED = re.compile(r"Reused\(reference_id=\[(\d+)\]\)$")
 
 
-class Input(NamedTuple):
-    node: str
-    strategy: str = ""
-    """How its rows are shipped, such as `HASH[id]` or `BROADCAST`."""
-
-
 class Node(NamedTuple):
     """A chain of a plan, or a single operator of a stream graph."""
 
     id: str
     vertex: str
     lines: list[Line]
-    inputs: list[Input]
+    inputs: list[rest.Edge]
     """The inputs, in no useful order: not even a stream graph lists a join's left input first."""
 
 
@@ -42,10 +37,10 @@ def operators(nodes: Sequence[Node]) -> list[Operator]:
     if sum(len(line.text) for node in nodes for line in node.lines) > MAX_LENGTH:
         raise PlanError(f"it is longer than {MAX_LENGTH >> 20} MB")
     by_id = {node.id: node for node in nodes}
-    if any(source.node not in by_id for node in nodes for source in node.inputs):
+    if any(edge.id not in by_id for node in nodes for edge in node.inputs):
         raise PlanError("a vertex has an input that is not in the plan")
     try:
-        edges = {node.id: [source.node for source in node.inputs] for node in nodes}
+        edges = {node.id: [edge.id for edge in node.inputs] for node in nodes}
         order = list(graphlib.TopologicalSorter(edges).static_order())
     except graphlib.CycleError:
         raise PlanError("its vertices form a cycle") from None
@@ -80,13 +75,14 @@ class _Graph:
     def _append(self, line: str, node: Node, feeds: list[Feed]) -> int:
         if len(self.operators) >= MAX_OPERATORS:
             raise PlanError(f"it has more than {MAX_OPERATORS:,} operators")
-        text, number, hints = descriptions.parse_line(line)
-        self.operators.append(Operator(text, node.vertex, number, feeds, hints=hints))
+        operator = descriptions.operator(line, node.vertex)
+        operator.feeds = feeds
+        self.operators.append(operator)
         return len(self.operators) - 1
 
     def _feeds(self, node: Node, line: str) -> list[Feed]:
-        text, number, _ = descriptions.parse_line(line)
-        return [Feed(self._candidates(source.node, text, number)) for source in node.inputs]
+        reader = descriptions.operator(line, node.vertex)
+        return [Feed(self._candidates(edge.id, reader.text, reader.number)) for edge in node.inputs]
 
     def _candidates(self, source: str, reader: str, number: int | None) -> list[int]:
         """Lists a chain's operators that this reader may read. Only a sink's own follow a sink."""
@@ -157,9 +153,9 @@ class _Graph:
 
     def _add_port(self, node: Node, line: str, feeds: list[Feed], uses: int) -> int:
         """Adds a port, which reads some of the fused operator's edges and passes their rows on."""
-        text = descriptions.parse_line(line).text
+        text = descriptions.operator(line, node.vertex).text
         if kind_of(text) == "Exchange":
-            strategies = [source.strategy for source in node.inputs]
+            strategies = [edge.ship_strategy or "" for edge in node.inputs]
             strategies += [""] * (len(feeds) - len(strategies))  # For the chained sources.
             pairs = zip(feeds, strategies, strict=True)
             feeds = [feed if _ships_as(text, strategy) else Feed([]) for feed, strategy in pairs]

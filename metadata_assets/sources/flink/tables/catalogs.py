@@ -10,8 +10,7 @@ from metadata_assets.sources.flink.cluster.gateway import Gateway, StatementFail
 from metadata_assets.sources.flink.config import CatalogPlatform, FlinkConfig
 from metadata_assets.sources.flink.tables import connectors, ddl
 from metadata_assets.sources.flink.tables.connectors import Dataset, UnknownDataset
-from metadata_assets.sources.flink.tables.ddl import Table, TablePath
-from metadata_assets.sources.flink.tables.scripts import Script
+from metadata_assets.sources.flink.tables.ddl import Session, Table, TablePath
 
 MAX_SPLITS = 45
 """The most ways to split a name into catalog, database and table that are tried."""
@@ -101,7 +100,7 @@ def ends_in(path: TablePath, name: str) -> bool:
 class Tables:
     """The tables as one job sees them. A table in its SQL files overrides the catalog's."""
 
-    def __init__(self, config: FlinkConfig, catalogs: Catalogs, script: Script) -> None:
+    def __init__(self, config: FlinkConfig, catalogs: Catalogs, script: Session) -> None:
         self.script = script
         self._mapped = config.catalog_platform_map
         self._catalogs = catalogs

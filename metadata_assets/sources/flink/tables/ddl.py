@@ -131,6 +131,8 @@ class Session:
     tables: dict[TablePath, Table] = field(default_factory=dict)
     catalogs: dict[str, dict[str, str]] = field(default_factory=dict)
     inserts: list[Insert] = field(default_factory=list)
+    conflicting: set[TablePath] = field(default_factory=set)
+    """The tables that two scripts define differently."""
     catalog: str = "default_catalog"
     database: str = "default_database"
 

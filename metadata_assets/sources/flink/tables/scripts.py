@@ -1,25 +1,13 @@
 """The SQL files that a recipe names for its jobs."""
 
 import glob
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from metadata_assets.core.config import text
 from metadata_assets.core.errors import UsageError
 from metadata_assets.sources.flink.config import FlinkConfig
 from metadata_assets.sources.flink.tables import ddl
-from metadata_assets.sources.flink.tables.ddl import Insert, Session, Table, TablePath
-
-
-@dataclass
-class Script:
-    """The definitions and INSERTs in all of a job's SQL files."""
-
-    tables: dict[TablePath, Table] = field(default_factory=dict)
-    catalogs: dict[str, dict[str, str]] = field(default_factory=dict)
-    inserts: list[Insert] = field(default_factory=list)
-    conflicting: set[TablePath] = field(default_factory=set)
-    """The tables that two files define differently."""
+from metadata_assets.sources.flink.tables.ddl import Session
 
 
 class Scripts:
@@ -28,33 +16,31 @@ class Scripts:
     def __init__(self, config: FlinkConfig) -> None:
         """Reads every file now, so that a wrong one is found whichever jobs are running."""
         self._config = config
-        self._scripts: dict[tuple[str, ...], Script] = {}
+        self._sessions: dict[tuple[str, ...], Session] = {}
         self.files = {
             key: [file for pattern in settings.sql_files for file in _matching(pattern, key)]
             for key, settings in config.jobs.items()
         }
         for key in self.files:
-            self._script((key,))
+            self._session((key,))
 
-    def of(self, job_name: str) -> Script:
-        return self._script(tuple(self._config.settings_for(job_name)))
+    def of(self, job_name: str) -> Session:
+        return self._session(tuple(self._config.settings_for(job_name)))
 
-    def _script(self, keys: tuple[str, ...]) -> Script:
-        if keys not in self._scripts:
-            session, conflicting = Session(), set()
+    def _session(self, keys: tuple[str, ...]) -> Session:
+        if keys not in self._sessions:
+            session = Session()
             for key in keys:
                 for file in self.files[key]:
                     before, inserts = dict(session.tables), list(session.inserts)
                     _run(session, file)
-                    conflicting |= {
+                    session.conflicting |= {
                         p for p, table in before.items() if session.tables.get(p, table) != table
                     }
                     if key == "*":  # These files are for all jobs, so an INSERT may be any job's.
                         session.inserts = inserts
-            self._scripts[keys] = Script(
-                session.tables, session.catalogs, session.inserts, conflicting
-            )
-        return self._scripts[keys]
+            self._sessions[keys] = session
+        return self._sessions[keys]
 
 
 def _matching(pattern: str, job: str) -> list[Path]:

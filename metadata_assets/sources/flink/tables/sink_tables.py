@@ -40,7 +40,8 @@ def resolve(run: JobRun, sinks: Sequence[Endpoint], trace: Trace, tables: Tables
         sink.resolve(target.target, tables)
 
     # A sink without a name may belong to the DataStream part of the job, or to another script.
-    complete = len(free) == len(sinks) or (bool(listed) and not _has_streams(run))
+    has_streams = any(operator_names.is_stream_conversion(op.text) for op in run.operators)
+    complete = len(free) == len(sinks) or (bool(listed) and not has_streams)
     before = None
     while len(waiting) != before:  # Each pair leaves fewer options for the others.
         before = len(waiting)
@@ -78,10 +79,6 @@ def _hints_disagree(target: Insert, sinks: Sequence[Endpoint], tables: Tables) -
     inserts = tables.script.inserts
     rivals = (other for other in inserts if other.target == target.target)
     return len(inserts) > len(sinks) and any(other.hints != target.hints for other in rivals)
-
-
-def _has_streams(run: JobRun) -> bool:
-    return any(operator_names.is_stream_conversion(operator.text) for operator in run.operators)
 
 
 def _earlier(sink: Endpoint, trace: Trace) -> Collection[int]:
