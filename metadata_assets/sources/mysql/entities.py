@@ -161,10 +161,10 @@ class Entities:
                 {
                     "name": name,
                     "foreignFields": [
-                        column(key.database, key.table, pair.referenced) for pair in key.columns
+                        column(key.database, key.table, other) for other in key.columns.values()
                     ],
                     "sourceFields": [
-                        column(table.database, table.name, pair.own) for pair in key.columns
+                        column(table.database, table.name, own) for own in key.columns
                     ],
                     "foreignDataset": self._names.dataset(key.database, key.table),
                 }

@@ -2,7 +2,8 @@
 
 import logging
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -46,19 +47,26 @@ class Lineage:
     problem: str | None = None
     """The reason that the lineage is incomplete, if it is."""
 
+    @contextmanager
+    def recording_problem(self) -> Iterator[None]:
+        try:
+            yield
+        except TransientError:
+            raise
+        except Exception as error:  # sqlglot raises all sorts on SQL that it does not expect.
+            # Its later lines quote the SQL.
+            self.problem = (str(error) or type(error).__name__).splitlines()[0][:200]
+
 
 def of_view(view: Table, definition: str, find: Find, with_columns: bool) -> Lineage:
     lineage = Lineage()
-    try:
+    with lineage.recording_problem():
         query = parse(definition)
         lineage.reads = set(tables_read(query, view.database, find))
         if with_columns:
             columns = [column.name for column in view.columns]
             lineage.columns = derivations(query, view, columns, view.database, find)
-    except TransientError:
-        raise
-    except Exception as error:  # sqlglot raises all sorts on SQL that it does not expect.
-        lineage.problem = problem(error)
+    if lineage.problem is not None:
         # The server quotes and qualifies every table's name, so these show without a parser.
         for pair in re.findall(rf"(?<!\.){_QUOTED}\.{_QUOTED}(?!\.)", definition):
             if table := find(*(name.replace("``", "`") for name in pair)):
@@ -71,11 +79,6 @@ def parse(sql: str) -> exp.Expr:
     if isinstance(tree, exp.Command):
         raise ValueError("the statement is not supported")
     return tree
-
-
-def problem(error: Exception) -> str:
-    """Returns the first line of the error's message. sqlglot quotes the SQL on later lines."""
-    return (str(error) or type(error).__name__).splitlines()[0][:200]
 
 
 def tables_read(tree: exp.Expr, database: str, find: Find) -> list[Name]:

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 from sqlglot import exp
 
-from metadata_assets.core.errors import TransientError
 from metadata_assets.sources.mysql.lineage import (
     Derivation,
     Find,
@@ -13,7 +12,6 @@ from metadata_assets.sources.mysql.lineage import (
     Name,
     derivations,
     parse,
-    problem,
     tables_read,
 )
 
@@ -39,13 +37,9 @@ def of_procedure(body: str, database: str, find: Find) -> tuple[Lineage, list[Na
     for sql in statements(body):
         if call := _CALL.match(sql):
             calls.append((_unquoted(call[1] or "") or database, _unquoted(call[2])))
-            continue
-        try:
-            _add(lineage, parse(_simplified(sql)), database, find)
-        except TransientError:
-            raise
-        except Exception as error:  # sqlglot raises all sorts on SQL that it does not expect.
-            lineage.problem = problem(error)
+        else:
+            with lineage.recording_problem():
+                _add(lineage, parse(_simplified(sql)), database, find)
     return lineage, calls
 
 

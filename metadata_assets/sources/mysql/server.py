@@ -27,17 +27,13 @@ class TableColumn(NamedTuple):
     collation: str | None
 
 
-class ColumnPair(NamedTuple):
-    own: str
-    referenced: str
-
-
 class ForeignKey(NamedTuple):
     """A reference to the table `database.table`."""
 
     database: str
     table: str
-    columns: list[ColumnPair]
+    columns: dict[str, str]
+    """For each of its own columns, the one that it refers to."""
 
 
 @dataclass(slots=True)
@@ -216,9 +212,9 @@ class Server:
         rows = sorted(rows, key=lambda row: (row[0].lower(), row[1]))
         for key, _, table, column, other_database, other_table, other_column in rows:
             if table in tables and other_table:
-                new_key = ForeignKey(other_database, other_table, [])
+                new_key = ForeignKey(other_database, other_table, {})
                 foreign_key = tables[table].foreign_keys.setdefault(key, new_key)
-                foreign_key.columns.append(ColumnPair(column, other_column))
+                foreign_key.columns[column] = other_column
             elif table in tables and key == "PRIMARY":
                 tables[table].primary_key.add(column)
 
