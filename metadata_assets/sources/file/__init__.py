@@ -1,12 +1,15 @@
 """The `file` source: metadata files in DataHub's format, read as a stream."""
 
 import re
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import BinaryIO
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
 
-from metadata_assets.core.errors import PermanentError
+from metadata_assets.clients.http.download import download
+from metadata_assets.core.errors import PermanentError, UsageError
 from metadata_assets.core.model import aspects
 from metadata_assets.core.model.file_entries import Entry, read_entries
 from metadata_assets.core.model.file_format import NotMetadata, decode_entry
@@ -16,10 +19,10 @@ from metadata_assets.core.model.report import Finding, Report, probe
 from metadata_assets.sources.base import Source, SourceContext, Stream
 from metadata_assets.sources.file.config import FileSourceConfig
 from metadata_assets.sources.file.filters import FileFilters
-from metadata_assets.sources.file.locate import File, local_files, located, skipped_json_lines
 
 BATCH_RECORDS = 1000
 BATCH_BYTES = 4 << 20
+DOWNLOAD_TIMEOUT_SECONDS = 60
 
 _PARSE_ERRORS = "parse_errors"
 _DEFINITION = re.compile(
@@ -28,10 +31,17 @@ _DEFINITION = re.compile(
 """Finds the `entityUrn` or `urn` of a definition."""
 
 
+class File(NamedTuple):
+    name: str
+    """The name that messages use for the file."""
+    path: Path
+    size: int
+
+
 def read(config: FileSourceConfig, context: SourceContext) -> Iterator[Batch]:
     context.report.source.start("files", _PARSE_ERRORS)
-    with located(config) as files:
-        if unread := skipped_json_lines(config):
+    with _located(config) as files:
+        if unread := _skipped_json_lines(config):
             context.report.warn(
                 f"{config.identity} holds JSON Lines files that are not read: {len(unread)} in "
                 f"all, such as {unread[0]}. Set `file_extension` to `*` to read every file, or to "
@@ -48,6 +58,44 @@ def read(config: FileSourceConfig, context: SourceContext) -> Iterator[Batch]:
                 yield Batch(records, progress=min(1, (done + offset) / total))
             done += file.size
             context.report.source.add("files")
+
+
+@contextmanager
+def _located(config: FileSourceConfig) -> Iterator[list[File]]:
+    if config.is_url:
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "download")
+            download(config.path, path, name=config.identity, timeout=DOWNLOAD_TIMEOUT_SECONDS)
+            yield [File(config.identity, path, path.stat().st_size)]
+    else:
+        yield _local_files(config)
+
+
+def _local_files(config: FileSourceConfig) -> list[File]:
+    path = Path(config.identity)
+    try:
+        paths = [path]
+        if path.is_dir():
+            paths = sorted(p for p in path.iterdir() if config.wants(p.name) and not p.is_dir())
+        files = [File(str(p), p, p.stat().st_size) for p in paths]
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", error)
+        raise UsageError(f"{getattr(error, 'filename', path)}: cannot read it: {cause}.") from None
+    if not files:
+        raise UsageError(
+            f"{path} holds no file that ends in {config.file_extension}. Set `file_extension`."
+        )
+    if special := next((file for file in files if not file.path.is_file()), None):
+        raise UsageError(f"{special.name} is a pipe or a device. Save its content to a file.")
+    return files
+
+
+def _skipped_json_lines(config: FileSourceConfig) -> list[str]:
+    """Lists the JSON Lines files that are left out only because `file_extension` is not set."""
+    if config.is_url or "file_extension" in config.model_fields_set:
+        return []
+    names = sorted(path.name for path in Path(config.identity).glob("[!.]*"))
+    return [name for name in names if name.lower().endswith((".jsonl", ".ndjson"))]
 
 
 def _chunks(
@@ -150,12 +198,12 @@ def _opened(file: File) -> Iterator[BinaryIO]:
 
 def _preflight(config: FileSourceConfig, context: SourceContext) -> None:
     if not config.is_url:
-        local_files(config)
+        _local_files(config)
 
 
 def _check(config: FileSourceConfig, context: SourceContext) -> Iterator[Finding]:
     def read_first_entries() -> str:
-        with located(config) as files:
+        with _located(config) as files:
             for file in files:
                 first = next(_entries(file), None)
                 if first and first.error:
