@@ -9,40 +9,25 @@ A recording is a JSON object:
               and optionally `exceptions` (the entries of its exception history)
 """
 
-import json
 import re
-import threading
 import uuid
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from typing import Any, Self
+from typing import Any
 
 from metadata_assets.core.model.aspects import Json
-
-Answer = tuple[int, Any]
-"""An HTTP status and a JSON body."""
+from metadata_assets.demo.json_server import Answer, JsonServer
 
 _NOT_FOUND: Answer = 404, {"errors": ["Not found."]}
 _LISTED = ("jid", "name", "state", "start-time", "end-time", "duration")
 
 
-class Replay:
+class Replay(JsonServer):
     """Serves a recording. Changes to `recording` show in the next answer."""
 
     def __init__(self, recording: Json) -> None:
+        super().__init__()
         self.recording = recording
         self._operations: dict[str, str] = {}
-        self._server = _Server(("127.0.0.1", 0), _Handler)
-        self._server.replay = self
-        self.url = f"http://127.0.0.1:{self._server.server_port}"
         self.connection = {"rest_api_url": self.url, "sql_gateway_url": self.url}
-
-    def __enter__(self) -> Self:
-        threading.Thread(target=self._server.serve_forever, args=[0.005], daemon=True).start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._server.shutdown()
-        self._server.server_close()
 
     def answer(self, method: str, path: str, body: Any, authorization: str | None) -> Answer:
         parts = path.removeprefix("/v1").strip("/").split("/")
@@ -117,34 +102,3 @@ def _of_job(job: Json, path: list[str]) -> Answer:
         case ["vertices", vertex, "subtasks", "metrics"]:
             return 200, [{"id": name} for name in ("numRecordsIn", *job["metrics"].get(vertex, ()))]
     return _NOT_FOUND
-
-
-class _Server(ThreadingHTTPServer):
-    request_queue_size = 128
-    replay: Replay
-
-    def handle_error(self, request: Any, client_address: Any) -> None:
-        """Prints no traceback when a client disconnects."""
-
-
-class _Handler(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-    server: _Server
-
-    def _respond(self) -> None:
-        raw = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        status, answer = self.server.replay.answer(
-            self.command, self.path, json.loads(raw or "null"), self.headers["Authorization"]
-        )
-        body = json.dumps(answer).encode()
-        self.send_response(status)
-        self.send_header("Content-Type", "application/json")
-        self.send_header("Content-Length", str(len(body)))
-        self.end_headers()
-        self.wfile.write(body)
-
-    do_GET = do_POST = do_DELETE = _respond
-
-    def log_message(self, format: str, *args: Any) -> None:
-        """Keeps requests out of the demo's output."""

@@ -1,10 +1,8 @@
 """The sample DataHub's change logs, on the mock cluster that is built into librdkafka."""
 
-import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
-from http.server import BaseHTTPRequestHandler, HTTPServer
 from random import Random
 from typing import Any
 
@@ -17,6 +15,7 @@ from metadata_assets.core.errors import TransientError
 from metadata_assets.core.model import aspects, urn
 from metadata_assets.core.model.aspects import Json
 from metadata_assets.demo import shop
+from metadata_assets.demo.json_server import Answer, JsonServer
 
 TOPIC = "MetadataChangeLog_Timeseries_v1"
 VERSIONED_TOPIC = "MetadataChangeLog_Versioned_v1"
@@ -33,15 +32,8 @@ def cluster() -> Iterator[Json]:
     _publish(producer, TOPIC, _change_logs(Random(7)))
     # Asking for a topic creates it.
     (broker,) = producer.list_topics(VERSIONED_TOPIC, timeout=30).brokers.values()
-    with HTTPServer(("127.0.0.1", 0), _Registry) as registry:
-        threading.Thread(target=registry.serve_forever, args=[0.02], daemon=True).start()
-        try:
-            yield {
-                "bootstrap": f"{broker.host}:{broker.port}",
-                "schema_registry_url": f"http://127.0.0.1:{registry.server_port}",
-            }
-        finally:
-            registry.shutdown()
+    with _Registry() as registry:
+        yield {"bootstrap": f"{broker.host}:{broker.port}", "schema_registry_url": registry.url}
 
 
 def announce_deletion(connection: Json, dataset: str) -> None:
@@ -67,17 +59,11 @@ def _publish(producer: Producer, topic: str, logs: Iterable[Json]) -> None:
         raise TransientError("The demo's Kafka cluster does not answer.")
 
 
-class _Registry(BaseHTTPRequestHandler):
+class _Registry(JsonServer):
     """A schema registry that answers every request with the same schema."""
 
-    def do_GET(self) -> None:
-        self.send_response(200)
-        self.end_headers()
-        answer = {"id": _SCHEMA_ID, "schema": aspects.dumps(_SCHEMA).decode()}
-        self.wfile.write(aspects.dumps(answer))
-
-    def log_message(self, format: str, *args: Any) -> None:
-        """Keeps requests out of the demo's output."""
+    def answer(self, method: str, path: str, body: Any, authorization: str | None) -> Answer:
+        return 200, {"id": _SCHEMA_ID, "schema": aspects.dumps(_SCHEMA).decode()}
 
 
 def _change_logs(random: Random) -> Iterator[Json]:
