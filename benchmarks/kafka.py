@@ -20,9 +20,11 @@ from benchmarks.measure import (
     ours,
     size_argument,
 )
-from metadata_assets.clients.kafka import avro, schemas
+from metadata_assets.clients.kafka import schemas
 from metadata_assets.clients.kafka.cluster import Cluster
 from metadata_assets.clients.kafka.config import ConsumerConnection
+from metadata_assets.clients.kafka.messages import message_encoder
+from metadata_assets.clients.kafka.registry import RegisteredSchema
 from tests.services.gms import GMS
 from tests.services.kafka import kafka_broker
 from tests.services.mysql import mysql_server
@@ -45,12 +47,12 @@ def database_to_kafka(kafka, registry, mysql, client, count):
 
 def kafka_to_rest(kafka, registry, client, count):
     log = Topic(kafka, registry, "mcl", _PARTITIONS)
-    header = b"\0" + registry.add_topic(log.name, "mcl").to_bytes(4)
-    write = avro.writer(schemas.change_logs()[0])
+    number = registry.add_topic(log.name, "mcl")
+    encode = message_encoder(RegisteredSchema(number, schemas.change_logs()[0]))
     producer = log.producer(**{"compression.type": "snappy"})
     for number in range(count):
         change = _timeseries_change(number)
-        producer.produce(log.name, header + write(change), change["entityUrn"])
+        producer.produce(log.name, encode(change), change["entityUrn"])
         if number % 10_000 == 0:
             producer.flush()
     producer.flush()

@@ -18,7 +18,7 @@ from tests.services.process import Service, Unavailable
 from tests.services.redis import redis_server
 from tests.services.topics import Topic
 from tests.support.mirror import Mirror
-from tests.support.pipeline import rest, write_recipe
+from tests.support.pipeline import DEFAULTS, rest, write_recipe
 from tests.support.table import AspectTable
 
 settings.register_profile(
@@ -171,6 +171,12 @@ def copy_recipe(tmp_path, table, gms, monkeypatch):
         return write_recipe(tmp_path, table.source(**config), rest(gms, **settings), **top)
 
     return write
+
+
+@pytest.fixture
+def no_ingestion_page(monkeypatch):
+    """Recipes keep their runs off that page, for a test that looks at every write."""
+    monkeypatch.setitem(DEFAULTS, "reporting", [{"type": "datahub", "config": {"enabled": False}}])
 
 
 @pytest.fixture

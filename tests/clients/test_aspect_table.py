@@ -190,6 +190,7 @@ def test_mysql_examines_rows_in_proportion(tmp_path, mysql, per_stamp):
 
 
 @pytest.mark.parametrize("zone", ["Asia/Tokyo", "America/Los_Angeles"])
+@pytest.mark.usefixtures("no_ingestion_page")
 def test_the_hosts_time_zone_changes_nothing(tmp_path, make_table, gms, zone):
     table = make_table()
     recipe, before = write_recipe(tmp_path, table.source(), rest(gms)), os.environ.copy()

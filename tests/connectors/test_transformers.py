@@ -273,6 +273,7 @@ def test_those_that_ask_the_server_get_the_sinks(recipe, gms, tmp_path):
     assert gms.aspects[ORDERS, "domains"]["domains"] == ["urn:li:domain:hr"]
 
 
+@pytest.mark.usefixtures("no_ingestion_page")
 def test_a_wrong_config_is_found_by_check_and_before_anything_is_sent(recipe, gms, tmp_path):
     (tmp_path / "in.json").write_text(entries([status(ORDERS)]))
     path = recipe(source("file", path="in.json"), transformers=[step("set_browse_path")])

@@ -6,6 +6,7 @@ import dagster as dg
 import pytest
 
 from metadata_assets import build_definitions
+from metadata_assets.core.model.report import DeliveryCounts
 from metadata_assets.core.model.results import RunReport, StepError, StepReport
 from metadata_assets.engine.context import opened
 from metadata_assets.orchestration.follow_events import FollowEvents
@@ -80,12 +81,12 @@ def test_the_sensors_job_leaves_verification_out(copy_recipe, after_run):
 
 @pytest.mark.slow
 def test_follow_reports_only_news(copy_recipe):
-    idle, busy = (StepReport("succeeded", sink={"total_records_written": n}) for n in (0, 5))
-    failed = StepReport("failed", error=StepError("transient", "The target is down."))
+    idle, busy = (StepReport("run", "succeeded", delivery=DeliveryCounts(True, n)) for n in (0, 5))
+    failed = StepReport("run", "failed", error=StepError("transient", "The target is down."))
     with FollowEvents(copy_recipe()) as reporter:
         for step in (idle, idle, busy, idle, idle, failed, failed):
             reporter.add(
-                RunReport("copy", "run", datetime.now(UTC), {"versioned_aspects": step}, {})
+                RunReport("copy", "id", "run", datetime.now(UTC), {"versioned_aspects": step}, {})
             )
     key = dg.AssetKey(["copy", "versioned_aspects"])
     with open_instance() as instance:
@@ -98,7 +99,7 @@ def test_follow_reports_only_news(copy_recipe):
 @pytest.mark.slow
 def test_a_dagster_that_cannot_be_opened_costs_only_a_warning(copy_recipe, monkeypatch, caplog):
     monkeypatch.setenv("DAGSTER_HOME", "no such folder")
-    steps = {"versioned_aspects": StepReport("succeeded")}
+    steps = {"versioned_aspects": StepReport("run", "succeeded")}
     with FollowEvents(copy_recipe()) as reporter:
-        reporter.add(RunReport("copy", "run", datetime.now(UTC), steps, {}))
+        reporter.add(RunReport("copy", "id", "run", datetime.now(UTC), steps, {}))
     assert "Dagster was not told of this work: DAGSTER_HOME names" in caplog.text

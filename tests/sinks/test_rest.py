@@ -87,7 +87,8 @@ def test_batches_shrink_on_413(gms, write):
         [*statuses(300, "x" * 500), Proposal.of(dataset("huge"), "status", status("x" * 30_000))]
     )
     assert len(gms.aspects) == 300
-    assert 1 <= sum(it.status == 413 for it in gms.requests if len(it.proposals) > 1) <= 8
+    batches = [request for request in gms.requests if request.body.count(b'"entityUrn"') > 1]
+    assert 1 <= sum(request.status == 413 for request in batches) <= 8
     assert report["sink"]["dead_letters"] == 1
 
 

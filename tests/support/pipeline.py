@@ -22,8 +22,8 @@ from metadata_assets.engine.context import opened
 from metadata_assets.engine.run import Run
 
 COMMAND = [sys.executable, "-m", "metadata_assets"]
-NO_PAGE = {"reporting": [{"type": "datahub", "config": {"enabled": False}}]}
-"""Keeps the run off the Ingestion page, for a test that looks at every write."""
+DEFAULTS = {}
+"""Top-level keys for every recipe that `write_recipe` writes."""
 
 
 def source(type, **config):
@@ -40,7 +40,7 @@ def lite(file):
 
 def write_recipe(folder, source, sink, name="copy", **top_level):
     path = folder / f"{name}.yml"
-    path.write_text(yaml.safe_dump({"source": source, "sink": sink, **top_level}))
+    path.write_text(yaml.safe_dump({"source": source, "sink": sink, **DEFAULTS, **top_level}))
     return path
 
 

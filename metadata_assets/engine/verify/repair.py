@@ -45,7 +45,9 @@ def resend_mismatches(audit: Audit, source: SourceView, report: Report) -> None:
         return
     with _repairing(audit, source, report) as channel:
         for records in pages():
-            parts = (it.parts if isinstance(it, JoinedPatches) else [it] for it in records)
+            # A verification's source also leaves out entities that were created again meanwhile.
+            due = source.without_deleted_entities(records)
+            parts = (it.parts if isinstance(it, JoinedPatches) else [it] for it in due)
             channel.resend(list(chain.from_iterable(parts)), sync=True)
 
 

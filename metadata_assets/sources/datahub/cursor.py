@@ -23,6 +23,8 @@ _LONGEST_SHIFT = timedelta(hours=2)
 
 
 class Cursor(msgspec.Struct, frozen=True, omit_defaults=True):
+    """How far a scan of the table has come."""
+
     createdon: datetime
     """The newest stamp that was delivered."""
     moved_at: datetime

@@ -33,6 +33,8 @@ _Kind = tuple[str, str]
 
 
 class Progress(msgspec.Struct, frozen=True, omit_defaults=True):
+    """How far one pass over the source's timeseries values has come."""
+
     server: str
     start: int
     end: int

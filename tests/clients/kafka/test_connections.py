@@ -60,6 +60,7 @@ def test_check_hides_a_password_in_the_registrys_address(tmp_path, log, inbox, g
 
 
 @pytest.mark.parametrize("login", ["plain", "oauth"])
+@pytest.mark.usefixtures("no_ingestion_page")
 def test_sasl_and_a_registry_behind_a_password(tmp_path, log, inbox, kafka, gms, login):
     gms.registry.basic_auth = "reader:p@ss:wörd"
     log.add(change_log(1))
@@ -77,6 +78,7 @@ def test_sasl_and_a_registry_behind_a_password(tmp_path, log, inbox, kafka, gms,
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("no_ingestion_page")
 def test_mutual_tls_to_the_broker_and_the_registry(tmp_path, certificates):
     ca, listeners = str(certificates.ca), "PLAINTEXT:PLAINTEXT,SASL:SSL,CONTROLLER:PLAINTEXT"
     secured = {"listener.security.protocol.map": listeners, "ssl.client.auth": "required"}
@@ -157,6 +159,7 @@ def test_a_setting_that_librdkafka_lacks_is_named(tmp_path, log, inbox):
         deliver(relay(tmp_path, log, inbox, {"sasl.usernam": "a"}))
 
 
+@pytest.mark.usefixtures("no_ingestion_page")
 def test_settings_that_could_lose_records_are_overruled_aloud(tmp_path, log, inbox):
     log.add(change_log(1))
     risky = {"acks": 0, "partitioner": "random"}
@@ -167,6 +170,7 @@ def test_settings_that_could_lose_records_are_overruled_aloud(tmp_path, log, inb
     assert inbox.values() == COPIED
 
 
+@pytest.mark.usefixtures("no_ingestion_page")
 def test_a_missing_registry_is_found_before_the_database_is_copied(tmp_path, gms, monkeypatch):
     monkeypatch.setenv("KAFKA_SCHEMAREGISTRY_URL", f"{gms.url}/elsewhere")
     copy = source(
@@ -224,6 +228,7 @@ def sinkless(tmp_path, gms, monkeypatch):
     return lambda copy: write_recipe(tmp_path, copy, None)
 
 
+@pytest.mark.usefixtures("no_ingestion_page")
 def test_the_default_sink_degrades_to_rest_and_keeps_its_checkpoint(
     sinkless, log, inbox, kafka, gms, monkeypatch
 ):

@@ -12,6 +12,7 @@ from metadata_assets.core.model.results import Window
 from metadata_assets.engine import maintenance
 from metadata_assets.engine.context import opened
 from metadata_assets.engine.delivery import lanes
+from metadata_assets.engine.delivery.writes import Mode
 from metadata_assets.sinks.base import Limits
 from metadata_assets.state.dead_letters import DeadLetters
 from tests.services.gms import GMS
@@ -176,7 +177,7 @@ def test_a_slow_sink_slows_the_source(size, most):
 
     def feed(queues):
         for n in range(0, 300, 10):
-            queues.put([Proposal(dataset(n), "status", value)] * 10, sync=False)
+            queues.put([Proposal(dataset(n), "status", value)] * 10, Mode())
             given.append(10)
         queues.drain()
 
@@ -197,5 +198,5 @@ def test_a_slow_sink_slows_the_source(size, most):
 def test_a_part_filled_batch_goes_once_it_has_lingered():
     sent = threading.Event()
     with lanes.Lanes(lambda *_: sent.set(), Limits(linger_seconds=0.01), threading.Event()) as it:
-        it.put([Proposal(dataset(1), "status")], sync=False)
+        it.put([Proposal(dataset(1), "status")], Mode())
         assert sent.wait(30)

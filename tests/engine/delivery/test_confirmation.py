@@ -59,6 +59,7 @@ def test_such_a_urn_is_unconfirmed_where_the_token_may_not_read(gms, file_recipe
 
 
 @pytest.mark.parametrize("visible", [True, False])
+@pytest.mark.usefixtures("no_ingestion_page")
 def test_a_backlog_is_waited_for_and_not_sent_twice(table, gms, copy_recipe, visible):
     if not visible:
         gms.privileges.deny("read the backlog")
@@ -123,6 +124,7 @@ def test_an_edit_made_on_the_target_since_is_not_undone(table, gms, copy_recipe,
 
 
 @pytest.mark.parametrize("dropped", [None, "UPSERT", "PATCH"])
+@pytest.mark.usefixtures("no_ingestion_page")
 def test_a_value_and_its_patches_are_confirmed_together(gms, file_recipe, dropped):
     gms.backlog.poll_size = 1
     gms.faults.discard(lambda proposal: proposal.change_type == dropped, times=1)
@@ -133,6 +135,7 @@ def test_a_value_and_its_patches_are_confirmed_together(gms, file_recipe, droppe
     assert step["sink"]["total_records_written"] == 3
 
 
+@pytest.mark.usefixtures("no_ingestion_page")
 def test_a_value_that_a_newer_one_replaced_is_not_resent(gms, file_recipe):
     deliver(file_recipe(tags("old"), tags("new"), sink=rest(gms, **QUEUED)))
     assert (gms.aspects[tags().key], len(gms.proposals)) == (tags("new").json(), 2)
@@ -177,6 +180,7 @@ def test_only_the_types_that_cannot_be_read_are_unconfirmed(gms, file_recipe):
     assert (sink["total_records_written"], sink["unconfirmed"]) == (3, 1)
 
 
+@pytest.mark.usefixtures("no_ingestion_page")
 def test_the_kafka_sink_resends_through_datahub_api(gms, inbox, file_recipe):
     gms.consume(inbox)
     bad = Proposal.of(dataset("bad"), "status", INVALID)

@@ -63,6 +63,7 @@ def test_refused_versions_of_a_history_are_reported(table, gms, copy_recipe):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("no_ingestion_page")
 def test_older_letters_take_turns_and_a_mended_one_gets_its_turn(table, gms, copy_recipe):
     table.fill(13)
     bad = {dataset(n) for n in range(1, 13)}
@@ -120,6 +121,7 @@ def test_a_stretch_of_records_that_each_cause_a_500_is_no_outage(table, gms, cop
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("no_ingestion_page")
 def test_a_record_past_the_size_limit_is_refused_unsent(gms, file_recipe):
     huge = Proposal.of(dataset("huge"), "datasetProperties", {"name": "x" * MAX_RECORD_BYTES})
     [failure] = step_of(deliver(file_recipe(huge, *statuses(1))))["failures"]

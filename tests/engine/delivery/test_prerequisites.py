@@ -26,6 +26,7 @@ def flags(gms, count):
     return [gms.aspects[member(n).key].get("isLatest") for n in range(count)]
 
 
+@pytest.mark.usefixtures("no_ingestion_page")
 def test_version_sets(gms, file_recipe, any_sink):
     recipe = file_recipe(latest(3), *map(member, (3, 0, 2, 1)), sink=any_sink)
     for _ in range(2):  # A resend of the latest would lose its flag.

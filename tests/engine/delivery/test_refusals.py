@@ -111,6 +111,7 @@ def test_an_aspect_the_server_lacks_costs_few_requests(table, gms, copy_recipe):
     assert len(gms.writes) < 35
 
 
+@pytest.mark.usefixtures("no_ingestion_page")
 def test_list_retry_and_drop(table, gms, copy_recipe):
     table.fill(5)
     recipe = copy_recipe()

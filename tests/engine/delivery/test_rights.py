@@ -23,6 +23,7 @@ def forbid(request, gms):
     return by_type
 
 
+@pytest.mark.usefixtures("no_ingestion_page")
 def test_a_retry_sends_nothing_but_the_letter(table, gms, copy_recipe, forbid):
     table.fill(10)
     table.write(TAG, "tagProperties", {"name": "gold"})

@@ -141,6 +141,7 @@ def test_rows_that_change_during_the_run_are_no_alarm(table, gms, copy_recipe):
     assert (report.outcome, found, report.source["changed_meanwhile"]) == ("succeeded", set(), 1)
 
 
+@pytest.mark.usefixtures("no_ingestion_page")
 def test_writes_in_flight_are_waited_for_but_not_for_ever(table, gms, copy_recipe):
     table.fill(5)
     gms.backlog.hold()

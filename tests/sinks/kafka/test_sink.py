@@ -54,6 +54,7 @@ def test_messages_are_keyed_by_urn_and_placed_as_java_places_them(inbox):
         assert message.partition() == murmur2(message.key(), 3)
 
 
+@pytest.mark.usefixtures("no_ingestion_page")
 def test_an_event_becomes_one_proposal_for_each_aspect(tmp_path, inbox):
     aspects = [
         {"com.linkedin.pegasus2avro.common.Status": {"removed": False}},
@@ -196,6 +197,7 @@ def test_a_full_queue_slows_the_writer_and_loses_nothing(inbox, monkeypatch):
 
 
 @pytest.mark.parametrize("copied_before", [True, False])
+@pytest.mark.usefixtures("no_ingestion_page")
 def test_a_definition_that_the_fallback_forbids_waits_as_a_dead_letter(
     tmp_path, table, inbox, gms, copied_before
 ):

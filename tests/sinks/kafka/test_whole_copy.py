@@ -90,6 +90,7 @@ def test_the_official_classes_decode_every_message_to_the_sources_value(
             assert (system["runId"], system["aspectCreated"]) == ("first", STAMP)
 
 
+@pytest.mark.usefixtures("no_ingestion_page")
 def test_a_kill_in_either_stream_loses_nothing(whole, inbox):
     recipe, expected = whole(300, max_records_per_second=100)
     for delivered in (150, 450):
@@ -101,6 +102,7 @@ def test_a_kill_in_either_stream_loses_nothing(whole, inbox):
     assert inbox.values() == expected
 
 
+@pytest.mark.usefixtures("no_ingestion_page")
 def test_a_broker_that_crashes_in_the_middle_loses_and_repeats_nothing(whole, inbox, kafka):
     def crash():
         until(lambda: len(inbox.values()) > 400)

@@ -54,6 +54,7 @@ def copied(gms):
     return {key: value for key, value in gms.aspects.items() if not key[1].endswith("Key")}
 
 
+@pytest.mark.usefixtures("no_ingestion_page")
 def test_everything_is_copied_with_definitions_first_and_again_in_each_run(recipe, origin, gms):
     values = {"properties": [{"propertyUrn": PROPERTY, "values": [{"string": "gold"}]}]}
     origin.put(DATASETS[0], "structuredProperties", values, {"properties": {"isNoOp": "true"}})
@@ -68,6 +69,7 @@ def test_everything_is_copied_with_definitions_first_and_again_in_each_run(recip
     assert copied(gms) == origin.aspects
 
 
+@pytest.mark.usefixtures("no_ingestion_page")
 def test_the_filters_apply(recipe, origin, gms):
     origin.put(DATASETS[0], "status", {"removed": True})
     origin.put(DATASETS[1], "testResults", {"passing": []})
@@ -130,6 +132,7 @@ def test_a_dead_letter_is_retried_at_the_sources_current_value(recipe, origin, g
     assert copied(gms) == origin.aspects
 
 
+@pytest.mark.usefixtures("no_ingestion_page")
 def test_a_token_that_may_not_read_stops_the_run(recipe, origin, gms):
     assert "failed  source API" in invoke("check", recipe({"token": "wrong"})).stdout
     assert "ok      source API" in invoke("check", recipe()).stdout

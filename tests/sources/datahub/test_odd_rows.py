@@ -81,6 +81,7 @@ NOT_DATES = {
 
 @pytest.mark.parametrize("server", ["mysql", "mariadb", "postgres", "sqlite"])
 @pytest.mark.parametrize("history", [True, False])
+@pytest.mark.usefixtures("no_ingestion_page")
 def test_a_row_without_a_date_is_named_and_copied(request, tmp_path, gms, server, history):
     nullable = {"stamp_type": "text, unused int DEFAULT 0"}
     if server == "sqlite":
@@ -155,6 +156,7 @@ def test_the_table_splits_keys_by_the_size_of_their_values(table, copy_recipe, m
     assert list(parts) == [keys[:2], keys[2:4], keys[4:]]
 
 
+@pytest.mark.usefixtures("no_ingestion_page")
 def test_a_row_past_the_limit_is_refused_by_name_and_not_read(tmp_path, mysql, gms):
     table = AspectTable(mysql.create_database())
     table.insert((dataset(n), PROPERTIES, named(n), START + n * DAY) for n in range(3))
@@ -170,6 +172,7 @@ def test_a_row_past_the_limit_is_refused_by_name_and_not_read(tmp_path, mysql, g
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("no_ingestion_page")
 def test_the_api_is_read_in_bounded_answers(tmp_path, gms, monkeypatch):
     monkeypatch.setattr("metadata_assets.sources.datahub.api._AHEAD_BYTES", 1)
     monkeypatch.setattr("metadata_assets.sources.datahub.api._MIN_ANSWER_BYTES", 25_000)

@@ -221,6 +221,7 @@ def test_reset_to_a_time_starts_there(copy, log):
     assert copy(log)["numbers"] == [2, 3]
 
 
+@pytest.mark.usefixtures("no_ingestion_page")
 def test_messages_from_before_an_upgrade_are_read(copy, log, gms):
     system = {"runId": "old", "properties": {"isNoOp": "true", "kept": "é"}}
     for number, layout in enumerate(LAYOUTS):

@@ -121,6 +121,7 @@ def test_a_forbidden_entity_costs_only_its_own_values(recipe, origin, gms):
     assert values_of(gms) == values_of(origin)
 
 
+@pytest.mark.usefixtures("no_ingestion_page")
 def test_filters_apply_and_values_of_deleted_entities_are_skipped(recipe, origin, gms):
     for number in range(3):
         add(origin, number, usage(FIRST + number))
@@ -132,6 +133,7 @@ def test_filters_apply_and_values_of_deleted_entities_are_skipped(recipe, origin
     assert (figures["num_timeseries_orphans_skipped"], figures["skipped"]["urn_pattern"]) == (1, 1)
 
 
+@pytest.mark.usefixtures("no_ingestion_page")
 def test_without_a_topic_later_runs_read_the_last_days(recipe, origin, gms):
     add(origin, 0, usage(FIRST))
     deliver(recipe())
@@ -142,6 +144,7 @@ def test_without_a_topic_later_runs_read_the_last_days(recipe, origin, gms):
     assert [sent.value for sent in gms.proposals] == [usage(yesterday)]
 
 
+@pytest.mark.usefixtures("no_ingestion_page")
 def test_with_a_topic_it_is_read_once(recipe, origin, gms, log):
     add(origin, 0, usage(round(datetime.now(UTC).timestamp() * 1000) - DAY))
     for _ in range(2):

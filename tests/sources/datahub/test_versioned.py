@@ -124,6 +124,7 @@ def test_an_entity_that_is_restored_brings_its_skipped_aspects(table, gms, copy_
     assert gms.aspects == table.current
 
 
+@pytest.mark.usefixtures("no_ingestion_page")
 def test_what_a_server_added_is_not_sent_back(table, gms, copy_recipe):
     marks = {"isNoOp": "true", "telemetryTraceId": "1", "appSource": "ui", "ours": "kept"}
     member = {"versionSet": "urn:li:versionSet:(a,dataset)", "version": {}, "sortId": "1"}
@@ -135,6 +136,7 @@ def test_what_a_server_added_is_not_sent_back(table, gms, copy_recipe):
     assert (sent.value, sent.system_metadata) == (member, {"properties": {"ours": "kept"}})
 
 
+@pytest.mark.usefixtures("no_ingestion_page")
 def test_options_that_alter_records(table, gms, copy_recipe):
     column = {"type": {"type": {"com.linkedin.schema.StringType": {}}}}
     fields = [

@@ -196,6 +196,7 @@ def test_a_signature_is_not_stored_with_the_recipe(tmp_path):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+@pytest.mark.usefixtures("no_ingestion_page")
 def test_a_definition_is_stored_before_a_value_in_an_earlier_file(gms, tmp_path, encoding):
     name = "urn:li:structuredProperty:tier"
     value = {"properties": [{"propertyUrn": name, "values": [{"string": "gold"}]}]}
