@@ -41,11 +41,13 @@ def perform(
 
     start = {"start": StepReport(kind, "unfinished")}
     begun = RunReport(recipe.stem, "", kind, datetime.now(UTC), start, {})
-    _save(begun, path)
+    # A pipe cannot be overwritten, and takes only the last report.
+    file = path if path and (path.is_file() or not path.exists()) else None
+    _save(begun, file)
     try:
         with gc_paused():
             pipeline = load(recipe)
-        _save(begun := replace(begun, pipeline=pipeline.name, recipe=pipeline.redacted), path)
+        _save(begun := replace(begun, pipeline=pipeline.name, recipe=pipeline.redacted), file)
         report = work(pipeline)
     except BaseException as error:
         start["start"] = StepReport(kind, "failed", error=StepError.of(error))

@@ -12,6 +12,7 @@ from metadata_assets.core.errors import PermanentError
 from metadata_assets.core.model.report import Report
 from metadata_assets.core.model.results import Kind, RunReport, StepReport, Window
 from metadata_assets.recipe.loader import Pipeline, load
+from metadata_assets.sinks.base import SinkContext
 from metadata_assets.sources.base import SourceContext, Stream
 from metadata_assets.state.checkpoints import Checkpoint, Checkpoints
 from metadata_assets.state.dead_letters import DeadLetters
@@ -108,6 +109,12 @@ class RunContext:
         return replace(
             context, by_key=by_key, change_log=log if stream in pipeline.streams else None
         )
+
+    def finish_target(self, report: Report) -> None:
+        """Ends the run's output. `report` is that of the last step that delivers."""
+        reports = [report, *self.stored_steps().values()]
+        is_whole = not any(it.failures_besides_dead_letters for it in reports)
+        self.pipeline.target.finish(SinkContext(self.id, report), is_whole=is_whole)
 
     def report_of(self, kind: Kind, steps: dict[str, StepReport]) -> RunReport:
         name, recipe = self.pipeline.name, self.pipeline.redacted

@@ -79,8 +79,9 @@ def _write(place: Target, records: list[Proposal], run_id: str) -> None:
         # After an outage, the run should not wait through it again.
         retries = {"retry_max_times": min(place.config.retry_max_times, 1)}
         place = replace(place, config=place.config.model_copy(update=retries))
-    with place.open_writer(SinkContext(run_id, Report(quiet=True))) as writer:
+    context = SinkContext(run_id, Report(quiet=True))
+    with place.open_writer(context) as writer:
         refused = writer.write(records, sync=is_rest)
-    place.finish(run_id)
+    place.finish(context, is_whole=True)
     if refused:
         raise PermanentError(refused[0].reason)

@@ -82,7 +82,9 @@ class Run:
         return self.report()
 
     def execute(self, step: Step) -> StepReport:
-        self._admit(step)
+        # A run that finds another under way leaves no report, since nothing is wrong.
+        if step.kind == "undo" or (step.stream and not step.by_day):
+            self.context.hold_pipeline()
         pending = [other for other in self.pending() if other.name != step.name]
         is_last_to_deliver = _delivers(step) and not any(map(_delivers, pending))
         with self.recording(step) as report:
@@ -90,7 +92,7 @@ class Run:
                 self._before_copying(step, report)
             step.work(self.context, self.window, report)
             if is_last_to_deliver:
-                self.context.pipeline.target.finish(self.context.id)
+                self.context.finish_target(report)
                 if step.stream and not step.by_day and mirror.has_lost_changes(self.context):
                     self._added.append(make.RECONCILIATION)
         ended = self.context.stored_steps()[step.name]
@@ -101,8 +103,9 @@ class Run:
 
     def pending(self) -> list[Step]:
         """Lists the steps that have not reached their end."""
-        ended = {name for name, step in self.context.stored_steps().items() if step.has_ended}
-        return [step for step in self.steps if step.name not in ended]
+        stored = self.context.stored_steps()
+        ended = {(name, step.kind) for name, step in stored.items() if step.has_ended}
+        return [step for step in self.steps if (step.name, step.kind) not in ended]
 
     def report(self) -> RunReport:
         return self.context.report_of(self.kind, self.context.stored_steps())
@@ -137,13 +140,9 @@ class Run:
             raise
         record()
 
-    def _admit(self, step: Step) -> None:
-        """Refuses a run that must not begin. Such a run leaves no report in the state store."""
+    def _refuse_if_unsuitable(self, step: Step) -> None:
+        assert step.stream
         pipeline = self.context.pipeline
-        if step.kind == "undo" or (step.stream and not step.by_day):
-            self.context.hold_pipeline()
-        if not step.stream:
-            return
         if pipeline.recipe.verification.after_run:
             refuse_unless_verifiable(pipeline)
         if pipeline.target.is_replaced_by_each_run and step.stream.writes:
@@ -157,6 +156,7 @@ class Run:
 
     def _before_copying(self, step: Step, report: Report) -> None:
         assert step.stream
+        self._refuse_if_unsuitable(step)
         source = self.context.pipeline.recipe.source
         if step.stream.name == self.context.pipeline.streams[0].name:
             source.plugin.preflight(source.config, self.context.source(report, step.stream))

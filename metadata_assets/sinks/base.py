@@ -173,8 +173,9 @@ class Sink(Generic[C]):
     """False where each run's output stands alone, so that no checkpoint is kept."""
     local: bool = False
     """The sink writes to this machine's disk, so a run cannot be spread over several."""
-    finish: Callable[[C, str], None] | None = None
-    """Replaces what the sink holds with the run's output, once all its steps have written."""
+    finish: Callable[[C, SinkContext, bool], None] | None = None
+    """Replaces what the sink holds with the run's output, once all its steps have written.
+    It is told whether the source was read whole."""
     reader: Callable[[C], AbstractContextManager[AspectReader]] | None = None
     """Reads the sink back, for `verify`, `plan` and `undo`. A server is read through its API."""
     server: Callable[[C], ServerConfig | None] | None = None

@@ -74,10 +74,18 @@ def _open(config: FileSinkConfig, context: SinkContext) -> Iterator[Writer]:
         raise
 
 
-def _finish(config: FileSinkConfig, run_id: str) -> None:
+def _finish(config: FileSinkConfig, context: SinkContext, is_whole: bool) -> None:
     """Joins the steps' parts, and replaces the file atomically."""
-    if not (parts := config.parts(run_id)):
+    if not (parts := config.parts(context.run_id)):
         return
+    destination = config.path
+    if not is_whole and destination.exists():
+        destination = destination.with_name(f"{destination.name}.incomplete")
+        context.report.sink["file"] = str(destination)
+        context.report.warn(
+            f"The source was not read whole, so {config.path} stays as it was. What was read is "
+            f"in {destination}."
+        )
     whole = parts[-1].with_suffix(".whole.part")
     with _file_errors(config):
         with whole.open("wb") as output:
@@ -89,7 +97,7 @@ def _finish(config: FileSinkConfig, run_id: str) -> None:
             output.write(b"\n]\n")
             output.flush()
             os.fsync(output.fileno())
-        whole.replace(config.path)
+        whole.replace(destination)
         for path in config.parts():
             if path in parts or time.time() - path.stat().st_mtime > _ABANDONED_SECONDS:
                 path.unlink()

@@ -83,9 +83,9 @@ class Target:
         """Opens the first place alone. Delivery opens each of them."""
         return self.sink.open(self.config, replace(context, target_api=self.api))
 
-    def finish(self, run_id: str) -> None:
+    def finish(self, context: SinkContext, *, is_whole: bool) -> None:
         if self.sink.finish:
-            self.sink.finish(self.config, run_id)
+            self.sink.finish(self.config, context, is_whole)
 
     @contextmanager
     def open_reader(self, *, may_be_absent: bool = False) -> Iterator[AspectReader]:

@@ -113,6 +113,11 @@ class WithProblems:
         return self._messages("failure")
 
     @property
+    def failures_besides_dead_letters(self) -> list[Problem]:
+        """The failures that delivering or dropping the dead letters would not put right."""
+        return [it for it in self.problems if it.severity == "failure" and it.check != DEAD_LETTERS]
+
+    @property
     def failed_checks(self) -> dict[str, Problem]:
         """The first problem of each check."""
         return {problem.check: problem for problem in reversed(self.problems) if problem.check}

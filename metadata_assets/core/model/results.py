@@ -8,7 +8,6 @@ from typing import Any, Literal, NamedTuple, Self, get_args
 from metadata_assets.core.errors import Error, TransientError, UsageError, describe
 from metadata_assets.core.model.aspects import Json
 from metadata_assets.core.model.report import (
-    DEAD_LETTERS,
     DeliveryCounts,
     Problem,
     Report,
@@ -118,11 +117,6 @@ class StepReport(WithProblems):
     @property
     def verifies(self) -> bool:
         return self.kind in ("verify", "repair")
-
-    @property
-    def failures_besides_dead_letters(self) -> list[Problem]:
-        """The failures that delivering or dropping the dead letters would not put right."""
-        return [it for it in self.problems if it.severity == "failure" and it.check != DEAD_LETTERS]
 
     @property
     def source(self) -> Json:

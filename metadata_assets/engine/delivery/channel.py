@@ -39,11 +39,10 @@ class Channel:
         sink: SinkContext,
     ) -> None:
         self.run, self.stream, self.source, self.report = run, stream, source, source.report
-        route, history = (
-            run.pipeline.route(stream),
-            bool(source.by_key and source.by_key.keeps_history),
-        )
-        self.ledger = Ledger(run, route, self.report, keeps_history=history)
+        route, places = run.pipeline.route(stream), run.pipeline.target.places
+        history = bool(source.by_key and source.by_key.keeps_history)
+        is_partial = stream in run.pipeline.streams and len(target.writers) < len(places)
+        self.ledger = Ledger(run, route, self.report, keeps_history=history, is_partial=is_partial)
         self.outbox = Outbox(run, target, self.ledger, sink.stopping)
         self.queue = target.confirmer and ServerQueue(
             self.outbox,
@@ -96,7 +95,7 @@ class Channel:
             elif batch.wait_for:
                 outlet.flush(resend)
             if batch.wait_for == "run finished":  # A file holds the records only after this.
-                self.run.pipeline.target.finish(self.run.id)
+                self.run.finish_target(self.report)
         outlet.flush(resend)
 
     def can_reread(self, record: Proposal) -> bool:

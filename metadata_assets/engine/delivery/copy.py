@@ -1,5 +1,6 @@
 """What a step can do with one stream: copy it, retry its dead letters, or only read it."""
 
+from collections import defaultdict
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
@@ -44,6 +45,8 @@ def copy(run: RunContext, stream: Stream[Any], window: Window | None, report: Re
 
 
 def retry(run: RunContext, stream: Stream[Any], report: Report) -> None:
+    if not any(other.by_key or other.windowed for other in run.pipeline.streams):
+        run.hold_pipeline()  # Such a source cannot tell what another run has written meanwhile.
     with open_channel(run, stream, run.source(report, stream)) as channel:
         with resend_concurrent_changes(channel, "the dead letters"):
             letters.retry_all(channel)
@@ -113,17 +116,23 @@ def _count_days_again(channel: Channel, window: Window) -> None:
     That spares every other backfill from remembering each record's day.
     """
     run, stream, again, with_letter = channel.run, channel.stream, Report(quiet=True), KeySet()
-    with_letter.update(record.key for record in channel.ledger.letters.without_values())
+    for record in channel.ledger.letters.without_values():
+        with_letter.update([record.key, (record.urn, "")])
+    # What a transformer makes at the end has no day, and counts for its entity's last one.
+    last_day: dict[str, str] = {}
     with reading(run.pipeline, stream, run.as_dry_run().source(again, stream, window)) as batches:
         for batch in _counted_by_day(batches, again):
             records = [*batch.records, *(refusal.record for refusal in batch.refused)]
-            ids = (
-                record_id(it) if is_event(it) else key_id(it)
-                for it in records
-                if it.key in with_letter
-            )
-            if batch.day:
-                channel.ledger.letters.assign_day(batch.day, map(IdRange.starting_with, ids))
+            ids = defaultdict[str, list[IdRange]](list)
+            for record in records:
+                if batch.day and (record.urn, "") in with_letter:
+                    last_day[record.urn] = batch.day
+                if record.key in with_letter:
+                    name = record_id(record) if is_event(record) else key_id(record)
+                    day = last_day.get(record.urn) or window.days()[-1]
+                    ids[day].append(IdRange.starting_with(name))
+            for day, ranges in ids.items():
+                channel.ledger.letters.assign_day(day, ranges)
     channel.report.by_day = again.by_day
 
 

@@ -26,9 +26,19 @@ class Ledger:
     """A refusal opens a dead letter. A newer record closes the letters that it replaces."""
 
     def __init__(
-        self, run: RunContext, route: Route, report: Report, *, keeps_history: bool
+        self,
+        run: RunContext,
+        route: Route,
+        report: Report,
+        *,
+        keeps_history: bool,
+        is_partial: bool,
     ) -> None:
-        """With `keeps_history`, every version of a key is meant to be stored."""
+        """With `keeps_history`, every version of a key is meant to be stored.
+
+        With `is_partial`, records reach only some of the route's places, and close no letter.
+        """
+        self._is_partial = is_partial
         self.route, self._run_id, self._report = route, run.id, report
         self.letters, self.queued = (
             run.state.dead_letters(route),
@@ -121,6 +131,8 @@ class Ledger:
         self, record: Proposal, resend: Resend | None, *, keep_own: bool = False
     ) -> None:
         """`keep_own` keeps the count of attempts of a record that is refused again."""
+        if self._is_partial and not resend:
+            return
         if record.deletes_entity:
             self._open_deletions.discard(record.urn)
             self._overtaken_deletions.discard(record.urn)

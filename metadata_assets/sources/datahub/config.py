@@ -75,7 +75,7 @@ class DataHubConfig(SourceConfig):
     database_query_batch_size: PositiveInt = 10_000
     """Rows in one query. Large rows make it smaller."""
     database_timezone: Annotated[str, AfterValidator(_zone)] = "UTC"
-    """Gives the zone that the source's GMS stamps `createdon` in; its /config shows it."""
+    """The zone that the source's GMS stamps `createdon` in; its /config shows it."""
     lookback_seconds: NonNegativeInt = 300
     """How far behind the checkpoint to look for rows that were committed late."""
     query_timeout: PositiveFloat | None = None

@@ -70,6 +70,8 @@ def _read(config: OfficialConfig, context: SourceContext) -> Iterator[Batch]:
     ) as child:
         message = yield from _batches(child)
         if message.kind == "ready":
+            for failure in message.body:
+                context.report.fail(report.text_of(failure))
             yield Batch(wait_for="run finished")
             child.send("commit")
             if (message := child.receive()).kind == "state":
