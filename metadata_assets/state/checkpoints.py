@@ -1,6 +1,5 @@
 """How far each stream has come, for one source and one target."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 from hashlib import blake2b
@@ -15,7 +14,6 @@ from metadata_assets.state.tables import checkpoints
 
 INCREMENTAL = "incremental"
 """The checkpoint that scheduled runs move. A window's is named for its span."""
-_LISTED = "listed"
 
 
 class Route(NamedTuple):
@@ -73,14 +71,6 @@ class Checkpoints:
         query = sa.select(checkpoints.c.name, checkpoints.c.document).order_by(checkpoints.c.name)
         rows = self.store.rows(query.where(self.route.rows_of(checkpoints)))
         return {name: msgspec.json.decode(document, type=Checkpoint) for name, document in rows}
-
-    def listed_entities(self) -> set[str]:
-        """Reads the entities that a stream which lists everything saw last."""
-        last = self.load(_LISTED)
-        return set(last.position["urns"] if last and last.position else ())
-
-    def save_listed_entities(self, urns: Iterable[str]) -> None:
-        self.save(Checkpoint({"urns": sorted(urns)}), _LISTED)
 
     def _named(self, name: str) -> sa.ColumnElement[bool]:
         return sa.and_(self.route.rows_of(checkpoints), checkpoints.c.name == name)

@@ -9,6 +9,7 @@ from metadata_assets.state import rate, tables
 from metadata_assets.state.changes import ChangeHistory
 from metadata_assets.state.checkpoints import Checkpoints, Route
 from metadata_assets.state.dead_letters import DeadLetters
+from metadata_assets.state.inventory import Inventory
 from metadata_assets.state.locks import Lock
 from metadata_assets.state.notes import StoredNotes
 from metadata_assets.state.pending import PendingRecords
@@ -44,6 +45,9 @@ class PipelineState:
 
     def dead_letters_for(self, target: str) -> DeadLetters:
         return DeadLetters.of_target(self.store, self.pipeline, target)
+
+    def inventory(self, target: str) -> Inventory:
+        return Inventory(self.store, self.pipeline, target)
 
     def pending(self, route: Route, kind: Literal["queued", "held"]) -> PendingRecords:
         return PendingRecords(self.store, route, kind)

@@ -89,6 +89,43 @@ changes = sa.Table(
     sqlite_autoincrement=True,
 )
 
+inventories = sa.Table(
+    "metadata_assets_inventories",
+    metadata,
+    sa.Column("id", sa.Integer, primary_key=True),
+    sa.Column("pipeline", sa.Text, nullable=False),
+    sa.Column("target", sa.Text, nullable=False),
+    sa.Column("document", sa.Text, nullable=False),
+    sa.UniqueConstraint("pipeline", "target", name="metadata_assets_inventory_owner"),
+)
+
+written_keys = sa.Table(
+    "metadata_assets_written_keys",
+    metadata,
+    sa.Column("inventory", sa.Integer, primary_key=True),
+    sa.Column("urn", sa.LargeBinary, primary_key=True),
+    sa.Column("aspect", sa.LargeBinary, primary_key=True),
+    sa.Column("mark", sa.SmallInteger, nullable=False),
+    sa.Column("origin", sa.LargeBinary),
+    sa.Column("digest", sa.BigInteger),
+    sa.Index(
+        "metadata_assets_marked_keys",
+        *("inventory", "mark"),
+        sqlite_where=sa.text("mark > 0"),
+        postgresql_where=sa.text("mark > 0"),
+    ),
+    sqlite_with_rowid=False,
+)
+
+supplied_elements = sa.Table(
+    "metadata_assets_supplied_elements",
+    metadata,
+    sa.Column("inventory", sa.Integer, primary_key=True),
+    sa.Column("urn", sa.LargeBinary, primary_key=True),
+    sa.Column("aspect", sa.LargeBinary, primary_key=True),
+    sa.Column("elements", sa.LargeBinary, nullable=False),
+)
+
 steps = sa.Table(
     "metadata_assets_steps",
     metadata,

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
+from hashlib import sha256
 from typing import Any, Literal, NamedTuple
 
 import msgspec
@@ -44,6 +45,8 @@ class Proposal(msgspec.Struct, gc=False):
     """The `isLatest` that the source stored in `versionProperties`. A server refuses that field."""
     is_aggregate: bool = False
     """The record was built from several source records, so no single key can give it again."""
+    digest: int | None = None
+    """In a mirror, the `digest` of the source's stored value that this record was made from."""
 
     @classmethod
     def of(cls, urn: str, aspect: str, value: Any) -> "Proposal":
@@ -117,6 +120,11 @@ class Oversized(Proposal, gc=False):
 def entity_key(urn: str) -> Key:
     """Gives the key of an entity's key aspect."""
     return urn, aspects.key_aspect(entity_type(urn))
+
+
+def digest(value: bytes) -> int:
+    """Gives the first 15 hexadecimal digits of SHA-256, which a database can compute too."""
+    return int.from_bytes(sha256(value).digest()[:8]) >> 4
 
 
 def content(record: Proposal) -> tuple[str, str, str, bytes]:
@@ -195,6 +203,9 @@ class Batch:
     """The share of the work done after this batch, from 0 to 1, where the source can tell."""
     day: str | None = None
     """In a scan of a window, the UTC day that these records belong to, as in `2024-01-31`."""
+    removals: Literal["streamed", "collected", "approved"] = "streamed"
+    """How the guard takes its removals: up to the limit, as part of a set that goes or is held
+    whole when the step ends, or with no limit."""
 
 
 def prerequisites_first(records: Iterable[Proposal]) -> Iterator[Batch]:

@@ -74,6 +74,11 @@ class DeliveryCounts:
     changes_kept_for_undo: int = 0
     deletions_kept_for_undo: int = 0
     """Counted in place of `changes_kept_for_undo`, where the run keeps nothing else."""
+    edits_kept: int = 0
+    """Writes that kept elements which the source did not give."""
+    conflicts: int = 0
+    """Values on the target that were newer than the source's, and were overwritten."""
+    removals_held: int = 0
     repaired: int | None = None
     entities_deleted: int | None = None
     aspects_deleted: int | None = None
@@ -140,6 +145,8 @@ class Report(WithProblems):
         """In a dry run, the number of records of each aspect."""
         self.by_day = defaultdict[str, Counter[str]](Counter)
         """In a window, the counts of each day that has any."""
+        self.partly_read: set[str] = set()
+        """The entities that were read with a warning. None of their aspects is retracted."""
 
     def count_day(self, day: str | None, name: str, amount: int = 1) -> None:
         if day and amount:
