@@ -89,7 +89,7 @@ def undo(
 def _why_none(pipeline: "Pipeline") -> str:
     text, recipe = f"{pipeline.name} has no run that can be undone.", pipeline.recipe
     if recipe.undo.enabled is None and recipe.source.type == "datahub":
-        text += " A copy keeps only what it deletes, unless the recipe sets `undo.enabled`."
+        text += " A copy does not keep what it only creates, unless `undo.enabled` is set."
     return text
 
 
@@ -109,6 +109,7 @@ def _show(plans: Sequence["Plan"]) -> None:
             output.say(f"In {found.target.name}:", "cyan")
         for lines, colour in (
             (text.danger_lines(found), "red"),
+            (text.held_lines(found), "red"),
             (text.count_lines(found), None),
             (text.example_lines(found), None),
         ):

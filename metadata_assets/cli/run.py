@@ -38,7 +38,9 @@ def run(
     ] = False,
     force: Annotated[
         bool,
-        typer.Option("--force", help="Allow more changes than `orchestration.max_change_percent`."),
+        typer.Option(
+            "--force", help="Apply held removals, and pass `orchestration.max_change_percent`."
+        ),
     ] = False,
     report_to: ReportFile = None,
     verbose: Verbose = False,

@@ -52,7 +52,6 @@ _SKIPPED: Nouns = {
     "num_timeseries_orphans_skipped": "timeseries value[/s] of entities that the source lacks",
     "num_timeseries_deletions_dropped": "deletion[/s] of timeseries values",
     "num_kafka_messages_with_none_value": "empty Kafka message[/s]",
-    "num_deletions_withheld": "deletion[/s] over the limit",
     "jobs_filtered_by_name": "job[/s] by name",
     "jobs_filtered_by_state": "job[/s] by state",
     "databases_filtered": "database[/s] by pattern",
@@ -69,6 +68,8 @@ _UNREAD: Nouns = {
     "lineage_failed": "job['s plan/s' plans]",
 }
 _STALE = "entit[y/ies] that the source no longer has"
+_UNSELECTED = "entit[y/ies] that the recipe no longer lists: its source or filters changed"
+_RETRACTED = "aspect[/s] that the source no longer gives"
 _DRY = "This was a dry run: nothing was sent or saved."
 
 _HARMLESS = ("matched", "rewritten", "expired", "changed_meanwhile")
@@ -163,7 +164,12 @@ def _not_sent(steps: Sequence["StepReport"]) -> Iterator[Line]:
     yield Line(f"A run would send {count}{':' if aspects else '.'}")
     yield from map(Line, _tally(aspects))
     if stale := totals["num_stale_entities_to_remove"]:
-        yield Line(f"It would soft-delete {_counted(stale, _STALE)}.", "yellow")
+        yield Line(f"It would soft-delete {_stale(stale, steps)}.", "yellow")
+
+
+def _stale(count: int, steps: Sequence["StepReport"]) -> str:
+    has_changed = any(step.source.get("recipe_changed") for step in steps)
+    return _counted(count, _UNSELECTED if has_changed else _STALE)
 
 
 def delivered(report: "RunReport", pipeline: "Pipeline") -> Iterator[Line]:
@@ -194,7 +200,11 @@ def delivered(report: "RunReport", pipeline: "Pipeline") -> Iterator[Line]:
         count = _counted(unconfirmed, "record[ that is/s that are] unconfirmed")
         yield Line(f"Sent {count}: the target may not have kept what it took.", "yellow")
     if stale := totals["num_stale_entities_removed"]:
-        yield Line(f"Sent the soft deletion of {_counted(stale, _STALE)}.")
+        yield Line(f"Sent the soft deletion of {_stale(stale, steps)}.")
+    if retracted := totals["num_aspects_retracted"]:
+        yield Line(f"Took back {_counted(retracted, _RETRACTED)}.")
+    if kept := sum(step.delivery.edits_kept for step in steps):
+        yield Line(f"Kept what others added to {_counted(kept, 'aspect[/s]')}.")
     if letters := sum(step.delivery.dead_letters or 0 for step in steps):
         yield from _dead_letters(letters, steps)
     elif report.kind == "retry" and report.outcome == "succeeded":

@@ -13,7 +13,7 @@ from metadata_assets.clients.gms.config import ServerConfig
 from metadata_assets.clients.http import Http
 from metadata_assets.core.chunks import by_size, chunks
 from metadata_assets.core.model import aspects
-from metadata_assets.core.model.proposal import Key, Proposal, entity_key, is_event
+from metadata_assets.core.model.proposal import Key, Proposal, digest, entity_key, is_event
 from metadata_assets.core.model.reader import AspectReader
 
 
@@ -62,6 +62,13 @@ class ApiReader(AspectReader):
     def pages(self, keys: Iterable[Key]) -> Iterator[list[Proposal]]:
         """Reads the keys for delivery, in pages that fit in memory."""
         return by_size(self.current(keys), lambda record: len(record.value), reads.ANSWER_BYTES)
+
+    def digests(self) -> Iterator[list[tuple[Key, int]]]:
+        """The API has no digests, so this reads every value."""
+        for name in self.entity_types:
+            for urns in reads.urn_pages(self.http, name):
+                stored = reads.each_aspect(self.http, urns)
+                yield [(it.key, digest(it.value)) for it in stored if not is_event(it)]
 
     def existing(self, urns: Iterable[str]) -> set[str]:
         return {record.urn for record in self.current(map(entity_key, urns))}
@@ -123,6 +130,9 @@ class TableReader(AspectReader):
             rows.sort(key=lambda row: row.createdon)  # What a value needs was written before it.
             self._on_page(rows)
             yield [row.record for row in rows]
+
+    def digests(self) -> Iterator[list[tuple[Key, int]]]:
+        return self._table.digests()
 
     def existing(self, urns: Iterable[str]) -> set[str]:
         return self._table.existing(urns)

@@ -40,6 +40,8 @@ class RunContext:
     state: PipelineState
     id: str = field(default_factory=lambda: str(uuid.uuid4()))
     stop_time: datetime = field(default_factory=lambda: datetime.now(UTC))
+    force: bool = False
+    """Someone has approved the run's removals and changes, however many they are."""
     _dry_run_notes: InMemoryNotes | None = None
     _locks: dict[str, Lock] = field(default_factory=dict)
 

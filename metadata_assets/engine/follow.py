@@ -19,7 +19,10 @@ from metadata_assets.core.model.results import RunReport
 from metadata_assets.engine import mirror, steps
 from metadata_assets.engine.context import RunContext
 from metadata_assets.engine.delivery.channel import open_channel
-from metadata_assets.engine.delivery.incremental import Incremental, resumes, saves
+from metadata_assets.engine.delivery.copy import with_removals
+from metadata_assets.engine.delivery.incremental import Incremental
+from metadata_assets.engine.delivery.removal import Removals
+from metadata_assets.engine.delivery.selection import resumes, saves
 from metadata_assets.engine.run import Run
 from metadata_assets.recipe.loader import Pipeline
 from metadata_assets.sources.base import SourceContext, Stream
@@ -35,7 +38,6 @@ IDLE_SECONDS = 0.1
 FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 1.0, 30.0
 
 _CAUGHT_UP_SECONDS = 1.0
-_RECONCILE_SECONDS = 3600.0
 
 
 def refuse_unless_followable(pipeline: Pipeline) -> None:
@@ -92,7 +94,7 @@ class _Following:
         self._streams = [stream for stream in pipeline.streams if stream.name in STREAMS]
         self._to_copy: list[Stream[Any]] | None = None
         self._announced = False
-        self._reconcile_at, self._run_seconds = 0.0, RUN_SECONDS
+        self._run_seconds = RUN_SECONDS
         self.delivered = Delivered()
         self.was_connected = False
         """Whether the last run delivered for a while before it ended."""
@@ -110,7 +112,7 @@ class _Following:
             followed = [] if is_first else followed
             copied = [stream for stream in pipeline.streams if stream not in followed]
         planned = list(map(steps.copy, [*copied, *followed]))
-        run = Run(context, "run", planned, force=True, is_reported=False)
+        run = Run(context, "run", planned, has_brake=False, is_reported=False)
         reports = [run.execute(step) for step in planned[: len(copied)]]
         # With a topic, the API is read only once, and its later steps just note that it was.
         has_topic = pipeline.recipe.source.config.kafka_connection
@@ -124,15 +126,10 @@ class _Following:
         with ExitStack() as under_way:
             recordings = map(run.recording, planned[len(copied) :])
             self._follow(context, list(map(under_way.enter_context, recordings)))
-        is_due = self._reconciling_is_due(context) and not self._stop.is_set()
-        if is_due and run.execute(steps.RECONCILIATION).outcome != "succeeded":
-            self._reconcile_at = time.monotonic() + _RECONCILE_SECONDS
-
-    def _reconciling_is_due(self, run: RunContext) -> bool:
-        return time.monotonic() >= self._reconcile_at and mirror.has_lost_changes(run)
 
     def _follow(self, run: RunContext, reports: list[Report]) -> None:
         run.hold_pipeline()
+        run.hold(run.state.follow_lock(), "Another `follow`")
         with ExitStack() as opened:
             outlets = {}
             for stream, report in zip(self._streams, reports, strict=True):
@@ -142,9 +139,11 @@ class _Following:
                 channel.outbox.meter = None  # Following has no end to approach.
                 channel.send(())  # What a killed run held back, before any deletion.
                 outlets[stream.name] = _Outlet(Incremental(channel))
+                if channel.guard:
+                    Removals(run, stream, channel.source, channel.guard).prepare()
             config = run.pipeline.recipe.source.config
             with open_follower(config, outlets, self.delivered) as follower:
-                began, last = time.monotonic(), self._reconciling_is_due(run)
+                began, last = time.monotonic(), mirror.has_lost_changes(run)
                 if not self._announced:
                     log.info(f"Following {run.pipeline.name}. Stop it with Ctrl+C or SIGTERM.")
                     self._announced = True
@@ -158,7 +157,9 @@ class _Following:
                     if self._stop.wait(0 if busy else IDLE_SECONDS):
                         break
             for outlet in outlets.values():
-                outlet.incremental.finish()
+                incremental = outlet.incremental
+                incremental.channel.send(with_removals(incremental, ()), incremental.save)
+                incremental.finish()
         has_letters = any(report.delivery.dead_letters for report in reports)
         longer = max(2 * seconds, SHORT_RUN_SECONDS)
         self._run_seconds = min(longer, RUN_SECONDS) if has_letters else RUN_SECONDS

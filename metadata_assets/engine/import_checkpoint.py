@@ -14,6 +14,7 @@ from metadata_assets.recipe.loader import Pipeline
 from metadata_assets.sources.datahub import official
 from metadata_assets.sources.datahub.config import DataHubConfig
 from metadata_assets.state.checkpoints import Checkpoint
+from metadata_assets.state.inventory import Entry
 
 _FLOWS = ("dataFlow", "dataJob")
 # The entity types that each native scan owns. That client also lists the tags that it names and
@@ -45,8 +46,9 @@ def take_over_entities(run: RunContext, file: Path | None) -> int:
     run.hold_pipeline()
     listing = _official_state(pipeline, file, f"{source.type}_stale_entity_removal", _Listing)
     theirs = {name for name in listing.urns if urn.entity_type(name) in _OWNED[source.type]}
-    [checkpoints] = [run.checkpoints(it) for it in pipeline.streams if it.is_full_listing]
-    checkpoints.save_listed_entities(theirs | checkpoints.listed_entities())
+    inventory = run.state.inventory(pipeline.target.identity)
+    known = inventory.of_entities(theirs)
+    inventory.put(Entry(name, "status") for name in theirs if "status" not in known[name])
     return len(theirs)
 
 

@@ -15,6 +15,7 @@ from metadata_assets.state.notes import LAST_PROOF
 
 def describe(run: RunContext) -> Json:
     in_use = set(map(run.pipeline.route, run.all_streams))
+    size = run.state.inventory(run.pipeline.target.identity).size((), only_listed=False)
     return {
         "pipeline": run.pipeline.name,
         "checkpoints": [
@@ -22,6 +23,7 @@ def describe(run: RunContext) -> Json:
             for route in run.state.routes()
             for name, checkpoint in run.state.checkpoints(route).by_name().items()
         ],
+        "inventory": {"entities": size.entities, "aspects": size.aspects},
         "dead_letters": run.dead_letters().count(),
         "last_proof": msgspec.to_builtins(run.state.notes.read(LAST_PROOF)),
     }
@@ -48,11 +50,9 @@ def _shown(checkpoint: Checkpoint) -> Json:
     position, reached = dict(checkpoint.position or {}), checkpoint.caught_up_to
     for fingerprints in ("seen", "undated"):
         position.pop(fingerprints, None)
-    for name, unit in (("awaited", "entities"), ("inferred", "entities"), ("unparsable", "rows")):
+    for name, unit in (("awaited", "entities"), ("unparsable", "rows")):
         if name in position:
             position[name] = f"{len(position[name]):,} {unit}"
-    if "urns" in position:
-        position = {"entities": len(position["urns"])}
     if "jobs" in position:  # A connector's own state.
         position = {"jobs": ", ".join(position["jobs"])}
     return {

@@ -1,13 +1,11 @@
-"""What a mirror does besides copying: it notices unread changes, and makes up for lost ones.
+"""What a mirror's change log holds that it has not read, and whether any of that is lost.
 
 The source's modules are imported late, since every run asks here and they load Kafka's client.
 """
 
 from typing import Any
 
-from metadata_assets.core.model.report import Report
 from metadata_assets.engine.context import RunContext
-from metadata_assets.engine.verify.step import verify
 from metadata_assets.sources.base import Stream
 
 
@@ -16,35 +14,11 @@ def log_stream(run: RunContext) -> Stream[Any] | None:
 
 
 def has_lost_changes(run: RunContext) -> bool:
-    if not (stream := log_stream(run)):
-        return False
-    from metadata_assets.sources.datahub.changes import LogBookmark
+    from metadata_assets.sources.datahub.offsets import Bookmark
 
-    bookmark = LogBookmark.read(run.checkpoint(stream).position)
-    return bool(bookmark and bookmark.losses)
-
-
-def reconcile(run: RunContext, report: Report) -> None:
-    """Verifies and repairs. The loss stays in the checkpoint until that succeeds."""
-    from metadata_assets.sources.datahub.changes import LogBookmark
-
-    run.hold_pipeline()
-    if run.pipeline.target.verified_place.is_readable:
-        verify(run, None, report, repair=True)
-        if report.failures:
-            return
-    else:
-        report.fail(
-            "The lost changes cannot be found, since the target cannot be read back. Name its "
-            "database in `verification.database_connection`, and run `metadata-assets verify "
-            "--repair`."
-        )
     stream = log_stream(run)
-    assert stream
-    checkpoint = run.checkpoint(stream)
-    if bookmark := LogBookmark.read(checkpoint.position):
-        checkpoint.position = LogBookmark(bookmark.offsets, bookmark.topic_id).position()
-        run.checkpoints(stream).save(checkpoint)
+    bookmark = stream and Bookmark.read(run.checkpoint(stream).position)
+    return bool(bookmark and bookmark.losses)
 
 
 def unread_messages(run: RunContext) -> int | None:

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Self
 
@@ -18,10 +18,11 @@ from metadata_assets.core.model.results import (
     Timing,
     Window,
 )
-from metadata_assets.engine import days, mirror, reporting
+from metadata_assets.engine import days, reporting
 from metadata_assets.engine import steps as make
 from metadata_assets.engine.changes import brake
 from metadata_assets.engine.context import RunContext
+from metadata_assets.engine.delivery import ownership
 from metadata_assets.engine.steps import Step
 from metadata_assets.engine.verify.step import refuse_unless_verifiable
 from metadata_assets.state.changes import ChangingRun
@@ -29,8 +30,8 @@ from metadata_assets.state.changes import ChangingRun
 
 @dataclass
 class Run:
-    """Executes steps, and owns what surrounds them: the lock, the brake, finishing the sink, a
-    mirror's repair, and the reporters.
+    """Executes steps, and owns what surrounds them: the lock, the brake, finishing the sink,
+    and the reporters.
 
     What has been done is read from the stored reports, so each step may run in another process.
     """
@@ -39,14 +40,12 @@ class Run:
     kind: Kind
     steps: Sequence[Step]
     window: Window | None = None
-    force: bool = False
-    """The run may change more than `orchestration.max_change_percent`."""
+    has_brake: bool = True
+    """The run is held to `orchestration.max_change_percent`, unless it is forced."""
     link: str | None = None
     """The run's page in Dagster."""
     is_reported: bool = True
     """A run that copies goes to DataHub's Ingestion page, and to the recipe's reporters."""
-    _added: list[Step] = field(default_factory=list, init=False)
-    """Steps that turned out to be needed. They run at once, in the same process."""
 
     @classmethod
     def copy(cls, context: RunContext, window: Window | None = None) -> Self:
@@ -83,7 +82,9 @@ class Run:
 
     def execute(self, step: Step) -> StepReport:
         # A run that finds another under way leaves no report, since nothing is wrong.
-        if step.kind == "undo" or (step.stream and not step.by_day):
+        if step.stream and not step.by_day and self._is_approval_beside_follow():
+            step = make.held_removals(step.stream)
+        elif step.kind == "undo" or (step.stream and not step.by_day):
             self.context.hold_pipeline()
         pending = [other for other in self.pending() if other.name != step.name]
         is_last_to_deliver = _delivers(step) and not any(map(_delivers, pending))
@@ -93,19 +94,20 @@ class Run:
             step.work(self.context, self.window, report)
             if is_last_to_deliver:
                 self.context.finish_target(report)
-                if step.stream and not step.by_day and mirror.has_lost_changes(self.context):
-                    self._added.append(make.RECONCILIATION)
         ended = self.context.stored_steps()[step.name]
         days.note_outcome(self.context, step, self.window, ended)
-        while self._added:
-            self.execute(self._added.pop())
         return ended
+
+    def _is_approval_beside_follow(self) -> bool:
+        context = self.context
+        if not (context.force and ownership.is_mirror(context.pipeline)) or context.holds_pipeline:
+            return False
+        return context.state.is_followed
 
     def pending(self) -> list[Step]:
         """Lists the steps that have not reached their end."""
-        stored = self.context.stored_steps()
-        ended = {(name, step.kind) for name, step in stored.items() if step.has_ended}
-        return [step for step in self.steps if (step.name, step.kind) not in ended]
+        ended = {name for name, step in self.context.stored_steps().items() if step.has_ended}
+        return [step for step in self.steps if step.name not in ended]
 
     def report(self) -> RunReport:
         return self.context.report_of(self.kind, self.context.stored_steps())
@@ -125,7 +127,7 @@ class Run:
         def record(error: StepError | None = None, *, finished: bool = True) -> None:
             store(error, finished)
             if self.is_reported and any(other.stream for other in self.steps):
-                is_whole = not (self.pending() or self._added)
+                is_whole = not self.pending()
                 reporting.report_run(context.pipeline, self.report(), is_whole, self.link, report)
                 store(error, finished)  # A reporter's own faults are the step's too.
 
@@ -160,7 +162,7 @@ class Run:
         source = self.context.pipeline.recipe.source
         if step.stream.name == self.context.pipeline.streams[0].name:
             source.plugin.preflight(source.config, self.context.source(report, step.stream))
-        if not self.force:
+        if self.has_brake and not self.context.force:
             brake.check(self.context, self.window if step.by_day else None)
 
     def _warn_of_the_recipe(self, step: Step, report: Report) -> None:

@@ -9,11 +9,15 @@ import msgspec
 
 from metadata_assets.core import cron
 from metadata_assets.core.errors import Error
+from metadata_assets.core.model.report import REMOVALS
 from metadata_assets.core.model.results import Outcome, RunReport
 from metadata_assets.engine import days
 from metadata_assets.engine.context import RunContext
+from metadata_assets.engine.delivery.guard import held_removals
+from metadata_assets.engine.delivery.ownership import keeps_inventory
 from metadata_assets.recipe.files import recipe_files
 from metadata_assets.recipe.loader import load
+from metadata_assets.state.inventory import WAITING
 from metadata_assets.state.notes import LAST_PROOF, LAST_RUN_OF_FOLLOW, Proof
 from metadata_assets.state.pipeline import PipelineState
 from metadata_assets.state.store import StateStore
@@ -31,6 +35,7 @@ class Status(msgspec.Struct, kw_only=True):
     lag_seconds: int | None = None
     """How long ago the last run began that read everything, for the stream furthest behind."""
     dead_letters: int = 0
+    removals_held: int = 0
     failed_days: list[str] = []
     """Days of backfills that had unparsable or unverified records."""
     last_proof: Proof | None = None
@@ -80,6 +85,10 @@ def _status(run: RunContext) -> Status:
     status.attention += _faults_of(last) if last else []
     if status.dead_letters:
         status.attention.append(f"Dead letters: {status.dead_letters:,}.")
+    inventory = run.state.inventory(pipeline.target.identity)
+    if keeps_inventory(pipeline) and (held := held_removals(inventory)):
+        status.removals_held = inventory.count(*WAITING)
+        status.attention.append(f"{held} `run --force` applies them.")
     if status.failed_days:
         status.attention.append(f"Backfill these days again: {days.listed(status.failed_days)}.")
     if status.last_proof and not status.last_proof.passed:
@@ -102,13 +111,13 @@ def _caught_up_to(run: RunContext, last: RunReport | None) -> datetime | None:
 
 
 def _faults_of(last: RunReport) -> list[str]:
-    """Dead letters are left out: they are counted as they are now."""
+    """Dead letters and held removals are left out: they are counted as they are now."""
     faults = []
     for name, step in last.steps.items():
         if step.outcome == "unfinished":
             faults.append(f"{name} was killed.")
         elif step.error:
             faults.append(f"{name} failed: {step.error.message.splitlines()[0]}")
-        elif others := step.failures_besides_dead_letters:
+        elif others := [it for it in step.failures_besides_dead_letters if it.check != REMOVALS]:
             faults.append(f"{name} was incomplete: {others[0].text.splitlines()[0]}")
     return faults

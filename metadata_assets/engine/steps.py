@@ -8,7 +8,6 @@ from typing import Any
 from metadata_assets.core.model.proposal import Proposal
 from metadata_assets.core.model.report import Report
 from metadata_assets.core.model.results import Kind, Window
-from metadata_assets.engine import mirror
 from metadata_assets.engine.changes import undo as undoing
 from metadata_assets.engine.context import OWN_RECORDS, RunContext
 from metadata_assets.engine.delivery import copy as copying
@@ -33,9 +32,6 @@ class Step:
     """The step is part of a backfill, so its outcome is kept for each day."""
 
 
-RECONCILIATION = Step(VERIFICATION, "repair", lambda run, _, report: mirror.reconcile(run, report))
-
-
 def of_copy(outline: Outline, *, by_day: bool) -> list[Step]:
     """Lists the steps of a whole run, or of a whole backfill."""
     steps = [copy(it, by_day=by_day) for it in outline.streams if it.windowed or not by_day]
@@ -49,6 +45,15 @@ def copy(stream: Stream[Any], *, by_day: bool = False) -> Step:
 
     if by_day:
         return Step(f"{stream.name}_by_day", "backfill", work, stream, by_day)
+    return Step(stream.name, "run", work, stream)
+
+
+def held_removals(stream: Stream[Any]) -> Step:
+    """Takes the place of the stream's copy, in a forced run beside `follow`."""
+
+    def work(run: RunContext, window: Window | None, report: Report) -> None:
+        copying.apply_held(run, run.pipeline.stream(stream.name), report)
+
     return Step(stream.name, "run", work, stream)
 
 

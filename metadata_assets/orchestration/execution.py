@@ -69,9 +69,9 @@ def run_of(
     elif own.by_day:
         window = Window(*context.partition_time_window)
     steps = [it.configured(config(context)) if it is own else it.step for it in assets or [own]]
-    force = tags.get(FORCE_TAG, "").lower() == "true"
+    shared.force = tags.get(FORCE_TAG, "").lower() == "true"
     link = f"{address}/runs/{shared.id}" if address else None
-    return Run(shared, steps[0].kind, steps, window, force, link)
+    return Run(shared, steps[0].kind, steps, window, link=link)
 
 
 class _DagsterLogHandler(logging.Handler):

@@ -73,7 +73,7 @@ class Verification(Config):
     repair: bool = False
     """Repair in the runs that `schedule` starts. For a mirror, that includes deleting."""
     max_delete_percent: float = Field(10, ge=0, le=100)
-    """A repair that would delete a larger share of the target's aspects in scope deletes none."""
+    """Deletions of a larger share of the aspects in 24 hours are held. 20 entities always pass."""
     timeseries_retention_days: PositiveInt | None = None
     """How long the target keeps usage and operations. Older ones that it lacks are `expired`."""
 
@@ -86,8 +86,8 @@ class Undo(Config):
     """What runs keep so that `undo` can take them back."""
 
     enabled: bool | None = None
-    """Keep the earlier value of each aspect that a run changes. It is on by default, except for
-    the source `datahub`. What a run deletes is always kept."""
+    """Keep the earlier value of each aspect that a run changes. Unset, the source `datahub`
+    does not keep what it merely creates. What a run deletes is always kept."""
     keep_days: PositiveInt = Field(14, le=36500)
     """How long after its start a run can be undone."""
 
@@ -105,6 +105,9 @@ class Recipe(Config):
     """Its `type` and `config`. Left out, it is the server in the environment or ~/.datahubenv."""
     transformers: tuple[TransformerChoice, ...] = ()
     """Each one's `type` and `config`, applied in order."""
+    keep_edits: bool = True
+    """A scan keeps the tags, terms, owners, domains, links, structured properties and lineage that
+    others added. With `false`, it replaces each of these aspects."""
     pipeline_name: PipelineName | None = None
     """Names the assets and the state. By default it is the file's name without its ending."""
     run_id: str | None = None

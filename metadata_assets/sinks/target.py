@@ -4,6 +4,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from metadata_assets.clients.aspect_table.same_table import TableAddress, is_same_table
@@ -121,13 +122,14 @@ class Target:
 class ReaderOnDemand:
     """Opens a target's reader when a thread first asks for it. Most steps never do."""
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Target, *, may_be_absent: bool = False) -> None:
+        self._open = partial(target.open_reader, may_be_absent=may_be_absent)
         self.target, self._opened, self._opening = target, ExitStack(), threading.Lock()
         self._reader: AspectReader | None = None
 
     def get(self) -> AspectReader:
         with self._opening:
-            self._reader = self._reader or self._opened.enter_context(self.target.open_reader())
+            self._reader = self._reader or self._opened.enter_context(self._open())
             return self._reader
 
     def close(self) -> None:

@@ -148,6 +148,26 @@ class ChangeLog(Protocol):
         """Reads what has changed since that position, for the URNs that `concerns` accepts."""
 
 
+class Mirrored(Protocol):
+    """A mirror's source, as a comparison with the inventory reads it."""
+
+    @property
+    def seconds_between_comparisons(self) -> float: ...
+
+    @property
+    def misses_new_keys(self) -> bool:
+        """Whether a key whose message was lost is found by nothing but a comparison."""
+
+    def digests(self) -> Iterator[list[tuple[Key, int]]]:
+        """Lists the keys that the filters admit, each with the `digest` of its current value."""
+
+    def current(self, keys: Sequence[Key]) -> Iterator[Batch]:
+        """Reads each key's value, or makes the deletion of one that the source lacks."""
+
+    def without_losses(self, position: Json | None) -> Json | None:
+        """Gives a position of the change log without its lost messages, if it has any."""
+
+
 @dataclass(frozen=True)
 class Stream(Generic[C]):
     """One kind of record that a source reads, with a checkpoint and an asset of its own."""
@@ -199,6 +219,7 @@ class Source(Generic[C]):
     filtered: Callable[[C], Filtered] | None = None
     """Set where reading the source again gives the same records, so that it can be verified."""
     change_log: Callable[[C, SourceContext], ChangeLog | None] = lambda config, context: None
+    mirrored: Callable[[C, SourceContext], Mirrored] | None = None
     preflight: Callable[[C, SourceContext], None] = lambda config, context: None
     """Called before a run's first step, to raise now what a later stream would run into."""
     kind: str | None = None

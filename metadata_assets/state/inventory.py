@@ -190,7 +190,7 @@ class Inventory:
         """Counts the live entities and their aspects. A listed entity is one with a `status`."""
         counted = [_c.inventory == self._id, _c.mark != Mark.DELETED]
         for name in uncounted_types:
-            counted.append(~_c.urn.between(*(f"urn:li:{name}{end}".encode() for end in ":;")))
+            counted.append(~_c.urn.between(f"urn:li:{name}:".encode(), f"urn:li:{name};".encode()))
         entities = (
             sa.select(sa.func.count().label("aspects"))
             .where(*counted)

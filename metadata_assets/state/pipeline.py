@@ -62,6 +62,13 @@ class PipelineState:
         """Gives the lock of the run that moves the pipeline's checkpoints."""
         return self.store.lock(f"pipeline {self.pipeline}")
 
+    def follow_lock(self) -> Lock:
+        return self.lock("follow")
+
+    @property
+    def is_followed(self) -> bool:
+        return self.follow_lock().is_taken()
+
     @property
     def is_running(self) -> bool:
         return self.run_lock().is_taken()

@@ -41,6 +41,7 @@ _CONFIGS = {
     "simple_remove_dataset_ownership": "owners:RemoveOwners",
 }
 TRANSFORMERS = {name: f"{__name__}.{place}" for name, place in _CONFIGS.items()}
+_NAMED = {"owner": "ownership", "term": "glossaryTerms", "domain": "domains", "tag": "globalTags"}
 _BY_PATH = "Name a class of your own by its dotted path."
 
 
@@ -151,6 +152,19 @@ def _chained(
     if patches:
         batches = merged(batches, server)
     return keeping_other_domains(batches, server)
+
+
+def overwritten_aspects(choices: Sequence[TransformerChoice]) -> set[str]:
+    """Names the aspects for which a transformer states `semantics: OVERWRITE`."""
+    found = set[str]()
+    for choice in choices:
+        if isinstance(choice.config, TransformerConfig):
+            found.update(filter(None, [choice.config.overwrites]))
+        elif str(choice.config.root.get("semantics")).upper() == "OVERWRITE":
+            # An official transformer's name says what it adds, as in `extract_dataset_tags`.
+            name = choice.type.rpartition(".")[2].lower()
+            found.update([aspect for word, aspect in _NAMED.items() if word in name][:1])
+    return found
 
 
 def source_urns(choices: Sequence[TransformerChoice]) -> Callable[[str], list[str]]:

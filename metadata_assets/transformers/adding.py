@@ -71,7 +71,8 @@ class AddingTransformer(TransformerConfig):
     replace_existing: bool = False
     """Discard what the source gives for the aspect."""
     semantics: Annotated[Literal["OVERWRITE", "PATCH"], AnyCase] = "OVERWRITE"
-    """`OVERWRITE` replaces the target's aspect. `PATCH` adds to it, and keeps people's edits."""
+    """Stated, `OVERWRITE` replaces the target's aspect, people's edits included. `PATCH` only adds
+    to it. Left out, a scan keeps people's edits and takes back what the recipe no longer gives."""
 
     @property
     def target_types(self) -> Collection[str]:
@@ -85,6 +86,11 @@ class AddingTransformer(TransformerConfig):
     @property
     def patches(self) -> bool:
         return self.semantics == "PATCH" or self.adds_to_containers
+
+    @property
+    def overwrites(self) -> str | None:
+        is_stated = "semantics" in self.model_fields_set and self.semantics == "OVERWRITE"
+        return self.FIELD.aspect if is_stated else None
 
     def warnings(self) -> Iterable[str]:
         for kind in self.target_types:

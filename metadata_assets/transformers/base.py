@@ -30,6 +30,11 @@ class TransformerConfig(Config):
         """Tells whether this transformer makes patches, which we merge for an older server."""
         return False
 
+    @property
+    def overwrites(self) -> str | None:
+        """The aspect, if any, of which the recipe says that it is the only truth."""
+        return None
+
 
 def changed(batch: Batch, change: Change, only: str | None = None) -> Batch:
     """Makes `change` to each record of the batch, or `only` to those of one aspect.

@@ -4,8 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from msgspec.structs import replace
+
 from metadata_assets.core.model.aspects import Json, audit_stamp
 from metadata_assets.core.model.patch import ATTRIBUTION_SOURCE, key_text, pointer
+from metadata_assets.core.model.proposal import Proposal
 from metadata_assets.core.model.values import pluck
 
 
@@ -122,3 +125,32 @@ TAGS = ListField("globalTags", "tags", (ATTRIBUTION_SOURCE, "tag"))
 TERMS = ListField(
     "glossaryTerms", "terms", (ATTRIBUTION_SOURCE, "urn"), {"auditStamp": audit_stamp()}
 )
+
+_PATCHED = {
+    field.aspect: field
+    for field in (
+        *(DOMAINS, OWNERS, TAGS, TERMS),
+        ListField("institutionalMemory", "elements", ("url",)),
+        ListField("structuredProperties", "properties", (ATTRIBUTION_SOURCE, "propertyUrn")),
+    )
+}
+
+
+def difference_as_patch(
+    record: Proposal, before: dict[str, bool]
+) -> tuple[list[Proposal], dict[str, bool]]:
+    """Makes a patch that adds the record's items, and removes those that we added `before`.
+
+    It is for a target that cannot be read. The items are known by their paths.
+    """
+    if record.change_type == "PATCH" or not (field := _PATCHED.get(record.aspect)):
+        return [record], before
+    try:
+        patch = field.patch(field.emptied({}) | record.json())
+    except (AttributeError, LookupError, TypeError):
+        raise ValueError(f"It does not have the shape of {record.aspect}.") from None
+    patch = patch or ([] if field is DOMAINS else {"arrayPrimaryKeys": {field.name: field.keys}})
+    steps = patch if isinstance(patch, list) else patch.setdefault("patch", [])
+    now = {step["path"]: True for step in steps}
+    steps[:0] = [{"op": "remove", "path": it} for it in before if it[0] == "/" and it not in now]
+    return [replace(record.with_value(patch), change_type="PATCH")] if steps else [], now

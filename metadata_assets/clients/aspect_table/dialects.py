@@ -7,9 +7,10 @@ from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar
 
 import sqlalchemy as sa
+from sqlalchemy.dialects.postgresql import BIT
 
 from metadata_assets.clients.aspect_table.rows import Row, parse_stamp
-from metadata_assets.core.model.proposal import Proposal
+from metadata_assets.core.model.proposal import Proposal, digest
 
 Column = sa.ColumnElement[Any]
 
@@ -32,6 +33,10 @@ class Dialect(ABC):
     @abstractmethod
     def starts_with(self, text: Column, prefix: str) -> Column:
         """Tests a prefix in any collation. A range fails: Hungarian sorts "ty" after "tz"."""
+
+    @abstractmethod
+    def digest(self, text: Column) -> Column:
+        """Computes what `proposal.digest` gives for the text in UTF-8."""
 
     def stores_instants(self, column_type: Any) -> bool:
         return False
@@ -99,6 +104,10 @@ class MySql(Dialect):
     def starts_with(self, text: Column, prefix: str) -> Column:
         return text.like(f"{prefix}%")
 
+    def digest(self, text: Column) -> Column:
+        hexadecimal = sa.func.sha2(sa.literal_column(f"CONVERT({text.key} USING utf8mb4)"), 256)
+        return sa.func.conv(sa.func.left(hexadecimal, 15), 16, 10)
+
     def row_columns(self, table: sa.TableClause, value: Column) -> Sequence[Column]:
         """Packs the small columns into one, since PyMySQL is slow for each column.
 
@@ -149,6 +158,11 @@ class Postgres(Dialect):
     def starts_with(self, text: Column, prefix: str) -> Column:
         return sa.collate(text, "C").like(f"{prefix}%")
 
+    def digest(self, text: Column) -> Column:
+        hexadecimal = sa.func.encode(sa.func.sha256(sa.func.convert_to(text, "UTF8")), "hex")
+        bits = sa.cast(sa.func.concat(sa.text("'x0'"), hexadecimal), BIT(64))
+        return sa.cast(bits, sa.BigInteger)
+
     def unpack(self, results: Iterable[Any]) -> list[Row]:
         return [
             Row(
@@ -163,9 +177,12 @@ class Postgres(Dialect):
 
 class Sqlite(Dialect):
     def begin(self, connection: sa.Connection, timeout: float | None) -> None:
+        driver: Any = connection.connection.driver_connection
+        if not connection.info.get("ready"):
+            driver.create_function("digest", 1, lambda value: digest(value or b""))
+            connection.info["ready"] = True
         if timeout:
             deadline = time.monotonic() + timeout
-            driver: Any = connection.connection.driver_connection
             driver.set_progress_handler(lambda: time.monotonic() > deadline, 1000)
 
     def byte_length(self, text: Column) -> Column:
@@ -182,6 +199,9 @@ class Sqlite(Dialect):
 
     def starts_with(self, text: Column, prefix: str) -> Column:
         return text.op("GLOB", is_comparison=True)(f"{prefix}*")
+
+    def digest(self, text: Column) -> Column:
+        return sa.func.digest(sa.cast(text, sa.LargeBinary))
 
     def row_columns(self, table: sa.TableClause, value: Column) -> Sequence[Column]:
         *columns, value, system = super().row_columns(table, value)

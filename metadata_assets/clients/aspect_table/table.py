@@ -42,6 +42,7 @@ READ_AHEAD_AFTER_ROWS = 50_000
 # Drivers fetch rows by count, so a larger value is left out and read by a query of its own.
 _INLINE_BYTES = 128 << 10
 _FETCH_ROWS = 100
+_DIGESTS_PER_QUERY = 10_000
 _URNS_PER_QUERY = 500
 
 
@@ -268,6 +269,20 @@ class AspectTable:
         while page:
             yield from (name for (name,) in page)
             page = self._all(query.where(urn > page[-1][0]))
+
+    def digests(self) -> Iterator[list[tuple[Key, int]]]:
+        """Lists each current key with its value's `digest`, which the database computes."""
+        c = self._c
+        query = sa.select(c.urn, c.aspect, self._dialect.digest(c.metadata)).where(c.version == 0)
+        page = query = query.order_by(c.urn).limit(_DIGESTS_PER_QUERY)
+        while rows := self._all(page):
+            is_last, last = len(rows) < _DIGESTS_PER_QUERY, rows[-1][0]
+            # The page may end within its last entity, so the next one starts with that.
+            whole = rows if is_last else (row for row in rows if row[0] != last)
+            yield [((urn, aspect), int(digest or 0)) for urn, aspect, digest in whole]
+            if is_last:
+                return
+            page = query.where(c.urn >= last)
 
     def of_types(self, entity_types: Iterable[str], span: Span, *, history: bool) -> list[Row]:
         """Reads the span's rows of these entity types all at once, so the types must be small."""

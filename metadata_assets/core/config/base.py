@@ -187,7 +187,7 @@ class StatefulIngestion(Config):
     remove_stale_metadata: bool = True
     """Soft-delete the entities that an earlier run listed and this one does not."""
     fail_safe_threshold: float = Field(75, ge=0, le=100)
-    """Remove nothing if more than this percentage of the entities went missing."""
+    """Soft deletions of a larger percentage of the entities in 24 hours are held."""
     state_provider: StateProvider | None = None
     """Read by `state import` only. Our state lives in the state store."""
 

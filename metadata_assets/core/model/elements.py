@@ -18,11 +18,13 @@ class Element(NamedTuple):
     """Elements with one slot are alternatives, such as two values of one structured property."""
 
     @property
-    def is_generated_edge(self) -> bool:
-        """It is a lineage edge that nobody drew by hand."""
+    def is_edge(self) -> bool:
+        return self.field in _EDGE_FIELDS
+
+    @property
+    def is_drawn_by_hand(self) -> bool:
         properties = isinstance(self.item, dict) and self.item.get("properties")
-        is_drawn = isinstance(properties, dict) and properties.get("source") == "UI"
-        return self.field in _EDGE_FIELDS and not is_drawn
+        return isinstance(properties, dict) and properties.get("source") == "UI"
 
 
 Elements = dict[str, Element]

@@ -18,6 +18,7 @@ MAX_MESSAGES = 200
 COMPLETE = "complete"
 DEAD_LETTERS = "dead_letters"
 PARSE_ERRORS = "parse_errors"
+REMOVALS = "removals"
 VERIFIED = "verified"
 
 Severity = Literal["warning", "failure"]

@@ -19,6 +19,7 @@ from metadata_assets.state.changes import AspectChange, KeptChanges
 
 Effect = Literal["created", "changed", "unchanged", "removed"]
 EFFECTS: tuple[Effect, ...] = get_args(Effect)
+HELD = "held"
 EXAMPLES = 3
 NAMED_DANGERS = 10
 
@@ -126,6 +127,11 @@ class Plan:
         return sum(self.aspects.values(), Counter())
 
     @property
+    def held(self) -> list[Json]:
+        """The removals that a run would hold, each with its `urn`, `aspect` and `removal`."""
+        return list(self.report.source.get(HELD, ()))
+
+    @property
     def has_changes(self) -> bool:
         return bool(self.entities or self.examples)
 
@@ -146,6 +152,7 @@ class Plan:
                 for group, counts in sorted(self.aspects.items())
             ],
             "timeseries_values": self.timeseries_values,
+            "held": self.held,
             "warnings": self.report.warnings,
             "failures": self.report.failures,
             "changes": (item.to_json() for item in self.items()),

@@ -8,27 +8,31 @@ from dataclasses import replace
 from typing import Any
 
 from metadata_assets.core.errors import UsageError
-from metadata_assets.core.model.proposal import Key, Proposal, entity_key, is_event
+from metadata_assets.core.model.aspects import Json
+from metadata_assets.core.model.proposal import Batch, Key, Proposal, entity_key, is_event
 from metadata_assets.core.model.reader import AspectReader
 from metadata_assets.core.model.report import Report
 from metadata_assets.core.model.results import Window
 from metadata_assets.core.model.urn import entity_type
 from metadata_assets.core.scratch import scratch_database
-from metadata_assets.engine.changes.plan import Group, Plan
+from metadata_assets.engine.changes.plan import HELD, Group, Plan
 from metadata_assets.engine.context import RunContext
-from metadata_assets.engine.delivery import stale
+from metadata_assets.engine.delivery import ownership
 from metadata_assets.engine.delivery.copy import reading
 from metadata_assets.engine.delivery.effects import Effects
-from metadata_assets.engine.delivery.incremental import resumes, saves
+from metadata_assets.engine.delivery.guard import Guard, held_removals
 from metadata_assets.engine.delivery.lanes import Lanes
+from metadata_assets.engine.delivery.merge import Merger
 from metadata_assets.engine.delivery.progress import Meter
-from metadata_assets.engine.delivery.selection import removes_stale
+from metadata_assets.engine.delivery.removal import Removals
+from metadata_assets.engine.delivery.selection import resumes, saves
 from metadata_assets.engine.delivery.writes import Mode
 from metadata_assets.recipe.loader import Pipeline
-from metadata_assets.sinks.base import Limits
+from metadata_assets.sinks.base import Limits, one_version_each
 from metadata_assets.sinks.target import HOW_TO_READ, Target
 from metadata_assets.sources.base import Stream
 from metadata_assets.state.changes import KeptChanges
+from metadata_assets.state.inventory import WAITING, Entry, Mark
 from metadata_assets.state.store import scratch_store
 
 Records = Callable[[Target, AspectReader, Report], Iterable[Sequence[Proposal]]]
@@ -36,31 +40,35 @@ Records = Callable[[Target, AspectReader, Report], Iterable[Sequence[Proposal]]]
 
 
 def would_send(
-    run: RunContext,
-    stream: Stream[Any],
-    window: Window | None,
-    report: Report,
-    stale_urns: list[str],
-) -> Iterator[Sequence[Proposal]]:
-    """Reads the records of the stream's next step. `stale_urns` then gains what it would remove."""
+    run: RunContext, stream: Stream[Any], window: Window | None, report: Report, guard: Guard | None
+) -> Iterator[Batch]:
+    """Reads the batches of the stream's next step, as the guard would let them through."""
     source = run.source(report, stream, window)
     if resumes(run.pipeline, stream) and not window:
         position = run.checkpoint(stream).position
         if not position and stream.is_change_log and source.change_log and saves(run.pipeline):
             position = source.change_log.end()  # A run notes this before its first copy.
         source = replace(source, position=position)
-    count, listed, meter = 0, stale.Listing(), Meter(stream.name)
-    removes = removes_stale(run.pipeline, stream)
+    count, meter = 0, Meter(stream.name)
     with reading(run.pipeline, stream, source) as batches:
-        for batch in stale.collect_entities(batches, listed) if removes else batches:
-            yield batch.records
+        if guard and stream.writes and not window:
+            batches = Removals(run, stream, source, guard).after(batches)
+        for batch in batches:
+            yield guard.screen(batch) if guard else batch
             for record, reason in batch.refused:
                 report.fail(f"{record.aspect} of {record.urn}: {reason}")
             meter.update(count := count + len(batch.records), batch.progress)
-    if removes:
-        gone, may_remove = stale.find(run, stream, listed, report)
-        stale_urns += sorted(gone) if may_remove else ()
-        report.source.add(stale.TO_REMOVE, len(stale_urns))
+
+
+@contextmanager
+def trial_guard(run: RunContext, report: Report) -> Iterator[Guard | None]:
+    """Gives a guard over a copy of the inventory, which is thrown away."""
+    if not ownership.keeps_inventory(run.pipeline):
+        yield None
+        return
+    with scratch_store() as scratch:
+        inventory = run.state.inventory(run.pipeline.target.identity).copied_to(scratch)
+        yield Guard(run.pipeline, inventory, report)
 
 
 def plans_of_run(
@@ -68,23 +76,52 @@ def plans_of_run(
 ) -> AbstractContextManager[list[Plan]]:
     """Plans the next run, or a window."""
 
+    def sent(report: Report) -> Iterator[Sequence[Proposal]]:
+        trial = run.as_dry_run()
+        with trial_guard(run, report) as guard:
+            for stream in run.pipeline.streams:
+                if stream.windowed or not window:
+                    yield from (
+                        it.records for it in would_send(trial, stream, window, report, guard)
+                    )
+            if guard and held_removals(guard.inventory):
+                report.source[HELD] = held = list[Json]()
+                for page in guard.inventory.pages(*WAITING):
+                    held += map(_held, page)
+
     def records(
         place: Target, reader: AspectReader, report: Report
     ) -> Iterator[Sequence[Proposal]]:
-        trial = run.as_dry_run()
         for warning in run.pipeline.warnings:
             report.warn(warning)
-        for stream in run.pipeline.streams:
-            if stream.windowed or not window:
-                stale_urns = list[str]()
-                yield from would_send(trial, stream, window, report, stale_urns)
-                yield from stale.removals(stale_urns)
+        yield from _merged(run, place, reader, sent(report))
         if letters := run.dead_letters().count():
             report.warn(
                 f"A run also retries dead letters ({letters:,}), which the plan leaves out."
             )
 
     return plans_of(run.pipeline, records, Report())
+
+
+def _held(entry: Entry) -> Json:
+    is_soft, is_whole = entry.mark == Mark.TO_SOFT_DELETE, entry.key == entity_key(entry.urn)
+    aspect = None if is_soft or is_whole else entry.aspect
+    return {"urn": entry.urn, "aspect": aspect, "removal": "soft" if is_soft else "hard"}
+
+
+def _merged(
+    run: RunContext, place: Target, reader: AspectReader, parts: Iterable[Sequence[Proposal]]
+) -> Iterator[Sequence[Proposal]]:
+    if not (names := ownership.merged_aspects(run.pipeline)):
+        yield from parts
+        return
+    with scratch_store() as scratch:
+        inventory = run.state.inventory(place.identity).copied_to(scratch)
+        merger = Merger(inventory, lambda: reader, names, writes_at_once=False)
+        for request in (request for part in parts for request in one_version_each(part)):
+            merged = merger.merged(request)
+            merger.settle(merged, ())
+            yield merged.records
 
 
 @contextmanager

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 
+from metadata_assets.core.model.report import REMOVALS
 from metadata_assets.engine.changes import wording
 from metadata_assets.engine.changes.plan import EFFECTS, Plan
 
 ADVICE = (
-    "To add to what people have set, and not replace it, give the transformer `semantics: PATCH`."
+    "To keep what others have set, leave out `semantics: OVERWRITE` and `keep_edits: false`. With "
+    "the sources `datahub` and `file`, give the transformer `semantics: PATCH`."
 )
 LEFT = "aspects_changed_since"
 _LINES_PER_EXAMPLE = 8
@@ -20,6 +22,14 @@ def danger_lines(plan: Plan) -> Iterator[str]:
         yield from _more(count - len(named), "  ")
     if needs_advice(plan):
         yield ADVICE
+
+
+def held_lines(plan: Plan) -> Iterator[str]:
+    if held := plan.held:
+        yield f"Removals that wait for `run --force`: {len(held):,}"
+    for it in held:
+        aspect = f"{it['aspect']} of " if it["aspect"] else ""
+        yield f"  {aspect}{it['urn']} ({it['removal']} deletion)"
 
 
 def needs_advice(plan: Plan) -> bool:
@@ -48,9 +58,12 @@ def example_lines(plan: Plan) -> Iterator[str]:
 def conclusion(plan: Plan) -> str:
     """Sums the plan up. It repeats the dangers, which a long plan scrolls out of sight."""
     totals, sentences = plan.totals, list[str]()
-    if is_incomplete := bool(plan.report.failures) and not plan.is_undo:
+    faults = [
+        it for it in plan.report.problems if it.severity == "failure" and it.check != REMOVALS
+    ]
+    if is_incomplete := bool(faults) and not plan.is_undo:
         sentences.append("The plan is incomplete, since some of the source gave errors.")
-    if plan.has_changes or is_incomplete:
+    if plan.has_changes or is_incomplete or plan.held:
         sentences.append(
             f"Aspects: {totals['created']:,} to create, {totals['changed']:,} to change, "
             f"{totals['removed']:,} to remove, {totals['unchanged']:,} left as they are."
@@ -66,6 +79,8 @@ def conclusion(plan: Plan) -> str:
         sentences.append(f"Timeseries values to add: {plan.timeseries_values:,}.")
     for kind in filter(plan.danger_counts.get, wording.DANGERS):
         sentences.append(f"{kind.capitalize()}: {plan.danger_counts[kind]:,}.")
+    if held := plan.held:
+        sentences.append(f"Removals held: {len(held):,}.")
     if left := plan.report.source.get(LEFT):
         sentences.append(f"Aspects that stay, since they differ from the run's: {left:,}.")
     return " ".join(sentences)

@@ -18,7 +18,7 @@ from metadata_assets.engine.changes.planning import comparable_places, plans_of
 from metadata_assets.engine.changes.reversal import Held, Reversal, reverse
 from metadata_assets.engine.changes.text import LEFT
 from metadata_assets.engine.context import RunContext
-from metadata_assets.engine.delivery import letters, log_order, stale
+from metadata_assets.engine.delivery import letters, log_order
 from metadata_assets.engine.delivery.channel import open_channel, valid_batches
 from metadata_assets.sinks.target import Target
 from metadata_assets.sources.base import Stream
@@ -96,7 +96,9 @@ def undo(run: RunContext, undone: ChangingRun, report: Report) -> None:
 
     def batches(place: Target, reader: AspectReader) -> Iterator[Batch]:
         for records in _records(run, undone, place, reader, report):
-            stale.forget(run, {record.urn for record in records if record.deletes_entity})
+            # A later soft deletion would create these again.
+            deleted = [record.urn for record in records if record.deletes_entity]
+            run.state.inventory(place.identity).forget_entities(deleted)
             yield from valid_batches(records, sync=True)
 
     report.source.start(RESTORED, ASPECTS_DELETED, ENTITIES_DELETED, LEFT)
@@ -110,7 +112,7 @@ def undo(run: RunContext, undone: ChangingRun, report: Report) -> None:
             # An earlier undo's letters go too, since the target may have changed since.
             channel.ledger.letters.drop()
             _drop_letters(run, undone, place)
-            channel.send(batches(place, channel.target.reader.get()))
+            channel.send(batches(place, channel.target.first.reader.get()))
             letters.retry_due(channel)
     advice = "Once the cause is gone, repeat this undo."
     letters.report_left(run.dead_letters(*streams), report, advice)

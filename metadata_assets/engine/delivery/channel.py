@@ -11,6 +11,9 @@ from metadata_assets.core.errors import Error
 from metadata_assets.core.model.keyset import KeySet
 from metadata_assets.core.model.proposal import Batch, Key, Proposal, Refusal, prerequisites_first
 from metadata_assets.engine.context import RunContext
+from metadata_assets.engine.delivery import ownership
+from metadata_assets.engine.delivery.earlier_values import keeping_of
+from metadata_assets.engine.delivery.guard import Guard
 from metadata_assets.engine.delivery.ledger import Ledger
 from metadata_assets.engine.delivery.open_target import OpenTarget, open_target
 from metadata_assets.engine.delivery.outbox import Outbox, SavePosition
@@ -21,7 +24,7 @@ from metadata_assets.engine.delivery.writes import Resend
 from metadata_assets.sinks.base import SinkContext
 from metadata_assets.sinks.target import Target
 from metadata_assets.sources.base import Lookup, SourceContext, Stream
-from metadata_assets.state.records import record_id
+from metadata_assets.state.records import IdRange, entity_id, record_id
 from metadata_assets.transformers import transform
 
 _MAX_ROUNDS = 10
@@ -41,13 +44,17 @@ class Channel:
         self.run, self.stream, self.source, self.report = run, stream, source, source.report
         route, places = run.pipeline.route(stream), run.pipeline.target.places
         history = bool(source.by_key and source.by_key.keeps_history)
-        is_partial = stream in run.pipeline.streams and len(target.writers) < len(places)
+        is_partial = stream in run.pipeline.streams and len(target.places) < len(places)
         self.ledger = Ledger(run, route, self.report, keeps_history=history, is_partial=is_partial)
         self.outbox = Outbox(run, target, self.ledger, sink.stopping)
-        self.queue = target.confirmer and ServerQueue(
+        self.guard: Guard | None = None
+        if stream in run.pipeline.streams and ownership.keeps_inventory(run.pipeline):
+            inventory = run.state.inventory(run.pipeline.target.identity)
+            self.guard = Guard(run.pipeline, inventory, self.report)
+        self.queue = target.first.confirmer and ServerQueue(
             self.outbox,
             self.ledger,
-            target.confirmer,
+            target.first.confirmer,
             VersionSets(run.state, route),
             self._resend_lost,
         )
@@ -81,7 +88,8 @@ class Channel:
     ) -> None:
         """Returns once every record is stored, is a dead letter, or is counted as unconfirmed."""
         outlet = self.queue or self.outbox
-        for batch in batches:
+        for given in batches:
+            batch = self._guarded(given, resend)
             for record in batch.records:
                 if record.system_metadata is None:
                     record.system_metadata = self._stamp
@@ -97,6 +105,17 @@ class Channel:
             if batch.wait_for == "run finished":  # A file holds the records only after this.
                 self.run.finish_target(self.report)
         outlet.flush(resend)
+
+    def _guarded(self, batch: Batch, resend: Resend | None) -> Batch:
+        if not (self.guard and batch.records):
+            return batch
+        if resend:  # Its removals have passed the guard before.
+            return self.guard.screen(replace(batch, removals="approved"))
+        batch = self.guard.screen(batch)
+        if batch.removals == "approved" and not self.source.by_key:
+            gone = (record.urn for record in batch.records if record.aspect == "status")
+            self.ledger.close(IdRange.starting_with(entity_id(urn)) for urn in gone)
+        return batch
 
     def can_reread(self, record: Proposal) -> bool:
         return bool(self.source.by_key) and not (record.is_timeseries or record.is_aggregate)
@@ -173,7 +192,9 @@ def open_channel(
     """
     report, sink = source.report, SinkContext(run.id, source.report)
     report.delivery.opened_sink = True
-    with open_target(run, only or run.pipeline.target, sink, keeps_all=keeps_all) as target:
+    keeping = "all" if keeps_all else keeping_of(run.pipeline, stream, source)
+    merged = ownership.merged_aspects(run.pipeline) if stream in run.pipeline.streams else set()
+    with open_target(run, only or run.pipeline.target, sink, keeping, merged) as target:
         claim_state(run, stream)
         channel = Channel(run, stream, source, target, sink)
         try:
@@ -181,6 +202,8 @@ def open_channel(
                 if channel.queue:  # What a killed run left goes before anything newer.
                     channel.queue.confirm()
                 yield channel
+            if channel.guard and channel.guard.has_held and not run.holds_pipeline:
+                channel.guard.report_held()  # A whole run reports them after its last stream.
         except BaseException:
             with suppress(Error):  # The store may be what failed.
                 channel.outbox.save_after_error()

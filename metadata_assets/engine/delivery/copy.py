@@ -14,11 +14,12 @@ from metadata_assets.core.model.proposal import Batch, Proposal, is_event, misus
 from metadata_assets.core.model.report import DEAD_LETTERS, Report
 from metadata_assets.core.model.results import Window
 from metadata_assets.engine.context import OWN_RECORDS, RunContext
-from metadata_assets.engine.delivery import letters, log_order, stale
+from metadata_assets.engine.delivery import letters, log_order
 from metadata_assets.engine.delivery.channel import Channel, open_channel, valid_batches
 from metadata_assets.engine.delivery.concurrent_changes import resend_concurrent_changes
-from metadata_assets.engine.delivery.incremental import Incremental, resumes, saves
-from metadata_assets.engine.delivery.selection import filters_of, removes_stale
+from metadata_assets.engine.delivery.incremental import Incremental
+from metadata_assets.engine.delivery.removal import Removals, last_stream
+from metadata_assets.engine.delivery.selection import filters_of, resumes, saves
 from metadata_assets.recipe.loader import Pipeline
 from metadata_assets.sources.base import SourceContext, Stream
 from metadata_assets.state.records import IdRange, key_id, record_id
@@ -71,17 +72,31 @@ def _well_made(record: Proposal) -> Proposal:
 def _copy_new(channel: Channel) -> None:
     run, stream, incremental = channel.run, channel.stream, Incremental(channel)
     with reading(run.pipeline, stream, incremental.source) as batches:
-        if removes_stale(run.pipeline, stream):
-            listed, refused_before = stale.Listing(), channel.ledger.refused
-            channel.send(stale.collect_entities(batches, listed), incremental.save)
-            stale.remove_stale(channel, listed, refusals=channel.ledger.refused > refused_before)
-        else:
-            channel.send(batches, incremental.save)
+        channel.send(with_removals(incremental, batches), incremental.save)
     if not incremental.checkpoint.position and not channel.source.by_key:
         # It read everything afresh, so what it could not parse before is mended or gone.
         channel.ledger.letters.unreadable(except_run=run.id).drop()
     incremental.note_caught_up(run.stop_time)
     incremental.finish()
+
+
+def with_removals(incremental: Incremental, batches: Iterable[Batch]) -> Iterable[Batch]:
+    channel, refused_before = incremental.channel, incremental.channel.ledger.refused
+    if not channel.guard:
+        return batches
+    removals = Removals(channel.run, channel.stream, incremental.source, channel.guard)
+    return removals.after(batches, lambda: channel.ledger.refused > refused_before)
+
+
+def apply_held(run: RunContext, stream: Stream[Any], report: Report) -> None:
+    """Applies a mirror's held removals beside `follow`, which does the rest of a run's work."""
+    if stream != last_stream(run.pipeline):
+        return
+    with open_channel(run, stream, run.source(report, stream)) as channel:
+        assert channel.guard
+        with resend_concurrent_changes(channel, "the held removals"):
+            channel.send(Removals(run, stream, channel.source, channel.guard).release())
+        letters.report_left(channel.ledger.letters, report)
 
 
 def _copy_window(channel: Channel, window: Window) -> None:

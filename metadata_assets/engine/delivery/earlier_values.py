@@ -1,18 +1,35 @@
 """Keeps what a step is about to overwrite or delete, so that `undo` can bring it back."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
+from typing import Any, Literal
 
 from metadata_assets.core.errors import Error, PermanentError
-from metadata_assets.core.model.proposal import Proposal
+from metadata_assets.core.model.proposal import Key, Proposal
 from metadata_assets.core.model.report import Report
 from metadata_assets.core.redaction import redact
 from metadata_assets.engine.context import RunContext
-from metadata_assets.engine.delivery.effects import Effects
+from metadata_assets.engine.delivery.effects import Effects, Noted
+from metadata_assets.recipe.loader import Pipeline
 from metadata_assets.sinks.target import HOW_TO_READ, ReaderOnDemand
+from metadata_assets.sources.base import SourceContext, Stream
+
+Keeping = Literal["all", "overwrites", "overwrites and conflicts", "deletions"]
+"""Which changes a step keeps. Overwrites include deletions, and leave out creations."""
 
 _counting = threading.Lock()
+
+
+def keeping_of(pipeline: Pipeline, stream: Stream[Any], source: SourceContext) -> Keeping:
+    enabled = pipeline.recipe.undo.enabled
+    if enabled is False:
+        return "deletions"
+    if enabled or pipeline.recipe.source.type != "datahub" or stream not in pipeline.streams:
+        return "all"
+    # A rollback and an old version are older than the target's value by nature.
+    has_old_values = stream.is_change_log or (source.by_key and source.by_key.keeps_history)
+    return "overwrites" if has_old_values else "overwrites and conflicts"
 
 
 class EarlierValues:
@@ -20,22 +37,22 @@ class EarlierValues:
     share it."""
 
     def __init__(
-        self, run: RunContext, reader: ReaderOnDemand, report: Report, *, keeps_all: bool
+        self, run: RunContext, reader: ReaderOnDemand, report: Report, keeping: Keeping
     ) -> None:
         self._run, self._reader, self._report = run, reader, report
-        recipe = run.pipeline.recipe
-        by_default = recipe.undo.enabled is None and recipe.source.type != "datahub"
-        self._keeps_all = keeps_all or recipe.undo.enabled or by_default
+        recipe, self._keeping = run.pipeline.recipe, keeping
         self._stopped, self._unreadable_types = False, set[str]()
         self._kept = run.state.changes.of_run(run.id, reader.target.place)
         self._effects: Effects | None = None
         self._lock = threading.Lock()
         run.state.changes.forget_before(run.stop_time - timedelta(days=recipe.undo.keep_days))
 
-    def keep(self, records: Sequence[Proposal]) -> None:
+    def keep(self, records: Sequence[Proposal], just_read: Mapping[Key, bytes | None]) -> None:
         """Keeps what these records are about to change. A target that cannot be read only warns."""
-        if not self._keeps_all:
+        if self._keeping == "deletions":
             records = [record for record in records if record.change_type == "DELETE"]
+        elif self._keeping != "all":
+            records = [record for record in records if not record.is_timeseries]
         if self._unreadable_types:
             records = [it for it in records if it.entity_type not in self._unreadable_types]
         if not records or self._stopped:
@@ -44,29 +61,41 @@ class EarlierValues:
             self._stopped = True
             return self._warn(f"{HOW_TO_READ} Or set `undo: {{enabled: false}}`.")
         try:
-            self._count(len(self._opened().note(records)))
+            self._count(self._opened().note(records, just_read))
         except Error as error:
             types = {record.entity_type for record in records}
             if isinstance(error, PermanentError) and len(types) > 1:
                 for name in types:  # The right to read goes by entity type.
-                    self.keep([record for record in records if record.entity_type == name])
+                    self.keep(
+                        [record for record in records if record.entity_type == name], just_read
+                    )
                 return None
             self._unreadable_types |= types
             self._stopped |= not isinstance(error, PermanentError)
             self._warn(str(error))
 
-    def _count(self, changes: int) -> None:
+    def _count(self, changes: Sequence[Noted]) -> None:
+        counts = self._report.delivery
         with _counting:
-            if self._keeps_all:
-                self._report.delivery.changes_kept_for_undo += changes
+            if self._keeping == "deletions":
+                counts.deletions_kept_for_undo += len(changes)
             else:
-                self._report.delivery.deletions_kept_for_undo += changes
+                counts.changes_kept_for_undo += len(changes)
+            for change in changes if self._keeping == "overwrites and conflicts" else ():
+                if change.was_newer:
+                    counts.conflicts += 1
+                    self._report.warn(
+                        f"Conflict: {change.key[1]} of {change.key[0]} was newer on the target "
+                        "than at the source. It is overwritten, and `undo` brings it back."
+                    )
 
     def _opened(self) -> Effects:
         with self._lock:
             if not self._effects:
                 self._kept.begin(self._run.pipeline.target.identity, self._run.stop_time)
-                self._effects = Effects(self._reader.get(), self._kept)
+                self._effects = Effects(
+                    self._reader.get(), self._kept, keeps_creations=self._keeping == "all"
+                )
             return self._effects
 
     def _warn(self, cause: str) -> None:

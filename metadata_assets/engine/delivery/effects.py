@@ -2,11 +2,13 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from metadata_assets.core.errors import PermanentError
+from metadata_assets.core.model import aspects
 from metadata_assets.core.model.apply import apply
 from metadata_assets.core.model.compare import MATCHED, compare
 from metadata_assets.core.model.differences import is_stamp
@@ -17,6 +19,7 @@ from metadata_assets.core.model.reader import AspectReader
 from metadata_assets.state.changes import AspectChange, KeptChanges
 
 _MAX_STORED_BYTES = 8 << 20
+_REMEMBERED_ENTITIES = 250_000
 _IMPLIED_KEY = b""
 """The value of a key aspect that was not sent, but that any other write implies."""
 
@@ -30,6 +33,8 @@ class Noted(NamedTuple):
 
     key: Key
     is_deletion: bool
+    was_newer: bool
+    """The value that it replaces was written later than the record's own."""
 
 
 @dataclass
@@ -40,6 +45,8 @@ class _Entity:
     """The aspects that the records at hand need. The entity exists if its key is among them."""
     is_new: bool = False
     """The run has created or deleted it, so all that it holds is among the kept changes."""
+    stamps: dict[str, bytes | None] = field(default_factory=dict)
+    """The system metadata of the values that were read."""
 
 
 class Effects:
@@ -48,33 +55,78 @@ class Effects:
     Threads may share one, as long as each entity's records come through one thread.
     """
 
-    def __init__(self, target: AspectReader, kept: KeptChanges) -> None:
-        self._target, self._kept = target, kept
+    def __init__(
+        self, target: AspectReader, kept: KeptChanges, *, keeps_creations: bool = True
+    ) -> None:
+        self._target, self._kept, self._keeps_creations = target, kept, keeps_creations
+        self._created: set[int] = set()
+        """Hashes of the latest entities that the target lacked, where creations are not kept."""
         self._changed, self._lock = KeySet(), threading.Lock()
         self._changed.update(it.key for page in kept.pages() for entity in page for it in entity)
 
-    def note(self, records: Sequence[Proposal]) -> list[Noted]:
-        """Keeps the changes that these records will make, in this order."""
+    def note(
+        self, records: Sequence[Proposal], just_read: Mapping[Key, bytes | None] | None = None
+    ) -> list[Noted]:
+        """Keeps the changes that these records will make, in this order.
+
+        `just_read` has values that the caller has from the target.
+        """
+        if not (records := records if self._keeps_creations else self._of_old_entities(records)):
+            return []
         try:
-            entities = self._read(records)
+            entities = self._read(records, just_read or {})
         except _TooMuchStored:
             entities = None  # Split outside this block, whose traceback holds what was read.
         if entities is None:
             half = len(records) // 2
-            return self.note(records[:half]) + self.note(records[half:])
+            return self.note(records[:half], just_read) + self.note(records[half:], just_read)
         made = [it for record in records for it in self._apply(record, entities[record.urn])]
+        if not self._keeps_creations:
+            made = self._without_creations(made, records)
         self._kept.add(made)
         with self._lock:
             self._changed.update(change.key for change in made)
-        return [Noted(change.key, change.after is None) for change in made]
+        return [
+            Noted(it.key, it.after is None, _is_later(entities[it.urn].stamps.get(it.aspect), it))
+            for it in made
+        ]
 
-    def _read(self, records: Sequence[Proposal]) -> dict[str, _Entity]:
+    def _of_old_entities(self, records: Sequence[Proposal]) -> Sequence[Proposal]:
+        """Leaves out the entities that this run creates, so that a first copy reads little."""
+        created = self._created
+        if len(created) > _REMEMBERED_ENTITIES:
+            created = self._created = set()
+        deleted = {record.urn for record in records if record.change_type == "DELETE"}
+        created.difference_update(map(hash, deleted))
+        if urns := {record.urn for record in records if hash(record.urn) not in created} - deleted:
+            keys = list(map(entity_key, urns))
+            if self._target.is_server:
+                urns -= {stored.urn for stored in self._target.current(keys)}
+            else:  # The catalog may hold an entity without its key aspect.
+                urns -= {urn for (urn, _), _ in self._target.sizes(list(urns))}
+            again = self._kept.last_values([key for key in keys if key in self._changed], ())
+            created.update(map(hash, urns - {urn for urn, _ in again}))
+        return [record for record in records if hash(record.urn) not in created]
+
+    def _without_creations(
+        self, made: Sequence[AspectChange], records: Sequence[Proposal]
+    ) -> list[AspectChange]:
+        """What is created again after the run deleted it is kept, or it would look like an edit."""
+        keys = [key for it in made for key in (it.key, entity_key(it.urn)) if key in self._changed]
+        deleted = {record.urn for record in records if record.change_type == "DELETE"}
+        deleted.update(urn for urn, _ in self._kept.last_values(set(keys), ()))
+        return [it for it in made if it.before is not None or it.urn in deleted]
+
+    def _read(
+        self, records: Sequence[Proposal], just_read: Mapping[Key, bytes | None]
+    ) -> dict[str, _Entity]:
         """Reads what the entities hold now, or will once earlier records have arrived."""
         target, entities = self._target, defaultdict[str, _Entity](_Entity)
         urns = {record.urn for record in records}
         keys = {*(record.key for record in records if not is_event(record)), *map(entity_key, urns)}
         whole = {record.urn for record in records if self._may_delete_entity(record)}
         known = self._kept.last_values([key for key in keys if key in self._changed], whole)
+        known |= {key: just_read[key] for key in keys & just_read.keys()}
         for key, value in known.items():
             entities[key[0]].is_new |= key == entity_key(key[0])
             if value is not None and not is_event(Proposal(*key, value)):
@@ -85,7 +137,9 @@ class Effects:
         unknown = [key for key in keys if key[0] in old and key not in known]
         for stored in self._stored(unknown, may_split=len(records) > 1):
             entities[stored.urn].values[stored.aspect] = stored.value
-        existing = {urn for urn, _ in known if urn in old} | {u for u in old if entities[u].values}
+            entities[stored.urn].stamps[stored.aspect] = stored.system_metadata
+        existing = {key[0] for key in known.keys() - just_read.keys() if key[0] in old}
+        existing |= {urn for urn in old if entities[urn].values}
         # The catalog may hold an entity without its key aspect.
         if not target.is_server and (doubtful := list(old - existing)):
             existing.update(urn for (urn, _), _ in target.sizes(doubtful))
@@ -142,6 +196,13 @@ class Effects:
             or is_unchanged(record.key, before, after, server=self._target.is_server)
         ):
             yield set_to(record.aspect, after)
+
+
+def _is_later(stored: bytes | None, change: AspectChange) -> bool:
+    with suppress(ValueError, LookupError, TypeError):
+        theirs, ours = (aspects.loads(it or b"") for it in (stored, change.system_metadata))
+        return bool(theirs["lastObserved"] > ours["lastObserved"])
+    return False
 
 
 def is_unchanged(key: Key, before: bytes | None, after: bytes | None, *, server: bool) -> bool:

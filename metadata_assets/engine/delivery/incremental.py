@@ -1,16 +1,14 @@
-"""A stream's incremental checkpoint, and whether a pipeline keeps one."""
+"""A stream's incremental checkpoint."""
 
 from dataclasses import replace
 from datetime import datetime
-from typing import Any
 
 from metadata_assets.core.model.aspects import Json
 from metadata_assets.engine.delivery import letters
 from metadata_assets.engine.delivery.channel import Channel
 from metadata_assets.engine.delivery.concurrent_changes import finish_abandoned_runs
-from metadata_assets.engine.delivery.selection import filters_of
-from metadata_assets.recipe.loader import Pipeline
-from metadata_assets.sources.base import SourceContext, Stream
+from metadata_assets.engine.delivery.selection import filters_of, resumes, saves
+from metadata_assets.sources.base import SourceContext
 from metadata_assets.state.checkpoints import Checkpoint
 
 
@@ -53,20 +51,3 @@ class Incremental:
         finish_abandoned_runs(self.channel)
         letters.retry_due(self.channel)
         letters.report_left(self.channel.ledger.letters, self.channel.report)
-
-
-def _keeps_state(pipeline: Pipeline) -> bool:
-    enabled = pipeline.recipe.source.config.stateful_ingestion.enabled
-    return pipeline.recipe.sink.plugin.resumable and enabled is not False
-
-
-def resumes(pipeline: Pipeline, stream: Stream[Any] | None = None) -> bool:
-    """A change log keeps its place, since no new copy would find the deletions in it."""
-    settings = pipeline.recipe.source.config.stateful_ingestion
-    starts_over = settings.ignore_old_state and not (stream and stream.is_change_log)
-    return _keeps_state(pipeline) and not starts_over
-
-
-def saves(pipeline: Pipeline) -> bool:
-    settings = pipeline.recipe.source.config.stateful_ingestion
-    return _keeps_state(pipeline) and not settings.ignore_new_state

@@ -66,3 +66,10 @@ def size_before(summary: Summary) -> Amount | None:
     since = recent(summary, summary.sizes)
     earlier = summary.sizes[: len(summary.sizes) - len(since)]
     return earlier[-1] if earlier else max(since, key=lambda it: it.aspects, default=None)
+
+
+def with_size(summary: Summary, size: Amount) -> list[Amount]:
+    """Gives the sizes that `size_before` may still need, with a new one if it differs."""
+    kept = summary.sizes[-len(recent(summary, summary.sizes)) - 1 :]
+    is_same = kept and (kept[-1].entities, kept[-1].aspects) == (size.entities, size.aspects)
+    return kept if is_same else [*kept, size]

@@ -6,7 +6,7 @@ from typing import Any
 from metadata_assets.core.model.report import Report
 from metadata_assets.engine.context import RunContext
 from metadata_assets.engine.delivery.channel import Channel, open_channel
-from metadata_assets.engine.delivery.incremental import saves
+from metadata_assets.engine.delivery.selection import saves
 from metadata_assets.sources.base import Stream
 from metadata_assets.state.checkpoints import Checkpoint
 

@@ -33,11 +33,9 @@ class Outbox:
     def __init__(
         self, run: RunContext, target: OpenTarget, ledger: Ledger, stopping: threading.Event
     ) -> None:
-        self._run, self._target, self._ledger, self._stopping = run, target, ledger, stopping
-        self._rate, limits = (
-            run.pipeline.target.config.max_records_per_second,
-            target.writers[0].limits,
-        )
+        self._run, self._ledger, self._stopping = run, ledger, stopping
+        self._rate = run.pipeline.target.config.max_records_per_second
+        limits = target.first.writer.limits
         if self._rate:  # No more than a second's worth at once.
             limits = replace(limits, batch_records=min(limits.batch_records, int(self._rate) or 1))
         self._sender = Sender(target.write, ledger, limits, stopping)
@@ -81,7 +79,6 @@ class Outbox:
     def _send(self, records: list[Proposal], mode: Mode) -> None:
         if self._rate:
             self._stopping.wait(self._run.state.reserve_sending_time(len(records) / self._rate))
-        self._target.keep_earlier_values(records)
         self._sender.send(records, mode)
         self._taken += len(records)
 

@@ -25,7 +25,7 @@ _DROPPED_BY_CONSUMER = (
 
 def write_to_server(confirmer: Confirmer, records: Sequence[Proposal], mode: Mode) -> Written:
     server = confirmer.server
-    past_queue = mode.resend and server.can_write_synchronously
+    past_queue = (mode.resend or mode.past_queue) and server.can_write_synchronously
     refused = server.store(records) if past_queue else server.write(records, sync=mode.sync)
     records = without(records, refused)
     if past_queue:

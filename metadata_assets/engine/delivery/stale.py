@@ -1,100 +1,102 @@
-"""Soft-deletes the entities that a source listed before and lists no more."""
+"""Takes back what a source gave before and gives no more: whole entities, and single aspects."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
 
 from metadata_assets.core.chunks import chunks
-from metadata_assets.core.config.base import StatefulIngestion
-from metadata_assets.core.model.proposal import Batch, Proposal
+from metadata_assets.core.model.elements import EMPTY
+from metadata_assets.core.model.proposal import Batch, Key, Proposal, entity_key
 from metadata_assets.core.model.report import Report
-from metadata_assets.engine.context import RunContext
-from metadata_assets.engine.delivery.channel import Channel
-from metadata_assets.sources.base import Stream
-from metadata_assets.state.records import IdRange, entity_id
+from metadata_assets.core.model.urn import entity_type
+from metadata_assets.core.scratch import scratch_database
+from metadata_assets.engine.delivery import limits, ownership
+from metadata_assets.engine.delivery.guard import SOFT_DELETED, Guard, deletion_of
+from metadata_assets.state.inventory import Entry, Mark
 
-REMOVED = "num_stale_entities_removed"
-TO_REMOVE = "num_stale_entities_to_remove"
-# These record what happened, which stays true.
-_NEVER_STALE = ("query", "dataProcessInstance")
+RETRACTED = "num_aspects_retracted"
 
 
-@dataclass
 class Listing:
-    """The entities that one scan gave."""
+    """The keys that one scan gave, as 64-bit hashes on disk."""
 
-    urns: set[str] = field(default_factory=set)
-    hard_deleted: set[str] = field(default_factory=set)
-    """A soft deletion would create these again."""
+    def __init__(self) -> None:
+        self._db = scratch_database("CREATE TABLE keys (hash INTEGER PRIMARY KEY)")
+        self.has_unreadable = False
 
+    def close(self) -> None:
+        self._db.close()
 
-def collect_entities(batches: Iterable[Batch], listing: Listing) -> Iterator[Batch]:
-    for batch in batches:
-        for record in batch.records:
-            if record.deletes_entity:
-                listing.urns.discard(record.urn)
-                listing.hard_deleted.add(record.urn)
-            elif record.aspect == "status" and record.entity_type not in _NEVER_STALE:
-                listing.urns.add(record.urn)
-        yield batch
+    def add(self, batch: Batch) -> None:
+        self.has_unreadable |= bool(batch.refused)
+        hashes = [(hash((record.urn, record.aspect)),) for record in batch.records]
+        self._db.executemany("INSERT OR IGNORE INTO keys VALUES (?)", hashes)
 
-
-def remove_stale(channel: Channel, listing: Listing, *, refusals: bool) -> None:
-    run, report = channel.run, channel.report
-    gone, may_remove = find(run, channel.stream, listing, report, refusals=refusals)
-    report.source.start(REMOVED)
-    if may_remove:
-        channel.ledger.close(IdRange.starting_with(entity_id(urn)) for urn in gone)
-        channel.send(map(Batch, removals(sorted(gone))))
-        report.source.add(REMOVED, len(gone))
-        gone = set()
-    if not run.pipeline.recipe.source.config.stateful_ingestion.ignore_new_state:
-        run.checkpoints(channel.stream).save_listed_entities(listing.urns | gone)
+    def among(self, keys: Iterable[Key]) -> set[Key]:
+        found = set[Key]()
+        for part in chunks(keys):
+            by_hash = {hash(key): key for key in part}
+            query = f"SELECT hash FROM keys WHERE hash IN ({', '.join('?' * len(by_hash))})"
+            found.update(by_hash[it] for (it,) in self._db.execute(query, list(by_hash)))
+        return found
 
 
-def find(
-    run: RunContext,
-    stream: Stream[Any],
-    listing: Listing,
-    report: Report,
-    *,
-    refusals: bool = False,
-) -> tuple[set[str], bool]:
-    """Finds the entities that are no longer listed, and says whether they may be removed."""
-    settings = run.pipeline.recipe.source.config.stateful_ingestion
-    before = set() if settings.ignore_old_state else run.checkpoints(stream).listed_entities()
-    before -= listing.hard_deleted
-    gone = before - listing.urns
-    return gone, bool(gone) and _may_remove(report, settings, before, listing.urns, refusals)
+def removals(guard: Guard, listing: Listing, report: Report, *, is_whole: bool) -> Iterator[Batch]:
+    """Yields what takes back the keys that the listing lacks. `is_whole`: the run had no fault."""
+    settings, inventory = guard.pipeline.recipe.source.config.stateful_ingestion, guard.inventory
+    report.source.start(SOFT_DELETED)
+    spared = 0
+    for gone, retracted in _unlisted(guard, listing, report):
+        if settings.ignore_old_state:
+            inventory.forget(entry.key for entry in gone)
+        elif not settings.remove_stale_metadata:
+            inventory.put(it._replace(mark=Mark.LIVE) for it in (*gone, *retracted) if it.mark)
+        elif not is_whole:
+            spared += len(gone)
+        else:
+            emptied = [entry for entry in retracted if entry.aspect in EMPTY]
+            deleted = [deletion_of(entry) for entry in retracted if entry.aspect not in EMPTY]
+            yield Batch([*map(soft_deletion_of, gone), *deleted], removals="collected")
+            if emptied:
+                empties = [Proposal.of(*entry.key, EMPTY[entry.aspect]) for entry in emptied]
+                yield Batch(empties, wait_for="stored")
+                inventory.forget(entry.key for entry in emptied)
+            if retracted:
+                report.source.add(RETRACTED, len(retracted))
+    if spared:
+        report.warn(f"{spared:,} entities were not listed. They stay, since the run had failures.")
 
 
-def forget(run: RunContext, urns: set[str]) -> None:
-    """Drops hard-deleted entities from the listings, since a soft deletion would create them."""
-    for stream in run.pipeline.streams if urns else ():
-        if stream.is_full_listing and (listed := run.checkpoints(stream).listed_entities()):
-            run.checkpoints(stream).save_listed_entities(listed - urns)
-
-
-def removals(urns: Iterable[str]) -> Iterator[list[Proposal]]:
-    return chunks(Proposal.of(urn, "status", {"removed": True}) for urn in urns)
-
-
-def _may_remove(
-    report: Report, settings: StatefulIngestion, known: set[str], listed: set[str], refusals: bool
-) -> bool:
-    gone, before = len(known - listed), len(known)
-    if not settings.remove_stale_metadata:
-        return False
-    if report.failures or refusals:
-        report.warn(f"{gone:,} entities were not listed. They stay, since the run had failures.")
-    elif not listed:
-        report.fail(f"The scan found nothing, so none of the {gone:,} known entities is removed.")
-    elif 100 * gone / before > settings.fail_safe_threshold:
-        report.fail(
-            f"{gone:,} of {before:,} entities are gone, which is more than "
-            f"{settings.fail_safe_threshold:g}%, so none is removed. If they really are gone, "
-            "raise `stateful_ingestion.fail_safe_threshold` for one run."
+def _unlisted(
+    guard: Guard, listing: Listing, report: Report
+) -> Iterator[tuple[list[Entry], list[Entry]]]:
+    """Yields the statuses of entities that are gone, and the aspects that listed entities lack."""
+    retracts = ownership.is_scan(guard.pipeline) and guard.pipeline.target.sink.resumable
+    for page in guard.inventory.pages():
+        due = [
+            entry
+            for entry in page
+            if entry.mark not in (Mark.SOFT_DELETED, Mark.DELETED)
+            # These record what happened, which stays true.
+            and entity_type(entry.urn) not in limits.UNCOUNTED_TYPES
+            and entry.aspect not in ("", entity_key(entry.urn)[1])
+        ]
+        listed = listing.among({key for it in due for key in (it.key, (it.urn, "status"))})
+        lacking = [entry for entry in due if entry.key not in listed]
+        yield (
+            [entry for entry in lacking if entry.aspect == "status"],
+            [
+                entry
+                for entry in (lacking if retracts else ())
+                if (entry.urn, "status") in listed and entry.urn not in report.partly_read
+            ],
         )
-    else:
-        return True
-    return False
+
+
+def soft_deletion_of(entry: Entry) -> Proposal:
+    return Proposal.of(entry.urn, "status", {"removed": True})
+
+
+def batches_for(waiting: Sequence[Entry]) -> Iterator[Batch]:
+    made = (
+        deletion_of(it) if it.mark == Mark.TO_DELETE else soft_deletion_of(it) for it in waiting
+    )
+    return map(Batch, chunks(made))

@@ -25,6 +25,7 @@ class Resend:
 class Mode(NamedTuple):
     sync: bool = False
     resend: Resend | None = None
+    past_queue: bool = False
 
 
 class Written(NamedTuple):

@@ -104,7 +104,8 @@ def delete_leftovers(audit: Audit, leftovers: Leftovers, report: Report) -> None
     with _repairing(audit, source, report, audit.run.pipeline.target.verified_place) as channel:
         for page in leftovers.pages(_ENTITIES_PER_CHECK):
             deletable = [leftover for leftover in leftovers.rechecked(page) if not leftover.kept]
-            channel.send([Batch([it for each in deletable for it in _deletions(each)], sync=True)])
+            deletions = [record for leftover in deletable for record in _deletions(leftover)]
+            channel.send([Batch(deletions, sync=True, removals="approved")])
             deleted = _tally(deletable) - _tally(leftovers.rechecked(deletable))
             counts.entities_deleted += deleted["entities"]
             counts.aspects_deleted += deleted["aspects"]

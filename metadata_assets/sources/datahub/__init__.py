@@ -19,6 +19,7 @@ from metadata_assets.sources.datahub import (
 )
 from metadata_assets.sources.datahub.by_key import SourceByKey
 from metadata_assets.sources.datahub.config import DataHubConfig
+from metadata_assets.sources.datahub.mirrored import MirroredSource
 
 
 def _identity(config: DataHubConfig) -> str:
@@ -118,6 +119,7 @@ SOURCE = Source(
     check=_check,
     filtered=rules.RecipeFilters,
     change_log=_change_log,
+    mirrored=MirroredSource,
     preflight=_preflight,
     filters=(
         "exclude_aspects",

@@ -16,7 +16,7 @@ from metadata_assets.sources.base import SourceContext
 from metadata_assets.sources.datahub import offsets, topic
 from metadata_assets.sources.datahub.by_key import open_source
 from metadata_assets.sources.datahub.config import DataHubConfig
-from metadata_assets.sources.datahub.offsets import LOST
+from metadata_assets.sources.datahub.offsets import LOST, Bookmark
 from metadata_assets.sources.datahub.resolver import ChangeResolver
 from metadata_assets.sources.datahub.topic import ChangeLog, Logs
 
@@ -29,13 +29,6 @@ TIMESERIES_ENDS = "timeseries ends"
 _CLOCK_SKEW = timedelta(minutes=1)
 _MAX_ROUNDS = 10
 _UNDECODABLE = "Messages cannot be decoded. The first: "
-
-
-class LogBookmark(offsets.Bookmark, frozen=True, omit_defaults=True):
-    """A place in the log. Its `losses` stay until the target has been verified and repaired."""
-
-    inferred: dict[str, int] = {}  # noqa: RUF012 (msgspec copies it)
-    """The resolver's `unannounced_deletions`."""
 
 
 def identity(config: DataHubConfig) -> str:
@@ -94,11 +87,11 @@ class ChangeScan:
         self._config, self._report, self._log = config, context.report, log
         extents = log.extents()
         # With no checkpoint, this run has copied everything before its start.
-        saved = LogBookmark.read(context.position) or LogBookmark(
+        saved = Bookmark.read(context.position) or Bookmark(
             log.offsets_at(extents, context.stop_time - _CLOCK_SKEW)
         )
         self.bookmark = saved.resumed(log.topic_id(), extents)
-        self._resolver = ChangeResolver(config, context, stored, saved.inferred, definitions)
+        self._resolver = ChangeResolver(config, context, stored, definitions)
         self._report.source.start(MESSAGES)
         self._report.source["skipped"] = self._resolver.filters.skipped
         self._report.source[LOST] = self.bookmark.lost
@@ -110,12 +103,9 @@ class ChangeScan:
         for page, reached in self._log.pages(starts, ends, self._config.commit_state_interval):
             self._report.source.add(MESSAGES, len(page))
             yield from self._resolver.batches(list(self._decoded(page)))
-            self.bookmark = replace(
-                self.bookmark, offsets=reached, inferred=dict(self._resolver.unannounced_deletions)
-            )
+            self.bookmark = replace(self.bookmark, offsets=reached)
             progress = 1 - offsets.between(reached, ends) / due
             yield Batch(position=self.bookmark.position(), progress=progress)
-        self._resolver.warn_of_withheld()
 
     def _decoded(self, page: list[Any]) -> Iterator[Proposal]:
         """A message that cannot be decoded counts as lost."""
@@ -134,7 +124,7 @@ class ChangeScan:
     def _warn_of_losses(self) -> None:
         if losses := self.bookmark.losses:
             lines = [f"{self._log.name} has lost changes that we had not read.", *losses]
-            lines.append("To find them, the target is compared with the source and repaired.")
+            lines.append("To find them, the source is compared with what was written.")
             self._report.warn("\n".join(lines), LOST)
 
 
@@ -147,13 +137,13 @@ class MirrorLog:
 
     def end(self) -> Json:
         with topic.open_logs(self.config, self.context.pipeline) as logs:
-            return LogBookmark(logs.versioned.ends(), logs.versioned.topic_id()).position()
+            return Bookmark(logs.versioned.ends(), logs.versioned.topic_id()).position()
 
     def replay(self, since: Json, concerns: Callable[[str], bool]) -> Iterator[Batch]:
-        saved = LogBookmark.read(since)
+        saved = Bookmark.read(since)
         assert saved
         with _opened(self.config, self.context) as (logs, stored):
-            log, resolver = logs.versioned, ChangeResolver(self.config, self.context, stored, {})
+            log, resolver = logs.versioned, ChangeResolver(self.config, self.context, stored)
             start = saved.resumed(log.topic_id(), log.extents())
             if start.losses:
                 self.context.report.warn(

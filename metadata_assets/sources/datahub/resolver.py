@@ -4,7 +4,6 @@ A message says only that a key changed. Its value, or its absence, is read from 
 the order of messages and their repetition do not matter.
 """
 
-import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain
@@ -17,13 +16,6 @@ from metadata_assets.sources.datahub import rules
 from metadata_assets.sources.datahub.config import DataHubConfig
 
 INGESTED = "num_changed_aspects"
-ASPECTS_DELETED = "num_deleted_aspects"
-ENTITIES_DELETED = "num_deleted_entities"
-WITHHELD = "num_deletions_withheld"
-
-MAX_UNANNOUNCED = 100
-"""The most entities in a day that are deleted, or lose an aspect, with no DELETE on the log."""
-_INFERRED_SECONDS = 86_400
 
 
 class ChangeResolver:
@@ -34,26 +26,18 @@ class ChangeResolver:
         config: DataHubConfig,
         context: SourceContext,
         stored: InstanceReader,
-        unannounced_deletions: dict[str, int],
         definitions: dict[Key, int] | None = None,
     ) -> None:
         self._config, self._context, self._stored = config, context, stored
         self.filters = rules.Filters(config, stored.current)
         self._figures = context.report.source
-        day_ago = time.time() - _INFERRED_SECONDS
-        self.unannounced_deletions = {
-            urn: second for urn, second in unannounced_deletions.items() if second > day_ago
-        }
-        """The entities with a deletion that no DELETE has announced, and when it was made."""
         self._definitions = {} if definitions is None else definitions
         """A hash of each definition that was sent."""
-        self._figures.start(INGESTED, ASPECTS_DELETED, ENTITIES_DELETED)
+        self._figures.start(INGESTED)
 
     def batches(self, messages: Sequence[Proposal]) -> Iterator[Batch]:
         messages = [it for it in messages if it.urn and it.aspect and not is_event(it)]
         announced = {it.key for it in messages if it.change_type == "DELETE"}
-        for urn, _ in announced:
-            self.unannounced_deletions.pop(urn, None)
         # The deletion of an entity has one message, and none for its other aspects. So an entity
         # that is back by now is deleted too, and then sent whole.
         deleted = dict.fromkeys(it.urn for it in messages if entity_key(it.urn) in announced)
@@ -66,46 +50,16 @@ class ChangeResolver:
             for record in records:
                 absent.pop(record.key, None)
             yield from self._values(records)
-        yield self._deletions(self._still_absent(list(absent), announced))
+        yield self._deletions(self._still_absent(list(absent)))
 
-    def _still_absent(self, absent: list[Key], announced: set[Key]) -> Iterator[Key]:
+    def _still_absent(self, absent: list[Key]) -> Iterator[Key]:
         """Finds what to delete for keys that the source lacks: each aspect, or its whole entity."""
         existing = self._stored.existing({urn for urn, _ in absent})
-        with_a_deletion = {urn for urn, _ in announced}
         for key in absent:
-            urn = key[0]
-            if urn not in existing:
-                if urn in with_a_deletion or self._may_infer(entity_key(urn)):
-                    yield entity_key(urn)
-            elif key != entity_key(urn) and (key in announced or self._may_infer(key)):
+            if key[0] not in existing:
+                yield entity_key(key[0])
+            elif key != entity_key(key[0]):
                 yield key
-
-    def _may_infer(self, key: Key) -> bool:
-        """A key that is gone without a DELETE mostly has one on its way. But the recipe may also
-        name a database that is not the log's, or one that was emptied."""
-        urn = key[0]
-        if not self.filters.admit([_deletion(key)]):
-            return False
-        if (
-            urn not in self.unannounced_deletions
-            and len(self.unannounced_deletions) >= MAX_UNANNOUNCED
-        ):
-            self._figures.add(WITHHELD)
-            return False
-        self.unannounced_deletions.setdefault(urn, int(time.time()))
-        return True
-
-    def warn_of_withheld(self) -> None:
-        """Warns at the log's end, when the DELETE messages that were on their way have come."""
-        if self._figures.get(WITHHELD) and len(self.unannounced_deletions) >= MAX_UNANNOUNCED:
-            example = next(iter(self.unannounced_deletions))
-            self._context.report.warn(
-                f"The source lacks aspects of more than {MAX_UNANNOUNCED} entities that its change "
-                f"log does not say were deleted, such as {example}. No more "
-                "of those are deleted on the target today. Check that the recipe reads the "
-                "source's primary database and its own log, then run `metadata-assets verify "
-                "--repair`."
-            )
 
     def _deletions(self, keys: Iterable[Key]) -> Batch:
         records = self.filters.admit([_deletion(key) for key in dict.fromkeys(keys)])
@@ -113,10 +67,8 @@ class ChangeResolver:
         if records and self._context.target_api:
             with open_api(self._context.target_api) as target:
                 records = rules.Filters(self._config, target.current).admit(records)
-        for record in records:
-            self._figures.add(ENTITIES_DELETED if record.is_key_aspect else ASPECTS_DELETED)
-            if record.is_definition:
-                self._definitions.clear()
+        if any(record.is_definition for record in records):
+            self._definitions.clear()
         return Batch(records)
 
     def _values(self, stored: list[Proposal]) -> Iterator[Batch]:

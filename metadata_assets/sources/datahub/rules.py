@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from metadata_assets.core.model import aspects
-from metadata_assets.core.model.proposal import Proposal, is_removed
+from metadata_assets.core.model.proposal import Proposal, digest, is_removed
 from metadata_assets.core.model.replay import remove_server_marks
 from metadata_assets.core.model.urn import entity_type
 from metadata_assets.sources.base import LeftOut, ReadKeys, SourceContext
@@ -117,6 +117,8 @@ def _field(record: Proposal, name: str) -> Any:
 
 def prepare(record: Proposal, config: DataHubConfig) -> str | None:
     """Prepares a stored record for replay, in place. Returns why it cannot be parsed, if so."""
+    if config.mirror:
+        record.digest = digest(record.value)
     if not config.preserve_system_metadata:
         record.system_metadata = None
     if error := record.syntax_error():

@@ -77,8 +77,8 @@ def _listings_into_inventory(inventories: sa.Table, keys: sa.Table) -> None:
     Where there are several, each would remove the other's entities as stale. So they are kept as
     written, but count as listed only once a run lists them.
     """
-    columns = map(sa.column, ("pipeline", "target", "name", "document"))
-    checkpoints, connection = sa.table("metadata_assets_checkpoints", *columns), op.get_bind()
+    names, connection = ("pipeline", "target", "name", "document"), op.get_bind()
+    checkpoints = sa.table("metadata_assets_checkpoints", *map(sa.column, names))
     is_listing = checkpoints.c.name == "listed"
     listings = defaultdict[tuple[str, str], list[list[str]]](list)
     for row in connection.execute(checkpoints.select().where(is_listing)).all():

@@ -1,0 +1,210 @@
+"""Keeps people's edits: a scan writes (the target's elements - ours before) + ours now."""
+
+import threading
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import islice
+
+from msgspec.structs import replace
+
+from metadata_assets.core.errors import PermanentError
+from metadata_assets.core.model import aspects
+from metadata_assets.core.model.apply import apply
+from metadata_assets.core.model.elements import EMPTY, Elements, elements_of, with_elements
+from metadata_assets.core.model.proposal import Key, Oversized, Proposal, Refusal
+from metadata_assets.core.model.reader import AspectReader
+from metadata_assets.state.inventory import Inventory, Supplied
+from metadata_assets.transformers.fields import difference_as_patch
+
+_REMEMBERED_BYTES = 16 << 20
+
+
+def merge(
+    stored: Elements, given: Elements, before: Supplied, theirs: Supplied
+) -> tuple[Elements, Supplied]:
+    """Gives the elements to write, and those that count as ours afterwards.
+
+    `before` is what we supplied so far, and `theirs` what other pipelines did.
+    """
+    slots = {element.slot for element in given.values()}
+
+    def goes(name: str) -> bool:
+        if name in given or name in theirs:
+            return False
+        element = stored[name]
+        if element.is_edge:
+            return not element.is_drawn_by_hand
+        # A property's value that we gave too gives way to our next one. A person's domain stays.
+        is_outdated = element.field == "properties" and element.slot in slots
+        return before.get(name, False) or (name in before and is_outdated)
+
+    kept = {name: element for name, element in stored.items() if not goes(name)}
+    taken = {element.slot for name, element in kept.items() if name not in given} - {None}
+    result, supplied = Elements(), Supplied()
+    for name, element in given.items():
+        if name in stored or element.slot not in taken:
+            supplied[name] = _only_pipelines_gave(name, stored, before, theirs)
+            result[name] = element if supplied[name] else stored[name]
+    return result | {name: kept[name] for name in kept if name not in result}, supplied
+
+
+def _only_pipelines_gave(name: str, stored: Elements, before: Supplied, theirs: Supplied) -> bool:
+    if name not in stored:
+        return True
+    if stored[name].is_edge:
+        return not stored[name].is_drawn_by_hand
+    return before.get(name, theirs.get(name, False))
+
+
+@dataclass
+class Merged:
+    """Records as they are to be written to one place, where no key comes twice."""
+
+    records: list[Proposal] = field(default_factory=list)
+    refused: list[Refusal] = field(default_factory=list)
+    stored: dict[Key, Proposal | None] = field(default_factory=dict)
+    """What each merged record was merged with."""
+    before: dict[Key, Supplied] = field(default_factory=dict)
+    after: dict[Key, Supplied] = field(default_factory=dict)
+    edits_kept: set[Key] = field(default_factory=set)
+
+    @property
+    def values(self) -> dict[Key, bytes | None]:
+        return {key: it.value if it else None for key, it in self.stored.items()}
+
+
+class Merger:
+    """Merges a scan's records with one place of the target. All lanes share it."""
+
+    def __init__(
+        self,
+        inventory: Inventory,
+        reader: Callable[[], AspectReader] | None,
+        names: Collection[str],
+        *,
+        writes_at_once: bool,
+    ) -> None:
+        """Where a write is not stored at once, we remember its value for the key's next merge."""
+        self._inventory, self._reader, self._names = inventory, reader, names
+        self._writes_at_once, self._lock = writes_at_once, threading.Lock()
+        self._sent, self._sent_bytes = dict[Key, bytes](), 0
+
+    def concerns(self, record: Proposal) -> bool:
+        return record.aspect in self._names and record.change_type in ("UPSERT", "PATCH")
+
+    def merged(self, records: Sequence[Proposal]) -> Merged:
+        """Also enters the new elements in the inventory. Call `settle` after the write."""
+        keys = [record.key for record in records if self.concerns(record)]
+        result = Merged(stored=self.read(keys))
+        ours, theirs = self._inventory.supplied({urn for urn, _ in keys}) if keys else ({}, {})
+        for record in records:
+            if not self.concerns(record):
+                result.records.append(record)
+                continue
+            before = result.before[record.key] = ours.get(record.key, {})
+            try:
+                result.records += self._merge(record, before, theirs.get(record.key, {}), result)
+            except ValueError as error:
+                result.refused.append(Refusal(record, f"It cannot be merged. {error}"))
+        self._save(
+            {key: result.before[key] | now for key, now in result.after.items()}, result.before
+        )
+        return result
+
+    def _merge(
+        self, record: Proposal, before: Supplied, theirs: Supplied, result: Merged
+    ) -> list[Proposal]:
+        key, aspect = record.key, record.aspect
+        if key not in result.stored:
+            patches, result.after[key] = difference_as_patch(record, before)
+            return patches
+        if isinstance(stored := result.stored[key], Oversized):
+            raise ValueError(stored.syntax_error())
+        value = stored.value if stored else None
+        elements = elements_of(aspect, value)
+        if record.change_type == "PATCH":
+            with suppress(ValueError):  # The target will say what is wrong with it.
+                result.after[key] = _after_patch(record, value, elements, before, theirs)
+            return [record]
+        if not elements:  # With nothing to lose, the target judges a record of the wrong shape.
+            try:
+                elements_of(aspect, record.value)
+            except ValueError:
+                return [record]
+        given = elements_of(aspect, record.value)
+        merged, result.after[key] = merge(elements, given, before, theirs)
+        if merged != given:
+            record = replace(record, value=with_elements(aspect, record.value, merged, value))
+        if merged.keys() != given.keys():
+            result.edits_kept.add(key)
+        if self._writes_at_once and (version := self._version(stored)):
+            record = replace(
+                record, headers={"If-Version-Match": version, **(record.headers or {})}
+            )
+        return [record]
+
+    def _version(self, stored: Proposal | None) -> str | None:
+        if not stored:
+            return "-1"
+        assert self._reader
+        with suppress(ValueError, LookupError, TypeError):
+            system = aspects.loads(stored.system_metadata or b"")
+            is_server = self._reader().is_server
+            return str(system["version"] if is_server else system["properties"]["sysVersion"])
+        return None
+
+    def read(self, keys: Sequence[Key]) -> dict[Key, Proposal | None]:
+        """Leaves out the keys that cannot be read. The right to read goes by entity type."""
+        if not (self._reader and keys):
+            return {}
+        with self._lock:
+            found: dict[Key, Proposal | None] = {
+                key: Proposal(*key, self._sent[key]) for key in keys if key in self._sent
+            }
+        reader, unknown = self._reader(), [key for key in keys if key not in found]
+        try:
+            stored = {record.key: record for record in reader.current(unknown)}
+        except PermanentError:
+            types = {Proposal(*key).entity_type for key in unknown}
+            for name in types if len(types) > 1 else ():
+                found |= self.read([key for key in unknown if Proposal(*key).entity_type == name])
+            return found
+        return found | {key: stored.get(key) for key in unknown}
+
+    def settle(self, merged: Merged, refused: Iterable[Key]) -> None:
+        """Forgets the elements that the write removed, and those that a refused one did not add."""
+        failed = set(refused)
+        now = {key: merged.before[key] if key in failed else it for key, it in merged.after.items()}
+        self._save(now, {key: merged.before[key] | it for key, it in merged.after.items()})
+        if not self._writes_at_once:
+            self._remember(merged, failed)
+
+    def _save(self, now: Mapping[Key, Supplied], saved: Mapping[Key, Supplied]) -> None:
+        self._inventory.put_supplied({key: it for key, it in now.items() if it != saved[key]})
+
+    def _remember(self, merged: Merged, failed: set[Key]) -> None:
+        values = merged.values
+        with self._lock:
+            for record in merged.records:
+                if record.key in values and record.key not in failed:
+                    with suppress(ValueError):
+                        value = apply(record, values[record.key]) or b""
+                        self._sent_bytes += len(value) - len(self._sent.pop(record.key, b""))
+                        self._sent[record.key] = value
+            while self._sent_bytes > _REMEMBERED_BYTES:
+                for key in list(islice(self._sent, 100)):
+                    self._sent_bytes -= len(self._sent.pop(key))
+
+
+def _after_patch(
+    record: Proposal, value: bytes | None, stored: Elements, before: Supplied, theirs: Supplied
+) -> Supplied:
+    """A patch goes as it is. What it adds is ours, as is what it would add to an empty aspect."""
+    patched = elements_of(record.aspect, apply(record, value))
+    named = patched.keys() - stored.keys()
+    with suppress(ValueError):
+        empty = aspects.dumps(EMPTY.get(record.aspect, {}))
+        named |= elements_of(record.aspect, apply(record, empty)).keys()
+    now = before | {name: _only_pipelines_gave(name, stored, before, theirs) for name in named}
+    return {name: only_pipelines for name, only_pipelines in now.items() if name in patched}

@@ -1,0 +1,118 @@
+"""The removals that follow a stream's records. A run, `follow` and `plan` share them."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any
+
+from metadata_assets.core.model.aspects import Json
+from metadata_assets.core.model.proposal import Batch
+from metadata_assets.engine.context import RunContext
+from metadata_assets.engine.delivery import limits, ownership, stale
+from metadata_assets.engine.delivery.guard import ASPECTS_DELETED, ENTITIES_DELETED, Guard
+from metadata_assets.engine.delivery.healing import Healer
+from metadata_assets.engine.delivery.selection import resumes, selection_of
+from metadata_assets.recipe.loader import Pipeline
+from metadata_assets.sources.base import SourceContext, Stream
+from metadata_assets.state.inventory import Mark
+from metadata_assets.transformers import transform
+
+RECIPE_CHANGED = "recipe_changed"
+
+
+def last_stream(pipeline: Pipeline) -> Stream[Any] | None:
+    """Finds the stream after which it is known what the source no longer has."""
+    streams = pipeline.streams
+    if ownership.is_mirror(pipeline):
+        return next((stream for stream in reversed(streams) if stream.by_key), None)
+    listings = [stream for stream in streams if stream.is_full_listing]
+    return next((stream for stream in reversed(listings or streams) if stream.writes), None)
+
+
+@dataclass(frozen=True)
+class Removals:
+    """Finds what a pipeline has to remove, and has the guard release or hold it."""
+
+    run: RunContext
+    stream: Stream[Any]
+    source: SourceContext
+    guard: Guard
+
+    @property
+    def _healer(self) -> Healer | None:
+        pipeline, source = self.run.pipeline, self.source
+        chosen = pipeline.recipe.source
+        if not (ownership.is_mirror(pipeline) and source.by_key and chosen.plugin.mirrored):
+            return None
+
+        def transformed(batches: Iterable[Batch]) -> Iterator[Batch]:
+            return transform(pipeline.recipe.transformers, iter(batches), source)
+
+        mirrored = chosen.plugin.mirrored(chosen.config, source)
+        return Healer(self.guard, mirrored, transformed, source.report)
+
+    def prepare(self) -> None:
+        """Gives a mirror an inventory that covers its first copy."""
+        if not (healer := self._healer) or self.guard.inventory.summary().covers_first_copy:
+            return
+        first = next(stream for stream in self.run.pipeline.streams if stream.by_key)
+        if resumes(self.run.pipeline) and self.run.checkpoint(first).position:
+            healer.adopt()
+        elif self.stream == first:
+            healer.begin_first_copy()
+
+    def after(
+        self, batches: Iterable[Batch], had_refusals: Callable[[], bool] = bool
+    ) -> Iterator[Batch]:
+        """Yields the stream's batches, and then the removals that are due and within the limits."""
+        self.prepare()
+        if self.stream != last_stream(self.run.pipeline):
+            yield from batches
+            return
+        position, lists = self.source.position, ownership.removes_stale(self.run.pipeline)
+        with closing(stale.Listing()) as listing:
+            for batch in batches:
+                position = batch.position or position
+                if lists:
+                    listing.add(batch)
+                yield batch
+            yield Batch(wait_for="stored")
+            if lists:
+                is_whole = not (self._has_failed() or listing.has_unreadable or had_refusals())
+                yield from stale.removals(
+                    self.guard, listing, self.source.report, is_whole=is_whole
+                )
+        yield from self._heal(position)
+        yield from self.release()
+        if not (self._has_failed() or self.source.dry_run):
+            self._note_complete_run()
+
+    def _heal(self, position: Json | None) -> Iterator[Batch]:
+        if healer := self._healer:
+            self.source.report.source.start(ASPECTS_DELETED, ENTITIES_DELETED)
+            mended = healer.source.without_losses(position) if self.stream.is_change_log else None
+            yield from healer.heal(self.run.stop_time.timestamp(), has_losses=bool(mended))
+            yield Batch(position=mended)
+
+    def release(self) -> Iterator[Batch]:
+        healer, inventory = self._healer, self.guard.inventory
+        has_changed = inventory.summary().selection not in ("", selection_of(self.run.pipeline))
+        if has_changed and not healer and inventory.count(Mark.TO_SOFT_DELETE):
+            self.source.report.source[RECIPE_CHANGED] = True
+        if not self._has_failed():
+            batches_for = healer.batches_for if healer else stale.batches_for
+            yield from self.guard.release(batches_for, force=self.run.force)
+        self.guard.report_held()
+
+    def _has_failed(self) -> bool:
+        return bool(self.source.report.failures_besides_dead_letters)
+
+    def _note_complete_run(self) -> None:
+        inventory = self.guard.inventory
+        inventory.forget_deleted()
+        size = self.guard.size()
+        with inventory.changing_summary() as summary:
+            summary.sizes = limits.with_size(summary, size)
+            summary.active_at, summary.is_adopted = time.time(), False
+            summary.selection = selection_of(self.run.pipeline)
