@@ -42,7 +42,7 @@ def perform(
     start = {"start": StepReport(kind, "unfinished")}
     begun = RunReport(recipe.stem, "", kind, datetime.now(UTC), start, {})
     # A pipe cannot be overwritten, and takes only the last report.
-    file = path if path and (path.is_file() or not path.exists()) else None
+    file = None if path and (path.is_fifo() or path.is_char_device()) else path
     _save(begun, file)
     try:
         with gc_paused():

@@ -113,7 +113,7 @@ def test_report_to_a_pipe_is_one_document(table, copy_recipe):
     assert cli("run", copy_recipe(), "--report-to", "/dev/stdout").stdout.count('"run_id"') == 1
 
 
-def test_the_page_waits_for_the_verification_after_a_reconciliation(mirror, table, gms):
+def test_the_page_gets_one_result_after_lost_changes(mirror, table, gms):
     mirror.configure(top={"verification": {"after_run": True, "wait_seconds": 0}})
     for number in range(30):
         mirror.create(dataset(number), START)
@@ -121,17 +121,13 @@ def test_the_page_waits_for_the_verification_after_a_reconciliation(mirror, tabl
     table.delete(dataset(1))
     for partition in range(mirror.changes.partitions):
         mirror.changes.delete_before(-1, partition)
+    results = []
 
-    posted = []
-
-    def someone_edits(request):  # Between the repair and the verification.
-        if b"dataHubExecutionRequestResult" in (request.body or b""):
-            posted.append("SUCCESS" if b"SUCCESS" in request.body else "other")
-            gms.put(dataset(2), "status", status("edited"))
+    def note(request):
+        if b"dataHubExecutionRequestResult" in (body := request.body or b""):
+            results.append(b"SUCCESS" in body)
         return False
 
-    report = mirror.folder / "report.json"
-    with gms.faults.fail(when=someone_edits, times=None):
-        result = cli("run", mirror.recipe, "--report-to", report)
-    assert result.returncode == 1
-    assert "SUCCESS" not in posted
+    with gms.faults.fail(when=note, times=None):
+        assert cli("run", mirror.recipe).returncode == 0
+    assert results.count(True) == 1
