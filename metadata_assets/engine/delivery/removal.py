@@ -110,7 +110,10 @@ class Removals:
 
     def _note_complete_run(self) -> None:
         inventory = self.guard.inventory
-        inventory.forget_deleted()
+        kept = (self.run.checkpoints(stream).by_name() for stream in self.run.pipeline.streams)
+        # A backfill, retry or repair that is under way may revive a key, and then delete it again.
+        if not any(checkpoint.catch_up_from for named in kept for checkpoint in named.values()):
+            inventory.forget_deleted()
         size = self.guard.size()
         with inventory.changing_summary() as summary:
             summary.sizes = limits.with_size(summary, size)
