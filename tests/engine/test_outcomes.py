@@ -119,6 +119,7 @@ def test_the_page_gets_one_result_after_lost_changes(mirror, table, gms):
         mirror.create(dataset(number), START)
     assert cli("run", mirror.recipe).returncode == 0
     table.delete(dataset(1))
+    table.write(dataset(2), "status", status("new"))
     for partition in range(mirror.changes.partitions):
         mirror.changes.delete_before(-1, partition)
     results = []
