@@ -64,7 +64,7 @@ class Mirror:
         self.log.add(change_log(number, urn=urn), timestamp=published)
 
     def run(self, window=None):
-        """The steps' reports, with that of the verification if the run had to make one."""
+        """The steps' reports."""
         return deliver(self.recipe, window)["steps"]
 
     def states(self):

@@ -61,6 +61,12 @@ def contents(run):
         for route in routes(run)
         for kind, checkpoint in state.checkpoints(route).by_name().items()
     }
+    for stream in (it for it in run.pipeline.streams if it.is_full_listing):
+        entries = [
+            it for page in state.inventory(run.pipeline.target.identity).pages() for it in page
+        ]
+        if urns := [entry.urn for entry in entries if entry.aspect == "status"]:
+            kept[f"{stream.name} listed"] = checkpoints.Checkpoint({"urns": urns})
     reports = [run.to_json() for run in state.runs.latest(10)]
     made = [[it, *state.changes.of_run(it.id).pages()] for it in state.changes.runs()]
     found = {
@@ -79,6 +85,8 @@ def contents(run):
 def holds(now, then):
     """Later releases may say more."""
     if isinstance(then, dict) and isinstance(now, dict):
+        if "urns" in then:  # A listing has become the inventory, which has its own order.
+            return sorted(then["urns"]) == sorted(now["urns"])
         return all(
             key in now and holds(now[key], value)
             for key, value in then.items()

@@ -11,7 +11,6 @@ from metadata_assets.core.errors import TransientError, UsageError
 from metadata_assets.core.model.results import Window
 from metadata_assets.recipe.loader import load
 from tests.services.gms import GMS
-from tests.services.gms.changelog import Version
 from tests.services.topics import Topic, until
 from tests.support.mirror import PROPERTIES, named, owners, tags
 from tests.support.pipeline import deliver, invoke, letters, rest, source, write_recipe
@@ -127,31 +126,6 @@ def test_filters_and_rewritten_urns_apply_to_deletions(mirror, table, gms):
     assert gms.aspects.keys() >= {*theirs, ("urn:li:corpuser:robot", "corpUserInfo")}
 
 
-def test_deletions_that_the_log_does_not_announce_stop_at_a_limit(copied, table, gms, monkeypatch):
-    monkeypatch.setattr("metadata_assets.sources.datahub.resolver.MAX_UNANNOUNCED", 2)
-    for _ in range(2):
-        table.restore_indexes()
-    with table.log.losing():  # As if the recipe named an empty database.
-        for number in range(3):
-            table.delete(dataset(number))
-    step = copied.run()["changes"]
-    assert len(gms.entities) == 1
-    assert "does not say were deleted" in step["warnings"][0]
-    table.log.restated(*next(iter(gms.aspects)), Version(b"{}"))
-    copied.run()
-    assert len(gms.entities) == 1
-
-
-def test_a_backlog_of_announced_deletions_passes_that_limit(copied, table, monkeypatch):
-    monkeypatch.setattr("metadata_assets.sources.datahub.resolver.MAX_UNANNOUNCED", 1)
-    copied.configure(commit_state_interval=1)
-    table.restore_indexes()
-    for number in range(3):
-        table.delete(dataset(number))
-    assert copied.run()["changes"]["warnings"] == []
-    copied.assert_equal()
-
-
 def test_a_definition_arrives_before_a_value_although_its_message_is_lost(copied, table, gms):
     with table.log.losing():
         table.write(PROPERTY, "propertyDefinition", DEFINITION, at=START - DAY)
@@ -180,15 +154,16 @@ def test_lost_changes_are_found_by_comparing(copied, table, loss):
     assert "verification" not in copied.run()
 
 
-def test_a_loss_is_kept_until_it_is_repaired(copied, table, gms):
+def test_a_loss_is_kept_until_it_is_made_up_for(copied, table, gms):
     table.delete(dataset(1))
     cut_log(copied)
-    assert invoke("run", copied.recipe).returncode == 1  # A third of the target is over the limit.
-    assert copied.run()["verification"]["outcome"] == "incomplete"
-    assert dataset(1) in gms.entities
-    assert invoke("verify", copied.recipe, "--repair", "--force").returncode == 0
-    assert copied.run()["verification"]["outcome"] == "succeeded"
-    assert "verification" not in copied.run()
+    with gms.faults.fail(
+        503, times=None, when=lambda it: it.action == "delete" or it.method == "DELETE"
+    ):
+        assert invoke("run", copied.recipe).returncode == 1
+    assert "has lost changes" in copied.run()["changes"]["warnings"][0]
+    copied.assert_equal()
+    assert copied.run()["changes"]["warnings"] == []
 
 
 @pytest.mark.parametrize("dies", [False, True])

@@ -1,0 +1,176 @@
+"""A mirror finds what no message announced, deletes only what it wrote, and holds mass removal."""
+
+import json
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from metadata_assets.core.errors import TransientError
+from metadata_assets.engine import follow
+from metadata_assets.engine.context import opened
+from tests.services.topics import until
+from tests.support.mirror import PROPERTIES, named, tags
+from tests.support.pipeline import cli, deliver, invoke, rest, write_recipe
+from tests.support.table import START, AspectTable, dataset, status
+
+pytestmark = pytest.mark.usefixtures("no_ingestion_page")
+
+COUNT = 100
+
+
+@pytest.fixture
+def copied(mirror):
+    for number in range(COUNT):
+        mirror.create(dataset(number), START, datasetProperties=named(0))
+    mirror.run()
+    mirror.gms.requests.clear()
+    return mirror
+
+
+def let_an_hour_pass(recipe):
+    with opened(recipe) as run:
+        with run.state.inventory(run.pipeline.target.identity).changing_summary() as summary:
+            summary.compared_at -= 3600
+
+
+def exits(mirror, *command):
+    return invoke(*command, mirror.recipe).returncode
+
+
+def test_lost_deletions_and_rollbacks_are_carried_over_within_the_hour(copied, table, gms):
+    table.write(dataset(1), PROPERTIES, named("undone"))
+    copied.run()
+    with table.log.losing():
+        table.roll_back(dataset(1), PROPERTIES)
+        table.delete(dataset(2))
+        table.delete(dataset(3), PROPERTIES)
+        table.delete(dataset(4))
+        copied.create(dataset(4))
+    copied.run()
+    assert not copied.is_equal()
+    let_an_hour_pass(copied.recipe)
+    assert exits(copied, "run") == 0
+    copied.assert_equal()
+    let_an_hour_pass(copied.recipe)
+    gms.requests.clear()
+    assert copied.run()["changes"]["source"]["num_keys_compared"] == len(table.current)
+    assert not [it for it in gms.requests if it.path != "/config"]
+
+
+def test_every_database_computes_our_digest(database, gms, tmp_path):
+    table = AspectTable(database)
+    table.insert((dataset(n), PROPERTIES, named(f"bücher 😀 {n}"), START) for n in range(3))
+    recipe = write_recipe(tmp_path, table.source(mirror=True), rest(gms))
+    deliver(recipe)
+    table.delete(dataset(0))
+    figures = deliver(recipe)["steps"]["versioned_aspects"]["source"]
+    assert (figures["num_keys_compared"], figures["num_unannounced_changes"]) == (2, 1)
+    assert gms.entities == {dataset(1), dataset(2)}
+
+
+def test_a_kill_while_healing_loses_nothing(copied, table, gms):
+    table.write(dataset(1), PROPERTIES, named("undone"))
+    copied.run()
+    with table.log.losing():
+        table.roll_back(dataset(1), PROPERTIES)
+    let_an_hour_pass(copied.recipe)
+    with gms.faults.fail(503, times=None), pytest.raises(TransientError):
+        copied.run()
+    copied.run()
+    copied.assert_equal()
+
+
+def test_the_targets_own_entities_and_edits_stay_after_a_loss(copied, table, gms):
+    gms.put(dataset("own"), "status", status("own"))
+    gms.put(dataset(1), "globalTags", tags("ByHand"))
+    gms.put(dataset(2), PROPERTIES, named("edited"))
+    copied.create(dataset("own"))
+    table.delete(dataset("own"))
+    table.delete(dataset(3))
+    table.write(dataset(4), PROPERTIES, named("unread"))
+    copied.changes.add(b"junk")
+    before, plan = dict(gms.aspects), json.loads(invoke("plan", copied.recipe, "--json").stdout)
+    assert exits(copied, "run") == 0
+    changed = {key[0] for key in before if gms.aspects.get(key) != before[key]}
+    assert changed == {it["urn"] for it in plan["changes"]} == {dataset(3), dataset(4)}
+
+
+@pytest.mark.parametrize("messages", ["deletions", "edits", "none"])
+def test_an_emptied_source_is_held_at_the_limit(copied, table, gms, messages):
+    if messages == "edits":
+        table.restore_indexes()
+    for number in range(COUNT) if messages == "deletions" else ():
+        table.delete(dataset(number), PROPERTIES)
+    table.execute(table.table.delete())
+    if messages == "none":
+        let_an_hour_pass(copied.recipe)
+    assert [exits(copied, it) for it in ("run", "run", "status")] == [1, 1, 1]
+    left = COUNT if messages == "none" else COUNT - 20
+    assert len(gms.entities) == left
+    assert len(json.loads(invoke("plan", copied.recipe, "--json").stdout)["held"]) == left
+    assert [exits(copied, "run", "--force"), exits(copied, "status")] == [0, 0]
+    assert not gms.entities
+
+
+def test_held_deletions_are_dropped_when_the_source_is_back(copied, table, gms):
+    rows = [row._asdict() for row in table.execute(table.table.select())]
+    table.execute(table.table.delete())
+    let_an_hour_pass(copied.recipe)
+    assert exits(copied, "run") == 1
+    table.execute(table.table.insert(), rows)
+    assert [exits(copied, "run", "--force"), exits(copied, "status")] == [0, 0]
+    assert len(gms.entities) == COUNT
+
+
+def test_the_clean_up_of_soft_deleted_entities_has_no_limit(copied, table):
+    for number in range(COUNT // 2):
+        table.write(dataset(number), "status", {"removed": True})
+    assert exits(copied, "run") == 0
+    for number in range(COUNT // 2):
+        table.delete(dataset(number))
+    assert exits(copied, "run") == 0
+    copied.assert_equal()
+
+
+def test_soft_deletions_past_the_limit_are_held(copied, table, gms):
+    for number in range(COUNT):
+        table.write(dataset(number), "status", {"removed": True})
+    assert exits(copied, "run") == 1
+    assert sum(it.get("removed") is True for it in gms.aspects.values()) == 75
+    assert exits(copied, "run", "--force") == 0
+    copied.assert_equal()
+
+
+def test_a_mirror_without_an_inventory_adopts_what_both_sides_hold(copied, table, gms):
+    gms.put(dataset("own"), "status", status("own"))
+    with opened(copied.recipe) as run:
+        inventory = run.state.inventory(run.pipeline.target.identity)
+        inventory.forget_entities(map(dataset, range(COUNT)))
+        with inventory.changing_summary() as summary:
+            summary.covers_first_copy, summary.sizes = False, []
+    table.delete(dataset(1))
+    assert copied.run()["changes"]["sink"]["total_records_written"] == 1
+    with table.log.losing():
+        table.delete(dataset(2))
+    let_an_hour_pass(copied.recipe)
+    copied.run()
+    assert gms.entities == {*map(dataset, ["own", 0, *range(3, COUNT)])}
+
+
+def test_follow_holds_deletions_while_edits_flow_and_force_applies_them(copied, table, gms):
+    stop = threading.Event()
+    with opened(copied.recipe) as run, ThreadPoolExecutor() as pool:
+        following = pool.submit(follow.follow, run, stop, lambda report: None)
+        try:
+            for number in range(COUNT // 2):
+                table.delete(dataset(number))
+            table.write(dataset(99), PROPERTIES, named("flows"))
+            until(lambda: gms.aspects[dataset(99), PROPERTIES] == named("flows"))
+            until(lambda: "Removals held: 30" in cli("status", copied.recipe).stdout)
+            assert len(gms.entities) == COUNT - 20
+            assert cli("run", copied.recipe, "--force").returncode == 0
+            copied.assert_equal()
+        finally:
+            stop.set()
+        assert following.result().outcome == "succeeded"
