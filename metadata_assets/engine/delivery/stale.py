@@ -86,7 +86,9 @@ def _unlisted(
             [
                 entry
                 for entry in (lacking if retracts else ())
-                if (entry.urn, "status") in listed and entry.urn not in report.partly_read
+                if (entry.urn, "status") in listed
+                # The source knows an entity by the name that it had before the transformers.
+                and report.partly_read.isdisjoint([entry.urn, entry.source_key[0]])
             ],
         )
 

@@ -43,6 +43,7 @@ def read(config: FlinkConfig, context: SourceContext) -> Iterator[Batch]:
     flows = {name: Flow(config, run) for name, run in found.newest.items()}
     for flow in flows.values():
         records += flow.records(found.flink_version)
+        context.report.partly_read.update(flow.partly_read())
     runs = found.runs if config.include_run_history else []
     for run in runs:
         records += flows[run.name].run_records(run)
@@ -80,6 +81,14 @@ class Flow:
     def _task_urn(self, name: str) -> str:
         return urn.make("dataJob", self.urn, urn.escape(self._shortened(name)))
 
+    def partly_read(self) -> list[str]:
+        """Lists the flow and its DataJobs, if the job's lineage is missing or incomplete."""
+        lineage = self._run.lineage
+        is_whole = lineage and not (lineage.unresolved or lineage.untraced)
+        if is_whole or not self._config.include_lineage:
+            return []
+        return [self.urn, *(self._task_urn(task.name) for task in self._tasks)]
+
     def records(self, flink_version: str) -> Iterator[Proposal]:
         run = self._run
         kind = run.properties.get("job_type", "").title()
@@ -93,7 +102,7 @@ class Flow:
             info |= {"type": {"string": "COMMAND"}, "flowUrn": self.urn}
             yield Proposal.of(name, "dataJobInfo", info)
             yield from self._common(name, [self.urn])
-            if run.lineage:  # Otherwise the lineage of an earlier scan stays in DataHub.
+            if run.lineage:  # Where it could not be read, that of an earlier scan stays.
                 yield Proposal.of(name, "dataJobInputOutput", self._input_output(task))
 
     def _info(self, name: str, description: str, properties: dict[str, str]) -> Json:

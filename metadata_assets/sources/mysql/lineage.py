@@ -46,6 +46,8 @@ class Lineage:
     columns: list[Derivation] = field(default_factory=list)
     problem: str | None = None
     """The reason that the lineage is incomplete, if it is."""
+    names_unseen_tables: bool = False
+    """A procedure names a table that is temporary, dropped or hidden from the account."""
 
     @contextmanager
     def recording_problem(self) -> Iterator[None]:

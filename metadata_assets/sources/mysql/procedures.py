@@ -68,6 +68,7 @@ def _simplified(sql: str) -> str:
 def _add(lineage: Lineage, statement: exp.Expr, database: str, find: Find) -> None:
     targets = _targets(statement, database, find)
     named = tables_read(statement, database, find)
+    lineage.names_unseen_tables |= not all(find(*name) for name in named)
     for node in targets:
         if table := find(node.db or database, node.name):
             lineage.writes.add((table.database, table.name))

@@ -15,6 +15,7 @@ from metadata_assets.sources.base import SourceContext
 from metadata_assets.sources.mysql.config import MySQLConfig
 from metadata_assets.sources.mysql.entities import Entities
 from metadata_assets.sources.mysql.filters import Filter
+from metadata_assets.sources.mysql.names import Names
 from metadata_assets.sources.mysql.server import Procedure, Server, Table, connected
 
 BATCH_RECORDS = 1000
@@ -66,6 +67,7 @@ class _SchemaReader:
         self._server = server
         self._entities = entities
         self._report = report
+        self._names = Names(config)
         self._names_by_lower_name: dict[str, str] = {}
         tables = Filter("table_pattern", config.table_pattern, "`database.table`")
         view_pattern = config.view_pattern
@@ -137,6 +139,7 @@ class _SchemaReader:
             if not table.columns or (table.is_view and table.comment not in ("", "VIEW")):
                 cause = table.comment or "the account has no SELECT right on it"
                 self._warn(f"{table.full_name} cannot be read in full: {cause}.")
+                self._note_partly_read(table)
         if listing.procedures:
             yield from self._procedures(listing.database, listing.procedures.result())
 
@@ -150,6 +153,7 @@ class _SchemaReader:
     def _view(self, view: Table, definition: str) -> Iterator[Proposal]:
         yield from self._entities.table(view, definition)
         if not definition:
+            self._note_partly_read(view)
             if view.database != "information_schema":
                 self._warn(
                     f"Views in {view.database} have no definition or lineage. "
@@ -162,6 +166,7 @@ class _SchemaReader:
             lineage = of_view(view, definition, self._server.find, with_columns)
             if lineage.problem:
                 self._warn(f"The view {view.full_name} has no column lineage: {lineage.problem}")
+                self._note_partly_read(view)
             yield from self._entities.view_lineage(view, definition, lineage)
 
     def _procedures(self, database: str, procedures: list[Procedure]) -> Iterator[Proposal]:
@@ -186,10 +191,15 @@ class _SchemaReader:
             elif lineage.problem:
                 name = f"{database}.{procedure.name}"
                 self._warn(f"The lineage of the procedure {name} is incomplete: {lineage.problem}")
+            if not procedure.body or lineage.problem or lineage.names_unseen_tables:
+                self._report.partly_read.add(self._names.job(database, procedure.name))
             calls = [
                 (schema, by_lower_name.get((schema, name.lower()), name)) for schema, name in calls
             ]
             yield from self._entities.procedure(database, procedure, lineage, calls)
+
+    def _note_partly_read(self, table: Table) -> None:
+        self._report.partly_read.add(self._names.dataset(table.database, table.name))
 
     def _warn(self, message: str) -> None:
         self._report.warn(message, READABLE)

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from tests.sources.flink.harness import Scanned
 from tests.sources.flink.made_up import cluster, copy
 from tests.support.pipeline import deliver, invoke, rest, source, write_recipe
 
@@ -49,6 +50,29 @@ def test_nothing_is_removed_after_a_failure(recipe, flink_jobs, gms, failing):
     gms.faults.refuse(lambda proposal: failing == "write" and proposal.aspect == "dataJobInfo")
     assert deliver(recipe)["outcome"] == "incomplete"
     assert removed(gms) == set()
+
+
+def test_lineage_is_retracted_once_the_recipe_leaves_it_out(recipe, flink_jobs, gms, tmp_path):
+    key = "urn:li:dataJob:(urn:li:dataFlow:(flink,kept,PROD),kept)", "dataJobInputOutput"
+    assert gms.aspects[key]["inputDatasets"]
+    settings = {"include_lineage": False, "stateful_ingestion": {"enabled": True}}
+    flink = source("flink", connection=flink_jobs.connection, **settings)
+    assert deliver(write_recipe(tmp_path, flink, rest(gms)))["outcome"] == "succeeded"
+    assert not any(gms.aspects[key].values())
+
+
+def test_a_new_deployment_that_cannot_be_traced_keeps_the_lineage(recipe, flink_jobs, gms):
+    before = {key: it for key, it in gms.aspects.items() if key[1] == "dataJobInputOutput"}
+    flink_jobs.jobs[0] = copy("kept", start=1_800_000_000_000)
+    flink_jobs.fault = lambda path: "/sessions" in path and (503, {})
+    assert deliver(recipe)["outcome"] == "incomplete"
+    assert before and before.items() <= gms.aspects.items()
+
+
+def test_a_job_with_an_unresolved_table_is_partly_read():
+    with cluster(copy("whole"), copy("old", "a", "unknown")) as flink:
+        assert Scanned(flink.connection).report.partly_read == ITS_OWN
+        assert not Scanned(flink.connection, include_lineage=False).report.partly_read
 
 
 def test_a_dry_run_previews_the_removal(recipe, gms, tmp_path):
