@@ -7,14 +7,18 @@ from pydantic import ValidationError
 
 from metadata_assets.clients.gms.config import ServerConfig
 from metadata_assets.core.config.base import StateProvider
-from metadata_assets.core.errors import PermanentError, UsageError
+from metadata_assets.core.errors import PermanentError, TransientError, UsageError
 from metadata_assets.core.model import urn
+from metadata_assets.core.model.report import Report
 from metadata_assets.engine.context import RunContext
+from metadata_assets.engine.delivery import limits
 from metadata_assets.recipe.loader import Pipeline
 from metadata_assets.sources.datahub import official
 from metadata_assets.sources.datahub.config import DataHubConfig
 from metadata_assets.state.checkpoints import Checkpoint
-from metadata_assets.state.inventory import Entry
+from metadata_assets.state.inventory import Entry, Inventory
+
+TAKEN_OVER = "num_entities_taken_over"
 
 _FLOWS = ("dataFlow", "dataJob")
 # The entity types that each native scan owns. That client also lists the tags that it names and
@@ -44,11 +48,55 @@ def take_over_entities(run: RunContext, file: Path | None) -> int:
             "Set `stateful_ingestion.enabled: true`."
         )
     run.hold_pipeline()
-    listing = _official_state(pipeline, file, f"{source.type}_stale_entity_removal", _Listing)
-    theirs = {name for name in listing.urns if urn.entity_type(name) in _OWNED[source.type]}
-    inventory = run.state.inventory(pipeline.target.identity)
+    return _add_entities(pipeline, file, run.state.inventory(pipeline.target.identity))
+
+
+def take_over_at_first_run(pipeline: Pipeline, inventory: Inventory, report: Report) -> None:
+    """Starts an empty inventory with the entities of that client's last scan, if there was one."""
+    if not _may_have_listing(pipeline) or inventory.summary().sizes or any(inventory.pages()):
+        return
+    failed = "The state that `datahub ingest` may have left for this pipeline was not read."
+    try:
+        report.source[TAKEN_OVER] = _add_entities(pipeline, None, inventory)
+    except official.NoCheckpoint:
+        pass
+    except TransientError as error:  # After a write, no later run would be the first.
+        raise TransientError(
+            f"{failed} {error}\nTo do without it, run once with "
+            "`stateful_ingestion.ignore_old_state`."
+        ) from None
+    except PermanentError as error:
+        report.warn(
+            f"{failed} {error}\nWhat was dropped since its last run stays, until you take that "
+            "state over with `metadata-assets state import`."
+        )
+
+
+def _may_have_listing(pipeline: Pipeline) -> bool:
+    """That client keeps state only under a stated `pipeline_name`."""
+    source = pipeline.recipe.source
+    settings = source.config.stateful_ingestion
+    is_wanted = settings.remove_stale_metadata and not settings.ignore_old_state
+    if not (is_wanted and source.type in _OWNED and pipeline.recipe.pipeline_name):
+        return False
+    provider = settings.state_provider or StateProvider()
+    if provider.type == "file":
+        return Path(str(provider.config.get("filename") or "")).expanduser().is_file()
+    return bool(provider.config.get("datahub_api") or pipeline.datahub_api)
+
+
+def _add_entities(pipeline: Pipeline, file: Path | None, inventory: Inventory) -> int:
+    kind = pipeline.recipe.source.type
+    listing = _official_state(pipeline, file, f"{kind}_stale_entity_removal", _Listing)
+    theirs = {name for name in listing.urns if urn.entity_type(name) in _OWNED[kind]}
     known = inventory.of_entities(theirs)
-    inventory.put(Entry(name, "status") for name in theirs if "status" not in known[name])
+    new = [Entry(name, "status") for name in theirs if "status" not in known[name]]
+    with inventory.changing_summary() as summary:
+        inventory.put(new)
+        # The limit on removals counts these entities as those of an earlier, complete run.
+        for size in summary.sizes:
+            size.entities += len(new)
+        summary.sizes = summary.sizes or [inventory.size(limits.UNCOUNTED_TYPES, only_listed=True)]
     return len(theirs)
 
 

@@ -189,8 +189,8 @@ class StatefulIngestion(Config):
     fail_safe_threshold: float = Field(75, ge=0, le=100)
     """Soft deletions of a larger percentage of the entities in 24 hours are held."""
     state_provider: StateProvider | None = None
-    """Read by `state import` only. Our state lives in the state store."""
+    """Where the official client kept its state, for us to take over. Ours is in the state store."""
 
     def warnings(self) -> Iterable[str]:
         if self.state_provider:
-            yield "state_provider: only `state import` reads it. Runs use the state store."
+            yield "state_provider: it is only read to take its state over. Runs use the state store."

@@ -8,6 +8,7 @@ from typing import Any
 
 from metadata_assets.core.model.aspects import Json
 from metadata_assets.core.model.proposal import Batch
+from metadata_assets.engine import import_checkpoint
 from metadata_assets.engine.context import RunContext
 from metadata_assets.engine.delivery import limits, ownership, stale
 from metadata_assets.engine.delivery.guard import ASPECTS_DELETED, ENTITIES_DELETED, Guard
@@ -53,7 +54,10 @@ class Removals:
         return Healer(self.guard, mirrored, transformed, source.report)
 
     def prepare(self) -> None:
-        """Gives a mirror an inventory that covers its first copy."""
+        """Gives the inventory what came before it: a mirror's first copy, or an official scan."""
+        pipeline, report = self.run.pipeline, self.source.report
+        if self.stream.is_full_listing and ownership.removes_stale(pipeline):
+            import_checkpoint.take_over_at_first_run(pipeline, self.guard.inventory, report)
         if not (healer := self._healer) or self.guard.inventory.summary().covers_first_copy:
             return
         first = next(stream for stream in self.run.pipeline.streams if stream.by_key)

@@ -40,6 +40,10 @@ class OfficialState(msgspec.Struct, forbid_unknown_fields=True):
     kafka_offsets: dict[int, _Count] = {}
 
 
+class NoCheckpoint(PermanentError):
+    """That client has left no checkpoint of this pipeline."""
+
+
 class Start(NamedTuple):
     position: Json
     description: str
@@ -82,8 +86,8 @@ def _value_of(aspect: Json) -> Any:
     return aspect["json"] if "json" in aspect else aspects.loads(aspect["value"].encode())
 
 
-def _not_found(place: str, pipeline: str) -> PermanentError:
-    return PermanentError(
+def _not_found(place: str, pipeline: str) -> NoCheckpoint:
+    return NoCheckpoint(
         f"{place} has no checkpoint of this kind of source for the pipeline {pipeline}. "
         "`pipeline_name` must be the one that acryl-datahub ran under."
     )
