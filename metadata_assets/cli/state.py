@@ -92,9 +92,30 @@ def reset(
     from metadata_assets.engine.context import opened
 
     with opened(recipe) as run:
-        maintenance.reset(run, to)
+        losses = maintenance.reset(run, to)
+    for loss in losses:
+        output.say(f"Left behind. {loss.words}")
     starts = f"The next run of {run.pipeline.name} starts at {to or 'the beginning'}."
     output.say(maintenance.kept_elsewhere(run) or starts)
+
+
+@app.command(cls=RecipeCommand)
+def move(
+    recipe: RecipeFile,
+    old: Annotated[
+        list[str] | None,
+        typer.Option("--from", metavar="ADDRESS", help="Which old address, if there are several."),
+    ] = None,
+) -> None:
+    """Carry the state over to a new address of the same source and target."""
+    from metadata_assets.engine import move as moving
+    from metadata_assets.engine.context import opened
+
+    with opened(recipe) as run:
+        moved = moving.move(run, old or ())
+    output.say(f"Moved the state of {run.pipeline.name}.")
+    for before, now in moved:
+        output.say(f"  from {before}\n  to {now}")
 
 
 @app.command("import", cls=RecipeCommand)

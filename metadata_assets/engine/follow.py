@@ -23,6 +23,7 @@ from metadata_assets.engine.delivery.copy import with_removals
 from metadata_assets.engine.delivery.incremental import Incremental
 from metadata_assets.engine.delivery.removal import Removals
 from metadata_assets.engine.delivery.selection import resumes, saves
+from metadata_assets.engine.delivery.way_back import refuse_beside_way_back
 from metadata_assets.engine.run import Run
 from metadata_assets.recipe.loader import Pipeline
 from metadata_assets.sources.base import SourceContext, Stream
@@ -63,6 +64,7 @@ def follow(
     """Runs until `stop` is set, or an error that waiting cannot mend. Returns the last report."""
     refuse_unless_followable(run.pipeline)
     run.hold_pipeline()
+    refuse_beside_way_back(run)
     if not run.pipeline.recipe.source.config.is_mirror:
         log.warning("Deletions and rollbacks are not carried over, since `mirror` is not set.")
     following, pause = _Following(run.pipeline, stop), FIRST_PAUSE_SECONDS

@@ -8,6 +8,7 @@ import msgspec
 from metadata_assets.core.errors import UsageError
 from metadata_assets.core.model.aspects import Json
 from metadata_assets.engine.context import RunContext
+from metadata_assets.engine.delivery import left_behind, own_source
 from metadata_assets.engine.delivery.selection import claim_state
 from metadata_assets.state.checkpoints import Checkpoint
 from metadata_assets.state.notes import LAST_PROOF
@@ -62,7 +63,8 @@ def _shown(checkpoint: Checkpoint) -> Json:
     }
 
 
-def reset(run: RunContext, to: datetime | None) -> None:
+def reset(run: RunContext, to: datetime | None) -> list[left_behind.Loss]:
+    """Returns what stays behind under other addresses from now on."""
     run.hold_pipeline()
     if to and to > run.stop_time:
         raise UsageError("--to is in the future, so what is written until then would be lost.")
@@ -84,6 +86,8 @@ def reset(run: RunContext, to: datetime | None) -> None:
                     checkpoints.remove(name)
             if stream_name in starts:
                 checkpoints.save(Checkpoint(starts[stream_name]))
+        own_source.forget(run)
+        return left_behind.give_up(run)
 
 
 def letters(run: RunContext, *, values: bool) -> Iterator[Json]:

@@ -164,6 +164,9 @@ class Mirrored(Protocol):
     def current(self, keys: Sequence[Key]) -> Iterator[Batch]:
         """Reads each key's value, or makes the deletion of one that the source lacks."""
 
+    def stored(self, keys: Sequence[Key]) -> Iterator[Proposal]:
+        """Reads the rows under these keys as they are, whatever the recipe says."""
+
     def without_losses(self, position: Json | None) -> Json | None:
         """Gives a position of the change log without its lost messages, if it has any."""
 

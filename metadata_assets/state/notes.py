@@ -98,6 +98,11 @@ class StoredNotes:
     def write(self, note: Note[T], value: T) -> None:
         self.put(note.name, msgspec.to_builtins(value))
 
+    def of_other_pipelines(self, note: Note[T]) -> dict[str, T]:
+        query = sa.select(notes).where(notes.c.name == note.name, notes.c.pipeline != self.pipeline)
+        rows = self.store.rows(query)
+        return {row.pipeline: msgspec.json.decode(row.document, type=note.type) for row in rows}
+
 
 @dataclass(frozen=True)
 class RouteNotes:

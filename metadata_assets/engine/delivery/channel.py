@@ -11,7 +11,7 @@ from metadata_assets.core.errors import Error
 from metadata_assets.core.model.keyset import KeySet
 from metadata_assets.core.model.proposal import Batch, Key, Proposal, Refusal, prerequisites_first
 from metadata_assets.engine.context import RunContext
-from metadata_assets.engine.delivery import ownership
+from metadata_assets.engine.delivery import left_behind, own_source, ownership, way_back
 from metadata_assets.engine.delivery.earlier_values import keeping_of
 from metadata_assets.engine.delivery.guard import Guard
 from metadata_assets.engine.delivery.ledger import Ledger
@@ -66,6 +66,12 @@ class Channel:
             "pipelineName": run.pipeline.name,
         }
         self._stamp = json.dumps(stamp).encode()
+        self._watch: own_source.OwnSourceWatch | None = None
+        chosen = run.pipeline.recipe.source
+        if self.guard and chosen.config.is_mirror and chosen.plugin.mirrored and source.by_key:
+            mirrored = chosen.plugin.mirrored(chosen.config, source)
+            readers = [place.reader for place in target.places]
+            self._watch = own_source.OwnSourceWatch(run, mirrored, readers, self._stamp)
 
     def track_keys(self) -> KeySet:
         """Gives a set that gains each source key that is sent from now on, and may be outdated.
@@ -105,12 +111,16 @@ class Channel:
             if batch.wait_for == "run finished":  # A file holds the records only after this.
                 self.run.finish_target(self.report)
         outlet.flush(resend)
+        if self._watch and not resend:
+            self._watch.check()
 
     def _guarded(self, batch: Batch, resend: Resend | None) -> Batch:
         if not (self.guard and batch.records):
             return batch
         if resend:  # Its removals have passed the guard before.
             return self.guard.screen(replace(batch, removals="approved"))
+        if self._watch:
+            batch = self._watch.screen(batch, lambda: (self.queue or self.outbox).flush(None))
         batch = self.guard.screen(batch)
         if batch.removals == "approved" and not self.source.by_key:
             gone = (record.urn for record in batch.records if record.aspect == "status")
@@ -195,6 +205,11 @@ def open_channel(
     keeping = "all" if keeps_all else keeping_of(run.pipeline, stream, source)
     merged = ownership.merged_aspects(run.pipeline) if stream in run.pipeline.streams else set()
     with open_target(run, only or run.pipeline.target, sink, keeping, merged) as target:
+        if stream in run.pipeline.streams:
+            own_source.refuse_if_seen(run)
+            left_behind.refuse_to_leave_state(run)
+            if ownership.is_mirror(run.pipeline) and not run.state.is_followed:
+                way_back.refuse_beside_way_back(run)  # `follow` asks when it starts.
         claim_state(run, stream)
         channel = Channel(run, stream, source, target, sink)
         try:

@@ -50,6 +50,11 @@ class MirroredSource:
             for part in chunks(keys):
                 yield from resolver.batches([Proposal(*key) for key in part])
 
+    def stored(self, keys: Sequence[Key]) -> Iterator[Proposal]:
+        with open_source(self.config, self.context) as source:
+            assert source
+            yield from source.current(keys)
+
     def without_losses(self, position: Json | None) -> Json | None:
         bookmark = Bookmark.read(position)
         if not (bookmark and bookmark.losses):
