@@ -83,7 +83,8 @@ def verify(
     force: Annotated[
         bool,
         typer.Option(
-            "--force", help="Allow more deletions than `verification.max_delete_percent`."
+            "--force",
+            help="Delete past the limit, and the target's own users, groups and policies.",
         ),
     ] = False,
     report_to: Annotated[

@@ -18,7 +18,7 @@ from metadata_assets.engine.delivery.ownership import keeps_inventory
 from metadata_assets.recipe.files import recipe_files
 from metadata_assets.recipe.loader import load
 from metadata_assets.state.inventory import WAITING
-from metadata_assets.state.notes import LAST_PROOF, LAST_RUN_OF_FOLLOW, Proof
+from metadata_assets.state.notes import HELD_REPAIR, LAST_PROOF, LAST_RUN_OF_FOLLOW, Proof
 from metadata_assets.state.pipeline import PipelineState
 from metadata_assets.state.store import StateStore
 
@@ -89,6 +89,12 @@ def _status(run: RunContext) -> Status:
     if keeps_inventory(pipeline) and (held := held_removals(inventory)):
         status.removals_held = inventory.count(*WAITING)
         status.attention.append(f"{held} `run --force` applies them.")
+    if repair := run.state.notes.read(HELD_REPAIR):
+        status.removals_held = status.removals_held or repair.aspects
+        status.attention.append(
+            f"A repair holds the deletion of {repair.aspects:,} aspects. {repair.reason} "
+            "`verify --exact --repair --force` applies it."
+        )
     if status.failed_days:
         status.attention.append(f"Backfill these days again: {days.listed(status.failed_days)}.")
     if status.last_proof and not status.last_proof.passed:

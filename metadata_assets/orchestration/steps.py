@@ -16,7 +16,7 @@ from metadata_assets.recipe.loader import Outline
 _FLAGS = {
     "exact": "Also fail on what only the target has, and on gaps in the proof, as a mirror does.",
     "repair": "Resend what is missing or different. If exact, delete what only the target has.",
-    "force": "Delete more than `verification.max_delete_percent`.",
+    "force": "Delete past the limit, and the target's own users, groups and policies.",
 }
 
 

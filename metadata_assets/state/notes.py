@@ -42,6 +42,14 @@ class Proof(msgspec.Struct, frozen=True):
     run_id: str
 
 
+class HeldRepair(msgspec.Struct, frozen=True):
+    """The deletions that a repair did not make, since they need someone's approval."""
+
+    since: float
+    aspects: int
+    reason: str
+
+
 class Fault(msgspec.Struct):
     """A check that fails until these days have been run again. Dead letters are not kept here."""
 
@@ -69,6 +77,7 @@ class Claim(msgspec.Struct):
 
 
 LAST_PROOF = Note("last_proof", Proof)
+HELD_REPAIR = Note("held repair", HeldRepair)
 FAULTY_DAYS = Note("metadata_assets/faulty_days", list[Fault])
 TOTALS = Note("metadata_assets/totals/{}", Totals)
 CLAIM = Note("recipe of {}", Claim)

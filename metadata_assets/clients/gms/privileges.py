@@ -1,4 +1,4 @@
-"""Asks a server what its policies grant to our token. It writes nothing."""
+"""Asks a server whose token ours is, and what its policies grant to it. It writes nothing."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -13,6 +13,15 @@ _GRANTED = (
     "query ($input: GetGrantedPrivilegesInput!) "
     "{ getGrantedPrivileges(input: $input) { privileges } }"
 )
+
+
+def token_user(http: Http) -> str:
+    """Returns the URN of the user that the token belongs to. An outage is waited out."""
+    answer = http.send("POST", "/api/graphql", aspects.dumps({"query": _ME, "variables": {}}))
+    try:
+        return str(http.parse(answer)["data"]["me"]["corpUser"]["urn"])
+    except (KeyError, TypeError):
+        raise PermanentError(f"{http.endpoint.url} did not name the token's user.") from None
 
 
 def granted_privileges(

@@ -22,6 +22,7 @@ from metadata_assets.engine.delivery.copy import reading
 from metadata_assets.engine.delivery.effects import Effects
 from metadata_assets.engine.delivery.guard import Guard, held_removals
 from metadata_assets.engine.delivery.lanes import Lanes
+from metadata_assets.engine.delivery.lockout import Lockout
 from metadata_assets.engine.delivery.merge import Merger
 from metadata_assets.engine.delivery.progress import Meter
 from metadata_assets.engine.delivery.removal import Removals
@@ -49,11 +50,11 @@ def would_send(
         if not position and stream.is_change_log and source.change_log and saves(run.pipeline):
             position = source.change_log.end()  # A run notes this before its first copy.
         source = replace(source, position=position)
-    count, meter = 0, Meter(stream.name)
+    count, meter, lockout = 0, Meter(stream.name), Lockout(run, report)
     with reading(run.pipeline, stream, source) as batches:
         if guard and stream.writes and not window:
             batches = Removals(run, stream, source, guard).after(batches)
-        for batch in batches:
+        for batch, _ in map(lockout.screen, batches):
             yield guard.screen(batch) if guard else batch
             for record, reason in batch.refused:
                 report.fail(f"{record.aspect} of {record.urn}: {reason}")

@@ -20,6 +20,7 @@ from metadata_assets.engine.changes.text import LEFT
 from metadata_assets.engine.context import RunContext
 from metadata_assets.engine.delivery import letters, log_order
 from metadata_assets.engine.delivery.channel import open_channel, valid_batches
+from metadata_assets.engine.delivery.lockout import Lockout
 from metadata_assets.sinks.target import Target
 from metadata_assets.sources.base import Stream
 from metadata_assets.state.changes import AspectChange, ChangingRun
@@ -134,11 +135,13 @@ def _records(
     if its_report and any(it.delivery.deletions_kept_for_undo for it in its_report.steps.values()):
         report.warn("The run kept only its deletions (`undo.enabled`), so its other changes stay.")
     was_complete = bool(its_report and its_report.outcome == "succeeded")
+    lockout = Lockout(run, report)
     for page in run.state.changes.of_run(undone.id, place.place).pages():
         held, records = _held(reader, page), list[Proposal]()
         for changes in page:
             now = held[changes[0].urn]
             reversal = reverse(changes, now, server=reader.is_server, was_complete=was_complete)
+            reversal.records = lockout.harmless(reversal.records)
             _report(reversal, report)
             records += reversal.records
         yield records

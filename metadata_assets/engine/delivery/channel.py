@@ -15,6 +15,7 @@ from metadata_assets.engine.delivery import ownership
 from metadata_assets.engine.delivery.earlier_values import keeping_of
 from metadata_assets.engine.delivery.guard import Guard
 from metadata_assets.engine.delivery.ledger import Ledger
+from metadata_assets.engine.delivery.lockout import Lockout
 from metadata_assets.engine.delivery.open_target import OpenTarget, open_target
 from metadata_assets.engine.delivery.outbox import Outbox, SavePosition
 from metadata_assets.engine.delivery.queue import ServerQueue
@@ -47,6 +48,7 @@ class Channel:
         is_partial = stream in run.pipeline.streams and len(target.places) < len(places)
         self.ledger = Ledger(run, route, self.report, keeps_history=history, is_partial=is_partial)
         self.outbox = Outbox(run, target, self.ledger, sink.stopping)
+        self._lockout = Lockout(run, self.report)
         self.guard: Guard | None = None
         if stream in run.pipeline.streams and ownership.keeps_inventory(run.pipeline):
             inventory = run.state.inventory(run.pipeline.target.identity)
@@ -107,6 +109,9 @@ class Channel:
         outlet.flush(resend)
 
     def _guarded(self, batch: Batch, resend: Resend | None) -> Batch:
+        batch, left = self._lockout.screen(batch)
+        if left:  # Their dead letters could never be delivered.
+            self.ledger.close(IdRange.only(record_id(record)) for record in left)
         if not (self.guard and batch.records):
             return batch
         if resend:  # Its removals have passed the guard before.

@@ -23,11 +23,13 @@ from metadata_assets.core.model.differences import is_stamp
 from metadata_assets.core.model.keyset import KeySet
 from metadata_assets.core.model.proposal import Batch, Proposal, Refusal, is_event, is_removed
 from metadata_assets.core.model.reader import AspectReader
+from metadata_assets.core.model.report import Report
 from metadata_assets.core.model.results import Window
 from metadata_assets.core.model.values import pluck
 from metadata_assets.core.read_ahead import read_ahead
 from metadata_assets.engine.context import RunContext
 from metadata_assets.engine.delivery.effects import is_unchanged
+from metadata_assets.engine.delivery.lockout import Lockout
 from metadata_assets.engine.delivery.progress import Meter
 from metadata_assets.engine.verify.expected import Expected
 from metadata_assets.engine.verify.kinds import CHANGED, EXPIRED, NOT_CHECKED, REFUSED, UNREADABLE
@@ -76,6 +78,9 @@ class Audit:
         self.sources = [SourceView(run, stream, window) for stream in streams]
         self.mismatches = Mismatches()
         self.expected = Expected(run.pipeline.recipe.transformers)
+        self.lockout = Lockout(run, Report(quiet=True))
+        self.skips_own_access = False
+        """The source has records that are never sent, since they would lock the token out."""
         self.counts = Counter[Group]()
         """The records that are not among the mismatches."""
         self._fields, self._mismatched_keys = StoredFields(), KeySet()
@@ -132,10 +137,12 @@ class Audit:
             self.mismatches.put(source.stream.name, mismatch)
         if source.has_versioned_aspects and not self.window:
             self.expected.add(batch.records)
+        records = self.lockout.harmless(batch.records)
+        self.skips_own_access |= len(records) < len(batch.records)
         if source.by_key:
-            yield from batch.records
+            yield from records
             return
-        for record in batch.records:
+        for record in records:
             # A custom model's timeseries would be asked for as a versioned aspect.
             if record.is_timeseries or (source.stream.is_full_listing and not is_event(record)):
                 yield record

@@ -1,11 +1,13 @@
 """Says what a verification's findings prove, what they leave open, and what to do next."""
 
 import time
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from metadata_assets.core.model.compare import DIFFERENT, FIELDS_DROPPED, MISSING, REWRITTEN
 from metadata_assets.core.model.report import VERIFIED, Problem, ProofResult, Report, Verification
+from metadata_assets.engine.delivery.guard import held_removals
 from metadata_assets.engine.verify.audit import EXPIRING_ASPECTS, Audit
 from metadata_assets.engine.verify.kinds import (
     CHANGED,
@@ -18,6 +20,7 @@ from metadata_assets.engine.verify.kinds import (
     UNREADABLE,
 )
 from metadata_assets.engine.verify.leftovers import Leftovers
+from metadata_assets.engine.verify.spared import NEEDS_FORCE, OF_ANOTHER, OWN_ACCESS
 from metadata_assets.state.notes import LAST_PROOF, Proof
 
 _USUAL_RETENTION_DAYS = 30
@@ -46,10 +49,19 @@ class Conclusion:
             report.note(Problem("failure", found.summary, VERIFIED, "\n".join(self._advice())))
         for gap in found.gaps:
             report.warn(gap)
+        if first := next((it for it in self.leftovers.spared() if it.reason == NEEDS_FORCE), None):
+            report.warn(
+                f"Users, groups and policies that only the target has: "
+                f"{self._spared()[NEEDS_FORCE]:,}, such as {first.urn}. They stay, unless "
+                "`metadata-assets verify --exact --repair --force` deletes them."
+            )
         if not audit.window:
             passed = not report.failures
             proof = Proof(run.stop_time, found.verdict, passed, found.summary, found.target, run.id)
             run.state.notes.write(LAST_PROOF, proof)
+
+    def _spared(self) -> Counter[str]:
+        return Counter(it.reason for it in self.leftovers.spared())
 
     def _summary(self, unread: bool, gaps: Sequence[str]) -> tuple[ProofResult, str]:
         counts = self.found.counts
@@ -119,6 +131,13 @@ class Conclusion:
             yield (
                 "the catalog" if audit.run.pipeline.target.verified_place.place else "`forward_to`"
             )
+        spared = self._spared()
+        if audit.skips_own_access or spared[OWN_ACCESS]:
+            yield "what the token's own access depends on"
+        if spared[NEEDS_FORCE]:
+            yield "users, groups and policies that only the target has"
+        if spared[OF_ANOTHER]:
+            yield "what only other pipelines have written"
         yield "timeseries values that only the target has"
         for kind, one, many in (
             (REWRITTEN, "value that the server rewrote", "values that the server rewrote"),
@@ -144,7 +163,10 @@ class Conclusion:
                 "If the target's nightly job removes old usage and operations, set "
                 "`verification.timeseries_retention_days`."
             )
-        if (counts[MISSING] or counts[DIFFERENT]) and self.repaired:
+        run = self.audit.run
+        if counts[DIFFERENT] and held_removals(run.state.inventory(run.pipeline.target.identity)):
+            yield "A soft deletion that is held differs until `metadata-assets run --force`."
+        elif (counts[MISSING] or counts[DIFFERENT]) and self.repaired:
             yield "The missing or different were sent again, to no effect: see the target's log."
         elif counts[MISSING] or counts[DIFFERENT]:
             yield "`metadata-assets verify --repair` sends the missing or different again."

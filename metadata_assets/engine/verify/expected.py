@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Sequence
 
 from metadata_assets.core.model import aspects
-from metadata_assets.core.model.proposal import Key, Proposal
+from metadata_assets.core.model.proposal import Key, Proposal, is_removed
 from metadata_assets.core.model.urn import entity_type
 from metadata_assets.core.model.values import pluck
 from metadata_assets.core.scratch import scratch_database
@@ -15,6 +15,8 @@ CREATE TABLE keys (hash INTEGER PRIMARY KEY);
 CREATE TABLE renamed (urn BLOB, source BLOB, PRIMARY KEY (urn, source)) WITHOUT ROWID;
 CREATE TABLE versions (version_set BLOB, urn BLOB, PRIMARY KEY (version_set, urn)) WITHOUT ROWID;
 """
+_SOFT_DELETED = "soft-deleted"
+"""Stands in the place of an aspect's name, to mark the entity."""
 
 
 class Expected:
@@ -34,6 +36,8 @@ class Expected:
         urns = {record.urn for record in records}
         self.entity_types.update(map(entity_type, urns))
         hashes = [*(hash((it.urn, it.aspect)) for it in records), *(hash((it, "")) for it in urns)]
+        statuses = (it for it in records if it.aspect == "status" and b"true" in it.value)
+        hashes += (hash((it.urn, _SOFT_DELETED)) for it in statuses if is_removed(it))
         self._db.execute(
             "INSERT OR IGNORE INTO keys SELECT value FROM json_each(?)", [str(sorted(hashes))]
         )
@@ -62,6 +66,9 @@ class Expected:
 
     def unknown_entities(self, urns: Iterable[str]) -> set[str]:
         return {urn for urn, _ in self.unknown([(urn, "") for urn in urns])}
+
+    def not_soft_deleted(self, urns: Iterable[str]) -> set[str]:
+        return {urn for urn, _ in self.unknown([(urn, _SOFT_DELETED) for urn in urns])}
 
     def sources_of(self, urn: str) -> list[str]:
         """Finds the source's URNs that the transformers would turn into this one."""

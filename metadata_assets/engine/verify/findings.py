@@ -13,7 +13,7 @@ from metadata_assets.core.model.aspects import Json
 from metadata_assets.core.model.report import Report, Verification
 from metadata_assets.core.model.urn import entity_type
 from metadata_assets.engine.verify.audit import Audit, Group
-from metadata_assets.engine.verify.kinds import EXTRA, MEANINGS, ONLY_ON_TARGET, REFUSED
+from metadata_assets.engine.verify.kinds import EXTRA, MEANINGS, ONLY_ON_TARGET, REFUSED, SPARED
 from metadata_assets.engine.verify.leftovers import Leftovers
 from metadata_assets.engine.verify.mismatches import Mismatch
 from metadata_assets.engine.verify.scope import ADDED_BY_SERVER, OUT_OF_SCOPE, Leftover
@@ -70,6 +70,10 @@ def _findings(audit: Audit, leftovers: Leftovers) -> Iterator[Json]:
     for page in leftovers.pages():
         for leftover in page:
             yield from _of_leftover(leftover)
+    for urn, aspect, reason in leftovers.spared():
+        yield {"kind": SPARED, "urn": urn, "reason": reason} | (
+            {"aspect": aspect} if aspect else {}
+        )
 
 
 def _of_mismatch(audit: Audit, mismatch: Mismatch) -> Json:

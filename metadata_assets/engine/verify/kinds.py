@@ -12,6 +12,7 @@ REFUSED = "refused"
 UNREADABLE = "unreadable"
 EXTRA = "extra"
 ONLY_ON_TARGET = "only_on_target"
+SPARED = "spared"
 EXPIRED = "expired"
 CHANGED = "changed_meanwhile"
 NOT_CHECKED = "not_checked"
@@ -24,6 +25,7 @@ MEANINGS = {
     UNREADABLE: "The source's own record cannot be parsed.",
     EXTRA: "An aspect that the target has and the source does not.",
     ONLY_ON_TARGET: "An entity that the target has and the source does not.",
+    SPARED: "Only the target has it, and it is not this recipe's to delete.",
     FIELDS_DROPPED: "The target lacks fields, as a server with an older model does.",
     REWRITTEN: "It differs in a value that the server maintains itself.",
     EXPIRED: "A timeseries value that is older than the target keeps them.",

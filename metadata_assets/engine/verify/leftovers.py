@@ -13,10 +13,12 @@ from metadata_assets.core.read_ahead import read_ahead
 from metadata_assets.core.scratch import scratch_database
 from metadata_assets.engine.delivery.progress import Meter
 from metadata_assets.engine.verify.audit import Audit
-from metadata_assets.engine.verify.scope import EXPECTED, Leftover, Scope
+from metadata_assets.engine.verify.scope import Leftover, Scope
+from metadata_assets.engine.verify.spared import Spared, set_aside
 
 _SCHEMA = """
 CREATE TABLE leftovers (urn BLOB UNIQUE, aspects INTEGER, kept INTEGER, content BLOB);
+CREATE TABLE spared (urn BLOB, aspect BLOB, reason TEXT, UNIQUE (urn, aspect));
 """
 _READ_AHEAD = 3
 
@@ -46,7 +48,7 @@ class Leftovers:
         meter = Meter("listing the target")
         for entity_type in sorted(types) if self._target.entity_types else [""]:
             for sizes in self._listed(entity_type):
-                self._save(self._scope.leftovers(sizes, self.others))
+                self._save(self._without_spared(self._scope.leftovers(sizes, self.others)))
                 meter.update(self.others.total(), None)
         if self._scope.has_transformers and self.count():
             self.note_source_changes()
@@ -90,7 +92,7 @@ class Leftovers:
     def rechecked(self, page: Sequence[Leftover]) -> list[Leftover]:
         """Reads both sides again, and returns what remains of these leftovers."""
         before = {leftover.urn: leftover for leftover in page}
-        found = self._scope.leftovers(self._sizes(list(before)), Counter())
+        found = self._without_spared(self._scope.leftovers(self._sizes(list(before)), Counter()))
         for leftover in found:
             if not before[leftover.urn].is_entity:
                 leftover.aspects &= before[leftover.urn].aspects
@@ -101,6 +103,18 @@ class Leftovers:
         )
         self._save(found)
         return found
+
+    def _without_spared(self, found: Sequence[Leftover]) -> list[Leftover]:
+        if not found:
+            return []
+        remaining, spared = set_aside(self._audit, found)
+        rows = [(aspects.dumps(it.urn), aspects.dumps(it.aspect), it.reason) for it in spared]
+        self._db.executemany("INSERT OR REPLACE INTO spared VALUES (?, ?, ?)", rows)
+        return remaining
+
+    def spared(self) -> Iterator[Spared]:
+        for urn, aspect, reason in self._db.execute("SELECT * FROM spared ORDER BY urn, aspect"):
+            yield Spared(aspects.loads(urn), aspects.loads(aspect), reason)
 
     def _save(self, found: Iterable[Leftover]) -> None:
         self._db.executemany(
@@ -123,8 +137,3 @@ class Leftovers:
         """Counts the leftovers' aspects."""
         query = "SELECT total(aspects) FROM leftovers WHERE NOT (kept AND ?)"
         return int(self._db.execute(query, [deletable]).fetchone()[0])
-
-    @property
-    def aspects_in_scope(self) -> int:
-        """How many of the target's aspects the recipe is responsible for."""
-        return self.others[EXPECTED] + self.count()

@@ -13,12 +13,13 @@ from metadata_assets.core.model.values import pluck
 from metadata_assets.engine.delivery.channel import Channel, open_channel
 from metadata_assets.engine.delivery.concurrent_changes import resend_concurrent_changes
 from metadata_assets.engine.verify.audit import Audit
-from metadata_assets.engine.verify.kinds import REFUSED, UNREADABLE
+from metadata_assets.engine.verify.kinds import REFUSED
 from metadata_assets.engine.verify.leftovers import Leftovers
 from metadata_assets.engine.verify.mismatches import Mismatch
 from metadata_assets.engine.verify.scope import Leftover
 from metadata_assets.engine.verify.source_view import SourceView
 from metadata_assets.sinks.target import Target
+from metadata_assets.state.inventory import WAITING, Inventory, Mark
 
 REPAIRABLE = (MISSING, DIFFERENT, REFUSED)
 _ENTITIES_PER_CHECK = 100
@@ -79,20 +80,6 @@ def _only_the_flag(mismatch: Mismatch) -> bool:
     return mismatch.record.aspect == "versionProperties" and paths == ["isLatest"]
 
 
-def why_not_delete(audit: Audit, leftovers: Leftovers, *, force: bool) -> str | None:
-    if audit.source_failures or audit.mismatches.count(UNREADABLE):
-        return "Nothing was deleted, since not all of the source could be read."
-    limit = audit.run.pipeline.recipe.verification.max_delete_percent
-    deletable, total = leftovers.count(deletable=True), leftovers.aspects_in_scope
-    if 100 * deletable > limit * total and not force:
-        return (
-            f"Nothing was deleted: {deletable:,} of the target's {total:,} aspects in scope are "
-            f"left over, which is more than `verification.max_delete_percent` ({limit:g}). Check "
-            "that the recipe names the right source and target. If it does, add `--force`."
-        )
-    return None
-
-
 def delete_leftovers(audit: Audit, leftovers: Leftovers, report: Report) -> None:
     """Both sides are read again just before each few deletions, and the source just after."""
     assert leftovers.source
@@ -106,7 +93,13 @@ def delete_leftovers(audit: Audit, leftovers: Leftovers, report: Report) -> None
             deletable = [leftover for leftover in leftovers.rechecked(page) if not leftover.kept]
             deletions = [record for leftover in deletable for record in _deletions(leftover)]
             channel.send([Batch(deletions, sync=True, removals="approved")])
-            deleted = _tally(deletable) - _tally(leftovers.rechecked(deletable))
+            remaining = leftovers.rechecked(deletable)
+            deleted = _tally(deletable) - _tally(remaining)
+            if channel.guard:
+                stayed = {leftover.urn for leftover in remaining}
+                _end_holds(
+                    channel.guard.inventory, [it for it in deletable if it.urn not in stayed]
+                )
             counts.entities_deleted += deleted["entities"]
             counts.aspects_deleted += deleted["aspects"]
             _restore_recreated(channel, source, deletable)
@@ -117,6 +110,18 @@ def _deletions(leftover: Leftover) -> Iterator[Proposal]:
     for aspect in [leftover.key_aspect] if leftover.is_entity else sorted(leftover.aspects):
         origin = None if source == leftover.urn else (source, aspect)
         yield Proposal(leftover.urn, aspect, change_type="DELETE", origin=origin)
+
+
+def _end_holds(inventory: Inventory, deleted: Sequence[Leftover]) -> None:
+    """A forced repair may have made removals that a run was holding."""
+    ours = inventory.of_entities(leftover.urn for leftover in deleted)
+    inventory.put(
+        entry._replace(mark=Mark.DELETED)
+        for leftover in deleted
+        if any(entry.mark in WAITING for entry in ours[leftover.urn].values())
+        for entry in ours[leftover.urn].values()
+        if leftover.is_entity or entry.aspect in leftover.aspects
+    )
 
 
 def _tally(leftovers: Sequence[Leftover]) -> Counter[str]:

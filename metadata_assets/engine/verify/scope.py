@@ -13,6 +13,7 @@ from metadata_assets.core.model.aspects import key_aspect
 from metadata_assets.core.model.proposal import Key, Proposal
 from metadata_assets.core.model.reader import AspectReader
 from metadata_assets.core.model.values import pluck
+from metadata_assets.engine.delivery.limits import UNCOUNTED_TYPES
 from metadata_assets.engine.verify.expected import Expected
 from metadata_assets.engine.verify.mismatches import PAGE_BYTES
 from metadata_assets.engine.verify.source_view import SourceView
@@ -20,6 +21,8 @@ from metadata_assets.engine.verify.source_view import SourceView
 ADDED_BY_SERVER = "added_by_server"
 OUT_OF_SCOPE = "out_of_scope"
 EXPECTED = "expected"
+"""The target's aspects that the source gives, and that count toward the limit on deletions."""
+UNCOUNTED = "uncounted"
 
 _RENAMED = "a custom transformer renames entities of its type, so the source cannot be asked for it"
 
@@ -63,7 +66,10 @@ class Scope:
         The source is asked last, so what was created on both sides meanwhile is no leftover.
         """
         unknown = self.expected.unknown(sizes.keys())
-        counts[EXPECTED] += len(sizes) - len(unknown)
+        known = Counter(urn for urn, _ in sizes.keys() - unknown)
+        lasting = (urn for urn in known if urns.entity_type(urn) not in UNCOUNTED_TYPES)
+        counted = sum(known[urn] for urn in self.expected.not_soft_deleted(lasting))
+        counts.update({EXPECTED: counted, UNCOUNTED: known.total() - counted})
         by_entity = defaultdict(set)
         for urn, aspect in unknown:
             by_entity[urn].add(aspect)

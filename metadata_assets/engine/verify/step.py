@@ -2,6 +2,7 @@
 
 import time
 from contextlib import closing
+from dataclasses import replace
 
 from metadata_assets.core.errors import UsageError
 from metadata_assets.core.model.compare import DIFFERENT, MISSING
@@ -9,7 +10,7 @@ from metadata_assets.core.model.report import Report, log
 from metadata_assets.core.model.results import Window
 from metadata_assets.core.waiting import wait_for_zero
 from metadata_assets.engine.context import RunContext
-from metadata_assets.engine.verify import findings
+from metadata_assets.engine.verify import findings, purge
 from metadata_assets.engine.verify import repair as repairs
 from metadata_assets.engine.verify.audit import Audit
 from metadata_assets.engine.verify.conclusion import Conclusion
@@ -48,9 +49,10 @@ def verify(
         raise UsageError("--exact is for the whole target. Leave out --from and --to.")
     exact = exact or (run.pipeline.recipe.source.config.is_mirror and not window)
     if force and not (exact and repair):
-        raise UsageError("--force lifts the limit on deletions. It needs --exact and --repair.")
+        raise UsageError("--force approves a repair's deletions. It needs --exact and --repair.")
     if repair and run.pipeline.target.is_replaced_by_each_run:
         raise UsageError("A file cannot be repaired. `metadata-assets run` writes it anew.")
+    run = replace(run, force=force)  # The approval of a run is none of a repair.
     with (
         run.pipeline.target.verified_place.open_reader() as target,
         closing(Audit(run, window, target)) as audit,
@@ -66,9 +68,9 @@ def verify(
         if repair:
             _resend(audit, report)
         if repair and exact and leftovers.count(deletable=True):
-            withheld = repairs.why_not_delete(audit, leftovers, force=force)
-            if not withheld:
-                repairs.delete_leftovers(audit, leftovers, report)
+            withheld = purge.purge(audit, leftovers, report)
+        elif not (window or leftovers.unlisted or leftovers.count(deletable=True)):
+            purge.forget_held(audit)
         found = report.verification = findings.record(audit, leftovers, report)
         found.exact = exact
         Conclusion(audit, leftovers, found, repair, withheld).record(report)

@@ -194,28 +194,29 @@ def test_an_entity_with_an_excluded_aspect_is_named_and_kept(table, gms, copy_re
     assert "globalTags" in finding["reason"] and "by hand" in report.failures[0]
 
 
-@pytest.mark.parametrize(("gone", "deleted"), [(1, 1), (2, 0)])
+@pytest.mark.parametrize(("gone", "deleted"), [(21, 21), (22, 0)])
 def test_deletions_stop_at_the_limit(table, gms, copy_recipe, gone, deleted):
-    add_datasets(table, range(10))
+    add_datasets(table, range(210))
     gms.rewrites.default_aspects = False
     deliver(recipe := copy_recipe())
     for n in range(gone):
         table.delete(dataset(n))
     if not deleted:
-        gms.remove(dataset(9), "status")
+        gms.remove(dataset(99), "status")
     report = verified(recipe, exact=True, repair=True)
     assert (len(deletions(gms)), report.outcome == "succeeded") == (deleted, bool(deleted))
     if not deleted:
-        assert "6 of the target's 29 aspects" in report.failures[0]
+        assert "66 of 629 aspects" in report.failures[0]
         assert "--force" in report.failures[0] and report.sink["repaired"] == 1
         assert invoke("verify", recipe, "--exact", "--repair", "--force").returncode == 0
         assert len(deletions(gms)) == gone
 
 
 def test_the_recipe_sets_the_limit(table, gms, copy_recipe):
-    plant(gms, dataset(1))
+    for n in range(21):
+        plant(gms, dataset(n))
     recipe = copy_recipe(top={"verification": {"wait_seconds": 0, "max_delete_percent": 100}})
-    assert verified(recipe, exact=True, repair=True).sink["entities_deleted"] == 1
+    assert verified(recipe, exact=True, repair=True).sink["entities_deleted"] == 21
 
 
 def test_nothing_is_deleted_when_the_source_is_not_wholly_read(table, gms, copy_recipe):
