@@ -58,6 +58,17 @@ def sizes(file: CatalogFile, urns: Collection[str]) -> list[tuple[Key, int]]:
     return list((found | {(urn, aspect): size for urn, aspect, size in rows}).items())
 
 
+def referrers(file: CatalogFile, urn: str, limit: int) -> list[str]:
+    """Lists at most `limit` of the entities that link to this one."""
+    with file.reading() as db:
+        rows = db.execute(
+            "SELECT urn FROM catalog_entity "
+            "WHERE id IN (SELECT id FROM catalog_fact WHERE target = ?) LIMIT ?",
+            [id_of(urn), limit],
+        ).fetchall()
+    return [name for (name,) in rows]
+
+
 def proposals(file: CatalogFile, *, all_versions: bool = False) -> Iterator[Proposal]:
     """Reads every current aspect and event, or every version oldest first, entity by entity.
 

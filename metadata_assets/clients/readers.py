@@ -48,6 +48,9 @@ class ApiReader(AspectReader):
     def newest_events(self, urns: Sequence[str]) -> Iterator[Proposal]:
         return filter(is_event, reads.each_aspect(self.http, urns))
 
+    def referrers(self, urn: str, limit: int) -> set[str] | None:
+        return reads.referrers(self.http, urn, limit)
+
     def entities(self, urns: Sequence[str], wanted: Iterable[Key]) -> Iterator[Proposal]:
         return reads.each_aspect(self.http, urns)
 
@@ -120,6 +123,9 @@ class TableReader(AspectReader):
 
     def newest_events(self, urns: Sequence[str]) -> Iterable[Proposal]:
         return self._api.newest_events(urns) if self._api else ()
+
+    def referrers(self, urn: str, limit: int) -> set[str] | None:
+        return self._api.referrers(urn, limit) if self._api else None
 
     def split(self, keys: Iterable[Key]) -> Iterator[list[Key]]:
         return self._table.split(keys)

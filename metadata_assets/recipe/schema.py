@@ -50,7 +50,8 @@ class Orchestration(Config):
     """The most days that one run of a backfill takes. Fewer give more runs to go side by side."""
     max_change_percent: float | None = Field(None, ge=0, le=100)
     """A run that would change or remove more than this share of the aspects that the pipeline
-    wrote before writes nothing, and fails with its plan. `run --force` lets one run through."""
+    sends and the target has writes nothing, and fails with its plan. `run --force` lets one run
+    through."""
     retries: NonNegativeInt = 3
     """How often a step is tried again after an outage. `run` retries only if this is set."""
     sensor_interval_seconds: PositiveInt = 60

@@ -188,6 +188,10 @@ class _CatalogReader(AspectReader):
     def newest_events(self, urns: Sequence[str]) -> list[Proposal]:
         return self.current((urn, aspect) for urn in urns for aspect in TIMESERIES)
 
+    def referrers(self, urn: str, limit: int) -> set[str] | None:
+        found = stored.referrers(self._file, urn, limit + 1)
+        return set(found) if len(found) <= limit else None
+
 
 def _identity(config: LiteConfig) -> str:
     file, other = config.catalog_file, config.forward_to

@@ -106,6 +106,13 @@ class KeptChanges:
         rows = (row for part in wanted for row in self.store.rows(query.where(part)))
         return {_key(row.key): row.after for row in rows}
 
+    def of_entity(self, urn: str) -> list[AspectChange]:
+        """Reads one entity's changes, by aspect and then oldest first."""
+        columns = sa.select(_c.key, _c.before, _c.after, _c.system_metadata)
+        query = columns.where(self._ours, _c.id.between(*IdRange.starting_with(entity_id(urn))))
+        rows = self.store.rows(query.order_by(_c.id, _c.seq))
+        return [AspectChange(*_key(key), *values) for key, *values in rows]
+
     def pages(self) -> Iterator[list[list[AspectChange]]]:
         """Reads the changes as a list for each entity, by aspect and then oldest first."""
         before, after = (sa.func.coalesce(sa.func.length(it), 0) for it in (_c.before, _c.after))

@@ -207,7 +207,7 @@ class Inventory:
         """Reads the elements that we supplied to these entities, and those of other pipelines."""
         ours, theirs = dict[Key, Supplied](), dict[Key, Supplied]()
         others, owner = {row.id for row in self._others()}, supplied_elements.c.inventory
-        for row in self._rows(supplied_elements, owner.in_([self._stored_id, *others]), urns):
+        for row in self._rows(supplied_elements, (owner == self._id) | owner.in_(others), urns):
             found = (theirs if row.inventory in others else ours).setdefault(_key(row), {})
             for element, only_pipelines in msgspec.json.decode(row.elements).items():
                 found[element] = only_pipelines and found.get(element, True)

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
+from urllib.parse import quote, urlencode
 
 import msgspec
 
@@ -40,6 +41,14 @@ _NAMES = """
     """
 ENTITY_TYPES = tuple(_NAMES.split())
 """The entity types of DataHub's own model. A server lists one type at a time."""
+
+USES = (
+    *("TaggedWith", "SchemaFieldTaggedWith", "EditableSchemaFieldTaggedWith"),
+    *("TermedWith", "SchemaFieldWithGlossaryTerm", "EditableSchemaFieldWithGlossaryTerm"),
+    *("IsA", "HasA", "HasValue", "IsRelatedTo", "AssociatedWith", "IsPartOf"),
+    *("OwnedBy", "ownershipType", "IsMemberOfGroup", "IsMemberOfNativeGroup", "ReportsTo"),
+)
+"""The relationships by which an entity uses a tag, term, domain, owner, group or parent."""
 
 
 class Forbidden(PermanentError):
@@ -233,6 +242,20 @@ def _as_record(name: str, aspect: str, raw: msgspec.Raw) -> Proposal:
 
 def system_metadata(found: Json) -> bytes | None:
     return aspects.dumps(found["systemMetadata"]) if found.get("systemMetadata") else None
+
+
+def referrers(http: Http, name: str, limit: int) -> set[str] | None:
+    """Asks the graph index who uses an entity. Gives None unless one answer names them all.
+
+    Pages would shift while edges go, and so could hide one.
+    """
+    # The server decodes the URN twice.
+    query = {"urn": quote(name), "direction": "INCOMING", "relationshipTypes": USES, "count": limit}
+    with suppress(PermanentError, LookupError, TypeError):
+        answer = ask(http, f"/openapi/relationships/v1/?{urlencode(query, doseq=True)}")
+        if answer["total"] <= len(answer["entities"]):
+            return {entity["urn"] for entity in answer["entities"]}
+    return None
 
 
 def ask(http: Http, path: str, body: Any = None, max_bytes: int | None = None) -> Any:

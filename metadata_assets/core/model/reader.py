@@ -42,6 +42,13 @@ class AspectReader(ABC):
         """Reads timeseries values of these entities, with the newest of each aspect among them."""
         return ()
 
+    def referrers(self, urn: str, limit: int) -> set[str] | None:
+        """Lists the entities that have this one as a tag, term, domain, owner, group or parent.
+
+        Gives None if the place cannot tell, or has more than `limit` such references.
+        """
+        return None
+
     def entities(self, urns: Sequence[str], wanted: Iterable[Key]) -> Iterator[Proposal]:
         """Reads every aspect of these entities, and their `newest_events`.
 

@@ -1,4 +1,4 @@
-"""Stops a run that would change too much of what its pipeline wrote before."""
+"""Stops a run that would change too much of what its pipeline sends and the target has."""
 
 from metadata_assets.core.chunks import chunks
 from metadata_assets.core.errors import PermanentError
@@ -10,7 +10,6 @@ from metadata_assets.engine.changes.plan import Plan
 from metadata_assets.engine.changes.planning import plans_of_run
 from metadata_assets.engine.context import RunContext
 from metadata_assets.engine.delivery.copy import reading
-from metadata_assets.state import runs
 from metadata_assets.state.notes import LAST_RUN_PAST_BRAKE, SOURCE_SIZE
 
 
@@ -18,14 +17,8 @@ def check(run: RunContext, window: Window | None) -> None:
     """Raises if the run would change too much. The first call in a run plans all of it."""
     limit = run.pipeline.recipe.orchestration.max_change_percent
     notes = run.state.notes
-    if limit is None or (passed := notes.read(LAST_RUN_PAST_BRAKE)) == run.id:
+    if limit is None or notes.read(LAST_RUN_PAST_BRAKE) == run.id:
         return
-    if passed is None:
-        is_first = not _has_written(run)
-        # Noted for good, since runs that the brake stops push older reports out of the store.
-        notes.write(LAST_RUN_PAST_BRAKE, run.id if is_first else "")
-        if is_first:
-            return
     with plans_of_run(run, window) as plans:
         for plan in plans:
             _refuse_if_too_much(run, plan, limit)
@@ -42,13 +35,6 @@ def _refuse_if_too_much(run: RunContext, plan: Plan, limit: float) -> None:
         notes.write(SOURCE_SIZE, written)
     if 100 * affected > limit * written:
         raise PermanentError(_refusal(plan, affected, written, limit))
-
-
-def _has_written(run: RunContext) -> bool:
-    steps = (
-        step for past in run.state.runs.latest(runs.KEPT_STEPS) for step in past.steps.values()
-    )
-    return any(it.delivery.written or (it.delivery.opened_sink and not it.error) for it in steps)
 
 
 def _hidden_by_soft_deletion(plan: Plan) -> int:

@@ -8,10 +8,13 @@ from typing import Any, NamedTuple
 
 from metadata_assets.core.model import aspects
 from metadata_assets.core.model.compare import FIELDS_DROPPED, REWRITTEN, compare
+from metadata_assets.core.model.elements import EDITABLE, EMPTY, elements_of
 from metadata_assets.core.model.proposal import Proposal, entity_key, event_id, is_event
 from metadata_assets.core.model.replay import remove_server_marks
 from metadata_assets.core.model.server_made import MAINTAINED_ASPECTS, added_aspects
+from metadata_assets.engine.changes import unmerge
 from metadata_assets.engine.delivery.effects import is_unchanged
+from metadata_assets.engine.delivery.merge import unless_changed
 from metadata_assets.state.changes import AspectChange
 
 _DEFINITION = "propertyDefinition"
@@ -26,6 +29,10 @@ class Held(NamedTuple):
     """The values of the aspects that the run changed."""
     events: Sequence[Proposal]
     """Its newest timeseries values."""
+    written_by_others: Collection[str]
+    """The aspects that other pipelines have written too."""
+    supplied_by_others: Mapping[str, Collection[str]]
+    """By aspect, the elements that other pipelines supply."""
 
 
 @dataclass
@@ -42,6 +49,15 @@ class Reversal:
     """The aspects that keep an entity which the run created."""
     keeps_definition: bool = False
     """It is a structured property. A server would delete its values on every entity with it."""
+    shared: list[str] = field(default_factory=list)
+    """The aspects that stay, whole or in part, since another pipeline has written them too."""
+    why_needed: str | None = None
+    """Why an entity that the run created stays with all its aspects."""
+
+
+def creates_entity(changes: Sequence[AspectChange]) -> bool:
+    key = entity_key(changes[0].urn)
+    return next((change.before is None for change in changes if change.key == key), False)
 
 
 def reverse(
@@ -67,9 +83,18 @@ def reverse(
         is_ours = any(
             _is_result(step, now, server) for step in (steps[-1:] if was_complete else steps)
         )
+        is_shared = aspect in held.written_by_others and aspect not in held.supplied_by_others
+        if is_shared and before is None:
+            reversal.shared.append(aspect)
+        elif now and _merge(reversal, steps, now, held, is_ours=is_ours, server=server):
+            continue
         # Restoring an aspect would also bring back an entity that someone else has deleted.
-        if is_ours and (held.aspects or deleted_by_run):
-            reversal.records.append(_restoring(urn, aspect, before))
+        elif is_ours and (held.aspects or deleted_by_run):
+            record = _restoring(urn, aspect, before)
+            is_list = aspect in EDITABLE and now and before
+            reversal.records.append(
+                unless_changed(record, now, server=server) if is_list else record
+            )
         else:
             reversal.changed_since.append(aspect)
             if server and _difference(steps[-1], now) == FIELDS_DROPPED:
@@ -85,6 +110,38 @@ def reverse(
     first = _defaults(urn, [record.aspect for record in reversal.records])
     reversal.records.sort(key=lambda record: record.aspect not in first)
     return reversal
+
+
+def _merge(
+    reversal: Reversal,
+    steps: Sequence[AspectChange],
+    now: Proposal,
+    held: Held,
+    *,
+    is_ours: bool,
+    server: bool,
+) -> bool:
+    """Takes back the run's elements alone. Gives False if the aspect is to be taken as a whole."""
+    aspect, before = now.aspect, steps[0].before
+    if aspect not in EDITABLE:
+        return False
+    try:
+        result = unmerge.reversed_steps(steps, now.value, held.supplied_by_others.get(aspect, ()))
+        stored, earlier = elements_of(aspect, now.value), elements_of(aspect, before)
+    except ValueError:
+        return False
+    if is_ours and result.elements.keys() == earlier.keys():
+        return False
+    if result.has_shared:
+        reversal.shared.append(aspect)
+    if result.has_conflict:
+        reversal.changed_since.append(aspect)
+    if before is None and not result.elements and aspect in EMPTY and stored:
+        reversal.records.append(_restoring(now.urn, aspect, None))
+    elif not is_unchanged(now.key, now.value, result.value, server=server):
+        record = _restoring(now.urn, aspect, result.value)
+        reversal.records.append(unless_changed(record, now, server=server))
+    return True
 
 
 def _deletes_definition(records: Sequence[Proposal]) -> bool:
@@ -134,13 +191,15 @@ def _delete_unless_used(
 ) -> None:
     """Deletes an entity that the run created, unless someone has added to it."""
     key = entity_key(reversal.urn)
-    ours = {key[1], *(record.aspect for record in reversal.records)}
+    ours = {key[1], *(it.aspect for it in reversal.records if it.change_type == "DELETE")}
     if server:
         ours |= _defaults(reversal.urn, held.aspects)
     own_ids = {(event.aspect, event_id(event)) for event in own_events}
     later = {
         event.aspect for event in held.events if (event.aspect, event_id(event)) not in own_ids
     }
-    reversal.gained = sorted({*held.aspects, *later} - ours - {*reversal.changed_since})
-    if not (reversal.gained or reversal.changed_since):
+    reversal.shared = sorted({*reversal.shared, *held.written_by_others})
+    named = {*reversal.changed_since, *reversal.shared}
+    reversal.gained = sorted({*held.aspects, *later} - ours - named)
+    if not (reversal.gained or named):
         reversal.records = [Proposal(*key, change_type="DELETE")]

@@ -1,25 +1,27 @@
 """Takes back a run: restores what it overwrote or deleted, and deletes what it created."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
 from functools import partial
 from typing import Any
 
 from metadata_assets.core.errors import UsageError
-from metadata_assets.core.model.aspects import TIMESERIES
 from metadata_assets.core.model.compare import MATCHED, compare
-from metadata_assets.core.model.proposal import Batch, Proposal, is_event
+from metadata_assets.core.model.elements import EDITABLE
+from metadata_assets.core.model.proposal import Batch, Proposal
 from metadata_assets.core.model.reader import AspectReader
 from metadata_assets.core.model.report import Report
+from metadata_assets.engine.changes import bookkeeping
 from metadata_assets.engine.changes.plan import Plan
 from metadata_assets.engine.changes.planning import comparable_places, plans_of
-from metadata_assets.engine.changes.reversal import Held, Reversal, reverse
+from metadata_assets.engine.changes.reversal import Reversal
+from metadata_assets.engine.changes.reverser import Reverser
 from metadata_assets.engine.changes.text import LEFT
 from metadata_assets.engine.context import RunContext
-from metadata_assets.engine.delivery import letters, log_order
-from metadata_assets.engine.delivery.channel import open_channel, valid_batches
+from metadata_assets.engine.delivery import letters, log_order, ownership
+from metadata_assets.engine.delivery.channel import Channel, open_channel, valid_batches
+from metadata_assets.engine.delivery.selection import resumes
 from metadata_assets.sinks.target import Target
 from metadata_assets.sources.base import Stream
 from metadata_assets.state.changes import AspectChange, ChangingRun
@@ -27,6 +29,11 @@ from metadata_assets.state.changes import AspectChange, ChangingRun
 RESTORED = "aspects_restored"
 ASPECTS_DELETED, ENTITIES_DELETED = "aspects_deleted", "entities_deleted"
 UNDO = "undo"
+
+_MAX_MERGES = 4
+
+Page = Sequence[Sequence[AspectChange]]
+"""The changes of some entities, as a list for each."""
 
 
 def undoable_runs(run: RunContext) -> list[ChangingRun]:
@@ -51,15 +58,30 @@ def listing(run: RunContext) -> list[str]:
 
 def notice(run: RunContext) -> str:
     """Says what an undo leaves, and what would take it back."""
-    if any(stream.is_change_log for stream in run.pipeline.streams):
-        return (
-            "A deleted entity's timeseries values do not come back. The source is not changed, so "
-            "`verify --repair`, a scheduled one too, will make the target equal to it again."
+    pipeline = run.pipeline
+    sentences = ["Timeseries values stay, except those of an entity that is deleted."]
+    if pipeline.recipe.source.type == "datahub":
+        sentences.append(
+            "What a copy created stays, unless it ran with `undo.enabled: true`. The next run "
+            "does not repeat the change. A value is copied again once it changes at the source, "
+            "after `state reset`, and by `verify --repair`, a scheduled one too."
+            if resumes(pipeline)
+            else "What a copy created stays, unless it ran with `undo.enabled: true`. This recipe "
+            "keeps no checkpoint, so its next run will repeat the change."
         )
-    return (
-        "Timeseries values stay, except those of an entity that is deleted. The next scheduled "
-        "run will repeat the change, unless the recipe is mended."
-    )
+        if ownership.is_mirror(pipeline):
+            sentences.append("The mirror's comparison may bring back what this undo deletes.")
+        elif resumes(pipeline):
+            sentences.append("So is a value within `lookback_seconds` of the checkpoint.")
+        return " ".join(sentences)
+    sentences.append("The next run will repeat the change, unless the recipe is mended.")
+    if pipeline.connector.source:
+        sentences.append("An official source does not repeat its stale removals.")
+    if ownership.merged_aspects(pipeline):
+        sentences.append(
+            "A tag, term or owner that comes back may count as a person's, and then stays."
+        )
+    return " ".join(sentences)
 
 
 def find(run: RunContext, run_id: str) -> ChangingRun:
@@ -93,14 +115,6 @@ def plans(run: RunContext, undone: ChangingRun, *, quiet: bool = False) -> Itera
 
 def undo(run: RunContext, undone: ChangingRun, report: Report) -> None:
     """Each place of the target gets back its own values, read again just before each write."""
-
-    def batches(place: Target, reader: AspectReader) -> Iterator[Batch]:
-        for records in _records(run, undone, place, reader, report):
-            # A later soft deletion would create these again.
-            deleted = [record.urn for record in records if record.deletes_entity]
-            run.state.inventory(place.identity).forget_entities(deleted)
-            yield from valid_batches(records, sync=True)
-
     report.source.start(RESTORED, ASPECTS_DELETED, ENTITIES_DELETED, LEFT)
     # What a killed run left in a queue would otherwise arrive after it was undone.
     log_order.finish_pending_writes(run, Report(quiet=True), run.pipeline.streams)
@@ -112,10 +126,37 @@ def undo(run: RunContext, undone: ChangingRun, report: Report) -> None:
             # An earlier undo's letters go too, since the target may have changed since.
             channel.ledger.letters.drop()
             _drop_letters(run, undone, place)
-            channel.send(batches(place, channel.target.first.reader.get()))
+            reverser = _reverser(run, undone, place, channel.target.first.reader.get())
+            _report_gaps(run, undone, report)
+            channel.send(_batches(run, undone, reverser, reverser.kept.pages(), report))
+            _merge_again(channel, undone, reverser)
             letters.retry_due(channel)
     advice = "Once the cause is gone, repeat this undo."
     letters.report_left(run.dead_letters(*streams), report, advice)
+
+
+def _batches(
+    run: RunContext, undone: ChangingRun, reverser: Reverser, pages: Iterable[Page], report: Report
+) -> Iterator[Batch]:
+    its_report = run.state.runs.report(undone.id)
+    is_plain = bool(its_report and its_report.kind == "run")
+    for page in pages:
+        records = _reported(reverser.reversals(page), report)
+        bookkeeping.enter(run.pipeline, reverser.inventory, page, records, of_plain_run=is_plain)
+        yield from valid_batches(records, sync=True)
+
+
+def _merge_again(channel: Channel, undone: ChangingRun, reverser: Reverser) -> None:
+    """A list is refused if someone wrote it after we read it, so it is read and merged again."""
+    waiting = channel.ledger.letters
+    for _ in range(_MAX_MERGES):
+        channel.outbox.save()
+        refused = {it.id: it.record.urn for it in waiting if it.record.aspect in EDITABLE}
+        if not refused:
+            return
+        waiting.named(refused).drop()
+        pages = ([reverser.kept.of_entity(urn)] for urn in set(refused.values()))
+        channel.send(_batches(channel.run, undone, reverser, pages, Report(quiet=True)))
 
 
 def _stream(place: Target) -> Stream[Any]:
@@ -127,36 +168,37 @@ def _stream(place: Target) -> Stream[Any]:
 def _records(
     run: RunContext, undone: ChangingRun, place: Target, reader: AspectReader, report: Report
 ) -> Iterator[list[Proposal]]:
+    _report_gaps(run, undone, report)
+    reverser = _reverser(run, undone, place, reader)
+    for page in reverser.kept.pages():
+        yield _reported(reverser.reversals(page), report)
+
+
+def _reverser(
+    run: RunContext, undone: ChangingRun, place: Target, reader: AspectReader
+) -> Reverser:
+    its_report = run.state.runs.report(undone.id)
+    return Reverser(
+        run.state.changes.of_run(undone.id, place.place),
+        reader,
+        run.state.inventory(place.identity),
+        was_complete=bool(its_report and its_report.outcome == "succeeded"),
+    )
+
+
+def _report_gaps(run: RunContext, undone: ChangingRun, report: Report) -> None:
     report.source["undone_run"] = undone.id
     if undone.gap:
         report.fail(f"Some changes stay, since the run could not read their values. {undone.gap}")
     its_report = run.state.runs.report(undone.id)
     if its_report and any(it.delivery.deletions_kept_for_undo for it in its_report.steps.values()):
         report.warn("The run kept only its deletions (`undo.enabled`), so its other changes stay.")
-    was_complete = bool(its_report and its_report.outcome == "succeeded")
-    for page in run.state.changes.of_run(undone.id, place.place).pages():
-        held, records = _held(reader, page), list[Proposal]()
-        for changes in page:
-            now = held[changes[0].urn]
-            reversal = reverse(changes, now, server=reader.is_server, was_complete=was_complete)
-            _report(reversal, report)
-            records += reversal.records
-        yield records
 
 
-def _held(reader: AspectReader, page: Sequence[Sequence[AspectChange]]) -> dict[str, Held]:
-    names, values = defaultdict[str, set[str]](set), defaultdict[str, dict[str, Proposal]](dict)
-    events = defaultdict[str, list[Proposal]](list)
-    changed = {it.key for entity in page for it in entity if it.aspect not in TIMESERIES}
-    urns = [entity[0].urn for entity in page]
-    for stored in reader.entities(urns, changed):
-        if is_event(stored):
-            events[stored.urn].append(stored)
-            continue
-        names[stored.urn].add(stored.aspect)
-        if stored.key in changed:
-            values[stored.urn][stored.aspect] = stored
-    return {urn: Held(names[urn], values[urn], events[urn]) for urn in urns}
+def _reported(reversals: Sequence[Reversal], report: Report) -> list[Proposal]:
+    for reversal in reversals:
+        _report(reversal, report)
+    return [record for reversal in reversals for record in reversal.records]
 
 
 def _report(reversal: Reversal, report: Report) -> None:
@@ -175,6 +217,11 @@ def _report(reversal: Reversal, report: Report) -> None:
         report.fail(f"{aspect} of {reversal.urn} {cause}, so it is left as it is.")
     if reversal.gained:
         report.warn(f"{reversal.urn} stays, since it has gained {', '.join(reversal.gained)}.")
+    if reversal.shared:
+        names = ", ".join(reversal.shared)
+        report.warn(f"{reversal.urn} stays with what another pipeline has written to {names}.")
+    if reversal.why_needed:
+        report.warn(f"{reversal.urn} stays, since {reversal.why_needed}.")
     if reversal.keeps_definition:
         report.warn(
             f"{reversal.urn} stays, since a server would delete its values on every entity with "

@@ -16,8 +16,13 @@ from metadata_assets.core.model.differences import (
 )
 from metadata_assets.core.model.values import pluck
 
-LOST_TAGS, LOST_TERMS, LOST_OWNERS, LOST_DOMAINS, LOST_DESCRIPTIONS = LOSSES = tuple(
-    f"{things} lost" for things in ("tags", "terms", "owners", "domains", "descriptions")
+LOST_TAGS, LOST_TERMS, LOST_OWNERS = "tags lost", "terms lost", "owners lost"
+LOST_DOMAINS, LOST_DESCRIPTIONS = "domains lost", "descriptions lost"
+LOST_EDGES, LOST_LINKS = "lineage edges lost", "links lost"
+LOST_PROPERTIES = "structured properties lost"
+LOSSES = (
+    *(LOST_TAGS, LOST_TERMS, LOST_OWNERS, LOST_DOMAINS, LOST_DESCRIPTIONS),
+    *(LOST_EDGES, LOST_PROPERTIES, LOST_LINKS),
 )
 DROPPED_COLUMNS, RETYPED_COLUMNS = "columns dropped", "columns retyped"
 SOFT_DELETED, HARD_DELETED = "entities removed as stale", "entities deleted"
@@ -33,11 +38,19 @@ _NOUNS = {
     "upstreams": "upstream",
 }
 # Where each aspect names what people attach to an entity.
-_ATTACHED = {
+_ATTACHED: dict[str, tuple[str, ...]] = {
     "globalTags": (LOST_TAGS, "tags.tag"),
     "glossaryTerms": (LOST_TERMS, "terms.urn"),
     "ownership": (LOST_OWNERS, "owners.owner"),
     "domains": (LOST_DOMAINS, "domains"),
+    "structuredProperties": (LOST_PROPERTIES, "properties.propertyUrn"),
+    "institutionalMemory": (LOST_LINKS, "elements.url"),
+    "upstreamLineage": (LOST_EDGES, "upstreams.dataset"),
+    "dataJobInputOutput": (
+        *(LOST_EDGES, "inputDatasets", "outputDatasets", "inputDatajobs"),
+        *("inputDatasetEdges.destinationUrn", "outputDatasetEdges.destinationUrn"),
+        "inputDatajobEdges.destinationUrn",
+    ),
 }
 _DESCRIPTIONS = ("description", "definition", "documentations.documentation")
 _QUOTED_LENGTH = 60
@@ -101,7 +114,7 @@ def dangers(aspect: str, before: Any, after: Any) -> Iterator[Danger]:
     kept = set(_attached(aspect, after))
     lost = [it for it in dict.fromkeys(_attached(aspect, before)) if it not in kept]
     for kind, column, text in lost:
-        name = _quoted(text) if kind == LOST_DESCRIPTIONS else _name(text)
+        name = _quoted(text) if kind in (LOST_DESCRIPTIONS, LOST_LINKS) else _name(text)
         yield Danger(kind, f"{name} on {column}" if column else name)
     if aspect == "schemaMetadata":
         types = _column_types(after)
@@ -115,8 +128,8 @@ def dangers(aspect: str, before: Any, after: Any) -> Iterator[Danger]:
 def _attached(aspect: str, value: Any, column: str = "") -> Iterator[tuple[str, str, str]]:
     """Yields each thing's kind of loss, its column if it has one, and its URN or text."""
     if aspect in _ATTACHED:
-        kind, path = _ATTACHED[aspect]
-        yield from ((kind, column, name) for name in pluck(value, path))
+        kind, *paths = _ATTACHED[aspect]
+        yield from ((kind, column, name) for path in paths for name in pluck(value, path))
         return
     for path in _DESCRIPTIONS:
         yield from ((LOST_DESCRIPTIONS, column, text) for text in pluck(value, path) if text)

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
+from functools import partial
 from typing import Any, Literal
 
 from metadata_assets.core.errors import Error, PermanentError
@@ -92,9 +93,13 @@ class EarlierValues:
     def _opened(self) -> Effects:
         with self._lock:
             if not self._effects:
-                self._kept.begin(self._run.pipeline.target.identity, self._run.stop_time)
                 self._effects = Effects(
-                    self._reader.get(), self._kept, keeps_creations=self._keeping == "all"
+                    self._reader.get(),
+                    self._kept,
+                    keeps_creations=self._keeping == "all",
+                    begin=partial(
+                        self._kept.begin, self._run.pipeline.target.identity, self._run.stop_time
+                    ),
                 )
             return self._effects
 

@@ -2,7 +2,7 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -56,8 +56,15 @@ class Effects:
     """
 
     def __init__(
-        self, target: AspectReader, kept: KeptChanges, *, keeps_creations: bool = True
+        self,
+        target: AspectReader,
+        kept: KeptChanges,
+        *,
+        keeps_creations: bool = True,
+        begin: Callable[[], None] | None = None,
     ) -> None:
+        """`begin` is called before the first change is kept."""
+        self._begin = begin
         self._target, self._kept, self._keeps_creations = target, kept, keeps_creations
         self._created: set[int] = set()
         """Hashes of the latest entities that the target lacked, where creations are not kept."""
@@ -82,7 +89,10 @@ class Effects:
             return self.note(records[:half], just_read) + self.note(records[half:], just_read)
         made = [it for record in records for it in self._apply(record, entities[record.urn])]
         if not self._keeps_creations:
-            made = self._without_creations(made, records)
+            made = self._without_creations(made)
+        if made and (begin := self._begin):
+            begin()
+            self._begin = None
         self._kept.add(made)
         with self._lock:
             self._changed.update(change.key for change in made)
@@ -108,14 +118,18 @@ class Effects:
             created.update(map(hash, urns - {urn for urn, _ in again}))
         return [record for record in records if hash(record.urn) not in created]
 
-    def _without_creations(
-        self, made: Sequence[AspectChange], records: Sequence[Proposal]
-    ) -> list[AspectChange]:
+    def _without_creations(self, made: Sequence[AspectChange]) -> list[AspectChange]:
         """What is created again after the run deleted it is kept, or it would look like an edit."""
-        keys = [key for it in made for key in (it.key, entity_key(it.urn)) if key in self._changed]
-        deleted = {record.urn for record in records if record.change_type == "DELETE"}
-        deleted.update(urn for urn, _ in self._kept.last_values(set(keys), ()))
-        return [it for it in made if it.before is not None or it.urn in deleted]
+        created = [it for it in made if it.before is None]
+        keys = {key for it in created for key in (it.key, entity_key(it.urn))}
+        deleted = set(self._kept.last_values([key for key in keys if key in self._changed], ()))
+        kept = list[AspectChange]()
+        for change in made:
+            if change.after is None:
+                deleted.add(change.key)
+            if change.before is not None or deleted & {change.key, entity_key(change.urn)}:
+                kept.append(change)
+        return kept
 
     def _read(
         self, records: Sequence[Proposal], just_read: Mapping[Key, bytes | None]

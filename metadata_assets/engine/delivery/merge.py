@@ -138,21 +138,10 @@ class Merger:
             record = replace(record, value=with_elements(aspect, record.value, merged, value))
         if merged.keys() != given.keys():
             result.edits_kept.add(key)
-        if self._writes_at_once and (version := self._version(stored)):
-            record = replace(
-                record, headers={"If-Version-Match": version, **(record.headers or {})}
-            )
+        if self._writes_at_once:
+            assert self._reader
+            record = unless_changed(record, stored, server=self._reader().is_server)
         return [record]
-
-    def _version(self, stored: Proposal | None) -> str | None:
-        if not stored:
-            return "-1"
-        assert self._reader
-        with suppress(ValueError, LookupError, TypeError):
-            system = aspects.loads(stored.system_metadata or b"")
-            is_server = self._reader().is_server
-            return str(system["version"] if is_server else system["properties"]["sysVersion"])
-        return None
 
     def read(self, keys: Sequence[Key]) -> dict[Key, Proposal | None]:
         """Leaves out the keys that cannot be read. The right to read goes by entity type."""
@@ -195,6 +184,17 @@ class Merger:
             while self._sent_bytes > _REMEMBERED_BYTES:
                 for key in list(islice(self._sent, 100)):
                     self._sent_bytes -= len(self._sent.pop(key))
+
+
+def unless_changed(record: Proposal, stored: Proposal | None, *, server: bool) -> Proposal:
+    """Makes the write conditional on the version of `stored`, if that has one."""
+    with suppress(ValueError, LookupError, TypeError):
+        version = -1
+        if stored:
+            system = aspects.loads(stored.system_metadata or b"")
+            version = system["version"] if server else system["properties"]["sysVersion"]
+        return replace(record, headers={"If-Version-Match": str(version), **(record.headers or {})})
+    return record
 
 
 def _after_patch(

@@ -31,12 +31,20 @@ def test_it_stops_a_run_past_the_limit_until_it_is_forced_once(server):
     assert run(server, tagged(10)).returncode == 1
 
 
-def test_a_first_run_and_new_aspects_pass(server):
+def test_new_aspects_pass(server):
     server.configure(orchestration=BRAKE)
-    server.edit(URNS[0], "globalTags", tags("Theirs"))
     assert run(server, tagged(0)[:1]).returncode == 0
     assert run(server, tagged(0)).returncode == 0
     assert run(server, tagged(10)).returncode == 1
+
+
+def test_a_renamed_recipe_is_stopped_too(server):
+    server.configure(orchestration=BRAKE)
+    server.run(*tagged(0))
+    assert run(server, tagged(10)).returncode == 1
+    server.recipe = server.recipe.rename(server.recipe.with_name("renamed.yml"))
+    assert "10 of 10 aspects" in run(server, tagged(10)).stderr
+    assert server.contents()[URNS[0], "globalTags"] == tags("Old")
 
 
 def test_a_stale_entity_counts_with_all_its_aspects(server):

@@ -149,6 +149,24 @@ def test_each_kind_of_danger_is_named(server):
     }
 
 
+def test_emptied_lineage_properties_and_links_are_three_dangers(server):
+    tier, stamp = "urn:li:structuredProperty:tier", {"time": 0, "actor": "urn:li:corpuser:kim"}
+    link = {"url": "https://wiki.example/a", "description": "Wiki", "createStamp": stamp}
+    lists = {
+        "upstreamLineage": ("upstreams", {"dataset": B, "type": "COPY"}),
+        "structuredProperties": ("properties", {"propertyUrn": tier, "values": [{"string": "a"}]}),
+        "institutionalMemory": ("elements", link),
+    }
+    for aspect, (field, item) in lists.items():
+        server.edit(A, aspect, {field: [item]})
+    plan = server.plan(*((A, aspect, {field: []}) for aspect, (field, _) in lists.items()))
+    assert dangers(plan) == {
+        ("lineage edges lost", "shop.b", A),
+        ("structured properties lost", "tier", A),
+        ("links lost", '"https://wiki.example/a"', A),
+    }
+
+
 @pytest.mark.parametrize(("semantics", "lost"), [("OVERWRITE", True), ("PATCH", False)])
 def test_it_leads_with_the_tags_that_a_transformer_would_overwrite(server, semantics, lost):
     server.run((A, "status", LIVE))
@@ -156,7 +174,7 @@ def test_it_leads_with_the_tags_that_a_transformer_would_overwrite(server, seman
     config = {"tag_urns": ["urn:li:tag:Gold"], "semantics": semantics}
     server.configure(transformers=[{"type": "simple_add_dataset_tags", "config": config}])
     shown = invoke("plan", server.recipe).stdout
-    assert shown.startswith(f"Tags lost: 1\n  ByHand of {A}\nTo add to") == lost
+    assert shown.startswith(f"Tags lost: 1\n  ByHand of {A}\nTo keep what") == lost
     assert ("semantics: PATCH" in shown) == lost
     assert "    + tag Gold\n" in shown
 

@@ -73,15 +73,15 @@ def test_it_restores_and_deletes_and_can_itself_be_undone(either):
 
 
 def test_what_someone_changed_since_is_left_and_named(either):
-    either.run((A, "globalTags", tags("Old")), (B, "globalTags", tags("Old")))
-    wrong = either.run((A, "globalTags", tags("Gold")), (B, "globalTags", tags("Gold")))
-    either.edit(A, "globalTags", tags("Gold", "Theirs"))
+    either.run(*((urn, "datasetProperties", properties("old")) for urn in (A, B)))
+    wrong = either.run(*((urn, "datasetProperties", properties("new")) for urn in (A, B)))
+    either.edit(A, "datasetProperties", properties("theirs"))
     result = either.undo(wrong)
     assert result.returncode == 1
-    assert result.stderr.count(f"globalTags of {A} was changed after the run") == 1
+    assert result.stderr.count(f"datasetProperties of {A} was changed after the run") == 1
     assert either.contents() == {
-        (A, "globalTags"): tags("Gold", "Theirs"),
-        (B, "globalTags"): tags("Old"),
+        (A, "datasetProperties"): properties("theirs"),
+        (B, "datasetProperties"): properties("old"),
     }
 
 
@@ -231,11 +231,10 @@ def test_a_run_goes_on_when_every_read_fails(server):
 
 
 @pytest.mark.parametrize(("settings", "kept"), [({}, False), ({"enabled": True}, True)])
-def test_a_copy_keeps_earlier_values_only_if_asked(copy_recipe, table, gms, settings, kept):
+def test_a_copy_keeps_its_creations_only_if_asked(copy_recipe, table, gms, settings, kept):
     recipe = copy_recipe(top={"undo": settings})
     table.write(A, "status", status(1))
     run = deliver(recipe)["run_id"]
-    assert any(map(is_read, gms.requests)) == kept
     assert invoke("undo", recipe, run, "--yes").returncode == (0 if kept else 2)
     assert (A in gms.entities) != kept
 
@@ -318,8 +317,8 @@ def test_it_says_so_if_the_run_kept_only_its_deletions(server, enabled):
 
 
 def test_the_question_follows_a_count_of_what_is_lost_and_what_is_left(server, monkeypatch):
-    run = server.run((A, "status", LIVE), (B, "globalTags", tags("Gold")))
-    server.edit(B, "globalTags", tags("Theirs"))
+    run = server.run((A, "status", LIVE), (B, "datasetProperties", properties("new")))
+    server.edit(B, "datasetProperties", properties("theirs"))
     monkeypatch.setattr(sys, "stdin", io.StringIO("n\n"))
     shown = invoke("undo", server.recipe, run).stdout
     assert "Entities deleted: 1. Aspects that stay, since they differ from the run's: 1." in shown

@@ -1,4 +1,4 @@
-"""`plan` and `undo` on a mirror, which keeps only its deletions."""
+"""`plan` and `undo` on a mirror."""
 
 import json
 from concurrent.futures import ThreadPoolExecutor

@@ -30,6 +30,7 @@ class Findings:
 
     unknown_fields: list[tuple[dict[str, Any], str]] = field(default_factory=list)
     annotated_urns: list[tuple[str, dict[str, Any]]] = field(default_factory=list)
+    relationships: list[tuple[str, str]] = field(default_factory=list)  # Name and destination.
 
 
 Check = Callable[[Any, Findings], None]
@@ -208,7 +209,8 @@ def _union(members: dict[str, Any], place: _Place) -> Check:
 
 def _urn(place: _Place) -> Check:
     only_type = place.field["Urn"].removesuffix("Urn").lower()  # "dataset" for a DatasetUrn.
-    destinations = (place.destinations.get(place.path) or {}).get("entityTypes")
+    relationship = place.destinations.get(place.path) or {}
+    destinations = relationship.get("entityTypes")
     annotation = place.field.get("UrnValidation")
 
     @functools.lru_cache(maxsize=1024)
@@ -228,5 +230,7 @@ def _urn(place: _Place) -> Check:
             raise Invalid(f'"Provided urn {value}" is invalid: {reason}')
         if annotation:
             findings.annotated_urns.append((value, annotation))
+        if "name" in relationship:
+            findings.relationships.append((relationship["name"], value))
 
     return check

@@ -4,7 +4,7 @@ import re
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 
-from tests.services.gms import deletes, graph_queries, ingest, lag, reads, timeseries
+from tests.services.gms import deletes, graph_queries, ingest, lag, reads, relationships, timeseries
 from tests.services.gms.messages import Rejected, Request, no_such_action
 
 if TYPE_CHECKING:
@@ -26,6 +26,7 @@ _ROUTES = {
     r"GET /openapi/v2/timeseries/(\w+)/(\w+)": timeseries.scroll,
     r"GET /openapi/operations/kafka/(mcp|mcl-timeseries)/consumer/offsets": lag.offsets,
     r"GET /openapi/operations/messaging/(mcp|mcl-timeseries)/consumer/lag": lag.lag,
+    r"GET /openapi/relationships/v1/": relationships.related,
     r"POST /api/graphql": graph_queries.execute,
 }
 
