@@ -23,7 +23,7 @@ from tests.services.gms import GMS
 from tests.services.kafka import kafka_broker
 from tests.services.mysql import mysql_server
 from tests.services.topics import Topic
-from tests.support.mirror import Mirror
+from tests.support.mirror import Mirror, let_an_hour_pass
 from tests.support.pipeline import COMMAND, invoke
 
 SECONDS = float(os.environ.get("LAG_SECONDS", 90))
@@ -31,9 +31,6 @@ KILLS = int(os.environ.get("KILLS", 20))
 LOST_SHARE = 0.01
 # Fields that the stand-in derives, as a server does.
 _DERIVED = ("ownerTypes", "domainAssociations")
-# `verify` cannot tell these from what a server adds by itself, so an entity keeps them if its
-# DELETE was lost before it was created again.
-_SERVER_MADE = ("browsePaths", "browsePathsV2", "dataPlatformInstance", "siblings")
 
 
 def main(size):
@@ -129,38 +126,20 @@ def _stop_when_caught_up(mirror, process, streams):
 
 
 def _compare(mirror, writer):
-    """A lost deletion or rollback leaves no row to find, so it is left to the repair."""
-    undone = {message["entityUrn"] for message in writer.log.lost if _leaves_no_row(message)}
+    """Follows once more, as if an hour had passed, and then compares without the product."""
     differing = {urn for urn, _ in _differences(mirror)} | _differing_profiles(mirror, writer)
-    print(
-        f"Before any repair, {len(differing)} entities differed. {len(undone)} had lost a deletion "
-        "or a rollback.",
-        flush=True,
-    )
-    if unexplained := differing - undone:
-        raise SystemExit(f"No lost message explains {sorted(unexplained)}")
-    if differing:
-        print(f"verify --repair: {ours(mirror.recipe, '--repair', command='verify')}", flush=True)
+    print(f"Before the hourly comparison, {len(differing)} entities differed.", flush=True)
+    let_an_hour_pass(mirror.recipe)
+    with _following(mirror) as process:
+        _stop_when_caught_up(mirror, process, ["changes"])
+    if differences := _differences(mirror):
+        raise SystemExit(f"The stores differ in {sorted(differences)}")
+    if stale := _differing_profiles(mirror, writer):
+        raise SystemExit(f"The profiles differ in {sorted(stale)}")
+    profiles = sum(map(len, writer.profiles.values()))
+    print(f"After it the stores are equal, and so are their {profiles:,} profiles.")
     proof = ours(mirror.recipe, "--exact", command="verify")
     print(f"verify --exact: exit 0 in {proof}\n  {proof.output.splitlines()[-1]}")
-    differences = _differences(mirror)
-    kept = [
-        key
-        for key, at_source in differences.items()
-        if key[0] in undone and key[1] in _SERVER_MADE and at_source is None
-    ]
-    if wrong := differences.keys() - kept:
-        raise SystemExit(f"The stores differ in {sorted(wrong)}")
-    print(f"Compared without the product, the stores differ only in {len(kept)} aspects: {kept}")
-    stale = _differing_profiles(mirror, writer)
-    if wrong := [
-        it for it in stale if it not in undone or writer.profiles[it] - _profiles(mirror, it)
-    ]:
-        raise SystemExit(f"The profiles differ in {sorted(wrong)}")
-    print(
-        f"Profiles: {sum(map(len, writer.profiles.values())):,}, none missing. {len(stale)} "
-        "entities whose DELETE was lost before they were created again kept their old ones."
-    )
 
 
 def _profiles(mirror, urn):
@@ -170,10 +149,6 @@ def _profiles(mirror, urn):
 def _differing_profiles(mirror, writer):
     urns = {*writer.profiles, *(urn for urn, _ in mirror.gms.all_timeseries)}
     return {urn for urn in urns if writer.profiles[urn] != _profiles(mirror, urn)}
-
-
-def _leaves_no_row(message):
-    return message["changeType"] == "DELETE" or "previousAspectValue" in message
 
 
 def _differences(mirror):

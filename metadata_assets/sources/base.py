@@ -164,6 +164,9 @@ class Mirrored(Protocol):
     def current(self, keys: Sequence[Key]) -> Iterator[Batch]:
         """Reads each key's value, or makes the deletion of one that the source lacks."""
 
+    def anew(self, keys: Sequence[Key]) -> Iterator[Batch]:
+        """Deletes the entities of these key aspects, and then sends each one whole."""
+
     def stored(self, keys: Sequence[Key]) -> Iterator[Proposal]:
         """Reads the rows under these keys as they are, whatever the recipe says."""
 

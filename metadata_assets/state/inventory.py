@@ -53,6 +53,8 @@ class Entry(NamedTuple):
     """The source's key, if that is another."""
     digest: int | None = None
     """For a mirror, that of the source's value. None leaves the key out of comparisons."""
+    created: int | None = None
+    """For a mirror's key aspect, when the source created the entity that the target now holds."""
 
     @property
     def key(self) -> Key:
@@ -61,6 +63,9 @@ class Entry(NamedTuple):
     @property
     def source_key(self) -> Key:
         return self.origin or self.key
+
+
+PlainEntry = tuple[str, str, int, Key | None, int | None, int | None]
 
 
 class Amount(msgspec.Struct, array_like=True):
@@ -122,19 +127,24 @@ class Inventory:
             yield (summary := self.summary())
             self.store.change(update.values(document=_encoded(summary)))
 
-    def put(self, entries: Iterable[tuple[str, str, int, Key | None, int | None]]) -> None:
-        """Takes entries or plain tuples. One without a digest keeps the digest that it had."""
+    def put(self, entries: Iterable[PlainEntry]) -> None:
+        """Takes entries or plain tuples. One without a digest keeps the digest that it had.
+
+        `created` stays as it is until the key has been deleted.
+        """
         number, slot = self._stored_id, "%s" if self.store.shared else "?"
         rows = [
-            (number, name, _bytes(aspect), int(mark), origin and _origin(origin), digest)
-            for urn, aspect, mark, origin, digest in entries
+            (number, name, _bytes(aspect), int(mark), origin and _origin(origin), digest, created)
+            for urn, aspect, mark, origin, digest, created in entries
             if len(name := _bytes(urn)) <= _MAX_URN_BYTES
         ]
         # Plain SQL, since SQLAlchemy's work on each row would slow a copy by a third.
         statement = (
-            f"INSERT INTO {written_keys.name} AS old VALUES ({', '.join([slot] * 6)}) "
+            f"INSERT INTO {written_keys.name} AS old VALUES ({', '.join([slot] * 7)}) "
             "ON CONFLICT (inventory, urn, aspect) DO UPDATE SET mark = excluded.mark, "
-            "origin = excluded.origin, digest = coalesce(excluded.digest, old.digest)"
+            "origin = excluded.origin, digest = coalesce(excluded.digest, old.digest), "
+            f"created = coalesce(CASE WHEN old.mark != {Mark.DELETED:d} THEN old.created END, "
+            "excluded.created)"
         )
         if rows:
             rows.sort(key=lambda row: row[1:3])  # One order keeps Postgres free of deadlocks.
@@ -268,9 +278,9 @@ def _key(row: Any) -> Key:
 
 
 def _entry(row: Any) -> Entry:
-    _, urn, aspect, mark, origin, digest = row
+    _, urn, aspect, mark, origin, digest, created = row
     source = _text(origin).rpartition(" ")[::2] if origin else None
-    return Entry(_text(urn), _text(aspect), mark, source, digest)
+    return Entry(_text(urn), _text(aspect), mark, source, digest, created)
 
 
 def _summary(row: Any) -> Summary:

@@ -108,6 +108,7 @@ written_keys = sa.Table(
     sa.Column("mark", sa.SmallInteger, nullable=False),
     sa.Column("origin", sa.LargeBinary),
     sa.Column("digest", sa.BigInteger),
+    sa.Column("created", sa.BigInteger),
     sa.Index(
         "metadata_assets_marked_keys",
         *("inventory", "mark"),

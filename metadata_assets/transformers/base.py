@@ -65,6 +65,7 @@ def inherit_origin(result: Proposal, record: Proposal) -> None:
     """Notes which source record a result was made from, so that a retry can make it again."""
     result.origin = record.origin or (None if result.key == record.key else record.key)
     result.is_aggregate, result.digest = record.is_aggregate, record.digest
+    result.created = record.created
 
 
 def urn_of(*entity_types: str) -> AfterValidator:

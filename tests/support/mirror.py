@@ -6,6 +6,7 @@ mirror.create(dataset(1), ownership=owners("a")); mirror.run(); mirror.assert_eq
 
 import time
 
+from metadata_assets.engine.context import opened
 from tests.services.gms import urns
 from tests.services.topics import change_log
 from tests.support.pipeline import deliver, rest, write_recipe
@@ -80,3 +81,10 @@ class Mirror:
     def assert_equal(self):
         source, target = self.states()
         assert target == source
+
+
+def let_an_hour_pass(recipe):
+    with opened(recipe) as run:
+        inventory = run.state.inventory(run.pipeline.target.identity)
+        with inventory.changing_summary() as summary:
+            summary.compared_at -= 3600

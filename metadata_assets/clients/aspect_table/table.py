@@ -5,7 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import partial
 from operator import attrgetter, itemgetter
 from typing import Any, Self, TypeVar
@@ -44,6 +44,7 @@ _INLINE_BYTES = 128 << 10
 _FETCH_ROWS = 100
 _DIGESTS_PER_QUERY = 10_000
 _URNS_PER_QUERY = 500
+_MILLISECOND = timedelta(milliseconds=1)
 
 
 class AspectTable:
@@ -343,6 +344,8 @@ class AspectTable:
             with connection.execution_options(yield_per=_FETCH_ROWS).execute(query) as result:
                 for chunk in result.partitions():
                     for row in self._dialect.unpack(chunk):
+                        if row.record.aspect.endswith("Key"):
+                            row.record.created = (row.createdon - EARLIEST) // _MILLISECOND
                         rows.append(row)
                         size += row.size
                         if size > max_bytes:

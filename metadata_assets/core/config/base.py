@@ -193,4 +193,4 @@ class StatefulIngestion(Config):
 
     def warnings(self) -> Iterable[str]:
         if self.state_provider:
-            yield "state_provider: it is only read to take its state over. Runs use the state store."
+            yield "state_provider: it is read only to take it over. Runs use the state store."

@@ -47,6 +47,8 @@ class Proposal(msgspec.Struct, gc=False):
     """The record was built from several source records, so no single key can give it again."""
     digest: int | None = None
     """In a mirror, the `digest` of the source's stored value that this record was made from."""
+    created: int | None = None
+    """For a key aspect from a table, its `createdon` in milliseconds on the table's clock."""
 
     @classmethod
     def of(cls, urn: str, aspect: str, value: Any) -> "Proposal":

@@ -24,7 +24,7 @@ from metadata_assets.engine.delivery.version_sets import VersionSets
 from metadata_assets.engine.delivery.writes import Resend
 from metadata_assets.sinks.base import SinkContext
 from metadata_assets.sinks.target import Target
-from metadata_assets.sources.base import Lookup, SourceContext, Stream
+from metadata_assets.sources.base import Lookup, Mirrored, SourceContext, Stream
 from metadata_assets.state.records import IdRange, entity_id, record_id
 from metadata_assets.transformers import transform
 
@@ -69,11 +69,12 @@ class Channel:
         }
         self._stamp = json.dumps(stamp).encode()
         self._watch: own_source.OwnSourceWatch | None = None
+        self._mirrored: Mirrored | None = None
         chosen = run.pipeline.recipe.source
         if self.guard and chosen.config.is_mirror and chosen.plugin.mirrored and source.by_key:
-            mirrored = chosen.plugin.mirrored(chosen.config, source)
+            self._mirrored = chosen.plugin.mirrored(chosen.config, source)
             readers = [place.reader for place in target.places]
-            self._watch = own_source.OwnSourceWatch(run, mirrored, readers, self._stamp)
+            self._watch = own_source.OwnSourceWatch(run, self._mirrored, readers, self._stamp)
 
     def track_keys(self) -> KeySet:
         """Gives a set that gains each source key that is sent from now on, and may be outdated.
@@ -96,7 +97,7 @@ class Channel:
     ) -> None:
         """Returns once every record is stored, is a dead letter, or is counted as unconfirmed."""
         outlet = self.queue or self.outbox
-        for given in batches:
+        for given in self._with_lost_deletions(batches):
             batch = self._guarded(given, resend)
             for record in batch.records:
                 if record.system_metadata is None:
@@ -115,6 +116,15 @@ class Channel:
         outlet.flush(resend)
         if self._watch and not resend:
             self._watch.check()
+
+    def _with_lost_deletions(self, batches: Iterable[Batch]) -> Iterator[Batch]:
+        """An entity that the log creates a second time was deleted, even if no message said so."""
+        for batch in batches:
+            yield batch
+            is_announced = self.stream.is_change_log and batch.removals == "streamed"
+            keys = is_announced and self.guard and self.guard.created_again(batch.records)
+            if keys and self._mirrored:
+                yield from self.transformed(self._mirrored.anew(keys))
 
     def _guarded(self, batch: Batch, resend: Resend | None) -> Batch:
         batch, left = self._lockout.screen(batch)

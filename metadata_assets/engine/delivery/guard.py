@@ -9,7 +9,15 @@ from metadata_assets.core.model.report import REMOVALS, Report
 from metadata_assets.core.model.urn import entity_type
 from metadata_assets.engine.delivery import limits, ownership
 from metadata_assets.recipe.loader import Pipeline
-from metadata_assets.state.inventory import WAITING, Amount, Entry, Inventory, Mark, Summary
+from metadata_assets.state.inventory import (
+    WAITING,
+    Amount,
+    Entry,
+    Inventory,
+    Mark,
+    PlainEntry,
+    Summary,
+)
 
 ASPECTS_DELETED, ENTITIES_DELETED = "num_deleted_aspects", "num_deleted_entities"
 SOFT_DELETED = "num_stale_entities_removed"
@@ -178,6 +186,13 @@ class Guard:
                 if reasons:
                     it.held_since, it.held_because = it.held_since or time.time(), [*reasons]
 
+    def created_again(self, records: Iterable[Proposal]) -> list[Key]:
+        """Picks the source's keys of the entities that are newer than those which we wrote."""
+        times = [(record, record.created) for record in records if record.created]
+        ours = self.inventory.of_entities(record.urn for record, _ in times)
+        entries = ((ours[record.urn].get(record.aspect), time) for record, time in times)
+        return [it.source_key for it, time in entries if it and (it.created or time) < time]
+
     def size(self) -> Amount:
         return self.inventory.size(limits.UNCOUNTED_TYPES, only_listed=not self._is_mirror)
 
@@ -256,7 +271,7 @@ def _removes(record: Proposal) -> bool:
     return record.change_type == "DELETE" and not record.is_timeseries
 
 
-def _entry(record: Proposal) -> tuple[str, str, int, Key | None, int | None]:
+def _entry(record: Proposal) -> PlainEntry:
     """A plain tuple, since one is made for every record."""
     return (
         record.urn,
@@ -264,6 +279,7 @@ def _entry(record: Proposal) -> tuple[str, str, int, Key | None, int | None]:
         0,
         record.origin,
         None if record.is_aggregate else record.digest,
+        record.created,
     )
 
 

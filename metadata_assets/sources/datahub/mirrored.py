@@ -44,11 +44,17 @@ class MirroredSource:
                 yield [row for row, skip in zip(page, skips, strict=True) if not skip]
 
     def current(self, keys: Sequence[Key]) -> Iterator[Batch]:
+        return self._as_if_announced(keys, "UPSERT")
+
+    def anew(self, keys: Sequence[Key]) -> Iterator[Batch]:
+        return self._as_if_announced(keys, "DELETE")
+
+    def _as_if_announced(self, keys: Sequence[Key], change_type: str) -> Iterator[Batch]:
         with open_source(self.config, self.context) as source:
             assert source
             resolver = ChangeResolver(self.config, self.context, source)
             for part in chunks(keys):
-                yield from resolver.batches([Proposal(*key) for key in part])
+                yield from resolver.batches([Proposal(*it, change_type=change_type) for it in part])
 
     def stored(self, keys: Sequence[Key]) -> Iterator[Proposal]:
         with open_source(self.config, self.context) as source:

@@ -46,9 +46,12 @@ class ChangeResolver:
         keys = list(dict.fromkeys(chain(changed, dict(self._stored.sizes(list(deleted))))))
         keys.sort(key=lambda key: not Proposal(*key).is_definition)
         absent = dict.fromkeys(keys)
+        new = {it.urn for it in messages if it.is_key_aspect and it.change_type != "RESTATE"}
         for records in self._stored.pages(keys):
             for record in records:
                 absent.pop(record.key, None)
+                if record.urn not in new:  # Only a creation's message comes before its timeseries.
+                    record.created = None
             yield from self._values(records)
         yield self._deletions(self._still_absent(list(absent)))
 

@@ -9,6 +9,7 @@ import os
 import random
 from collections import defaultdict
 from contextlib import contextmanager, suppress
+from functools import partial
 from unittest import mock
 
 import pytest
@@ -139,9 +140,9 @@ class World:
                     raise TransientError("Killed.")
             return written
 
-        with self.watched(), mock.patch.object(OpenPlace, "_kept_and_written", dying):
-            with opened(recipe) as context, suppress(TransientError):
-                Run.copy(context).execute_all()
+        dies = mock.patch.object(OpenPlace, "_kept_and_written", dying)
+        with self.watched(), dies, opened(recipe) as context, suppress(TransientError):
+            Run.copy(context).execute_all()
 
     def undo(self):
         with self.watched():
@@ -219,7 +220,7 @@ def test_scans(setup, seed, monkeypatch):
         [event] = dice.choices(["run", "force", "kill", "undo", "loss"], [14, 2, 2, 2, 0.5])
         if event in ("kill", "undo", "loss"):
             {
-                "kill": lambda: world.kill(one.scan.recipe),
+                "kill": partial(world.kill, one.scan.recipe),
                 "undo": world.undo,
                 "loss": world.lose_the_state_store,
             }[event]()

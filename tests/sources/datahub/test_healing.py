@@ -10,7 +10,7 @@ from metadata_assets.core.errors import TransientError
 from metadata_assets.engine import follow
 from metadata_assets.engine.context import opened
 from tests.services.topics import until
-from tests.support.mirror import PROPERTIES, named, tags
+from tests.support.mirror import PROPERTIES, let_an_hour_pass, named, tags
 from tests.support.pipeline import cli, deliver, invoke, rest, write_recipe
 from tests.support.table import START, AspectTable, dataset, status
 
@@ -26,12 +26,6 @@ def copied(mirror):
     mirror.run()
     mirror.gms.requests.clear()
     return mirror
-
-
-def let_an_hour_pass(recipe):
-    with opened(recipe) as run:
-        with run.state.inventory(run.pipeline.target.identity).changing_summary() as summary:
-            summary.compared_at -= 3600
 
 
 def exits(mirror, *command):
@@ -55,7 +49,25 @@ def test_lost_deletions_and_rollbacks_are_carried_over_within_the_hour(copied, t
     let_an_hour_pass(copied.recipe)
     gms.requests.clear()
     assert copied.run()["changes"]["source"]["num_keys_compared"] == len(table.current)
-    assert not [it for it in gms.requests if it.path != "/config"]
+    assert not [it for it in gms.requests if not it.path.startswith(("/config", "/schema-reg"))]
+
+
+def test_an_entity_that_is_back_after_a_lost_deletion_has_only_its_new_profiles(copied, table, gms):
+    copied.profile(dataset(1), 1)
+    copied.profile(dataset(2), 1)
+    copied.run()
+    with table.log.losing():
+        table.delete(dataset(1))
+    copied.create(dataset(1))
+    copied.create(dataset("new"))
+    copied.profile(dataset(1), 2)
+    figures = copied.run()["changes"]["source"]
+    assert figures["num_deleted_entities"] == 1
+    copied.assert_equal()
+    for number, counts in ((1, [2]), (2, [1])):
+        assert [
+            it["rowCount"] for it in gms.timeseries(dataset(number), "datasetProfile")
+        ] == counts
 
 
 def test_every_database_computes_our_digest(database, gms, tmp_path):

@@ -57,6 +57,7 @@ def _create_inventory() -> tuple[sa.Table, sa.Table]:
         sa.Column("mark", sa.SmallInteger, nullable=False),
         sa.Column("origin", sa.LargeBinary),
         sa.Column("digest", sa.BigInteger),
+        sa.Column("created", sa.BigInteger),
         sqlite_with_rowid=False,
     )
     op.create_index(
