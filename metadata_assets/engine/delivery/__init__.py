@@ -5,11 +5,12 @@
                                      +------- Ledger -------+
 
 - `Channel` is what a step holds. It sends batches, and sends earlier records again.
+- `Guard` enters each key in the inventory, and holds the removals that are past a limit.
 - `ServerQueue` keeps the order where a server only queues, and has `Confirmer` read records back.
 - `Outbox` saves a source's position once every record before it is settled.
 - `Lanes` are threads with bounded queues. One entity always takes the same lane.
 - `Sender` splits a refused batch until it finds the bad record, or sees that the server is down.
-- `OpenTarget` keeps the values that are about to change, and calls the sinks' writers.
+- `OpenTarget` merges people's edits, keeps the values that are about to change, and writes.
 - `Ledger` collects dead letters and queued records. They are saved with the position, in one
   transaction, so a checkpoint never covers a record that is forgotten.
 
