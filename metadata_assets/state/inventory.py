@@ -21,6 +21,7 @@ ACTIVE_SECONDS = 30 * 86_400
 
 _MAX_URN_BYTES = 2000  # Postgres indexes no more. A server takes 512.
 _PAGE_ROWS = 5000
+_ROWS_PER_INSERT = 250
 _c = written_keys.c
 _IS_MARKED = sa.text("mark > 0")  # As the partial index spells it.
 
@@ -132,24 +133,33 @@ class Inventory:
 
         `created` stays as it is until the key has been deleted.
         """
-        number, slot = self._stored_id, "%s" if self.store.shared else "?"
-        rows = [
-            (number, name, _bytes(aspect), int(mark), origin and _origin(origin), digest, created)
-            for urn, aspect, mark, origin, digest, created in entries
-            if len(name := _bytes(urn)) <= _MAX_URN_BYTES
-        ]
-        # Plain SQL, since SQLAlchemy's work on each row would slow a copy by a third.
-        statement = (
-            f"INSERT INTO {written_keys.name} AS old VALUES ({', '.join([slot] * 7)}) "
+        # Postgres refuses a key twice in one statement, and one order keeps it free of deadlocks.
+        newest = sorted({entry[:2]: entry for entry in entries}.values())
+        statements = list[tuple[str, tuple[object, ...]]]()
+        for part in chunks(newest, _ROWS_PER_INSERT):
+            values = list[object]()
+            for urn, aspect, mark, origin, digest, created in part:
+                if len(name := _bytes(urn)) <= _MAX_URN_BYTES:
+                    source = origin and _origin(origin)
+                    values += name, _bytes(aspect), int(mark), source, digest, created
+            if values:
+                statements.append((self._upsert(len(values) // len(Entry._fields)), (*values,)))
+        if statements:
+            with self.store.transaction() as connection:
+                for statement in statements:
+                    connection.exec_driver_sql(*statement)
+
+    def _upsert(self, rows: int) -> str:
+        """Makes one statement for many rows, since each step of SQLite waits for the GIL."""
+        slots = ", ".join(["%s" if self.store.shared else "?"] * len(Entry._fields))
+        values = ", ".join([f"({self._stored_id}, {slots})"] * rows)
+        return (
+            f"INSERT INTO {written_keys.name} AS old VALUES {values} "
             "ON CONFLICT (inventory, urn, aspect) DO UPDATE SET mark = excluded.mark, "
             "origin = excluded.origin, digest = coalesce(excluded.digest, old.digest), "
             f"created = coalesce(CASE WHEN old.mark != {Mark.DELETED:d} THEN old.created END, "
             "excluded.created)"
         )
-        if rows:
-            rows.sort(key=lambda row: row[1:3])  # One order keeps Postgres free of deadlocks.
-            with self.store.transaction() as connection:
-                connection.exec_driver_sql(statement, rows)
 
     def forget(self, keys: Iterable[Key]) -> None:
         rows = [{"name": _bytes(urn), "part": _bytes(aspect)} for urn, aspect in keys]

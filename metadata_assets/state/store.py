@@ -187,5 +187,6 @@ def _sqlite(address: sa.URL) -> sa.Engine:
     def skip_most_fsyncs(driver: Any, _: object) -> None:
         # A power cut may then undo the last commits, whole. An older checkpoint only resends.
         driver.execute("PRAGMA synchronous = NORMAL")
+        driver.execute("PRAGMA wal_autocheckpoint = 8000")  # A first copy rewrites the same pages.
 
     return engine

@@ -2,6 +2,8 @@
 
 import threading
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from datetime import timedelta
 from functools import partial
 from typing import Any, Literal
@@ -19,6 +21,7 @@ from metadata_assets.sources.base import SourceContext, Stream
 Keeping = Literal["all", "overwrites", "overwrites and conflicts", "deletions"]
 """Which changes a step keeps. Overwrites include deletions, and leave out creations."""
 
+_READERS = 8
 _counting = threading.Lock()
 
 
@@ -45,8 +48,18 @@ class EarlierValues:
         self._stopped, self._unreadable_types = False, set[str]()
         self._kept = run.state.changes.of_run(run.id, reader.target.place)
         self._effects: Effects | None = None
-        self._lock = threading.Lock()
+        self._lock, self._threads = threading.Lock(), ThreadPoolExecutor(_READERS)
         run.state.changes.forget_before(run.stop_time - timedelta(days=recipe.undo.keep_days))
+
+    def expect(self, records: Sequence[Proposal]) -> None:
+        """Reads ahead for records that a lane will soon pass to `keep`."""
+        is_read = self._reader.target.is_readable and not (self._stopped or self._unreadable_types)
+        if is_read and self._keeping not in ("all", "deletions"):
+            with suppress(Error):  # The lane meets it too, and reports it.
+                self._opened().expect((it for it in records if not it.is_timeseries), self._threads)
+
+    def close(self) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)
 
     def keep(self, records: Sequence[Proposal], just_read: Mapping[Key, bytes | None]) -> None:
         """Keeps what these records are about to change. A target that cannot be read only warns."""

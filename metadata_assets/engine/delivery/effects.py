@@ -2,7 +2,8 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Executor
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -16,6 +17,7 @@ from metadata_assets.core.model.keyset import KeySet
 from metadata_assets.core.model.patch import NoTemplateError
 from metadata_assets.core.model.proposal import Key, Oversized, Proposal, entity_key, is_event
 from metadata_assets.core.model.reader import AspectReader
+from metadata_assets.engine.delivery.new_entities import NewEntities
 from metadata_assets.state.changes import AspectChange, KeptChanges
 
 _MAX_STORED_BYTES = 8 << 20
@@ -68,8 +70,15 @@ class Effects:
         self._target, self._kept, self._keeps_creations = target, kept, keeps_creations
         self._created: set[int] = set()
         """Hashes of the latest entities that the target lacked, where creations are not kept."""
+        self._new = NewEntities(target)
         self._changed, self._lock = KeySet(), threading.Lock()
         self._changed.update(it.key for page in kept.pages() for entity in page for it in entity)
+
+    def expect(self, records: Iterable[Proposal], threads: Executor) -> None:
+        """Begins the reads that `note` will need for these records, if creations are not kept."""
+        if self._target.is_server:
+            urns = {record.urn for record in records}
+            self._new.ask_ahead((it for it in urns if hash(it) not in self._created), threads)
 
     def note(
         self, records: Sequence[Proposal], just_read: Mapping[Key, bytes | None] | None = None
@@ -108,14 +117,12 @@ class Effects:
             created = self._created = set()
         deleted = {record.urn for record in records if record.change_type == "DELETE"}
         created.difference_update(map(hash, deleted))
-        if urns := {record.urn for record in records if hash(record.urn) not in created} - deleted:
-            keys = list(map(entity_key, urns))
-            if self._target.is_server:
-                urns -= {stored.urn for stored in self._target.current(keys)}
-            else:  # The catalog may hold an entity without its key aspect.
-                urns -= {urn for (urn, _), _ in self._target.sizes(list(urns))}
-            again = self._kept.last_values([key for key in keys if key in self._changed], ())
-            created.update(map(hash, urns - {urn for urn, _ in again}))
+        every = {record.urn for record in records}
+        unknown = {urn for urn in every if hash(urn) not in created} - deleted
+        if absent := self._new.among(unknown, every - unknown):
+            keys = [key for key in map(entity_key, absent) if key in self._changed]
+            again = self._kept.last_values(keys, ())
+            created.update(map(hash, absent - {urn for urn, _ in again}))
         return [record for record in records if hash(record.urn) not in created]
 
     def _without_creations(self, made: Sequence[AspectChange]) -> list[AspectChange]:

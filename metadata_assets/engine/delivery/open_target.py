@@ -128,6 +128,10 @@ class OpenTarget:
     def first(self) -> OpenPlace:
         return self.places[0]
 
+    def expect(self, records: Sequence[Proposal]) -> None:
+        if earlier_values := self.first.earlier_values:
+            earlier_values.expect(records)
+
     def write(self, records: Sequence[Proposal], mode: Mode) -> Written:
         written = self.first.write(records, mode)
         for place in self.places[1:]:
@@ -150,6 +154,7 @@ def open_target(
             earlier = merger = confirmer = None
             if place.sink.resumable:  # A file or the console holds nothing earlier.
                 earlier = EarlierValues(run, reader, context.report, keeping)
+                opened.callback(earlier.close)
             if place.sink.resumable and merged:
                 merger = Merger(
                     run.state.inventory(place.identity),

@@ -44,13 +44,14 @@ class Outbox:
         self._saving_failed = False
         self._last_certain_letter = ledger.letters.last_seq()
         self.meter: Meter | None = Meter(ledger.route.stream)
-        self._share_read, self._taken = 0.0, 0
+        self._target, self._share_read, self._taken = target, 0.0, 0
 
     def put(
         self, batch: Batch, save: SavePosition | None = None, resend: Resend | None = None
     ) -> None:
         """Blocks while the lanes are full."""
         if batch.records:
+            self._target.expect(batch.records)
             self.lanes.put(batch.records, Mode(batch.sync or bool(resend), resend))
         if batch.refused:
             self.drain()  # An older version's delivery must not close this letter.

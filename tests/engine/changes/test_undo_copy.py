@@ -104,3 +104,15 @@ def test_a_creation_stays_beside_the_deletion_of_another_aspect(either, keeps_ov
     run = either.run(deletion(A, TEXT), (A, "ownership", owners("kim")))
     assert either.undo(run).returncode == 0
     assert either.contents() == expected
+
+
+def test_a_first_copy_asks_about_a_whole_batch_of_entities_at_once(copy_recipe, table, gms):
+    urns = [it for n in range(1500) for it in (dataset(f"t{n}"), f"urn:li:tag:{n}")]
+    table.insert((urn, "status", {"removed": False}, START) for urn in urns)
+    gms.put(urns[-2], "status", {"removed": True})
+    recipe = copy_recipe()
+    run = deliver(recipe)["run_id"]
+    reads = [it for it in gms.requests if it.path.endswith("/batchGet")]
+    assert len(reads) < 50
+    assert invoke("undo", recipe, run, "--yes").returncode == 0
+    assert gms.aspects[urns[-2], "status"] == {"removed": True}
