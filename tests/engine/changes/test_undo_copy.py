@@ -109,6 +109,7 @@ def test_a_creation_stays_beside_the_deletion_of_another_aspect(either, keeps_ov
 def test_a_first_copy_asks_about_a_whole_batch_of_entities_at_once(copy_recipe, table, gms):
     urns = [it for n in range(1500) for it in (dataset(f"t{n}"), f"urn:li:tag:{n}")]
     table.insert((urn, "status", {"removed": False}, START) for urn in urns)
+    gms.put(urns[-2], "datasetKey", {})
     gms.put(urns[-2], "status", {"removed": True})
     recipe = copy_recipe()
     run = deliver(recipe)["run_id"]
