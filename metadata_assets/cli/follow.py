@@ -25,7 +25,7 @@ def follow(recipe: RecipeFile, verbose: Verbose = False) -> None:
         from metadata_assets.engine.context import opened
         from metadata_assets.orchestration.follow_events import FollowEvents
 
-    with opened(recipe) as run, FollowEvents(run.pipeline.path) as events:
+    with opened(recipe) as run, FollowEvents(run.pipeline.address) as events:
 
         def on_run(result: "RunReport") -> None:
             events.add(result)

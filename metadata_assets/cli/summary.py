@@ -2,6 +2,7 @@
 
 import json
 import shlex
+from metadata_assets.core import environment
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import timedelta
@@ -308,7 +309,8 @@ def _outcome(report: "RunReport", seconds: float) -> str:
 def _how_to_undo(report: "RunReport", pipeline: "Pipeline") -> str | None:
     if not report.sent_anything:
         return None
-    undo = f"metadata-assets undo {shlex.quote(str(pipeline.path))} {report.run_id}"
+    chosen = ["--env", name] if (name := environment.name()) else []
+    undo = f"metadata-assets undo {shlex.join([*pipeline.address.arguments, report.run_id, *chosen])}"
     if any(step.delivery.changes_kept_for_undo for step in report.steps.values()):
         return f"To take this {report.kind} back: {undo}"
     if any(step.delivery.deletions_kept_for_undo for step in report.steps.values()):

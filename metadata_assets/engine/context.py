@@ -5,13 +5,12 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import Any, Self
 
 from metadata_assets.core.errors import PermanentError
 from metadata_assets.core.model.report import Report
 from metadata_assets.core.model.results import Kind, RunReport, StepReport, Window
-from metadata_assets.recipe.loader import Pipeline, load
+from metadata_assets.recipe.loader import Given, Pipeline, load
 from metadata_assets.sinks.base import SinkContext
 from metadata_assets.sources.base import SourceContext, Stream
 from metadata_assets.state.checkpoints import Checkpoint, Checkpoints
@@ -129,7 +128,7 @@ class RunContext:
 
 
 @contextmanager
-def opened(recipe: Path | Pipeline, state_url: str | None = None) -> Iterator[RunContext]:
+def opened(recipe: Given | Pipeline, state_url: str | None = None) -> Iterator[RunContext]:
     """Opens a pipeline's state. The locks that are taken in the block end with it."""
     pipeline = recipe if isinstance(recipe, Pipeline) else load(recipe)
     with StateStore(state_url) as store:

@@ -14,6 +14,7 @@ from metadata_assets.orchestration.names import identifier, job_name
 from metadata_assets.orchestration.orphans import is_under_way
 from metadata_assets.orchestration.retry_pause import seconds_until_retry
 from metadata_assets.orchestration.translation import Translation
+from metadata_assets.recipe.address import RecipeAddress
 from metadata_assets.recipe.loader import Outline
 from metadata_assets.state.pipeline import PipelineState
 from metadata_assets.state.store import StateStore
@@ -61,7 +62,7 @@ def _request_or_skip(
         locked = PipelineState(store, outline.name).is_running
         if locked or any(is_under_way(context.instance, store, job) for job in jobs):
             return dg.SkipReason("A run, or `follow`, is under way.")
-    unread = _unread_messages(outline.path)
+    unread = _unread_messages(outline.address)
     if unread is None:
         return dg.SkipReason("The first copy has not been made. Start it yourself.")
     if not unread:
@@ -79,7 +80,7 @@ def _request_or_skip(
     return dg.RunRequest(cursor.run, tags={RUN_TAG: cursor.run})
 
 
-def _unread_messages(recipe: Path) -> int | None:
+def _unread_messages(recipe: RecipeAddress) -> int | None:
     def ask() -> int | None:
         with opened(recipe) as run:
             return mirror.unread_messages(run)
@@ -91,7 +92,7 @@ def _unread_messages(recipe: Path) -> int | None:
 
 
 def _caught_up_since(outline: Outline, seconds: float) -> bool:
-    with opened(outline.path) as run:
+    with opened(outline.address) as run:
         stream = mirror.log_stream(run)
         moment = stream and run.checkpoint(stream).caught_up_to
     return bool(moment and moment.timestamp() >= seconds)

@@ -57,7 +57,7 @@ class RecipeComponent(dg.Component, dg.Resolvable):
 
     recipe: Annotated[
         str,
-        dg.Resolver.default(description="A recipe or a folder of them, relative to defs.yaml."),
+        dg.Resolver.default(description="A recipe, a folder or a project, relative to defs.yaml."),
     ]
     translation: Annotated[
         TranslationFn[str] | None,

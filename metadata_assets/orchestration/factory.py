@@ -4,6 +4,8 @@ import importlib
 import warnings
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import cache
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -24,7 +26,8 @@ from metadata_assets.orchestration.resources import OpenedPipeline, PipelineReso
 from metadata_assets.orchestration.schedules import require_valid_schedules, schedules
 from metadata_assets.orchestration.steps import AssetStep, as_assets
 from metadata_assets.orchestration.translation import Translation, as_function, as_key
-from metadata_assets.recipe.files import recipe_files
+from metadata_assets.recipe.members import Finder, Member, namesakes
+from metadata_assets.orchestration.after import after_sensor
 from metadata_assets.recipe.loader import Outline, outline
 
 # Sources that add definitions of their own, through `definitions(outline, translation)`.
@@ -39,7 +42,7 @@ def build_definitions(
     translation: Translation | Mapping[str, Any] | None = None,
     deps: Iterable[Any] = (),
 ) -> dg.Definitions:
-    """Builds the assets, jobs, schedules and sensors of these recipes, or folders of recipes.
+    """Builds the assets, jobs, schedules and sensors of these recipes, folders or projects.
 
     `translation` changes every asset: give attributes such as `key_prefix` and `owners`, or a
     function from spec to spec. `deps` are assets that each pipeline's run comes after.
@@ -52,25 +55,41 @@ def build_definitions(
 def recipe_definitions(
     recipes: Sequence[str | Path], translation: Translation, deps: Sequence[dg.AssetKey]
 ) -> dg.Definitions:
-    parts, taken = list[dg.Definitions](), dict[str, Path]()
-    for path in recipe_files(recipes):
+    finder, parts, taken = Finder(), list[dg.Definitions](), dict[str, Member]()
+    members = finder.listing(recipes).members
+    finder.in_order(members)  # It refuses a wrong `after`.
+
+    @cache
+    def last_asset(member: Member) -> dg.AssetKey:
+        chain = _assets_by_job(recipe := outline(member), ())["run"]
+        return pipeline_graph(recipe, chain, translation).key(chain[-1])
+
+    for member in members:
         try:
-            recipe = outline(path)
+            recipe = outline(member)
             require_valid_schedules(recipe)
-            if (other := taken.setdefault(identifier(recipe.name), path)) != path:
-                raise UsageError(f"{path}: {other} has the same name. Set `pipeline_name`.")
+            if (other := taken.setdefault(identifier(recipe.name), member)) is not member:
+                raise UsageError(namesakes([other, member]))
         except Exception as error:
-            parts.append(_broken_recipe(path, error))
+            parts.append(_broken_recipe(member, error))
             continue
-        parts.append(pipeline_definitions(recipe, chosen_executor(), translation, deps))
+        earlier, own_deps = finder.earlier(member), list(deps)
+        for it in earlier:
+            with suppress(Error):  # A broken recipe shows by itself, and never succeeds.
+                own_deps.append(last_asset(it))
+        parts.append(pipeline_definitions(recipe, chosen_executor(), translation, own_deps))
+        if earlier:
+            parts.append(dg.Definitions(sensors=[after_sensor(recipe, [it.name for it in earlier])]))
         if module := _SOURCE_MODULES.get(recipe.source_type):
             parts.append(importlib.import_module(module).definitions(recipe, translation))
     return dg.Definitions.merge(*parts)
 
 
-def _broken_recipe(path: Path, error: Exception) -> dg.Definitions:
-    # The checksum tells apart files of one name in several folders.
-    key = asset_key("broken_recipes", identifier(path.name, f"{zlib.crc32(bytes(path)):08x}"))
+def _broken_recipe(member: Member, error: Exception) -> dg.Definitions:
+    # The checksum tells apart files of one name in several folders, and one file's pipelines.
+    path, given = member.path, repr([member.entries, member.variables.given])
+    checksum = zlib.crc32(bytes(path) + given.encode() * member.is_named_by_project)
+    key = asset_key("broken_recipes", identifier(path.name, f"{checksum:08x}"))
     cause = str(error) if isinstance(error, Error) else f"{path}: {describe(error)}"
     description = f"This recipe cannot be loaded.\n\n```\n{cause.replace('```', '')}\n```"
     return dg.Definitions([dg.AssetSpec(key, description=description, group_name="broken_recipes")])
@@ -117,7 +136,8 @@ def pipeline_definitions(
         if chain
     ]
     on_workers = executor is not dg.in_process_executor
-    resource = resource or PipelineResource(recipe=str(outline.path), on_workers=on_workers)
+    path, select = outline.address
+    resource = resource or PipelineResource(recipe=str(path), select=[*select], on_workers=on_workers)
     return dg.Definitions(
         assets=[*assets, *graph.external],
         jobs=[*asset_jobs, *(manual_jobs(graph, executor) if outline.sink.resumable else ())],

@@ -13,6 +13,7 @@ from metadata_assets.core.errors import describe
 from metadata_assets.core.model.report import log
 from metadata_assets.core.model.results import RunReport, StepReport
 from metadata_assets.core.redaction import redact
+from metadata_assets.recipe.address import RecipeAddress
 
 HEARTBEAT_SECONDS = 1800.0
 """An asset with no news is reported this often, so that it does not look late."""
@@ -25,7 +26,7 @@ class FollowEvents:
     A short-lived process does that. Loading Dagster in ours would slow delivery for seconds.
     """
 
-    def __init__(self, recipe: Path) -> None:
+    def __init__(self, recipe: RecipeAddress) -> None:
         self._recipe, self._thread = recipe, ThreadPoolExecutor(1, "dagster")
         self._last: dict[str, tuple[object, float]] = {}
         self._waiting: deque[dict[str, StepReport]] = deque()
@@ -55,7 +56,7 @@ class FollowEvents:
             return
         try:
             subprocess.run(
-                [sys.executable, "-P", "-m", f"{__package__}.runless", self._recipe],
+                [sys.executable, "-P", "-m", f"{__package__}.runless", self._recipe.path, *self._recipe.select],
                 input=pickle.dumps(reports),
                 capture_output=True,
                 timeout=TIMEOUT_SECONDS,

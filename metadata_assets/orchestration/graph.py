@@ -66,6 +66,7 @@ def _spec(outline: Outline, step: AssetStep) -> dg.AssetSpec:
         description=step.description,
         deps=step.deps,
         group_name=identifier(outline.name),
+        owners=settings.owners,
         kinds=set(step.kinds),
         partitions_def=days if step.by_day else None,
         freshness_policy=freshness_policy(settings) if is_scheduled else None,

@@ -11,6 +11,7 @@ from pathlib import Path
 import dagster as dg
 import filelock
 
+from metadata_assets.core import environment
 from metadata_assets.core.errors import PermanentError, UsageError
 from metadata_assets.core.home import home
 from metadata_assets.core.model.aspects import Json
@@ -43,7 +44,7 @@ def dagster_home() -> Path:
         if not (folder := Path(given).expanduser().resolve()).is_dir():
             raise UsageError(f"DAGSTER_HOME names {folder}, which is not a folder.")
         return folder
-    settings = home() / "dagster" / "dagster.yaml"
+    settings = home() / environment.own("dagster") / "dagster.yaml"
     if not settings.exists():
         settings.parent.mkdir(parents=True, exist_ok=True)
         draft = shutil.copy(Path(__file__).with_name(settings.name), f"{settings}.{os.getpid()}")

@@ -16,6 +16,8 @@ FIRST_DAY_TAG = "dagster/asset_partition_range_start"
 LAST_DAY_TAG = "dagster/asset_partition_range_end"
 RETRY_JOB = "retry_dead_letters"
 UI_VARIABLE = "METADATA_ASSETS_UI_URL"
+WORKING_DIRECTORY = "METADATA_ASSETS_WORKING_DIRECTORY"
+"""The variable by which `ui` tells its code location where it was started."""
 
 
 def identifier(pipeline: str, *parts: str) -> str:

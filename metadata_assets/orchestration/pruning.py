@@ -8,6 +8,7 @@ from collections.abc import Mapping
 import dagster as dg
 
 from metadata_assets.core.errors import UsageError
+from metadata_assets.core import environment
 from metadata_assets.core.home import home
 from metadata_assets.core.model.results import StepReport
 from metadata_assets.orchestration import internals
@@ -59,7 +60,7 @@ def _runs_to_keep(instance: dg.DagsterInstance) -> int | None:
     """Gives None where all runs are kept."""
     given = os.environ.get(KEEP_VARIABLE, "").strip()
     if not given:
-        ours = internals.folder_of(instance) == (home() / "dagster").resolve()
+        ours = internals.folder_of(instance) == (home() / environment.own("dagster")).resolve()
         return KEPT_BY_DEFAULT if ours else None
     if given == "all":
         return None

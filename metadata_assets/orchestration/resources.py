@@ -18,7 +18,9 @@ from metadata_assets.engine.context import RunContext, opened
 from metadata_assets.engine.run import Run
 from metadata_assets.orchestration.internals import IntEnvVar
 from metadata_assets.orchestration.orphans import marked_alive
-from metadata_assets.recipe.loader import Pipeline, from_document, load
+from metadata_assets.recipe.loader import Pipeline, from_member, load
+from metadata_assets.recipe.members import Member
+from metadata_assets.recipe.address import RecipeAddress
 from metadata_assets.state.pipeline import PipelineState
 from metadata_assets.state.store import URL_VARIABLE, StateStore
 
@@ -80,7 +82,7 @@ class SinkResource(dg.ConfigurableResource[Any]):
             return pipeline
         written = {"pipeline_name": self.pipeline_name, "sink": self.sink}
         unread_source = {"type": "file", "config": {"path": os.devnull}}
-        pipeline = from_document(written | {"source": unread_source}, Path("SinkResource"))
+        pipeline = from_member(Member(Path("SinkResource"), written | {"source": unread_source}))
         return replace(pipeline, redacted={key: pipeline.redacted[key] for key in written})
 
 
@@ -106,6 +108,8 @@ class PipelineResource(dg.ConfigurableResource[Any]):
     """Gives all steps of a Dagster run the same context, so the lock is kept between them."""
 
     recipe: str
+    select: list[str] = []
+    """Which of the recipe's pipelines, if a project makes several of it."""
     on_workers: bool = False
     """Steps run on other machines."""
 
@@ -120,7 +124,7 @@ class PipelineResource(dg.ConfigurableResource[Any]):
     def current_run(self, context: dg.AssetExecutionContext | dg.OpExecutionContext) -> RunContext:
         """Loads the recipe inside the step, so that a wrong one fails it with a clear message."""
         if not self._run:
-            run = self._cleanup.enter_context(opened(Path(self.recipe)))
+            run = self._cleanup.enter_context(opened(RecipeAddress(Path(self.recipe), (*self.select,))))
             run.id = context.run.run_id
             record = context.instance.get_run_record_by_id(run.id)
             if record and record.start_time:

@@ -15,10 +15,11 @@ from metadata_assets.engine import steps
 from metadata_assets.orchestration import launch, results
 from metadata_assets.orchestration.names import asset_key
 from metadata_assets.orchestration.steps import as_assets
+from metadata_assets.recipe.address import RecipeAddress
 from metadata_assets.recipe.loader import outline
 
 
-def report_without_a_run(recipe: Path, reports: Mapping[str, StepReport]) -> None:
+def report_without_a_run(recipe: RecipeAddress, reports: Mapping[str, StepReport]) -> None:
     """Reports each step's materialization and checks. An error fails the check `complete`."""
     pipeline = outline(recipe)
     with launch.open_instance() as instance:
@@ -48,7 +49,7 @@ def report_without_a_run(recipe: Path, reports: Mapping[str, StepReport]) -> Non
 if __name__ == "__main__":
     try:
         for reports in pickle.load(sys.stdin.buffer):
-            report_without_a_run(Path(sys.argv[1]), reports)
+            report_without_a_run(RecipeAddress(Path(sys.argv[1]), (*sys.argv[2:],)), reports)
     except Exception as error:
         sys.stdout.write(describe(error))
         sys.exit(1)

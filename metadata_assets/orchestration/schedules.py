@@ -47,7 +47,7 @@ def schedule(
         name=identifier(outline.name, name),
         job_name=job_name(outline, job),
         cron_schedule=cron or _HOURLY,
-        execution_timezone="UTC",
+        execution_timezone=outline.orchestration.timezone,
         execution_fn=tick,
         default_status=status.RUNNING if cron else status.STOPPED,
     )

@@ -1,35 +1,79 @@
-"""Finds the recipe files that Dagster and `status` work on."""
+"""Finds the recipes in folders, and tells them from the data files beside them."""
 
+import json
 import os
-from collections.abc import Sequence
+import re
+import tomllib
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
-from metadata_assets.core.errors import UsageError
+import yaml
+
+from metadata_assets.core.config import text
+from metadata_assets.core.config.documents import MAX_BYTES
 
 RECIPES_VARIABLE = "METADATA_ASSETS_RECIPES"
+PROJECT_FILE = "metadata-assets.yml"
 SUFFIXES = (".yml", ".yaml", ".json", ".toml")
-# Dagster's own files, which lie beside the recipes in a component's folder.
-_NOT_RECIPES = ("defs.yaml", "defs.yml", "component.yaml")
+# Dagster's own files lie beside the recipes in a component's folder.
+_NOT_RECIPES = (PROJECT_FILE, "defs.yaml", "defs.yml", "component.yaml")
+_NOT_SEARCHED = ("node_modules", "__pycache__")
+_RECIPE_KEYS = {"sink", "transformers", "pipeline_name", "datahub_api"}
+_RECIPE_WORD = re.compile(r"""^\W*(source|sink)\b["']?\s*[:\].=]""", re.MULTILINE)
 
 
 def default_recipe_paths() -> list[Path]:
-    listed = os.environ.get(RECIPES_VARIABLE) or "recipes"
-    return [Path(path) for path in listed.split(os.pathsep) if path]
+    if listed := os.environ.get(RECIPES_VARIABLE):
+        return [Path(path) for path in listed.split(os.pathsep) if path]
+    return [Path() if Path(PROJECT_FILE).is_file() else Path("recipes")]
 
 
-def recipe_files(paths: Sequence[str | Path]) -> list[Path]:
-    """Lists these files and the recipes in these folders, each once, or else the default ones."""
-    files: list[Path] = []
-    for given in paths or default_recipe_paths():
-        path = Path(given).expanduser().resolve()
-        if not path.exists():
-            relative = not Path(given).expanduser().is_absolute()
-            hint = f" `{given}` is taken from the working directory." if relative else ""
-            raise UsageError(f"There is no recipe or folder of recipes at {path}.{hint}")
-        files += filter(_is_recipe, sorted(path.iterdir())) if path.is_dir() else [path]
-    return list(dict.fromkeys(files))
+def candidates(folder: Path) -> Iterator[Path]:
+    """Lists the files that may be recipes. Hidden ones and virtual environments are left out."""
+    seen = set[Path]()
+    for parent, folders, files in os.walk(folder, followlinks=True):
+        if "pyvenv.cfg" in files or (real := Path(parent).resolve()) in seen:
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = sorted(it for it in folders if it[0] != "." and it not in _NOT_SEARCHED)
+        for name in sorted(files):
+            if name[0] != "." and name.lower().endswith(SUFFIXES) and name not in _NOT_RECIPES:
+                yield Path(parent, name)
 
 
-def _is_recipe(file: Path) -> bool:
-    hidden = file.name.startswith(".")
-    return file.suffix.lower() in SUFFIXES and not hidden and file.name not in _NOT_RECIPES
+def is_data(file: Path) -> bool:
+    """Says whether the file is plainly no recipe. One that may be a broken recipe is not."""
+    try:
+        if file.stat().st_size > MAX_BYTES:
+            return True
+        content = text.decode(file.read_bytes())
+    except (OSError, ValueError):
+        return False
+    try:
+        documents = [it for it in _parsed(content, file.suffix.lower()) if it is not None]
+    except (yaml.YAMLError, ValueError, RecursionError):
+        # A template for another tool does not parse either.
+        return ("{{" in content or "{%" in content) and not _RECIPE_WORD.search(content)
+    return bool(documents) and not any(map(_may_be_recipe, documents))
+
+
+def _parsed(content: str, suffix: str) -> list[Any]:
+    if suffix == ".json":
+        return [json.loads(content)]
+    if suffix == ".toml":
+        return [tomllib.loads(content) or None]
+    loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)  # It takes any tag, and runs none.
+    return [document or None for document in yaml.load_all(content, loader)]
+
+
+def _may_be_recipe(document: Any) -> bool:
+    """A glossary has a `source` too, which is text. A misspelt block is known by its keys."""
+    if not isinstance(document, dict):
+        return not isinstance(document, list)
+    if document.keys() & _RECIPE_KEYS or document.keys() == {"source"}:
+        return True
+    blocks = {name: it.keys() for name, it in document.items() if isinstance(it, dict)}
+    has_source = not {"type", "config"}.isdisjoint(blocks.get("source", ()))
+    return has_source or any(keys == {"type", "config"} for keys in blocks.values())

@@ -1,6 +1,5 @@
 """Turns a recipe file into a pipeline that can run, or an outline of its assets for Dagster."""
 
-import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -17,10 +16,13 @@ from metadata_assets.connectors.config import ConnectorConfig
 from metadata_assets.connectors.connector import Connector
 from metadata_assets.core import redaction
 from metadata_assets.core.config.base import warnings_in
-from metadata_assets.core.config.documents import read_document, read_with_warning
 from metadata_assets.core.errors import UsageError
 from metadata_assets.core.model.aspects import Json
 from metadata_assets.recipe import variables
+from metadata_assets.recipe.address import RecipeAddress
+from metadata_assets.recipe.faults import line_for
+from metadata_assets.recipe.lookup import Variables
+from metadata_assets.recipe.members import Member, only_member
 from metadata_assets.recipe.official import connector_of
 from metadata_assets.recipe.schema import Orchestration, Recipe, Verification
 from metadata_assets.sinks import SinkChoice
@@ -31,6 +33,7 @@ from metadata_assets.sources.base import Source, Stream
 from metadata_assets.state.checkpoints import Route
 from metadata_assets.transformers import ConnectorTransformerChoice, OfficialSettings
 
+_DEFAULT_SERVER = ("DATAHUB_GMS_URL", "DATAHUB_GMS_TOKEN")
 _NO_SINK = (
     "it has no `sink`, and neither DATAHUB_GMS_URL nor ~/.datahubenv names a server. "
     "Set one of them, or add `sink: {type: datahub-lite}` for the local catalog."
@@ -43,6 +46,7 @@ class Outline:
 
     name: str
     path: Path
+    address: RecipeAddress
     source_type: str
     source: Source[Any]
     streams: list[Stream[Any]]
@@ -61,6 +65,7 @@ class Pipeline:
 
     name: str
     path: Path
+    address: RecipeAddress
     recipe: Recipe
     streams: list[Stream[Any]]
     redacted: Json
@@ -93,6 +98,7 @@ class Pipeline:
         return Outline(
             self.name,
             self.path,
+            self.address,
             source.type,
             source.plugin,
             self.streams,
@@ -112,11 +118,23 @@ class Pipeline:
         raise UsageError(f"{self.path} no longer reads {name}. Reload the code location.")
 
 
-def load(path: str | Path) -> Pipeline:
-    path = Path(path).expanduser()
-    written, warning = read_with_warning(path)
-    with _errors_led_by(warning, path):
-        pipeline = from_document(written, path)
+Given = str | Path | RecipeAddress | Member
+"""What stands for one pipeline."""
+
+
+def _member(given: Given) -> Member:
+    if isinstance(given, str | Path):
+        given = RecipeAddress(Path(given))
+    member = only_member(given) if isinstance(given, RecipeAddress) else given
+    if member.error:
+        raise member.error
+    return member
+
+
+def load(given: Given) -> Pipeline:
+    member = _member(given)
+    with _errors_led_by(warning := member.warning, member.path):
+        pipeline = from_member(member)
     return replace(pipeline, warnings=[warning, *pipeline.warnings]) if warning else pipeline
 
 
@@ -131,21 +149,22 @@ def _errors_led_by(warning: str | None, path: Path) -> Iterator[None]:
         raise
 
 
-def from_document(written: Json, path: Path) -> Pipeline:
-    """`path` gives the default name, and the place in error messages."""
+def from_member(member: Member) -> Pipeline:
+    written, path = member.written, member.path
+    member.variables.export(() if written.get("sink") else _DEFAULT_SERVER)
     try:
-        document = variables.expand_all(written)
+        document = variables.expand_all(written, member.variables)
     except ValueError as error:
-        raise _usage_error(path, [*_unknown_types(written), *str(error).splitlines()]) from None
+        raise _usage_error(path, [*_unknown_types(member), *str(error).splitlines()]) from None
     redaction.remember_all(document)
     document = variables.with_inline_files(document, variables.temporary_file)
-    document["sink"] = document.get("sink") or _default_sink()
+    document["sink"] = document.get("sink") or _default_sink(member.variables.without_providers)
     if not document["sink"]:
-        raise _usage_error(path, [*_unknown_types(written), _NO_SINK])
+        raise _usage_error(path, [*_unknown_types(member), _NO_SINK])
     try:
         recipe = Recipe.model_validate(document)
     except ValidationError as error:
-        raise _usage_error(path, map(_explain, error.errors())) from None
+        raise _usage_error(path, map(line_for, error.errors())) from None
     if (key := recipe.source.config.needs_datahub_api) and not recipe.datahub_api:
         raise _usage_error(
             path, [f"source.config.{key}: name the server to read in `datahub_api`."]
@@ -153,6 +172,7 @@ def from_document(written: Json, path: Path) -> Pipeline:
     return Pipeline(
         recipe.pipeline_name or path.stem,
         path.resolve(),
+        member.address,
         recipe,
         _streams(recipe.source.plugin, document),
         redaction.redact_settings(written),
@@ -160,24 +180,25 @@ def from_document(written: Json, path: Path) -> Pipeline:
     )
 
 
-def outline(path: Path) -> Outline:
+def outline(given: Given) -> Outline:
     """Loads a recipe whose variables may be unset. It refuses only errors that need no values."""
-    written, warning = read_with_warning(path)
-    with _errors_led_by(warning, path):
-        return _outline_of(written, path)
+    member = _member(given)
+    with _errors_led_by(member.warning, member.path):
+        return _outline_of(member)
 
 
-def _outline_of(written: Json, path: Path) -> Outline:
+def _outline_of(member: Member) -> Outline:
+    written, path, known = member.written, member.path, member.variables.without_providers
     try:
-        variables.expand_all(_needed_for_outline(written))
+        variables.expand_all(_needed_for_outline(written), known)
     except ValueError as error:
         why = "Dagster needs it to load the pipeline."
         unset = [f"{line} {why}" for line in str(error).splitlines()]
-        raise _usage_error(path, [*_unknown_types(written), *unset]) from None
-    document = variables.expand_those_set(written)
+        raise _usage_error(path, [*_unknown_types(member), *unset]) from None
+    document = variables.expand_those_set(written, known)
     redaction.remember_all(document)
     document = variables.with_inline_files(document, lambda _: "$")
-    document["sink"] = document.get("sink") or {"type": _default_sink_type(), "config": "$"}
+    document["sink"] = document.get("sink") or {"type": _default_sink_type(known), "config": "$"}
     if isinstance(block := document.get("connector"), dict):  # An outline needs neither.
         later = [key for key in ("version", "timeout_seconds") if "$" in str(block.get(key))]
         document["connector"] = {key: block[key] for key in block if key not in later}
@@ -185,49 +206,50 @@ def _outline_of(written: Json, path: Path) -> Outline:
         Recipe.model_validate(document)
     except ValidationError as error:
         if faults := [fault for fault in error.errors() if not _may_be_a_variable(fault)]:
-            raise _usage_error(path, map(_explain, faults)) from None
+            raise _usage_error(path, map(line_for, faults)) from None
     connector = ConnectorConfig.model_validate(document.get("connector") or {})
     name = document["source"]["type"]
     source: Source[Any] = choice_for(name, connector).find(name)
     return Outline(
         _resolved_scalars(document).get("pipeline_name", "").strip() or path.stem,
         path.resolve(),
+        member.address,
         document["source"]["type"],
         source,
         _streams(source, document),
         SinkChoice.find(document["sink"]["type"]),
-        Orchestration.model_validate(_resolved_scalars(document.get("orchestration"))),
+        Orchestration.model_validate(document.get("orchestration") or {}),
         Verification.model_validate(_resolved_scalars(document.get("verification"))),
     )
 
 
-def connector_to_install(path: Path) -> Connector | None:
+def connector_to_install(member: Member) -> Connector | None:
     """Gives the recipe's connector, if any, without its blocks, whose variables may be unset."""
-    name, written = outline(path).source_type, read_document(path)
+    name, written, path = outline(member).source_type, member.written, member.path
     try:
-        block = variables.expand_all({"connector": written.get("connector")})["connector"]
+        block = variables.expand_all({"connector": written.get("connector")}, member.variables)["connector"]
         redaction.remember_all(block)
         config = ConnectorConfig.model_validate(block or {})
     except ValidationError as error:
-        raise _usage_error(path, (f"connector.{_explain(it)}" for it in error.errors())) from None
+        raise _usage_error(path, (f"connector.{line_for(it)}" for it in error.errors())) from None
     except ValueError as error:
         raise _usage_error(path, str(error).splitlines()) from None
     if choice_for(name, config) is OfficialSourceChoice:
         return Connector(config, {"type": name})
-    transformers = variables.expand_those_set(written).get("transformers") or ()
+    transformers = variables.expand_those_set(written.get("transformers") or [], member.variables.without_providers)
     found = (ConnectorTransformerChoice.find(it["type"]).config for it in transformers)
     return Connector(config) if OfficialSettings in found else None
 
 
-def _unknown_types(written: Json) -> list[str]:
+def _unknown_types(member: Member) -> list[str]:
     """Lists the unknown types of source, sink and transformers, which no variable would mend."""
-    document = variables.expand_those_set(written)
+    document = variables.expand_those_set(member.written, member.variables.without_providers)
     redaction.remember_all(document)
     try:
         Recipe.model_validate(document)
     except ValidationError as error:
         return [
-            _explain(fault)
+            line_for(fault)
             for fault in error.errors()
             if fault["loc"][-1:] == ("type",) and "$" not in str(fault["input"])
         ]
@@ -272,32 +294,18 @@ def _may_be_a_variable(fault: ErrorDetails) -> bool:
     return "$" in str(fault["input"])
 
 
-def _default_sink_type() -> str:
-    name = os.environ.get("DATAHUB_INGESTION_DEFAULT_SINK", "").strip().lower()
+def _default_sink_type(known: Variables) -> str:
+    name = (known.get("DATAHUB_INGESTION_DEFAULT_SINK") or "").strip().lower()
     return name if name == "datahub-kafka" else "datahub-rest"
 
 
-def _default_sink() -> Json | None:
-    if _default_sink_type() == "datahub-kafka":
+def _default_sink(known: Variables) -> Json | None:
+    if _default_sink_type(known) == "datahub-kafka":
         from metadata_assets.sinks.kafka.config import default_config
 
         return {"type": "datahub-kafka", "config": default_config()}
     server = default_server()
     return {"type": "datahub-rest", "config": server} if server else None
-
-
-def _explain(fault: ErrorDetails) -> str:
-    place = [*fault["loc"], *([fault["ctx"]["key"]] if fault["type"] == "unknown_key" else [])]
-    message = fault["msg"].removeprefix("Value error, ").replace("Input should", "it should")
-    if fault["type"] == "missing":
-        message = "this key is required."
-    elif fault["type"] in ("model_type", "dict_type"):
-        message = "it should hold keys and values."
-    elif fault["type"] in ("tuple_type", "list_type", "frozen_set_type"):
-        message = "it should be a list, such as [a, b]."
-    elif fault["type"] == "unknown_key" and fault["loc"][:2] == ("source", "config"):
-        message += " For a key of the official source, add `connector: {native: false}`."
-    return f"{'.'.join(map(str, place))}: {message}"
 
 
 def _usage_error(path: Path, problems: Iterable[str]) -> UsageError:

@@ -1,8 +1,11 @@
 """The top level of a recipe."""
 
+import difflib
+import re
 from collections.abc import Iterable
 from datetime import date
 from typing import Annotated, Any
+from zoneinfo import ZoneInfo, available_timezones
 
 from croniter import croniter
 from pydantic import (
@@ -39,11 +42,29 @@ def _valid_cron(text: str) -> str:
     return text
 
 
+def _valid_zone(name: str) -> str:
+    try:
+        return ZoneInfo(name).key
+    except (ValueError, KeyError, OSError):
+        close = difflib.get_close_matches(name, available_timezones(), n=1) or ["Europe/Berlin"]
+        raise ValueError(f"`{name}` is not a time zone. Give one such as {close[0]}.") from None
+
+
+def _valid_owner(text: str) -> str:
+    if not re.fullmatch(r"team:[\w-]+|[\w.%+-]+@[\w.-]+\.[A-Za-z]{2,7}", text, re.ASCII):
+        raise ValueError(f"`{text}` is not an e-mail address. Write a team as `team:name`.")
+    return text
+
+
 class Orchestration(Config):
     """How Dagster runs the pipeline."""
 
     schedule: Annotated[str, AfterValidator(_valid_cron)] | None = None
-    """A cron expression, in UTC. Without it the schedule is hourly, and stopped."""
+    """A cron expression. Without it the schedule is hourly, and stopped."""
+    timezone: Annotated[str, AfterValidator(_valid_zone)] = "UTC"
+    """The time zone of the pipeline's schedules, such as `Europe/Berlin`."""
+    owners: tuple[Annotated[str, AfterValidator(_valid_owner)], ...] = ()
+    """Who looks after the pipeline: e-mail addresses, or teams as `team:name`."""
     history_start: date = Field(date(2020, 1, 1), ge=date(1970, 1, 1), lt=date(3000, 1, 1))
     """The first daily partition."""
     days_per_run: PositiveInt = 366
@@ -70,7 +91,7 @@ class Verification(Config):
     wait_seconds: NonNegativeFloat = 30
     """How long to wait for asynchronous writes once the differences stop going down."""
     schedule: Annotated[str, AfterValidator(_valid_cron)] | None = None
-    """A cron expression, in UTC, on which Dagster verifies the whole target."""
+    """A cron expression on which Dagster verifies the whole target."""
     repair: bool = False
     """Repair in the runs that `schedule` starts. For a mirror, that includes deleting."""
     max_delete_percent: float = Field(10, ge=0, le=100)

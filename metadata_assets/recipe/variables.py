@@ -1,7 +1,6 @@
 """Environment variables in a recipe's values, by the official client's rules."""
 
 import atexit
-import os
 import re
 import tempfile
 from collections.abc import Callable
@@ -11,16 +10,18 @@ from typing import Any
 import expandvars
 
 from metadata_assets.core import redaction
+from metadata_assets.recipe.lookup import Variables
 
 # The limits for one value that holds variables.
 MAX_LENGTH = 32_000
 MAX_VARIABLES = 50
 
 _TO_FILE = "__DATAHUB_TO_FILE_"
+_NEEDED = re.compile(r"(?<!\\)\$\{(\w+)(?::?\?[^}]*)?\}|\A\$([A-Z_][A-Z0-9_]*)\Z", re.ASCII)
 _NAME = re.compile(r"\$\{?(\w+)", re.ASCII)
 
 
-def expand(text: str) -> str:
+def expand(text: str, variables: Variables | None = None) -> str:
     """Expands a value's variables. Its ValueError never quotes the text, which may be secret."""
     braced = "}" in text.partition("${")[2]
     if not braced and not text.startswith("$"):
@@ -29,17 +30,20 @@ def expand(text: str) -> str:
         raise ValueError(
             f"a value may have at most {MAX_VARIABLES} variables, in {MAX_LENGTH:,} characters."
         )
-    names = _NAME.findall(text)
-    for name in filter(redaction.is_secret_key, names):
-        redaction.remember(os.environ.get(name, ""))
+    variables, values = variables or Variables(), dict[str, str]()
+    for name in _NAME.findall(text):
+        if (value := variables.get(name)) is not None:
+            values[name] = value
+            if redaction.is_secret_key(name):
+                redaction.remember(value)
     try:
-        # A copy, since `${V:=d}` assigns.
-        return str(expandvars.expand(text, nounset=True, environ=dict(os.environ)))
+        return str(expandvars.expand(text, nounset=True, environ=values))
     except (expandvars.UnboundVariable, expandvars.ParameterNullOrNotSet) as error:
         if not braced:
             return text
-        name = re.match(r"\W*(\w*)", str(error))
-        raise ValueError(f"the variable {name and name[1]} is not set.") from None
+        name = re.findall(r"\w+", str(error))[0]
+        refusal = variables.refusals.get(name, "")
+        raise ValueError(f"the variable {name} is not set. {refusal}".strip()) from None
     except (expandvars.ExpandvarsException, RecursionError, ValueError, IndexError):
         if not braced:
             return text
@@ -48,30 +52,38 @@ def expand(text: str) -> str:
         ) from None
 
 
-def expand_all(document: Any) -> Any:
+def expand_all(document: Any, variables: Variables | None = None) -> Any:
     """Expands the variables in a copy. Raises ValueError with a line for each key at fault."""
     problems: list[str] = []
-    expanded = _expanded(document, problems)
+    expanded = _expanded(document, variables, problems)
     if problems:
         raise ValueError("\n".join(problems))
     return expanded
 
 
-def expand_those_set(document: Any) -> Any:
+def expand_those_set(document: Any, variables: Variables | None = None) -> Any:
     """Expands the variables in a copy, and keeps a value that cannot be expanded as it is."""
-    return _expanded(document, problems=[])
+    return _expanded(document, variables, problems=[])
 
 
-def _expanded(value: Any, problems: list[str], path: str = "") -> Any:
+def _expanded(value: Any, variables: Variables | None, problems: list[str], path: str = "") -> Any:
     if isinstance(value, dict):
-        return {key: _expanded(item, problems, f"{path}{key}.") for key, item in value.items()}
+        return {key: _expanded(item, variables, problems, f"{path}{key}.") for key, item in value.items()}
     if isinstance(value, list):
-        return [_expanded(item, problems, f"{path}{n}.") for n, item in enumerate(value)]
+        return [_expanded(item, variables, problems, f"{path}{n}.") for n, item in enumerate(value)]
     try:
-        return expand(value) if isinstance(value, str) else value
+        return expand(value, variables) if isinstance(value, str) else value
     except ValueError as error:
         problems.append(f"{path[:-1]}: {error}")
         return value
+
+
+def needed(document: Any) -> set[str]:
+    """Names the variables that a document uses, and has no default for."""
+    if isinstance(document, dict | list):
+        inner = document.values() if isinstance(document, dict) else document
+        return {name for value in inner for name in needed(value)}
+    return {"".join(it) for it in _NEEDED.findall(document)} if isinstance(document, str) else set()
 
 
 def with_inline_files(value: Any, save: Callable[[str], str]) -> Any:

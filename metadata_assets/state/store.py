@@ -16,7 +16,7 @@ from metadata_assets.clients.database import (
     DatabaseConfig,
     database_errors,
 )
-from metadata_assets.core import redaction
+from metadata_assets.core import environment, redaction
 from metadata_assets.core.errors import PermanentError, UsageError
 from metadata_assets.core.home import home
 from metadata_assets.state import tables
@@ -32,6 +32,9 @@ class StateStore:
     def __init__(self, url: str | None = None, *, scratch: bool = False) -> None:
         """`scratch` is for a new file that is thrown away, and so needs no migration."""
         address = _address(url or os.environ.get(URL_VARIABLE))
+        if address.get_backend_name() == "sqlite" and not scratch:
+            file = Path(str(address.database))
+            address = address.set(database=str(file.with_stem(environment.own(file.stem))))
         self.shared = address.get_backend_name() == "postgresql"
         """Whether several machines can use it."""
         self._open = threading.local()
@@ -99,7 +102,7 @@ class StateStore:
     def lock(self, name: str) -> Lock:
         """Gives a lock that dies with its process."""
         if self.shared:
-            return AdvisoryLock(self._engine, name, self.place)
+            return AdvisoryLock(self._engine, environment.own(name), self.place)
         return FileLock(Path(f"{self._engine.url.database}.locks"), name)
 
     @contextmanager
@@ -164,13 +167,27 @@ def _address(url: str | None) -> sa.URL:
 
 
 def _postgres(address: sa.URL) -> sa.Engine:
-    return sa.create_engine(
+    engine = sa.create_engine(
         address,
         hide_parameters=True,
         pool_pre_ping=True,
         max_overflow=-1,
         connect_args={"connect_timeout": CONNECT_TIMEOUT_SECONDS, "keepalives_idle": 30},
     )
+    if not (name := environment.name()):
+        return engine
+
+    @sa.event.listens_for(engine, "connect", insert=True)
+    def use_own_schema(driver: Any, _: object) -> None:
+        schema = f'"metadata_assets_{name}"'
+        with driver, driver.cursor() as cursor:
+            cursor.execute("SELECT pg_advisory_xact_lock(hashtext(%s))", [schema])
+            cursor.execute("SELECT to_regnamespace(%s)", [schema])
+            if not cursor.fetchone()[0]:  # `IF NOT EXISTS` would need the right to create it.
+                cursor.execute(f"CREATE SCHEMA {schema}")
+            cursor.execute(f"SET search_path TO {schema}")
+
+    return engine
 
 
 def _sqlite(address: sa.URL) -> sa.Engine:

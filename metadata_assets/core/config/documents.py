@@ -37,11 +37,11 @@ _Loader.add_constructor("tag:yaml.org,2002:float", _number_as_typed(float))
 _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
 
 
-def read_document(path: Path) -> dict[str, Any]:
-    return read_with_warning(path)[0]
+def read_document(path: Path, *, may_be_empty: bool = False) -> dict[str, Any]:
+    return read_with_warning(path, may_be_empty=may_be_empty)[0]
 
 
-def read_with_warning(path: Path) -> tuple[dict[str, Any], str | None]:
+def read_with_warning(path: Path, *, may_be_empty: bool = False) -> tuple[dict[str, Any], str | None]:
     """Reads a document, with a warning if YAML took an unusual space into a key or a value."""
     try:
         with path.open("rb") as file:
@@ -49,6 +49,7 @@ def read_with_warning(path: Path) -> tuple[dict[str, Any], str | None]:
         if len(raw) > MAX_BYTES:
             raise ValueError(f"it is larger than {MAX_BYTES >> 20} MB.")
         document, warning = _parse(text.decode(raw), path.suffix.lower())
+        document = {} if document is None and may_be_empty else document
         if not isinstance(document, dict):
             raise ValueError(warning or "it must hold keys and values, such as `source:`.")
         _check_size(document)

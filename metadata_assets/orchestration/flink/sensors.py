@@ -63,7 +63,7 @@ def definitions(outline: Outline, translation: Translation = lambda spec: spec) 
         events: list[flink_states.Event] = []
         try:
             _reload_if_graph_changed(context, outline, cursor, loaded_graph)
-            config = load(outline.path).recipe.source.config
+            config = load(outline.address).recipe.source.config
             listed = _list_jobs(config)
             events = flink_states.new_events(config, listed, keys, cursor.shown)
             answer = _request_or_skip(context, outline, cursor, listed)

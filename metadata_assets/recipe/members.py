@@ -1,0 +1,243 @@
+"""Finds the pipelines that recipes and folders stand for, each with its project's settings."""
+
+import glob
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
+from functools import cached_property
+from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from metadata_assets.core import environment
+from metadata_assets.core.config.base import suggest
+from metadata_assets.core.config.documents import read_with_warning
+from metadata_assets.core.errors import UsageError
+from metadata_assets.core.model.aspects import Json
+from metadata_assets.recipe import files
+from metadata_assets.recipe.address import RecipeAddress
+from metadata_assets.recipe.lookup import Variables
+from metadata_assets.recipe.project_file import OWN_BLOCKS, Project
+from metadata_assets.recipe.variables import expand_those_set
+
+
+@dataclass(frozen=True, eq=False)
+class Member:
+    """One pipeline before it is loaded: its recipe as written, with its project's settings."""
+
+    path: Path
+    written: Json = field(default_factory=dict, repr=False)
+    warning: str | None = None
+    variables: Variables = field(default_factory=Variables, repr=False)
+    project: Project | None = None
+    entries: Sequence[int] = ()
+    """The numbers of the project's entries that apply to it."""
+    is_named_by_project: bool = False
+    error: UsageError | None = None
+    """Why its file cannot be read."""
+
+    @cached_property
+    def name(self) -> str:
+        name = expand_those_set(self.written.get("pipeline_name"), self.variables.without_providers)
+        return (str(name).strip() if isinstance(name, str | int | float) else "") or self.path.stem
+
+    @property
+    def address(self) -> RecipeAddress:
+        select = (glob.escape(self.name),) if self.is_named_by_project else ()
+        return RecipeAddress(_absolute(self.path), select)
+
+
+class Listing(NamedTuple):
+    members: list[Member]
+    data_files: list[Path]
+
+
+class Finder:
+    """Reads each project file and each recipe once."""
+
+    def __init__(self) -> None:
+        self._projects = dict[Path, tuple[Project, Variables]]()
+        self._members = dict[Path, list[Member]]()
+        self._whole_projects = dict[Path, list[Member]]()
+
+    def listing(self, paths: Iterable[str | Path]) -> Listing:
+        """Lists the pipelines of these recipes and folders, or else of the default ones."""
+        recipes, data = dict[Path, Path](), list[Path]()
+        for given in list(paths) or files.default_recipe_paths():
+            path = _absolute(given)
+            if not path.exists():
+                relative = not Path(given).expanduser().is_absolute()
+                hint = f" `{given}` is taken from the working directory." if relative else ""
+                raise UsageError(f"There is no recipe or folder of recipes at {path}.{hint}")
+            if not is_folder(path):
+                recipes.setdefault(path.resolve(), path)
+                continue
+            found = list(files.candidates(path if path.is_dir() else path.parent))
+            passed_over = [file for file in found if files.is_data(file)]
+            if len(passed_over) == len(found):
+                names = "".join(f"\n  {file}" for file in passed_over[:20])
+                raise UsageError(f"{path} holds no recipe.{names and ' These are data:'}{names}")
+            data += passed_over
+            for file in sorted({*found} - {*passed_over}):
+                recipes.setdefault(file.resolve(), file)
+        return Listing([it for file in recipes.values() for it in self.of_file(file)], data)
+
+    def of_file(self, path: Path) -> list[Member]:
+        if (absolute := _absolute(path)) not in self._members:
+            self._members[absolute] = list(self._of_file(path, absolute))
+        return self._members[absolute]
+
+    def _of_file(self, path: Path, absolute: Path) -> Iterator[Member]:
+        if file := Project.file_above(absolute):
+            if file not in self._projects:
+                read = Project(file)
+                self._projects[file] = read, Variables.of_folder(read.folder, read.file.secrets)
+            project, variables = self._projects[file]
+        else:
+            project = None
+            variables = Variables.of_folder(absolute.parent) if environment.name() else Variables()
+        try:
+            written, warning = read_with_warning(path)
+            member = Member(path, _with_deployment(written), warning, variables, project)
+        except UsageError as error:
+            member = Member(path, {}, None, variables, project, error=error)
+        yield from _with_project(member, project, absolute) if project else [member]
+
+    def earlier(self, member: Member) -> list[Member]:
+        """Finds the pipelines of its project that `after` names."""
+        project, found = member.project, list[Member]()
+        for number in member.entries:
+            assert project
+            for given in project.file.pipelines[number].after:
+                pattern = expand_those_set(given, member.variables.without_providers)
+                others = self._whole(project)
+                matched = [it for it in others if fnmatchcase(it.name, pattern)]
+                if pattern != member.name:
+                    matched = [it for it in matched if it is not member]
+                if not matched:
+                    hint = suggest(pattern, [it.name for it in others if it is not member])
+                    place = ("pipelines", number, "after")
+                    raise project.error(place, f"`{pattern}` matches no other pipeline. {hint}")
+                found += matched
+        return list(dict.fromkeys(found))
+
+    def _whole(self, project: Project) -> list[Member]:
+        if project.path not in self._whole_projects:
+            members = self.listing([project.folder]).members
+            self._whole_projects[project.path] = [it for it in members if it.project is project]
+        return self._whole_projects[project.path]
+
+    def in_order(self, members: Sequence[Member]) -> list[Member]:
+        """Puts each after those that it comes after, also by way of one that is not among them."""
+        order, waiting, seen = TopologicalSorter[Member](), list(members), set(members)
+        for member in members:
+            order.add(member)
+        for member in waiting:
+            order.add(member, *(earlier := self.earlier(member)))
+            waiting += (it for it in earlier if it not in seen)
+            seen.update(earlier)
+        try:
+            return list(filter({*members}.__contains__, order.static_order()))
+        except CycleError as error:
+            last, *_ = circle = error.args[1][::-1]
+            number = next(n for n in last.entries if last.project.file.pipelines[n].after)
+            names = " after ".join(member.name for member in circle)
+            place = ("pipelines", number, "after")
+            raise last.project.error(place, f"it makes a circle: {names}.") from None
+
+
+def is_folder(path: Path) -> bool:
+    """A project file stands for its folder."""
+    return path.name == files.PROJECT_FILE or path.expanduser().is_dir()
+
+
+def selected(members: Sequence[Member], patterns: Sequence[str]) -> list[Member]:
+    for pattern in patterns:
+        if not any(fnmatchcase(member.name, pattern) for member in members):
+            hint = suggest(pattern, [member.name for member in members])
+            raise UsageError(f"`{pattern}` is the name of no pipeline. {hint}")
+    return [it for it in members if any(fnmatchcase(it.name, p) for p in patterns or ["*"])]
+
+
+def refuse_namesakes(members: Iterable[Member]) -> None:
+    by_name = defaultdict[str, list[Member]](list)
+    for member in members:
+        by_name[member.name].append(member)
+    if shared := [namesakes(same) for same in by_name.values() if len(same) > 1]:
+        raise UsageError("\n".join(shared))
+
+
+def namesakes(same: Sequence[Member]) -> str:
+    paths = " and ".join(dict.fromkeys(str(member.path) for member in same))
+    return (
+        f"{paths}: {len(same)} pipelines have the same name, {same[0].name}. Give each a `name` in "
+        f"{files.PROJECT_FILE}, or a `pipeline_name`."
+    )
+
+
+def only_member(address: RecipeAddress) -> Member:
+    path, finder = address.path.expanduser(), Finder()
+    every = finder.listing([path]).members if is_folder(path) else finder.of_file(path)
+    member, *others = found = selected(every, address.select)
+    if others:
+        refuse_namesakes(found)
+        names = ", ".join(it.name for it in found[:10]) + ", ..." * (len(found) > 10)
+        raise UsageError(f"{path} stands for several pipelines. Use --select for one of: {names}")
+    return member
+
+
+def _with_project(member: Member, project: Project, absolute: Path) -> Iterator[Member]:
+    """An entry with `name` or `for_each` makes pipelines of its own. Any other applies to all."""
+    entries = project.entries_for(absolute)
+    making = [number for number, entry in entries if entry.name or entry.for_each is not None]
+    for own in making or [-1]:
+        numbers = [number for number, _ in entries if number == own or number not in making]
+        written = _overlaid(project.defaults, member.written)
+        for number in numbers:
+            written = _overlaid(written, project.with_paths(project.file.pipelines[number].settings))
+        for given in project.variables_of(own) if making else [{}]:
+            yield replace(
+                member,
+                written=written,
+                variables=replace(member.variables, given=given),
+                entries=numbers,
+                is_named_by_project=bool(making),
+            )
+
+
+def _overlaid(under: Json, over: Json) -> Json:
+    """A `sink` is replaced whole, so that no token goes to another server than its own."""
+    result = under | {key: it for key, it in over.items() if it is not None or key not in under}
+    for key in (*OWN_BLOCKS, "source"):
+        first, second = under.get(key), over.get(key)
+        if not (isinstance(first, dict) and isinstance(second, dict)):
+            continue
+        if key != "source":
+            result[key] = first | second
+        elif first.get("type") in (None, second.get("type")):
+            result[key] = _merged(first, second)
+    return result
+
+
+def _merged(under: Any, over: Any) -> Any:
+    if not (isinstance(under, dict) and isinstance(over, dict)):
+        return under if over is None else over
+    return under | {key: _merged(under.get(key), it) for key, it in over.items()}
+
+
+def _with_deployment(written: Json) -> Json:
+    """Takes the schedule that `datahub ingest deploy` would give the recipe."""
+    block = written.get("deployment")
+    if not (isinstance(block, dict) and block.get("schedule")):
+        return written
+    settings = {"schedule": block["schedule"]}
+    settings |= {"timezone": block["time_zone"]} if block.get("time_zone") else {}
+    rest = {key: it for key, it in written.items() if key != "deployment"}
+    return _overlaid({"orchestration": settings}, rest)
+
+
+def _absolute(path: str | Path) -> Path:
+    """Links are not followed, since a linked recipe belongs to the project that links it."""
+    return Path(os.path.normpath(Path(path).expanduser().absolute()))
