@@ -45,7 +45,8 @@ def main(size):
         table = data.load_table(mysql.create_database(), size)
         changes, log = (Topic(kafka, gms.registry, partitions=3) for _ in range(2))
         mirror = Mirror(Path(folder), table, changes, log, gms)
-        mirror.configure({"retry_max_times": 3, "max_threads": 4})
+        no_limit = {"verification": {"max_delete_percent": 100}}  # The writer deletes that much.
+        mirror.configure({"retry_max_times": 3, "max_threads": 4}, no_limit)
         keys = {urn: key for (urn, name), key in table.current.items() if name == "datasetKey"}
         writer = Writer(table.database, keys, changes, log)
         if SECONDS:
