@@ -94,6 +94,8 @@ class Summary(msgspec.Struct, omit_defaults=True):
     is_adopted: bool = False
     """Until a run is complete, unread messages may delete what the earlier copy wrote."""
     compared_at: float = 0
+    only_annotates: bool = False
+    """The pipeline does not list entities as its own, so its `status` keys keep none alive."""
 
 
 class Inventory:
@@ -176,8 +178,13 @@ class Inventory:
     def written_by_others(self, urns: Iterable[str]) -> defaultdict[str, set[str]]:
         """Names the aspects that other active pipelines have written, and not removed since."""
         found, since = defaultdict[str, set[str]](set), time.time() - ACTIVE_SECONDS
-        active = [row.id for row in self._others() if _summary(row).active_at > since]
-        theirs = sa.and_(_c.inventory.in_(active), _c.mark.in_([Mark.LIVE, *WAITING]))
+        active = {row.id: it for row in self._others() if (it := _summary(row)).active_at > since}
+        annotating = [number for number, it in active.items() if it.only_annotates]
+        theirs = sa.and_(
+            _c.inventory.in_(active),
+            _c.mark.in_([Mark.LIVE, *WAITING]),
+            _c.inventory.not_in(annotating) | (_c.aspect != b"status"),
+        )
         for entry in map(_entry, self._rows(written_keys, theirs, urns if active else ())):
             found[entry.urn].add(entry.aspect)
         return found

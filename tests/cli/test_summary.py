@@ -147,7 +147,7 @@ def test_a_retry_that_meets_an_outage_still_reports(tmp_path, table, gms, copy_r
     table.fill(1)
     gms.faults.refuse(lambda _: True)
     deliver(recipe := copy_recipe())
-    assert "unless the recipe sets `undo.enabled`" in invoke("undo", recipe).stdout
+    assert "unless `undo.enabled` is set" in invoke("undo", recipe).stdout
     gms.stop()
     result = invoke("dead-letters", "retry", recipe, "--report-to", file := tmp_path / "r.json")
     assert (result.returncode, result.stderr.count("Cannot reach")) == (1, 1)

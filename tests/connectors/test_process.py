@@ -186,7 +186,8 @@ def test_without_a_server_its_state_is_in_our_store(recipe, monkeypatch):
         path = recipe(tables(tables=names, **STATEFUL), source("file", filename="out.json"))
         assert invoke("run", path, "--report-to", "report.json", *options).returncode == 0
         step = json.loads(Path("report.json").read_text())["steps"]["records"]
-        return step["source"].get("num_stale_entities_removed", 0), path
+        figure = "to_remove" if "--dry-run" in options else "removed"
+        return step["source"].get(f"num_stale_entities_{figure}", 0), path
 
     monkeypatch.setattr(RouteNotes, "put", put_once_the_file_is_whole)
     assert removals(["a", "b", "c"])[0] == 0

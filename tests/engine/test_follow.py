@@ -164,7 +164,9 @@ def test_changes_that_retention_took_are_found_by_comparing(mirror, table):
     for partition in range(mirror.changes.partitions):
         mirror.changes.delete_before(-1, partition)
     with followed(mirror.recipe) as wait:
-        assert wait.reports[0].steps["verification"].failures == []
+        first = wait.reports[0]
+        assert (first.outcome, "verification" in first.steps) == ("succeeded", False)
+        assert "has lost changes" in first.steps["changes"].warnings[0]
         mirror.assert_equal()
 
 

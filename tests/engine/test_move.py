@@ -6,6 +6,7 @@ from metadata_assets.engine.context import opened
 from metadata_assets.state.addresses import Addresses
 from metadata_assets.state.inventory import Entry, Mark
 from metadata_assets.state.notes import LAST_PROOF
+from tests.support.mirror import dataset_key
 from tests.support.pipeline import deliver, invoke, letters, lite, rest, source, write_recipe
 from tests.support.table import START, dataset
 
@@ -121,6 +122,7 @@ def test_an_unread_deletion_arrives_after_a_move(mirror, gms):
 
 
 def test_the_changes_to_undo_and_the_proof_move(table, gms, copy_recipe):
+    gms.put(dataset(0), "datasetKey", dataset_key(dataset(0)))
     gms.put(dataset(0), "datasetProperties", {"name": "theirs"})
     table.fill(1, "datasetProperties")
     deliver(copy_recipe())

@@ -86,7 +86,9 @@ def reverse(
         is_shared = aspect in held.written_by_others and aspect not in held.supplied_by_others
         if is_shared and before is None:
             reversal.shared.append(aspect)
-        elif now and _merge(reversal, steps, now, held, is_ours=is_ours, server=server):
+        elif now and _merge(
+            reversal, steps, now, held, is_ours=is_ours, server=server, was_complete=was_complete
+        ):
             continue
         # Restoring an aspect would also bring back an entity that someone else has deleted.
         elif is_ours and (held.aspects or deleted_by_run):
@@ -120,13 +122,15 @@ def _merge(
     *,
     is_ours: bool,
     server: bool,
+    was_complete: bool,
 ) -> bool:
     """Takes back the run's elements alone. Gives False if the aspect is to be taken as a whole."""
     aspect, before = now.aspect, steps[0].before
     if aspect not in EDITABLE:
         return False
     try:
-        result = unmerge.reversed_steps(steps, now.value, held.supplied_by_others.get(aspect, ()))
+        theirs = held.supplied_by_others.get(aspect, ())
+        result = unmerge.reversed_steps(steps, now.value, theirs, was_complete=was_complete)
         stored, earlier = elements_of(aspect, now.value), elements_of(aspect, before)
     except ValueError:
         return False

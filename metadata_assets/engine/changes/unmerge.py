@@ -21,14 +21,17 @@ class Unmerged:
     """An element does not come back, since someone has chosen another in its place."""
 
 
-def reversed_steps(steps: Sequence[AspectChange], now: bytes, theirs: Collection[str]) -> Unmerged:
+def reversed_steps(
+    steps: Sequence[AspectChange], now: bytes, theirs: Collection[str], *, was_complete: bool
+) -> Unmerged:
     """Goes step by step, since someone may have written between two of them.
 
     `theirs` is what other pipelines supply. Raises ValueError for a value of the wrong shape.
     """
     aspect = steps[0].aspect
     result = Unmerged(now, elements_of(aspect, now))
-    for step in reversed(_stored_steps(steps)):
+    steps = _stored_steps(steps)
+    for step in reversed(_joined(steps) if was_complete else steps):
         before, after = elements_of(aspect, step.before), elements_of(aspect, step.after)
         added = (after.keys() - before.keys()) & result.elements.keys()
         result.has_shared |= any(name in theirs for name in added)
@@ -47,6 +50,19 @@ def reversed_steps(steps: Sequence[AspectChange], now: bytes, theirs: Collection
         value = _with_earlier_fields(step, result.value)
         result.value = with_elements(aspect, value, result.elements, step.before)
     return result
+
+
+def _joined(steps: Sequence[AspectChange]) -> list[AspectChange]:
+    """Joins writes with no edit between them. What one added and the next removed is not ours."""
+    found = [steps[0]]
+    for step in steps[1:]:
+        values = (found[-1].after, step.before)
+        left, met = (elements_of(step.aspect, it).keys() for it in values)
+        if left == met:
+            found[-1] = step._replace(before=found[-1].before)
+        else:
+            found.append(step)
+    return found
 
 
 def _stored_steps(steps: Sequence[AspectChange]) -> list[AspectChange]:

@@ -6,7 +6,7 @@ from datetime import timedelta
 from functools import partial
 from typing import Any, Literal
 
-from metadata_assets.core.errors import Error, PermanentError
+from metadata_assets.core.errors import PermanentError
 from metadata_assets.core.model.proposal import Key, Proposal
 from metadata_assets.core.model.report import Report
 from metadata_assets.core.redaction import redact
@@ -49,7 +49,7 @@ class EarlierValues:
         run.state.changes.forget_before(run.stop_time - timedelta(days=recipe.undo.keep_days))
 
     def keep(self, records: Sequence[Proposal], just_read: Mapping[Key, bytes | None]) -> None:
-        """Keeps what these records are about to change. A target that cannot be read only warns."""
+        """Keeps what these records are about to change. A lasting refusal to read only warns."""
         if self._keeping == "deletions":
             records = [record for record in records if record.change_type == "DELETE"]
         elif self._keeping != "all":
@@ -63,16 +63,15 @@ class EarlierValues:
             return self._warn(f"{HOW_TO_READ} Or set `undo: {{enabled: false}}`.")
         try:
             self._count(self._opened().note(records, just_read))
-        except Error as error:
+        except PermanentError as error:
             types = {record.entity_type for record in records}
-            if isinstance(error, PermanentError) and len(types) > 1:
+            if len(types) > 1:
                 for name in types:  # The right to read goes by entity type.
                     self.keep(
                         [record for record in records if record.entity_type == name], just_read
                     )
                 return None
             self._unreadable_types |= types
-            self._stopped |= not isinstance(error, PermanentError)
             self._warn(str(error))
 
     def _count(self, changes: Sequence[Noted]) -> None:

@@ -14,6 +14,11 @@ def is_mirror(pipeline: Pipeline) -> bool:
     return pipeline.recipe.source.config.is_mirror and pipeline.target.sink.resumable
 
 
+def only_annotates(pipeline: Pipeline) -> bool:
+    """Such a source gives a `status` to each entity that it names, without knowing if it exists."""
+    return pipeline.recipe.source.type == "csv-enricher"
+
+
 def removes_stale(pipeline: Pipeline) -> bool:
     is_stateful = bool(pipeline.recipe.source.config.stateful_ingestion.enabled)
     return is_stateful and any(stream.is_full_listing for stream in pipeline.streams)

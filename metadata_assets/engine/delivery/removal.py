@@ -56,6 +56,10 @@ class Removals:
     def prepare(self) -> None:
         """Gives the inventory what came before it: a mirror's first copy, or an official scan."""
         pipeline, report = self.run.pipeline, self.source.report
+        only_annotates = ownership.only_annotates(pipeline)
+        if self.guard.inventory.summary().only_annotates != only_annotates:
+            with self.guard.inventory.changing_summary() as summary:
+                summary.only_annotates = only_annotates
         if self.stream.is_full_listing and ownership.removes_stale(pipeline):
             import_checkpoint.take_over_at_first_run(pipeline, self.guard.inventory, report)
         if not (healer := self._healer) or self.guard.inventory.summary().covers_first_copy:

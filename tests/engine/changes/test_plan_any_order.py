@@ -1,5 +1,6 @@
 """After any runs, edits and undos, a plan says what its run then does, and an undo restores
-exactly what nobody has touched since. The expectations come from copies of the whole target."""
+exactly what nobody has touched since, in a list element by element. The expectations come from
+copies of the whole target."""
 
 import os
 import tempfile
@@ -9,7 +10,7 @@ from typing import NamedTuple
 from unittest import mock
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from metadata_assets.core.model.proposal import Proposal
@@ -30,6 +31,11 @@ RUNS = st.tuples(st.just("run"), st.lists(RECORDS, min_size=1, max_size=8))
 EDITS = st.tuples(st.just("edit"), URNS, ASPECTS, st.none() | NAMES)
 UNDOS = st.tuples(st.just("undo"), st.integers(1, 3))
 STORIES = st.tuples(RUNS, RUNS, st.lists(RUNS | EDITS | UNDOS, min_size=2, max_size=6), UNDOS)
+LISTS = {"globalTags": "tags", "ownership": "owners"}
+
+
+def tagging(*names):
+    return "run", [Proposal.of(dataset("a"), "globalTags", tags(name)) for name in names]
 
 
 class Copy(NamedTuple):
@@ -41,6 +47,17 @@ def changes(before, after):
     keys = before.contents.keys() | after.contents.keys()
     pairs = {key: (before.contents.get(key), after.contents.get(key)) for key in keys}
     return {key: (old, new) for key, (old, new) in pairs.items() if old != new}
+
+
+def taken_back(field, old, new, now):
+    """Gives the list without what a run added to it, and with what the run removed from it."""
+    had, got, has = (value[field] if value else [] for value in (old, new, now))
+    stays = [it for it in has if it in had or it not in got]
+    returns = [it for it in had if it not in got and it not in has]
+    if stays == has and not returns:
+        return now
+    items = [it for it in had if it in stays + returns] + [it for it in stays if it not in had]
+    return now | {field: items} if old or items else None
 
 
 class Story:
@@ -81,6 +98,8 @@ class Story:
             deleted_by_another = key[0] in after.entities - now.entities
             if now.contents.get(key) == new and not deleted_by_another:
                 expected[key] = old
+            elif key[1] in LISTS and key in now.contents:
+                expected[key] = taken_back(LISTS[key[1]], old, new, now.contents[key])
             else:
                 touched |= now.contents.get(key) != old
         expected = {key: value for key, value in expected.items() if value}
@@ -105,6 +124,8 @@ def without_derived(value):
 def test_plans_come_true_and_undos_restore_what_is_untouched(target, count):
     @settings(max_examples=count * int(os.environ.get("DATAHUB_TEST_SCALE", 1)))
     @given(STORIES)
+    @example((tagging("x"), tagging("x"), [("run", [add_tag(dataset("a"), "y")])], ("undo", 3)))
+    @example((tagging("x"), tagging(*"yz"), [("edit", dataset("a"), "globalTags", "y")], ("undo", 1)))
     def check(steps):
         first, second, middle, last = steps
         with ExitStack() as stack:

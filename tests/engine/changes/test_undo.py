@@ -222,12 +222,15 @@ def test_a_type_that_cannot_be_read_is_written_with_a_warning(server):
     assert server.entities() == {tag[0]}
 
 
-def test_a_run_goes_on_when_every_read_fails(server):
+def test_an_outage_of_the_reads_stops_the_run_before_it_overwrites(server):
+    server.edit(A, "status", {"removed": True})
+    server.offer((A, "status", LIVE))
     with server.gms.faults.fail(503, times=None, when=is_read):
-        server.run((A, "status", LIVE))
-    [warning] = last_run(server.recipe)["steps"]["records"]["warnings"]
-    assert "cannot be undone" in warning
-    assert server.contents() == {(A, "status"): LIVE}
+        result = invoke("run", server.recipe)
+    assert (result.returncode, "503" in result.stderr) == (1, True)
+    assert server.contents() == {(A, "status"): {"removed": True}}
+    assert server.undo(server.run((A, "status", LIVE))).returncode == 0
+    assert server.contents() == {(A, "status"): {"removed": True}}
 
 
 @pytest.mark.parametrize(("settings", "kept"), [({}, False), ({"enabled": True}, True)])

@@ -26,7 +26,12 @@ from tests.support.scan import Scan
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_ingestion_page")]
 
-SEEDS = range(int(os.environ.get("EXAMPLES", 3)))
+SEEDS = {"server": 3, "catalog": 1}  # The catalog is several times slower.
+CASES = [
+    (target, seed)
+    for target, count in SEEDS.items()
+    for seed in range(int(os.environ.get("EXAMPLES", count)))
+]
 NAMES = "pqrst"
 STAMP = {"time": 0, "actor": "urn:li:corpuser:someone"}
 TO_STAGING = [{"type": "rewrite_urns", "config": {"env": {"PROD": "STG"}}}]
@@ -150,7 +155,7 @@ class World:
                 invoke("undo", recipe, run_id, "--yes")
 
 
-@pytest.fixture(params=["server", "catalog"])
+@pytest.fixture
 def setup(request, tmp_path, gms):
     return Setup(tmp_path, gms if request.param == "server" else None)
 
@@ -200,7 +205,7 @@ class ScanningPipeline:
         return name.replace(",PROD)", ",STG)") if self.rewrites else name
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize(("setup", "seed"), CASES, indirect=["setup"])
 def test_scans(setup, seed, monkeypatch):
     scan.register(monkeypatch)
     world, urns = World(setup, seed, monkeypatch), [dataset(number) for number in range(6)]
@@ -251,7 +256,7 @@ def test_scans(setup, seed, monkeypatch):
         assert succeeded or not gone
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize(("setup", "seed"), CASES, indirect=["setup"])
 def test_mirrors(setup, mirror, table, seed, monkeypatch):
     monkeypatch.setattr("metadata_assets.sources.datahub.mirrored.TABLE_SECONDS", 0)
     monkeypatch.setattr("metadata_assets.engine.delivery.limits.ALWAYS_DELETABLE_ENTITIES", 3)

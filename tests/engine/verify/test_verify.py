@@ -212,7 +212,7 @@ def test_the_targets_own_entities_are_not_listed_for_deletion(gms, copy_recipe):
     for name, editable in (("0", False), ("theirs", True)):
         gms.put(f"urn:li:dataHubPolicy:{name}", "dataHubPolicyKey", {})
         gms.put(f"urn:li:dataHubPolicy:{name}", "dataHubPolicyInfo", {"editable": editable})
-    assert check(copy_recipe())[1] == {("only_on_target", "urn:li:dataHubPolicy:theirs")}
+    assert check(copy_recipe())[1] == {("spared", "urn:li:dataHubPolicy:theirs")}
 
 
 def test_nor_are_those_that_the_recipe_leaves_out(gms, copy_recipe):

@@ -155,15 +155,28 @@ def test_lost_changes_are_found_by_comparing(copied, table, loss):
 
 
 def test_a_loss_is_kept_until_it_is_made_up_for(copied, table, gms):
+    table.write(dataset(1), "datasetProperties", {"name": "undone"})
+    copied.run()
+    table.roll_back(dataset(1), "datasetProperties")
+    cut_log(copied)
+    with gms.faults.fail(503, times=None, when=lambda it: it.action == "ingestProposalBatch"):
+        assert invoke("run", copied.recipe).returncode == 1
+    assert "has lost changes" in copied.run()["changes"]["warnings"][0]
+    copied.assert_equal()
+    assert copied.run()["changes"]["warnings"] == []
+
+
+def test_a_lost_deletion_that_was_found_outlasts_an_outage(copied, table, gms):
     table.delete(dataset(1))
     cut_log(copied)
     with gms.faults.fail(
         503, times=None, when=lambda it: it.action == "delete" or it.method == "DELETE"
     ):
-        assert invoke("run", copied.recipe).returncode == 1
-    assert "has lost changes" in copied.run()["changes"]["warnings"][0]
-    copied.assert_equal()
+        result = invoke("run", copied.recipe)
+    assert (result.returncode, "has lost changes" in result.stderr) == (1, True)
+    assert not copied.is_equal()
     assert copied.run()["changes"]["warnings"] == []
+    copied.assert_equal()
 
 
 @pytest.mark.parametrize("dies", [False, True])
