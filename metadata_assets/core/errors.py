@@ -14,6 +14,10 @@ class TransientError(Error):
     """Trying again later may work: an outage, a time-out, a lock held elsewhere."""
 
 
+class ServerFault(TransientError):
+    """A read was answered with a 500. The cause may be an outage, or one stored value."""
+
+
 class PermanentError(Error):
     """Trying again will not help until someone changes something."""
 

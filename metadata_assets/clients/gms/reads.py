@@ -11,7 +11,7 @@ import msgspec
 from metadata_assets.clients.http import Answer, AnswerTooLarge, Http, reason
 from metadata_assets.core.allocator import LARGE_BYTES, release_large_blocks
 from metadata_assets.core.chunks import chunks
-from metadata_assets.core.errors import PermanentError
+from metadata_assets.core.errors import PermanentError, ServerFault, TransientError
 from metadata_assets.core.model import aspects, urn
 from metadata_assets.core.model.aspects import Json
 from metadata_assets.core.model.proposal import MAX_RECORD_BYTES, Key, Oversized, Proposal
@@ -277,5 +277,8 @@ def _send(http: Http, path: str, body: Any, max_bytes: int | None = None) -> Ans
             "address of GMS."
         )
     if response.status == 500:  # A real server fault, so the request is now retried.
-        response = http.send(method, path, raw, max_bytes=max_bytes)
+        try:
+            response = http.send(method, path, raw, max_bytes=max_bytes)
+        except TransientError as error:
+            raise ServerFault(str(error)) from None
     return response

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 
+from metadata_assets.core.errors import ServerFault
 from metadata_assets.core.model.proposal import Key, Proposal, Refusal
 from metadata_assets.core.model.report import Report
 from metadata_assets.engine.context import RunContext
@@ -40,6 +41,12 @@ class OpenPlace:
 
     def write(self, records: Sequence[Proposal], mode: Mode) -> Written:
         """A refusal names the record as it was given, so that a retry merges it again."""
+        try:
+            return self._write(records, mode)
+        except ServerFault as fault:  # As with a write, the other records show who is at fault.
+            raise BatchRefused(str(fault), "unclear") from None
+
+    def _write(self, records: Sequence[Proposal], mode: Mode) -> Written:
         if not (self.merger and any(map(self.merger.concerns, records))):
             return self._kept_and_written(records, mode)
         parts = [(records, mode)]

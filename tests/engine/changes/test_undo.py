@@ -333,3 +333,16 @@ def test_a_trimmed_value_without_a_stamp_is_left_and_nobody_is_blamed(server):
     result = server.undo(server.run(record))
     assert (result.returncode, "Either the server trimmed it" in result.stderr) == (1, True)
     assert server.contents() == {(A, "datasetProperties"): properties("new")}
+
+
+def test_a_value_that_the_server_fails_to_read_costs_one_record(server, monkeypatch):
+    monkeypatch.setattr("metadata_assets.engine.delivery.sender.FIRST_PAUSE_SECONDS", 0)
+    others = [dataset(f"other{number}") for number in range(3)]
+    server.offer(*((urn, "status", LIVE) for urn in (A, *others)))
+    with server.gms.faults.fail(
+        500, times=None, when=lambda it: is_read(it) and A.encode() in it.body
+    ):
+        assert deliver(server.recipe)["outcome"] == "incomplete"
+    assert server.entities() == set(others)
+    assert deliver(server.recipe)["outcome"] == "succeeded"
+    assert server.entities() == {A, *others}
