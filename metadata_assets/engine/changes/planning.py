@@ -53,7 +53,10 @@ def would_send(
     count, meter, lockout = 0, Meter(stream.name), Lockout(run, report)
     with reading(run.pipeline, stream, source) as batches:
         if guard and stream.writes and not window:
-            batches = Removals(run, stream, source, guard).after(batches)
+            removals = Removals(run, stream, source, guard)
+            if stream.is_change_log and (healer := removals.healer):
+                batches = healer.with_lost_deletions(batches)
+            batches = removals.after(batches)
         for batch, _ in map(lockout.screen, batches):
             yield guard.screen(batch) if guard else batch
             for record, reason in batch.refused:

@@ -14,6 +14,7 @@ from metadata_assets.engine.context import RunContext
 from metadata_assets.engine.delivery import left_behind, own_source, ownership, way_back
 from metadata_assets.engine.delivery.earlier_values import keeping_of
 from metadata_assets.engine.delivery.guard import Guard
+from metadata_assets.engine.delivery.healing import Healer
 from metadata_assets.engine.delivery.ledger import Ledger
 from metadata_assets.engine.delivery.lockout import Lockout
 from metadata_assets.engine.delivery.open_target import OpenTarget, open_target
@@ -118,13 +119,10 @@ class Channel:
             self._watch.check()
 
     def _with_lost_deletions(self, batches: Iterable[Batch]) -> Iterator[Batch]:
-        """An entity that the log creates a second time was deleted, even if no message said so."""
-        for batch in batches:
-            yield batch
-            is_announced = self.stream.is_change_log and batch.removals == "streamed"
-            keys = is_announced and self.guard and self.guard.created_again(batch.records)
-            if keys and self._mirrored:
-                yield from self.transformed(self._mirrored.anew(keys))
+        if not (self.stream.is_change_log and self.guard and self._mirrored):
+            return iter(batches)
+        healer = Healer(self.guard, self._mirrored, self.transformed, self.report)
+        return healer.with_lost_deletions(batches)
 
     def _guarded(self, batch: Batch, resend: Resend | None) -> Batch:
         batch, left = self._lockout.screen(batch)

@@ -80,6 +80,13 @@ class Healer:
             with inventory.changing_summary() as summary:
                 summary.compared_at = began
 
+    def with_lost_deletions(self, log: Iterable[Batch]) -> Iterator[Batch]:
+        """An entity that the log creates a second time was deleted, even if no message said so."""
+        for batch in log:
+            yield batch
+            if batch.removals == "streamed" and (keys := self.guard.created_again(batch.records)):
+                yield from self.transformed(self.source.anew(keys))
+
     def batches_for(self, entries: Sequence[Entry]) -> Iterator[Batch]:
         return self.transformed(self.source.current([entry.source_key for entry in entries]))
 

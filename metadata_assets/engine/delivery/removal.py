@@ -41,7 +41,7 @@ class Removals:
     guard: Guard
 
     @property
-    def _healer(self) -> Healer | None:
+    def healer(self) -> Healer | None:
         pipeline, source = self.run.pipeline, self.source
         chosen = pipeline.recipe.source
         if not (ownership.is_mirror(pipeline) and source.by_key and chosen.plugin.mirrored):
@@ -62,7 +62,7 @@ class Removals:
                 summary.only_annotates = only_annotates
         if self.stream.is_full_listing and ownership.removes_stale(pipeline):
             import_checkpoint.take_over_at_first_run(pipeline, self.guard.inventory, report)
-        if not (healer := self._healer) or self.guard.inventory.summary().covers_first_copy:
+        if not (healer := self.healer) or self.guard.inventory.summary().covers_first_copy:
             return
         first = next(stream for stream in self.run.pipeline.streams if stream.by_key)
         if resumes(self.run.pipeline) and self.run.checkpoint(first).position:
@@ -97,14 +97,14 @@ class Removals:
             self._note_complete_run()
 
     def _heal(self, position: Json | None) -> Iterator[Batch]:
-        if healer := self._healer:
+        if healer := self.healer:
             self.source.report.source.start(ASPECTS_DELETED, ENTITIES_DELETED)
             mended = healer.source.without_losses(position) if self.stream.is_change_log else None
             yield from healer.heal(self.run.stop_time.timestamp(), has_losses=bool(mended))
             yield Batch(position=mended)
 
     def release(self) -> Iterator[Batch]:
-        healer, inventory = self._healer, self.guard.inventory
+        healer, inventory = self.healer, self.guard.inventory
         has_changed = inventory.summary().selection not in ("", selection_of(self.run.pipeline))
         if has_changed and not healer and inventory.count(Mark.TO_SOFT_DELETE):
             self.source.report.source[RECIPE_CHANGED] = True

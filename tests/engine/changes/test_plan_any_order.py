@@ -125,7 +125,9 @@ def test_plans_come_true_and_undos_restore_what_is_untouched(target, count):
     @settings(max_examples=count * int(os.environ.get("DATAHUB_TEST_SCALE", 1)))
     @given(STORIES)
     @example((tagging("x"), tagging("x"), [("run", [add_tag(dataset("a"), "y")])], ("undo", 3)))
-    @example((tagging("x"), tagging(*"yz"), [("edit", dataset("a"), "globalTags", "y")], ("undo", 1)))
+    @example(
+        (tagging("x"), tagging(*"yz"), [("edit", dataset("a"), "globalTags", "y")], ("undo", 1))
+    )
     def check(steps):
         first, second, middle, last = steps
         with ExitStack() as stack:
