@@ -8,7 +8,7 @@ from datetime import timedelta
 from functools import partial
 from typing import Any, Literal
 
-from metadata_assets.core.errors import PermanentError
+from metadata_assets.core.errors import Error, PermanentError
 from metadata_assets.core.model.proposal import Key, Proposal
 from metadata_assets.core.model.report import Report
 from metadata_assets.core.redaction import redact
