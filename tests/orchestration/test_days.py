@@ -89,7 +89,7 @@ def test_days_are_utc_whatever_the_tables_zone(dagster, copy_recipe):
 def test_a_retry_that_resumes_still_counts_every_day(dagster, gms, copy_recipe, monkeypatch):
     monkeypatch.setattr(execution, "RETRY_DELAY_SECONDS", 0.01)
     writes = count()
-    gms.faults.fail(503, when=lambda request: request.method == "POST" and next(writes) == 6)
+    gms.faults.fail(503, when=lambda request: request.is_write and next(writes) == 6)
     sink = {"retry_max_times": 0, "max_threads": 1, "max_per_batch": 1}
     result = dagster.backfill(copy_recipe(sink, commit_state_interval=1, lookback_seconds=0))
     assert (result.success, retries(result), dagster.figures()) == (True, 1, ROWS)
