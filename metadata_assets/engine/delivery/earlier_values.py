@@ -62,7 +62,7 @@ class EarlierValues:
         self._threads.shutdown(wait=False, cancel_futures=True)
 
     def keep(self, records: Sequence[Proposal], just_read: Mapping[Key, bytes | None]) -> None:
-        """Keeps what these records are about to change. A target that cannot be read only warns."""
+        """Keeps what these records are about to change. A lasting refusal to read only warns."""
         if self._keeping == "deletions":
             records = [record for record in records if record.change_type == "DELETE"]
         elif self._keeping != "all":
@@ -76,16 +76,15 @@ class EarlierValues:
             return self._warn(f"{HOW_TO_READ} Or set `undo: {{enabled: false}}`.")
         try:
             self._count(self._opened().note(records, just_read))
-        except Error as error:
+        except PermanentError as error:
             types = {record.entity_type for record in records}
-            if isinstance(error, PermanentError) and len(types) > 1:
+            if len(types) > 1:
                 for name in types:  # The right to read goes by entity type.
                     self.keep(
                         [record for record in records if record.entity_type == name], just_read
                     )
                 return None
             self._unreadable_types |= types
-            self._stopped |= not isinstance(error, PermanentError)
             self._warn(str(error))
 
     def _count(self, changes: Sequence[Noted]) -> None:

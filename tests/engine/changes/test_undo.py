@@ -222,12 +222,15 @@ def test_a_type_that_cannot_be_read_is_written_with_a_warning(server):
     assert server.entities() == {tag[0]}
 
 
-def test_a_run_goes_on_when_every_read_fails(server):
+def test_an_outage_of_the_reads_stops_the_run_before_it_overwrites(server):
+    server.edit(A, "status", {"removed": True})
+    server.offer((A, "status", LIVE))
     with server.gms.faults.fail(503, times=None, when=is_read):
-        server.run((A, "status", LIVE))
-    [warning] = last_run(server.recipe)["steps"]["records"]["warnings"]
-    assert "cannot be undone" in warning
-    assert server.contents() == {(A, "status"): LIVE}
+        result = invoke("run", server.recipe)
+    assert (result.returncode, "503" in result.stderr) == (1, True)
+    assert server.contents() == {(A, "status"): {"removed": True}}
+    assert server.undo(server.run((A, "status", LIVE))).returncode == 0
+    assert server.contents() == {(A, "status"): {"removed": True}}
 
 
 @pytest.mark.parametrize(("settings", "kept"), [({}, False), ({"enabled": True}, True)])
@@ -330,3 +333,16 @@ def test_a_trimmed_value_without_a_stamp_is_left_and_nobody_is_blamed(server):
     result = server.undo(server.run(record))
     assert (result.returncode, "Either the server trimmed it" in result.stderr) == (1, True)
     assert server.contents() == {(A, "datasetProperties"): properties("new")}
+
+
+def test_a_value_that_the_server_fails_to_read_costs_one_record(server, monkeypatch):
+    monkeypatch.setattr("metadata_assets.engine.delivery.sender.FIRST_PAUSE_SECONDS", 0)
+    others = [dataset(f"other{number}") for number in range(3)]
+    server.offer(*((urn, "status", LIVE) for urn in (A, *others)))
+    with server.gms.faults.fail(
+        500, times=None, when=lambda it: is_read(it) and A.encode() in it.body
+    ):
+        assert deliver(server.recipe)["outcome"] == "incomplete"
+    assert server.entities() == set(others)
+    assert deliver(server.recipe)["outcome"] == "succeeded"
+    assert server.entities() == {A, *others}
