@@ -41,8 +41,8 @@ class Variables:
 
     @classmethod
     def of_folder(cls, folder: Path, providers: Sequence["Provider"] = ()) -> Self:
-        common = _read(folder / ".env")
-        own = _read(folder / f".env.{name}") if (name := environment.name()) else {}
+        common = read_env_file(folder / ".env")
+        own = read_env_file(folder / f".env.{name}") if (name := environment.name()) else {}
         replaced = {name: common[name] for name in common.keys() & own.keys()}
         return cls({}, common | own, replaced, providers, folder)
 
@@ -122,7 +122,7 @@ class Variables:
         return None if done.returncode else done.stdout
 
 
-def _read(file: Path) -> dict[str, str]:
+def read_env_file(file: Path) -> dict[str, str]:
     if not file.is_file():
         return {}
     from dotenv.parser import parse_stream
