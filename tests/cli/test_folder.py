@@ -1,0 +1,182 @@
+"""Commands that are given a folder, a project or an environment."""
+
+import json
+import os
+import stat
+from unittest import mock
+
+import dagster as dg
+import pytest
+import yaml
+
+from metadata_assets import build_definitions
+from metadata_assets.orchestration.launch import open_instance
+from metadata_assets.recipe.loader import load
+from metadata_assets.recipe.members import Finder
+from tests.support.pipeline import invoke, rest
+from tests.support.project import file_recipe, write
+
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_ingestion_page")]
+
+
+@pytest.fixture(autouse=True)
+def own_environment():
+    with mock.patch.dict(os.environ):
+        yield
+
+
+def tag(folder, name):
+    record = {"entityUrn": f"urn:li:tag:{name}", "entityType": "tag", "changeType": "UPSERT"}
+    record |= {"aspectName": "status", "aspect": {"json": {"removed": False}}}
+    return write(folder / f"data/{name}.json", json.dumps([record]))
+
+
+@pytest.fixture
+def folder(tmp_path, gms):
+    """`a_last` comes after `dbt`, and that after `pg_shop` and `pg_crm`."""
+    folder = tmp_path / "team"
+    for name in ("dbt", "a_last", "other"):
+        write(folder / f"{name}.yml", file_recipe(tag(folder, name), sink=None))
+    for name in ("shop", "crm"):
+        tag(folder, name)
+    write(folder / "sql/pg.yml", file_recipe(folder / "data/${DB}.json", sink=None))
+    each = {"name": "pg_${DB}", "for_each": [{"DB": "shop"}, {"DB": "crm"}], "schedule": "@daily"}
+    entries = [
+        {"recipes": "sql/pg.yml", "owners": ["team:data"], **each},
+        {"recipes": "dbt.yml", "after": ["pg_*"]},
+        {"recipes": "a_last.yml", "after": ["dbt"]},
+    ]
+    keys = {"timezone": "Asia/Tokyo", "defaults": {"sink": rest(gms)}, "pipelines": entries}
+    write(folder / "metadata-assets.yml", keys)
+    return folder
+
+
+def table(done):
+    rows = done.stdout.rpartition("PIPELINE")[2].splitlines()[1:]
+    return {row.split()[0]: row.split()[1] for row in rows}
+
+
+def test_a_run_goes_in_order_and_skips_only_what_depended_on_a_failure(folder, gms, tmp_path):
+    (folder / "data/crm.json").unlink()
+    done = invoke("run", folder, "--report-to", report := tmp_path / "report.json")
+    assert done.returncode == 1
+    assert list(table(done).items()) == [
+        *{"other": "succeeded", "pg_shop": "succeeded", "pg_crm": "failed"}.items(),
+        *{"dbt": "skipped", "a_last": "skipped"}.items(),
+    ]
+    assert gms.entities == {"urn:li:tag:other", "urn:li:tag:shop"}
+    reports = {it["pipeline"]: it["outcome"] for it in json.loads(report.read_text())}
+    assert reports == {"other": "succeeded", "pg_shop": "succeeded", "pg_crm": "failed"}
+    [hint] = [line for line in done.stdout.splitlines() if "--select pg_shop" in line]
+    words = hint.partition("metadata-assets ")[2].rstrip("`.").split()
+    assert invoke(*words, "--yes").returncode == 0
+    assert gms.entities == {"urn:li:tag:other"}
+
+
+def test_check_plan_and_status_take_a_folder_and_a_selection(folder, gms):
+    write(folder / "broken.yml", "source: {type: fiel}")
+    done = invoke("check", folder / "metadata-assets.yml")
+    assert (done.returncode, table(done)["broken"], table(done)["dbt"]) == (1, "failed", "ok")
+    assert f"data: {folder / 'data/shop.json'}" in done.stdout
+    done = invoke("plan", folder, "--select", "pg_*", "--json", "--detailed-exitcode")
+    assert (done.returncode, list(json.loads(done.stdout))) == (2, ["pg_shop", "pg_crm"])
+    done = invoke("status", folder, "--select", "d*", "--select", "other", "--json")
+    assert [it["pipeline"] for it in json.loads(done.stdout)] == ["dbt", "other"]
+    assert invoke("run", folder, "--select", "nothing").returncode == 2
+    assert not gms.entities
+
+
+@pytest.mark.parametrize("store", ["sqlite", "postgres"])
+@pytest.mark.parametrize(("bad", "good"), [("dev", "prod"), ("prod", "dev")])
+def test_a_failure_in_one_environment_never_shows_in_another(tmp_path, gms, request, store, bad, good):
+    if store == "postgres":
+        os.environ["METADATA_ASSETS_STATE_URL"] = request.getfixturevalue(store).create_database().url
+    folder = tmp_path / "team"
+    write(folder / "metadata-assets.yml", "")
+    write(folder / "a.yml", file_recipe(tag(folder, "a"), rest(gms, token="${TOKEN}")))
+    for name in (bad, good):
+        write(folder / f".env.{name}", f"TOKEN=made-up-{name}")
+    assert invoke("run", folder, "--env", good).returncode == 0
+    (folder / "data/a.json").unlink()
+    assert invoke("run", folder, "--env", bad).returncode == 1
+    for name, code, status in ((good, 0, "SUCCESS"), (bad, 1, "FAILURE")):
+        assert invoke("status", folder, "--env", name).returncode == code
+        with open_instance() as instance:
+            assert [run.status.value for run in instance.get_runs()] == [status]
+
+
+def test_after_is_an_edge_and_starts_the_later_pipeline(folder):
+    definitions = build_definitions(folder, translation={"key_prefix": "x"})
+    specs = {it.key.to_user_string(): it for it in definitions.resolve_all_asset_specs()}
+    first = specs["x/dbt/records"]
+    assert {it.asset_key.path[1] for it in first.deps} >= {"pg_shop", "pg_crm"}
+    assert {it.asset_key.to_user_string() for it in first.deps} <= {*specs}
+    assert specs["x/pg_shop/records"].owners == ["team:data"]
+    assert definitions.resolve_schedule_def("pg_crm_schedule").execution_timezone == "Asia/Tokyo"
+
+    with open_instance() as instance:
+
+        def asks_after(name):
+            definitions.resolve_job_def(f"{name}_run").execute_in_process(
+                instance=instance, raise_on_error=False
+            )
+            context = dg.build_sensor_context(instance, definitions=definitions)
+            return bool(definitions.resolve_sensor_def("dbt_after").evaluate_tick(context).run_requests)
+
+        assert not asks_after("pg_shop")
+        (folder / "data/crm.json").unlink()
+        assert not asks_after("pg_crm")
+        tag(folder, "crm")
+        assert asks_after("pg_crm")
+        assert not asks_after("dbt")
+        assert not asks_after("pg_crm")
+        assert asks_after("pg_shop")
+
+
+def test_init_writes_a_project_that_loads_and_overwrites_nothing(tmp_path):
+    for name in ("sales/db.yml", "hr/db.yml", "a [1].yml"):
+        write(tmp_path / name, file_recipe("${PLACE}/${OPTIONAL:-x}"))
+    done = invoke("init", tmp_path)
+    assert [row.split()[:2] for row in done.stdout.splitlines() if "db, db" in row] == [["PLACE", "no"]]
+    assert [it.name for it in Finder().listing([tmp_path]).members] == ["a [1]", "hr_db", "sales_db"]
+    file = write(tmp_path / "metadata-assets.yml", "timezone: UTC")
+    assert invoke("init", tmp_path).returncode == 0
+    assert file.read_text() == "timezone: UTC"
+
+
+def test_init_brings_over_the_recipes_of_the_ui(tmp_path, gms):
+    def source(name, recipe, config=(), **info):
+        value = {"name": name, "type": "mysql", **info}
+        value["config"] = {"recipe": json.dumps(recipe), **dict(config)}
+        gms.put(f"urn:li:dataHubIngestionSource:{len(name)}", "dataHubIngestionSourceInfo", value)
+
+    password = 'made up "pa$s\\word # 1'
+    login = {"host_port": "127.0.0.1:1", "username": "etl", "password": password}
+    extra = {"extra_pip_requirements": '["acme==2.1"]'}
+    schedule = {"interval": "0 4 * * *", "timezone": "Europe/Paris"}
+    mysql = {"source": {"type": "mysql", "config": login}}
+    source("../Shop DB", mysql, {"version": "1.6.0", "extraArgs": extra}, schedule=schedule)
+    login["password"] = "${CRM_PASSWORD}"
+    source("CRM", mysql | {"pipeline_name": "crm"})
+    source("datahub-gc!", mysql, source={"type": "SYSTEM"})
+    source("[CLI] mysql run", mysql, {"executorId": "__datahub_cli_"})
+    folder = tmp_path / "team"
+    write(folder / ".env", f"DATAHUB_GMS_URL={gms.url}")
+    done = invoke("init", folder, "--from-datahub")
+    assert done.returncode == 0, done.stderr
+    assert sorted(it.name for it in (folder / "datahub_ui").iterdir()) == ["crm.yml", "shop_db.yml"]
+    assert done.stdout.endswith("off in DataHub's UI:\n  ../Shop DB\n")
+    assert ["CRM_PASSWORD", "no", "crm"] in [row.split() for row in done.stdout.splitlines()]
+    shop = folder / "datahub_ui/shop_db.yml"
+    assert "made up" not in shop.read_text() + done.stdout
+    assert yaml.safe_load(shop.read_text()).keys() == {"source", "pipeline_name"}
+    assert stat.S_IMODE((folder / ".env").stat().st_mode) == 0o600
+    pipeline = load(shop)
+    recipe = pipeline.recipe
+    assert pipeline.name == "urn:li:dataHubIngestionSource:10"
+    assert recipe.source.config.password.get_secret_value() == password
+    assert (recipe.connector.version, recipe.connector.requirements) == ("1.6.0", ("acme==2.1",))
+    assert (recipe.orchestration.schedule, recipe.orchestration.timezone) == (*schedule.values(),)
+    before = {it: it.read_bytes() for it in folder.rglob("*") if it.is_file()}
+    assert invoke("init", folder, "--from-datahub").returncode == 0
+    assert before == {it: it.read_bytes() for it in folder.rglob("*") if it.is_file()}

@@ -1,0 +1,233 @@
+"""A folder's recipes are found, and get their settings and variables from its project file."""
+
+import json
+import os
+import sys
+from unittest import mock
+
+import pytest
+import yaml
+
+from metadata_assets.core.errors import UsageError
+from metadata_assets.core.redaction import redact
+from metadata_assets.recipe.address import RecipeAddress
+from metadata_assets.recipe.loader import load, outline
+from metadata_assets.recipe.members import Finder, refuse_namesakes
+from tests.support.project import file_recipe, write
+
+
+
+@pytest.fixture(autouse=True)
+def own_environment():
+    with mock.patch.dict(os.environ):
+        yield
+
+
+def project(folder, **keys):
+    write(folder / "metadata-assets.yml", keys)
+
+
+def members(folder):
+    finder = Finder()
+    found = finder.listing([folder]).members
+    refuse_namesakes(found)
+    return finder.in_order(found)
+
+
+def path_of(given):
+    return str(load(given).recipe.source.config.path)
+
+
+def test_subfolders_are_searched_and_data_is_passed_over(tmp_path):
+    for name in ("a.yml", "deep/er/b.YAML", ".hidden/c.yml", "env/lib/d.yml"):
+        write(tmp_path / name, file_recipe())
+    data = {
+        "glossary.yml": "version: 1\nsource: DataHub\nnodes: [{name: Sales}]",
+        "lineage.yml": "version: 1\nlineage: []",
+        "records.json": '[{"entityUrn": "x"}]',
+        "cluster.yaml": "kind: A\n---\nkind: !Ref B",
+        "dbt/schema.yml": "models:\n  - name: {{ var('x') }}: y: z",
+        "dbt/manifest.json": json.dumps({"nodes": {"x": "y" * 5_000_000}}),
+    }
+    for name, text in {**data, "env/pyvenv.cfg": ""}.items():
+        write(tmp_path / name, text)
+    (tmp_path / "deep/loop").symlink_to(tmp_path)
+    found = Finder().listing([tmp_path])
+    assert [it.name for it in found.members] == ["a", "b"]
+    assert {*found.data_files} == {tmp_path / name for name in data}
+
+
+@pytest.mark.parametrize(
+    "text", ["soruce: {type: file, config: {}}", "source:\n\ttype: file", "", "source: file"]
+)
+def test_a_broken_recipe_is_not_taken_for_data(tmp_path, text):
+    write(tmp_path / "a.yml", text)
+    [member] = members(tmp_path)
+    with pytest.raises(UsageError, match=r"a\.yml"):
+        load(member)
+
+
+def test_no_recipe_and_namesakes_are_errors_that_name_the_files(tmp_path):
+    write(tmp_path / "terms.yml", "nodes: []")
+    with pytest.raises(UsageError, match=r"holds no recipe(.|\n)*terms\.yml"):
+        members(tmp_path)
+    for name in ("sales/db.yml", "hr/db.yml"):
+        write(tmp_path / name, file_recipe())
+    with pytest.raises(UsageError, match=r"hr/db\.yml and .*sales/db\.yml"):
+        members(tmp_path)
+
+
+def test_a_recipe_alone_has_the_settings_of_its_project(tmp_path):
+    own = {"orchestration": {"retries": 1, "schedule": "@daily"}}
+    recipe = write(tmp_path / "w/a.yml", file_recipe(sink=None) | own)
+    defaults = {"sink": {"type": "file", "config": {"filename": "out.json"}}}
+    defaults |= {"orchestration": {"retries": 7, "days_per_run": 2}}
+    defaults |= {"source": {"config": {"file_extension": ".x", "path": "other"}}}
+    entries = [
+        {"recipes": "**/*.yml", "schedule": "@hourly", "owners": "team:data"},
+        {"recipes": "w", "schedule": "0 5 * * *", "connector": {"requirements": ["./lib", "x"]}},
+    ]
+    project(tmp_path, timezone="Asia/Tokyo", defaults=defaults, pipelines=entries)
+    loaded = load(recipe).recipe
+    settings = loaded.orchestration
+    assert settings == outline(recipe).orchestration
+    assert (settings.schedule, settings.timezone) == ("0 5 * * *", "Asia/Tokyo")
+    assert (settings.retries, settings.days_per_run, settings.owners) == (1, 2, ("team:data",))
+    assert str(loaded.sink.config.filename) == str(tmp_path / "out.json")
+    assert loaded.connector.requirements == (str(tmp_path / "lib"), "x")
+    assert (loaded.source.config.file_extension, path_of(recipe)) == (".x", "in.json")
+
+
+def test_the_default_token_does_not_go_to_a_recipes_own_server(tmp_path):
+    def sink(**config):
+        return {"type": "datahub-rest", "config": config}
+
+    project(tmp_path, defaults={"sink": sink(server="http://127.0.0.1:1", token="made-up")})
+    recipe = write(tmp_path / "a.yml", file_recipe(sink=sink(server="http://127.0.0.1:2")))
+    assert load(recipe).recipe.sink.config.token is None
+
+
+def test_the_official_deployment_block_gives_the_schedule(tmp_path):
+    block = {"name": "A", "schedule": "0 3 * * *", "time_zone": "America/New_York"}
+    pipeline = load(write(tmp_path / "a.yml", file_recipe() | {"deployment": block}))
+    settings = pipeline.recipe.orchestration
+    assert (settings.schedule, settings.timezone) == ("0 3 * * *", "America/New_York")
+    assert not pipeline.warnings
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        None,
+        b"DB,PORT\nshop,1\ncrm,2\n",
+        b'\xef\xbb\xbfDB; PORT;\r\n"shop";1;\r\n\r\n crm ;2;\r\n;;\r\n',
+        "DB\tPORT\nshop\t1\ncrm\t2".encode("utf-16"),
+    ],
+)
+def test_for_each_makes_a_pipeline_of_each_set_of_variables(tmp_path, monkeypatch, content):
+    monkeypatch.setenv("DB", "other")
+    recipe = write(tmp_path / "a.yml", file_recipe("${DB}-${PORT}"))
+    (tmp_path / "sets.csv").write_bytes(content or b"")
+    sets = "sets.csv" if content else [{"DB": "shop", "PORT": 1}, {"DB": "crm", "PORT": 2}]
+    project(tmp_path, pipelines=[{"recipes": "a.yml", "name": "pg_${DB}", "for_each": sets}])
+    found = {it.name: path_of(it.address) for it in members(tmp_path)}
+    assert found == {"pg_shop": "shop-1", "pg_crm": "crm-2"}
+    with pytest.raises(UsageError, match="Use --select for one of: pg_shop, pg_crm"):
+        load(recipe)
+    with pytest.raises(UsageError, match="Did you mean `pg_crm`"):
+        load(RecipeAddress(recipe, ("pg_cmr",)))
+
+
+@pytest.mark.parametrize(
+    ("entry", "message"),
+    [
+        ({"shedule": "@daily"}, r"line 4: pipelines\.1\.shedule: .*Did you mean `schedule`"),
+        ({"schedule": "daily"}, r"line 4: pipelines\.1\.schedule: `daily` is not a cron"),
+        ({"timezone": "Europe/Berln"}, r"line 4: pipelines\.1\.timezone: .*Europe/Berlin"),
+        ({"owners": ["data"]}, r"line 5: pipelines\.1\.owners\.0: .*team:name"),
+        ({"undo": {"keep": 1}}, r"line 5: pipelines\.1\.undo\.keep: unknown key"),
+        ({"recipes": "c*.yml"}, r"line 3: pipelines\.1\.recipes: `c\*\.yml` matches no recipe"),
+        ({"recipes": "../*.yml"}, "leads out of the project"),
+        ({"recipes": "*.yml", "name": "x"}, "only one recipe file"),
+        ({"after": ["c"]}, r"line 4: pipelines\.1\.after: `c` matches no other pipeline"),
+        ({"after": "a"}, "it makes a circle: (a after b after a|b after a after b)"),
+        ({"for_each": "none.csv"}, r"line 4: pipelines\.1\.for_each: cannot read none\.csv"),
+        ({"for_each": [{"A": 1}, {"B": 1}]}, "in every set of variables"),
+        ({"for_each": [{"A": 1}, {"A": 2}]}, "2 pipelines have the same name, b"),
+    ],
+)
+def test_a_fault_in_the_project_file_is_refused_with_its_place(tmp_path, entry, message):
+    for name in "ab":
+        write(tmp_path / f"{name}.yml", file_recipe())
+    second = yaml.safe_dump([{"recipes": "b.yml"} | entry], sort_keys=False)
+    write(tmp_path / "metadata-assets.yml", f"pipelines:\n- {{recipes: a.yml, after: b}}\n{second}")
+    with pytest.raises(UsageError, match=message):
+        members(tmp_path)
+
+
+def test_a_typo_in_the_defaults_names_the_project_file(tmp_path):
+    project(tmp_path, defaults={"snik": {}})
+    with pytest.raises(UsageError, match=r"metadata-assets\.yml, line 2: defaults\.snik"):
+        load(write(tmp_path / "a.yml", file_recipe()))
+
+
+def test_variables_come_from_the_environment_then_files_then_providers(tmp_path, monkeypatch):
+    recipe = write(tmp_path / "sub/a.yml", file_recipe("${A} ${B} ${C} ${D} ${E} ${F:-f}"))
+    monkeypatch.setenv("A", "environment")
+    write(tmp_path / ".env", "A=file\nexport B='common'\nC=\"${B}+$c\" # note\n")
+    write(tmp_path / ".env.dev", "B=dev")
+    write(tmp_path / "mounted/D", "from-a-directory\n")
+    write(tmp_path / "mounted/C", "unused")
+    script = "import sys; open('asked', 'a').write(sys.argv[1]); "
+    script += "print('from-a-command') if sys.argv[1] == 'E;' else sys.exit('No such secret')"
+    command = [sys.executable, "-S", "-c", script, "{name};"]
+    project(tmp_path, secrets=[{"directory": "mounted"}, {"command": command}])
+    outline(recipe)
+    assert not (tmp_path / "asked").exists()
+    assert path_of(recipe) == "environment common common+$c from-a-directory from-a-command f"
+    assert (tmp_path / "asked").read_text() == "E;F;"
+    assert redact("from-a-directory from-a-command") == "*** ***"
+    monkeypatch.setenv("METADATA_ASSETS_ENV", "dev")
+    assert path_of(recipe).startswith("environment dev dev+$c ")
+    with pytest.raises(UsageError, match=r"the variable G is not set\. .* No such secret"):
+        load(write(recipe, file_recipe("${G}")))
+
+
+def test_a_loaded_env_file_does_not_outdo_that_of_the_environment(tmp_path, monkeypatch):
+    project(tmp_path)
+    write(tmp_path / ".env", "HOST=production")
+    write(tmp_path / ".env.dev", "HOST=dev")
+    monkeypatch.setenv("HOST", "production")
+    monkeypatch.setenv("METADATA_ASSETS_ENV", "dev")
+    assert path_of(write(tmp_path / "a.yml", file_recipe("${HOST}"))) == "dev"
+
+
+def test_one_projects_variables_do_not_reach_another(tmp_path):
+    recipes = {}
+    for name, text in (("a", "DATAHUB_GMS_URL=http://127.0.0.1:1\nX=a"), ("b", "X=b")):
+        project(tmp_path / name)
+        write(tmp_path / name / ".env", text)
+        recipes[name] = write(tmp_path / name / "r.yml", file_recipe("${X}", sink=None))
+    assert load(recipes["a"]).target.api.server == "http://127.0.0.1:1"
+    with pytest.raises(UsageError, match="it has no `sink`"):
+        load(recipes["b"])
+    assert os.environ["X"] == "b"
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [("A=1\n\nmade-up password", "line 3 is not"), ("METADATA_ASSETS_CONNECTORS=x", "instead")],
+)
+def test_a_wrong_env_file_is_refused_and_not_quoted(tmp_path, monkeypatch, text, message):
+    monkeypatch.delenv("METADATA_ASSETS_CONNECTORS", raising=False)
+    project(tmp_path)
+    write(tmp_path / ".env", text)
+    with pytest.raises(UsageError, match=message) as error:
+        load(write(tmp_path / "a.yml", file_recipe()))
+    assert "made-up" not in str(error.value)
+
+
+def test_a_recipe_with_no_project_reads_no_env_file(tmp_path):
+    write(tmp_path / ".env", "X=1")
+    with pytest.raises(UsageError, match="the variable X is not set"):
+        load(write(tmp_path / "a.yml", file_recipe("${X}")))
