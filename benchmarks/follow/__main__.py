@@ -13,6 +13,7 @@ import tempfile
 import time
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from itertools import takewhile
 from pathlib import Path
 
 from benchmarks import data
@@ -60,8 +61,9 @@ def main(size):
 def _following(mirror):
     with subprocess.Popen([*COMMAND, "follow", mirror.recipe], stderr=subprocess.PIPE) as process:
         try:
-            if not any(b"Following" in line for line in process.stderr):
-                raise SystemExit(f"`follow` exited with {process.wait()}.")
+            said = list(takewhile(lambda line: b"Following" not in line, process.stderr))
+            if process.poll() is not None or any(b"Error" in line for line in said):
+                raise SystemExit(f"`follow` failed:\n{b''.join(said).decode()}")
             yield process
         finally:
             process.kill()
