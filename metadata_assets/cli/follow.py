@@ -11,6 +11,7 @@ import typer
 from metadata_assets.cli import output, report, summary
 from metadata_assets.cli.options import RecipeFile, Verbose
 from metadata_assets.cli.startup import gc_paused
+from metadata_assets.core.errors import UsageError
 
 if TYPE_CHECKING:
     from metadata_assets.core.model.results import RunReport
@@ -20,6 +21,8 @@ GRACE_SECONDS = 10
 
 def follow(recipe: RecipeFile, verbose: Verbose = False) -> None:
     """Copy a DataHub, then stay up and deliver its changes as they happen."""
+    if str(recipe) == "-":
+        raise UsageError("`follow` reads its recipe more than once, so give it as a file.")
     with gc_paused():
         from metadata_assets.engine import follow
         from metadata_assets.engine.context import opened

@@ -89,7 +89,10 @@ def add_debug_option(command: Any) -> None:
             add_debug_option(subcommand)
 
 
-RecipeFile = Annotated[Path, typer.Argument(metavar="RECIPE", help="A YAML, JSON or TOML file.")]
+RecipeFile = Annotated[
+    Path,
+    typer.Argument(metavar="RECIPE", help="A YAML, JSON or TOML file, or - for standard input."),
+]
 Start = Annotated[
     datetime | None,
     typer.Option(

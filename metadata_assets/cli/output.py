@@ -44,11 +44,14 @@ class _Terminal(logging.Handler):
     def __init__(self) -> None:
         super().__init__()
         self.verbose = False
+        self.shows_progress = True
         self.warned = set[str]()
 
     def _is_left_out(self, record: logging.LogRecord) -> bool:
         if getattr(record, "from_connector", False):
             return record.levelno < logging.WARNING and not self.verbose
+        if record.name.endswith(".progress"):
+            return not self.shows_progress
         if not (problem := getattr(record, "problem", None)):
             return False
         if problem.severity == "failure":
@@ -88,10 +91,14 @@ def show_connector_log(verbose: bool) -> bool:
     return verbose
 
 
+def hide_progress() -> None:
+    _terminal.shows_progress = False
+
+
 @contextmanager
 def showing_log(debug: bool) -> Iterator[None]:
     log = logging.getLogger("metadata_assets")
-    _terminal.verbose = debug
+    _terminal.verbose, _terminal.shows_progress = debug, True
     log.setLevel(logging.DEBUG if debug else logging.INFO)
     log.getChild("progress").setLevel(logging.DEBUG)
     log.addHandler(_terminal)

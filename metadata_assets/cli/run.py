@@ -1,13 +1,18 @@
 """`check`, `run` and `verify`."""
 
+import json
+from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
 from metadata_assets.cli import options, output, report
 from metadata_assets.cli.options import End, RecipeFile, ReportFile, Start, Verbose
 from metadata_assets.cli.startup import gc_paused
+from metadata_assets.core.errors import UsageError
+from metadata_assets.core.model.report import Finding
+from metadata_assets.recipe.options import RunOptions
 
 if TYPE_CHECKING:
     from metadata_assets.core.model.results import RunReport
@@ -21,12 +26,33 @@ def check(recipe: RecipeFile) -> None:
     from metadata_assets.engine.check import findings
     from metadata_assets.recipe.loader import load
 
-    pipeline, failed = load(recipe), False
-    for finding in findings(pipeline):
-        failed |= finding.status == "failed"
-        line = f"{finding.status:8}{finding.subject}: {finding.message}"
-        output.say(line, _COLOURS[finding.status])
-    raise typer.Exit(int(failed))
+    raise typer.Exit(int(bool(_show(findings(load(recipe))))))
+
+
+def _show(findings: Iterable[Finding]) -> list[str]:
+    """Prints each finding as it is made, and returns the failures."""
+    failures = []
+    for finding in findings:
+        text = f"{finding.subject}: {finding.message}"
+        output.say(f"{finding.status:8}{text}", _COLOURS[finding.status])
+        if finding.status == "failed":
+            failures.append(text)
+    return failures
+
+
+def _test_source(recipe: Path, report_to: Path | None) -> NoReturn:
+    """The report has the official client's layout."""
+    from metadata_assets.engine.check import of_source
+    from metadata_assets.recipe.loader import load
+
+    failures = _show(of_source(load(recipe, needs_sink=False)))
+    result = {"capable": not failures, "failure_reason": "\n".join(failures) or None}
+    try:
+        if report_to:
+            report_to.write_text(json.dumps({"basic_connectivity": result}, indent=2) + "\n")
+    except OSError as error:
+        raise UsageError(f"--report-to: cannot write {report_to}: {error.strerror}.") from None
+    raise typer.Exit(int(bool(failures)))
 
 
 def run(
@@ -34,7 +60,7 @@ def run(
     start: Start = None,
     end: End = None,
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Read and count. Send and save nothing.")
+        bool, typer.Option("--dry-run", "-n", help="Read and count. Send and save nothing.")
     ] = False,
     force: Annotated[
         bool,
@@ -44,10 +70,42 @@ def run(
     ] = False,
     report_to: ReportFile = None,
     verbose: Verbose = False,
+    is_preview: Annotated[
+        bool,
+        typer.Option(
+            "--preview", help="Deliver only each asset's first records. Move no checkpoint."
+        ),
+    ] = False,
+    preview_workunits: Annotated[
+        int, typer.Option(min=1, metavar="NUMBER", help="How many records a preview takes.")
+    ] = 10,
+    strict_warnings: Annotated[bool, typer.Option(help="Fail a run that has a warning.")] = False,
+    test_source_connection: Annotated[
+        bool,
+        typer.Option("--test-source-connection", help="Only test the source, as `check` does."),
+    ] = False,
+    no_default_report: Annotated[
+        bool, typer.Option("--no-default-report", help="Keep the run off DataHub's Ingestion page.")
+    ] = False,
+    no_progress: Annotated[
+        bool, typer.Option("--no-progress", "--no-spinner", help="Show no progress.")
+    ] = False,
 ) -> None:
     """Deliver what is new since the last run, or all that lies in a window."""
+    if str(report_to) == "datahub":  # The official client's name for the Ingestion page.
+        report_to = None
+    if test_source_connection:
+        _test_source(recipe, report_to)
+    if no_progress:
+        output.hide_progress()
+    asked = RunOptions(
+        preview_workunits if is_preview else None, strict_warnings, not no_default_report
+    )
 
     def work(pipeline: "Pipeline") -> "RunReport":
+        if is_preview and (start or end):
+            raise UsageError("A preview cannot fill a window. Leave out --from and --to.")
+        pipeline = pipeline.with_options(asked)
         window = options.window_of(pipeline, start, end)
         if dry_run:
             from metadata_assets.engine.context import opened

@@ -10,8 +10,9 @@ from urllib.parse import quote
 import sqlalchemy as sa
 from pydantic import AliasChoices, Field, model_validator
 
+from metadata_assets.clients import mysql_settings
 from metadata_assets.core.config.base import Config, Secret
-from metadata_assets.core.errors import Error, PermanentError, TransientError
+from metadata_assets.core.errors import Error, PermanentError, TransientError, UsageError
 from metadata_assets.core.redaction import DATABASE_LOGIN
 from metadata_assets.core.timeouts import call_within
 
@@ -24,7 +25,8 @@ _MYSQL_TRANSIENT = {0, 1040, 1053, 1203, 1205, 1213, 1226, 1317, 1927, 2002, 200
 # A lost connection, a rolled-back transaction, lack of resources, a shutdown.
 _POSTGRES_TRANSIENT = ("08", "40", "53", "57P")
 _POSTGRES_LOGIN_REFUSED = re.compile(
-    r"authentication failed|does not exist|pg_hba|no password", re.IGNORECASE
+    r"authentication failed|does not exist|pg_hba|no password|invalid (dsn|\w+ value)",
+    re.IGNORECASE,
 )
 
 
@@ -122,8 +124,13 @@ class DatabaseConfig(Config):
             except TypeError as error:
                 raise PermanentError(f"{self.identity}: `options`: {error}") from None
         if url.get_driver_name() == "pymysql":
+            sa.event.listen(engine, "do_connect", self._check_settings)
             sa.event.listen(engine, "do_connect", _connect_in_time)
         return engine
+
+    def _check_settings(self, dialect: Any, _: object, args: Any, settings: dict[str, Any]) -> None:
+        if fault := mysql_settings.fault(settings):
+            raise UsageError(f"{self.identity}: {fault}")
 
 
 def _connect_in_time(dialect: Any, _: object, args: Any, settings: dict[str, Any]) -> Any:

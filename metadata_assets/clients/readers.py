@@ -12,6 +12,7 @@ from metadata_assets.clients.gms import reads
 from metadata_assets.clients.gms.config import ServerConfig
 from metadata_assets.clients.http import Http
 from metadata_assets.core.chunks import by_size, chunks
+from metadata_assets.core.errors import PermanentError
 from metadata_assets.core.model import aspects
 from metadata_assets.core.model.proposal import Key, Proposal, digest, entity_key, is_event
 from metadata_assets.core.model.reader import AspectReader
@@ -28,6 +29,21 @@ class ApiReader(AspectReader):
 
     def current(self, keys: Iterable[Key]) -> Iterator[Proposal]:
         return reads.each_current(self.http, keys)
+
+    def current_where_allowed(
+        self, keys: Iterable[Key]
+    ) -> tuple[list[Proposal], dict[str, PermanentError]]:
+        """Also gives the entity types that the token may not read, each with its refusal."""
+        by_type = defaultdict[str, list[Key]](list)
+        for key in keys:
+            by_type[Proposal(*key).entity_type].append(key)
+        found, refused = list[Proposal](), {}
+        for name, of_type in by_type.items():
+            try:
+                found += self.current(of_type)
+            except PermanentError as error:
+                refused[name] = error
+        return found, refused
 
     def events(self, records: Sequence[Proposal]) -> Iterator[Proposal]:
         times = defaultdict[Key, list[int]](list)

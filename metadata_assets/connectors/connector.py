@@ -20,6 +20,8 @@ class Connector:
     settings: Json = field(default_factory=dict)
     """The recipe's `pipeline_name`, `run_id` and `flags`, where it gives them."""
     sink_is_server: bool = False
+    preview: int | None = None
+    """The number of work units after which the source stops, in a preview."""
 
     @property
     def source_type(self) -> str | None:

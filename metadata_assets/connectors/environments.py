@@ -17,6 +17,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import cache
 from pathlib import Path
 from typing import IO
 
@@ -32,6 +33,7 @@ FOLDER_VARIABLE = "METADATA_ASSETS_CONNECTORS"
 _MANIFEST, _DRAFT = "requirements.json", ".draft"
 _NAME = re.compile(r"[0-9a-f]{16}")
 _LOCAL_PATH = re.compile(r"(-e\s+|--editable\s+)?([.~].*)")
+_PIN = re.compile(r"([\w.-]+)(?:\[[^\]]*\]|\{[^}]*\})*(==[\w.+!]*\w)")
 _NETWORK_FAULT = re.compile(r"Failed to (fetch|download)|error sending request|timed out")
 
 
@@ -159,15 +161,28 @@ def _install(draft: Environment, lines: list[str], lock: IO[str]) -> None:
     for pins in draft.path.glob("lib/*/site-packages/datahub/constraints.txt"):
         try:
             return _uv([*install, "--constraints", str(pins)], lines, lock)
-        except UsageError:
-            log.info("That release's own pins cannot all be met, so the newest versions are used.")
+        except UsageError as error:
+            unmet = _pins_in(pins.read_text()) & _pins_in(str(error))
+            _uv(install, lines, lock)  # If this fails too, the pins were not the cause.
+            return _tell_once(", ".join(sorted(unmet)) or str(error).partition("\n")[2])
     return _uv(install, lines, lock)
+
+
+def _pins_in(text: str) -> set[str]:
+    return {name.lower().replace("_", "-") + version for name, version in _PIN.findall(text)}
+
+
+@cache
+def _tell_once(unmet: str) -> None:
+    """Many recipes' environments may fail on the same pins."""
+    log.info("A pin of acryl-datahub cannot be met, so the newest versions are used: %s", unmet)
 
 
 def _uv(arguments: list[str], lines: list[str], lock: IO[str]) -> None:
     done = subprocess.run(
         [find_uv_bin(), "--quiet", "--color", "never", *arguments],
         input="\n".join(lines),  # Not as arguments: an address may hold a token.
+        env=os.environ | {"UV_NO_WRAP": "1"},  # A wrapped error would split a name at its hyphen.
         capture_output=True,
         text=True,
         errors="replace",

@@ -1,5 +1,8 @@
 """The sources and transformers of acryl-datahub, known without installing it."""
 
+import re
+from difflib import get_close_matches
+
 PACKAGE = "acryl-datahub"
 VERSION = "1.7.0.19"
 """The version that we test with. The tables below come from it, and a test compares them."""
@@ -85,6 +88,12 @@ def is_path(name: str) -> bool:
     return "." in name or ":" in name
 
 
+def may_be_registered(name: str, known: frozenset[str]) -> bool:
+    """Tells whether a package may register this short name, which is no slip for a known one."""
+    similar = get_close_matches(name, known, cutoff=0.93)
+    return bool(re.fullmatch(r"\w[\w-]*", name)) and all(it in name for it in similar)
+
+
 def requirements(source: str | None, version: str) -> list[str]:
     """Lists the packages to install for a source, or with None for transformers alone."""
     own = [source] if source in SOURCES and source not in _NO_EXTRA else []
@@ -94,4 +103,4 @@ def requirements(source: str | None, version: str) -> list[str]:
 
 def kind(source: str) -> str:
     """Returns the Dagster kind, which picks the icon."""
-    return "python" if is_path(source) else _KINDS.get(source, source.partition("-")[0])
+    return _KINDS.get(source, source.partition("-")[0]) if source in SOURCES else "python"

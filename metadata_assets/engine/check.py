@@ -1,6 +1,6 @@
 """Tests all that a run will need, and writes nothing."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from datetime import UTC, datetime
 
@@ -20,18 +20,26 @@ def findings(pipeline: Pipeline) -> Iterator[Finding]:
     yield Finding("recipe", "ok", f"{pipeline.name}, from {source.type} to {sink.type}")
     yield from (Finding("recipe", "warning", warning) for warning in pipeline.warnings)
     yield probe("state store", _open_store)
-    now, api = datetime.now(UTC), pipeline.datahub_api
-    context = SourceContext(pipeline.name, "check", now, Report(), InMemoryNotes(), datahub_api=api)
-    context = replace(context, target_api=pipeline.target.api, connector=pipeline.connector)
-    yield from source.plugin.check(source.config, context)
+    yield from of_source(pipeline)
     if official := [it.official_block for it in pipeline.recipe.transformers if it.is_official]:
-        yield from tasks.findings(context, None, official)
+        yield from tasks.findings(_context(pipeline), None, official)
     of_sink = list(sink.plugin.check(sink.config))
     yield from of_sink
     if all(finding.status != "failed" for finding in of_sink):
         yield from privileges.findings(pipeline)
     if (place := pipeline.target.verified_place).table:  # No source or sink has tried it.
         yield probe("target database", lambda: _read(place))
+
+
+def of_source(pipeline: Pipeline) -> Iterable[Finding]:
+    source = pipeline.recipe.source
+    return source.plugin.check(source.config, _context(pipeline))
+
+
+def _context(pipeline: Pipeline) -> SourceContext:
+    now, api = datetime.now(UTC), pipeline.datahub_api
+    context = SourceContext(pipeline.name, "check", now, Report(), InMemoryNotes(), datahub_api=api)
+    return replace(context, target_api=pipeline.target.api, connector=pipeline.connector)
 
 
 def _read(place: Target) -> str:

@@ -1,7 +1,7 @@
 """What the steps of one run share."""
 
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
@@ -115,8 +115,16 @@ class RunContext:
     def finish_target(self, report: Report) -> None:
         """Ends the run's output. `report` is that of the last step that delivers."""
         reports = [report, *self.stored_steps().values()]
-        is_whole = not any(it.failures_besides_dead_letters for it in reports)
+        has_failed = any(it.failures_besides_dead_letters for it in reports)
+        is_whole = not (has_failed or self.pipeline.options.preview)
         self.pipeline.target.finish(SinkContext(self.id, report), is_whole=is_whole)
+
+    def fail_on_warnings(self, last: Report, others: Iterable[StepReport]) -> None:
+        """Applies `--strict-warnings` at the run's end, so that it changes only the outcome."""
+        if self.pipeline.options.strict_warnings and (
+            last.warnings or any(step.warnings for step in others)
+        ):
+            last.fail("The run has warnings, and --strict-warnings is set.")
 
     def report_of(self, kind: Kind, steps: dict[str, StepReport]) -> RunReport:
         name, recipe = self.pipeline.name, self.pipeline.redacted

@@ -30,7 +30,7 @@ def report_run(
     begins = run.outcome == "unfinished" and len(run.steps) == 1
     ends = run.outcome == "failed" or (is_whole and run.outcome != "unfinished")
     reporters = list(pipeline.recipe.reporting)
-    if not any(reporter.type == "datahub" for reporter in reporters):
+    if pipeline.options.default_report and not any(it.type == "datahub" for it in reporters):
         reporters.append(Reporter(type="datahub"))
     for reporter in reporters:
         settings = reporter.config

@@ -94,6 +94,8 @@ class Run:
             step.work(self.context, self.window, report)
             if is_last_to_deliver:
                 self.context.finish_target(report)
+            if not pending:
+                self.context.fail_on_warnings(report, self.context.stored_steps().values())
         ended = self.context.stored_steps()[step.name]
         days.note_outcome(self.context, step, self.window, ended)
         return ended

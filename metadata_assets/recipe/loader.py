@@ -1,10 +1,12 @@
 """Turns a recipe file into a pipeline that can run, or an outline of its assets for Dagster."""
 
+import json
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from hashlib import blake2b
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +19,12 @@ from metadata_assets.connectors.config import ConnectorConfig
 from metadata_assets.connectors.connector import Connector
 from metadata_assets.core import redaction
 from metadata_assets.core.config.base import warnings_in
-from metadata_assets.core.config.documents import read_document, read_with_warning
+from metadata_assets.core.config.documents import STANDARD_INPUT, read_document, read_with_warning
 from metadata_assets.core.errors import UsageError
 from metadata_assets.core.model.aspects import Json
 from metadata_assets.recipe import variables
 from metadata_assets.recipe.official import connector_of
+from metadata_assets.recipe.options import RunOptions
 from metadata_assets.recipe.schema import Orchestration, Recipe, Verification
 from metadata_assets.sinks import SinkChoice
 from metadata_assets.sinks.base import Sink
@@ -29,7 +32,7 @@ from metadata_assets.sinks.target import Target
 from metadata_assets.sources import OfficialSourceChoice, choice_for
 from metadata_assets.sources.base import Source, Stream
 from metadata_assets.state.checkpoints import Route
-from metadata_assets.transformers import ConnectorTransformerChoice, OfficialSettings
+from metadata_assets.transformers import OfficialSettings, PackagedTransformerChoice
 
 _NO_SINK = (
     "it has no `sink`, and neither DATAHUB_GMS_URL nor ~/.datahubenv names a server. "
@@ -66,10 +69,18 @@ class Pipeline:
     redacted: Json
     """The recipe as written, without its secrets."""
     warnings: list[str]
+    options: RunOptions = field(default_factory=RunOptions)
 
     @cached_property
     def connector(self) -> Connector:
-        return connector_of(self.recipe, self.name)
+        return replace(connector_of(self.recipe, self.name), preview=self.options.preview)
+
+    def with_options(self, options: RunOptions) -> "Pipeline":
+        recipe = self.recipe
+        if options.preview:  # A part of the source cannot be verified.
+            settings = recipe.verification.model_copy(update={"after_run": False})
+            recipe = recipe.model_copy(update={"verification": settings})
+        return replace(self, recipe=recipe, options=options)
 
     @cached_property
     def target(self) -> Target:
@@ -112,9 +123,11 @@ class Pipeline:
         raise UsageError(f"{self.path} no longer reads {name}. Reload the code location.")
 
 
-def load(path: str | Path) -> Pipeline:
+def load(path: str | Path, *, needs_sink: bool = True) -> Pipeline:
     path = Path(path).expanduser()
     written, warning = read_with_warning(path)
+    if not (needs_sink or written.get("sink") or _default_sink()):
+        written["sink"] = {"type": "console"}
     with _errors_led_by(warning, path):
         pipeline = from_document(written, path)
     return replace(pipeline, warnings=[warning, *pipeline.warnings]) if warning else pipeline
@@ -138,7 +151,7 @@ def from_document(written: Json, path: Path) -> Pipeline:
     except ValueError as error:
         raise _usage_error(path, [*_unknown_types(written), *str(error).splitlines()]) from None
     redaction.remember_all(document)
-    document = variables.with_inline_files(document, variables.temporary_file)
+    expanded, document = document, variables.with_inline_files(document, variables.temporary_file)
     document["sink"] = document.get("sink") or _default_sink()
     if not document["sink"]:
         raise _usage_error(path, [*_unknown_types(written), _NO_SINK])
@@ -150,14 +163,29 @@ def from_document(written: Json, path: Path) -> Pipeline:
         raise _usage_error(
             path, [f"source.config.{key}: name the server to read in `datahub_api`."]
         )
+    is_piped = path == STANDARD_INPUT
     return Pipeline(
-        recipe.pipeline_name or path.stem,
-        path.resolve(),
+        recipe.pipeline_name or (_name_by_content(recipe, expanded) if is_piped else path.stem),
+        path if is_piped else path.resolve(),
         recipe,
         _streams(recipe.source.plugin, document),
         redaction.redact_settings(written),
         [redaction.redact(warning) for warning in warnings_in(recipe)],
     )
+
+
+def _name_by_content(recipe: Recipe, document: Json) -> str:
+    """Names a recipe that has no file, so that two different ones share no state."""
+    config = recipe.source.config
+    is_stateful = "pipeline_name" in connector_of(recipe, "-").settings
+    if is_stateful or config.stateful_ingestion.enabled or config.is_mirror:
+        raise UsageError(
+            "A recipe on standard input needs a `pipeline_name` to keep its state under."
+        )
+    chosen = redaction.redact_settings(
+        {key: document.get(key) for key in ("source", "transformers")}
+    )
+    return f"stdin_{blake2b(json.dumps(chosen, default=str).encode(), digest_size=4).hexdigest()}"
 
 
 def outline(path: Path) -> Outline:
@@ -215,7 +243,7 @@ def connector_to_install(path: Path) -> Connector | None:
     if choice_for(name, config) is OfficialSourceChoice:
         return Connector(config, {"type": name})
     transformers = variables.expand_those_set(written).get("transformers") or ()
-    found = (ConnectorTransformerChoice.find(it["type"]).config for it in transformers)
+    found = (PackagedTransformerChoice.find(it["type"]).config for it in transformers)
     return Connector(config) if OfficialSettings in found else None
 
 

@@ -24,7 +24,11 @@ from metadata_assets.core.config.base import Config
 from metadata_assets.recipe.reporting import Reporter
 from metadata_assets.sinks import SinkChoice
 from metadata_assets.sources import OfficialSourceChoice, SourceChoice, choice_for
-from metadata_assets.transformers import ConnectorTransformerChoice, TransformerChoice
+from metadata_assets.transformers import (
+    ConnectorTransformerChoice,
+    PackagedTransformerChoice,
+    TransformerChoice,
+)
 
 PipelineName = Annotated[
     str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)
@@ -136,7 +140,9 @@ class Recipe(Config):
     @field_validator("transformers", mode="before")
     @classmethod
     def _from_either_environment(cls, blocks: Any, info: ValidationInfo) -> Any:
-        if _connector(info).names_code or isinstance(info.data.get("source"), OfficialSourceChoice):
+        if _connector(info).names_code:
+            return TypeAdapter(tuple[PackagedTransformerChoice, ...]).validate_python(blocks)
+        if isinstance(info.data.get("source"), OfficialSourceChoice):
             return TypeAdapter(tuple[ConnectorTransformerChoice, ...]).validate_python(blocks)
         return blocks
 

@@ -17,7 +17,7 @@ SOURCES = {
     "mariadb": "metadata_assets.sources.mysql:MARIADB",
     "mysql": "metadata_assets.sources.mysql:SOURCE",
 }
-_BY_PATH = "Name a third-party source by its class's dotted path."
+_THIRD_PARTY = "For a third-party source, name its package in `connector.requirements`."
 
 
 class SourceChoice(Choice):
@@ -35,7 +35,7 @@ class SourceChoice(Choice):
             )
         if name not in SOURCES:
             hint = suggest(name, {*SOURCES, *names.SOURCES})
-            raise ValueError(f"`{name}` is not a type we know. {hint} {_BY_PATH}")
+            raise ValueError(f"`{name}` is not a type we know. {hint} {_THIRD_PARTY}")
         return super().find(name)
 
     @property
@@ -63,5 +63,6 @@ def choice_for(name: object, connector: ConnectorConfig) -> type[SourceChoice]:
     """Which of the two a source of this type is, given the recipe's `connector` block."""
     if not isinstance(name, str) or (name in SOURCES and connector.native):
         return SourceChoice
-    known = name in names.SOURCES or (names.is_path(name) and connector.names_code)
+    is_third_party = names.is_path(name) or names.may_be_registered(name, names.SOURCES)
+    known = name in names.SOURCES or (is_third_party and connector.names_code)
     return OfficialSourceChoice if known else SourceChoice

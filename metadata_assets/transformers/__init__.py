@@ -42,7 +42,9 @@ _CONFIGS = {
 }
 TRANSFORMERS = {name: f"{__name__}.{place}" for name, place in _CONFIGS.items()}
 _NAMED = {"owner": "ownership", "term": "glossaryTerms", "domain": "domains", "tag": "globalTags"}
-_BY_PATH = "Name a class of your own by its dotted path."
+_BY_PATH = (
+    "Name a class of your own by its dotted path, or its package in `connector.requirements`."
+)
 
 
 class OfficialSettings(RootModel[dict[Any, Any]]):
@@ -91,6 +93,17 @@ class ConnectorTransformerChoice(TransformerChoice):
             return super().find(name)
         except custom.NotFound:
             return SimpleNamespace(config=OfficialSettings)
+
+
+class PackagedTransformerChoice(ConnectorTransformerChoice):
+    """A choice in a recipe that names packages, which may register short names of their own."""
+
+    @classmethod
+    def find(cls, name: str) -> Any:
+        known = names.TRANSFORMERS.union(TRANSFORMERS)
+        if name not in known and names.may_be_registered(name, known):
+            return SimpleNamespace(config=OfficialSettings)
+        return super().find(name)
 
 
 def transform(
@@ -151,7 +164,7 @@ def _chained(
         batches = with_stored_roles(batches, server, context.report)
     if patches:
         batches = merged(batches, server)
-    return keeping_other_domains(batches, server)
+    return keeping_other_domains(batches, server, context.report)
 
 
 def overwritten_aspects(choices: Sequence[TransformerChoice]) -> set[str]:

@@ -17,6 +17,7 @@ from metadata_assets.core.model import aspects, patch
 from metadata_assets.core.model.apply import apply
 from metadata_assets.core.model.aspects import Json
 from metadata_assets.core.model.proposal import Batch, Proposal
+from metadata_assets.core.model.report import Report
 from metadata_assets.core.model.values import pluck
 from metadata_assets.transformers.base import changed
 
@@ -27,7 +28,9 @@ _Recent = OrderedDict[str, list[Proposal]]
 """Each entity's changes of its domains since its last whole value, which may not be stored yet."""
 
 
-def keeping_other_domains(batches: Iterator[Batch], server: ServerConfig) -> Iterator[Batch]:
+def keeping_other_domains(
+    batches: Iterator[Batch], server: ServerConfig, report: Report
+) -> Iterator[Batch]:
     recent = _Recent()
     with ExitStack() as stack:
         reader = None  # Most runs have no such patch, and ask nothing.
@@ -35,7 +38,13 @@ def keeping_other_domains(batches: Iterator[Batch], server: ServerConfig) -> Ite
             changes = [record for record in batch.records if _changes_domains(record)]
             if patched := [record.key for record in changes if _association_keys(record)]:
                 reader = reader or stack.enter_context(open_api(server))
-                rows = {row.urn: row.value for row in reader.current(patched)}
+                stored, refused = reader.current_where_allowed(patched)
+                for error in refused.values():
+                    report.warn(
+                        "The target's domains could not be read, so their patches go as they are. "
+                        f"Each replaces the domains that were set before DataHub 1.7. {error}"
+                    )
+                rows = {row.urn: row.value for row in stored}
                 batch = changed(batch, partial(_adding_first, recent, rows))
             else:
                 for record in changes:

@@ -26,7 +26,10 @@ _REMEMBERED_VALUES = 50_000
 
 
 def merged(batches: Iterator[Batch], server: ServerConfig) -> Iterator[Batch]:
-    """Turns the patches that this server's release cannot apply into whole values."""
+    """Turns the patches that this server's release cannot apply into whole values.
+
+    Where the token may not read the stored value, the patch is sent, and the server judges it.
+    """
     with open_api(server) as reader:
         release = _release(reader.http)
         merged_by_us = {
@@ -34,10 +37,13 @@ def merged(batches: Iterator[Batch], server: ServerConfig) -> Iterator[Batch]:
         }
         # A value that we sent recently may not be stored yet, so it overrides the stored one.
         latest: dict[Key, bytes] = {}
+        unreadable = set[str]()
 
         def merge(record: Proposal) -> list[Proposal]:
             if record.aspect in merged_by_us and not record.change_type.startswith("CREATE"):
                 if record.change_type == "PATCH":
+                    if record.key not in latest and record.entity_type in unreadable:
+                        return [record]
                     value = apply(record, latest.get(record.key) or None, now=None)
                     record = replace(record, value=value or b"", change_type="UPSERT")
                 latest.pop(record.key, None)  # Moves it to the end of the order.
@@ -50,7 +56,8 @@ def merged(batches: Iterator[Batch], server: ServerConfig) -> Iterator[Batch]:
                 for record in batch.records
                 if record.change_type == "PATCH" and record.aspect in merged_by_us
             ]
-            stored = reader.current([key for key in keys if key not in latest])
+            stored, refused = reader.current_where_allowed(key for key in keys if key not in latest)
+            unreadable.update(refused)
             latest.update((record.key, record.value) for record in stored)
             yield changed(batch, merge)
             for key in list(islice(latest, max(0, len(latest) - _REMEMBERED_VALUES))):

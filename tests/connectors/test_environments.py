@@ -92,6 +92,20 @@ def test_the_releases_own_pins_hold_unless_a_requirement_rules_them_out(tmp_path
     assert version_in([*client, "driver>=2"], "driver") == "2.0"
 
 
+def test_a_pin_that_cannot_be_met_is_named_once(tmp_path, caplog):
+    caplog.set_level("INFO", "metadata_assets")
+    wheel(tmp_path, "db_driver", "2.0"), wheel(tmp_path, "other")
+    pins = {"datahub/constraints.txt": "db-driver==1.5 ; python_version > '3'\nother==1.0"}
+    client = wheel(tmp_path, "client", needs=["db_driver", "other"], files=pins)
+    for own in ("a", "b"):
+        assert (
+            version_in([f"--find-links {tmp_path}", client, wheel(tmp_path, own)], "db_driver")
+            == "2.0"
+        )
+    [message] = [text for text in caplog.messages if "cannot be met" in text]
+    assert message.endswith(": db-driver==1.5")
+
+
 def test_two_runs_build_it_once(slow_project, caplog):
     caplog.set_level("INFO", "metadata_assets")
     with ThreadPoolExecutor() as pool:

@@ -80,3 +80,18 @@ def test_a_domain_that_an_earlier_record_kept_keeps_its_attribution(domains_afte
         [Proposal.of(ORDERS, "domains", {"domains": [NEW]}), association_patch("add", OLD)]
     )
     assert gms.aspects[ORDERS, "domains"]["domainAssociations"] == [ATTRIBUTED, {"domain": OLD}]
+
+
+@pytest.mark.parametrize("version", ["v1.6.0", "v1.7.0"])
+def test_a_token_that_may_only_write_sends_its_patches(gms, tmp_path, version):
+    gms.use_quickstart().version = version
+    gms.faults.fail(403, times=None, when=lambda request: "batchGet" in request.path)
+    copy(tmp_path, [status(ORDERS), association_patch("add", OTHER)], rest(gms), [adding(NEW)])
+    assert {it.change_type for it in gms.proposals if it.aspect == "domains"} == {"PATCH"}
+    assert NEW in gms.aspects[ORDERS, "domains"]["domains"]
+
+
+def test_a_type_that_may_not_be_read_costs_no_other_its_domains(domains_after, gms):
+    gms.privileges.deny("read", on="chart")
+    chart = replace(association_patch("add", NEW), urn="urn:li:chart:(looker,1)")
+    assert domains_after([chart, association_patch("add", NEW)]) == {OLD, OLDER, NEW}

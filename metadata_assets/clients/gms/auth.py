@@ -6,11 +6,11 @@ import time
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
-from urllib.parse import urlencode
 
 from pydantic import Field, model_validator
 
-from metadata_assets.clients.http import Endpoint, Http, bearer
+from metadata_assets.clients.gms import session
+from metadata_assets.clients.http import bearer
 from metadata_assets.core import redaction
 from metadata_assets.core.config.base import Config, ExactUrl, Secret
 from metadata_assets.core.errors import PermanentError, UsageError
@@ -22,6 +22,7 @@ FILE_TOKEN_SECONDS = 60
 _REQUIRED = {
     "azure_entra": ("tenant_id", "client_id", "scope"),
     "oidc_client_credentials": ("token_endpoint", "client_id", "client_secret"),
+    "oauth_session": ("config_file",),
 }
 # For each type, the variable that sets each key, without its prefix DATAHUB_.
 _VARIABLES = {
@@ -56,12 +57,14 @@ class AuthSettings(Config):
     """Sent with the token request."""
     audience: str | None = None
     """Sent with the token request."""
+    config_file: str | None = None
+    """For `oauth_session`: the file that `datahub init --oauth` wrote."""
 
 
 class Auth(Config):
     """Where tokens come from, in place of a fixed `token`."""
 
-    type: Literal["pat", "k8s_oidc", "azure_entra", "oidc_client_credentials"]
+    type: Literal["pat", "k8s_oidc", "azure_entra", "oidc_client_credentials", "oauth_session"]
     """The kind of token provider."""
     config: Annotated[AuthSettings, Field(default_factory=AuthSettings)]
     """Its settings."""
@@ -111,14 +114,18 @@ class Bearer:
     def __call__(self, renew: bool) -> str:
         with self._lock:
             if renew or time.monotonic() >= self._renew_at:
-                token = _fetch(self._auth, self._verify)
+                refused = self._header.removeprefix("Bearer ") if renew else None
+                token = _fetch(self._auth, self._verify, refused)
                 self._header = bearer(token.text)
                 self._renew_at = time.monotonic() + token.seconds * 0.8
             return self._header
 
 
-def _fetch(auth: Auth, verify: bool | str) -> AccessToken:
+def _fetch(auth: Auth, verify: bool | str, refused: str | None) -> AccessToken:
     settings = auth.config
+    if auth.type == "oauth_session":
+        text = session.token(Path(str(settings.config_file)).expanduser(), verify, refused)
+        return AccessToken(text, session.seconds_left(text))
     if auth.type in _REQUIRED:
         return _client_credentials(settings, verify)
     if settings.token and not settings.token_file:
@@ -147,9 +154,5 @@ def _client_credentials(settings: AuthSettings, verify: bool | str) -> AccessTok
         redaction.remember(form["client_assertion"])
     else:
         raise PermanentError("azure_entra needs client_secret or AZURE_FEDERATED_TOKEN_FILE.")
-    headers = {"Content-Type": "application/x-www-form-urlencoded"}
-    with Http(Endpoint(url, headers, verify=verify)) as http:
-        answer = http.parse(http.send("POST", "", urlencode(form).encode()))
-    if not isinstance(answer, dict) or not answer.get("access_token"):
-        raise PermanentError(f"{url} answered without an access_token.")
+    answer = session.request_token(url, form, verify)
     return AccessToken(answer["access_token"], float(answer.get("expires_in") or 300))

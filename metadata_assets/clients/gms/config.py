@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
+from metadata_assets.clients.gms import session
 from metadata_assets.clients.gms.auth import Auth, Bearer, auth_from_environment
 from metadata_assets.clients.http import Endpoint, bearer
 from metadata_assets.core import redaction
@@ -120,8 +121,14 @@ def default_server() -> dict[str, Any] | None:
     path = Path.home() / ".datahubenv"
     if env.get("DATAHUB_SKIP_CONFIG", "").lower() in ("true", "1") or not path.exists():
         return None
-    saved = read_document(path).get("gms")
+    document = read_document(path)
+    saved = document.get("gms")
     if not isinstance(saved, dict) or not saved.get("server"):
         raise UsageError(f"{path} has no gms.server.")
-    redaction.remember_all(saved)
+    redaction.remember_all(document)
+    auth = auth_from_environment()
+    if not auth and session.is_session(document):
+        auth = {"type": "oauth_session", "config": {"config_file": str(path)}}
+    if auth:
+        saved |= {"token": None, "auth": auth}
     return {key: value for key, value in saved.items() if key in ServerConfig.model_fields}

@@ -12,6 +12,7 @@ class WrongRecipe(Exception):
 
 _IN_THE_RECIPE = (WrongRecipe, ValidationError, ImportError, FileNotFoundError)
 _STEPS_THAT_READ_THE_RECIPE = ("Failed to find a registered", "Failed to configure transformers")
+_NOT_REGISTERED = "Did not find a registered class for "
 
 
 def class_of(error: BaseException) -> str:
@@ -19,6 +20,7 @@ def class_of(error: BaseException) -> str:
     wrong_recipe = (
         any(isinstance(cause, _IN_THE_RECIPE) for cause in causes)
         or str(error).startswith(_STEPS_THAT_READ_THE_RECIPE)
+        or _NOT_REGISTERED in str(root)
         # Sources also raise it while they handle a failed connection.
         or (isinstance(root, ConfigurationError) and not root.__context__)
     )
@@ -36,6 +38,11 @@ def describe(error: BaseException) -> str:
     for cause in _causes(error):
         if isinstance(cause, ImportError):
             return f"{cause}. Add the package that has it to `connector.requirements`."
+        if isinstance(cause, KeyError) and _NOT_REGISTERED in str(cause):
+            name = str(cause.args[0]).removeprefix(_NOT_REGISTERED)
+            return (
+                f"no package registers `{name}`. Check its spelling, and `connector.requirements`."
+            )
     explained = type(error).__name__ in ("PipelineInitError", "WrongRecipe")
     text = str(error) if explained else f"{type(error).__name__}: {error}"
     *_, root = _causes(error)

@@ -68,6 +68,8 @@ def run(parent: Parent, request: dict[str, Any]) -> None:
     pipeline = Connector.create(
         request["recipe"] | {"sink": {"type": _SINK}},
         dry_run=request["dry_run"],
+        preview_mode=bool(request["preview"]),
+        preview_workunits=request["preview"] or 0,
         report_to=None,
         no_progress=True,
     )

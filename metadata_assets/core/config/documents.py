@@ -2,8 +2,10 @@
 
 import json
 import re
+import sys
 import tomllib
 from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +17,7 @@ from metadata_assets.core.errors import UsageError
 MAX_BYTES = 4 << 20
 MAX_DEPTH = 50
 MAX_VALUES = 500_000
+STANDARD_INPUT = Path("-")
 
 
 class _Loader(yaml.SafeLoader):
@@ -44,7 +47,7 @@ def read_document(path: Path) -> dict[str, Any]:
 def read_with_warning(path: Path) -> tuple[dict[str, Any], str | None]:
     """Reads a document, with a warning if YAML took an unusual space into a key or a value."""
     try:
-        with path.open("rb") as file:
+        with nullcontext(sys.stdin.buffer) if path == STANDARD_INPUT else path.open("rb") as file:
             raw = file.read(MAX_BYTES + 1)
         if len(raw) > MAX_BYTES:
             raise ValueError(f"it is larger than {MAX_BYTES >> 20} MB.")

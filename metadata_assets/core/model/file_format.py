@@ -12,6 +12,8 @@ from metadata_assets.core.model.urn import entity_type, problem
 _decode_members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _ASPECT_NAME = re.compile(r"[\w.-]+", re.ASCII)
 _NULL = b"null"
+_NULL_MEMBER = re.compile(rb":\s*null")
+_decode_items = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _AVRO_NAME = f'"{snapshot.AVRO_NAMESPACE}'.encode()
 
 
@@ -60,6 +62,40 @@ def decode_entry(raw: bytes) -> list[Proposal]:
     if records and (cause := problem(records[0].urn)):
         raise ValueError(f"{records[0].urn[:200]!a} is not a valid URN: {cause}")
     return records
+
+
+def drop_nulls(record: Proposal) -> None:
+    """Removes the fields that are null, which a file uses for absent and a server refuses."""
+    try:
+        record.value = _without_nulls(record.value, record.change_type == "PATCH")
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+
+
+def _without_nulls(raw: bytes, is_patch: bool) -> bytes:
+    """Every other value keeps its spelling, so no number is rounded."""
+    if not _NULL_MEMBER.search(raw):
+        return raw
+    if raw.startswith(b"["):
+        return b"[%s]" % b",".join(_without_nulls(item, is_patch) for item in _items(raw))
+    if not raw.startswith(b"{"):
+        return raw
+    members = _members(raw, "an aspect")
+    if is_patch and "op" in members:
+        is_patch = False
+        if "value" in aspects.loads(raw):  # An operation without its value would be malformed.
+            members.setdefault("value", _NULL)
+    return b"{%s}" % b",".join(
+        aspects.dumps(name) + b":" + _without_nulls(value, is_patch)
+        for name, value in members.items()
+    )
+
+
+def _items(raw: bytes) -> list[bytes]:
+    try:
+        return [bytes(item) for item in _decode_items(raw)]
+    except ValueError:  # As in `_members`.
+        return [aspects.dumps(item) for item in aspects.loads(raw)]
 
 
 def _proposal(entry: dict[str, bytes], system: bytes | None) -> Proposal:

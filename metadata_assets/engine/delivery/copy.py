@@ -18,6 +18,7 @@ from metadata_assets.engine.delivery import letters, log_order
 from metadata_assets.engine.delivery.channel import Channel, open_channel, valid_batches
 from metadata_assets.engine.delivery.concurrent_changes import resend_concurrent_changes
 from metadata_assets.engine.delivery.incremental import Incremental
+from metadata_assets.engine.delivery.preview import previewed
 from metadata_assets.engine.delivery.removal import Removals, last_stream
 from metadata_assets.engine.delivery.selection import filters_of, resumes, saves
 from metadata_assets.recipe.loader import Pipeline
@@ -73,6 +74,9 @@ def _copy_new(channel: Channel) -> None:
     run, stream, incremental = channel.run, channel.stream, Incremental(channel)
     with reading(run.pipeline, stream, incremental.source) as batches:
         channel.send(with_removals(incremental, batches), incremental.save)
+    if run.pipeline.options.preview:
+        letters.report_left(channel.ledger.letters, channel.report)
+        return
     if not incremental.checkpoint.position and not channel.source.by_key:
         # It read everything afresh, so what it could not parse before is mended or gone.
         channel.ledger.letters.unreadable(except_run=run.id).drop()
@@ -166,7 +170,7 @@ def reading(
     try:
         # An official source's process has run the first few.
         rest = pipeline.recipe.transformers[len(pipeline.connector.transformers) :]
-        with closing(transform(rest, batches, source)) as transformed:
+        with closing(transform(rest, previewed(pipeline, stream, batches), source)) as transformed:
             yield transformed
     finally:
         # An error's traceback would keep the source's threads and connections alive.

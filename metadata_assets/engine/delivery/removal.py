@@ -70,6 +70,9 @@ class Removals:
         self, batches: Iterable[Batch], had_refusals: Callable[[], bool] = bool
     ) -> Iterator[Batch]:
         """Yields the stream's batches, and then the removals that are due and within the limits."""
+        if self.run.pipeline.options.preview:  # What it did not reach is not gone.
+            yield from batches
+            return
         self.prepare()
         if self.stream != last_stream(self.run.pipeline):
             yield from batches

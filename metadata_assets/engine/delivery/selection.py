@@ -50,7 +50,7 @@ def resumes(pipeline: Pipeline, stream: Stream[Any] | None = None) -> bool:
 
 def saves(pipeline: Pipeline) -> bool:
     settings = pipeline.recipe.source.config.stateful_ingestion
-    return _keeps_state(pipeline) and not settings.ignore_new_state
+    return _keeps_state(pipeline) and not (settings.ignore_new_state or pipeline.options.preview)
 
 
 def claim_state(run: RunContext, stream: Stream[Any], *, from_any: bool = False) -> None:

@@ -12,7 +12,7 @@ from metadata_assets.clients.http.download import download
 from metadata_assets.core.errors import PermanentError, UsageError
 from metadata_assets.core.model import aspects
 from metadata_assets.core.model.file_entries import Entry, read_entries
-from metadata_assets.core.model.file_format import NotMetadata, decode_entry
+from metadata_assets.core.model.file_format import NotMetadata, decode_entry, drop_nulls
 from metadata_assets.core.model.proposal import Batch, Proposal, prerequisites_first
 from metadata_assets.core.model.replay import remove_server_marks
 from metadata_assets.core.model.report import Finding, Report, probe
@@ -178,6 +178,7 @@ def _records(config: FileSourceConfig, entry: Entry) -> list[Proposal]:
         raise ValueError(entry.error)
     records = [r for r in decode_entry(entry.raw) if config.aspect in (None, r.aspect)]
     for record in records:
+        drop_nulls(record)
         remove_server_marks(record)
     return records
 

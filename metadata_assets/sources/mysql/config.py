@@ -1,6 +1,5 @@
 """The recipe keys of the `mysql` and `mariadb` sources."""
 
-from collections.abc import Iterable
 from typing import Any, ClassVar, Self
 
 from pydantic import (
@@ -74,8 +73,7 @@ class Profiling(Config):
     turn_off_expensive_profiling_metrics: bool = False
     """Changes two defaults: no sample values, and only a table's first 10 columns."""
     tags_to_ignore_sampling: tuple[str, ...] = ()
-    """Tags are not looked up. With any, no column gets sample values, frequencies, a median,
-    quantiles or a histogram."""
+    """A column with one of these tags in DataHub, or in a table with one, gets counts only."""
 
     @model_validator(mode="before")
     @classmethod
@@ -87,14 +85,6 @@ class Profiling(Config):
                 "max_number_of_fields_to_profile": 10,
             } | given
         return block
-
-    def warnings(self) -> Iterable[str]:
-        if self.tags_to_ignore_sampling:
-            yield (
-                "tags_to_ignore_sampling: tags are not looked up, so no column gets sample values, "
-                "frequencies, a median, quantiles or a histogram. To leave out only some columns, "
-                "name them in `profile_pattern.deny` instead."
-            )
 
 
 class MySQLConfig(SourceConfig, DatabaseConfig):

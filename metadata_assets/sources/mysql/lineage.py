@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import sqlglot
 from sqlglot import exp
+from sqlglot.dialects.mysql import MySQL
 from sqlglot.optimizer.qualify import qualify
 from sqlglot.optimizer.scope import Scope, traverse_scope, walk_in_scope
 from sqlglot.schema import MappingSchema
@@ -76,8 +77,14 @@ def of_view(view: Table, definition: str, find: Find, with_columns: bool) -> Lin
     return lineage
 
 
-def parse(sql: str) -> exp.Expr:
-    tree = sqlglot.parse_one(sql, dialect="mysql")
+class _PipesAsConcat(MySQL):
+    DPIPE_IS_STRING_CONCAT = True
+
+
+def parse(sql: str, sql_mode: str = "") -> exp.Expr:
+    tree = sqlglot.parse_one(
+        sql, dialect=_PipesAsConcat if "PIPES_AS_CONCAT" in sql_mode else MySQL
+    )
     if isinstance(tree, exp.Command):
         raise ValueError("the statement is not supported")
     return tree
@@ -139,15 +146,18 @@ def _lower_column_names(query: exp.Query) -> bool:
 def _qualify(query: exp.Query, database: str, find: Find) -> None:
     """Expands each `*`, and gives each column its table."""
     schema: dict[str, Any] = {}
+    visible: dict[str, Any] = {}
     for node in query.find_all(exp.Table):
         if node.name and (table := find(node.db or database, node.name)) and table.columns:
             names = {column.name.lower(): "unknown" for column in table.columns}
             schema.setdefault(node.db or database, {})[node.name] = names
+            shown = {column.name.lower() for column in table.columns if column.is_visible}
+            visible.setdefault(node.db or database, {})[node.name] = shown
     qualify(
         query,
         dialect="mysql",
         db=exp.to_identifier(database, quoted=True).sql("mysql"),
-        schema=MappingSchema(schema, dialect="mysql", normalize=False),
+        schema=MappingSchema(schema, visible, dialect="mysql", normalize=False),
         validate_qualify_columns=False,
         allow_partial_qualification=True,
         quote_identifiers=False,

@@ -14,10 +14,12 @@ from metadata_assets.sources.mysql.lineage import (
     parse,
     tables_read,
 )
+from metadata_assets.sources.mysql.server import quoted
 
 _NAME = r"`(?:[^`]|``)+`|[\w$]+"
+_NAME_OR_COMMENT = r"`[^`]*`|/\*.*?\*/|(?:--\s|\#)[^\n]*"
 _TOKEN = re.compile(
-    r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|`[^`]*`|/\*.*?\*/|(?:--\s|\#)[^\n]*"""
+    rf"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|{_NAME_OR_COMMENT}"""
     r"|(?P<mark>[();])|(?P<word>[\w$@.]+)(?P<call>\s*\()?",
     re.DOTALL,
 )
@@ -31,16 +33,35 @@ _MODIFIERS = re.compile(
 _INTO_VARIABLES = re.compile(r"\bINTO\s+@?[\w$]+(?:\s*,\s*@?[\w$]+)*", re.IGNORECASE)
 
 
-def of_procedure(body: str, database: str, find: Find) -> tuple[Lineage, list[Name]]:
+def of_procedure(
+    body: str, database: str, find: Find, sql_mode: str = ""
+) -> tuple[Lineage, list[Name]]:
     """Returns a procedure's lineage among existing tables, and the procedures that it calls."""
     lineage, calls = Lineage(), []
-    for sql in statements(body):
+    for sql in statements(_with_default_quoting(body, sql_mode)):
         if call := _CALL.match(sql):
             calls.append((_unquoted(call[1] or "") or database, _unquoted(call[2])))
         else:
             with lineage.recording_problem():
-                _add(lineage, parse(_simplified(sql)), database, find)
+                _add(lineage, parse(_simplified(sql), sql_mode), database, find)
     return lineage, calls
+
+
+def _with_default_quoting(code: str, sql_mode: str) -> str:
+    """Rewrites the names and strings of code, so that they mean the same in the default mode."""
+    modes = sql_mode.split(",")
+    has_escapes = "NO_BACKSLASH_ESCAPES" not in modes
+    names = [r'"(?:[^"]|"")*"'] if "ANSI_QUOTES" in modes else []
+    names += [r"\[(?:[^\]]|\]\])*\]"] if "MSSQL" in modes else []
+    strings = [rf"{q}(?:[^{q}\\]|\\.)*{q}" if has_escapes else f"{q}[^{q}]*{q}" for q in "'\""]
+
+    def rewritten(token: re.Match[str]) -> str:
+        if name := token["name"]:
+            return quoted(name[1:-1].replace(name[-1] * 2, name[-1]))
+        return token[0].replace("\\", "\\\\") if token["string"] and not has_escapes else token[0]
+
+    tokens = f"(?P<name>{'|'.join(names) or '(?!)'})|(?P<string>{'|'.join(strings)})"
+    return re.sub(f"{tokens}|{_NAME_OR_COMMENT}", rewritten, code, flags=re.DOTALL)
 
 
 def statements(body: str) -> Iterator[str]:
@@ -114,7 +135,7 @@ def _inserted(insert: exp.Insert, node: exp.Table, database: str, find: Find) ->
     by_lower_name = {column.name.lower(): column.name for column in target.columns}
     listed = insert.this.expressions if isinstance(insert.this, exp.Schema) else ()
     columns = [by_lower_name.get(name.name.lower(), name.name) for name in listed]
-    columns = columns or list(by_lower_name.values())
+    columns = columns or [column.name for column in target.columns if column.is_visible]
     return derivations(insert.expression.copy(), target, columns, database, find)
 
 

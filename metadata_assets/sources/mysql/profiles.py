@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from metadata_assets.core.chunks import chunks
 from metadata_assets.core.config.base import Pattern
 from metadata_assets.core.errors import PermanentError
-from metadata_assets.core.model.aspects import Json
+from metadata_assets.core.model.aspects import Json, dumps
 from metadata_assets.core.model.proposal import Batch, Proposal
 from metadata_assets.sources.base import SourceContext
 from metadata_assets.sources.mysql.config import MySQLConfig
@@ -13,11 +13,15 @@ from metadata_assets.sources.mysql.filters import Filter
 from metadata_assets.sources.mysql.names import Names
 from metadata_assets.sources.mysql.server import Server, Table, TableSize, connected
 from metadata_assets.sources.mysql.statistics import Statistics, Totals
+from metadata_assets.sources.mysql.tags import FindTagged, open_tags
 
 PROFILED = "tables_profiled"
 
 # A query may select 4,096 values, and keeps every distinct value of its columns in memory.
 _COLUMNS_PER_QUERY = 50
+# A server passes each profile through Kafka, whose default limit for a message is 1 MB.
+_MAX_FIELDS_BYTES = 700_000
+_SHORT_VALUE_CHARACTERS = 100
 
 
 def read(config: MySQLConfig, context: SourceContext) -> Iterator[Batch]:
@@ -25,8 +29,8 @@ def read(config: MySQLConfig, context: SourceContext) -> Iterator[Batch]:
         return
     context.report.source.start(PROFILED, "tables_filtered", "tables_too_large")
     names = Names(config)
-    with connected(config) as server:
-        profiler = _Profiler(config, server, context)
+    with connected(config) as server, open_tags(config, context) as tagged:
+        profiler = _Profiler(config, server, context, tagged)
         databases = server.databases()
         for done, database in enumerate(databases):
             tables = [t for t in server.tables(database).values() if profiler.admits(t)]
@@ -43,7 +47,10 @@ def read(config: MySQLConfig, context: SourceContext) -> Iterator[Batch]:
 class _Profiler:
     """Chooses the tables to profile, and measures each within the recipe's limits."""
 
-    def __init__(self, config: MySQLConfig, server: Server, context: SourceContext) -> None:
+    def __init__(
+        self, config: MySQLConfig, server: Server, context: SourceContext, tagged: FindTagged
+    ) -> None:
+        self._tagged = tagged
         self._config = config
         self._settings = config.profiling
         pattern = config.profile_pattern
@@ -83,6 +90,13 @@ class _Profiler:
         except PermanentError as error:
             message = f"{table.full_name} has only the figures that were at hand. {error}"
             self._context.report.warn(message, PROFILED)
+        if len(dumps(fields := profile.get("fieldProfiles", []))) > _MAX_FIELDS_BYTES:
+            for field in fields:
+                _shorten(field, _MAX_FIELDS_BYTES // len(fields))
+            self._context.report.warn(
+                f"The profile of {table.full_name} has fewer and shorter values than were asked "
+                "for, so that a server can take it."
+            )
         return {name: value for name, value in profile.items() if value is not None}
 
     def _measure(self, table: Table, profile: Json) -> None:
@@ -96,7 +110,8 @@ class _Profiler:
             return
         columns = [c for c in table.columns if self._columns.admits(f"{table.full_name}.{c.name}")]
         most = 0 if settings.profile_table_level_only else settings.max_number_of_fields_to_profile
-        statistics = Statistics(self._server, settings, table)
+        withheld = self._tagged(table) if columns[:most] else ()
+        statistics = Statistics(self._server, settings, table, withheld)
         totals: list[Totals] = []
         for chunk in chunks(columns[:most], _COLUMNS_PER_QUERY):
             totals += statistics.totals(chunk)
@@ -105,9 +120,22 @@ class _Profiler:
                 sample = f"SAMPLE (sample rows {settings.limit})"
                 profile["partitionSpec"] = {"partition": sample, "type": "QUERY"}
         fields = profile.setdefault("fieldProfiles", [])
-        if not settings.tags_to_ignore_sampling:
-            for field, each in zip(fields, totals, strict=True):
-                statistics.add_values(field, each)
+        for field, each in zip(fields, totals, strict=True):
+            statistics.add_values(field, each)
+
+
+def _shorten(field: Json, most_bytes: int) -> None:
+    """Gives up a column's lists of values, the bulkiest first, until its profile is this small."""
+    if len(dumps(field)) <= most_bytes:
+        return
+    field.pop("distinctValueFrequencies", None)
+    samples = field.get("sampleValues", [])
+    samples[:] = [value[:_SHORT_VALUE_CHARACTERS] for value in samples]
+    while samples and len(dumps(field)) > most_bytes:
+        samples.pop()
+    for name in ("histogram", "quantiles"):
+        if len(dumps(field)) > most_bytes:
+            field.pop(name, None)
 
 
 def _above(amount: float | None, limit: float | None) -> bool:

@@ -182,7 +182,7 @@ class _SchemaReader:
         for procedure in admitted:
             self._report.source.add("procedures")
             code = self._server.parsable_code(database, procedure)
-            lineage, calls = of_procedure(code, database, self._server.find)
+            lineage, calls = of_procedure(code, database, self._server.find, procedure.sql_mode)
             if procedure.body is None:
                 self._warn(
                     f"Procedures in {database} have no code or lineage. Grant the account "

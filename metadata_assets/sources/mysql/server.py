@@ -25,6 +25,8 @@ class TableColumn(NamedTuple):
     nullable: bool
     comment: str
     collation: str | None
+    is_visible: bool = True
+    """`SELECT *`, and an `INSERT` that lists no columns, skip an invisible one."""
 
 
 class ForeignKey(NamedTuple):
@@ -63,6 +65,8 @@ class Procedure(NamedTuple):
     name: str
     body: str | None
     comment: str
+    sql_mode: str
+    """The mode that it was created under, which decides how its code is read."""
 
 
 class TableSize(NamedTuple):
@@ -133,7 +137,7 @@ class Server:
     def procedures(self, database: str) -> list[Procedure]:
         rows = self._rows(
             "routines",
-            "routine_name, routine_definition, routine_comment",
+            "routine_name, routine_definition, routine_comment, sql_mode",
             database,
             "AND routine_type = 'PROCEDURE' ORDER BY routine_name",
         )
@@ -149,13 +153,14 @@ class Server:
         if "'" in body or '"' in body:
             name = f"{quoted(database)}.{quoted(procedure.name)}"
             with suppress(PermanentError):  # It may have been dropped since it was listed.
-                _, mode, written, *_ = self.query(f"SHOW CREATE PROCEDURE {name}")[0]
+                _, _, written, *_ = self.query(f"SHOW CREATE PROCEDURE {name}")[0]
                 body = (written or "").partition(" PROCEDURE ")[2] or body
-                if "NO_BACKSLASH_ESCAPES" in mode:
-                    body = body.replace("\\", "\\\\")
         return body
 
     def sizes(self, database: str) -> dict[str, TableSize]:
+        # MySQL 8 would give the figures that it cached, up to a day ago.
+        with suppress(PermanentError):  # Other servers have neither the cache nor this setting.
+            self.query("SET SESSION information_schema_stats_expiry = 0")
         rows = self._rows("tables", "table_name, table_rows, data_length", database)
         return {name: TableSize(count, size) for name, count, size in rows}
 
@@ -193,13 +198,17 @@ class Server:
         # Only the comment can hold a NUL itself, so it comes last.
         packed = (
             "CONVERT(CONCAT_WS(CHAR(0), ordinal_position, table_name, column_name, column_type, "
-            "is_nullable, IFNULL(collation_name, ''), IFNULL(column_comment, '')) USING utf8mb4)"
+            "is_nullable, IFNULL(collation_name, ''), IFNULL(extra, ''), "
+            "IFNULL(column_comment, '')) USING utf8mb4)"
         )
-        rows = [row.split("\0", 6) for (row,) in self._rows("columns", packed, database)]
+        rows = [row.split("\0", 7) for (row,) in self._rows("columns", packed, database)]
         rows.sort(key=lambda row: int(row[0]))  # ORDER BY would delay the server's first row.
-        for _, table, name, kind, nullable, collation, comment in rows:
+        for _, table, name, kind, nullable, collation, extra, comment in rows:
             if table in tables:  # It may have been made since they were listed.
-                column = TableColumn(name, kind, nullable == "YES", comment, collation or None)
+                is_nullable, is_visible = nullable == "YES", "INVISIBLE" not in extra
+                column = TableColumn(
+                    name, kind, is_nullable, comment, collation or None, is_visible
+                )
                 tables[table].columns.append(column)
 
     def _add_keys(self, database: str, tables: dict[str, Table]) -> None:

@@ -1,7 +1,7 @@
 """The statistics of a table's columns, by the official profiler's rules and in its formats."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import datetime
 from decimal import Decimal
 from itertools import pairwise
@@ -19,6 +19,8 @@ _BUCKETS = 10
 _FEW_NUMBERS, _FEW_OTHERS = 20, 60
 # Otherwise each query may follow another index, and so read other rows before its limit.
 _IN_STORED_ORDER = "USE INDEX ()"
+# Beyond this size, or below its inverse, the sum of a column's squares may not fit a double.
+_SAFE_MAGNITUDE = 1e140
 
 
 class Totals(NamedTuple):
@@ -37,7 +39,11 @@ class Totals(NamedTuple):
 class Statistics:
     """Reads at most `limit` rows of one table. Raises PermanentError if a query takes too long."""
 
-    def __init__(self, server: Server, settings: Profiling, table: Table) -> None:
+    def __init__(
+        self, server: Server, settings: Profiling, table: Table, withheld: Collection[str]
+    ) -> None:
+        """The columns in `withheld` get counts only, and nothing that is made of their values."""
+        self._withheld = withheld
         self._server = server
         self._settings = settings
         self._table = table.quoted_name
@@ -49,9 +55,22 @@ class Statistics:
         [(rows, *values)] = self._select(f"count(*), {selected} FROM {self._rows(*columns)}")
         answers = iter(values)
         return [
-            Totals(column, rows, **{name: next(answers) for name in aggregates})
+            self._rescaled(Totals(column, rows, **{name: next(answers) for name in aggregates}))
             for column, aggregates in zip(columns, wanted, strict=True)
         ]
+
+    def _rescaled(self, totals: Totals) -> Totals:
+        """Measures the mean and deviation of huge or tiny doubles again, in a unit that fits."""
+        if not isinstance(totals.max, float):
+            return totals
+        largest = max(abs(totals.min), abs(totals.max))
+        if not largest or 1 / _SAFE_MAGNITUDE < largest < _SAFE_MAGNITUDE:
+            return totals
+        unit = math.ldexp(1, math.frexp(largest)[1] - 1)  # A power of two rounds nothing.
+        value = f"{quoted(totals.column.name)} / {unit!r}"
+        [row] = self._select(f"avg({value}), stddev_samp({value}) FROM {self._rows(totals.column)}")
+        mean, stdev = (it * unit if it is not None and it * unit < math.inf else None for it in row)
+        return totals._replace(mean=mean, stdev=stdev)
 
     def field_profile(self, totals: Totals) -> Json:
         settings, nulls = self._settings, totals.rows - totals.not_null
@@ -74,7 +93,7 @@ class Statistics:
     def add_values(self, field: Json, totals: Totals) -> None:
         """Adds the figures that take a query each, so that a failure keeps the earlier ones."""
         settings, column = self._settings, totals.column
-        if not totals.rows or not _is_readable(column):
+        if not totals.rows or not _is_readable(column) or column.name in self._withheld:
             return
         if settings.include_field_sample_values:
             field["sampleValues"] = self._sample_values(totals)
@@ -98,12 +117,17 @@ class Statistics:
         found = {"not_null": f"count({name})"}
         if _is_readable(column) and settings.include_field_distinct_count:
             found["distinct"] = f"count(DISTINCT {name})"
+        if column.name in self._withheld:
+            return found
+        number = f"{name} + 0e0"
+        if column.type.startswith("double"):  # An overflow would fail the other columns too.
+            number = f"if(abs({name}) < {_SAFE_MAGNITUDE}, {name}, NULL)"
         if kind in ("Number", "Date", "Time"):
             found |= {end: _shown(column, f"{end}({name})") for end in ("min", "max")}
         if kind == "Number" and settings.include_field_mean_value:
-            found["mean"] = f"avg({name} + 0e0)"
+            found["mean"] = f"avg({number})"
         if kind == "Number" and settings.include_field_stddev_value:
-            found["stdev"] = f"stddev_samp({name} + 0e0)"
+            found["stdev"] = f"stddev_samp({number})"
         return found
 
     def _sample_values(self, totals: Totals) -> list[str]:

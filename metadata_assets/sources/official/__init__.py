@@ -66,7 +66,12 @@ def _read(config: OfficialConfig, context: SourceContext) -> Iterator[Batch]:
     connector, saved = context.connector, context.state.get(_STATE) or {}
     state = saved.get("jobs", {})
     with tasks.started(
-        "source", context, connector.source, connector.transformers, state=state
+        "source",
+        context,
+        connector.source,
+        connector.transformers,
+        state=state,
+        preview=connector.preview,
     ) as child:
         message = yield from _batches(child)
         if message.kind == "ready":
