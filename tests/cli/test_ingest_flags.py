@@ -101,7 +101,7 @@ def test_the_default_report_and_progress(listing, gms, tmp_path, monkeypatch):
     def run(*flags):
         result = invoke("run", listing([1]), *flags)
         assert result.returncode == 0
-        return "a second" in result.stderr, any("ExecutionRequest" in it for it, _ in gms.aspects)
+        return "a second" in result.stderr, bool(gms.runs)
 
     assert run("--no-default-report", "--no-progress", "--no-spinner") == (False, False)
     assert run("--report-to", "datahub") == (True, True)

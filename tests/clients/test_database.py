@@ -2,7 +2,7 @@ import pytest
 
 from metadata_assets.clients import database
 from metadata_assets.clients.database import DatabaseConfig, database_errors
-from metadata_assets.core.errors import TransientError
+from metadata_assets.core.errors import PermanentError, TransientError
 
 
 @pytest.fixture(autouse=True)
@@ -21,3 +21,10 @@ def test_a_query_may_take_longer_than_the_greeting(mysql):
     config = DatabaseConfig(**mysql.create_database().connection)
     with config.engine(read_timeout=60).connect() as connection:
         assert connection.exec_driver_sql("SELECT SLEEP(1.5)").scalar() == 0
+
+
+@pytest.mark.parametrize("setting", ["ssl-mode=REQUIRED", "sslmode=REQUIRED"])
+def test_a_wrong_postgres_setting_is_no_outage(tmp_path, setting):
+    config = DatabaseConfig(sqlalchemy_uri=f"postgresql:///db?host={tmp_path}&{setting}")
+    with pytest.raises(PermanentError, match=r"ssl-?mode"), database_errors(config.identity):
+        config.engine().connect()

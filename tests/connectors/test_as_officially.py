@@ -1,4 +1,4 @@
-"""Short names that a package registers, and `--preview` of an official source."""
+"""Short names that a package registers, previews and OAuth sessions, in official code."""
 
 import os
 
@@ -6,6 +6,7 @@ import pytest
 
 from metadata_assets.core.errors import UsageError
 from metadata_assets.recipe.loader import connector_to_install, load
+from tests.clients.gms.test_session import Session, jwt
 from tests.connectors.recipes import STATEFUL, TEAM, checkpoints, removed, table, tables
 from tests.support.pipeline import deliver, invoke, source, write_recipe
 
@@ -47,3 +48,21 @@ def test_a_preview_removes_nothing_and_saves_no_state(recipe, gms):
     assert result.returncode == 0, result.stderr
     found = {name for name, aspect in gms.aspects if aspect == "datasetProperties"}
     assert (found, removed(gms), len(checkpoints(gms))) == (set(map(table, "abcd")), set(), 1)
+
+
+def test_nor_does_a_preview_that_reaches_the_end(recipe, gms):
+    deliver(recipe(tables(tables=["a", "b", "c"], **STATEFUL)))
+    path = recipe(tables(tables=["a", "b"], **STATEFUL))
+    assert (invoke("run", path, "--preview").returncode, removed(gms)) == (0, set())
+    assert invoke("status", path).returncode == 0
+    deliver(path)
+    assert removed(gms) == {table("c")}
+
+
+def test_a_connector_shares_the_oauth_session(official, gms, tmp_path, monkeypatch):
+    monkeypatch.delenv("DATAHUB_SKIP_CONFIG")
+    session = Session(gms, tmp_path / ".datahubenv")
+    session.save(jwt(-10))
+    connector = {"python": str(official.python)}
+    deliver(write_recipe(tmp_path, tables(**STATEFUL), None, connector=connector))
+    assert (len(checkpoints(gms)), session.refreshes) == (1, 1)

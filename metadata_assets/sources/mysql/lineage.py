@@ -8,10 +8,11 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import sqlglot
-from sqlglot import exp
+from sqlglot import TokenType, exp
 from sqlglot.dialects.mysql import MySQL
 from sqlglot.optimizer.qualify import qualify
 from sqlglot.optimizer.scope import Scope, traverse_scope, walk_in_scope
+from sqlglot.parsers.mysql import MySQLParser
 from sqlglot.schema import MappingSchema
 
 from metadata_assets.core.errors import TransientError
@@ -78,7 +79,10 @@ def of_view(view: Table, definition: str, find: Find, with_columns: bool) -> Lin
 
 
 class _PipesAsConcat(MySQL):
-    DPIPE_IS_STRING_CONCAT = True
+    """Reads `||` as CONCAT, and not as OR."""
+
+    class Parser(MySQLParser):
+        FACTOR = MySQLParser.FACTOR | {TokenType.DPIPE: exp.DPipe}
 
 
 def parse(sql: str, sql_mode: str = "") -> exp.Expr:
