@@ -117,13 +117,16 @@ def test_a_timeout_costs_one_tables_columns(host, people):
 def test_a_failed_query_keeps_the_figures_of_earlier_columns(mysql):
     database = mysql.create_database()
     columns = ", ".join(f"c{number} INT" for number in range(50))
+    account = database.reader()
     database.execute(
-        f"CREATE TABLE wide ({columns}, overflows DOUBLE)",
-        "INSERT INTO wide (overflows) VALUES (1e308), (-1e308), (1e308)",
+        f"CREATE TABLE wide ({columns}, denied INT)",
+        "INSERT INTO wide (denied) VALUES (1), (2), (3)",
+        f"REVOKE SELECT ON {mysql.quote(database.name)}.* FROM '{account.username}'",
+        f"GRANT SELECT ({columns.replace(' INT', '')}), INSERT ON wide TO '{account.username}'",
     )
-    [profile], report = profiles(Host("mysql", mysql), database)
+    [profile], report = profiles(Host("mysql", mysql), database, {"account": account})
     assert [field["nullCount"] for field in profile["fieldProfiles"]] == [3] * 50
-    assert "out of range" in report.warnings[0]
+    assert "denied" in report.warnings[0]
 
 
 def fields_of(host, columns, rows, **profiling):
