@@ -55,7 +55,10 @@ def _tagged(reader: ApiReader, names: Names, table: Table, tags: set[str]) -> se
     keys = [(dataset, aspect) for aspect in _FIELDS]
     keys += [(name, "globalTags") for name in (dataset, *columns)]
     found = set[str]()
-    for record in reader.current(keys):
+    records = list(reader.current(keys))
+    if not records:  # A transformer may have given it another URN, under which it is tagged.
+        raise PermanentError(f"{reader.name} does not have {dataset}.")
+    for record in records:
         if record.aspect in _FIELDS:
             for field in pluck(record.json(), _FIELDS[record.aspect], dict):
                 if has_tag(field, "globalTags.tags.tag"):

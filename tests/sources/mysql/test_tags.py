@@ -23,11 +23,11 @@ def people(mysql, gms, tmp_path):
         "INSERT INTO t VALUES ('a@b', 7, 'Oslo'), ('a@b', 7, 'Oslo')",
     )
 
-    def scan(tag="pii"):
+    def scan(tag="pii", **top):
         profiling = EVERYTHING | {"enabled": True, "include_field_sample_values": True}
         profiling["tags_to_ignore_sampling"] = [tag]
         block = source("mysql", **host.login(), database=database.name, profiling=profiling)
-        step = deliver(write_recipe(tmp_path, block, rest(gms)))["steps"]["profiles"]
+        step = deliver(write_recipe(tmp_path, block, rest(gms), **top))["steps"]["profiles"]
         [sent] = [it for it in gms.proposals if it.aspect == "datasetProfile"]
         fields = json.loads(sent.raw)["fieldProfiles"]
         assert [field["uniqueCount"] for field in fields] == [1, 1, 1]
@@ -58,3 +58,12 @@ def test_no_value_leaves_where_the_tags_cannot_be_read(people, gms):
     gms.privileges.deny("read", on="schemaField")
     columns, [warning] = people[1]()
     assert columns == [] and "the tags cannot be read" in warning
+
+
+def test_nor_where_the_table_has_another_urn_on_the_server(people):
+    columns, [warning] = people[1](transformers=[source("rewrite_urns", env={"PROD": "DEV"})])
+    assert columns == [] and "does not have" in warning
+
+
+def test_a_first_run_samples_what_nobody_has_tagged(people):
+    assert people[1]() == (["Email", "salary", "city"], [])
