@@ -26,6 +26,9 @@ MESSAGES = "num_change_messages"
 TIMESERIES_ENDS = "timeseries ends"
 """A note for the run's timeseries step: where its topic ended before this stream read its own."""
 
+DELETED_UNANNOUNCED = "deleted unannounced"
+"""A note of the latest entities that were created again after a deletion with no message."""
+
 _CLOCK_SKEW = timedelta(minutes=1)
 _MAX_ROUNDS = 10
 _UNDECODABLE = "Messages cannot be decoded. The first: "

@@ -241,6 +241,9 @@ class TopicScan:
         ]
         announced = changes.deletion_times(self.versioned_log, spans)
         deleted = {urn: min(millis, created[urn]) for urn, millis in announced.items()}
+        if unexplained := {urn for urn, _, _ in spans} - deleted.keys():
+            noted = self.context.notes.get(changes.DELETED_UNANNOUNCED) or ()
+            deleted |= {urn: created[urn] for urn in unexplained.intersection(noted)}
         if (
             not self.context.verifying
         ):  # Older ones are copied, in case the source's clock is wrong.

@@ -64,6 +64,7 @@ def test_an_entity_that_is_back_after_a_lost_deletion_has_only_its_new_profiles(
     figures = copied.run()["changes"]["source"]
     assert figures["num_deleted_entities"] == 1
     copied.assert_equal()
+    assert exits(copied, "verify") == 0
     for number, counts in ((1, [2]), (2, [1])):
         assert [
             it["rowCount"] for it in gms.timeseries(dataset(number), "datasetProfile")
