@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from metadata_assets.core import environment
 from metadata_assets.core.config.base import suggest
-from metadata_assets.core.config.documents import read_with_warning
+from metadata_assets.core.config.documents import STANDARD_INPUT, read_with_warning
 from metadata_assets.core.errors import UsageError
 from metadata_assets.core.model.aspects import Json
 from metadata_assets.recipe import files
@@ -46,7 +46,7 @@ class Member:
     @property
     def address(self) -> RecipeAddress:
         select = (glob.escape(self.name),) if self.is_named_by_project else ()
-        return RecipeAddress(_absolute(self.path), select)
+        return RecipeAddress(self.path if self.path == STANDARD_INPUT else _absolute(self.path), select)
 
 
 class Listing(NamedTuple):
@@ -90,7 +90,7 @@ class Finder:
         return self._members[absolute]
 
     def _of_file(self, path: Path, absolute: Path) -> Iterator[Member]:
-        if file := Project.file_above(absolute):
+        if path != STANDARD_INPUT and (file := Project.file_above(absolute)):
             if file not in self._projects:
                 read = Project(file)
                 self._projects[file] = read, Variables.of_folder(read.folder, read.file.secrets)
