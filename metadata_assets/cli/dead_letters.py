@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from metadata_assets.cli import output, report
+from metadata_assets.cli import checks, output, report
 from metadata_assets.cli.options import RecipeCommand, RecipeFile, ReportFile, Verbose
 from metadata_assets.core.errors import UsageError
 
@@ -51,7 +51,7 @@ def retry(recipe: RecipeFile, report_to: ReportFile = None, verbose: Verbose = F
     from metadata_assets.engine.run import Run
 
     def work(pipeline: "Pipeline") -> "RunReport":
-        with opened(pipeline) as context:
+        with opened(pipeline) as context, checks.kept_true(context):
             return report.executed(Run.retry(context))
 
     report.perform(recipe, "retry", work, report_to, verbose)
@@ -72,7 +72,7 @@ def drop(
 
     if everything == bool(ids or reason):
         raise UsageError("Say which to drop: ids or URNs, --reason, or else --all.")
-    with opened(recipe) as run:
+    with opened(recipe) as run, checks.kept_true(run):
         dropped = maintenance.drop_letters(run, ids or (), reason)
     output.say(f"Dropped: {dropped:,}")
     raise typer.Exit(int(not dropped and not everything))

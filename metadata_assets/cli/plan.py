@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from metadata_assets.cli import options, output, report
+from metadata_assets.cli import checks, options, output, report
 from metadata_assets.cli.options import AsJson, End, RecipeFile, ReportFile, Start, Verbose
 from metadata_assets.core.errors import PermanentError, UsageError
 
@@ -70,7 +70,7 @@ def undo(
         return
 
     def work(pipeline: "Pipeline") -> "RunReport":
-        with opened(pipeline) as context:
+        with opened(pipeline) as context, checks.kept_true(context):
             undone = undoing.find(context, run_id)
             context.hold_pipeline()
             output.say(f"Undoing the run {undone.id} of {undone.began:%Y-%m-%d %H:%M:%S} UTC.\n")

@@ -27,8 +27,11 @@ def show(
     """Show each stream's position and lag, the last proof, and the last runs."""
     from metadata_assets.engine import maintenance
     from metadata_assets.engine.context import opened
+    from metadata_assets.engine.health import health
+    from metadata_assets.engine.verify.step import can_be_verified
 
     with opened(recipe) as run:
+        doubts = [it.cause for it in health(run).concerns if it.kind == "unverified"]
         summary, reports = maintenance.describe(run), run.state.runs.latest(runs)
     if as_json:
         return output.as_json(summary | {"runs": [report.to_json() for report in reports]})
@@ -39,7 +42,10 @@ def show(
     elif not summary["checkpoints"]:
         output.say("No checkpoint: the next run starts at the beginning.")
     output.say(f"Dead letters: {summary['dead_letters']:,}")
-    _show_proof(summary["last_proof"])
+    if can_be_verified(run.pipeline):
+        _show_proof(proof := summary["last_proof"])
+        if doubts and (not proof or proof["passed"]):
+            output.say(f"  {doubts[0]}", "red")
     return _show_runs(reports)
 
 

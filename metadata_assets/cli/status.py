@@ -1,9 +1,10 @@
 """`metadata-assets status`."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, get_args
 
 import typer
 
@@ -29,9 +30,10 @@ _GAUGES: dict[str, tuple[str, Callable[["Status"], float | datetime | None]]] = 
     "last_run_timestamp_seconds": ("When the last run began.", lambda it: it.last_run),
     "lag_seconds": ("How far it is behind its source.", lambda it: it.lag_seconds),
     "dead_letters": ("Records that wait to be delivered.", lambda it: it.dead_letters),
+    "removals_held": ("Removals that wait for approval.", lambda it: it.removals_held),
     "last_proof_passed": (
         "1 if the last verification passed.",
-        lambda it: it.last_proof.passed if it.last_proof else None,
+        lambda it: False if _is_unverified(it) else True if it.last_proof else None,
     ),
     "last_proof_timestamp_seconds": (
         "When the last verification began.",
@@ -77,29 +79,41 @@ def _show(found: Sequence["Status"]) -> None:
     from rich.cells import cell_len
 
     rows = [_HEADINGS, *map(_row, found)]
+    if not any(it.verifiable for it in found):
+        rows = [(*row[:4], *row[5:]) for row in rows]
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
     colours = [None, *("red" if it.attention else None for it in found)]
     for row, colour in zip(rows, colours, strict=True):
         cells = (c + " " * (width - cell_len(c)) for c, width in zip(row, widths, strict=True))
         output.say("  ".join(cells).rstrip(), colour)
-    if reasons := [f"{it.pipeline}: {reason}" for it in found for reason in it.attention]:
-        output.say("\n" + "\n".join(reasons), "yellow")
+    names = Counter(it.pipeline for it in found)
+    for it in found:
+        name = it.pipeline if names[it.pipeline] == 1 else f"{it.pipeline} ({it.recipe})"
+        for concern in it.concerns:
+            output.say(f"\n{name}: {concern.cause}", "yellow")
+            output.say(f"  {concern.next_step}")
 
 
 def _row(it: "Status") -> tuple[str, ...]:
     proof, now = it.last_proof, datetime.now(UTC)
 
-    def since(moment: datetime) -> str:
-        return _duration(abs((now - moment).total_seconds()))
+    def when(moment: datetime) -> str:
+        seconds = (now - moment).total_seconds()
+        return f"{_duration(seconds)} ago" if seconds >= 0 else f"in {_duration(-seconds)}"
 
+    proved = f"{proof.result} {when(proof.time)}" if proof else "-"
     return (
         it.pipeline,
-        f"{it.outcome} {since(it.last_run)} ago" if it.last_run else it.outcome,
+        f"{it.outcome} {when(it.last_run)}" if it.last_run else it.outcome,
         "-" if it.lag_seconds is None else _duration(it.lag_seconds),
         "-" if it.outcome == "broken" else f"{it.dead_letters:,}",
-        f"{proof.result} {since(proof.time)} ago" if proof else "-",
-        "running" if it.running else f"in {since(it.next_run)}" if it.next_run else "-",
+        "unfinished" if _is_unverified(it) and (not proof or proof.passed) else proved,
+        "running" if it.running else when(it.next_run) if it.next_run else "-",
     )
+
+
+def _is_unverified(it: "Status") -> bool:
+    return any(concern.kind == "unverified" for concern in it.concerns)
 
 
 def _duration(seconds: float) -> str:
@@ -112,6 +126,8 @@ def _duration(seconds: float) -> str:
 def _exposition(found: Sequence["Status"]) -> bytes:
     from prometheus_client import CollectorRegistry, Gauge, generate_latest
 
+    from metadata_assets.engine.health import ConcernKind
+
     registry = CollectorRegistry()
     for name, (text, read) in _GAUGES.items():
         gauge = Gauge(f"metadata_assets_{name}", text, ["pipeline", "recipe"], registry=registry)
@@ -119,4 +135,10 @@ def _exposition(found: Sequence["Status"]) -> bytes:
             if (value := read(it)) is not None:
                 number = value.timestamp() if isinstance(value, datetime) else value
                 gauge.labels(it.pipeline, it.recipe).set(number)
+    labels, text = ["pipeline", "recipe", "kind"], "Its concerns of one kind."
+    gauge = Gauge("metadata_assets_concerns", text, labels, registry=registry)
+    for it in found:
+        counts = Counter(concern.kind for concern in it.concerns)
+        for kind in get_args(ConcernKind):
+            gauge.labels(it.pipeline, it.recipe, kind).set(counts[kind])
     return generate_latest(registry)

@@ -16,7 +16,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import IO
 
@@ -29,6 +29,7 @@ from metadata_assets.core.redaction import redact
 
 FOLDER_VARIABLE = "METADATA_ASSETS_CONNECTORS"
 
+_UNUSED_FOR = timedelta(days=90)
 _MANIFEST, _DRAFT = "requirements.json", ".draft"
 _NAME = re.compile(r"[0-9a-f]{16}")
 _LOCAL_PATH = re.compile(r"(-e\s+|--editable\s+)?([.~].*)")
@@ -82,6 +83,9 @@ def using(requirements: Sequence[str]) -> Iterator[Environment]:
     while True:
         if not environment.manifest.exists():
             _build(environment, lines)
+            # Each new version adds one, so this is the time to remove those that it replaced.
+            with suppress(OSError, PermanentError):
+                prune(environment.last_used - _UNUSED_FOR)
         try:
             manifest = environment.manifest.open()
         except FileNotFoundError:  # It was pruned just now.

@@ -133,7 +133,7 @@ def opened(recipe: Path | Pipeline, state_url: str | None = None) -> Iterator[Ru
     """Opens a pipeline's state. The locks that are taken in the block end with it."""
     pipeline = recipe if isinstance(recipe, Pipeline) else load(recipe)
     with StateStore(state_url) as store:
-        context = RunContext(pipeline, PipelineState(store, pipeline.name))
+        context = RunContext(pipeline, PipelineState(store, pipeline.name, pipeline.scope))
         try:
             yield context
         finally:

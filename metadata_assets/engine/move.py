@@ -1,5 +1,6 @@
 """`state move`: carries a pipeline's state to the addresses that its recipe names now."""
 
+import re
 from collections.abc import Collection, Sequence
 
 import msgspec
@@ -42,6 +43,9 @@ def move(run: RunContext, named: Sequence[str] = ()) -> list[tuple[str, str]]:
                 digest = route.digest
                 moved[route.source or new.source] = new.source
             addresses.move_route(digest, new)
+        first = pipeline.route(pipeline.streams[0]).source
+        for source in {first, *(before for before, now in moved.items() if now == first)}:
+            addresses.move_scope(pipeline.scope_of(source, _address(old)), pipeline.scope)
         places = zip([old, *_forwarded(old, targets)], pipeline.target.places, strict=False)
         for before, place in places:
             addresses.move_target(before, place.identity)
@@ -52,6 +56,10 @@ def move(run: RunContext, named: Sequence[str] = ()) -> list[tuple[str, str]]:
             proof = msgspec.structs.replace(proof, target=servers[proof.target])
             run.state.notes.write(LAST_PROOF, proof)
     return [(before, now) for before, now in moved.items() if before != now]
+
+
+def _address(target: str) -> str:
+    return re.sub(r"#[\w-]+(?= and |$)", "", target)
 
 
 def _source(route: StoredRoute) -> str:

@@ -18,11 +18,12 @@ from metadata_assets.core.model.results import (
     Timing,
     Window,
 )
-from metadata_assets.engine import days, reporting
+from metadata_assets.engine import days, reporting, tidying
 from metadata_assets.engine import steps as make
 from metadata_assets.engine.changes import brake
 from metadata_assets.engine.context import RunContext
 from metadata_assets.engine.delivery import ownership
+from metadata_assets.engine.delivery.selection import refuse_shared_state
 from metadata_assets.engine.steps import Step
 from metadata_assets.engine.verify.step import refuse_unless_verifiable
 from metadata_assets.state.changes import ChangingRun
@@ -116,6 +117,8 @@ class Run:
     def recording(self, step: Step) -> Iterator[Report]:
         """Gives the step's report, which is stored when the block begins and however it ends."""
         context, report = self.context, Report()
+        if step.stream:  # Its report would count as one of the other recipe's.
+            refuse_shared_state(context, step.stream)
         began, clock = datetime.now(UTC), time.monotonic()
         window = self.window if step.by_day or not step.stream else None
 
@@ -141,6 +144,7 @@ class Run:
             context.release()  # A retry takes its locks afresh, in case one was lost.
             raise
         record()
+        tidying.tidy_if_due(context.state.store, context.stop_time)
 
     def _refuse_if_unsuitable(self, step: Step) -> None:
         assert step.stream

@@ -1,4 +1,4 @@
-"""How each pipeline is doing, from the state store alone. No source or target is asked."""
+"""The health of each recipe, in the form that `status` shows."""
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -9,16 +9,13 @@ import msgspec
 
 from metadata_assets.core import cron
 from metadata_assets.core.errors import Error
-from metadata_assets.core.model.report import REMOVALS
-from metadata_assets.core.model.results import Outcome, RunReport
-from metadata_assets.engine import days
+from metadata_assets.core.model.results import Outcome
 from metadata_assets.engine.context import RunContext
-from metadata_assets.engine.delivery.guard import held_removals
-from metadata_assets.engine.delivery.ownership import keeps_inventory
+from metadata_assets.engine.health import Concern, health
+from metadata_assets.engine.verify.step import can_be_verified
 from metadata_assets.recipe.files import recipe_files
-from metadata_assets.recipe.loader import load
-from metadata_assets.state.inventory import WAITING
-from metadata_assets.state.notes import HELD_REPAIR, LAST_PROOF, LAST_RUN_OF_FOLLOW, Proof
+from metadata_assets.recipe.loader import Pipeline, load
+from metadata_assets.state.notes import Proof
 from metadata_assets.state.pipeline import PipelineState
 from metadata_assets.state.store import StateStore
 
@@ -29,7 +26,7 @@ class Status(msgspec.Struct, kw_only=True):
     pipeline: str
     recipe: str
     outcome: Outcome | Literal["never run", "broken"]
-    """The outcome of the last run that has ended. Backfills and verifications do not count."""
+    """The worst outcome among the streams' last runs. Backfills and verifications do not count."""
     last_run: datetime | None = None
     running: bool = False
     lag_seconds: int | None = None
@@ -38,11 +35,13 @@ class Status(msgspec.Struct, kw_only=True):
     removals_held: int = 0
     failed_days: list[str] = []
     """Days of backfills that had unparsable or unverified records."""
+    verifiable: bool = False
     last_proof: Proof | None = None
     next_run: datetime | None = None
     """When the recipe's schedule is next due."""
+    concerns: list[Concern] = []
     attention: list[str] = []
-    """Why it needs attention, if it does."""
+    """The cause of each concern."""
 
 
 def statuses(paths: Sequence[Path]) -> list[Status]:
@@ -51,79 +50,32 @@ def statuses(paths: Sequence[Path]) -> list[Status]:
     with StateStore() as store:
         for file in files:
             try:
-                pipeline = load(file)
-                status = _status(RunContext(pipeline, PipelineState(store, pipeline.name)))
+                status = _status(load(file), store)
             except Error as error:
-                reasons = str(error).splitlines()
-                status = Status(
-                    pipeline=file.stem, recipe=str(file), outcome="broken", attention=reasons
-                )
+                advice = "Mend it. `metadata-assets check` tries a recipe."
+                status = Status(pipeline=file.stem, recipe=str(file), outcome="broken")
+                status.concerns = [Concern("broken", it, advice) for it in str(error).splitlines()]
+            status.attention = [concern.cause for concern in status.concerns]
             found.append(status)
     return found
 
 
-def _status(run: RunContext) -> Status:
-    pipeline, now = run.pipeline, datetime.now(UTC)
-    running = run.state.is_running
-    reports = run.state.runs.latest(2, [stream.name for stream in pipeline.streams])
-    if running and reports and reports[0].outcome == "unfinished":
-        reports = reports[1:]
-    last = reports[0] if reports else None
-    schedule, caught_up = pipeline.recipe.orchestration.schedule, _caught_up_to(run, last)
-    status = Status(
+def _status(pipeline: Pipeline, store: StateStore) -> Status:
+    state, now = PipelineState(store, pipeline.name, pipeline.scope), datetime.now(UTC)
+    found = health(RunContext(pipeline, state), now)
+    schedule = pipeline.recipe.orchestration.schedule
+    return Status(
         pipeline=pipeline.name,
         recipe=str(pipeline.path),
-        outcome=last.outcome if last else "never run",
-        last_run=last.stop_time if last else None,
-        running=running,
-        lag_seconds=round((now - caught_up).total_seconds()) if caught_up else None,
-        dead_letters=run.dead_letters().count(),
-        failed_days=days.failed_days(days.open_faults(run)),
-        last_proof=run.state.notes.read(LAST_PROOF),
+        outcome=found.outcome or "never run",
+        last_run=found.last_run,
+        running=found.running,
+        lag_seconds=None if found.lag is None else round(found.lag.total_seconds()),
+        dead_letters=found.dead_letters,
+        removals_held=found.removals_held,
+        failed_days=found.failed_days,
+        verifiable=can_be_verified(pipeline),
+        last_proof=found.last_proof,
         next_run=cron.next_tick(schedule, now) if schedule else None,
+        concerns=found.concerns,
     )
-    status.attention += _faults_of(last) if last else []
-    if status.dead_letters:
-        status.attention.append(f"Dead letters: {status.dead_letters:,}.")
-    inventory = run.state.inventory(pipeline.target.identity)
-    if keeps_inventory(pipeline) and (held := held_removals(inventory)):
-        status.removals_held = inventory.count(*WAITING)
-        status.attention.append(f"{held} `run --force` applies them.")
-    if repair := run.state.notes.read(HELD_REPAIR):
-        status.removals_held = status.removals_held or repair.aspects
-        status.attention.append(
-            f"A repair holds the deletion of {repair.aspects:,} aspects. {repair.reason} "
-            "`verify --exact --repair --force` applies it."
-        )
-    if status.failed_days:
-        status.attention.append(f"Backfill these days again: {days.listed(status.failed_days)}.")
-    if status.last_proof and not status.last_proof.passed:
-        status.attention.append(f"The last verification failed. {status.last_proof.summary}")
-    if schedule and caught_up and now - caught_up > cron.age_after_missing(schedule, 1):
-        status.attention.append("It is further behind than its schedule allows.")
-    # After a failed run it may only be pausing, and that run has been named.
-    idle = not (running or schedule) and status.outcome != "failed"
-    if last and idle and run.state.notes.read(LAST_RUN_OF_FOLLOW) == last.run_id:
-        status.attention.append("`follow` has stopped, and nothing has run since.")
-    if schedule and not last and not running:
-        status.attention.append("It has a schedule, and has never run.")
-    return status
-
-
-def _caught_up_to(run: RunContext, last: RunReport | None) -> datetime | None:
-    times = filter(None, (run.checkpoint(stream).caught_up_to for stream in run.pipeline.streams))
-    # A pipeline that keeps no checkpoint reads everything in each run.
-    return min(times, default=last.stop_time if last and last.outcome == "succeeded" else None)
-
-
-def _faults_of(last: RunReport) -> list[str]:
-    """Dead letters and held removals are left out: they are counted as they are now."""
-    faults = []
-    for name, step in last.steps.items():
-        if step.outcome == "unfinished":
-            faults.append(f"{name} was killed.")
-        elif step.error:
-            faults.append(f"{name} failed: {step.error.message.splitlines()[0]}")
-        elif others := [it for it in step.failures_besides_dead_letters if it.check != REMOVALS]:
-            faults.append(f"{name} was incomplete: {others[0].text.splitlines()[0]}")
-    return faults

@@ -28,6 +28,7 @@ def step_asset(graph: PipelineGraph, asset: AssetStep) -> dg.AssetsDefinition:
     )
     def materialize(context: dg.AssetExecutionContext) -> Iterator[dg.MaterializeResult[Any]]:
         def work(shared: RunContext) -> tuple[dg.MaterializeResult[Any], bool]:
+            pruning.mark_if_ours(context)
             run = execution.run_of(context, shared, _planned(context, graph), asset)
             try:
                 report = run.execute(asset.configured(execution.config(context)))

@@ -1,23 +1,31 @@
 """The checks whose cause can change outside their own step, as they stand now.
 
-Dead letters are shared by an asset, its daily twin and the retry job. A daily asset's other checks
-speak for every day that was ever run, not for the last window.
+They show the pipeline's health. Dead letters are shared by an asset, its daily twin and the retry
+job. A daily asset's other checks speak for every day that was ever run, not for the last window.
 """
 
 import dagster as dg
 
-from metadata_assets.core.model.report import COMPLETE, DEAD_LETTERS, PARSE_ERRORS, Problem
+from metadata_assets.core.model.report import (
+    COMPLETE,
+    DEAD_LETTERS,
+    PARSE_ERRORS,
+    REMOVALS,
+    VERIFIED,
+    Problem,
+)
 from metadata_assets.engine import days
 from metadata_assets.engine.context import RunContext
+from metadata_assets.engine.health import Concern, Health, health
 from metadata_assets.orchestration import internals, results
 from metadata_assets.orchestration.graph import PipelineGraph
 from metadata_assets.orchestration.steps import AssetStep
 
 
 def current_results(
-    run: RunContext, graph: PipelineGraph, step: AssetStep
+    run: RunContext, graph: PipelineGraph, step: AssetStep, now: Health | None = None
 ) -> list[dg.AssetCheckResult]:
-    failed = _faulty_days(run, step) if step.by_day else _last_failures(run, step)
+    failed = _faulty_days(run, step) if step.by_day else _last_failures(now or health(run), step)
     reasons: dict[str, int] = {}
     if (stream := step.step.stream) and stream.writes and stream in run.pipeline.streams:
         letters = run.dead_letters(stream)
@@ -38,31 +46,59 @@ def current_results(
 
 def refresh(instance: dg.DagsterInstance, run: RunContext, graph: PipelineGraph) -> None:
     """Reports each check that Dagster shows otherwise than it stands. This needs no run of it."""
+    now = health(run)
     for step in graph.steps:
-        if not step.by_day and DEAD_LETTERS not in step.checks:
-            continue
         keys = {name: dg.AssetCheckKey(graph.key(step), name) for name in step.checks}
         shown = {name: internals.last_evaluation(instance, key) for name, key in keys.items()}
         if not any(shown.values()):  # It has never run, or a run of it is under way.
             continue
-        for now in current_results(run, graph, step):
-            before = shown[str(now.check_name)]
-            if before and _summary(before) != _summary(now):
-                instance.report_runless_asset_event(
-                    dg.AssetCheckEvaluation(
-                        asset_key=before.asset_key,
-                        check_name=before.check_name,
-                        passed=now.passed,
-                        metadata=now.metadata,
-                        severity=now.severity,
-                        description=now.description,
-                        blocking=before.blocking,
-                    )
-                )
+        if step.by_day or (DEAD_LETTERS in step.checks and step.name in now.steps):
+            for result in current_results(run, graph, step, now):
+                before = shown[str(result.check_name)]
+                if before and _summary(before) != _summary(result):
+                    _report(instance, before, result)
+                    # The asset's page would go on showing its last run's count.
+                    if result.check_name == DEAD_LETTERS and not step.by_day:
+                        count = {DEAD_LETTERS: result.metadata[DEAD_LETTERS]}
+                        event = dg.AssetObservation(before.asset_key, metadata=count)
+                        instance.report_runless_asset_event(event)
+        elif before := shown.get(VERIFIED):
+            _refresh_proof(instance, run, now, before)
+
+
+def _refresh_proof(
+    instance: dg.DagsterInstance, run: RunContext, now: Health, before: dg.AssetCheckEvaluation
+) -> None:
+    """Only a verification can turn its check green, so after other work this says to run one."""
+    concern = next((it for it in now.concerns if it.kind == "unverified"), None)
+    if concern and not (now.last_proof and now.last_proof.run_id == run.id):
+        result = results.check(VERIFIED, _problem(concern), {})
+        if result.description != before.description:
+            _report(instance, before, result)
+
+
+def _report(
+    instance: dg.DagsterInstance, before: dg.AssetCheckEvaluation, now: dg.AssetCheckResult
+) -> None:
+    instance.report_runless_asset_event(
+        dg.AssetCheckEvaluation(
+            asset_key=before.asset_key,
+            check_name=before.check_name,
+            passed=now.passed,
+            metadata=now.metadata,
+            severity=now.severity,
+            description=now.description,
+            blocking=before.blocking,
+        )
+    )
 
 
 def _summary(check: dg.AssetCheckResult | dg.AssetCheckEvaluation) -> object:
     return check.passed or check.severity, check.metadata.get(DEAD_LETTERS)
+
+
+def _problem(concern: Concern) -> Problem:
+    return Problem("failure", concern.cause, advice=concern.next_step)
 
 
 def _faulty_days(run: RunContext, step: AssetStep) -> dict[str, Problem]:
@@ -80,14 +116,16 @@ def _faulty_days(run: RunContext, step: AssetStep) -> dict[str, Problem]:
     }
 
 
-def _last_failures(run: RunContext, step: AssetStep) -> dict[str, Problem]:
+def _last_failures(now: Health, step: AssetStep) -> dict[str, Problem]:
     """Gives what the step's last report says, without its dead letters."""
-    failed: dict[str, Problem] = {}
-    for last in run.state.runs.latest(1, [step.name]):
-        report = last.steps[step.name]
-        failed = {name: it for name, it in report.failed_checks.items() if name != DEAD_LETTERS}
-        if PARSE_ERRORS in failed and failed[PARSE_ERRORS].severity == "warning":
-            del failed[PARSE_ERRORS]
-        if others := report.failures_besides_dead_letters:
-            failed[COMPLETE] = Problem("failure", "\n".join(it.message for it in others))
+    last = now.steps.get(step.name)
+    failed = dict(last.report.failed_checks) if last else {}
+    failed.pop(DEAD_LETTERS, None)
+    if PARSE_ERRORS in failed and failed[PARSE_ERRORS].severity == "warning":
+        del failed[PARSE_ERRORS]
+    for concern in now.concerns:
+        if concern.step == step.name:
+            failed[COMPLETE] = _problem(concern)
+    if REMOVALS in failed and failed[REMOVALS].severity == "failure":
+        failed.setdefault(COMPLETE, failed[REMOVALS])
     return failed

@@ -16,7 +16,7 @@ from metadata_assets.orchestration.assets import step_asset
 from metadata_assets.orchestration.daily import daily_assets
 from metadata_assets.orchestration.execution import resource_key
 from metadata_assets.orchestration.executors import chosen_executor
-from metadata_assets.orchestration.graph import pipeline_graph
+from metadata_assets.orchestration.graph import PipelineGraph, pipeline_graph
 from metadata_assets.orchestration.housekeeping import SHARED_SENSOR
 from metadata_assets.orchestration.manual_jobs import manual_jobs
 from metadata_assets.orchestration.names import asset_key, identifier, job_name, pipeline_tags
@@ -93,6 +93,18 @@ def _assets_by_job(outline: Outline, deps: Sequence[dg.AssetKey]) -> dict[str, l
     }
 
 
+def graph_of(outline: Outline) -> PipelineGraph:
+    """Gives the assets that the command line's runs materialize."""
+    return _graph(outline, _assets_by_job(outline, ()), lambda spec: spec)
+
+
+def _graph(
+    outline: Outline, jobs: Mapping[str, Sequence[AssetStep]], translation: Translation
+) -> PipelineGraph:
+    every = list({step.name: step for chain in jobs.values() for step in chain}.values())
+    return pipeline_graph(outline, every, translation)
+
+
 def pipeline_definitions(
     outline: Outline,
     executor: dg.ExecutorDefinition,
@@ -101,9 +113,8 @@ def pipeline_definitions(
     resource: OpenedPipeline | PipelineResource | None = None,
 ) -> dg.Definitions:
     jobs = _assets_by_job(outline, deps)
-    every = list({step.name: step for chain in jobs.values() for step in chain}.values())
-    graph = pipeline_graph(outline, every, translation)
-    assets = [step_asset(graph, step) for step in every if not step.by_day]
+    graph = _graph(outline, jobs, translation)
+    assets = [step_asset(graph, step) for step in graph.steps if not step.by_day]
     if jobs["backfill"]:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*backfill_policy", dg.BetaWarning)
@@ -117,7 +128,9 @@ def pipeline_definitions(
         if chain
     ]
     on_workers = executor is not dg.in_process_executor
-    resource = resource or PipelineResource(recipe=str(outline.path), on_workers=on_workers)
+    resource = resource or PipelineResource(
+        recipe=str(outline.path), pipeline_name=outline.name, on_workers=on_workers
+    )
     return dg.Definitions(
         assets=[*assets, *graph.external],
         jobs=[*asset_jobs, *(manual_jobs(graph, executor) if outline.sink.resumable else ())],

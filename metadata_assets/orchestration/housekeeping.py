@@ -1,7 +1,10 @@
 """The sensor that looks after the runs of all pipelines."""
 
+from datetime import UTC, datetime
+
 import dagster as dg
 
+from metadata_assets.engine.tidying import tidy_if_due
 from metadata_assets.orchestration.executors import on_celery, queue_is_empty
 from metadata_assets.orchestration.orphans import fail_lost_steps, fail_orphans
 from metadata_assets.orchestration.pruning import prune
@@ -13,7 +16,7 @@ SENSOR_NAME = "metadata_assets_orphans"
 def housekeeping_sensor(name: str) -> dg.SensorDefinition:
     @dg.sensor(
         name=name,
-        description="Marks a run failed once its process is killed, and prunes old idle runs.",
+        description="Marks a run failed once its process is killed, and prunes old runs.",
         minimum_interval_seconds=60,
         default_status=dg.DefaultSensorStatus.RUNNING,
     )
@@ -25,7 +28,8 @@ def housekeeping_sensor(name: str) -> dg.SensorDefinition:
                 quiet = fail_lost_steps(context.instance, store, context.cursor or "")
             context.update_cursor(quiet)
             pruned = prune(context.instance)
-        return dg.SkipReason(f"Killed runs marked failed: {failed}. Idle runs pruned: {pruned}.")
+            tidy_if_due(store, datetime.now(UTC))
+        return dg.SkipReason(f"Killed runs marked failed: {failed}. Old runs pruned: {pruned}.")
 
     return sensor
 

@@ -9,10 +9,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 import dagster as dg
+import sqlalchemy as sa
 from dagster._config.field_utils import IntEnvVar as IntEnvVar
 from dagster._core.instance.ref import InstanceRef
 from dagster._core.storage.event_log import SqlEventLogStorage, SqliteEventLogStorage
-from dagster._core.storage.event_log.schema import AssetCheckExecutionsTable
+from dagster._core.storage.event_log.schema import (
+    AssetCheckExecutionsTable,
+    AssetEventTagsTable,
+    SqlEventLogStorageTable,
+)
 from dagster.components.utils.translation import TranslationFn as TranslationFn
 from dagster.components.utils.translation import TranslationFnResolver as TranslationFnResolver
 
@@ -62,6 +67,28 @@ def delete_run(instance: dg.DagsterInstance, run_id: str) -> None:
     if isinstance(events, SqliteEventLogStorage):
         for ending in ("", "-wal", "-shm"):
             Path(events.path_for_shard(run_id) + ending).unlink(missing_ok=True)
+
+
+def delete_runless_events(instance: dg.DagsterInstance, kept: int) -> None:
+    """Keeps an asset's newest of each type and check. Dagster can only wipe an asset whole."""
+    events = instance.event_log_storage
+    if not isinstance(events, SqliteEventLogStorage):
+        return
+    log, checks, tags = SqlEventLogStorageTable, AssetCheckExecutionsTable, AssetEventTagsTable
+
+    def old(table: sa.Table, kind: str) -> sa.Select[tuple[int]]:
+        groups = [table.c.asset_key, table.c[kind], table.c.partition]
+        place = sa.func.row_number().over(partition_by=groups, order_by=table.c.id.desc())
+        ranked = sa.select(table.c.id, place.label("place")).where(table.c.run_id == "").subquery()
+        return sa.select(ranked.c.id).where(ranked.c.place > kept)
+
+    old_events = old(log, "dagster_event_type")
+    with events.index_transaction() as connection:
+        connection.execute(tags.delete().where(tags.c.event_id.in_(old_events)))
+        connection.execute(checks.delete().where(checks.c.id.in_(old(checks, "check_name"))))
+        connection.execute(log.delete().where(log.c.id.in_(old_events)))
+    with events.run_connection("") as connection:  # The file of no run has a copy of each.
+        connection.execute(log.delete().where(log.c.id.in_(old_events)))
 
 
 def fail_run(instance: dg.DagsterInstance, run: dg.DagsterRun, message: str) -> None:

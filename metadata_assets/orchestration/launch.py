@@ -16,10 +16,10 @@ from metadata_assets.core.home import home
 from metadata_assets.core.model.aspects import Json
 from metadata_assets.core.model.results import Kind, RunReport, Window
 from metadata_assets.engine import steps
-from metadata_assets.engine.context import opened
+from metadata_assets.engine.context import RunContext, opened
 from metadata_assets.engine.verify.step import refuse_unless_verifiable
-from metadata_assets.orchestration import internals
-from metadata_assets.orchestration.factory import pipeline_definitions
+from metadata_assets.orchestration import checks, internals
+from metadata_assets.orchestration.factory import graph_of, pipeline_definitions
 from metadata_assets.orchestration.names import (
     FIRST_DAY_TAG,
     FORCE_TAG,
@@ -60,6 +60,11 @@ def open_instance() -> dg.DagsterInstance:
     return instance
 
 
+def refresh_checks(run: RunContext) -> None:
+    with open_instance() as instance:
+        checks.refresh(instance, run, graph_of(run.pipeline.outline))
+
+
 def materialize(
     pipeline: Pipeline, window: Window | None = None, *, force: bool = False
 ) -> RunReport:
@@ -93,7 +98,7 @@ def _execute(
         liveness_tags(run.state.store) as alive,
     ):
         fail_orphans(instance, run.state.store)
-        prune(instance)
+        prune(instance, [job_name(outline, job)])
         resource = OpenedPipeline(run)
         definitions = pipeline_definitions(outline, dg.in_process_executor, resource=resource)
         with internals.without_output_capture(instance) as direct, warnings.catch_warnings():

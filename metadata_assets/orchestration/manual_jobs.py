@@ -1,7 +1,6 @@
 """The jobs that an operator starts by hand: retrying dead letters, a plan, and an undo."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
 from typing import Any
 
 import dagster as dg
@@ -40,7 +39,12 @@ def manual_jobs(graph: PipelineGraph, executor: dg.ExecutorDefinition) -> list[d
             **execution.op_settings(outline, "tags"),
         )
         def step(context: dg.OpExecutionContext) -> Iterator[dg.Output[None]]:
-            reports, metadata = execution.execute(context, outline, partial(work, context))
+            def work_and_refresh(run: RunContext) -> tuple[Mapping[str, StepReport], Json]:
+                done = work(context, run)
+                checks.refresh(context.instance, run, graph)
+                return done
+
+            reports, metadata = execution.execute(context, outline, work_and_refresh)
             yield dg.Output(None, metadata=metadata)
             execution.fail_if_incomplete(context, outline, reports)
 
@@ -59,17 +63,16 @@ def manual_jobs(graph: PipelineGraph, executor: dg.ExecutorDefinition) -> list[d
     planning = "Shows what the next run would change on the target. It writes nothing."
     undoing = "Takes back what a run changed, except what someone has changed since."
     return [
-        job(RETRY_JOB, retrying, partial(_retry, graph)),
+        job(RETRY_JOB, retrying, _retry),
         job("plan", planning, _plan),
         job("undo", undoing, _undo, _UNDO_CONFIG),
     ]
 
 
 def _retry(
-    graph: PipelineGraph, context: dg.OpExecutionContext, run: RunContext
+    context: dg.OpExecutionContext, run: RunContext
 ) -> tuple[Mapping[str, StepReport], Json]:
     report = Run.retry(run).execute_all()
-    checks.refresh(context.instance, run, graph)
     left = run.dead_letters().count()
     context.log.info(f"Records delivered: {report.written:,}. Dead letters left: {left:,}.")
     return report.steps, {}

@@ -106,6 +106,8 @@ class PipelineResource(dg.ConfigurableResource[Any]):
     """Gives all steps of a Dagster run the same context, so the lock is kept between them."""
 
     recipe: str
+    pipeline_name: str
+    """What the recipe was called when its assets were made."""
     on_workers: bool = False
     """Steps run on other machines."""
 
@@ -121,6 +123,12 @@ class PipelineResource(dg.ConfigurableResource[Any]):
         """Loads the recipe inside the step, so that a wrong one fails it with a clear message."""
         if not self._run:
             run = self._cleanup.enter_context(opened(Path(self.recipe)))
+            if run.pipeline.name != self.pipeline_name:
+                raise UsageError(
+                    f"{self.recipe} was the pipeline {self.pipeline_name} when Dagster loaded it, "
+                    f"and in this run it is {run.pipeline.name}. Give the variables in its "
+                    "`pipeline_name` the same values in both, or reload the code location."
+                )
             run.id = context.run.run_id
             record = context.instance.get_run_record_by_id(run.id)
             if record and record.start_time:

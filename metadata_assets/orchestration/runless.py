@@ -12,7 +12,7 @@ from metadata_assets.core.errors import describe
 from metadata_assets.core.model.report import COMPLETE, Problem
 from metadata_assets.core.model.results import StepReport
 from metadata_assets.engine import steps
-from metadata_assets.orchestration import launch, results
+from metadata_assets.orchestration import launch, pruning, results
 from metadata_assets.orchestration.names import asset_key
 from metadata_assets.orchestration.steps import as_assets
 from metadata_assets.recipe.loader import outline
@@ -43,6 +43,7 @@ def report_without_a_run(recipe: Path, reports: Mapping[str, StepReport]) -> Non
                     description=result.description,
                 )
                 instance.report_runless_asset_event(evaluation)
+        pruning.prune(instance, jobs=())
 
 
 if __name__ == "__main__":

@@ -105,6 +105,18 @@ class Pipeline:
         source = stream.identity(self.recipe.source.config)
         return Route(self.name, stream.name, source, self.target.identity)
 
+    @property
+    def scope(self) -> str:
+        """Tells this recipe's source and target from those of other recipes of its name."""
+        config = self.recipe.source.config
+        return self.scope_of(
+            self.streams[0].identity(config) if self.streams else "", self.target.address
+        )
+
+    def scope_of(self, source: str, target: str) -> str:
+        api = self.recipe.datahub_api if self.recipe.source.config.needs_datahub_api else None
+        return Route(self.name, api.identity if api else "", source, target).digest
+
     def stream(self, name: str) -> Stream[Any]:
         for stream in self.streams:
             if stream.name == name:
@@ -169,7 +181,7 @@ def outline(path: Path) -> Outline:
 
 def _outline_of(written: Json, path: Path) -> Outline:
     try:
-        variables.expand_all(_needed_for_outline(written))
+        needed = variables.expand_all(_needed_for_outline(written))
     except ValueError as error:
         why = "Dagster needs it to load the pipeline."
         unset = [f"{line} {why}" for line in str(error).splitlines()]
@@ -190,7 +202,8 @@ def _outline_of(written: Json, path: Path) -> Outline:
     name = document["source"]["type"]
     source: Source[Any] = choice_for(name, connector).find(name)
     return Outline(
-        _resolved_scalars(document).get("pipeline_name", "").strip() or path.stem,
+        ("" if needed["pipeline_name"] is None else str(needed["pipeline_name"]).strip())
+        or path.stem,
         path.resolve(),
         document["source"]["type"],
         source,

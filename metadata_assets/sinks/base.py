@@ -184,3 +184,5 @@ class Sink(Generic[C]):
     """Gives another sink that is to get each record first."""
     stored: Callable[[C, str], str] | None = None
     """Says what became of some records, where "Stored <records> in <identity>" does not fit."""
+    address: Callable[[C], str] | None = None
+    """The identity without its `#<id>`, where that id must be read from the target."""

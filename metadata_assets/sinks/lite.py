@@ -193,6 +193,14 @@ class _CatalogReader(AspectReader):
         return set(found) if len(found) <= limit else None
 
 
+def _address(config: LiteConfig) -> str:
+    other = config.forward_to
+    forwarded = (
+        f" and {(other.plugin.address or other.plugin.identity)(other.config)}" if other else ""
+    )
+    return f"{config.catalog_file.path}{forwarded}"
+
+
 def _identity(config: LiteConfig) -> str:
     file, other = config.catalog_file, config.forward_to
     forwarded = f" and {other.plugin.identity(other.config)}" if other else ""
@@ -219,6 +227,7 @@ SINK = Sink(
     kind="duckdb",
     open=_open,
     identity=_identity,
+    address=_address,
     check=_check,
     local=True,
     reader=lambda config: contextlib.nullcontext(_CatalogReader(config.catalog_file)),

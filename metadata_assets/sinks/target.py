@@ -64,6 +64,11 @@ class Target:
         return f"{self.type} {self.sink.identity(self.config)}"
 
     @property
+    def address(self) -> str:
+        """As much of the identity as the recipe alone tells."""
+        return f"{self.type} {(self.sink.address or self.sink.identity)(self.config)}"
+
+    @property
     def places(self) -> list["Target"]:
         return [replace(self, forwarded=None), *(self.forwarded.places if self.forwarded else ())]
 

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from metadata_assets.state import tables
 from metadata_assets.state.checkpoints import Route
-from metadata_assets.state.notes import CLAIM
+from metadata_assets.state.notes import CLAIM, scoped
 from metadata_assets.state.store import StateStore
 
 
@@ -60,6 +60,18 @@ class Addresses:
         named = checkpoints.update().values(source=to.source, target=to.target)
         self.store.change(named.where(to.rows_of(checkpoints)))
         self.store.change(letters.update().values(target=to.target).where(to.rows_of(letters)))
+
+    def move_scope(self, old: str, new: str) -> None:
+        """Carries the runs' reports, and the scoped notes."""
+        if old == new:
+            return
+        steps, name, ending = tables.steps, tables.notes.c.name, scoped("", old)
+        self.store.change(
+            steps.update().filter_by(pipeline=self.pipeline, scope=old).values(scope=new)
+        )
+        names = sa.select(name).filter_by(pipeline=self.pipeline)
+        for (found,) in self.store.rows(names.where(name.endswith(ending, autoescape=True))):
+            self._move(tables.notes, "name", found, scoped(found.removesuffix(ending), new))
 
     def move_target(self, old: str, new: str) -> None:
         """Carries the inventory, the changes to undo, and the claim."""

@@ -160,12 +160,7 @@ class ChangeHistory:
         rows = self.store.rows(query.where(_c.pipeline == self.pipeline).group_by(_c.run_id))
         return {run_id: (kept, deletions) for run_id, kept, deletions in rows}
 
-    def forget_before(self, moment: datetime) -> None:
-        c = changing_runs.c
-        old = sa.select(c.run_id).where(c.pipeline == self.pipeline, c.began < moment.timestamp())
-        for (run_id,) in self.store.rows(old):
-            with self.store.transaction():
-                for table in (changes, changing_runs):
-                    self.store.change(
-                        table.delete().filter_by(pipeline=self.pipeline, run_id=run_id)
-                    )
+    def forget(self, run_id: str) -> None:
+        with self.store.transaction():
+            for table in (changes, changing_runs):
+                self.store.change(table.delete().filter_by(pipeline=self.pipeline, run_id=run_id))

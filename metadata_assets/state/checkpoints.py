@@ -41,6 +41,8 @@ class Checkpoint(msgspec.Struct, omit_defaults=True):
     """The recipe's filters when it was made."""
     caught_up_to: datetime | None = None
     """The `stop_time` of the last run that read to its end."""
+    moved_at: datetime | None = None
+    """When it was last saved by a first copy, which shows that the copy is alive."""
     catch_up_from: datetime | None = msgspec.field(default=None, name="began")
     """Keys that changed after this time must be sent again, since a window, a retry or a repair
     may have left older values in the target."""

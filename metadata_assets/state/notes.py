@@ -23,6 +23,8 @@ class Note(Generic[T]):
 
     name: str
     type: type[T]
+    is_scoped: bool = False
+    """It speaks of one source and one target, so each pair of them has its own."""
 
     def of(self, subject: str) -> Self:
         """Gives the note of one step or route, where each has its own."""
@@ -40,6 +42,13 @@ class Proof(msgspec.Struct, frozen=True):
     summary: str
     target: str
     run_id: str
+
+
+class OpenVerification(msgspec.Struct, frozen=True):
+    """The last verification of the whole target, until it has given a proof."""
+
+    run_id: str
+    error: str | None = None
 
 
 class HeldRepair(msgspec.Struct, frozen=True):
@@ -76,14 +85,20 @@ class Claim(msgspec.Struct):
     selection: str
 
 
-LAST_PROOF = Note("last_proof", Proof)
-HELD_REPAIR = Note("held repair", HeldRepair)
-FAULTY_DAYS = Note("metadata_assets/faulty_days", list[Fault])
+LAST_PROOF = Note("last_proof", Proof, is_scoped=True)
+OPEN_VERIFICATION = Note("open verification", OpenVerification, is_scoped=True)
+HELD_REPAIR = Note("held repair", HeldRepair, is_scoped=True)
+FAULTY_DAYS = Note("metadata_assets/faulty_days", list[Fault], is_scoped=True)
 TOTALS = Note("metadata_assets/totals/{}", Totals)
 CLAIM = Note("recipe of {}", Claim)
 LAST_RUN_PAST_BRAKE = Note("last run that passed the brake", str)
-LAST_RUN_OF_FOLLOW = Note("last run of follow", str)
+LAST_RUN_OF_FOLLOW = Note("last run of follow", str, is_scoped=True)
+KEEP_DAYS = Note("days to keep the earlier values of {}", int)
 SOURCE_SIZE = Note("aspects at the source", int)
+
+
+def scoped(name: str, scope: str) -> str:
+    return f"{name} @{scope}"
 
 
 @dataclass(frozen=True)
@@ -92,6 +107,7 @@ class StoredNotes:
 
     store: StateStore
     pipeline: str
+    scope: str = ""
 
     def get(self, name: str) -> Any:
         query = sa.select(notes.c.document).filter_by(pipeline=self.pipeline, name=name)
@@ -101,11 +117,24 @@ class StoredNotes:
         self.store.put(notes, pipeline=self.pipeline, name=name, document=json.dumps(document))
 
     def read(self, note: Note[T]) -> T | None:
-        document = self.get(note.name)
+        """A scoped note that an earlier format stored counts for each scope, until one writes."""
+        document = self.get(name := self._name_of(note))
+        if document is None and name != note.name:
+            document = self.get(note.name)
         return None if document is None else msgspec.convert(document, note.type)
 
     def write(self, note: Note[T], value: T) -> None:
-        self.put(note.name, msgspec.to_builtins(value))
+        with self.store.transaction():
+            if note.is_scoped:
+                self.remove(note)
+            self.put(self._name_of(note), msgspec.to_builtins(value))
+
+    def remove(self, note: Note[T]) -> None:
+        names = notes.c.name.in_([note.name, self._name_of(note)])
+        self.store.change(notes.delete().where(notes.c.pipeline == self.pipeline, names))
+
+    def _name_of(self, note: Note[T]) -> str:
+        return scoped(note.name, self.scope) if note.is_scoped and self.scope else note.name
 
     def of_other_pipelines(self, note: Note[T]) -> dict[str, T]:
         query = sa.select(notes).where(notes.c.name == note.name, notes.c.pipeline != self.pipeline)

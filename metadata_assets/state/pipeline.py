@@ -20,10 +20,11 @@ from metadata_assets.state.store import StateStore
 class PipelineState:
     """One pipeline's part of the state store. Each call is a transaction of its own."""
 
-    def __init__(self, store: StateStore, pipeline: str) -> None:
+    def __init__(self, store: StateStore, pipeline: str, scope: str = "") -> None:
+        """Recipes of one name share its locks. `scope` tells their runs and proofs apart."""
         self.store, self.pipeline = store, pipeline
-        self.notes = StoredNotes(store, pipeline)
-        self.runs = RunHistory(store, pipeline)
+        self.notes = StoredNotes(store, pipeline, scope)
+        self.runs = RunHistory(store, pipeline, scope)
         self.changes = ChangeHistory(store, pipeline)
 
     def atomically(self) -> AbstractContextManager[object]:
@@ -64,6 +65,9 @@ class PipelineState:
 
     def follow_lock(self) -> Lock:
         return self.lock("follow")
+
+    def verification_lock(self, run_id: str) -> Lock:
+        return self.lock(f"verification {run_id}")
 
     @property
     def is_followed(self) -> bool:

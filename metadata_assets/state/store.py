@@ -5,7 +5,6 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, Self
 
 import sqlalchemy as sa
@@ -19,11 +18,15 @@ from metadata_assets.clients.database import (
 from metadata_assets.core import redaction
 from metadata_assets.core.errors import PermanentError, UsageError
 from metadata_assets.core.home import home
+from metadata_assets.core.scratch import scratch_folder
 from metadata_assets.state import tables
-from metadata_assets.state.locks import AdvisoryLock, FileLock, Lock
+from metadata_assets.state.locks import AdvisoryLock, FileLock, Lock, remove_free_files
 
 URL_VARIABLE = "METADATA_ASSETS_STATE_URL"
 _BUSY_SECONDS = 60
+_LOG_BYTES = 64 << 20
+_REWRITTEN_BYTES = 512 << 20
+"""Rewriting more would keep other runs waiting for too long."""
 
 
 class StateStore:
@@ -100,7 +103,30 @@ class StateStore:
         """Gives a lock that dies with its process."""
         if self.shared:
             return AdvisoryLock(self._engine, name, self.place)
-        return FileLock(Path(f"{self._engine.url.database}.locks"), name)
+        return FileLock(self._lock_folder, name)
+
+    @property
+    def _lock_folder(self) -> Path:
+        return Path(f"{self._engine.url.database}.locks")
+
+    def pipelines(self) -> list[str]:
+        """Lists every pipeline that has run, whether or not a recipe still names it."""
+        names = (sa.select(table.c.pipeline) for table in (tables.steps, tables.changing_runs))
+        return [name for (name,) in self.rows(sa.union(*names))]
+
+    def compact(self) -> None:
+        """Gives back the space of a file that is mostly free. Postgres sees to its own."""
+        if self.shared:
+            return
+        with self._errors(), self._engine.connect() as connection:
+            remove_free_files(self._lock_folder)
+            pages, free, size = (
+                connection.exec_driver_sql(f"PRAGMA {name}").scalar_one()
+                for name in ("page_count", "freelist_count", "page_size")
+            )
+            if free > pages / 2 and (pages - free) * size < _REWRITTEN_BYTES:
+                connection.exec_driver_sql("VACUUM")
+                connection.exec_driver_sql("PRAGMA wal_checkpoint")
 
     @contextmanager
     def _errors(self) -> Iterator[None]:
@@ -142,8 +168,8 @@ class StateStore:
 @contextmanager
 def scratch_store() -> Iterator[StateStore]:
     """Opens an empty store that is deleted afterwards."""
-    with TemporaryDirectory(prefix="metadata-assets-") as folder:
-        url = sa.URL.create("sqlite", database=str(Path(folder) / "state"))
+    with scratch_folder() as folder:
+        url = sa.URL.create("sqlite", database=str(folder / "state"))
         with StateStore(str(url), scratch=True) as store:
             yield store
 
@@ -184,8 +210,9 @@ def _sqlite(address: sa.URL) -> sa.Engine:
     )
 
     @sa.event.listens_for(engine, "connect")
-    def skip_most_fsyncs(driver: Any, _: object) -> None:
+    def configure(driver: Any, _: object) -> None:
         # A power cut may then undo the last commits, whole. An older checkpoint only resends.
         driver.execute("PRAGMA synchronous = NORMAL")
+        driver.execute(f"PRAGMA journal_size_limit = {_LOG_BYTES}")
 
     return engine

@@ -137,7 +137,9 @@ steps = sa.Table(
     sa.Column("began", sa.Text, nullable=False),
     sa.Column("recipe", sa.Text, nullable=False),
     sa.Column("report", sa.Text, nullable=False),
-    sa.Index("metadata_assets_step_order", "pipeline", "began"),
+    sa.Column("seq", sa.BigInteger, nullable=False, server_default="0"),
+    sa.Column("scope", sa.Text, nullable=False, server_default=""),
+    sa.Index("metadata_assets_step_sequence", "pipeline", "seq", "scope", "step"),
 )
 
 notes = sa.Table(

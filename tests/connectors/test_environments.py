@@ -76,6 +76,14 @@ def test_one_environment_for_each_set_of_requirements(tmp_path):
     assert f"  {b}\n" in invoke("connectors", "list").stdout
 
 
+def test_a_new_environment_replaces_those_long_unused(tmp_path):
+    a, b = wheel(tmp_path, "a"), wheel(tmp_path, "b")
+    with environments.using([a]) as old:
+        os.utime(old.manifest, (0, 0))
+    version_in([b], "b")
+    assert [it.requirements for it in environments.built()] == [[b]]
+
+
 def test_a_relative_path_is_another_package_in_each_folder(tmp_path, monkeypatch):
     for folder in ("one", "two"):
         (tmp_path / folder).mkdir()

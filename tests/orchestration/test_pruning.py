@@ -55,3 +55,33 @@ def test_a_users_instance_is_pruned_only_when_asked(tmp_path, copy_recipe, monke
             pruning.prune(instance)
         monkeypatch.setenv(pruning.KEEP_VARIABLE, "1")
         assert pruning.prune(instance) == 1
+
+
+def test_old_runs_that_wrote_or_failed_go_too(table, gms, copy_recipe, monkeypatch):
+    monkeypatch.setattr(pruning, "OTHERS_KEPT", 1)
+    recipe = copy_recipe(top={"undo": {"enabled": True}})
+    with open_instance() as instance:
+        made = []
+        for number in range(4):
+            table.write(f"urn:li:tag:{number}", "status", {"removed": False})
+            if number == 2:
+                gms.faults.fail(401, times=None)
+            made.append(execute(recipe, instance=instance).run_id)
+        assert pruning.prune(instance) == 2
+        assert run_ids(instance) == [made[1], made[3]]
+
+
+def test_events_of_no_run_are_bounded_too(monkeypatch):
+    monkeypatch.setattr(pruning, "EVENTS_KEPT", 2)
+    busy, quiet = dg.AssetKey("busy"), dg.AssetKey("quiet")
+    with open_instance() as instance:
+        for number, key in enumerate([quiet, busy, busy, busy]):
+            instance.report_runless_asset_event(dg.AssetMaterialization(key, str(number)))
+            instance.report_runless_asset_event(dg.AssetCheckEvaluation(key, "complete", True))
+        pruning.prune(instance)
+        kept = [instance.fetch_materializations(key, limit=9).records for key in (busy, quiet)]
+        numbers = [[it.asset_materialization.description for it in records] for records in kept]
+        assert numbers == [["3", "2"], ["0"]]
+        history = instance.event_log_storage.get_asset_check_execution_history
+        assert len(history(dg.AssetCheckKey(busy, "complete"), 9)) == 2
+        assert len(instance.all_logs("")) == 6

@@ -90,6 +90,21 @@ def test_a_lock_that_postgres_dropped_is_noticed(postgres):
             lock.confirm()
 
 
+def test_a_lock_is_in_a_transaction_which_a_pooler_cannot_share(postgres):
+    database = postgres.create_database()
+    database.execute(f'ALTER DATABASE "{database.name}" SET idle_in_transaction_session_timeout=9999')
+    with StateStore(database.url) as store, (lock := store.lock("a")).held(0):
+        held = lock._connection
+        assert held.scalar(sa.text("SHOW idle_in_transaction_session_timeout")) == "0"
+        lock.confirm()
+        holder = "pg_stat_activity JOIN pg_locks USING (pid) WHERE locktype = 'advisory'"
+        found = database.execute(f"SELECT state, backend_xid, backend_xmin FROM {holder}")
+        assert found == [("idle in transaction", None, None)]  # So it stops no vacuum.
+        held.commit()
+        with pytest.raises(TransientError, match="dropped the lock"):
+            lock.confirm()
+
+
 def test_a_dead_letter_keeps_any_bytes_and_an_entitys_deletion_closes_it(store):
     record = Proposal(
         "urn:li:tag:\0\ud800", "a", b"\xff\0", b"{}", "UPSERT", {"h": "1"}, ("u", "a")

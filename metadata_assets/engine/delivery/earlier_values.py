@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Mapping, Sequence
-from datetime import timedelta
 from functools import partial
 from typing import Any, Literal
 
@@ -15,6 +14,7 @@ from metadata_assets.engine.delivery.effects import Effects, Noted
 from metadata_assets.recipe.loader import Pipeline
 from metadata_assets.sinks.target import HOW_TO_READ, ReaderOnDemand
 from metadata_assets.sources.base import SourceContext, Stream
+from metadata_assets.state.notes import KEEP_DAYS
 
 Keeping = Literal["all", "overwrites", "overwrites and conflicts", "deletions"]
 """Which changes a step keeps. Overwrites include deletions, and leave out creations."""
@@ -41,12 +41,14 @@ class EarlierValues:
         self, run: RunContext, reader: ReaderOnDemand, report: Report, keeping: Keeping
     ) -> None:
         self._run, self._reader, self._report = run, reader, report
-        recipe, self._keeping = run.pipeline.recipe, keeping
+        self._keeping = keeping
         self._stopped, self._unreadable_types = False, set[str]()
         self._kept = run.state.changes.of_run(run.id, reader.target.place)
         self._effects: Effects | None = None
         self._lock = threading.Lock()
-        run.state.changes.forget_before(run.stop_time - timedelta(days=recipe.undo.keep_days))
+        run.state.notes.write(
+            KEEP_DAYS.of(run.pipeline.target.identity), run.pipeline.recipe.undo.keep_days
+        )
 
     def keep(self, records: Sequence[Proposal], just_read: Mapping[Key, bytes | None]) -> None:
         """Keeps what these records are about to change. A target that cannot be read only warns."""

@@ -1,7 +1,7 @@
 """A stream's incremental checkpoint."""
 
 from dataclasses import replace
-from datetime import datetime
+from datetime import UTC, datetime
 
 from metadata_assets.core.model.aspects import Json
 from metadata_assets.engine.delivery import letters
@@ -39,6 +39,7 @@ class Incremental:
         if saves(self._pipeline):
             self._lock.confirm()
             self.checkpoint.position = position
+            self.checkpoint.moved_at = None if self.checkpoint.caught_up_to else datetime.now(UTC)
             self._checkpoints.save(self.checkpoint)
 
     def note_caught_up(self, moment: datetime) -> None:

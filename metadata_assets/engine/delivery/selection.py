@@ -1,19 +1,27 @@
 """Whether a pipeline keeps state, and that no recipe which chooses other records shares it."""
 
 import json
+from collections.abc import Iterator
 from hashlib import blake2b
 from pathlib import Path
 from typing import Any
 
 from pydantic_core import to_jsonable_python
 
+from metadata_assets.core.config.base import may_be_on
 from metadata_assets.core.errors import UsageError
 from metadata_assets.core.model.aspects import Json
+from metadata_assets.core.redaction import redact_settings
 from metadata_assets.engine.context import RunContext
 from metadata_assets.engine.delivery import ownership
 from metadata_assets.recipe.loader import Pipeline
 from metadata_assets.sources.base import Stream
 from metadata_assets.state.notes import CLAIM, Claim
+
+HOW_TO_PART = (
+    "Give this one a `pipeline_name` of its own. If it replaces the other, run "
+    "`metadata-assets state reset` on it."
+)
 
 
 def filters_of(pipeline: Pipeline) -> Json:
@@ -32,7 +40,11 @@ def selection_of(pipeline: Pipeline) -> str:
     selection = filters_of(pipeline)
     if not pipeline.recipe.source.plugin.verifiable or ownership.removes_stale(pipeline):
         selection["source"] = pipeline.redacted["source"]
-    text = json.dumps(selection, sort_keys=True, default=str).encode()
+    return _digest(selection)
+
+
+def _digest(document: Json) -> str:
+    text = json.dumps(document, sort_keys=True, default=str).encode()
     return blake2b(text, digest_size=8).hexdigest()
 
 
@@ -58,31 +70,61 @@ def claim_state(run: RunContext, stream: Stream[Any], *, from_any: bool = False)
 
     Each would skip the other's rows and close its dead letters, or remove what it wrote.
     """
+    if not from_any:
+        refuse_shared_state(run, stream)
+    for subject, ours, _ in _claims(run.pipeline, stream):
+        if run.state.notes.read(CLAIM.of(subject)) != ours:
+            run.state.notes.write(CLAIM.of(subject), ours)
+
+
+def refuse_shared_state(run: RunContext, stream: Stream[Any]) -> None:
+    if cause := shared_state(run, stream):
+        raise UsageError(f"{cause} {HOW_TO_PART}")
+
+
+def shared_state(run: RunContext, stream: Stream[Any]) -> str | None:
+    """Says which other recipe file has this stream's state, if one has."""
     pipeline = run.pipeline
-    if not (pipeline.target.sink.resumable and stream in pipeline.streams):
+    for subject, ours, is_strict in _claims(pipeline, stream):
+        last = run.state.notes.read(CLAIM.of(subject))
+        if not last or last.path == ours.path or last.selection == ours.selection:
+            continue
+        # A recipe that states its name may have been moved and edited at once.
+        may_have_moved = pipeline.recipe.pipeline_name or not is_strict
+        if not may_have_moved or Path(last.path).exists():
+            return (
+                f"{pipeline.path} and {last.path} are both the pipeline {pipeline.name}, but "
+                "choose different records, so they cannot share its state."
+            )
+    return None
+
+
+def _claims(pipeline: Pipeline, stream: Stream[Any]) -> Iterator[tuple[str, Claim, bool]]:
+    """Yields each piece of state that the stream uses, our claim, and whether that is strict."""
+    if stream not in pipeline.streams:
         return
     ours = Claim(str(pipeline.path), selection_of(pipeline))
+    if place := _place_of_connector_state(pipeline):
+        source = stream.identity(pipeline.recipe.source.config)
+        yield place, Claim(ours.path, f"{ours.selection} {source}"), True
+    if not pipeline.target.sink.resumable:
+        return
     if pipeline.recipe.source.plugin.verifiable or ownership.removes_stale(pipeline):
-        _claim(run, pipeline.route(stream).digest, ours, from_any, is_strict=True)
+        yield pipeline.route(stream).digest, ours, True
     if ownership.keeps_inventory(pipeline):  # One inventory serves every source of a pipeline.
         whole = Claim(ours.path, f"{ours.selection} {pipeline.route(pipeline.streams[0]).digest}")
-        _claim(run, pipeline.target.identity, whole, from_any, is_strict=False)
+        yield pipeline.target.identity, whole, False
 
 
-def _claim(run: RunContext, subject: str, ours: Claim, from_any: bool, *, is_strict: bool) -> None:
-    pipeline, note = run.pipeline, CLAIM.of(subject)
-    if (last := run.state.notes.read(note)) == ours:
-        return
-    is_another = (
-        last and not from_any and last.path != ours.path and last.selection != ours.selection
-    )
-    # A recipe that states its name may have been moved and edited at once.
-    may_have_moved = pipeline.recipe.pipeline_name or not is_strict
-    if last and is_another and (not may_have_moved or Path(last.path).exists()):
-        raise UsageError(
-            f"{pipeline.path} and {last.path} are both the pipeline {pipeline.name}, but "
-            "choose different records, so they cannot share its state. Give this one a "
-            "`pipeline_name` of its own. If it replaces the other, run "
-            "`metadata-assets state reset` on it."
-        )
-    run.state.notes.write(note, ours)
+def _place_of_connector_state(pipeline: Pipeline) -> str | None:
+    """An official source keeps its state by the pipeline's name alone, whatever the sink is."""
+    source = pipeline.connector.source
+    stateful = source and source["config"].get("stateful_ingestion")
+    if not (isinstance(stateful, dict) and may_be_on(stateful.get("enabled"))):
+        return None
+    provider, server = stateful.get("state_provider"), pipeline.datahub_api
+    if isinstance(provider, dict) and provider.get("config"):
+        place = _digest(redact_settings(provider))
+    else:
+        place = server.identity if server else pipeline.target.address
+    return f"the connector's state in {place}"

@@ -47,6 +47,7 @@ def _is_following(state: PipelineState) -> bool:
     """`follow` takes its own lock only after the first copy."""
     if state.is_followed:
         return True
+    state = PipelineState(state.store, state.pipeline, state.runs.last_scope())
     last = state.notes.read(LAST_RUN_OF_FOLLOW)
     return any(report.run_id == last for report in state.runs.latest(1)) and state.is_running
 

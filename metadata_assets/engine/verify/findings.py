@@ -1,9 +1,11 @@
 """Writes down what a verification found: all of it in a file, and the start of it in the report."""
 
 import json
+import time
 import zlib
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -21,6 +23,9 @@ from metadata_assets.engine.verify.scope import ADDED_BY_SERVER, OUT_OF_SCOPE, L
 _IN_REPORT = 50
 """How many findings of each kind the report holds."""
 _FILES_KEPT = 100
+"""For each pipeline."""
+BYTES_KEPT = 500 << 20
+"""For all pipelines together, apart from the files of the last hour, which may be in use."""
 
 
 def record(audit: Audit, leftovers: Leftovers, report: Report) -> Verification:
@@ -100,4 +105,14 @@ def _new_file(pipeline: str, run_id: str) -> Path:
     folder.mkdir(parents=True, exist_ok=True)
     for old in sorted(folder.iterdir())[:-_FILES_KEPT]:
         old.unlink(missing_ok=True)
+    _keep_within_size(folder.parent)
     return folder / f"{datetime.now(UTC):%Y%m%dT%H%M%S}-{run_id}.jsonl"
+
+
+def _keep_within_size(folder: Path) -> None:
+    with suppress(OSError):  # Another run is doing the same.
+        files, total = {path: path.stat() for path in folder.glob("*/*.jsonl")}, 0
+        for path, found in sorted(files.items(), key=lambda it: -it[1].st_mtime):
+            total += found.st_size
+            if total > BYTES_KEPT and found.st_mtime < time.time() - 3600:
+                path.unlink()

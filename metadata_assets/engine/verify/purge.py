@@ -57,7 +57,7 @@ def purge(audit: Audit, leftovers: Leftovers, report: Report) -> str | None:
 
 def forget_held(audit: Audit) -> None:
     if audit.run.state.notes.read(HELD_REPAIR):
-        audit.run.state.notes.put(HELD_REPAIR.name, None)
+        audit.run.state.notes.remove(HELD_REPAIR)
 
 
 def _cost_and_size(audit: Audit, leftovers: Leftovers) -> tuple[Amount, Amount]:

@@ -1,13 +1,14 @@
 """The `verification` step: compare in both directions, wait, repair if asked, and conclude."""
 
 import time
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, nullcontext, suppress
 from dataclasses import replace
 
-from metadata_assets.core.errors import UsageError
+from metadata_assets.core.errors import Error, UsageError
 from metadata_assets.core.model.compare import DIFFERENT, MISSING
 from metadata_assets.core.model.report import Report, log
-from metadata_assets.core.model.results import Window
+from metadata_assets.core.model.results import StepError, Window
 from metadata_assets.core.waiting import wait_for_zero
 from metadata_assets.engine.context import RunContext
 from metadata_assets.engine.verify import findings, purge
@@ -16,8 +17,13 @@ from metadata_assets.engine.verify.audit import Audit
 from metadata_assets.engine.verify.conclusion import Conclusion
 from metadata_assets.engine.verify.leftovers import Leftovers
 from metadata_assets.recipe.loader import Pipeline
+from metadata_assets.state.notes import OPEN_VERIFICATION, OpenVerification
 
 _SHORTEST_WAIT_SECONDS = 5
+
+
+def can_be_verified(pipeline: Pipeline) -> bool:
+    return pipeline.recipe.source.plugin.verifiable and pipeline.target.verified_place.is_readable
 
 
 def refuse_unless_verifiable(pipeline: Pipeline) -> None:
@@ -54,6 +60,7 @@ def verify(
         raise UsageError("A file cannot be repaired. `metadata-assets run` writes it anew.")
     run = replace(run, force=force)  # The approval of a run is none of a repair.
     with (
+        nullcontext() if window else _open_until_proved(run),
         run.pipeline.target.verified_place.open_reader() as target,
         closing(Audit(run, window, target)) as audit,
         closing(Leftovers(audit)) as leftovers,
@@ -74,6 +81,23 @@ def verify(
         found = report.verification = findings.record(audit, leftovers, report)
         found.exact = exact
         Conclusion(audit, leftovers, found, repair, withheld).record(report)
+
+
+@contextmanager
+def _open_until_proved(run: RunContext) -> Iterator[None]:
+    """Leaves a note if an error or a kill ends it, so that the last proof does not stand alone."""
+    notes = run.state.notes
+    with run.state.verification_lock(run.id).held(_SHORTEST_WAIT_SECONDS):
+        earlier = notes.read(OPEN_VERIFICATION)
+        notes.write(OPEN_VERIFICATION, OpenVerification(run.id, earlier.error if earlier else None))
+        try:
+            yield
+        except BaseException as error:
+            with suppress(Error):  # The store may be what failed.
+                cause = StepError.of(error).message
+                notes.write(OPEN_VERIFICATION, OpenVerification(run.id, cause))
+            raise
+        notes.remove(OPEN_VERIFICATION)
 
 
 def _resend(audit: Audit, report: Report) -> None:

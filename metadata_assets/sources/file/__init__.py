@@ -1,7 +1,6 @@
 """The `file` source: metadata files in DataHub's format, read as a stream."""
 
 import re
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -16,6 +15,7 @@ from metadata_assets.core.model.file_format import NotMetadata, decode_entry
 from metadata_assets.core.model.proposal import Batch, Proposal, prerequisites_first
 from metadata_assets.core.model.replay import remove_server_marks
 from metadata_assets.core.model.report import Finding, Report, probe
+from metadata_assets.core.scratch import scratch_folder
 from metadata_assets.sources.base import Source, SourceContext, Stream
 from metadata_assets.sources.file.config import FileSourceConfig
 from metadata_assets.sources.file.filters import FileFilters
@@ -63,7 +63,7 @@ def read(config: FileSourceConfig, context: SourceContext) -> Iterator[Batch]:
 @contextmanager
 def _located(config: FileSourceConfig) -> Iterator[list[File]]:
     if config.is_url:
-        with tempfile.TemporaryDirectory() as folder:
+        with scratch_folder() as folder:
             path = Path(folder, "download")
             download(config.path, path, name=config.identity, timeout=DOWNLOAD_TIMEOUT_SECONDS)
             yield [File(config.identity, path, path.stat().st_size)]

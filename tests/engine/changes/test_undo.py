@@ -257,8 +257,10 @@ def test_a_repairs_deletions_are_kept_whatever_the_recipe_says(copy_recipe, tabl
 def test_old_runs_are_forgotten(server):
     server.configure(undo={"keep_days": 2})
     server.offer((A, "status", LIVE))
-    old = deliver(server.recipe, stop_time=datetime.now(UTC) - timedelta(days=3))["run_id"]
+    old = deliver(server.recipe, stop_time=datetime.now(UTC) - timedelta(days=4))["run_id"]
     assert "can be undone for 2 days" in server.undo(old).stderr
+    # One late run may have a wrong clock, so it takes a second one on another day.
+    deliver(server.recipe, stop_time=datetime.now(UTC) - timedelta(days=1.5))
     assert kept_rows(server.recipe)
     server.run((A, "status", LIVE))
     assert not kept_rows(server.recipe)

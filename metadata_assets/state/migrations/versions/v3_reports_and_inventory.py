@@ -1,4 +1,4 @@
-"""Adds the inventory, typed reports, a dead letter's day and a kept change's place."""
+"""Adds the inventory, typed and numbered reports, a dead letter's day and a kept change's place."""
 
 import json
 import time
@@ -33,6 +33,20 @@ def upgrade() -> None:
         stored = connection.execute(sa.select(steps.c.report).filter_by(**row)).scalar_one()
         report = json.dumps(_typed(row["step"], json.loads(stored)))
         connection.execute(steps.update().filter_by(**row).values(report=report))
+    _number_steps()
+
+
+def _number_steps() -> None:
+    """The clock is all that tells the order of the steps so far, and their scope is unknown."""
+    table, key = "metadata_assets_steps", ("pipeline", "run_id", "step")
+    op.add_column(table, sa.Column("seq", sa.BigInteger, nullable=False, server_default="0"))
+    op.add_column(table, sa.Column("scope", sa.Text, nullable=False, server_default=""))
+    steps, connection = sa.table(table, *map(sa.column, (*key, "began", "seq"))), op.get_bind()
+    rows = connection.execute(sa.select(*steps.c[key]).order_by(steps.c.began)).mappings().all()
+    for number, row in enumerate(rows, 1):
+        connection.execute(steps.update().filter_by(**row).values(seq=number))
+    op.drop_index("metadata_assets_step_order", table)
+    op.create_index("metadata_assets_step_sequence", table, ["pipeline", "seq", "scope", "step"])
 
 
 def _create_inventory() -> tuple[sa.Table, sa.Table]:
