@@ -20,6 +20,7 @@ from metadata_assets.state.notes import (
     LAST_PROOF,
     LAST_RUN_OF_FOLLOW,
     OPEN_VERIFICATION,
+    OpenVerification,
     Proof,
 )
 from metadata_assets.state.runs import StoredStep
@@ -150,11 +151,16 @@ def _unverified(run: RunContext, proof: Proof | None) -> Iterator[Concern]:
     if attempt and attempt.error:
         cause = f"The last verification ended in an error: {_one_line(attempt.error)}"
         yield Concern("unverified", cause, again)
-    elif attempt and not run.state.verification_lock(attempt.run_id).is_taken():
-        if run.state.notes.read(OPEN_VERIFICATION) == attempt:  # It did not end just now.
-            yield Concern("unverified", "The last verification was killed.", again)
+    elif attempt and _was_killed(run, attempt):
+        yield Concern("unverified", "The last verification was killed.", again)
     if proof and not proof.passed:
         yield Concern("unverified", f"The last verification failed. {proof.summary}", again)
+
+
+def _was_killed(run: RunContext, attempt: OpenVerification) -> bool:
+    """The note is read once more, since the verification may have ended just now."""
+    is_alive = run.state.verification_lock(attempt.run_id).is_taken()
+    return not is_alive and run.state.notes.read(OPEN_VERIFICATION) == attempt
 
 
 class _Activity:
@@ -163,6 +169,7 @@ class _Activity:
     def __init__(self, run: RunContext, now: datetime) -> None:
         state, streams = run.state, run.pipeline.streams
         self._now, self._schedule = now, run.pipeline.recipe.orchestration.schedule
+        self._first_stream = streams[0].name if streams else None
         # The lock is looked at on both sides, so that a run which begins or ends meanwhile does
         # not pass for a killed one.
         is_locked = state.is_running
@@ -197,7 +204,8 @@ class _Activity:
         if self.running and self._is_follows:
             if self._delay() > FOLLOW_LAG:
                 cause = "`follow` is running, but is frozen or far behind."
-                yield Concern("overdue", cause, "See its log, and restart it if it hangs.")
+                advice = "See its log, and restart it if it hangs."
+                yield Concern("overdue", cause, advice, self._first_stream)
         elif self._schedule and not (self._newest or self.running):
             yield Concern("overdue", "It has a schedule, and has never run.", look)
         elif self._schedule:

@@ -22,8 +22,7 @@ from metadata_assets.engine import days, reporting, tidying
 from metadata_assets.engine import steps as make
 from metadata_assets.engine.changes import brake
 from metadata_assets.engine.context import RunContext
-from metadata_assets.engine.delivery import ownership
-from metadata_assets.engine.delivery.selection import refuse_shared_state
+from metadata_assets.engine.delivery import ownership, selection
 from metadata_assets.engine.steps import Step
 from metadata_assets.engine.verify.step import refuse_unless_verifiable
 from metadata_assets.state.changes import ChangingRun
@@ -117,8 +116,7 @@ class Run:
     def recording(self, step: Step) -> Iterator[Report]:
         """Gives the step's report, which is stored when the block begins and however it ends."""
         context, report = self.context, Report()
-        if step.stream:  # Its report would count as one of the other recipe's.
-            refuse_shared_state(context, step.stream)
+        self._refuse_shared_state(step)
         began, clock = datetime.now(UTC), time.monotonic()
         window = self.window if step.by_day or not step.stream else None
 
@@ -145,6 +143,14 @@ class Run:
             raise
         record()
         tidying.tidy_if_due(context.state.store, context.stop_time)
+
+    def _refuse_shared_state(self, step: Step) -> None:
+        """It leaves no report, since that would count as one of the other recipe's."""
+        cause = None
+        with suppress(Error):  # The step meets that again, and reports it.
+            cause = step.stream and selection.shared_state(self.context, step.stream)
+        if cause:
+            raise UsageError(f"{cause} {selection.HOW_TO_PART}")
 
     def _refuse_if_unsuitable(self, step: Step) -> None:
         assert step.stream

@@ -10,6 +10,8 @@ from metadata_assets.core.errors import Error, TransientError
 from metadata_assets.core.timeouts import call_within
 from metadata_assets.engine import mirror
 from metadata_assets.engine.context import opened
+from metadata_assets.orchestration import checks
+from metadata_assets.orchestration.factory import graph_of
 from metadata_assets.orchestration.names import identifier, job_name
 from metadata_assets.orchestration.orphans import is_under_way
 from metadata_assets.orchestration.retry_pause import seconds_until_retry
@@ -44,6 +46,7 @@ def definitions(outline: Outline, translation: Translation) -> dg.Definitions:
     def sensor(context: dg.SensorEvaluationContext) -> dg.RunRequest | dg.SkipReason:
         cursor = msgspec.json.decode(context.cursor or "{}", type=SensorCursor)
         try:
+            _refresh_checks_of_follow(context, outline, translation)
             return _request_or_skip(context, outline, cursor)
         except Error as error:
             return dg.SkipReason(f"No run is asked for. {error}")
@@ -51,6 +54,17 @@ def definitions(outline: Outline, translation: Translation) -> dg.Definitions:
             context.update_cursor(msgspec.json.encode(cursor).decode())
 
     return dg.Definitions(sensors=[sensor])
+
+
+def _refresh_checks_of_follow(
+    context: dg.SensorEvaluationContext, outline: Outline, translation: Translation
+) -> None:
+    """A `follow` that is frozen cannot say so itself."""
+    with StateStore() as store:
+        is_followed = PipelineState(store, outline.name).is_followed
+    if is_followed:
+        with opened(outline.path) as run:
+            checks.refresh(context.instance, run, graph_of(outline, translation))
 
 
 def _request_or_skip(

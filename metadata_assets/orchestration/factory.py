@@ -93,9 +93,8 @@ def _assets_by_job(outline: Outline, deps: Sequence[dg.AssetKey]) -> dict[str, l
     }
 
 
-def graph_of(outline: Outline) -> PipelineGraph:
-    """Gives the assets that the command line's runs materialize."""
-    return _graph(outline, _assets_by_job(outline, ()), lambda spec: spec)
+def graph_of(outline: Outline, translation: Translation = lambda spec: spec) -> PipelineGraph:
+    return _graph(outline, _assets_by_job(outline, ()), translation)
 
 
 def _graph(

@@ -85,9 +85,10 @@ class RunHistory:
         """Reads the last reports of one step, newest first."""
         query = sa.select(_c.seq, _c.run_id, _c.stop_time, _c.began, _c.report)
         query = query.where(self._in_scope, _c.step == step).order_by(_c.seq.desc())
+        moment = datetime.fromisoformat
         return [
-            StoredStep(seq, run_id, *map(datetime.fromisoformat, times), _decoded(report))
-            for seq, run_id, *times, report in self.store.rows(query.limit(count))
+            StoredStep(seq, run_id, moment(stop_time), moment(began), _decoded(report))
+            for seq, run_id, stop_time, began, report in self.store.rows(query.limit(count))
         ]
 
     def last_scope(self) -> str:

@@ -154,7 +154,7 @@ def test_a_verification_that_gives_no_proof_needs_attention(table, gms, copy_rec
     table.fill(1)
     deliver(recipe := copy_recipe())
     verify(recipe)
-    gms.faults.fail(401, times=None)
+    gms.faults.fail(401, times=None, when=lambda _: True)
     with pytest.raises(Error):
         verify(recipe)
     gms.faults.clear()

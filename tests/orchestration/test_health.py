@@ -1,11 +1,16 @@
 """Dagster's checks follow the state, whoever changed it."""
 
+from datetime import UTC, datetime, timedelta
+
 import dagster as dg
 import pytest
 
 from metadata_assets import build_definitions
+from metadata_assets.engine.context import opened
+from metadata_assets.engine.run import Run
 from metadata_assets.orchestration import internals
 from metadata_assets.orchestration.launch import open_instance
+from metadata_assets.state.checkpoints import Checkpoint
 from tests.support.jobs import execute
 from tests.support.pipeline import invoke
 from tests.support.table import dataset
@@ -40,6 +45,25 @@ def test_checks_follow_the_dead_letters(table, gms, copy_recipe, way):
         assert seen.asset_observation.metadata["dead_letters"].value == 0
         proof = check(instance, PROOF, "verified")
         assert not proof.passed and "run `metadata-assets verify` again" in proof.description
+
+
+def test_a_mirrors_sensor_shows_that_follow_is_frozen(gms, copy_recipe):
+    unused = {"bootstrap": gms.url.removeprefix("http://"), "schema_registry_url": gms.url}
+    recipe = copy_recipe(mirror=True, kafka_connection=unused)
+    sensor = build_definitions(recipe).resolve_sensor_def("copy_changes_sensor")
+    with open_instance() as instance, opened(recipe) as run:
+        run.hold_pipeline(), run.hold(run.state.follow_lock(), "Another")
+        instance.report_runless_asset_event(dg.AssetCheckEvaluation(COPY, "complete", True))
+        with (copy := Run(run, "run", Run.copy(run).steps, is_reported=False)).recording(
+            copy.steps[0]
+        ):
+            pass
+        for minutes, passes in [(60, False), (0, True)]:
+            caught_up = Checkpoint(caught_up_to=datetime.now(UTC) - timedelta(minutes=minutes))
+            for stream in run.pipeline.streams:
+                run.checkpoints(stream).save(caught_up)
+            sensor(dg.build_sensor_context(instance))
+            assert check(instance, COPY, "complete").passed == passes
 
 
 def test_a_recipe_that_resolves_to_another_name_is_refused(table, gms, copy_recipe, monkeypatch):

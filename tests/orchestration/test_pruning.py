@@ -83,5 +83,5 @@ def test_events_of_no_run_are_bounded_too(monkeypatch):
         numbers = [[it.asset_materialization.description for it in records] for records in kept]
         assert numbers == [["3", "2"], ["0"]]
         history = instance.event_log_storage.get_asset_check_execution_history
-        assert len(history(dg.AssetCheckKey(busy, "complete"), 9)) == 2
-        assert len(instance.all_logs("")) == 6
+        assert [len(history(dg.AssetCheckKey(it, "complete"), 9)) for it in (busy, quiet)] == [2, 1]
+        assert len(instance.all_logs("")) == 5  # The log's rows of checks name no asset.

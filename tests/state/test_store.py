@@ -92,10 +92,11 @@ def test_a_lock_that_postgres_dropped_is_noticed(postgres):
 
 def test_a_lock_is_in_a_transaction_which_a_pooler_cannot_share(postgres):
     database = postgres.create_database()
-    database.execute(f'ALTER DATABASE "{database.name}" SET idle_in_transaction_session_timeout=9999')
+    setting = "idle_in_transaction_session_timeout"
+    database.execute(f'ALTER DATABASE "{database.name}" SET {setting} = 9999')
     with StateStore(database.url) as store, (lock := store.lock("a")).held(0):
         held = lock._connection
-        assert held.scalar(sa.text("SHOW idle_in_transaction_session_timeout")) == "0"
+        assert held.scalar(sa.text(f"SHOW {setting}")) == "0"
         lock.confirm()
         holder = "pg_stat_activity JOIN pg_locks USING (pid) WHERE locktype = 'advisory'"
         found = database.execute(f"SELECT state, backend_xid, backend_xmin FROM {holder}")

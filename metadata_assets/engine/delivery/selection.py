@@ -70,16 +70,11 @@ def claim_state(run: RunContext, stream: Stream[Any], *, from_any: bool = False)
 
     Each would skip the other's rows and close its dead letters, or remove what it wrote.
     """
-    if not from_any:
-        refuse_shared_state(run, stream)
+    if not from_any and (cause := shared_state(run, stream)):
+        raise UsageError(f"{cause} {HOW_TO_PART}")
     for subject, ours, _ in _claims(run.pipeline, stream):
         if run.state.notes.read(CLAIM.of(subject)) != ours:
             run.state.notes.write(CLAIM.of(subject), ours)
-
-
-def refuse_shared_state(run: RunContext, stream: Stream[Any]) -> None:
-    if cause := shared_state(run, stream):
-        raise UsageError(f"{cause} {HOW_TO_PART}")
 
 
 def shared_state(run: RunContext, stream: Stream[Any]) -> str | None:
