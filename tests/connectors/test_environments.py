@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
@@ -146,7 +147,7 @@ def test_prune_keeps_what_is_recent_or_in_use(tmp_path):
     (environments.folder() / "not-ours").mkdir(parents=True)
     version_in(recent, "recent")
     with environments.using(old) as unused:
-        os.utime(unused.manifest, (0, 0))
+        os.utime(unused.manifest, (time.time() - 40 * 86_400,) * 2)
     with environments.using(busy) as running:
         assert invoke("connectors", "prune").stdout == f"Removed {unused.path}\n"
         invoke("connectors", "prune", "--days", "0")
