@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
@@ -74,6 +75,14 @@ def test_one_environment_for_each_set_of_requirements(tmp_path):
     assert [version_in(it, "a") for it in ([a, b], [b, a], [a])] == ["1.0"] * 3
     assert sorted(it.requirements for it in environments.built()) == [[a], [a, b]]
     assert f"  {b}\n" in invoke("connectors", "list").stdout
+
+
+def test_a_new_environment_replaces_those_long_unused(tmp_path):
+    a, b = wheel(tmp_path, "a"), wheel(tmp_path, "b")
+    with environments.using([a]) as old:
+        os.utime(old.manifest, (0, 0))
+    version_in([b], "b")
+    assert [it.requirements for it in environments.built()] == [[b]]
 
 
 def test_a_relative_path_is_another_package_in_each_folder(tmp_path, monkeypatch):
@@ -152,7 +161,7 @@ def test_prune_keeps_what_is_recent_or_in_use(tmp_path):
     (environments.folder() / "not-ours").mkdir(parents=True)
     version_in(recent, "recent")
     with environments.using(old) as unused:
-        os.utime(unused.manifest, (0, 0))
+        os.utime(unused.manifest, (time.time() - 40 * 86_400,) * 2)
     with environments.using(busy) as running:
         assert invoke("connectors", "prune").stdout == f"Removed {unused.path}\n"
         invoke("connectors", "prune", "--days", "0")

@@ -4,7 +4,6 @@ import threading
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from datetime import timedelta
 from functools import partial
 from typing import Any, Literal
 
@@ -17,6 +16,7 @@ from metadata_assets.engine.delivery.effects import Effects, Noted
 from metadata_assets.recipe.loader import Pipeline
 from metadata_assets.sinks.target import HOW_TO_READ, ReaderOnDemand
 from metadata_assets.sources.base import SourceContext, Stream
+from metadata_assets.state.notes import KEEP_DAYS
 
 Keeping = Literal["all", "overwrites", "overwrites and conflicts", "deletions"]
 """Which changes a step keeps. Overwrites include deletions, and leave out creations."""
@@ -44,12 +44,14 @@ class EarlierValues:
         self, run: RunContext, reader: ReaderOnDemand, report: Report, keeping: Keeping
     ) -> None:
         self._run, self._reader, self._report = run, reader, report
-        recipe, self._keeping = run.pipeline.recipe, keeping
+        self._keeping = keeping
         self._stopped, self._unreadable_types = False, set[str]()
         self._kept = run.state.changes.of_run(run.id, reader.target.place)
         self._effects: Effects | None = None
         self._lock, self._threads = threading.Lock(), ThreadPoolExecutor(_READERS)
-        run.state.changes.forget_before(run.stop_time - timedelta(days=recipe.undo.keep_days))
+        run.state.notes.write(
+            KEEP_DAYS.of(run.pipeline.target.identity), run.pipeline.recipe.undo.keep_days
+        )
 
     def expect(self, records: Sequence[Proposal]) -> None:
         """Reads ahead for records that a lane will soon pass to `keep`."""
