@@ -13,6 +13,7 @@ from pydantic_core import PydanticUndefined, to_jsonable_python
 from metadata_assets.cli import app
 from metadata_assets.core.config.base import Config
 from metadata_assets.core.config.plugins import Choice
+from metadata_assets.recipe.project_file import ProjectFile
 from metadata_assets.recipe.schema import Recipe
 from metadata_assets.sinks import SinkChoice
 from metadata_assets.sources import SourceChoice
@@ -67,12 +68,28 @@ def commands(command=None, path=()):
 
 def pages():
     """The text of each generated page, by its path."""
-    return {FOLDER / "keys.md": _keys_page(), FOLDER / "commands.md": _commands_page()}
+    return {FOLDER / "keys.md": _keys_page(), FOLDER / "commands.md": _commands_page(), FOLDER / "metadata-assets.schema.json": _project_schema()}
+
+
+def _project_schema():
+    """Each block refuses unknown keys, and one word may stand for a list of them."""
+    schema = ProjectFile.model_json_schema()
+    for block in (schema, *schema["$defs"].values()):
+        block["additionalProperties"] = False
+    entry = schema["$defs"]["Entry"]["properties"]
+    for key in ("recipes", "owners", "after"):
+        entry[key] = {"description": entry[key]["description"], "type": ["string", "array"], "items": {"type": "string"}}
+    scalars = {"additionalProperties": {"type": ["string", "number"]}}
+    entry["for_each"]["anyOf"][0]["items"] |= scalars
+    schema["properties"]["defaults"] |= {"propertyNames": {"enum": [*Recipe.model_fields]}}
+    head = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
+    return json.dumps(head | schema, indent=2) + "\n"
 
 
 def _keys_page():
     blocks, parts = {}, [_KEYS_HEAD, "## Top level"]
     parts += _model(Recipe, blocks)
+    parts += ["## The project file", *_model(ProjectFile, blocks)]
     for kind, name, model in plugins():
         parts += [f"## {kind} `{name}`", *_model(model, blocks)]
     parts.append("## Blocks")

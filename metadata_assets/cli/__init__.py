@@ -15,6 +15,7 @@ from metadata_assets.cli import (
     follow,
     output,
     plan,
+    project,
     run,
     state,
     status,
@@ -32,6 +33,7 @@ app = typer.Typer(
     context_settings={"max_content_width": 100, "help_option_names": ["--help", "-h"]},
 )
 app.command()(demo.demo)
+app.command()(project.init)
 app.command()(demo.ui)
 for command in (
     run.check,

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from metadata_assets.cli import output
-from metadata_assets.cli.options import RecipeCommand
+from metadata_assets.cli.options import RecipeCommand, Select
 
 app = typer.Typer(help="Manage the environments that official code runs in.", no_args_is_help=True)
 
@@ -17,18 +17,27 @@ def install(
     recipes: Annotated[
         list[Path], typer.Argument(metavar="RECIPE", help="Recipes, or folders of recipes.")
     ],
+    select: Select = None,
 ) -> None:
     """Build the environments that these recipes need. Only `connector` needs its variables."""
-    from metadata_assets.recipe.files import recipe_files
+    from metadata_assets.connectors import environments
+    from metadata_assets.recipe.installing import install_side_by_side
     from metadata_assets.recipe.loader import connector_to_install
+    from metadata_assets.recipe.members import Finder, selected
 
-    for path, connector in [(file, connector_to_install(file)) for file in recipe_files(recipes)]:
+    members = selected(Finder().listing(recipes).members, select or ())
+    connectors, compiled = [(it.path, connector_to_install(it)) for it in members], set[Path]()
+    install_side_by_side(members)
+    for path, connector in connectors:
         if not connector:
             output.say(f"{path.name}: all native")
         elif connector.config.python:
             output.say(f"{path.name}: nothing to install, since it names `connector.python`")
         else:
             with connector.config.interpreter(connector.source_type) as python:
+                if python not in compiled:
+                    environments.compile_modules(python)
+                    compiled.add(python)
                 output.say(f"{path.name}: {python}")
 
 

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from metadata_assets.cli import output, report
-from metadata_assets.cli.options import Verbose
+from metadata_assets.cli.options import Env, Verbose
 
 Host = Annotated[str, typer.Option(metavar="ADDRESS", help="Where Dagster listens.")]
 Port = Annotated[int, typer.Option(min=1, max=65535, metavar="NUMBER", help="Its port.")]
@@ -33,8 +33,8 @@ def demo(
             _serve([prepared.recipes], host, port)
 
 
-def ui(host: Host = "127.0.0.1", port: Port = 3000) -> None:
-    """Open Dagster on the recipes in METADATA_ASSETS_RECIPES, or else in ./recipes."""
+def ui(host: Host = "127.0.0.1", port: Port = 3000, env: Env = None) -> None:
+    """Open Dagster on the recipes in METADATA_ASSETS_RECIPES, this project, or ./recipes."""
     from metadata_assets.recipe.files import default_recipe_paths
 
     _serve(default_recipe_paths(), host, port)

@@ -21,7 +21,7 @@ GRACE_SECONDS = 10
 
 def follow(recipe: RecipeFile, verbose: Verbose = False) -> None:
     """Copy a DataHub, then stay up and deliver its changes as they happen."""
-    if str(recipe) == "-":
+    if str(recipe.path) == "-":
         raise UsageError("`follow` reads its recipe more than once, so give it as a file.")
     with gc_paused():
         from metadata_assets.engine import follow

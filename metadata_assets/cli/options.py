@@ -1,6 +1,7 @@
 """Defines the arguments and options that several commands share."""
 
 import logging
+import os
 from collections.abc import Callable
 from datetime import UTC, datetime
 from pathlib import Path
@@ -10,7 +11,9 @@ import typer
 from typer.core import TyperCommand, TyperGroup
 
 from metadata_assets.cli import output
+from metadata_assets.core import environment
 from metadata_assets.core.errors import UsageError
+from metadata_assets.recipe.address import RecipeAddress
 
 if TYPE_CHECKING:
     from metadata_assets.core.model.results import Window
@@ -40,12 +43,47 @@ def _config(
 ) -> None: ...
 
 
+Select = Annotated[
+    list[str] | None,
+    typer.Option(metavar="PATTERN", help="Only the pipelines whose names match, such as 'pg_*'."),
+]
+
+
+def _select(select: Select = None) -> None: ...
+
+
+def _choose_environment(name: str | None) -> str | None:
+    if name is not None:
+        if not name.strip():  # A script's unset variable must not choose the default one.
+            raise typer.BadParameter("give a name")
+        os.environ[environment.VARIABLE] = name
+    return environment.name()
+
+
+Env = Annotated[
+    str | None,
+    typer.Option(
+        "--env",
+        metavar="NAME",
+        callback=_choose_environment,
+        help="Also read .env.NAME, and use that environment's own state.",
+    ),
+]
+
+
+def _env(env: Env = None) -> None: ...
+
+
 class RecipeCommand(TyperCommand):
-    """A command whose first argument, the recipe, may also be given as `-c` or `--config`."""
+    """A command whose first argument, the recipe, may also be given as `-c` or `--config`.
+
+    It takes `--env`, and gives a single recipe to its function together with `--select`.
+    """
 
     def __init__(self, *args: Any, **settings: Any) -> None:
         super().__init__(*args, **settings)
-        self.params.append(_option_of(_config))
+        self._adds_select = any(param.name == "recipe" for param in self.params)
+        self.params += map(_option_of, [*[_select] * self._adds_select, _env, _config])
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         """Parses the options, and then the remaining words with the recipe in front of them."""
@@ -55,7 +93,12 @@ class RecipeCommand(TyperCommand):
         words = TyperCommand(self.name, params=options).parse_args(ctx, args)
         ctx.allow_extra_args = False
         recipes = ctx.params.pop("config") or ()
-        return TyperCommand(self.name, params=arguments).parse_args(ctx, ["--", *recipes, *words])
+        rest = TyperCommand(self.name, params=arguments).parse_args(ctx, ["--", *recipes, *words])
+        del ctx.params["env"]
+        if self._adds_select:
+            select = tuple(ctx.params.pop("select") or ())
+            ctx.params["recipe"] = ctx.params["recipe"]._replace(select=select)
+        return rest
 
 
 def _start_debugging(asked: bool) -> None:
@@ -89,9 +132,19 @@ def add_debug_option(command: Any) -> None:
             add_debug_option(subcommand)
 
 
+def _address(text: str) -> RecipeAddress:
+    if not text:  # It would stand for the working directory.
+        raise typer.BadParameter("give a recipe or a folder")
+    return RecipeAddress(Path(text))
+
+
 RecipeFile = Annotated[
-    Path,
-    typer.Argument(metavar="RECIPE", help="A YAML, JSON or TOML file, or - for standard input."),
+    RecipeAddress,
+    typer.Argument(
+        metavar="RECIPE",
+        parser=_address,
+        help="A YAML, JSON or TOML file, a folder of them, or - for standard input.",
+    ),
 ]
 Start = Annotated[
     datetime | None,

@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TextIO
 
@@ -25,6 +25,15 @@ def say(text: str = "", colour: str | None = None, *, error: bool = False) -> No
         print(_ERASE_LINE, end="", file=sys.stderr, flush=True)
     visible = printable.lines(text)
     typer.secho(visible, fg=None if os.environ.get("NO_COLOR") else colour, err=error)
+
+
+def table(rows: Sequence[Sequence[str]], colours: Sequence[str | None], *, error: bool = False) -> None:
+    from rich.cells import cell_len
+
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+    for row, colour in zip(rows, colours, strict=True):
+        cells = (c + " " * (width - cell_len(c)) for c, width in zip(row, widths, strict=True))
+        say("  ".join(cells).rstrip(), colour, error=error)
 
 
 def as_json(document: Any) -> None:

@@ -1,19 +1,24 @@
 """`plan` and `undo`."""
 
+import json
 import sys
+from datetime import datetime
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from metadata_assets.cli import options, output, report
+from metadata_assets.cli import checks, options, output, report, several
 from metadata_assets.cli.options import AsJson, End, RecipeFile, ReportFile, Start, Verbose
 from metadata_assets.core.errors import PermanentError, UsageError
 
 if TYPE_CHECKING:
     from metadata_assets.core.model.results import RunReport
     from metadata_assets.engine.changes.plan import Plan
-    from metadata_assets.recipe.loader import Pipeline
+    from metadata_assets.recipe.loader import Given, Pipeline
+    from metadata_assets.recipe.members import Member
+
+_CHANGES = "changes"
 
 
 def plan(
@@ -29,22 +34,53 @@ def plan(
     ] = False,
 ) -> None:
     """Show what the next run would change on the target. Nothing is written."""
+    try:
+        if pipelines := several.of(recipe):
+            results = _plan_each(pipelines, start, end, as_json)
+        else:
+            results = [_plan(recipe, start, end, as_json)]
+    except UsageError as error:
+        raise PermanentError(str(error)) if detailed_exitcode else error from None
+    has_changes = any(result.word == _CHANGES for result in results)
+    is_good = all(result.is_good for result in results)
+    raise typer.Exit(2 * (detailed_exitcode and has_changes) if is_good else 1)
+
+
+def _plan(
+    recipe: "Given", start: datetime | None, end: datetime | None, as_json: bool, lead: str = ""
+) -> several.Result:
+    """`lead` is printed before the JSON."""
     from metadata_assets.engine.changes.plan import plans_as_json
     from metadata_assets.engine.changes.planning import plans_of_run
     from metadata_assets.engine.context import opened
 
-    try:
-        with opened(recipe) as run:
-            window = options.window_of(run.pipeline, start, end)
-            with plans_of_run(run, window) as plans:
-                if as_json:
-                    output.stream_json(plans_as_json(plans), sys.stdout)
-                else:
-                    _show(plans)
-    except UsageError as error:
-        raise PermanentError(str(error)) if detailed_exitcode else error from None
-    has_changes = any(found.has_changes for found in plans)
-    raise typer.Exit(1 if plans[0].report.failures else 2 * (detailed_exitcode and has_changes))
+    with opened(recipe) as run, plans_of_run(run, options.window_of(run.pipeline, start, end)) as plans:
+        if as_json:
+            sys.stdout.write(lead)
+            output.stream_json(plans_as_json(plans), sys.stdout)
+        else:
+            _show(plans)
+    if failures := plans[0].report.failures:
+        return several.Result("incomplete", False, failures[0])
+    return several.Result(_CHANGES if any(it.has_changes for it in plans) else "unchanged", True)
+
+
+def _plan_each(
+    pipelines: several.Several, start: datetime | None, end: datetime | None, as_json: bool
+) -> list[several.Result]:
+    """The JSON is one object, with a key for each pipeline that could be planned."""
+    comma = ""
+
+    def one(member: "Member") -> several.Result:
+        nonlocal comma
+        result = _plan(member, start, end, as_json, f"{comma}{json.dumps(member.name)}: ")
+        comma = ","
+        return result
+
+    sys.stdout.write("{" * as_json)
+    results = pipelines.each(one, quiet=as_json)
+    sys.stdout.write("}\n" * as_json)
+    return results
 
 
 def undo(
@@ -70,7 +106,7 @@ def undo(
         return
 
     def work(pipeline: "Pipeline") -> "RunReport":
-        with opened(pipeline) as context:
+        with opened(pipeline) as context, checks.kept_true(context):
             undone = undoing.find(context, run_id)
             context.hold_pipeline()
             output.say(f"Undoing the run {undone.id} of {undone.began:%Y-%m-%d %H:%M:%S} UTC.\n")

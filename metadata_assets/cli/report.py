@@ -12,51 +12,112 @@ from typing import TYPE_CHECKING, Any, NoReturn, TextIO
 
 import typer
 
-from metadata_assets.cli import output, summary
+from metadata_assets.cli import output, several, summary
 from metadata_assets.cli.startup import gc_paused
 from metadata_assets.core.errors import Error, UsageError
+from metadata_assets.recipe.address import RecipeAddress
 
 if TYPE_CHECKING:
     from metadata_assets.core.model.results import Kind, RunReport
     from metadata_assets.engine.run import Run
     from metadata_assets.recipe.loader import Pipeline
+    from metadata_assets.recipe.members import Member
 
 _IN_SENTENCES = {"findings", "gaps", "not_compared", "open_with", "summary"}
 
 
 def perform(
-    recipe: Path,
+    recipe: RecipeAddress,
     kind: "Kind",
     work: Callable[["Pipeline"], "RunReport"],
     path: Path | None,
     verbose: bool,
 ) -> NoReturn:
-    """Does a command's run, saves and prints its report, and exits with its code.
+    """Does a command's run, and exits with its code. `path` never holds an earlier run's report."""
 
-    From the start, `path` holds a report of this command, and never that of an earlier run.
+    def keep(report: "RunReport", is_last: bool) -> None:
+        _save(report, path if is_last or not _is_pipe(path) else None)
+
+    raise typer.Exit(_performed(recipe, recipe.path.stem, kind, work, keep, verbose).exit_code)
+
+
+def perform_each(
+    pipelines: several.Several,
+    kind: "Kind",
+    work: Callable[["Pipeline"], "RunReport"],
+    path: Path | None,
+    verbose: bool,
+) -> NoReturn:
+    """`path` gets a list, with the report of each pipeline that was begun."""
+    reports = dict["Member", "RunReport"]()
+
+    def one(member: "Member") -> several.Result:
+        def keep(report: "RunReport", is_last: bool) -> None:
+            reports[member] = report
+            _save(list(reports.values()), None if _is_pipe(path) else path)
+
+        report = _performed(member, member.name, kind, work, keep, verbose)
+        errors = [step.error for step in report.steps.values() if step.error]
+        if any(error.kind == "stopped" for error in errors):
+            raise typer.Exit(1)
+        causes = [it.message for it in errors] + [t for it in report.steps.values() for t in it.failures]
+        return several.Result(report.outcome, not report.exit_code, "".join(causes[:1]))
+
+    _save([], None if _is_pipe(path) else path)
+    try:
+        results = pipelines.each(one, skips=True)
+    finally:
+        _save(list(reports.values()), path)
+    raise typer.Exit(int(not all(result.is_good for result in results)))
+
+
+def refuse(recipe: RecipeAddress, kind: "Kind", error: UsageError, path: Path | None) -> NoReturn:
+    """Raises the error, and saves it as the report of a run that could not begin."""
+    from metadata_assets.core.model.results import RunReport, StepError, StepReport
+
+    start = {"start": StepReport(kind, "failed", error=StepError.of(error))}
+    report = RunReport(recipe.path.stem, "", kind, datetime.now(UTC), start, {})
+    _save([report] if recipe.path.is_dir() else report, path)
+    raise error
+
+
+def _is_pipe(path: Path | None) -> bool:
+    """A pipe cannot be overwritten, and takes only the last report."""
+    return bool(path and (path.is_fifo() or path.is_char_device()))
+
+
+def _performed(
+    recipe: "RecipeAddress | Member",
+    name: str,
+    kind: "Kind",
+    work: Callable[["Pipeline"], "RunReport"],
+    keep: Callable[["RunReport", bool], None],
+    verbose: bool,
+) -> "RunReport":
+    """Does a run and prints its report.
+
+    From the start, `keep` is given each state of the report, and whether it is the last.
     """
     with gc_paused():
         from metadata_assets.core.model.results import RunReport, StepError, StepReport
         from metadata_assets.recipe.loader import load
 
     start = {"start": StepReport(kind, "unfinished")}
-    begun = RunReport(recipe.stem, "", kind, datetime.now(UTC), start, {})
-    # A pipe cannot be overwritten, and takes only the last report.
-    file = None if path and (path.is_fifo() or path.is_char_device()) else path
-    _save(begun, file)
+    begun = RunReport(name, "", kind, datetime.now(UTC), start, {})
+    keep(begun, False)
     try:
         with gc_paused():
             pipeline = load(recipe)
-        _save(begun := replace(begun, pipeline=pipeline.name, recipe=pipeline.redacted), file)
+        keep(begun := replace(begun, pipeline=pipeline.name, recipe=pipeline.redacted), False)
         report = work(pipeline)
     except BaseException as error:
         start["start"] = StepReport(kind, "failed", error=StepError.of(error))
-        _save(begun, path)
+        keep(begun, True)
         raise
-    _save(report, path)
+    keep(report, True)
     prints_records = pipeline.target.type == "console" and report.kind in ("run", "backfill")
     show(of_run(report, pipeline, verbose), error=prints_records)
-    raise typer.Exit(report.exit_code)
+    return report
 
 
 def executed(run: "Run") -> "RunReport":
@@ -106,14 +167,17 @@ def _indented(values: Mapping[str, Any]) -> Iterator[str]:
             yield f"  {name}: {value if isinstance(value, str) else json.dumps(value)}"
 
 
-def _save(report: "RunReport", path: Path | None) -> None:
+def _save(report: "RunReport | list[RunReport]", path: Path | None) -> None:
     if not path:
         return
-    verification = next((step for step in report.steps.values() if step.verifies), None)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("w", encoding="utf-8", errors="backslashreplace") as file:
-            if verification and path.suffix.lower() in (".html", ".htm"):
+            if isinstance(report, list):
+                output.stream_json([it.to_json() for it in report], file)
+            elif path.suffix.lower() in (".html", ".htm") and (
+                verification := next((it for it in report.steps.values() if it.verifies), None)
+            ):
                 from metadata_assets.engine.verify.page import render
 
                 file.write(render(report, verification))

@@ -7,16 +7,18 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
-from metadata_assets.cli import options, output, report
+from metadata_assets.cli import options, output, report, several
 from metadata_assets.cli.options import End, RecipeFile, ReportFile, Start, Verbose
 from metadata_assets.cli.startup import gc_paused
 from metadata_assets.core.errors import UsageError
 from metadata_assets.core.model.report import Finding
+from metadata_assets.recipe.address import RecipeAddress
 from metadata_assets.recipe.options import RunOptions
 
 if TYPE_CHECKING:
-    from metadata_assets.core.model.results import RunReport
+    from metadata_assets.core.model.results import Kind, RunReport
     from metadata_assets.recipe.loader import Pipeline
+    from metadata_assets.recipe.members import Member
 
 _COLOURS = {"ok": "green", "warning": "yellow", "failed": "red"}
 
@@ -26,7 +28,16 @@ def check(recipe: RecipeFile) -> None:
     from metadata_assets.engine.check import findings
     from metadata_assets.recipe.loader import load
 
-    raise typer.Exit(int(bool(_show(findings(load(recipe))))))
+    if not (pipelines := several.of(recipe)):
+        raise typer.Exit(int(bool(_show(findings(load(recipe))))))
+
+    def one(member: "Member") -> several.Result:
+        failures = _show(findings(load(member)))
+        return several.Result("failed" if failures else "ok", not failures, "".join(failures[:1]))
+
+    for file in pipelines.data_files:
+        output.say(f"Passed over as data: {file}")
+    raise typer.Exit(int(not all(result.is_good for result in pipelines.each(one))))
 
 
 def _show(findings: Iterable[Finding]) -> list[str]:
@@ -40,7 +51,7 @@ def _show(findings: Iterable[Finding]) -> list[str]:
     return failures
 
 
-def _test_source(recipe: Path, report_to: Path | None) -> NoReturn:
+def _test_source(recipe: RecipeAddress, report_to: Path | None) -> NoReturn:
     """The report has the official client's layout."""
     from metadata_assets.engine.check import of_source
     from metadata_assets.recipe.loader import load
@@ -118,7 +129,14 @@ def run(
 
         return materialize(pipeline, window, force=force)
 
-    report.perform(recipe, "backfill" if start else "run", work, report_to, verbose)
+    kind: Kind = "backfill" if start else "run"
+    try:
+        pipelines = several.of(recipe)
+    except UsageError as error:  # It goes into the report, in the place of an earlier run's.
+        report.refuse(recipe, kind, error, report_to)
+    if pipelines:
+        report.perform_each(pipelines, kind, work, report_to, verbose)
+    report.perform(recipe, kind, work, report_to, verbose)
 
 
 def verify(

@@ -16,7 +16,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import cache
 from pathlib import Path
 from typing import IO
@@ -30,6 +30,7 @@ from metadata_assets.core.redaction import redact
 
 FOLDER_VARIABLE = "METADATA_ASSETS_CONNECTORS"
 
+_UNUSED_FOR = timedelta(days=90)
 _MANIFEST, _DRAFT = "requirements.json", ".draft"
 _NAME = re.compile(r"[0-9a-f]{16}")
 _LOCAL_PATH = re.compile(r"(-e\s+|--editable\s+)?([.~].*)")
@@ -74,16 +75,32 @@ def built() -> list[Environment]:
     return [Environment(path) for path in paths if _NAME.fullmatch(path.name)]
 
 
+def for_requirements(requirements: Sequence[str]) -> Environment:
+    """Names the environment, which may not be built yet. It links to our own interpreter."""
+    key = [str(Path(sys.executable).resolve()), sys.version_info[:2], _lines(requirements)]
+    return Environment(folder() / hashlib.sha256(json.dumps(key).encode()).hexdigest()[:16])
+
+
+def _lines(requirements: Sequence[str]) -> list[str]:
+    return sorted(set(map(_absolute, requirements)))
+
+
+def compile_modules(python: Path) -> None:
+    """A run compiles only the few modules that it imports, but cannot in a read-only image."""
+    command = [str(python), "-m", "compileall", "-qq", "-j0", str(python.parents[1] / "lib")]
+    subprocess.run(command, capture_output=True, check=False)  # Some packages hold templates.
+
+
 @contextmanager
 def using(requirements: Sequence[str]) -> Iterator[Environment]:
     """Provides the environment with these requirements, which `prune` leaves alone meanwhile."""
-    lines = sorted(set(map(_absolute, requirements)))
-    # An environment links to the interpreter that it was made from.
-    key = json.dumps([str(Path(sys.executable).resolve()), sys.version_info[:2], lines])
-    environment = Environment(folder() / hashlib.sha256(key.encode()).hexdigest()[:16])
+    environment = for_requirements(requirements)
     while True:
         if not environment.manifest.exists():
-            _build(environment, lines)
+            _build(environment, _lines(requirements))
+            # Each new version adds one, so this is the time to remove those that it replaced.
+            with suppress(OSError, PermanentError):
+                prune(environment.last_used - _UNUSED_FOR)
         try:
             manifest = environment.manifest.open()
         except FileNotFoundError:  # It was pruned just now.
@@ -157,7 +174,6 @@ def _install(draft: Environment, lines: list[str], lock: IO[str]) -> None:
     """Installs the versions that acryl-datahub was released with, or else the newest."""
     install = ["pip", "install", "--python", str(draft.python), "--requirements", "-"]
     _uv([*install, "--no-deps"], lines, lock)
-    install.append("--compile-bytecode")
     for pins in draft.path.glob("lib/*/site-packages/datahub/constraints.txt"):
         try:
             return _uv([*install, "--constraints", str(pins)], lines, lock)

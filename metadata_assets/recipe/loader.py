@@ -123,6 +123,18 @@ class Pipeline:
         source = stream.identity(self.recipe.source.config)
         return Route(self.name, stream.name, source, self.target.identity)
 
+    @property
+    def scope(self) -> str:
+        """Tells this recipe's source and target from those of other recipes of its name."""
+        config = self.recipe.source.config
+        return self.scope_of(
+            self.streams[0].identity(config) if self.streams else "", self.target.address
+        )
+
+    def scope_of(self, source: str, target: str) -> str:
+        api = self.recipe.datahub_api if self.recipe.source.config.needs_datahub_api else None
+        return Route(self.name, api.identity if api else "", source, target).digest
+
     def stream(self, name: str) -> Stream[Any]:
         for stream in self.streams:
             if stream.name == name:
@@ -240,7 +252,7 @@ def _outline_of(member: Member) -> Outline:
     name = document["source"]["type"]
     source: Source[Any] = choice_for(name, connector).find(name)
     return Outline(
-        _resolved_scalars(document).get("pipeline_name", "").strip() or path.stem,
+        member.name,
         path.resolve(),
         member.address,
         document["source"]["type"],

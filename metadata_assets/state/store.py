@@ -5,7 +5,6 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, Self
 
 import sqlalchemy as sa
@@ -19,11 +18,15 @@ from metadata_assets.clients.database import (
 from metadata_assets.core import environment, redaction
 from metadata_assets.core.errors import PermanentError, UsageError
 from metadata_assets.core.home import home
+from metadata_assets.core.scratch import scratch_folder
 from metadata_assets.state import tables
-from metadata_assets.state.locks import AdvisoryLock, FileLock, Lock
+from metadata_assets.state.locks import AdvisoryLock, FileLock, Lock, remove_free_files
 
 URL_VARIABLE = "METADATA_ASSETS_STATE_URL"
 _BUSY_SECONDS = 60
+_LOG_BYTES = 64 << 20
+_REWRITTEN_BYTES = 512 << 20
+"""Rewriting more would keep other runs waiting for too long."""
 
 
 class StateStore:
@@ -37,6 +40,8 @@ class StateStore:
             address = address.set(database=str(file.with_stem(environment.own(file.stem))))
         self.shared = address.get_backend_name() == "postgresql"
         """Whether several machines can use it."""
+        name = environment.name()
+        self._schema = f"metadata_assets_{name}" if name and self.shared else None
         self._open = threading.local()
         self.address = address.set(query={}).render_as_string()
         self.place = f"The state store {self.address}"
@@ -70,6 +75,8 @@ class StateStore:
             return
         with self._errors(), self._engine.begin() as self._open.connection:
             try:
+                if self._schema:  # LOCAL, since a pooler may hand the connection to others.
+                    self._open.connection.exec_driver_sql(f'SET LOCAL search_path = "{self._schema}"')
                 yield self._open.connection
             finally:
                 self._open.connection = None
@@ -103,7 +110,30 @@ class StateStore:
         """Gives a lock that dies with its process."""
         if self.shared:
             return AdvisoryLock(self._engine, environment.own(name), self.place)
-        return FileLock(Path(f"{self._engine.url.database}.locks"), name)
+        return FileLock(self._lock_folder, name)
+
+    @property
+    def _lock_folder(self) -> Path:
+        return Path(f"{self._engine.url.database}.locks")
+
+    def pipelines(self) -> list[str]:
+        """Lists every pipeline that has run, whether or not a recipe still names it."""
+        names = (sa.select(table.c.pipeline) for table in (tables.steps, tables.changing_runs))
+        return [name for (name,) in self.rows(sa.union(*names))]
+
+    def compact(self) -> None:
+        """Gives back the space of a file that is mostly free. Postgres sees to its own."""
+        if self.shared:
+            return
+        with self._errors(), self._engine.connect() as connection:
+            remove_free_files(self._lock_folder)
+            pages, free, size = (
+                connection.exec_driver_sql(f"PRAGMA {name}").scalar_one()
+                for name in ("page_count", "freelist_count", "page_size")
+            )
+            if free > pages / 2 and (pages - free) * size < _REWRITTEN_BYTES:
+                connection.exec_driver_sql("VACUUM")
+                connection.exec_driver_sql("PRAGMA wal_checkpoint")
 
     @contextmanager
     def _errors(self) -> Iterator[None]:
@@ -124,6 +154,8 @@ class StateStore:
             if not self.shared:  # The driver opens no transaction for DDL on its own.
                 connection.exec_driver_sql("PRAGMA journal_mode = WAL")
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
+            elif self._schema and not sa.inspect(connection).has_schema(self._schema):
+                connection.execute(sa.schema.CreateSchema(self._schema))
             settings.attributes["connection"] = connection
             try:
                 command.upgrade(settings, "head")
@@ -145,8 +177,8 @@ class StateStore:
 @contextmanager
 def scratch_store() -> Iterator[StateStore]:
     """Opens an empty store that is deleted afterwards."""
-    with TemporaryDirectory(prefix="metadata-assets-") as folder:
-        url = sa.URL.create("sqlite", database=str(Path(folder) / "state"))
+    with scratch_folder() as folder:
+        url = sa.URL.create("sqlite", database=str(folder / "state"))
         with StateStore(str(url), scratch=True) as store:
             yield store
 
@@ -167,27 +199,13 @@ def _address(url: str | None) -> sa.URL:
 
 
 def _postgres(address: sa.URL) -> sa.Engine:
-    engine = sa.create_engine(
+    return sa.create_engine(
         address,
         hide_parameters=True,
         pool_pre_ping=True,
         max_overflow=-1,
         connect_args={"connect_timeout": CONNECT_TIMEOUT_SECONDS, "keepalives_idle": 30},
     )
-    if not (name := environment.name()):
-        return engine
-
-    @sa.event.listens_for(engine, "connect", insert=True)
-    def use_own_schema(driver: Any, _: object) -> None:
-        schema = f'"metadata_assets_{name}"'
-        with driver, driver.cursor() as cursor:
-            cursor.execute("SELECT pg_advisory_xact_lock(hashtext(%s))", [schema])
-            cursor.execute("SELECT to_regnamespace(%s)", [schema])
-            if not cursor.fetchone()[0]:  # `IF NOT EXISTS` would need the right to create it.
-                cursor.execute(f"CREATE SCHEMA {schema}")
-            cursor.execute(f"SET search_path TO {schema}")
-
-    return engine
 
 
 def _sqlite(address: sa.URL) -> sa.Engine:
@@ -201,9 +219,10 @@ def _sqlite(address: sa.URL) -> sa.Engine:
     )
 
     @sa.event.listens_for(engine, "connect")
-    def skip_most_fsyncs(driver: Any, _: object) -> None:
+    def configure(driver: Any, _: object) -> None:
         # A power cut may then undo the last commits, whole. An older checkpoint only resends.
         driver.execute("PRAGMA synchronous = NORMAL")
         driver.execute("PRAGMA wal_autocheckpoint = 8000")  # A first copy rewrites the same pages.
+        driver.execute(f"PRAGMA journal_size_limit = {_LOG_BYTES}")
 
     return engine
