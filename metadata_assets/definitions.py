@@ -1,7 +1,6 @@
 """The Dagster code location: every recipe in METADATA_ASSETS_RECIPES."""
 
 import os
-import sys
 
 import dagster as dg
 

@@ -68,7 +68,11 @@ def commands(command=None, path=()):
 
 def pages():
     """The text of each generated page, by its path."""
-    return {FOLDER / "keys.md": _keys_page(), FOLDER / "commands.md": _commands_page(), FOLDER / "metadata-assets.schema.json": _project_schema()}
+    return {
+        FOLDER / "keys.md": _keys_page(),
+        FOLDER / "commands.md": _commands_page(),
+        FOLDER / "metadata-assets.schema.json": _project_schema(),
+    }
 
 
 def _project_schema():
@@ -78,7 +82,11 @@ def _project_schema():
         block["additionalProperties"] = False
     entry = schema["$defs"]["Entry"]["properties"]
     for key in ("recipes", "owners", "after"):
-        entry[key] = {"description": entry[key]["description"], "type": ["string", "array"], "items": {"type": "string"}}
+        entry[key] = {
+            "description": entry[key]["description"],
+            "type": ["string", "array"],
+            "items": {"type": "string"},
+        }
     scalars = {"additionalProperties": {"type": ["string", "number"]}}
     entry["for_each"]["anyOf"][0]["items"] |= scalars
     schema["properties"]["defaults"] |= {"propertyNames": {"enum": [*Recipe.model_fields]}}

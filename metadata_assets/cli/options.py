@@ -83,7 +83,8 @@ class RecipeCommand(TyperCommand):
     def __init__(self, *args: Any, **settings: Any) -> None:
         super().__init__(*args, **settings)
         self._adds_select = any(param.name == "recipe" for param in self.params)
-        self.params += map(_option_of, [*[_select] * self._adds_select, _env, _config])
+        self.params += [_option_of(_select)] if self._adds_select else []
+        self.params += _option_of(_env), _option_of(_config)
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         """Parses the options, and then the remaining words with the recipe in front of them."""

@@ -27,7 +27,9 @@ def say(text: str = "", colour: str | None = None, *, error: bool = False) -> No
     typer.secho(visible, fg=None if os.environ.get("NO_COLOR") else colour, err=error)
 
 
-def table(rows: Sequence[Sequence[str]], colours: Sequence[str | None], *, error: bool = False) -> None:
+def table(
+    rows: Sequence[Sequence[str]], colours: Sequence[str | None], *, error: bool = False
+) -> None:
     from rich.cells import cell_len
 
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]

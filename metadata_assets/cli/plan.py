@@ -2,8 +2,8 @@
 
 import json
 import sys
-from datetime import datetime
 from collections.abc import Sequence
+from datetime import datetime
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -54,7 +54,10 @@ def _plan(
     from metadata_assets.engine.changes.planning import plans_of_run
     from metadata_assets.engine.context import opened
 
-    with opened(recipe) as run, plans_of_run(run, options.window_of(run.pipeline, start, end)) as plans:
+    with (
+        opened(recipe) as run,
+        plans_of_run(run, options.window_of(run.pipeline, start, end)) as plans,
+    ):
         if as_json:
             sys.stdout.write(lead)
             output.stream_json(plans_as_json(plans), sys.stdout)

@@ -60,7 +60,9 @@ def perform_each(
         errors = [step.error for step in report.steps.values() if step.error]
         if any(error.kind == "stopped" for error in errors):
             raise typer.Exit(1)
-        causes = [it.message for it in errors] + [t for it in report.steps.values() for t in it.failures]
+        causes = [it.message for it in errors] + [
+            t for it in report.steps.values() for t in it.failures
+        ]
         return several.Result(report.outcome, not report.exit_code, "".join(causes[:1]))
 
     _save([], None if _is_pipe(path) else path)

@@ -145,5 +145,6 @@ def import_(
         output.say(f"{stream} starts at {start}.")
     output.say(
         "That client saves its checkpoint before it writes, so earlier records may be missing. "
-        f"After the next run, find them with:\n  metadata-assets verify {shlex.join(recipe.arguments)}"
+        f"After the next run, find them with:\n"
+        f"  metadata-assets verify {shlex.join(recipe.arguments)}"
     )

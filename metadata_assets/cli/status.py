@@ -48,7 +48,7 @@ def status(
         list[Path] | None,
         typer.Argument(
             metavar="RECIPE",
-            help="Recipes or folders. By default METADATA_ASSETS_RECIPES, this project, or ./recipes.",
+            help="Recipes or folders. By default those that `ui` takes.",
         ),
     ] = None,
     select: Select = None,

@@ -2,12 +2,12 @@
 
 import json
 import shlex
-from metadata_assets.core import environment
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from metadata_assets.core import environment
 from metadata_assets.core.model.report import DEAD_LETTERS, VERIFIED, Verification
 from metadata_assets.core.redaction import redact
 
@@ -310,7 +310,9 @@ def _how_to_undo(report: "RunReport", pipeline: "Pipeline") -> str | None:
     if not report.sent_anything:
         return None
     chosen = ["--env", name] if (name := environment.name()) else []
-    undo = f"metadata-assets undo {shlex.join([*pipeline.address.arguments, report.run_id, *chosen])}"
+    undo = (
+        f"metadata-assets undo {shlex.join([*pipeline.address.arguments, report.run_id, *chosen])}"
+    )
     if any(step.delivery.changes_kept_for_undo for step in report.steps.values()):
         return f"To take this {report.kind} back: {undo}"
     if any(step.delivery.deletions_kept_for_undo for step in report.steps.values()):

@@ -1,7 +1,6 @@
 """The sensor on a mirror's change logs."""
 
 import time
-from pathlib import Path
 
 import dagster as dg
 import msgspec

@@ -5,8 +5,8 @@ import warnings
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from functools import cache
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ import dagster as dg
 
 from metadata_assets.core.errors import Error, UsageError, describe
 from metadata_assets.engine import steps
+from metadata_assets.orchestration.after import after_sensor
 from metadata_assets.orchestration.assets import step_asset
 from metadata_assets.orchestration.daily import daily_assets
 from metadata_assets.orchestration.execution import resource_key
@@ -26,9 +27,8 @@ from metadata_assets.orchestration.resources import OpenedPipeline, PipelineReso
 from metadata_assets.orchestration.schedules import require_valid_schedules, schedules
 from metadata_assets.orchestration.steps import AssetStep, as_assets
 from metadata_assets.orchestration.translation import Translation, as_function, as_key
-from metadata_assets.recipe.members import Finder, Member, namesakes
-from metadata_assets.orchestration.after import after_sensor
 from metadata_assets.recipe.loader import Outline, outline
+from metadata_assets.recipe.members import Finder, Member, namesakes
 
 # Sources that add definitions of their own, through `definitions(outline, translation)`.
 _SOURCE_MODULES = {
@@ -79,7 +79,9 @@ def recipe_definitions(
                 own_deps.append(last_asset(it))
         parts.append(pipeline_definitions(recipe, chosen_executor(), translation, own_deps))
         if earlier:
-            parts.append(dg.Definitions(sensors=[after_sensor(recipe, [it.name for it in earlier])]))
+            parts.append(
+                dg.Definitions(sensors=[after_sensor(recipe, [it.name for it in earlier])])
+            )
         if module := _SOURCE_MODULES.get(recipe.source_type):
             parts.append(importlib.import_module(module).definitions(recipe, translation))
     return dg.Definitions.merge(*parts)

@@ -6,7 +6,6 @@ import sys
 import time
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import Self
 
 from metadata_assets.core.errors import describe
@@ -56,7 +55,14 @@ class FollowEvents:
             return
         try:
             subprocess.run(
-                [sys.executable, "-P", "-m", f"{__package__}.runless", self._recipe.path, *self._recipe.select],
+                [
+                    sys.executable,
+                    "-P",
+                    "-m",
+                    f"{__package__}.runless",
+                    self._recipe.path,
+                    *self._recipe.select,
+                ],
                 input=pickle.dumps(reports),
                 capture_output=True,
                 timeout=TIMEOUT_SECONDS,

@@ -11,8 +11,8 @@ from itertools import islice
 
 import dagster as dg
 
-from metadata_assets.core.errors import UsageError
 from metadata_assets.core import environment
+from metadata_assets.core.errors import UsageError
 from metadata_assets.core.home import home
 from metadata_assets.core.model.results import StepReport
 from metadata_assets.orchestration import internals

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import dagster as dg
-from pydantic import PrivateAttr
+from pydantic import Field, PrivateAttr
 
 from metadata_assets.core.errors import UsageError
 from metadata_assets.core.model.aspects import Json
@@ -18,9 +18,9 @@ from metadata_assets.engine.context import RunContext, opened
 from metadata_assets.engine.run import Run
 from metadata_assets.orchestration.internals import IntEnvVar
 from metadata_assets.orchestration.orphans import marked_alive
+from metadata_assets.recipe.address import RecipeAddress
 from metadata_assets.recipe.loader import Pipeline, from_member, load
 from metadata_assets.recipe.members import Member
-from metadata_assets.recipe.address import RecipeAddress
 from metadata_assets.state.pipeline import PipelineState
 from metadata_assets.state.store import URL_VARIABLE, StateStore
 
@@ -108,7 +108,7 @@ class PipelineResource(dg.ConfigurableResource[Any]):
     """Gives all steps of a Dagster run the same context, so the lock is kept between them."""
 
     recipe: str
-    select: list[str] = []
+    select: list[str] = Field(default_factory=list)
     """Which of the recipe's pipelines, if a project makes several of it."""
     pipeline_name: str
     """What the recipe was called when its assets were made."""
@@ -126,7 +126,9 @@ class PipelineResource(dg.ConfigurableResource[Any]):
     def current_run(self, context: dg.AssetExecutionContext | dg.OpExecutionContext) -> RunContext:
         """Loads the recipe inside the step, so that a wrong one fails it with a clear message."""
         if not self._run:
-            run = self._cleanup.enter_context(opened(RecipeAddress(Path(self.recipe), (*self.select,))))
+            run = self._cleanup.enter_context(
+                opened(RecipeAddress(Path(self.recipe), (*self.select,)))
+            )
             if run.pipeline.name != self.pipeline_name:
                 raise UsageError(
                     f"{self.recipe} was the pipeline {self.pipeline_name} when Dagster loaded it, "

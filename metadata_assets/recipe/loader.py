@@ -268,7 +268,9 @@ def connector_to_install(member: Member) -> Connector | None:
     """Gives the recipe's connector, if any, without its blocks, whose variables may be unset."""
     name, written, path = outline(member).source_type, member.written, member.path
     try:
-        block = variables.expand_all({"connector": written.get("connector")}, member.variables)["connector"]
+        block = variables.expand_all({"connector": written.get("connector")}, member.variables)[
+            "connector"
+        ]
         redaction.remember_all(block)
         config = ConnectorConfig.model_validate(block or {})
     except ValidationError as error:
@@ -277,7 +279,9 @@ def connector_to_install(member: Member) -> Connector | None:
         raise _usage_error(path, str(error).splitlines()) from None
     if choice_for(name, config) is OfficialSourceChoice:
         return Connector(config, {"type": name})
-    transformers = variables.expand_those_set(written.get("transformers") or [], member.variables.without_providers)
+    transformers = variables.expand_those_set(
+        written.get("transformers") or [], member.variables.without_providers
+    )
     found = (PackagedTransformerChoice.find(it["type"]).config for it in transformers)
     return Connector(config) if OfficialSettings in found else None
 

@@ -93,7 +93,9 @@ class Variables:
     def _ask(self, provider: "Provider", name: str) -> str | None:
         try:
             if provider.command:
-                answer = self._run([word.replace("{name}", name) for word in provider.command], name)
+                answer = self._run(
+                    [word.replace("{name}", name) for word in provider.command], name
+                )
             else:
                 file = self.folder / Path(str(provider.directory)).expanduser() / name
                 answer = file.read_bytes() if file.is_file() else None

@@ -46,7 +46,9 @@ class Member:
     @property
     def address(self) -> RecipeAddress:
         select = (glob.escape(self.name),) if self.is_named_by_project else ()
-        return RecipeAddress(self.path if self.path == STANDARD_INPUT else _absolute(self.path), select)
+        return RecipeAddress(
+            self.path if self.path == STANDARD_INPUT else _absolute(self.path), select
+        )
 
 
 class Listing(NamedTuple):
@@ -196,7 +198,9 @@ def _with_project(member: Member, project: Project, absolute: Path) -> Iterator[
         numbers = [number for number, _ in entries if number == own or number not in making]
         written = _overlaid(project.defaults, member.written)
         for number in numbers:
-            written = _overlaid(written, project.with_paths(project.file.pipelines[number].settings))
+            written = _overlaid(
+                written, project.with_paths(project.file.pipelines[number].settings)
+            )
         for given in project.variables_of(own) if making else [{}]:
             yield replace(
                 member,

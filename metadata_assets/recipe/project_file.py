@@ -190,12 +190,13 @@ class Project:
             return [self.with_paths(item, key) for item in value]
         if not isinstance(value, str):
             return value
+        has_path_key = bool(_PATH_KEY.fullmatch(key))
         if local := _STARTS_AS_PATH.fullmatch(value):
-            is_path = "/" in value or key == "requirements" or _PATH_KEY.fullmatch(key)
+            is_path = "/" in value or key == "requirements" or has_path_key
             return f"{local[1] or ''}{self.folder / local[2]}" if is_path else value
-        is_plain = re.match(r"\w", value) and "://" not in value
+        is_plain = bool(re.match(r"\w", value)) and "://" not in value
         is_command = key == "python" and "/" not in value
-        is_path = is_plain and _PATH_KEY.fullmatch(key) and not is_command
+        is_path = is_plain and has_path_key and not is_command
         return str(self.folder / value) if is_path else value
 
     def error(self, place: Place, message: str) -> UsageError:

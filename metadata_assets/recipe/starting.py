@@ -1,7 +1,6 @@
 """`init`: writes a first project file. It changes no file that exists, and only adds to `.env`."""
 
 import glob
-import os
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
@@ -105,14 +104,17 @@ def _create(path: Path, content: str, done: Started) -> None:
 def _add_variables(folder: Path, values: dict[str, str], done: Started) -> None:
     taken = read_env_file(path := folder / ".env")
     escapes = str.maketrans({"\\": "\\\\", '"': '\\"', "\r": "\\r", "\n": "\\n"})
-    lines = [f'{name}="{it.translate(escapes)}"\n' for name, it in values.items() if name not in taken]
+    lines = [
+        f'{name}="{it.translate(escapes)}"\n' for name, it in values.items() if name not in taken
+    ]
     if not lines:
         return
     before = path.read_bytes() if path.exists() else b""
     if b"\0" in before:
         raise UsageError(f"{path} is not UTF-8, so nothing can be added. Save it as UTF-8.")
-    with open(path, "a", encoding="utf-8", opener=lambda *it: os.open(*it, 0o600)) as file:
-        path.chmod(0o600)
+    path.touch(0o600)
+    path.chmod(0o600)
+    with path.open("a", encoding="utf-8") as file:
         file.write("\n" * (before[-1:] not in b"\n") + "".join(lines))
     done.written += [] if path in done.written else [path]
 

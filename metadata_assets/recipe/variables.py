@@ -68,7 +68,10 @@ def expand_those_set(document: Any, variables: Variables | None = None) -> Any:
 
 def _expanded(value: Any, variables: Variables | None, problems: list[str], path: str = "") -> Any:
     if isinstance(value, dict):
-        return {key: _expanded(item, variables, problems, f"{path}{key}.") for key, item in value.items()}
+        return {
+            key: _expanded(item, variables, problems, f"{path}{key}.")
+            for key, item in value.items()
+        }
     if isinstance(value, list):
         return [_expanded(item, variables, problems, f"{path}{n}.") for n, item in enumerate(value)]
     try:

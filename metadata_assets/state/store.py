@@ -76,7 +76,9 @@ class StateStore:
         with self._errors(), self._engine.begin() as self._open.connection:
             try:
                 if self._schema:  # LOCAL, since a pooler may hand the connection to others.
-                    self._open.connection.exec_driver_sql(f'SET LOCAL search_path = "{self._schema}"')
+                    self._open.connection.exec_driver_sql(
+                        f'SET LOCAL search_path = "{self._schema}"'
+                    )
                 yield self._open.connection
             finally:
                 self._open.connection = None

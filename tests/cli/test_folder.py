@@ -88,9 +88,13 @@ def test_check_plan_and_status_take_a_folder_and_a_selection(folder, gms):
 
 @pytest.mark.parametrize("store", ["sqlite", "postgres"])
 @pytest.mark.parametrize(("bad", "good"), [("dev", "prod"), ("prod", "dev")])
-def test_a_failure_in_one_environment_never_shows_in_another(tmp_path, gms, request, store, bad, good):
+def test_a_failure_in_one_environment_never_shows_in_another(
+    tmp_path, gms, request, store, bad, good
+):
     if store == "postgres":
-        os.environ["METADATA_ASSETS_STATE_URL"] = request.getfixturevalue(store).create_database().url
+        os.environ["METADATA_ASSETS_STATE_URL"] = (
+            request.getfixturevalue(store).create_database().url
+        )
     folder = tmp_path / "team"
     write(folder / "metadata-assets.yml", "")
     write(folder / "a.yml", file_recipe(tag(folder, "a"), rest(gms, token="${TOKEN}")))
@@ -121,7 +125,9 @@ def test_after_is_an_edge_and_starts_the_later_pipeline(folder):
                 instance=instance, raise_on_error=False
             )
             context = dg.build_sensor_context(instance, definitions=definitions)
-            return bool(definitions.resolve_sensor_def("dbt_after").evaluate_tick(context).run_requests)
+            return bool(
+                definitions.resolve_sensor_def("dbt_after").evaluate_tick(context).run_requests
+            )
 
         assert not asks_after("pg_shop")
         (folder / "data/crm.json").unlink()
@@ -137,8 +143,14 @@ def test_init_writes_a_project_that_loads_and_overwrites_nothing(tmp_path):
     for name in ("sales/db.yml", "hr/db.yml", "a [1].yml"):
         write(tmp_path / name, file_recipe("${PLACE}/${OPTIONAL:-x}"))
     done = invoke("init", tmp_path)
-    assert [row.split()[:2] for row in done.stdout.splitlines() if "db, db" in row] == [["PLACE", "no"]]
-    assert [it.name for it in Finder().listing([tmp_path]).members] == ["a [1]", "hr_db", "sales_db"]
+    assert [row.split()[:2] for row in done.stdout.splitlines() if "db, db" in row] == [
+        ["PLACE", "no"]
+    ]
+    assert [it.name for it in Finder().listing([tmp_path]).members] == [
+        "a [1]",
+        "hr_db",
+        "sales_db",
+    ]
     file = write(tmp_path / "metadata-assets.yml", "timezone: UTC")
     assert invoke("init", tmp_path).returncode == 0
     assert file.read_text() == "timezone: UTC"

@@ -16,7 +16,6 @@ from metadata_assets.recipe.members import Finder, refuse_namesakes
 from tests.support.project import file_recipe, write
 
 
-
 @pytest.fixture(autouse=True)
 def own_environment():
     with mock.patch.dict(os.environ):

@@ -7,9 +7,13 @@ CONSOLE = {"type": "console"}
 
 def write(path, content):
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(content if isinstance(content, str) else yaml.safe_dump(content, sort_keys=False))
+    path.write_text(
+        content if isinstance(content, str) else yaml.safe_dump(content, sort_keys=False)
+    )
     return path
 
 
 def file_recipe(path="in.json", sink=CONSOLE):
-    return {"source": {"type": "file", "config": {"path": str(path)}}} | ({"sink": sink} if sink else {})
+    return {"source": {"type": "file", "config": {"path": str(path)}}} | (
+        {"sink": sink} if sink else {}
+    )

@@ -44,7 +44,9 @@ def read_document(path: Path, *, may_be_empty: bool = False) -> dict[str, Any]:
     return read_with_warning(path, may_be_empty=may_be_empty)[0]
 
 
-def read_with_warning(path: Path, *, may_be_empty: bool = False) -> tuple[dict[str, Any], str | None]:
+def read_with_warning(
+    path: Path, *, may_be_empty: bool = False
+) -> tuple[dict[str, Any], str | None]:
     """Reads a document, with a warning if YAML took an unusual space into a key or a value."""
     try:
         with nullcontext(sys.stdin.buffer) if path == STANDARD_INPUT else path.open("rb") as file:

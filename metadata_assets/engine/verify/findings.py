@@ -9,8 +9,8 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
-from metadata_assets.core.errors import PermanentError
 from metadata_assets.core import environment
+from metadata_assets.core.errors import PermanentError
 from metadata_assets.core.home import home
 from metadata_assets.core.model.aspects import Json
 from metadata_assets.core.model.report import Report, Verification
@@ -102,7 +102,11 @@ def _of_leftover(leftover: Leftover) -> Iterator[Json]:
 
 
 def _new_file(pipeline: str, run_id: str) -> Path:
-    folder = home() / environment.own("findings") / f"{zlib.crc32(pipeline.encode(errors='replace')):08x}"
+    folder = (
+        home()
+        / environment.own("findings")
+        / f"{zlib.crc32(pipeline.encode(errors='replace')):08x}"
+    )
     folder.mkdir(parents=True, exist_ok=True)
     for old in sorted(folder.iterdir())[:-_FILES_KEPT]:
         old.unlink(missing_ok=True)
