@@ -1,5 +1,7 @@
 """A stand-in for GMS that only counts proposals, in a process of its own.
 
+It keeps its last writes, to answer the sample that a run reads back.
+
 with counting_server(latency=0.05) as server:
     ...  # write to server.url
     server.take()  # {"proposals", "requests", "busy_seconds", "span_seconds"}, and starts afresh
@@ -12,6 +14,7 @@ import re
 import subprocess
 import sys
 import time
+from collections import deque
 from dataclasses import dataclass
 
 import requests
@@ -23,6 +26,8 @@ _CONFIG = {
     "statefulIngestionCapable": True,
 }
 _LENGTH = re.compile(rb"content-length: *(\d+)", re.IGNORECASE)
+_KEPT_BODIES, _KEPT_BYTES = 400, 64 << 20
+_ENTRY = b'{"entityType":'
 
 
 @dataclass(frozen=True)
@@ -46,6 +51,7 @@ def counting_server(latency=0.0):
 class _Counter:
     def __init__(self, latency):
         self.latency, self.writes = latency, []
+        self.bodies, self.size = deque(), 0  # The last few writes, unparsed and newest first.
 
     async def serve(self, reader, writer):
         with contextlib.suppress(asyncio.IncompleteReadError, ConnectionError):
@@ -61,6 +67,7 @@ class _Counter:
     async def answer(self, path, body):
         if path == b"/count":
             writes, self.writes = self.writes or [(0, 0, 0)], []
+            self.bodies, self.size = deque(), 0
             return {
                 "proposals": sum(count for count, _, _ in writes),
                 "requests": len(writes),
@@ -68,7 +75,9 @@ class _Counter:
                 "span_seconds": writes[-1][2] - writes[0][1],
             }
         if b"/batchGet" in path:
-            return []  # It stores nothing.
+            return self.current(body)
+        if b"getTimeseriesAspectValues" in path:
+            return {"value": {"values": list(self.values(json.loads(body)))}}
         if b"action=ingest" not in path:
             return _CONFIG if path == b"/config" else {}
         start = time.monotonic()
@@ -76,7 +85,48 @@ class _Counter:
             await asyncio.sleep(self.latency)
         # Inside an aspect's text the quotes are escaped, so only an envelope matches.
         self.writes.append((body.count(b'"aspectName":'), start, time.monotonic()))
+        self.bodies.appendleft(body)
+        self.size += len(body)
+        while len(self.bodies) > _KEPT_BODIES or (
+            self.size > _KEPT_BYTES and len(self.bodies) > 15
+        ):
+            self.size -= len(self.bodies.pop())
         return {"value": "success"}
+
+    def current(self, body):
+        """Answers a read of one aspect, as a sample is. To any other read it looks empty."""
+        if body.count(b'"urn"') != 1 or len(asked := json.loads(body)[0]) != 2:
+            return []
+        urn = asked.pop("urn")
+        [aspect] = asked
+        for entry in self.entries(urn, aspect, _quoted(urn)):
+            value = json.loads(entry["aspect"]["value"].encode("latin-1"))
+            return [{"urn": urn, aspect: {"value": value}}]
+        return []
+
+    def values(self, asked):
+        millis = b"%d" % asked.get("endTimeMillis", -1)
+        for entry in self.entries(asked["urn"], asked["aspect"], millis):
+            yield {"aspect": entry["aspect"]}
+
+    def entries(self, urn, aspect, text):
+        """Parses only the proposals that hold `text`, of the newest write that has a match."""
+        for body in self.bodies:
+            end, found = len(body), False
+            while (place := body.rfind(text, 0, end)) >= 0:
+                end = max(0, body.rfind(_ENTRY, 0, place))
+                after = body.find(_ENTRY, place)
+                part = body[end : after if after >= 0 else None]
+                entry, _ = json.JSONDecoder().raw_decode(part.decode())
+                if (entry.get("entityUrn"), entry.get("aspectName")) == (urn, aspect):
+                    found = True
+                    yield entry
+            if found:
+                return
+
+
+def _quoted(text):
+    return json.dumps(text, ensure_ascii=False).encode()
 
 
 async def _main(latency):

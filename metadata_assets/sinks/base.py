@@ -25,12 +25,12 @@ class SinkConfig(Config):
 
 class ServerSinkConfig(SinkConfig):
     confirm: bool = True
-    """Read queued records back at the end of a step, and resend those that were not stored.
-    Stated as `true`, it also covers the timeseries values of synchronous writes."""
+    """Read back queued records, and one record of each synchronous request. Stated as `true`, it
+    covers every timeseries value. With `false`, all records count as unconfirmed."""
 
 
 CONFIRMED = "confirmed"
-SERVER_CHECKS = {CONFIRMED: "Each record that the target only queued was read back from it."}
+SERVER_CHECKS = {CONFIRMED: "The target was read back, to see that it keeps what it takes."}
 
 C = TypeVar("C", bound=SinkConfig)
 
@@ -152,6 +152,10 @@ class SinkContext:
     """Set when the step is ending early. Waits inside `write` should end with it."""
     target_api: ServerConfig | None = None
     """The target's server, where the recipe names it."""
+    has_unchecked_values: bool = False
+    """Nothing has checked the records against DataHub's model."""
+    on_unanswered: Callable[[Sequence[Proposal]], None] = lambda records: None
+    """Is told of a write that got no answer, and that the target may still carry out."""
 
 
 @dataclass(frozen=True)

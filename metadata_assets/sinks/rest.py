@@ -93,7 +93,9 @@ class RestWriter:
     def __init__(self, config: RestConfig, http: Http, context: SinkContext) -> None:
         self._config, self._http, self._report = config, http, context.report
         self.confirm = config.confirm
-        self._confirms_timeseries = config.confirm and "confirm" in config.model_fields_set
+        is_asked = context.has_unchecked_values or "confirm" in config.model_fields_set
+        self._confirms_timeseries = config.confirm and is_asked
+        self._on_unanswered = context.on_unanswered
         self.concurrency = ConcurrencyLimit(config.max_threads, config.timeout_sec)
         self._takes_batches = config.mode != "ASYNC"
         self._shrunk_bytes, self._shrunk_until = _BATCH_BYTES, 0.0
@@ -170,7 +172,7 @@ class RestWriter:
         request = restli.ingest_batch(records, sync=sync)
         if len(request.body) > self._max_bytes and len(records) > 1:
             return self._in_halves(records, sync)
-        response = self._send(request, len(records))
+        response = self._send(request, records)
         if response.status == 413 and len(records) > 1:
             self._shrunk_bytes = min(self._max_bytes, len(request.body) * 3 // 4)
             self._shrunk_until = time.monotonic() + SHRUNK_SECONDS
@@ -198,7 +200,7 @@ class RestWriter:
             deleting = record.change_type == "DELETE"
             try:
                 request = restli.delete(record) if deleting else restli.ingest(record, sync=sync)
-                _raise_unless_accepted(self._http, request, self._send(request, 1))
+                _raise_unless_accepted(self._http, request, self._send(request, [record]))
             except BatchRefused as refusal:
                 if refusal.cause != "record":
                     raise
@@ -215,12 +217,17 @@ class RestWriter:
             self._unsupported[found[1].lower(), None] = words
         return bool(found)
 
-    def _send(self, request: restli.Request, records: int) -> Answer:
+    def _send(self, request: restli.Request, records: Sequence[Proposal]) -> Answer:
         self._report.sink.add("requests")
-        with self.concurrency.request(records / self._config.max_per_batch) as answered:
+        with self.concurrency.request(len(records) / self._config.max_per_batch) as answered:
             # A 500 may be one record's fault. Delivery finds out before it is retried at length.
-            body = request.body or None
-            response = self._http.send(request.method, request.path, body, expect=(500,))
+            response = self._http.send(
+                request.method,
+                request.path,
+                request.body or None,
+                expect=(500,),
+                on_unanswered=lambda: self._on_unanswered(records),
+            )
             if response.ok:
                 answered()
         return response

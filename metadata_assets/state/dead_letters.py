@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 
 import sqlalchemy as sa
 
-from metadata_assets.core.model.proposal import Proposal, Refusal
+from metadata_assets.core.model.proposal import TRANSFORMER_FAILED, Proposal, Refusal
 from metadata_assets.core.redaction import redact
 from metadata_assets.state import records
 from metadata_assets.state.checkpoints import Route
@@ -34,6 +34,10 @@ class DeadLetter(NamedTuple):
     stream: str
     reason_group: str
     """The reason without its URNs and values."""
+
+    @property
+    def is_untransformed(self) -> bool:
+        return not self.readable and self.reason.startswith(TRANSFORMER_FAILED)
 
 
 @dataclass(frozen=True)
@@ -65,6 +69,10 @@ class DeadLetters:
 
     def unreadable(self, *, except_run: str = "") -> Self:
         return self._where(~_c.readable, _c.run_id != except_run)
+
+    def transformed(self) -> Self:
+        """Leaves out the letters that a transformer failed on."""
+        return self._where(~_c.reason.startswith(TRANSFORMER_FAILED))
 
     def opened_by(self, run_id: str, after_seq: int) -> Self:
         """Narrows to the letters that this run opened since `last_seq` gave that number."""

@@ -19,6 +19,10 @@ from metadata_assets.state.tables import pending
 _PAGE_GROUPS = 4000
 _c = pending.c
 
+PendingKind = Literal["queued", "held", "unanswered", "overtaking"]
+"""Records are queued at the target and await confirmation, are held back to be sent in order, got
+no answer and may yet be stored, or were written in the place of those."""
+
 
 class PendingRecord(NamedTuple):
     seq: int
@@ -32,8 +36,7 @@ class PendingRecords:
 
     store: StateStore
     route: Route
-    kind: Literal["queued", "held"]
-    """They are queued at the target and await confirmation, or held back to be sent in order."""
+    kind: PendingKind
 
     @property
     def _ours(self) -> sa.ColumnElement[bool]:

@@ -1,7 +1,6 @@
 """The one door to what a pipeline remembers."""
 
 from contextlib import AbstractContextManager
-from typing import Literal
 
 import sqlalchemy as sa
 
@@ -12,7 +11,7 @@ from metadata_assets.state.dead_letters import DeadLetters
 from metadata_assets.state.inventory import Inventory
 from metadata_assets.state.locks import Lock
 from metadata_assets.state.notes import StoredNotes
-from metadata_assets.state.pending import PendingRecords
+from metadata_assets.state.pending import PendingKind, PendingRecords
 from metadata_assets.state.runs import RunHistory
 from metadata_assets.state.store import StateStore
 
@@ -49,7 +48,7 @@ class PipelineState:
     def inventory(self, target: str) -> Inventory:
         return Inventory(self.store, self.pipeline, target)
 
-    def pending(self, route: Route, kind: Literal["queued", "held"]) -> PendingRecords:
+    def pending(self, route: Route, kind: PendingKind) -> PendingRecords:
         return PendingRecords(self.store, route, kind)
 
     def reserve_sending_time(self, seconds: float) -> float:

@@ -12,8 +12,8 @@ from pydantic import ConfigDict, RootModel
 from metadata_assets.connectors import names
 from metadata_assets.core.config.base import suggest
 from metadata_assets.core.config.plugins import Choice
-from metadata_assets.core.model.aspects import Json
-from metadata_assets.core.model.proposal import Batch
+from metadata_assets.core.model.aspects import TIMESERIES, Json
+from metadata_assets.core.model.proposal import TRANSFORMER_FAILED, Batch, Refusal, event_id
 from metadata_assets.sources.base import SourceContext
 from metadata_assets.transformers import custom
 from metadata_assets.transformers.base import TransformerConfig
@@ -101,21 +101,37 @@ def transform(
     A batch that waits for the run to finish ends the transformers' input, so that they hand on
     what they held back. The source is resumed once all of that is delivered.
     """
-    ended = False
+    ended, given = False, Batch()
 
     def up_to_last() -> Iterator[Batch]:
-        nonlocal ended
+        nonlocal ended, given
         for batch in batches:
             ended = batch.wait_for == "run finished"
+            given = batch if batch.records else given
             yield replace(batch, wait_for=None) if ended else batch
             if ended:
                 return
 
     with ExitStack() as stages:
-        yield from _chained(choices, up_to_last(), context, stages)
+        for batch in _chained(choices, up_to_last(), context, stages):
+            if choices and batch.refused:
+                refused = [it for refusal in batch.refused for it in _as_read(refusal, given)]
+                yield replace(batch, refused=refused)
+            else:
+                yield batch
     if ended:
         yield Batch(wait_for="run finished")
         yield from batches
+
+
+def _as_read(refusal: Refusal, given: Batch) -> list[Refusal]:
+    """A timeseries value cannot be read again, so its letter keeps it as the source gave it."""
+    failed, reason = refusal
+    if not (reason.startswith(TRANSFORMER_FAILED) and failed.source_key[1] in TIMESERIES):
+        return [refusal]
+    of_key = [record for record in given.records if record.key == failed.source_key]
+    same = [record for record in of_key if event_id(record) == event_id(failed)]
+    return [Refusal(record, reason) for record in same or of_key] or [refusal]
 
 
 def _with_patches_noted(batch: Batch) -> Batch:

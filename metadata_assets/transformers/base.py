@@ -8,7 +8,7 @@ from pydantic import AfterValidator
 from metadata_assets.core.config.base import Config
 from metadata_assets.core.errors import Error, describe
 from metadata_assets.core.model import urn
-from metadata_assets.core.model.proposal import Batch, Proposal, Refusal
+from metadata_assets.core.model.proposal import TRANSFORMER_FAILED, Batch, Proposal, Refusal
 from metadata_assets.sources.base import SourceContext
 
 Change = Callable[[Proposal], Iterable[Proposal]]
@@ -52,7 +52,7 @@ def changed(batch: Batch, change: Change, only: str | None = None) -> Batch:
         except Error:
             raise
         except Exception as error:  # Users' code, or an aspect of any wrong shape.
-            refused.append(Refusal(record, f"A transformer failed on it: {describe(error)}"))
+            refused.append(Refusal(record, f"{TRANSFORMER_FAILED}: {describe(error)}"))
             continue
         for result in results:
             if result is not record:

@@ -15,7 +15,13 @@ from metadata_assets.connectors import messages
 from metadata_assets.connectors.process import Child
 from metadata_assets.core.model import aspects
 from metadata_assets.core.model.aspects import Json
-from metadata_assets.core.model.proposal import Batch, Proposal, Refusal, is_event
+from metadata_assets.core.model.proposal import (
+    TRANSFORMER_FAILED,
+    Batch,
+    Proposal,
+    Refusal,
+    is_event,
+)
 from metadata_assets.core.redaction import redact
 from metadata_assets.core.scratch import scratch_database
 from metadata_assets.sources.base import SourceContext
@@ -56,7 +62,7 @@ def _changed(child: Child, batch: Batch) -> Batch:
     child.send("batch", [messages.encode(record) for record in batch.records])
     answer = child.receive().body
     refused = [
-        Refusal(batch.records[number], redact(f"A transformer failed on it: {reason}"))
+        Refusal(batch.records[number], redact(f"{TRANSFORMER_FAILED}: {reason}"))
         for number, reason in answer["refused"]
     ]
     records = []
@@ -68,7 +74,7 @@ def _changed(child: Child, batch: Batch) -> Batch:
         result = messages.decode(fields)
         inherit_origin(result, given)
         if fault := messages.fault(result):
-            refused.append(Refusal(given, fault))
+            refused.append(Refusal(given, f"{TRANSFORMER_FAILED}: {fault}"))
         else:
             records.append(result)
     return replace(batch, records=records, refused=[*batch.refused, *refused])

@@ -11,8 +11,16 @@ from metadata_assets.core.errors import UsageError
 from metadata_assets.core.model.file_format import decode_entry, encode_entry
 from metadata_assets.core.model.proposal import Batch, Proposal
 from metadata_assets.transformers import TRANSFORMERS
-from tests.connectors.recipes import TEAM, same_as_official, table, tables, timeless
-from tests.support.pipeline import deliver, invoke, source
+from tests.connectors.recipes import (
+    STATEFUL,
+    TEAM,
+    checkpoints,
+    same_as_official,
+    table,
+    tables,
+    timeless,
+)
+from tests.support.pipeline import deliver, invoke, letters, source
 from tests.transformers.chain import ORDERS, USERS, ownership, status, step, through
 
 TAGS = {"tags": [{"tag": f"urn:li:tag:{name}"} for name in ("owner:bo", "pii", "tier:1")]}
@@ -281,3 +289,17 @@ def test_a_wrong_config_is_found_by_check_and_before_anything_is_sent(recipe, gm
     with pytest.raises(UsageError, match="set_browse_path"):
         deliver(path)
     assert not gms.writes
+
+
+def test_a_record_that_one_fails_on_keeps_its_letter_and_the_connectors_state(recipe, gms):
+    shout = [step("team_code.Shout")]
+    deliver(recipe(tables(tables=["a", "bad"], **STATEFUL), transformers=shout))
+    assert checkpoints(gms) == []
+    report = deliver(later := recipe(tables(tables=["a"], **STATEFUL), transformers=shout))
+    assert (report["outcome"], {it["urn"] for it in letters(later)}) == (
+        "incomplete",
+        {table("bad")},
+    )
+    report = deliver(recipe(tables(tables=["a", "bad"], **STATEFUL)))
+    assert report["outcome"] == "succeeded"
+    assert gms.aspects[table("bad"), "datasetProperties"]["name"] == "bad"

@@ -10,7 +10,7 @@ from metadata_assets.core.model.file_format import encode_entry
 from metadata_assets.core.model.proposal import Batch, Proposal
 from metadata_assets.transformers import TransformerChoice
 from tests.services.topics import Topic, change_log, profile
-from tests.support.pipeline import deliver, invoke, letters, rest, source, write_recipe
+from tests.support.pipeline import deliver, letters, rest, source, write_recipe
 from tests.transformers.chain import ORDERS, USERS, status, step, through, transformed
 
 MODULE = """
@@ -93,16 +93,17 @@ def test_an_entity_that_it_fails_on_is_not_removed_as_stale(tmp_path, gms):
     assert (report["outcome"], gms.aspects[ORDERS, "status"]) == ("incomplete", {"removed": False})
 
 
-def test_a_message_that_it_fails_on_is_read_again_by_its_day(tmp_path, kafka, gms):
+def test_a_message_that_it_fails_on_arrives_once_it_is_mended(tmp_path, kafka, gms):
     log = Topic(kafka, gms.registry, config={"retention.ms": "-1"})
-    log.add(change_log(1, urn=ORDERS), timestamp=1_709_294_400_000)  # 1 March 2024.
-    faulty = [step("team_transformers.Faulty", result="none")]
-    deliver(write_recipe(tmp_path, log.source(), rest(gms), transformers=faulty))
-    mended = write_recipe(tmp_path, log.source(), rest(gms))
-    deliver(mended)
-    assert (len(letters(mended)), gms.timeseries(ORDERS, "datasetProfile")) == (1, [])
-    invoke("run", mended, "--from", "2024-03-01", "--to", "2024-03-02")
-    assert gms.timeseries(ORDERS, "datasetProfile") == [profile(1)]
+    log.add(change_log(1, urn=ORDERS))
+    swap = step("rewrite_urns", env={"PROD": "DEV", "DEV": "PROD"})
+    faulty = [swap, step("team_transformers.Faulty", result="none")]
+    for _ in range(2):
+        deliver(recipe := write_recipe(tmp_path, log.source(), rest(gms), transformers=faulty))
+        assert (len(letters(recipe)), gms.all_timeseries) == (1, {})
+    deliver(mended := write_recipe(tmp_path, log.source(), rest(gms), transformers=[swap]))
+    key = (ORDERS.replace("PROD", "DEV"), "datasetProfile")
+    assert (letters(mended), gms.all_timeseries) == ([], {key: [profile(1)]})
 
 
 def test_a_failure_to_start_stops_the_run():

@@ -2,12 +2,19 @@
 
 import threading
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any, Self
 
 import tenacity
 
-from metadata_assets.clients.http.endpoint import Answer, AnswerTooLarge, Endpoint, basic, bearer
+from metadata_assets.clients.http.endpoint import (
+    Answer,
+    AnswerTooLarge,
+    Endpoint,
+    Unanswered,
+    basic,
+    bearer,
+)
 from metadata_assets.core.errors import PermanentError, TransientError
 from metadata_assets.core.model import aspects
 
@@ -60,16 +67,23 @@ class Http:
         attempts: int | None = None,
         expect: Collection[int] = (),
         max_bytes: int | None = None,
+        on_unanswered: Callable[[], None] = lambda: None,
     ) -> Answer:
         """Sends a request until its answer is not worth retrying, or has a status in `expect`.
 
         Raises TransientError when the attempts are used up, PermanentError on 401, and
-        AnswerTooLarge past `max_bytes`.
+        AnswerTooLarge past `max_bytes`. `on_unanswered` is called for each attempt that the server
+        may still be working on.
         """
 
         def attempt() -> Answer:
-            response = self._send_when_allowed(method, path, body, max_bytes)
-            status = response.status
+            try:
+                response = self._send_when_allowed(method, path, body, max_bytes)
+            except Unanswered:
+                on_unanswered()
+                raise
+            if (status := response.status) in (502, 504):  # A proxy has given up on the server.
+                on_unanswered()
             if status in self.endpoint.retry_statuses and status not in expect:
                 raise TransientError(f"{self.endpoint.url} answered {reason(response)}")
             return response

@@ -7,11 +7,11 @@ from urllib.parse import unquote
 import certifi
 import requests
 import urllib3
-from urllib3.exceptions import HTTPError, NewConnectionError
+from urllib3.exceptions import HTTPError, NewConnectionError, ProtocolError
 from urllib3.exceptions import TimeoutError as TimedOut
 
 from metadata_assets.clients.http.deadline import limit_answer_time
-from metadata_assets.clients.http.endpoint import Answer, AnswerTooLarge, Endpoint
+from metadata_assets.clients.http.endpoint import Answer, AnswerTooLarge, Endpoint, Unanswered
 from metadata_assets.core.errors import PermanentError, TransientError
 
 
@@ -83,9 +83,11 @@ class Connections:
         except HTTPError as error:
             # urllib3 counts a refused connection among its time-outs.
             if isinstance(error, TimedOut) and not isinstance(error, NewConnectionError):
-                raise TransientError(f"{url} did not answer within {timeout:g} s.") from None
+                raise Unanswered(f"{url} did not answer within {timeout:g} s.") from None
             cause = _root_cause(error)
             kind = PermanentError if "CERTIFICATE" in cause.upper() else TransientError
+            if isinstance(error, ProtocolError):  # The connection was cut.
+                kind = Unanswered
             raise kind(f"Cannot reach {url}: {cause}") from None
         except (OSError, ValueError) as error:  # Such as a token with a line end in it.
             raise PermanentError(f"Cannot call {url}: {error}") from None

@@ -6,11 +6,15 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from metadata_assets.core import redaction
-from metadata_assets.core.errors import PermanentError
+from metadata_assets.core.errors import PermanentError, TransientError
 
 
 class AnswerTooLarge(PermanentError):
     """The answer is larger than its caller allowed, and was not read to its end."""
+
+
+class Unanswered(TransientError):
+    """The request may have reached the server, which may still be working on it."""
 
 
 @dataclass(frozen=True)

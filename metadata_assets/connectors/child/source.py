@@ -53,8 +53,8 @@ def run(parent: Parent, request: dict[str, Any]) -> None:
         def process_commits(self) -> None:
             self.asked_to_commit = True
             parent.send("ready", self.source.get_report().as_obj().get("failures", []))
-            parent.receive()
-            if not request["dry_run"]:
+            kind, _ = parent.receive()
+            if kind == "commit" and not request["dry_run"]:
                 for state_provider in state_providers:
                     del state_provider.commit
                 try:

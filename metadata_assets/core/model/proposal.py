@@ -21,6 +21,8 @@ PROBE: Key = ("urn:li:corpuser:datahub", "status")
 CHANGE_TYPES = ("UPSERT", "CREATE", "UPDATE", "DELETE", "PATCH", "RESTATE", "CREATE_ENTITY")
 MAX_RECORD_BYTES = 16_000_000
 """The largest value. A server takes no more in one JSON string."""
+TRANSFORMER_FAILED = "A transformer failed on it"
+"""How the reason of such a refusal begins."""
 
 _DEFINITION_PREFIXES = tuple(f"urn:li:{name}:" for name in aspects.DEFINITION_TYPES)
 

@@ -148,6 +148,8 @@ class Report(WithProblems):
         """In a window, the counts of each day that has any."""
         self.partly_read: set[str] = set()
         """The entities that were read with a warning. None of their aspects is retracted."""
+        self.has_untransformed = False
+        """A transformer has failed on a record of this step."""
 
     def count_day(self, day: str | None, name: str, amount: int = 1) -> None:
         if day and amount:

@@ -11,6 +11,8 @@
 - `Lanes` are threads with bounded queues. One entity always takes the same lane.
 - `Sender` splits a refused batch until it finds the bad record, or sees that the server is down.
 - `OpenTarget` merges people's edits, keeps the values that are about to change, and writes.
+- `Sample` reads back one record of each synchronous write, and `LateWrites` watches those that got
+  no answer.
 - `Ledger` collects dead letters and queued records. They are saved with the position, in one
   transaction, so a checkpoint never covers a record that is forgotten.
 

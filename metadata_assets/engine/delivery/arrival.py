@@ -35,7 +35,7 @@ def has_arrived(entries: Sequence[PendingRecord], reading: Reading) -> bool:
     if not stored:
         return False
     # If someone has written since, resending would undo that, whether ours was stored or not.
-    is_newer = _last_observed(stored) > max(1000 * last.added_at, _last_observed(last.record))
+    is_newer = last_observed(stored) > max(1000 * last.added_at, last_observed(last.record))
     if is_newer and not any(map(_is_restamped, changes)):
         return True
     return len(entries) > 1 and _is_result_of(changes, stored)
@@ -61,7 +61,7 @@ def _is_result_of(changes: Sequence[Proposal], stored: Proposal) -> bool:
     return compare(expected, stored, server=True).kind == MATCHED
 
 
-def _last_observed(record: Proposal) -> int:
+def last_observed(record: Proposal) -> int:
     with suppress(ValueError, TypeError, KeyError):
         return int(aspects.loads(record.system_metadata or b"")["lastObserved"])
     return 0

@@ -7,10 +7,11 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
+from metadata_assets.connectors.names import is_path
 from metadata_assets.core.errors import Error
 from metadata_assets.core.model.keyset import KeySet
 from metadata_assets.core.model.proposal import Batch, Key, Proposal, Refusal, prerequisites_first
-from metadata_assets.engine.context import RunContext
+from metadata_assets.engine.context import OWN_RECORDS, RunContext
 from metadata_assets.engine.delivery import left_behind, own_source, ownership, way_back
 from metadata_assets.engine.delivery.earlier_values import keeping_of
 from metadata_assets.engine.delivery.guard import Guard
@@ -53,10 +54,11 @@ class Channel:
         if stream in run.pipeline.streams and ownership.keeps_inventory(run.pipeline):
             inventory = run.state.inventory(run.pipeline.target.identity)
             self.guard = Guard(run.pipeline, inventory, self.report)
-        self.queue = target.first.confirmer and ServerQueue(
+        self._server = target.first.server
+        self.queue = self._server and ServerQueue(
             self.outbox,
             self.ledger,
-            target.first.confirmer,
+            self._server.confirmer,
             VersionSets(run.state, route),
             self._resend_lost,
         )
@@ -116,6 +118,16 @@ class Channel:
         outlet.flush(resend)
         if self._watch and not resend:
             self._watch.check()
+        if not resend:
+            self._resend_over_late_writes()
+
+    def _resend_over_late_writes(self) -> None:
+        if not self._server:
+            return
+        confirmer, _, late_writes = self._server
+        if confirmer.enabled and (undone := late_writes.undone(confirmer)):
+            self.resend(undone, Resend())
+        late_writes.forget_old()
 
     def _with_lost_deletions(self, batches: Iterable[Batch]) -> Iterator[Batch]:
         """An entity that the log creates a second time was deleted, even if no message said so."""
@@ -167,6 +179,18 @@ class Channel:
         self.send(valid_batches(due, sync=sync), resend=resend)
         return {*map(record_id, due), *self.send_current(keys, resend, sync=sync)}
 
+    def transform_again(self, values: Sequence[Proposal], resend: Resend) -> set[str]:
+        """Retries timeseries values that a transformer failed on. Returns the ids that they gave."""
+        config = self.run.pipeline.recipe.source.config
+        if not (
+            due := values and self.stream.without_deleted_entities(config, self.source, values)
+        ):
+            return set()
+        batches = list(self.transformed([Batch(due)]))
+        self.send(batches, resend=resend)
+        made = {record_id(record) for batch in batches for record in batch.records}
+        return made | {record_id(it.record) for batch in batches for it in batch.refused}
+
     def look_up(self, records: Sequence[Proposal]) -> Iterator[Lookup]:
         """Reads what the source holds now in the place of these records."""
         if records and (by_key := self.source.by_key):
@@ -215,7 +239,8 @@ def open_channel(
 
     With `keeps_all`, every earlier value is kept for `undo`, whatever the recipe says.
     """
-    report, sink = source.report, SinkContext(run.id, source.report)
+    report, is_unchecked = source.report, _gives_unchecked_values(run, stream)
+    sink = SinkContext(run.id, report, has_unchecked_values=is_unchecked)
     report.delivery.opened_sink = True
     keeping = "all" if keeps_all else keeping_of(run.pipeline, stream, source)
     merged = ownership.merged_aspects(run.pipeline) if stream in run.pipeline.streams else set()
@@ -240,6 +265,13 @@ def open_channel(
             raise
         finally:
             channel.ledger.report_losses(of_change_log=stream.is_change_log)
+
+
+def _gives_unchecked_values(run: RunContext, stream: Stream[Any]) -> bool:
+    """Says whether a file or a user's code makes the records, and not a server or a known model."""
+    recipe = run.pipeline.recipe
+    types = [recipe.source.type, *(choice.type for choice in recipe.transformers)]
+    return stream == OWN_RECORDS or recipe.source.type == "file" or any(map(is_path, types))
 
 
 def valid_batches(records: Sequence[Proposal], *, sync: bool = False) -> Iterator[Batch]:

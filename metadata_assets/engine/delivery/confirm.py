@@ -36,12 +36,19 @@ class Confirmer:
     """Waits for a server's queue, and reads back the records that were in it."""
 
     def __init__(
-        self, server: ServerWriter, reader: ReaderOnDemand, patience: float, context: SinkContext
+        self,
+        server: ServerWriter,
+        reader: ReaderOnDemand,
+        api_reader: ReaderOnDemand,
+        patience: float,
+        context: SinkContext,
     ) -> None:
         """`patience` is how many seconds may pass with no record arriving."""
-        self.server, self._reader, self._patience = server, reader, patience
+        self.server, self.patience = server, patience
+        self._reader, self._api_reader = reader, api_reader
         self._report, self._stopping = context.report, context.stopping
-        self.enabled = server.confirm and reader.target.is_readable
+        self.can_read = reader.target.is_readable
+        self.enabled = server.confirm and self.can_read
         self._timeseries_are_absent = False
 
     def warn_of_unconfirmed(self, cause: str = HOW_TO_READ) -> None:
@@ -54,13 +61,11 @@ class Confirmer:
 
     def read(self, records: Sequence[Proposal]) -> list[Reading | str]:
         """Reads what the target holds for each record, or else says why that cannot be read."""
-        try:
-            target = self._reader.get()
-        except PermanentError as error:
-            return [str(error)] * len(records)
-        with ThreadPoolExecutor(target.threads) as pool:
-            parts = pool.map(partial(_read, target), chunks(records, target.batch_records))
-            return [reading for part in parts for reading in part]
+        return _read_all(self._reader, records)
+
+    def read_from_server(self, records: Sequence[Proposal]) -> list[Reading | str]:
+        """Does the same through the server that was written to, even if its database is named."""
+        return _read_all(self._api_reader, records)
 
     def confirm(self, queued: PendingRecords, resend: Callable[[list[Proposal]], None]) -> None:
         """Waits for the queued records, and resends those that do not arrive."""
@@ -77,7 +82,7 @@ class Confirmer:
             return
         # Timeseries values pass a second queue, on their way to the search index.
         is_final = backlog_is_read and not self._timeseries_are_absent
-        if is_final or wait_for_zero(sweep, self._patience, self._stopping):
+        if is_final or wait_for_zero(sweep, self.patience, self._stopping):
             sweep(resend)
 
     def wait_for(self, records: Sequence[Proposal]) -> NotStored:
@@ -98,7 +103,7 @@ class Confirmer:
             return len(absent)
 
         is_final = not any(record.is_timeseries for record in records) and self.wait_for_backlog()
-        wait_for_zero(sweep, 0 if is_final else self._patience, self._stopping)
+        wait_for_zero(sweep, 0 if is_final else self.patience, self._stopping)
         return NotStored(absent, unknown)
 
     def wait_for_backlog(self) -> bool:
@@ -152,6 +157,18 @@ class Confirmer:
             absent += len(missing)
             self._timeseries_are_absent |= any(entry.record.is_timeseries for entry in missing)
         return absent
+
+
+def _read_all(reader: ReaderOnDemand, records: Sequence[Proposal]) -> list[Reading | str]:
+    try:
+        target = reader.get()
+    except PermanentError as error:
+        return [str(error)] * len(records)
+    if len(records) <= target.batch_records:
+        return _read(target, records)
+    with ThreadPoolExecutor(target.threads) as pool:
+        parts = pool.map(partial(_read, target), chunks(records, target.batch_records))
+        return [reading for part in parts for reading in part]
 
 
 def _read(target: AspectReader, records: Sequence[Proposal]) -> list[Reading | str]:

@@ -75,7 +75,9 @@ def _copy_new(channel: Channel) -> None:
         channel.send(with_removals(incremental, batches), incremental.save)
     if not incremental.checkpoint.position and not channel.source.by_key:
         # It read everything afresh, so what it could not parse before is mended or gone.
-        channel.ledger.letters.unreadable(except_run=run.id).drop()
+        mended = channel.ledger.letters.unreadable(except_run=run.id)
+        # A connector may read only a window of time, which moves on.
+        (mended.transformed() if run.pipeline.connector.source else mended).drop()
     incremental.note_caught_up(run.stop_time)
     incremental.finish()
 

@@ -48,8 +48,13 @@ class EarlierValues:
         self._lock = threading.Lock()
         run.state.changes.forget_before(run.stop_time - timedelta(days=recipe.undo.keep_days))
 
-    def keep(self, records: Sequence[Proposal], just_read: Mapping[Key, bytes | None]) -> None:
-        """Keeps what these records are about to change. A target that cannot be read only warns."""
+    def keep(
+        self, records: Sequence[Proposal], just_read: Mapping[Key, bytes | None]
+    ) -> set[Key] | None:
+        """Keeps what these records are about to change. A target that cannot be read only warns.
+
+        Gives the keys that will change, or None if it did not look.
+        """
         if self._keeping == "deletions":
             records = [record for record in records if record.change_type == "DELETE"]
         elif self._keeping != "all":
@@ -60,9 +65,11 @@ class EarlierValues:
             return None
         if not self._reader.target.is_readable:
             self._stopped = True
-            return self._warn(f"{HOW_TO_READ} Or set `undo: {{enabled: false}}`.")
+            self._warn(f"{HOW_TO_READ} Or set `undo: {{enabled: false}}`.")
+            return None
+        changing = set[Key]()
         try:
-            self._count(self._opened().note(records, just_read))
+            self._count(self._opened().note(records, just_read, changing))
         except Error as error:
             types = {record.entity_type for record in records}
             if isinstance(error, PermanentError) and len(types) > 1:
@@ -74,6 +81,8 @@ class EarlierValues:
             self._unreadable_types |= types
             self._stopped |= not isinstance(error, PermanentError)
             self._warn(str(error))
+            return None
+        return None if self._keeping == "deletions" else changing
 
     def _count(self, changes: Sequence[Noted]) -> None:
         counts = self._report.delivery

@@ -72,13 +72,22 @@ class Effects:
         self._changed.update(it.key for page in kept.pages() for entity in page for it in entity)
 
     def note(
-        self, records: Sequence[Proposal], just_read: Mapping[Key, bytes | None] | None = None
+        self,
+        records: Sequence[Proposal],
+        just_read: Mapping[Key, bytes | None] | None = None,
+        changing: set[Key] | None = None,
     ) -> list[Noted]:
         """Keeps the changes that these records will make, in this order.
 
-        `just_read` has values that the caller has from the target.
+        `just_read` has values that the caller has from the target. `changing` gains the keys that
+        will change, kept or not.
         """
-        if not (records := records if self._keeps_creations else self._of_old_entities(records)):
+        changing = set() if changing is None else changing
+        if not self._keeps_creations:
+            given, records = records, self._of_old_entities(records)
+            old = {record.urn for record in records}
+            changing.update([(it.urn, it.aspect) for it in given if it.urn not in old])
+        if not records:
             return []
         try:
             entities = self._read(records, just_read or {})
@@ -86,8 +95,10 @@ class Effects:
             entities = None  # Split outside this block, whose traceback holds what was read.
         if entities is None:
             half = len(records) // 2
-            return self.note(records[:half], just_read) + self.note(records[half:], just_read)
+            parts = (records[:half], records[half:])
+            return [it for part in parts for it in self.note(part, just_read, changing)]
         made = [it for record in records for it in self._apply(record, entities[record.urn])]
+        changing.update(change.key for change in made)
         if not self._keeps_creations:
             made = self._without_creations(made)
         if made and (begin := self._begin):

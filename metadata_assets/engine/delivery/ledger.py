@@ -7,7 +7,13 @@ from typing import NamedTuple
 
 from metadata_assets.core.model.aspects import key_aspect
 from metadata_assets.core.model.keyset import KeySet
-from metadata_assets.core.model.proposal import Proposal, Refusal, content, is_event
+from metadata_assets.core.model.proposal import (
+    TRANSFORMER_FAILED,
+    Proposal,
+    Refusal,
+    content,
+    is_event,
+)
 from metadata_assets.core.model.report import Report
 from metadata_assets.engine.context import RunContext
 from metadata_assets.engine.delivery.writes import Resend, Written
@@ -97,10 +103,19 @@ class Ledger:
                 else:
                     self._close_replaced(record, resend)
 
+    def correct(self, dropped: Sequence[Refusal], unconfirmed: int) -> None:
+        """Takes back records that were settled as stored."""
+        with self._lock:
+            self._report.delivery.written -= len(dropped) + unconfirmed
+            self._report.delivery.unconfirmed += unconfirmed
+            for refusal in dropped:
+                self._open(refusal, None, readable=True)
+
     def unreadable(self, refused: Sequence[Refusal], resend: Resend | None) -> None:
         with self._lock:
             for refusal in refused:
                 self._open(refusal, resend, readable=False)
+                self._report.has_untransformed |= refusal.reason.startswith(TRANSFORMER_FAILED)
 
     def close(self, ranges: Iterable[IdRange]) -> None:
         with self._lock:

@@ -41,14 +41,12 @@ def retry_due(channel: Channel) -> None:
 def retry_all(channel: Channel, of_keys: KeySet | None = None) -> None:
     resend = Resend()
     for page in channel.ledger.letters.pages():
-        due = [
-            letter
-            for letter in page
-            if (of_keys is None or letter.record.key in of_keys)
-            and (letter.readable or channel.can_reread(letter.record))
-        ]
-        if due:
-            sent = channel.resend([letter.record for letter in due], resend)
+        chosen = [letter for letter in page if of_keys is None or letter.record.key in of_keys]
+        whole = [it for it in chosen if it.readable or channel.can_reread(it.record)]
+        untransformed = [it for it in chosen if it.is_untransformed and it.record.is_timeseries]
+        if due := [*whole, *untransformed]:
+            sent = channel.resend([letter.record for letter in whole], resend)
+            sent |= channel.transform_again([letter.record for letter in untransformed], resend)
             # The source, or a transformer, no longer gives the others.
             channel.ledger.close(IdRange.only(letter.id) for letter in due if letter.id not in sent)
             channel.outbox.save()

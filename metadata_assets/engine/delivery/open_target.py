@@ -3,15 +3,17 @@
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from metadata_assets.core.model.proposal import Key, Proposal, Refusal
 from metadata_assets.core.model.report import Report
 from metadata_assets.engine.context import RunContext
 from metadata_assets.engine.delivery.confirm import Confirmer
 from metadata_assets.engine.delivery.earlier_values import EarlierValues, Keeping
+from metadata_assets.engine.delivery.late_writes import LateWrites
 from metadata_assets.engine.delivery.merge import Merged, Merger
-from metadata_assets.engine.delivery.server_write import write_to_server
+from metadata_assets.engine.delivery.sample import Sample
+from metadata_assets.engine.delivery.server_write import OpenServer, write_to_server
 from metadata_assets.engine.delivery.writes import Mode, Written, without
 from metadata_assets.sinks.base import (
     BatchRefused,
@@ -34,7 +36,7 @@ class OpenPlace:
     report: Report
     earlier_values: EarlierValues | None
     merger: Merger | None
-    confirmer: Confirmer | None
+    server: OpenServer | None
     """Set for a server that is written first."""
     _counting: threading.Lock = field(default_factory=threading.Lock)
 
@@ -88,10 +90,11 @@ class OpenPlace:
     ) -> Written:
         if not records:
             return Written()
+        changing = None
         if self.earlier_values:
-            self.earlier_values.keep(records, merged.values if merged else {})
-        if self.confirmer:
-            return write_to_server(self.confirmer, records, mode)
+            changing = self.earlier_values.keep(records, merged.values if merged else {})
+        if self.server:
+            return write_to_server(self.server, records, mode, changing)
         if mode.past_queue:
             assert isinstance(self.writer, ServerWriter)
             return Written(self.writer.store(records))
@@ -145,9 +148,11 @@ def open_target(
     places, patience = list[OpenPlace](), run.pipeline.recipe.verification.wait_seconds
     with ExitStack() as opened:
         for place in target.places[::-1]:  # A sink that is forwarded to gets each record first.
-            writer = opened.enter_context(place.open_writer(context))
+            late_writes = LateWrites(run, context.stopping)
+            its_context = replace(context, on_unanswered=late_writes.note_unanswered)
+            writer = opened.enter_context(place.open_writer(its_context))
             reader = opened.enter_context(closing(ReaderOnDemand(place)))
-            earlier = merger = confirmer = None
+            earlier = merger = server = None
             if place.sink.resumable:  # A file or the console holds nothing earlier.
                 earlier = EarlierValues(run, reader, context.report, keeping)
             if place.sink.resumable and merged:
@@ -159,6 +164,13 @@ def open_target(
                     or not isinstance(writer, ServerWriter),
                 )
             if isinstance(writer, ServerWriter) and not places:
-                confirmer = Confirmer(writer, reader, patience, context)
-            places.append(OpenPlace(writer, reader, context.report, earlier, merger, confirmer))
+                by_api = reader
+                if place.table and place.api:
+                    by_api = opened.enter_context(
+                        closing(ReaderOnDemand(replace(place, table=None)))
+                    )
+                confirmer = Confirmer(writer, reader, by_api, patience, context)
+                server = OpenServer(confirmer, Sample(confirmer, context.stopping), late_writes)
+                late_writes.load()
+            places.append(OpenPlace(writer, reader, context.report, earlier, merger, server))
         yield OpenTarget(places)

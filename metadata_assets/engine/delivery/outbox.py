@@ -25,6 +25,8 @@ class _Position(NamedTuple):
     behind: Mark
     value: Json
     save: SavePosition
+    requests_noted: int | None = None
+    """The sample's count when the lanes had passed this position."""
 
 
 class Outbox:
@@ -39,6 +41,7 @@ class Outbox:
         if self._rate:  # No more than a second's worth at once.
             limits = replace(limits, batch_records=min(limits.batch_records, int(self._rate) or 1))
         self._sender = Sender(target.write, ledger, limits, stopping)
+        self._sample = target.first.server and target.first.server.sample
         self.lanes = Lanes(self._send, limits, stopping)
         self._positions: deque[_Position] = deque()
         self._saving_failed = False
@@ -68,10 +71,33 @@ class Outbox:
     def flush(self, resend: Resend | None = None) -> None:
         """Returns once every record is acknowledged or saved as a dead letter."""
         self.drain()
+        self._follow_index(wait=True)
         self._sender.resolve_ambiguous_refusals()
+        if self._sample:
+            self._sample.resolve_doubt()
         self.save()
 
+    @property
+    def _in_doubt(self) -> bool:
+        return self._sender.in_doubt or bool(self._sample and self._sample.in_doubt)
+
+    def _follow_index(self, *, wait: bool = False) -> None:
+        if self._sample:
+            self._ledger.correct(*self._sample.follow_index(wait=wait))
+
+    def _first_position_is_safe(self) -> bool:
+        first = self._positions[0]
+        if not self.lanes.reached(first.behind) or self._in_doubt:
+            return False
+        if not self._sample:
+            return True
+        if (noted := first.requests_noted) is None:
+            noted = self._sample.requests_noted
+            self._positions[0] = first._replace(requests_noted=noted)
+        return self._sample.is_indexed(noted)
+
     def _save_and_show_progress(self) -> None:
+        self._follow_index()
         self.save()
         if self.meter:
             self.meter.update(self._taken, self._share_read * self.lanes.share_sent)
@@ -85,9 +111,7 @@ class Outbox:
     def save(self) -> None:
         """Stores the ledger and the last position that is safe, in one transaction."""
         safe = None
-        while self._positions and self.lanes.reached(self._positions[0].behind):
-            if self._sender.in_doubt:
-                break
+        while self._positions and self._first_position_is_safe():
             safe = self._positions.popleft()
         if self._saving_failed or not (safe or self._ledger.has_unsaved):
             return
@@ -97,12 +121,12 @@ class Outbox:
             self._ledger.save()
             if safe:
                 safe.save(safe.value)
-            if safe or not self._sender.in_doubt:
+            if safe or not self._in_doubt:
                 self._last_certain_letter = self._ledger.letters.last_seq()
         self._saving_failed = False
 
     def save_after_error(self) -> None:
         """Keeps what did arrive, but not the letters that may be the server's fault."""
         self.save()
-        if self._sender.in_doubt:
+        if self._in_doubt:
             self._ledger.letters.opened_by(self._run.id, self._last_certain_letter).drop()

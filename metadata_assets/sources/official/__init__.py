@@ -73,7 +73,8 @@ def _read(config: OfficialConfig, context: SourceContext) -> Iterator[Batch]:
             for failure in message.body:
                 context.report.fail(report.text_of(failure))
             yield Batch(wait_for="run finished")
-            child.send("commit")
+            # With its old state, the connector gives again what a transformer has failed on.
+            child.send("keep" if context.report.has_untransformed else "commit")
             if (message := child.receive()).kind == "state":
                 context.state.put(_STATE, {"jobs": message.body})
                 message = child.receive()

@@ -224,7 +224,7 @@ def test_a_dropped_value_that_only_adds_a_field_is_not_taken_for_stored(
     assert "confirmed" in step["failed_checks"]
 
 
-@pytest.mark.parametrize("settings", [QUEUED, {"confirm": True}])
+@pytest.mark.parametrize("settings", [QUEUED, {}])
 def test_a_timeseries_value_that_is_never_indexed_is_a_dead_letter(gms, file_recipe, settings):
     values = [profile(1), profile(2) | {"rowCount": "many"}]
     records = [Proposal.of(dataset(0), "datasetProfile", value) for value in values]

@@ -26,7 +26,7 @@ def everything(_: object) -> bool:
 class Fault:
     """An active fault. It ends with `release()`, its `with` block, or after `times` hits."""
 
-    stage: str  # "before" or "after" a request; "refuse", "invalidate" or "discard" a proposal.
+    stage: str  # "before", "after" or "ignore" a request; the others concern a proposal.
     matches: Callable[[Any], object]
     effect: Callable[[Any], object]
     times: int | None = None
@@ -98,6 +98,10 @@ class Faults:
     def discard(self, matches: Callable[[Proposal], object], *, times: int | None = None) -> Fault:
         """Answer 200 for matching proposals, and store nothing."""
         return self._add("discard", matches, lambda _: None, times)
+
+    def read_only(self, *, times: int | None = None, when: When = writes) -> Fault:
+        """Answer writes and deletions as usual, and change nothing."""
+        return self._add("ignore", when, lambda _: None, times)
 
     def fail(
         self,

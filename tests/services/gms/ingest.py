@@ -211,10 +211,19 @@ def _new_value(gms: "GMS", proposal: Proposal, current: Value | None) -> Value:
     return value
 
 
+def _is_generic(proposal: Proposal) -> bool:
+    """Such a patch is turned into a new proposal, without the system metadata and the headers."""
+    patch = proposal.change_type == "PATCH" and proposal.value
+    return isinstance(patch, dict) and bool(
+        patch.get("arrayPrimaryKeys") or patch.get("forceGenericPatch")
+    )
+
+
 def _meets_conditions(store: Store, proposal: Proposal) -> bool:
     rows = store.versions.get(proposal.urn, {}).get(proposal.aspect)
     version = str(len(rows)) if rows else "-1"
-    if (expected := proposal.headers.get("If-Version-Match", version)) != version:
+    headers = {} if _is_generic(proposal) else proposal.headers
+    if (expected := headers.get("If-Version-Match", version)) != version:
         raise Rejected(422, f"Expected version {expected}, actual version {version}")
     conflicts = {"CREATE": rows, "CREATE_ENTITY": store.exists(proposal.urn)}
     if not conflicts.get(proposal.change_type):
@@ -230,7 +239,7 @@ def _write(gms: "GMS", rows: dict[Key, tuple[Proposal, Value]]) -> None:
     for key, (proposal, value) in rows.items():
         if not proposal.by_server:
             raw = proposal.raw if value is proposal.value else None
-            store.put(*key, value, raw, proposal.system_metadata)
+            store.put(*key, value, raw, {} if _is_generic(proposal) else proposal.system_metadata)
     add_default_aspects(gms, new_urns)
 
 

@@ -250,6 +250,9 @@ class GMS:
         self.faults.strike("before", request)
         if self._listener is not listener:  # The server went down while the request was held.
             raise Cut
+        if request.is_write and self.faults.strike("ignore", request):
+            answer = "success" if request.is_ingest else {"rows": 0}
+            return Response(200, None if request.method == "DELETE" else {"value": answer})
         response = self._route(request)
         self.faults.strike("after", request)
         return response

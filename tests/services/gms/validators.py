@@ -52,6 +52,8 @@ def check_annotated_urns(store: Store, proposal: Proposal) -> None:
 
 def check_before_commit(store: Store, proposal: Proposal, value: Value) -> None:
     """What is checked inside the transaction. In the consumer it costs only its own record."""
+    if proposal.aspect == "propertyDefinition" and store.is_soft_deleted(proposal.urn):
+        raise invalid(proposal, "Cannot mutate a soft deleted Structured Property Definition")
     if proposal.aspect != "structuredProperties":
         return
     kept = value.get("properties", [])
