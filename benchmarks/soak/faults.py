@@ -5,9 +5,10 @@ import time
 
 import sqlalchemy as sa
 
-from benchmarks.soak.world import TIMEOUT_SECONDS
+from benchmarks.soak.world import TIMEOUT_SECONDS, CommandRun
 from tests.services.dagster_ui import wait_until
-from tests.support.table import status
+from tests.services.topics import profile
+from tests.support.table import dataset, status
 
 
 def goes_on(world, run, requests=3):
@@ -63,21 +64,43 @@ def answer_times_out(world, run):
 
 
 def write_lands_after_its_timeout(world, run):
-    def is_write(request):
-        return request.is_write and all(map(_excusing(world), request.proposals))
+    """It is a write of a key that keeps changing, where one comes by soon."""
+    give_up = time.monotonic() + 2
 
-    late = world.gms.faults.delay(TIMEOUT_SECONDS + 2, times=1, when=is_write)
+    def is_chosen(request):
+        is_hot = any("hot" in proposal.urn for proposal in request.proposals)
+        return request.is_write and (is_hot or time.monotonic() > give_up)
+
+    late = world.gms.faults.delay(TIMEOUT_SECONDS + 2, times=1, when=is_chosen)
     wait_until(lambda: late.hits or run.ended(), pause=0.05)
     late.times = late.hits
     return late.hits > 0
 
 
+def read_only_spell(world, run):
+    return _strikes(world.gms.faults.read_only(times=world.rng.choice((1, 6, 40))), run)
+
+
+def invalid_timeseries_values(world, run):
+    """Only a file or a user's code can give those, so a second pipeline sends them."""
+    urn = dataset(f"profiled{world.rng.random()}")
+    valid = [profile(-number) for number in (3, 2, 1)]
+    recipe = world.file_recipe(urn, [*valid, profile(-4) | {"rowCount": "many"}])
+    for command in ("run", "status"):
+        if not CommandRun(world, command, recipe=recipe).failed():
+            raise SystemExit(f"With an invalid timeseries value, `{command}` did not fail.")
+    if world.gms.timeseries(urn, "datasetProfile") != valid:
+        raise SystemExit("An invalid timeseries value cost valid ones.")
+    return CommandRun(world, "dead-letters drop", "--all", recipe=recipe).succeeded()
+
+
 def silent_drop(world, run):
+    """A queue's consumer can lose single records. A synchronous write is one transaction."""
     return _strikes(world.gms.faults.discard(_excusing(world), times=2), run)
 
 
 def invalid_records(world, run):
-    """In a queue, each costs its whole poll. A synchronous timeseries write is not confirmed."""
+    """In a queue, each costs its whole poll."""
 
     def matches(proposal):
         return proposal.aspect == "status" and hash(proposal.urn) % 50 == 0
@@ -171,7 +194,7 @@ def full_disk(world, run):
 # How often each is chosen. A restart takes long, so it is rare.
 _EVERYWHERE = {
     invalid_records: 5,
-    silent_drop: 3,
+    invalid_timeseries_values: 2,
     edit_on_the_target: 4,
     privileges_taken_away: 4,
     token_expires: 3,
@@ -187,9 +210,12 @@ _OF_REST_WRITES = {
     refused_records: 4,
     cut_connection: 4,
     answer_times_out: 3,
-    write_lands_after_its_timeout: 2,
+    write_lands_after_its_timeout: 4,
+    read_only_spell: 5,
 }
-_OF_QUEUES = {consumer_pauses: 4, failing_reads: 2}
+_OF_QUEUES = {silent_drop: 3, consumer_pauses: 4, failing_reads: 2}
+FIRST = (read_only_spell, write_lands_after_its_timeout, invalid_timeseries_values)
+"""These open the soak, so that its smallest size has them."""
 WEIGHTS = {
     "default": _EVERYWHERE | _OF_REST_WRITES,
     "async": _EVERYWHERE | _OF_REST_WRITES | _OF_QUEUES,

@@ -2,10 +2,12 @@
 
 import contextlib
 import itertools
+import json
 import os
 import random
 import signal
 import subprocess
+import sys
 import threading
 from pathlib import Path
 
@@ -18,8 +20,8 @@ from tests.services.gms import GMS
 from tests.services.kafka import kafka_broker
 from tests.services.mysql import mysql_server
 from tests.services.process import scratch
-from tests.support.pipeline import COMMAND, rest, write_recipe
-from tests.support.table import START, AspectTable, dataset, now, status
+from tests.support.pipeline import COMMAND, rest, source, write_recipe
+from tests.support.table import START, AspectTable, dataset, label, now, status
 
 TIMEOUT_SECONDS = 3
 WAYS = ("default", "async", "kafka")
@@ -38,7 +40,9 @@ class World:
         self.oauth = gms.require_oauth()
         self.rng, self.rows, self.events = random.Random(os.environ.get("SEED", "1")), 0, 0
         self.excused = set()
-        """What the server dropped after a 200, or stored after the client had given up."""
+        """What the server dropped after a 200, while it stored the rest of the request."""
+        self.delivered = ({}, 0)
+        """The source's `snapshot` from before the last run that succeeded."""
         self.edited = {}
         """Keys that were edited or deleted on the target, and not changed at the source."""
         self.unchanged = [(dataset(f"unchanged{n}"), "status") for n in range(_UNCHANGED_KEYS)]
@@ -56,12 +60,13 @@ class World:
             "config": login | {"token_endpoint": self.oauth.token_url},
         }
         small = {"max_threads": 4, "max_per_batch": 10, "max_pending_requests": 100}
-        source = self.topic.source(
+        copied = self.topic.source(
             database_connection=self.reader.connection,
             database_query_batch_size=100,
             commit_state_interval=50,
             lookback_seconds=0,  # Rows that are read twice could hide the loss of one.
         )
+        self._login = {"auth": auth}
         sink = rest(self.gms, auth=auth, timeout_sec=TIMEOUT_SECONDS, retry_max_times=2, **small)
         if self.way == "async":
             sink["config"]["mode"] = "ASYNC_BATCH"
@@ -69,7 +74,16 @@ class World:
             inbox = events.Topic(self.kafka, self.gms.registry, "mcp", partitions=3)
             self.gms.consume(inbox)
             sink = inbox.sink(rest_fallback=sink["config"], max_records_per_second=400)
-        return write_recipe(self.folder, source, sink, verification={"wait_seconds": 1})
+        return write_recipe(self.folder, copied, sink, verification={"wait_seconds": 3})
+
+    def file_recipe(self, urn, profiles):
+        """A second pipeline, which sends these profiles from a file."""
+        entry = {"entityType": "dataset", "entityUrn": urn, "changeType": "UPSERT"}
+        entry["aspectName"] = "datasetProfile"
+        file = self.folder / "profiles.json"
+        file.write_text(json.dumps([entry | {"aspect": {"json": it}} for it in profiles]))
+        blocks = source("file", path=str(file)), rest(self.gms, **self._login)
+        return write_recipe(self.folder, *blocks, "profiles", verification={"wait_seconds": 1})
 
     def slow_down(self):
         """So that a run lasts long enough to be hit. It also counts what the server stores."""
@@ -118,19 +132,31 @@ class World:
             done.set()
             writer.join()
 
-    def differences(self):
-        """The keys whose value the target lacks, and the numbers of the events that it lacks."""
+    def snapshot(self):
+        return self.table.current, self.events
+
+    def differences(self, snapshot=None):
+        """The keys whose value the target lacks, and the numbers of the events that it lacks.
+
+        Against a snapshot, a key that keeps changing may also have a later value.
+        """
+        rows, events = snapshot or self.snapshot()
         held, series = self.gms.aspects, self.gms.all_timeseries
-        wrong = {key for key, value in self.table.current.items() if held.get(key) != value}
+        wrong = {key for key, value in rows.items() if held.get(key) != value}
+        if snapshot:
+            changing = {key for key in wrong if "hot" in key[0] and key in held}
+            wrong -= {key for key in changing if label(held[key]) > label(rows[key])}
         seen = {value["rowCount"] for values in series.values() for value in values}
-        return (wrong - set(self.edited)) | (set(range(self.events)) - seen)
+        return (wrong - set(self.edited)) | (set(range(events)) - seen)
 
 
 class CommandRun:
-    def __init__(self, world, command="run", *arguments):
+    def __init__(self, world, command="run", *arguments, recipe=None, clock_shift=0):
+        shifted = [sys.executable, "-m", "benchmarks.soak.shifted_clock", str(clock_shift)]
+        program = shifted if clock_shift else COMMAND
         with (world.folder / "runs.log").open("ab") as log:
             self.process = subprocess.Popen(
-                [*COMMAND, command, world.recipe, *arguments],
+                [*program, *command.split(), recipe or world.recipe, *arguments],
                 env=os.environ | world.env,
                 stdout=log,
                 stderr=log,
@@ -138,6 +164,13 @@ class CommandRun:
 
     def ended(self):
         return self.process.poll() is not None
+
+    def succeeded(self):
+        return self.process.wait(300) == 0
+
+    def failed(self):
+        """It ended by itself, and with an error."""
+        return self.process.wait(300) in (1, 2)
 
     def stop(self, how=signal.SIGKILL):
         self.process.send_signal(how)
@@ -149,6 +182,12 @@ class DagsterRun:
 
     def ended(self):
         return self._ui.status(self._id) not in UNFINISHED
+
+    def succeeded(self):
+        return self._ui.status(self._id) == "SUCCESS"
+
+    def failed(self):
+        return self._ui.status(self._id) == "FAILURE"
 
     def stop(self):
         self._ui.terminate(self._id)

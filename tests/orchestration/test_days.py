@@ -129,7 +129,7 @@ def test_an_unparsable_row_fails_its_day_and_later_windows_do_not_hide_it(
 
 def test_an_unverified_day_is_failed_until_a_verification_covers_it(dagster, gms, copy_recipe):
     gms.faults.discard(is_bad)
-    assert not dagster.backfill(recipe := copy_recipe(top=VERIFIED)).success
+    assert not dagster.backfill(recipe := copy_recipe({"confirm": False}, VERIFIED)).success
     assert dagster.failed_days("verification_by_day") == [3]
     gms.faults.clear()
     assert dagster.backfill(recipe, 4, 4).success
@@ -184,7 +184,7 @@ def test_a_daily_check_can_be_run_alone(dagster, gms, copy_recipe):
 
 def test_a_backfill_takes_its_flags_under_the_name_of_the_verification(dagster, gms, copy_recipe):
     gms.faults.discard(is_bad)
-    dagster.backfill(recipe := copy_recipe(top=VERIFIED))
+    dagster.backfill(recipe := copy_recipe({"confirm": False}, VERIFIED))
     gms.faults.clear()
     job = build_definitions(recipe).resolve_job_def("copy_backfill")
     result = job.execute_in_process(

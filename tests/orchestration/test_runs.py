@@ -45,7 +45,8 @@ def test_only_a_transient_error_is_retried(table, gms, copy_recipe, monkeypatch,
 def test_a_failed_verification_fails_the_run(table, gms, copy_recipe):
     table.fill(3)
     gms.faults.discard(lambda proposal: proposal.urn == dataset(1))
-    result = execute(copy_recipe(top={"verification": {"after_run": True, "wait_seconds": 0}}))
+    top = {"verification": {"after_run": True, "wait_seconds": 0}}
+    result = execute(copy_recipe({"confirm": False}, top))
     assert (result.success, checks(result)["verified"], retries(result)) == (False, False, 0)
     found = result.get_asset_materialization_events()[-1].materialization.metadata["findings"]
     assert [row.data["urn"] for row in found.records] == [dataset(1)]

@@ -206,8 +206,8 @@ def test_it_reads_an_entity_once_to_reverse_it(server):
         server.gms.requests.clear()
         Run.undo(run, undo.find(run, run_id)).execute_all()
     assert server.entities() == set()
-    # The other two keep the values that the undo deletes: one lists them, and one reads them.
-    assert len(list(filter(is_read, server.gms.requests))) == 3
+    # Two others keep the values that the undo deletes, and the last sees that the entity is gone.
+    assert len(list(filter(is_read, server.gms.requests))) == 4
 
 
 def test_a_type_that_cannot_be_read_is_written_with_a_warning(server):

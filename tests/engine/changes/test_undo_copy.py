@@ -51,7 +51,7 @@ def test_an_undone_copy_does_not_repeat_as_it_says(copy_recipe, table, gms, age)
 
 
 def test_a_first_copy_keeps_nothing_and_reads_only_keys(copy_recipe, table, gms):
-    recipe = copy_recipe()
+    recipe = copy_recipe({"confirm": False})  # The sample is another read.
     for number in range(20):
         table.write(dataset(number), TEXT, properties("new"))
         table.write(dataset(number), "globalTags", tags("New"))

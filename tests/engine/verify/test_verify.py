@@ -27,7 +27,7 @@ def check(recipe, window=None, repair=False):
 
 def test_a_record_that_was_discarded_with_a_200_is_named_and_repaired(table, gms, copy_recipe):
     table.fill(50, step=DAY)
-    recipe = copy_recipe()
+    recipe = copy_recipe({"confirm": False})
     with gms.faults.discard(lambda proposal: proposal.urn == dataset(7)):
         assert deliver(recipe)["outcome"] == "succeeded"
     gms.put(dataset(9), "status", status(9) | {"removed": [1, {"deep": True}]})
@@ -264,7 +264,7 @@ def test_a_lost_field_is_a_fault_wherever_the_target_holds_it(table, gms, copy_r
 @pytest.mark.parametrize("status", [403, 500])
 def test_a_repair_blames_no_record_for_an_outage(table, gms, copy_recipe, status):
     table.fill(20)
-    recipe = copy_recipe({"retry_max_times": 0})
+    recipe = copy_recipe({"retry_max_times": 0, "confirm": False})
     with gms.faults.discard(lambda proposal: True):
         deliver(recipe)
     gms.faults.fail(status, times=None, when=lambda request: request.is_write)

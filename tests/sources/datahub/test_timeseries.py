@@ -191,7 +191,8 @@ def test_a_window_works_on_a_cluster_that_cannot_search_by_time(tmp_path, gms):
 
 def test_verify_names_a_lost_value_and_leaves_later_ones_to_the_next_run(tmp_path, log, gms):
     log.add(*logs(0, 1))
-    recipe = write_recipe(tmp_path, log.source(), rest(gms), verification={"wait_seconds": 0})
+    sink = rest(gms, confirm=False)
+    recipe = write_recipe(tmp_path, log.source(), sink, verification={"wait_seconds": 0})
     with gms.faults.discard(lambda proposal: proposal.urn == dataset(1)):
         deliver(recipe)
     log.add(change_log(2), timestamp=FUTURE)
