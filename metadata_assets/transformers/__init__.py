@@ -13,7 +13,13 @@ from metadata_assets.connectors import names
 from metadata_assets.core.config.base import suggest
 from metadata_assets.core.config.plugins import Choice
 from metadata_assets.core.model.aspects import TIMESERIES, Json
-from metadata_assets.core.model.proposal import TRANSFORMER_FAILED, Batch, Refusal, event_id
+from metadata_assets.core.model.proposal import (
+    TRANSFORMER_FAILED,
+    Batch,
+    Refusal,
+    event_id,
+    is_event,
+)
 from metadata_assets.sources.base import SourceContext
 from metadata_assets.transformers import custom
 from metadata_assets.transformers.base import TransformerConfig
@@ -127,7 +133,8 @@ def transform(
 def _as_read(refusal: Refusal, given: Batch) -> list[Refusal]:
     """A timeseries value cannot be read again, so its letter keeps it as the source gave it."""
     failed, reason = refusal
-    if not (reason.startswith(TRANSFORMER_FAILED) and failed.source_key[1] in TIMESERIES):
+    is_from_event = is_event(failed) or failed.source_key[1] in TIMESERIES
+    if not (is_from_event and reason.startswith(TRANSFORMER_FAILED)):
         return [refusal]
     of_key = [record for record in given.records if record.key == failed.source_key]
     same = [record for record in of_key if event_id(record) == event_id(failed)]

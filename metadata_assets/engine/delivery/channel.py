@@ -180,11 +180,10 @@ class Channel:
         return {*map(record_id, due), *self.send_current(keys, resend, sync=sync)}
 
     def transform_again(self, values: Sequence[Proposal], resend: Resend) -> set[str]:
-        """Retries timeseries values that a transformer failed on. Returns the ids that they gave."""
+        """Retries timeseries values that a transformer failed on, and returns the ids that went."""
         config = self.run.pipeline.recipe.source.config
-        if not (
-            due := values and self.stream.without_deleted_entities(config, self.source, values)
-        ):
+        due = values and self.stream.without_deleted_entities(config, self.source, values)
+        if not due:
             return set()
         batches = list(self.transformed([Batch(due)]))
         self.send(batches, resend=resend)

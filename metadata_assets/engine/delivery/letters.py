@@ -3,7 +3,7 @@
 from collections import defaultdict
 from itertools import chain, islice, zip_longest
 
-from metadata_assets.core.model.keyset import KeySet
+from metadata_assets.core.model.keyset import Key, is_eventSet
 from metadata_assets.core.model.proposal import Key
 from metadata_assets.core.model.report import DEAD_LETTERS, Problem, Report
 from metadata_assets.engine.delivery.channel import Channel
@@ -43,7 +43,8 @@ def retry_all(channel: Channel, of_keys: KeySet | None = None) -> None:
     for page in channel.ledger.letters.pages():
         chosen = [letter for letter in page if of_keys is None or letter.record.key in of_keys]
         whole = [it for it in chosen if it.readable or channel.can_reread(it.record)]
-        untransformed = [it for it in chosen if it.is_untransformed and it.record.is_timeseries]
+        untransformed = [it for it in chosen if it.is_untransformed and is_event(it.record)]
+        untransformed = [it for it in untransformed if not channel.can_reread(it.record)]
         if due := [*whole, *untransformed]:
             sent = channel.resend([letter.record for letter in whole], resend)
             sent |= channel.transform_again([letter.record for letter in untransformed], resend)

@@ -25,8 +25,6 @@ class _Position(NamedTuple):
     behind: Mark
     value: Json
     save: SavePosition
-    requests_noted: int | None = None
-    """The sample's count when the lanes had passed this position."""
 
 
 class Outbox:
@@ -44,6 +42,8 @@ class Outbox:
         self._sample = target.first.server and target.first.server.sample
         self.lanes = Lanes(self._send, limits, stopping)
         self._positions: deque[_Position] = deque()
+        self._passed: deque[tuple[int, _Position]] = deque()
+        """The positions that the lanes have passed, each with the sample's count at that time."""
         self._saving_failed = False
         self._last_certain_letter = ledger.letters.last_seq()
         self.meter: Meter | None = Meter(ledger.route.stream)
@@ -85,16 +85,16 @@ class Outbox:
         if self._sample:
             self._ledger.correct(*self._sample.follow_index(wait=wait))
 
-    def _first_position_is_safe(self) -> bool:
-        first = self._positions[0]
-        if not self.lanes.reached(first.behind) or self._in_doubt:
-            return False
-        if not self._sample:
-            return True
-        if (noted := first.requests_noted) is None:
-            noted = self._sample.requests_noted
-            self._positions[0] = first._replace(requests_noted=noted)
-        return self._sample.is_indexed(noted)
+    def _last_safe_position(self) -> _Position | None:
+        """Takes the positions whose records are acknowledged and, as far as sampled, indexed."""
+        sample, safe = self._sample, None
+        while self._positions and self.lanes.reached(self._positions[0].behind):
+            self._passed.append((sample.requests_noted if sample else 0, self._positions.popleft()))
+        while self._passed and not self._in_doubt:
+            if sample and not sample.is_indexed(self._passed[0][0]):
+                break
+            _, safe = self._passed.popleft()
+        return safe
 
     def _save_and_show_progress(self) -> None:
         self._follow_index()
@@ -110,9 +110,7 @@ class Outbox:
 
     def save(self) -> None:
         """Stores the ledger and the last position that is safe, in one transaction."""
-        safe = None
-        while self._positions and self._first_position_is_safe():
-            safe = self._positions.popleft()
+        safe = self._last_safe_position()
         if self._saving_failed or not (safe or self._ledger.has_unsaved):
             return
         # Stays set if the transaction fails, so that no later checkpoint is saved.
@@ -127,6 +125,8 @@ class Outbox:
 
     def save_after_error(self) -> None:
         """Keeps what did arrive, but not the letters that may be the server's fault."""
+        if self._sample:
+            self._ledger.correct((), self._sample.count_unindexed())
         self.save()
         if self._in_doubt:
             self._ledger.letters.opened_by(self._run.id, self._last_certain_letter).drop()

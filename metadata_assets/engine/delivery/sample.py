@@ -147,6 +147,10 @@ class Sample:
         """Says whether the timeseries values up to that count of requests are accounted for."""
         return not self._unindexed or self._unindexed[0].number > requests_noted
 
+    def count_unindexed(self) -> int:
+        with self._lock:
+            return sum(len(request.values) for request in self._unindexed)
+
     def follow_index(self, *, wait: bool) -> tuple[list[Refusal], int]:
         """Looks for the last timeseries value of each request, and waits if too many are due.
 

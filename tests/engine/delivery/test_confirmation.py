@@ -159,7 +159,7 @@ def test_a_long_step_confirms_as_it_goes(table, gms, copy_recipe, monkeypatch):
 
 def test_with_confirm_off_nothing_is_read_and_nothing_counts_as_written(table, gms, copy_recipe):
     table.fill(5)
-    step = last_step(copy_recipe(QUEUED | {"confirm": False}))
+    step = last_step(copy_recipe(QUEUED | {"confirm": False}, {"undo": {"enabled": False}}))
     assert (step["sink"]["total_records_written"], step["sink"]["unconfirmed"]) == (0, 5)
     assert (step["warnings"], [it for it in gms.requests if "batchGet" in it.path]) == ([], [])
 
