@@ -3,8 +3,8 @@
 from collections import defaultdict
 from itertools import chain, islice, zip_longest
 
-from metadata_assets.core.model.keyset import Key, is_eventSet
-from metadata_assets.core.model.proposal import Key
+from metadata_assets.core.model.keyset import KeySet
+from metadata_assets.core.model.proposal import Key, is_event
 from metadata_assets.core.model.report import DEAD_LETTERS, Problem, Report
 from metadata_assets.engine.delivery.channel import Channel
 from metadata_assets.engine.delivery.writes import Resend
