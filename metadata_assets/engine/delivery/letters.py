@@ -4,7 +4,7 @@ from collections import defaultdict
 from itertools import chain, islice, zip_longest
 
 from metadata_assets.core.model.keyset import KeySet
-from metadata_assets.core.model.proposal import Key
+from metadata_assets.core.model.proposal import Key, is_event
 from metadata_assets.core.model.report import DEAD_LETTERS, Problem, Report
 from metadata_assets.engine.delivery.channel import Channel
 from metadata_assets.engine.delivery.writes import Resend
@@ -41,14 +41,13 @@ def retry_due(channel: Channel) -> None:
 def retry_all(channel: Channel, of_keys: KeySet | None = None) -> None:
     resend = Resend()
     for page in channel.ledger.letters.pages():
-        due = [
-            letter
-            for letter in page
-            if (of_keys is None or letter.record.key in of_keys)
-            and (letter.readable or channel.can_reread(letter.record))
-        ]
-        if due:
-            sent = channel.resend([letter.record for letter in due], resend)
+        chosen = [letter for letter in page if of_keys is None or letter.record.key in of_keys]
+        whole = [it for it in chosen if it.readable or channel.can_reread(it.record)]
+        untransformed = [it for it in chosen if it.is_untransformed and is_event(it.record)]
+        untransformed = [it for it in untransformed if not channel.can_reread(it.record)]
+        if due := [*whole, *untransformed]:
+            sent = channel.resend([letter.record for letter in whole], resend)
+            sent |= channel.transform_again([letter.record for letter in untransformed], resend)
             # The source, or a transformer, no longer gives the others.
             channel.ledger.close(IdRange.only(letter.id) for letter in due if letter.id not in sent)
             channel.outbox.save()

@@ -39,8 +39,11 @@ class Outbox:
         if self._rate:  # No more than a second's worth at once.
             limits = replace(limits, batch_records=min(limits.batch_records, int(self._rate) or 1))
         self._sender = Sender(target.write, ledger, limits, stopping)
+        self._sample = target.first.server and target.first.server.sample
         self.lanes = Lanes(self._send, limits, stopping)
         self._positions: deque[_Position] = deque()
+        self._passed: deque[tuple[int, _Position]] = deque()
+        """The positions that the lanes have passed, each with the sample's count at that time."""
         self._saving_failed = False
         self._last_certain_letter = ledger.letters.last_seq()
         self.meter: Meter | None = Meter(ledger.route.stream)
@@ -69,10 +72,33 @@ class Outbox:
     def flush(self, resend: Resend | None = None) -> None:
         """Returns once every record is acknowledged or saved as a dead letter."""
         self.drain()
+        self._follow_index(wait=True)
         self._sender.resolve_ambiguous_refusals()
+        if self._sample:
+            self._sample.resolve_doubt()
         self.save()
 
+    @property
+    def _in_doubt(self) -> bool:
+        return self._sender.in_doubt or bool(self._sample and self._sample.in_doubt)
+
+    def _follow_index(self, *, wait: bool = False) -> None:
+        if self._sample:
+            self._ledger.correct(*self._sample.follow_index(wait=wait))
+
+    def _last_safe_position(self) -> _Position | None:
+        """Takes the positions whose records are acknowledged and, as far as sampled, indexed."""
+        sample, safe = self._sample, None
+        while self._positions and self.lanes.reached(self._positions[0].behind):
+            self._passed.append((sample.requests_noted if sample else 0, self._positions.popleft()))
+        while self._passed and not self._in_doubt:
+            if sample and not sample.is_indexed(self._passed[0][0]):
+                break
+            _, safe = self._passed.popleft()
+        return safe
+
     def _save_and_show_progress(self) -> None:
+        self._follow_index()
         self.save()
         if self.meter:
             self.meter.update(self._taken, self._share_read * self.lanes.share_sent)
@@ -85,11 +111,7 @@ class Outbox:
 
     def save(self) -> None:
         """Stores the ledger and the last position that is safe, in one transaction."""
-        safe = None
-        while self._positions and self.lanes.reached(self._positions[0].behind):
-            if self._sender.in_doubt:
-                break
-            safe = self._positions.popleft()
+        safe = self._last_safe_position()
         if self._saving_failed or not (safe or self._ledger.has_unsaved):
             return
         # Stays set if the transaction fails, so that no later checkpoint is saved.
@@ -98,12 +120,14 @@ class Outbox:
             self._ledger.save()
             if safe:
                 safe.save(safe.value)
-            if safe or not self._sender.in_doubt:
+            if safe or not self._in_doubt:
                 self._last_certain_letter = self._ledger.letters.last_seq()
         self._saving_failed = False
 
     def save_after_error(self) -> None:
         """Keeps what did arrive, but not the letters that may be the server's fault."""
+        if self._sample:
+            self._ledger.correct((), self._sample.count_unindexed())
         self.save()
-        if self._sender.in_doubt:
+        if self._in_doubt:
             self._ledger.letters.opened_by(self._run.id, self._last_certain_letter).drop()
