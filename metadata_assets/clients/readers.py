@@ -101,10 +101,10 @@ class TableReader(AspectReader):
         self,
         table: AspectTable,
         api: ApiReader | None = None,
-        zone: tzinfo = UTC,
+        zone: Callable[[], tzinfo] = lambda: UTC,
         on_page: Callable[[list[Row]], None] = lambda rows: None,
     ) -> None:
-        """`zone` is that of the table's stamps. `on_page` is given the rows that `pages` reads."""
+        """`zone` finds that of the stamps. `on_page` is given the rows that `pages` reads."""
         self._table, self._api, self._zone, self._on_page = table, api, zone, on_page
         self.name, self.reads_timeseries = table.place, api is not None
 
@@ -144,9 +144,11 @@ class TableReader(AspectReader):
         return self._table.existing(urns)
 
     def created(self, urns: Iterable[str]) -> dict[str, datetime]:
+        rows = self._table.listed(map(entity_key, urns), history=False)
+        zone = self._zone() if rows else UTC
         return {
-            row.key[0]: row.createdon.replace(tzinfo=self._zone)
-            for row in self._table.listed(map(entity_key, urns), history=False)
+            row.key[0]: row.createdon.replace(tzinfo=zone)
+            for row in rows
             if row.createdon != UNDATED
         }
 

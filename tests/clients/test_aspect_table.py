@@ -3,6 +3,7 @@
 import json
 import os
 import time
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 import psutil
@@ -13,9 +14,13 @@ from metadata_assets.clients.aspect_table import table as aspect_table
 from metadata_assets.clients.aspect_table.rows import Span
 from metadata_assets.clients.database import DatabaseConfig
 from metadata_assets.core.errors import PermanentError
+from metadata_assets.core.model.results import Window
 from metadata_assets.recipe.loader import load
+from metadata_assets.sources.datahub import versioned
 from tests.support.pipeline import deliver, invoke, rest, write_recipe
+from tests.support.scans import new_scan
 from tests.support.table import START, AspectTable, dataset, definition, now, status
+from tests.support.verifying import verified
 
 AWKWARD = (
     '{"big": 123456789012345678901234567890, "text": "é 数据 😀 \\ud83d \\u0000",\n "x": 1.50}'
@@ -208,15 +213,57 @@ def test_the_hosts_time_zone_changes_nothing(tmp_path, make_table, gms, zone):
     assert [proposal.urn for proposal in gms.proposals] == [dataset(0), dataset(1)]
 
 
-def test_a_mysql_timestamp_column_holds_instants(tmp_path, mysql, gms):
-    table = AspectTable(mysql.create_database(), stamp_type="timestamp(6)")
-    table.execute(
-        "INSERT INTO metadata_aspect_v2 VALUES "
-        f"('{dataset(1)}', 'status', 0, '{{}}', NULL, NOW(6) - INTERVAL 1 SECOND, 'x', NULL)"
-    )
-    recipe = write_recipe(tmp_path, table.source(database_timezone="Etc/GMT+9"), rest(gms))
-    deliver(recipe, stop_time=datetime.now(UTC))
-    assert len(gms.aspects) == 1
+@pytest.mark.parametrize("server", ["mysql", "mariadb"])
+def test_a_timestamp_column_holds_the_wall_time_of_gms(tmp_path, request, server, gms):
+    """The database is five hours behind GMS, and the checkpoint is of an earlier release."""
+    table = AspectTable(request.getfixturevalue(server).create_database(), stamp_type="timestamp(6)")
+    in_new_york = "SET time_zone = '-05:00'"
+    sa.event.listen(table.engine, "checkout", lambda db, *_: db.cursor().execute(in_new_york))
+    for number, minutes in enumerate((30, 10, 0)):
+        table.write(dataset(number), "status", {}, at=now() - timedelta(minutes=minutes))
+    url = table.engine.url.update_query_dict({"init_command": in_new_york})
+    connection = {"sqlalchemy_uri": url.render_as_string(hide_password=False)}
+    recipe = write_recipe(tmp_path, table.source(database_connection=connection), rest(gms))
+    in_utc = now() + timedelta(hours=5, minutes=-20)
+    position = {"createdon": in_utc.isoformat(), "moved_at": datetime.now(UTC), "settled": True}
+    pipeline = load(recipe).recipe.source
+    scan = replace(new_scan(), position=position)
+    batches = list(versioned.read(pipeline.config, scan))
+    assert [it.urn for batch in batches for it in batch.records] == [dataset(1), dataset(2)]
+    again = replace(new_scan(), position=batches[-1].position)
+    assert not any(batch.records for batch in versioned.read(pipeline.config, again))
+    deliver(recipe)
+    assert gms.aspects == table.current
+    assert verified(recipe).failures == []
+
+
+def test_the_edges_of_a_day_are_in_that_day(tmp_path, make_table, gms):
+    table, day, tick = make_table(), timedelta(days=1), timedelta(microseconds=1)
+    stamps = [START - tick, START, START + day - tick, START + day]
+    table.insert((dataset(n), "status", {}, stamp) for n, stamp in enumerate(stamps))
+    window = Window(START.replace(tzinfo=UTC), START.replace(tzinfo=UTC) + day)
+    deliver(recipe := write_recipe(tmp_path, table.source(), rest(gms)), window)
+    assert {urn for urn, _ in gms.aspects} == {dataset(1), dataset(2)}
+    assert verified(recipe, window).source["matched"] == 2
+
+
+def test_the_rows_tell_the_zone(tmp_path, make_table, gms):
+    table, observed = make_table(), {"lastObserved": int(time.time() * 1000)}
+    table.write(dataset(1), "status", {}, now() + timedelta(hours=5.5), observed)
+    deliver(recipe := write_recipe(tmp_path, table.source(), rest(gms)))
+    assert gms.aspects == table.current
+    assert "UTC+05:30" in invoke("check", recipe).stdout
+
+
+@pytest.mark.parametrize("page_rows", [1, 4])
+def test_every_row_is_read_once_by_key(tmp_path, make_table, page_rows):
+    table = make_table()
+    for aspect in ("status", "datasetProperties", "custom"):
+        table.fill(5, aspect)
+    table.write(dataset(1), "status", {})
+    with reader(tmp_path, table, database_query_batch_size=page_rows) as opened:
+        keys = [row.record.key for page in opened.every_row() for row in page]
+    assert sorted(keys) == sorted(table.current)
 
 
 def test_a_missing_index_is_named_with_its_remedy(tmp_path, make_table, gms):

@@ -25,7 +25,7 @@ class Dialect(ABC):
 
     @abstractmethod
     def begin(self, connection: sa.Connection, timeout: float | None) -> None:
-        """Sets up one query: its time limit, and UTC for stamps that have a zone."""
+        """Sets up one query: its time limit, and the zone that stamps are read in."""
 
     @abstractmethod
     def estimated_rows(self, connection: sa.Connection, table: sa.TableClause) -> int: ...
@@ -40,6 +40,10 @@ class Dialect(ABC):
 
     def stores_instants(self, column_type: Any) -> bool:
         return False
+
+    def from_utc(self, stamp: str, column_type: Any) -> Column:
+        """Gives what a stamp that was read in UTC reads as in this dialect's session."""
+        return sa.literal(stamp)
 
     def stamp(self, createdon: Column) -> Column:
         """Selects `createdon` as ISO text, which Python parses faster than the drivers do."""
@@ -75,11 +79,15 @@ class MySql(Dialect):
         limit = f"max_execution_time = {max(1, round(timeout * 1000)) if timeout else 0}"
         if getattr(connection.dialect, "is_mariadb", False):
             limit = f"max_statement_time = {timeout or 0:f}"
-        connection.exec_driver_sql(f"SET SESSION time_zone = '+00:00', {limit}")
+        connection.exec_driver_sql(f"SET SESSION {limit}")
         connection.info["ready"] = True
 
-    def stores_instants(self, column_type: Any) -> bool:
-        return isinstance(column_type, sa.TIMESTAMP)
+    def from_utc(self, stamp: str, column_type: Any) -> Column:
+        """A `timestamp` is no true instant: the database took the wall time of GMS to be in its
+        own zone. The session keeps that zone, and so gets the wall time back."""
+        if not isinstance(column_type, sa.TIMESTAMP):
+            return sa.literal(stamp)
+        return self.stamp(sa.func.convert_tz(stamp, "+00:00", sa.text("@@session.time_zone")))
 
     def stamp(self, createdon: Column) -> Column:
         return sa.cast(createdon, sa.String)
@@ -194,8 +202,10 @@ class Sqlite(Dialect):
         return int(connection.scalar(sa.select(sa.func.count()).select_from(table)) or 0)
 
     def is_calendar_date(self, createdon: Column) -> Column:
-        # A modifier makes `date` turn February 31 into a day in March.
-        return sa.func.date(createdon, "+0 days") == sa.func.substr(createdon, 1, 10)
+        # A modifier makes `date` turn February 31 into a day in March. It would also round the
+        # day's last microseconds up, so it gets whole seconds.
+        day = sa.func.date(sa.func.substr(createdon, 1, 19), "+0 days")
+        return sa.and_(sa.func.date(createdon).is_not(None), day == sa.func.substr(createdon, 1, 10))
 
     def starts_with(self, text: Column, prefix: str) -> Column:
         return text.op("GLOB", is_comparison=True)(f"{prefix}*")

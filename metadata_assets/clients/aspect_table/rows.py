@@ -49,6 +49,7 @@ class Span(NamedTuple):
 
 def parse_stamp(text: str | None) -> datetime:
     try:
-        return datetime.fromisoformat(text or "")
+        stamp = datetime.fromisoformat(text or "")
     except ValueError:
         return UNDATED
+    return stamp.replace(tzinfo=None) if stamp.tzinfo else stamp  # SQLite sorts it as written.

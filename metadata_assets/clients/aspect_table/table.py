@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from datetime import datetime, timedelta
 from functools import partial
-from operator import attrgetter, itemgetter
+from operator import attrgetter, itemgetter, methodcaller
 from typing import Any, Self, TypeVar
 
 import msgspec
@@ -33,6 +33,7 @@ from metadata_assets.core.model.report import log
 from metadata_assets.core.second_process import read_ahead
 
 T = TypeVar("T")
+_ReadPages = Callable[["AspectTable"], Iterator[list[Row]]]
 
 PAGE_BYTES = 16 << 20
 """The most bytes that one page's values hold together, unless the page is a single row."""
@@ -93,7 +94,8 @@ class AspectTable:
                 "can read. Check `database` and `database_table_name`."
             )
         types = {c["name"].lower(): c["type"] for c in inspector.get_columns(name, schema)}
-        self.stores_instants = self._dialect.stores_instants(types.get("createdon"))
+        self._stamp_type = types.get("createdon")
+        self.stores_instants = self._dialect.stores_instants(self._stamp_type)
         """Whether `createdon` has a time zone. It is then read in UTC."""
         self.time_index = next(
             (
@@ -114,6 +116,19 @@ class AspectTable:
         stamp = self._run(lambda connection: connection.scalar(query))
         return parse_stamp(stamp) if stamp else None
 
+    def newest_system_metadata(self, before: datetime, count: int) -> list[tuple[datetime, bytes]]:
+        """Gives the stamp and the system metadata of the newest rows."""
+        c = self._c
+        columns = self._dialect.row_columns(self._table, sa.null())
+        query = sa.select(*columns).where(*self._within(Span(None, before)))
+        rows = self._fetch(query.order_by(c.createdon.desc()).limit(count))[0]
+        return [(row.createdon, row.record.system_metadata or b"") for row in rows]
+
+    def from_utc(self, stamp: datetime) -> datetime:
+        """Converts a stamp that was read by a session in UTC."""
+        query = sa.select(self._dialect.from_utc(str(stamp), self._stamp_type))
+        return parse_stamp(self._all(query)[0][0] or str(stamp))
+
     def estimated_rows(self) -> int:
         return self._run(lambda connection: self._dialect.estimated_rows(connection, self._table))
 
@@ -121,9 +136,26 @@ class AspectTable:
         """Pages the span's rows by `createdon`. A key's rows with one stamp share a page."""
         return filter(None, map(self._with_large_values, self._pages(span, history)))
 
-    def _pages(
-        self, span: Span, history: bool, *, may_use_child: bool = True
-    ) -> Iterator[list[Row]]:
+    def every_row(self) -> Iterator[list[Row]]:
+        """Pages all current rows by primary key, so that no stamp can hide one."""
+        return filter(None, map(self._with_large_values, self._pages_by_urn(None)))
+
+    def _pages_by_urn(self, after: str | None, may_use_child: bool = True) -> Iterator[list[Row]]:
+        urn, limit, done = self._c.urn, self._page_rows, 0
+        while not (may_use_child and done >= READ_AHEAD_AFTER_ROWS):
+            query = self._rows(False).where(sa.true() if after is None else urn > after)
+            rows, cut_short = self._fetch(query.order_by(urn).limit(limit), PAGE_BYTES)
+            if len(rows) < limit and not cut_short:
+                yield rows
+                return
+            limit = min(max(2, len(rows) * (1 if cut_short else 2)), self._page_rows)
+            after, done = rows[-1].record.urn, done + len(rows)
+            # The page may end within its last entity, so that is read by itself.
+            yield [row for row in rows if row.record.urn != after]
+            yield from self.entities([after])
+        yield from self._in_child(methodcaller("_pages_by_urn", after, False))
+
+    def _pages(self, span: Span, history: bool, may_use_child: bool = True) -> Iterator[list[Row]]:
         """Yields pages without their large values. A long scan moves to a second process.
 
         Each page starts at the stamp where the last one was cut, so that paging needs only the
@@ -150,23 +182,26 @@ class AspectTable:
             else:  # One stamp fills the page.
                 yield from self._pages_by_key(self._within(Span(last, last + TICK)), history)
             span = Span(last if rows else last + TICK, span.end)
-        child = read_ahead(partial(self._pages_in_child, self._reopen, span, history), list[Row])
+        yield from self._in_child(methodcaller("_pages", span, history, False))
+
+    def _in_child(self, read: _ReadPages) -> Iterator[list[Row]]:
+        child = read_ahead(partial(self._pages_in_child, self._reopen, read), list[Row])
         pages: Iterator[list[Row]] = self._children.enter_context(closing(child))
         try:
             rows = next(pages, [])
         except (Error, OSError) as error:  # Such as a limit on connections, or on processes.
             log.debug("The table is read without a second process. %s", describe(error))
-            rows, pages = [], self._pages(span, history, may_use_child=False)
+            rows, pages = [], read(self)
         yield rows
         del rows
         yield from pages
 
     @staticmethod
     def _pages_in_child(
-        reopen: Callable[[], "AspectTable"], span: Span, history: bool
+        reopen: Callable[[], "AspectTable"], read: _ReadPages
     ) -> Iterator[list[Row]]:
         with reopen() as table:
-            yield from table._pages(span, history, may_use_child=False)
+            yield from read(table)
 
     def undated(self, span: Span) -> Iterator[list[Row]]:
         """Pages the current rows whose `createdon` is not a date, which `pages` leaves out.

@@ -18,7 +18,7 @@ def open_source(config: DataHubConfig, context: SourceContext) -> Iterator[Insta
     """Gives None for a recipe that reads only a topic."""
     if config.database_connection:
         with config.table() as table:
-            yield TableReader(table, zone=config.zone_of(table))
+            yield TableReader(table, zone=lambda: config.clock_of(table).zone)
     elif config.needs_datahub_api and context.datahub_api:
         with open_api(context.datahub_api) as reader:
             yield reader

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable
-from datetime import UTC, tzinfo
+from datetime import datetime
 from typing import Annotated, Self
 from zoneinfo import ZoneInfo, available_timezones
 
@@ -22,6 +22,7 @@ from metadata_assets.clients.database import DatabaseConfig
 from metadata_assets.clients.kafka.config import ConsumerConnection, Topic
 from metadata_assets.core.config.base import Pattern, suggest
 from metadata_assets.sources.base import SourceConfig
+from metadata_assets.sources.datahub.clock import Clock
 
 # Copying these would start schedules, grant access or overwrite the target's own identity.
 INSTANCE_TYPES = frozenset(
@@ -75,7 +76,7 @@ class DataHubConfig(SourceConfig):
     database_query_batch_size: PositiveInt = 10_000
     """Rows in one query. Large rows make it smaller."""
     database_timezone: Annotated[str, AfterValidator(_zone)] = "UTC"
-    """The zone that the source's GMS stamps `createdon` in; its /config shows it."""
+    """The zone that the source's GMS stamps `createdon` in. Its rows can overrule this."""
     lookback_seconds: NonNegativeInt = 300
     """How far behind the checkpoint to look for rows that were committed late."""
     query_timeout: PositiveFloat | None = None
@@ -167,9 +168,8 @@ class DataHubConfig(SourceConfig):
             query_timeout=self.query_timeout,
         )
 
-    def zone_of(self, table: AspectTable) -> tzinfo:
-        """Gives the zone that the table's stamps are read in."""
-        return UTC if table.stores_instants else ZoneInfo(self.database_timezone)
+    def clock_of(self, table: AspectTable, near: datetime | None = None) -> Clock:
+        return Clock.of(table, self.database_timezone, near)
 
     @property
     def is_mirror(self) -> bool:

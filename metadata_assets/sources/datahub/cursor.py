@@ -6,20 +6,20 @@ scan therefore looks back, until one has started late enough for every such row 
 
 import base64
 from collections.abc import Iterable
-from datetime import UTC, datetime, timedelta, tzinfo
+from datetime import UTC, datetime, timedelta
 from hashlib import blake2b
 
 import msgspec
+from msgspec.structs import replace
 
 from metadata_assets.clients.aspect_table.rows import TICK, Row
+from metadata_assets.clients.aspect_table.table import AspectTable
 from metadata_assets.core.model.aspects import Json
 from metadata_assets.core.model.proposal import Key
 
 _FINGERPRINT_BYTES = 8
 # At 200 changes a second, more than the default lookback holds.
 _RECENT_ROWS = 100_000
-# No zone moves its clocks by more than this.
-_LONGEST_SHIFT = timedelta(hours=2)
 
 
 class Cursor(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -38,6 +38,8 @@ class Cursor(msgspec.Struct, frozen=True, omit_defaults=True):
     unparsable: tuple[tuple[Key, datetime], ...] = ()
     """The key and stamp of each row that was passed although it could not be parsed. Every scan
     reads these again."""
+    wall_clock: bool = False
+    """State formats 1 and 2 lack this, and hold the stamps of a MySQL `timestamp` in UTC."""
 
     @classmethod
     def read(cls, position: Json | None) -> "Cursor | None":
@@ -45,7 +47,14 @@ class Cursor(msgspec.Struct, frozen=True, omit_defaults=True):
 
     @classmethod
     def at(cls, createdon: datetime) -> "Cursor":
-        return cls(createdon, datetime.now(UTC))
+        return cls(createdon, datetime.now(UTC), wall_clock=True)
+
+    def on_clock_of(self, table: AspectTable) -> "Cursor":
+        if self.wall_clock:
+            return self
+        unparsable = tuple((key, table.from_utc(stamp)) for key, stamp in self.unparsable)
+        createdon = table.from_utc(self.createdon)
+        return replace(self, createdon=createdon, unparsable=unparsable, wall_clock=True)
 
     def position(self) -> Json:
         position: Json = msgspec.to_builtins(self)
@@ -96,16 +105,3 @@ def pack(fingerprints: Iterable[bytes]) -> str:
 def unpack(text: str) -> set[bytes]:
     packed, size = base64.b64decode(text), _FINGERPRINT_BYTES
     return {packed[start : start + size] for start in range(0, len(packed), size)}
-
-
-def on_clock(moment: datetime, zone: tzinfo) -> datetime:
-    """Gives what the table's clock showed at this moment."""
-    return moment.astimezone(zone).replace(tzinfo=None)
-
-
-def lookback_at(stamp: datetime, seconds: float, zone: tzinfo) -> timedelta:
-    """Gives the lookback behind a stamp, widened by any daylight-saving change close to it."""
-    lookback = timedelta(seconds=seconds)
-    around = (stamp - lookback - _LONGEST_SHIFT, stamp + _LONGEST_SHIFT)
-    before, after = (zone.utcoffset(moment) or timedelta() for moment in around)
-    return lookback + abs(after - before)

@@ -95,7 +95,9 @@ def open_follower(
         stored: InstanceReader | None
         if config.database_connection:
             table = opened.enter_context(paged.table())
-            stored = TableReader(table, None, config.zone_of(table), delivered.rows.update)
+            stored = TableReader(
+                table, None, lambda: config.clock_of(table).zone, delivered.rows.update
+            )
         else:
             table, stored = None, opened.enter_context(open_source(config, context))
         logs = None

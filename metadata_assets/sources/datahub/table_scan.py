@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from itertools import chain
 
 from msgspec.structs import replace
@@ -14,16 +14,9 @@ from metadata_assets.core.model.aspects import DEFINITION_TYPES, PREREQUISITES, 
 from metadata_assets.core.model.proposal import Batch, Key, Oversized, Refusal, is_removed
 from metadata_assets.sources.base import SourceContext
 from metadata_assets.sources.datahub import history, rules
+from metadata_assets.sources.datahub.clock import SKEW, end_before, lookback_at
 from metadata_assets.sources.datahub.config import DataHubConfig
-from metadata_assets.sources.datahub.cursor import (
-    Cursor,
-    RecentRows,
-    fingerprint,
-    lookback_at,
-    on_clock,
-    pack,
-    unpack,
-)
+from metadata_assets.sources.datahub.cursor import Cursor, RecentRows, fingerprint, pack, unpack
 from metadata_assets.sources.datahub.days import rows_by_day
 from metadata_assets.sources.datahub.parse_errors import ParseErrors
 
@@ -50,10 +43,11 @@ class TableScan:
         """Rows that are `delivered` are not sent again."""
         self.delivered = delivered
         self.config, self.context, self.table = config, context, table
-        self.zone = config.zone_of(table)
+        self.clock = config.clock_of(table, context.window.start if context.window else None)
         self.filters = rules.Filters(config, table.current)
         self.errors = ParseErrors("database", config, context, "Every run reads it again")
-        self.saved = self.cursor = saved = Cursor.read(context.position)
+        saved = Cursor.read(context.position)
+        self.saved = self.cursor = saved = saved.on_clock_of(table) if saved else None
         self.seen = unpack(saved.seen if saved else "")
         self.undated = saved.undated if saved else ""
         self.unparsable: set[tuple[Key, datetime]] = set()
@@ -65,9 +59,9 @@ class TableScan:
 
     def _span(self, newest: datetime) -> Span:
         start = self.saved.restart(self._lookback(self.saved)) if self.saved else None
-        end = on_clock(self.context.stop_time, self.zone) + TICK
+        end = self.clock.end_before(self.context.stop_time + TICK)
         if window := self.context.window:
-            opens, closes = (on_clock(edge, self.zone) for edge in window)
+            opens, closes = self.clock.earliest_from(window.start), self.clock.end_before(window.end)
             return Span(max(opens, start or opens), min(closes, end))
         # If the zone is wrong, `end` may be hours ahead. A slow scan would then follow new rows,
         # and leave the late ones further behind than it looks back.
@@ -77,7 +71,7 @@ class TableScan:
         return Span(start, min(end, newest + TICK))
 
     def _lookback(self, cursor: Cursor) -> timedelta:
-        return lookback_at(cursor.createdon, self.config.lookback_seconds, self.zone)
+        return lookback_at(cursor.createdon, self.config.lookback_seconds)
 
     def batches(self) -> Iterator[Batch]:
         definitions = self._changed_definitions()
@@ -102,6 +96,20 @@ class TableScan:
             if self._holding and all_versions:  # Each run would add the later versions again.
                 return
         yield Batch(position=self._finish([*definitions, *(r for page in latest for r in page)]))
+
+    def every_row(self) -> Iterator[Batch]:
+        """Reads the table for a verification, by key and so without the blind spots of `batches`.
+
+        It leaves out only the rows that were written since the run's start.
+        """
+        assert self.span.end
+        start = min(self.span.end, end_before(self.context.stop_time + TICK, self.clock.zone))
+        total, done = self.table.estimated_rows(), 0
+        for page in self.table.every_row():
+            now = end_before(datetime.now(UTC) + SKEW, self.clock.zone)
+            yield from self._batches_of([row for row in page if not start <= row.createdon < now])
+            done += len(page)
+            yield Batch(progress=min(1, done / max(1, total)))
 
     def _changed_definitions(self) -> list[Row]:
         # No upper bound: a value in the span needs its definition even if that has changed since.
@@ -217,7 +225,8 @@ class TableScan:
         config, size = self.config, self.config.commit_state_interval
         reasons = self.filters.reasons_to_skip([row.record for row in rows])
         admitted = [row for row, skip in zip(rows, reasons, strict=True) if not skip]
-        parts = (rows_by_day(it, self.context.window, self.zone) for it in chunks(admitted, size))
+        window, zone = self.context.window, self.clock.zone
+        parts = (rows_by_day(it, window, zone) for it in chunks(admitted, size))
         for day, chunk in chain.from_iterable(parts):
             records, refused, self.errors.day = [], [], day
             for row in chunk:
