@@ -2,8 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, tzinfo
+from functools import partial
 from operator import itemgetter
 
 from metadata_assets.clients.aspect_table.rows import UNDATED, Row
@@ -13,8 +15,11 @@ from metadata_assets.clients.gms.config import ServerConfig
 from metadata_assets.clients.http import Http
 from metadata_assets.core.chunks import by_size, chunks
 from metadata_assets.core.model import aspects
-from metadata_assets.core.model.proposal import Key, Proposal, digest, entity_key, is_event
+from metadata_assets.core.model.proposal import Key, Proposal, digest, entity_key
 from metadata_assets.core.model.reader import AspectReader
+
+# A server searches for one entity after another, within the time limit of one request.
+_URNS_PER_SEARCH = 10
 
 
 class ApiReader(AspectReader):
@@ -43,10 +48,13 @@ class ApiReader(AspectReader):
 
     def sizes(self, urns: Sequence[str]) -> Iterator[tuple[Key, int]]:
         stored = reads.each_aspect(self.http, urns)
-        return ((record.key, len(record.value)) for record in stored if not is_event(record))
+        return ((record.key, len(record.value)) for record in stored)
 
     def newest_events(self, urns: Sequence[str]) -> Iterator[Proposal]:
-        return filter(is_event, reads.each_aspect(self.http, urns))
+        with ThreadPoolExecutor(self.threads) as pool:
+            parts = reads.by_type(urns, _URNS_PER_SEARCH)
+            for found in pool.map(partial(reads.newest_events, self.http), parts):
+                yield from found
 
     def referrers(self, urn: str, limit: int) -> set[str] | None:
         return reads.referrers(self.http, urn, limit)
@@ -71,7 +79,7 @@ class ApiReader(AspectReader):
         for name in self.entity_types:
             for urns in reads.urn_pages(self.http, name):
                 stored = reads.each_aspect(self.http, urns)
-                yield [(it.key, digest(it.value)) for it in stored if not is_event(it)]
+                yield [(it.key, digest(it.value)) for it in stored]
 
     def existing(self, urns: Iterable[str]) -> set[str]:
         return {record.urn for record in self.current(map(entity_key, urns))}

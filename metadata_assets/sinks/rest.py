@@ -198,7 +198,12 @@ class RestWriter:
             deleting = record.change_type == "DELETE"
             try:
                 request = restli.delete(record) if deleting else restli.ingest(record, sync=sync)
-                _raise_unless_accepted(self._http, request, self._send(request, 1))
+                response = self._send(request, 1)
+                if _wants_soft_deletion(record, response):
+                    soft = Proposal.of(record.urn, "status", {"removed": True})
+                    if self._send(restli.ingest(soft, sync=True), 1).ok:
+                        response = self._send(request, 1)
+                _raise_unless_accepted(self._http, request, response)
             except BatchRefused as refusal:
                 if refusal.cause != "record":
                     raise
@@ -224,6 +229,15 @@ class RestWriter:
             if response.ok:
                 answered()
         return response
+
+
+def _wants_soft_deletion(record: Proposal, response: Answer) -> bool:
+    """Newer servers delete a structured property only once it is soft-deleted."""
+    return (
+        response.status in (400, 422)
+        and (record.change_type, record.entity_type) == ("DELETE", "structuredProperty")
+        and "soft" in response.text.lower()
+    )
 
 
 def _raise_unless_accepted(http: Http, request: restli.Request, response: Answer) -> None:

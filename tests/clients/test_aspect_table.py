@@ -216,7 +216,9 @@ def test_the_hosts_time_zone_changes_nothing(tmp_path, make_table, gms, zone):
 @pytest.mark.parametrize("server", ["mysql", "mariadb"])
 def test_a_timestamp_column_holds_the_wall_time_of_gms(tmp_path, request, server, gms):
     """The database is five hours behind GMS, and the checkpoint is of an earlier release."""
-    table = AspectTable(request.getfixturevalue(server).create_database(), stamp_type="timestamp(6)")
+    table = AspectTable(
+        request.getfixturevalue(server).create_database(), stamp_type="timestamp(6)"
+    )
     in_new_york = "SET time_zone = '-05:00'"
     sa.event.listen(table.engine, "checkout", lambda db, *_: db.cursor().execute(in_new_york))
     for number, minutes in enumerate((30, 10, 0)):
@@ -227,10 +229,10 @@ def test_a_timestamp_column_holds_the_wall_time_of_gms(tmp_path, request, server
     in_utc = now() + timedelta(hours=5, minutes=-20)
     position = {"createdon": in_utc.isoformat(), "moved_at": datetime.now(UTC), "settled": True}
     pipeline = load(recipe).recipe.source
-    scan = replace(new_scan(), position=position)
+    scan = replace(new_scan(), position=position, stop_time=datetime.now(UTC))
     batches = list(versioned.read(pipeline.config, scan))
     assert [it.urn for batch in batches for it in batch.records] == [dataset(1), dataset(2)]
-    again = replace(new_scan(), position=batches[-1].position)
+    again = replace(scan, position=batches[-1].position)
     assert not any(batch.records for batch in versioned.read(pipeline.config, again))
     deliver(recipe)
     assert gms.aspects == table.current

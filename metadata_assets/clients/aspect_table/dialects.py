@@ -205,7 +205,9 @@ class Sqlite(Dialect):
         # A modifier makes `date` turn February 31 into a day in March. It would also round the
         # day's last microseconds up, so it gets whole seconds.
         day = sa.func.date(sa.func.substr(createdon, 1, 19), "+0 days")
-        return sa.and_(sa.func.date(createdon).is_not(None), day == sa.func.substr(createdon, 1, 10))
+        return sa.and_(
+            sa.func.date(createdon).is_not(None), day == sa.func.substr(createdon, 1, 10)
+        )
 
     def starts_with(self, text: Column, prefix: str) -> Column:
         return text.op("GLOB", is_comparison=True)(f"{prefix}*")

@@ -1,4 +1,4 @@
-"""Reads what a server stores. URNs and aspects come from its database, past the search index."""
+"""Reads what a server stores. Only timeseries values and references come from its indexes."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -10,11 +10,11 @@ import msgspec
 
 from metadata_assets.clients.http import Answer, AnswerTooLarge, Http, reason
 from metadata_assets.core.allocator import LARGE_BYTES, release_large_blocks
-from metadata_assets.core.chunks import chunks
-from metadata_assets.core.errors import PermanentError
+from metadata_assets.core.chunks import by_size, chunks
+from metadata_assets.core.errors import PermanentError, TransientError
 from metadata_assets.core.model import aspects, urn
 from metadata_assets.core.model.aspects import Json
-from metadata_assets.core.model.proposal import MAX_RECORD_BYTES, Key, Oversized, Proposal
+from metadata_assets.core.model.proposal import MAX_RECORD_BYTES, Key, Oversized, Proposal, is_event
 from metadata_assets.core.model.values import pluck
 
 URNS_PER_LISTING = 2000
@@ -25,6 +25,8 @@ ANSWER_BYTES = 16 << 20
 ENTITY_BYTES = 48 << 20
 # A server answers a larger limit with 5,000 values.
 _MAX_VALUES = 10_000
+# Proxies commonly refuse a request line of more than 8 KB.
+_QUERY_BYTES = 7000
 
 _NAMES = """
     agentSkill aiAgent api application assertion businessAttribute chart container corpGroup
@@ -53,6 +55,10 @@ USES = (
 
 class Forbidden(PermanentError):
     """The token may not read this, or one of the entities in the answer."""
+
+
+class ServerFault(TransientError):
+    """The server answered 500, and every retry failed too."""
 
 
 def urn_pages(http: Http, entity_type: str, size: int = URNS_PER_LISTING) -> Iterator[list[str]]:
@@ -101,6 +107,15 @@ class _StoredAspect(msgspec.Struct, rename="camel", gc=False):
     system_metadata: Json | None = None
 
 
+class _Entity(msgspec.Struct, gc=False):
+    urn: str
+    aspects: dict[str, msgspec.Raw]
+
+
+class _Results(msgspec.Struct, gc=False):
+    results: dict[str, _Entity]
+
+
 def current(http: Http, keys: Iterable[Key]) -> list[Proposal]:
     """Returns the stored records for these keys. Those that the server lacks are left out."""
     return list(each_current(http, keys))
@@ -112,7 +127,7 @@ def each_current(http: Http, keys: Iterable[Key]) -> Iterator[Proposal]:
     for name, aspect in dict.fromkeys(keys):
         if not urn.problem(name):  # It would fail the whole request, and cannot be stored.
             wanted[name].append(aspect)
-    for urns in _requests(wanted):
+    for urns in by_type(wanted):
         asked = [(name, aspect) for name in urns for aspect in wanted[name]]
         yield from _named_aspects(http, asked)
 
@@ -134,22 +149,90 @@ def _named_aspects(http: Http, keys: list[Key]) -> Iterator[Proposal]:
 
 def entities(http: Http, urns: Sequence[str], max_bytes: int = ENTITY_BYTES) -> list[Proposal]:
     """Reads these entities' versioned aspects. Raises AnswerTooLarge past `max_bytes`."""
-    return [record for record in _all_aspects(http, urns, max_bytes) if not record.is_timeseries]
+    found: list[Proposal] = []
+    for part in _id_lists(urns):
+        found += _versioned(http, part, max_bytes - sum(len(record.value) for record in found))
+    return found
 
 
 def each_aspect(http: Http, urns: Iterable[str]) -> Iterator[Proposal]:
-    """Yields these entities' aspects and newest timeseries values, one answer at a time."""
-    for part in _requests(urns):
+    """Yields these entities' versioned aspects, one answer at a time."""
+    for part in _id_lists(urns):
         try:
-            yield from _all_aspects(http, part, ANSWER_BYTES)
+            yield from _versioned(http, part, ANSWER_BYTES)
         except AnswerTooLarge:
             for name in part:
-                yield from _all_aspects(http, [name], ENTITY_BYTES)
+                yield from _versioned(http, [name], ENTITY_BYTES)
 
 
-def _all_aspects(http: Http, urns: Sequence[str], max_bytes: int) -> list[Proposal]:
-    answers = (_batch_get(http, dict.fromkeys(part, ()), max_bytes) for part in _requests(urns))
-    return [record for records in answers for record in records]
+def _id_lists(urns: Iterable[str]) -> Iterator[list[str]]:
+    for part in by_type(urns):
+        yield from by_size(part, lambda name: len(_escaped(name)) + 1, _QUERY_BYTES)
+
+
+def _escaped(name: str) -> str:
+    return quote(name, safe="", errors="surrogatepass")
+
+
+def _versioned(http: Http, urns: Sequence[str], max_bytes: int) -> list[Proposal]:
+    """This route gives every aspect in the server's model, custom ones too, from its database.
+
+    `batchGet` would also search each entity's timeseries, unless it is told the aspects' names.
+    """
+    path = f"/entitiesV2?ids=List({','.join(map(_escaped, urns))})&alwaysIncludeKeyAspect=false"
+    if not (response := _send(http, path, None, max_bytes)):
+        return []
+    records = _bounded(response, _results_in(http, response))
+    # 0.14 makes up the key of an entity that does not exist.
+    others = {it.urn for it in records if it.system_metadata or not it.is_key_aspect}
+    bare_keys = [it.key for it in records if it.urn not in others]
+    return [it for it in records if it.urn in others] + current(http, bare_keys)
+
+
+def _results_in(http: Http, response: Answer) -> list[Proposal]:
+    with suppress(ValueError, RecursionError):
+        if response.ok:
+            return [
+                _as_record(entity.urn, aspect, stored)
+                for entity in msgspec.json.decode(response.content, type=_Results).results.values()
+                for aspect, stored in entity.aspects.items()
+            ]
+    answer = http.parse(response)  # The slower parser handles half a surrogate pair, and an error.
+    with suppress(LookupError, TypeError, AttributeError):
+        return [
+            Proposal(entity["urn"], aspect, aspects.dumps(found["value"]), system_metadata(found))
+            for entity in answer["results"].values()
+            for aspect, found in entity["aspects"].items()
+        ]
+    raise _no_entities(http, response)
+
+
+def lacks_aspect(http: Http, key: Key) -> bool:
+    """Asks of an entity that exists whether the server's model of its type lacks the aspect.
+
+    The registry would take a privilege. But asked for an unknown aspect, a server gives all others.
+    """
+    name, aspect = key
+    return any(it.aspect != aspect for it in _batch_get(http, {name: [aspect]}, ENTITY_BYTES))
+
+
+def newest_events(http: Http, urns: Sequence[str]) -> list[Proposal]:
+    """Reads the newest value of each timeseries aspect of a few entities of one type."""
+    try:
+        stored = _batch_get(http, dict.fromkeys(urns, ()), ENTITY_BYTES)
+    except AnswerTooLarge:
+        if len(urns) == 1:
+            raise
+        return [event for name in urns for event in newest_events(http, [name])]
+    found = {record.key: record for record in stored if is_event(record)}
+    # That answer has a custom model's values too, but may leave out those whose search failed.
+    for aspect in aspects.TIMESERIES_OF.get(urn.entity_type(urns[0]), ()):
+        unseen = sorted({(record.urn, aspect) for record in stored} - found.keys())
+        if unseen and not lacks_aspect(http, unseen[0]):
+            for key in unseen:
+                with suppress(Forbidden):  # This route takes a privilege of its own.
+                    found |= {key: value for value in newest_values(http, key, 1, {})}
+    return list(found.values())
 
 
 def timeseries(
@@ -188,13 +271,13 @@ def newest_values(
     ]
 
 
-def _requests(urns: Iterable[str]) -> Iterator[list[str]]:
+def by_type(urns: Iterable[str], size: int | None = None) -> Iterator[list[str]]:
     """Groups the URNs into lists that one request can ask for."""
-    by_type = defaultdict(list)
+    groups = defaultdict(list)
     for name in urns:
-        by_type[urn.entity_type(name)].append(name)
-    for names in by_type.values():
-        yield from chunks(names, URNS_PER_READ)
+        groups[urn.entity_type(name)].append(name)
+    for names in groups.values():
+        yield from chunks(names, size or URNS_PER_READ)
 
 
 def _batch_get(http: Http, wanted: Mapping[str, Sequence[str]], max_bytes: int) -> list[Proposal]:
@@ -202,12 +285,19 @@ def _batch_get(http: Http, wanted: Mapping[str, Sequence[str]], max_bytes: int) 
     path = f"/openapi/v3/entity/{urn.entity_type(next(iter(wanted)))}/batchGet?systemMetadata=true"
     items = [{"urn": name} | dict.fromkeys(names, Json()) for name, names in wanted.items()]
     response = _send(http, path, items, max_bytes)
-    if response and len(response.content) > 2 * LARGE_BYTES:
+    return _bounded(response, _records_in(http, response)) if response else []
+
+
+def _bounded(response: Answer, records: list[Proposal]) -> list[Proposal]:
+    if len(response.content) > 2 * LARGE_BYTES:
         release_large_blocks()
-    return [
-        Oversized(record.urn, record.aspect) if len(record.value) > MAX_RECORD_BYTES else record
-        for record in (_records_in(http, response) if response else ())
-    ]
+    return [Oversized(*it.key) if len(it.value) > MAX_RECORD_BYTES else it for it in records]
+
+
+def _no_entities(http: Http, response: Answer) -> PermanentError:
+    return PermanentError(
+        f"{http.endpoint.url} answered a read with no list of entities: {response.text[:200]}"
+    )
 
 
 def _records_in(http: Http, response: Answer) -> list[Proposal]:
@@ -223,9 +313,7 @@ def _records_in(http: Http, response: Answer) -> list[Proposal]:
     # The slower parser handles half a surrogate pair, a field that is no aspect, and an error.
     listed = http.parse(response)
     if not isinstance(listed, list) or not all(pluck(entity, "urn") for entity in listed):
-        raise PermanentError(
-            f"{http.endpoint.url} answered a read with no list of entities: {response.text[:200]}"
-        )
+        raise _no_entities(http, response)
     return [
         Proposal(entity["urn"], aspect, aspects.dumps(found["value"]), system_metadata(found))
         for entity in listed
@@ -277,5 +365,8 @@ def _send(http: Http, path: str, body: Any, max_bytes: int | None = None) -> Ans
             "address of GMS."
         )
     if response.status == 500:  # A real server fault, so the request is now retried.
-        response = http.send(method, path, raw, max_bytes=max_bytes)
+        try:
+            response = http.send(method, path, raw, max_bytes=max_bytes)
+        except TransientError as error:
+            raise ServerFault(str(error)) from None
     return response

@@ -85,7 +85,7 @@ def compare(
         expected = _normalized(record.aspect, expected, hidden)
         actual = _normalized(record.aspect, actual, hidden)
     if not stored:
-        return _MATCH if hidden and expected == {"properties": []} else Verdict(MISSING)
+        return Verdict(MISSING)
     if expected == actual and dumps(expected) == dumps(actual):  # To Python, true equals 1.
         return _MATCH
     if not (found := tuple(_differences(expected, actual, ()))):

@@ -50,15 +50,14 @@ class AspectReader(ABC):
         return None
 
     def entities(self, urns: Sequence[str], wanted: Iterable[Key]) -> Iterator[Proposal]:
-        """Reads every aspect of these entities, and their `newest_events`.
+        """Reads every versioned aspect of these entities.
 
-        A versioned aspect that is not `wanted` may come without its value.
+        One that is not `wanted` may come without its value.
         """
         present = {key for key, _ in self.sizes(urns)}
         with_values = present.intersection(wanted)
         yield from (Proposal(*key) for key in present - with_values)
         yield from self.current(with_values)
-        yield from self.newest_events(urns)
 
     def read(self, records: Sequence[Proposal]) -> Iterator[Proposal]:
         """Reads what is stored in the place of these records, versioned or timeseries."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from metadata_assets.core.chunks import chunks
 from metadata_assets.core.model import aspects
-from metadata_assets.core.model.proposal import Proposal, is_event
+from metadata_assets.core.model.proposal import Proposal
 from metadata_assets.core.model.reader import AspectReader
 from metadata_assets.core.model.urn import entity_type
 from metadata_assets.engine.changes.reversal import Held, Reversal, creates_entity, reverse
@@ -55,10 +55,9 @@ class Reverser:
         values = defaultdict[str, dict[str, Proposal]](dict)
         changed = {it.key for steps in page for it in steps if it.aspect not in aspects.TIMESERIES}
         urns = [changes[0].urn for changes in page]
+        for event in self.reader.newest_events([it[0].urn for it in page if creates_entity(it)]):
+            events[event.urn].append(event)
         for stored in self.reader.entities(urns, changed):
-            if is_event(stored):
-                events[stored.urn].append(stored)
-                continue
             names[stored.urn].add(stored.aspect)
             if stored.key in changed:
                 values[stored.urn][stored.aspect] = stored

@@ -7,6 +7,7 @@ from metadata_assets.core.model.keyset import KeySet
 from metadata_assets.core.model.proposal import Key
 from metadata_assets.core.model.report import DEAD_LETTERS, Problem, Report
 from metadata_assets.engine.delivery.channel import Channel
+from metadata_assets.engine.delivery.deleted_properties import resend_past_deletions
 from metadata_assets.engine.delivery.writes import Resend
 from metadata_assets.state.dead_letters import DeadLetter, DeadLetters
 from metadata_assets.state.records import IdRange
@@ -51,6 +52,8 @@ def retry_all(channel: Channel, of_keys: KeySet | None = None) -> None:
             sent = channel.resend([letter.record for letter in due], resend)
             # The source, or a transformer, no longer gives the others.
             channel.ledger.close(IdRange.only(letter.id) for letter in due if letter.id not in sent)
+            refused = [it for it in due if it.readable and it.record.key in resend.refused_keys]
+            resend_past_deletions(channel, refused)
             channel.outbox.save()
 
 

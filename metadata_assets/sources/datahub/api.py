@@ -14,7 +14,7 @@ from typing import NamedTuple
 from metadata_assets.clients.gms import reads, restli
 from metadata_assets.clients.gms.config import ServerConfig
 from metadata_assets.clients.http import AnswerTooLarge, Http
-from metadata_assets.core.errors import Error, PermanentError
+from metadata_assets.core.errors import Error, PermanentError, TransientError
 from metadata_assets.core.model.aspects import DEFINITION_TYPES, PREREQUISITES, Json, key_aspect
 from metadata_assets.core.model.proposal import PROBE, Batch, Key, Oversized, Proposal, Refusal
 from metadata_assets.core.model.report import PARSE_ERRORS, Finding, probe
@@ -100,7 +100,14 @@ class _ApiScan:
 
     def _pages(self, name: str, after: str | None = None) -> Iterator[list[str]]:
         size = min(reads.URNS_PER_LISTING, max(2, self.config.database_query_batch_size))
-        return reads.urn_pages_after(self.http, name, after, size)
+        try:
+            yield from reads.urn_pages_after(self.http, name, after, size)
+        except TransientError as error:
+            raise TransientError(
+                f"{error}\nFor each page of the type {name}, the source counts all of its "
+                "entities. If they are too many, use `database_connection`, or raise "
+                "`datahub_api.timeout_sec`."
+            ) from None
 
     def _pages_after(self, last: str | None) -> Iterator[list[str]]:
         unwanted = INSTANCE_TYPES - self.config.include_instance_entities

@@ -1,5 +1,6 @@
 """The `changes` stream of a mirror: what the source's versioned change log says has changed."""
 
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from metadata_assets.clients.readers import InstanceReader
 from metadata_assets.core.model.aspects import Json
 from metadata_assets.core.model.proposal import Batch, Key, Proposal
 from metadata_assets.sources.base import SourceContext
-from metadata_assets.sources.datahub import offsets, topic
+from metadata_assets.sources.datahub import offsets, replica, topic
 from metadata_assets.sources.datahub.by_key import open_source
 from metadata_assets.sources.datahub.config import DataHubConfig
 from metadata_assets.sources.datahub.offsets import LOST, Bookmark
@@ -28,6 +29,8 @@ TIMESERIES_ENDS = "timeseries ends"
 
 _CLOCK_SKEW = timedelta(minutes=1)
 _MAX_ROUNDS = 10
+_MAX_AWAITED = 10_000
+_REPLICA_BEHIND = "The API of the source is too far behind its change log."
 _UNDECODABLE = "Messages cannot be decoded. The first: "
 
 
@@ -85,7 +88,7 @@ class ChangeScan:
         definitions: dict[Key, int] | None = None,
     ) -> None:
         self._config, self._report, self._log = config, context.report, log
-        extents = log.extents()
+        self._stored, extents = stored, log.extents()
         # With no checkpoint, this run has copied everything before its start.
         saved = Bookmark.read(context.position) or Bookmark(
             log.offsets_at(extents, context.stop_time - _CLOCK_SKEW)
@@ -100,12 +103,29 @@ class ChangeScan:
     def batches(self, ends: Offsets) -> Iterator[Batch]:
         starts = self.bookmark.offsets
         due = offsets.between(starts, ends)
+        if self.bookmark.awaited and (arrived := self._visible([])):
+            yield from self._resolver.batches(arrived)
+            yield Batch(position=self.bookmark.position())
         for page, reached in self._log.pages(starts, ends, self._config.commit_state_interval):
             self._report.source.add(MESSAGES, len(page))
-            yield from self._resolver.batches(list(self._decoded(page)))
+            yield from self._resolver.batches(self._visible(page))
             self.bookmark = replace(self.bookmark, offsets=reached)
             progress = 1 - offsets.between(reached, ends) / due
             yield Batch(position=self.bookmark.position(), progress=progress)
+
+    def _visible(self, page: list[Any]) -> list[Proposal]:
+        """Gives the changes that can be looked up now, and keeps the others in the bookmark."""
+        messages = list(self._decoded(page))
+        if self._config.database_connection:  # A scan of the table brings what a replica lacked.
+            return messages
+        published = max((message.timestamp()[1] for message in page), default=0) / 1000
+        until, earlier = published + self._config.lookback_seconds, self.bookmark.awaited
+        messages, awaited = replica.sort_out(self._stored, earlier, messages, until, time.time())
+        self.bookmark = replace(self.bookmark, awaited=tuple(awaited[:_MAX_AWAITED]))
+        if len(awaited) > _MAX_AWAITED and _REPLICA_BEHIND not in self.bookmark.losses:
+            self.bookmark = replace(self.bookmark, losses=(*self.bookmark.losses, _REPLICA_BEHIND))
+            self._warn_of_losses()
+        return messages
 
     def _decoded(self, page: list[Any]) -> Iterator[Proposal]:
         """A message that cannot be decoded counts as lost."""

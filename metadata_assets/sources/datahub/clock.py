@@ -88,7 +88,9 @@ def lookback_at(stamp: datetime, seconds: float) -> timedelta:
     lookback = timedelta(seconds=seconds)
     before, after = stamp - lookback, stamp.replace(fold=1)
     none = timedelta()
-    shifts = (abs((it.utcoffset(after) or none) - (it.utcoffset(before) or none)) for it in _zones())
+    shifts = (
+        abs((it.utcoffset(after) or none) - (it.utcoffset(before) or none)) for it in _zones()
+    )
     return lookback + max(shifts, default=none)
 
 

@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from metadata_assets.core.chunks import chunks
 from metadata_assets.core.model.aspects import Json
 from metadata_assets.core.model.proposal import Batch, Key, Proposal
@@ -65,4 +67,4 @@ class MirroredSource:
         bookmark = Bookmark.read(position)
         if not (bookmark and bookmark.losses):
             return None
-        return Bookmark(bookmark.offsets, bookmark.topic_id).position()
+        return replace(bookmark, losses=(), lost=0).position()

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from metadata_assets.clients.kafka.cluster import Extent, Offsets
 from metadata_assets.core.model.aspects import Json
+from metadata_assets.sources.datahub.replica import Awaited
 
 LOST = "lost_messages"
 """The name of a check, and of a figure."""
@@ -24,6 +25,8 @@ class Bookmark(msgspec.Struct, frozen=True, omit_defaults=True):
     """A sentence for each loss. Kept until a scan ends, so that a retried scan reports it too."""
     lost: int = 0
     """The number of messages in them, as far as it is known."""
+    awaited: tuple[Awaited, ...] = ()
+    """The changes before these offsets that the source does not show yet."""
 
     @classmethod
     def read(cls, position: Json | None) -> Self | None:

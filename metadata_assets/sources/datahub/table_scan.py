@@ -43,7 +43,7 @@ class TableScan:
         """Rows that are `delivered` are not sent again."""
         self.delivered = delivered
         self.config, self.context, self.table = config, context, table
-        self.clock = config.clock_of(table, context.window.start if context.window else None)
+        self.clock = config.clock_of(table, context.window.end if context.window else None)
         self.filters = rules.Filters(config, table.current)
         self.errors = ParseErrors("database", config, context, "Every run reads it again")
         saved = Cursor.read(context.position)
@@ -61,7 +61,10 @@ class TableScan:
         start = self.saved.restart(self._lookback(self.saved)) if self.saved else None
         end = self.clock.end_before(self.context.stop_time + TICK)
         if window := self.context.window:
-            opens, closes = self.clock.earliest_from(window.start), self.clock.end_before(window.end)
+            opens, closes = (
+                self.clock.earliest_from(window.start),
+                self.clock.end_before(window.end),
+            )
             return Span(max(opens, start or opens), min(closes, end))
         # If the zone is wrong, `end` may be hours ahead. A slow scan would then follow new rows,
         # and leave the late ones further behind than it looks back.

@@ -12,9 +12,9 @@ import msgspec
 from msgspec.structs import replace
 
 from metadata_assets.clients.gms import reads, timeseries
-from metadata_assets.clients.gms.reads import Forbidden
+from metadata_assets.clients.gms.reads import Forbidden, ServerFault
 from metadata_assets.clients.gms.timeseries import Page
-from metadata_assets.clients.http import Http
+from metadata_assets.clients.http import AnswerTooLarge, Http
 from metadata_assets.clients.readers import InstanceReader
 from metadata_assets.core.model.aspects import TIMESERIES_OF, Json
 from metadata_assets.core.model.proposal import Batch, Key, Proposal
@@ -101,13 +101,23 @@ class _HistoryScan:
                 start = self.progress.start
                 self.progress = replace(self.progress, reading=kind, reached=start, after=None)
             failures = len(self.report.failures)
-            yield from self._of_all_entities(kind)
-            yield from self._entity_by_entity(kind)
+            if self._may_have_values(kind):
+                yield from self._of_all_entities(kind)
+                yield from self._entity_by_entity(kind)
             # With an entity that could not be read, the next run reads this kind again.
             done = (kind,) if len(self.report.failures) == failures else ()
             yield self._batch([], done=self.progress.done + done, reading=None, after=None)
         if set(kinds) <= set(self.progress.done):
             yield self._batch([], done=(), reached=0, complete=True)
+
+    def _may_have_values(self, kind: _Kind) -> bool:
+        """A server that has the type and lacks the aspect would answer with a bare 500."""
+        entity_type, aspect = kind
+        try:
+            urns = next(reads.urn_pages(self.http, entity_type, 2), None)
+            return urns is not None and not reads.lacks_aspect(self.http, (urns[0], aspect))
+        except (Forbidden, ServerFault, AnswerTooLarge):  # That entity must not decide for all.
+            return True
 
     def _of_all_entities(self, kind: _Kind) -> Iterator[Batch]:
         if self.progress.after is not None:
@@ -116,7 +126,8 @@ class _HistoryScan:
         try:
             for end, values in _oldest_first(read_page, self.progress.reached, self.progress.end):
                 yield self._batch(self._of_existing_entities(values), reached=end + 1)
-        except (_TooManyAtOneTime, Forbidden):  # One forbidden entity fails a whole answer.
+        except (_TooManyAtOneTime, Forbidden, ServerFault):
+            # One forbidden entity fails a whole answer, and so does one time that fits 32 bits.
             yield self._batch([], after="")
 
     def _entity_by_entity(self, kind: _Kind) -> Iterator[Batch]:

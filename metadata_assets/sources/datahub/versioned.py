@@ -69,7 +69,7 @@ class TableByKey(SourceByKey):
                 yield from (row.record.key for row in page)
             if interrupted and config.include_all_versions:
                 # It may have stopped between an old version and the current one.
-                clock = config.clock_of(table, interrupted.start)
+                clock = config.clock_of(table, interrupted.end)
                 span = Span(
                     clock.earliest_from(interrupted.start), clock.end_before(interrupted.end)
                 )

@@ -41,7 +41,7 @@ def last_run(recipe):
 
 
 def is_read(request):
-    return "batchGet" in request.path
+    return "batchGet" in request.path or request.path == "/entitiesV2"
 
 
 def test_it_restores_and_deletes_and_can_itself_be_undone(either):
@@ -206,8 +206,19 @@ def test_it_reads_an_entity_once_to_reverse_it(server):
         server.gms.requests.clear()
         Run.undo(run, undo.find(run, run_id)).execute_all()
     assert server.entities() == set()
-    # The other two keep the values that the undo deletes: one lists them, and one reads them.
-    assert len(list(filter(is_read, server.gms.requests))) == 3
+    # Once to reverse it, and once to list the values that the undo deletes and keeps.
+    assert sum(it.path == "/entitiesV2" for it in server.gms.requests) == 2
+    # One reads those values. The others ask for timeseries, and which kinds the server has.
+    assert sum("batchGet" in it.path for it in server.gms.requests) == 5
+
+
+def test_an_outage_of_search_costs_nobody_their_values(server):
+    run, index = server.run((A, "status", LIVE)), server.gms.index
+    server.gms.put(A, "datasetProfile", {"timestampMillis": 5})
+    index.is_down = index.hides_outage = True
+    assert server.undo(run).returncode == 1
+    assert A in server.entities()
+    assert index.series(A, "datasetProfile")
 
 
 def test_a_type_that_cannot_be_read_is_written_with_a_warning(server):

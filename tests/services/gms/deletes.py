@@ -70,6 +70,8 @@ def _delete_rows(gms: "GMS", urn: str, aspect: str | None, refusal: int = 400) -
     loses_definition = aspect in {None, "propertyDefinition"} and store.row(
         urn, "propertyDefinition"
     )
+    if loses_definition and not store.is_soft_deleted(urn):  # DataHub's pull request 19445.
+        raise Rejected(400, f"Structured property {urn} must be soft-deleted first.")
     rows = store.delete_aspect(urn, aspect) if aspect else store.delete_entity(urn)
     if loses_definition:
         _queue_removal_of_values(gms, urn)

@@ -80,10 +80,12 @@ def entities_v2(gms: "GMS", request: Request) -> Any:
 
 
 def entity_v2(gms: "GMS", request: Request, urn: str) -> Any:
-    entity_type = urns.type_of(checked_urn(urn))
+    entity_type = checked_type(urns.type_of(urn)).name
+    store = gms.store.replica or gms.store
+    checked_urn(urn)
     gms.privileges.require("read", urn)
-    names = _restli_list(request, "aspects") or gms.store.versions.get(urn, {})
-    rows = {name: row for name in names if (row := gms.store.row(urn, name))}
+    names = _restli_list(request, "aspects") or store.versions.get(urn, {})
+    rows = {name: row for name in names if (row := store.row(urn, name))}
     if request.flag("alwaysIncludeKeyAspect", default=True):  # Even if the entity does not exist.
         rows.setdefault(urns.key_aspect(urn), Row(urns.key_of(urn), b"", {}, 0))
     aspects = {
@@ -124,11 +126,13 @@ def _is_searchable(store: Store, urn: str) -> bool:
 
 
 def _entity_v3(gms: "GMS", request: Request, urn: str, names: Iterable[str]) -> dict[str, Any]:
-    store = gms.store
+    store = gms.store.replica or gms.store
     known = [name for name in names if gms.knows(urns.type_of(urn), name)]
     entity: dict[str, Any] = {"urn": urn}
-    for name in known or [*store.versions.get(urn, {}), *model.timeseries_aspects()]:
-        if row := store.row(urn, name) or next(reversed(gms.index.series(urn, name)), None):
+    series = model.timeseries_aspects() & checked_type(urns.type_of(urn)).aspects
+    for name in known or [*store.versions.get(urn, {}), *series]:
+        found = gms.index.search(urn, name, of_entity=True) if name in series else []
+        if row := store.row(urn, name) or next(reversed(found), None):
             entity[name] = {"value": row.value}
             if request.flag("systemMetadata"):
                 entity[name]["systemMetadata"] = row.system_metadata

@@ -1,9 +1,11 @@
 """The server's aspect table."""
 
+import copy
 import json
 import threading
 import time
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -32,6 +34,15 @@ class Store:
         self.versions: dict[str, dict[str, list[Row]]] = {}  # By URN and aspect, oldest first.
         self.unindexed: set[Key] = set()
         self.log: ChangeLog | None = None
+        self.replica: Store | None = None  # What reads by key see while it is behind.
+
+    @contextmanager
+    def lagging_replica(self) -> Iterator[None]:
+        replica = copy.copy(self)
+        replica.versions = copy.deepcopy(self.versions)
+        self.replica = replica
+        yield
+        self.replica = None
 
     def row(self, urn: str, aspect: str) -> Row | None:
         rows = self.versions.get(urn, {}).get(aspect)

@@ -54,6 +54,7 @@ def test_the_values_of_a_deleted_property_go_later(gms):
     values = [{"propertyUrn": f"urn:li:structuredProperty:{name}", "values": []} for name in "ab"]
     for value in values:
         gms.put(value["propertyUrn"], "propertyDefinition", {})
+        gms.put(value["propertyUrn"], "status", {"removed": True})
     gms.put(DATASET, "structuredProperties", {"properties": values})
     gms.backlog.hold()
     delete(gms, values[0]["propertyUrn"])

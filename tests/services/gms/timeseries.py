@@ -26,6 +26,8 @@ class Index:
         self.documents: dict[Key, dict[str, Row]] = {}  # By document id.
         self.log: ChangeLog | None = None
         self.indexed = 0
+        self.is_down = False
+        self.hides_outage = False  # After 1.6, a read of whole entities then finds no values.
         self.waiting: list[tuple[Proposal, Value]] = []
         self._lock = lock
         self._held = False
@@ -44,6 +46,11 @@ class Index:
         self.waiting.append((proposal, value))
         if not self._held:
             self._catch_up()
+
+    def search(self, urn: str, aspect: str, *, of_entity: bool = False) -> list[Row]:
+        if self.is_down and not (of_entity and self.hides_outage):
+            raise Rejected(500, "Search query failed")
+        return [] if self.is_down else self.series(urn, aspect)
 
     def series(self, urn: str, aspect: str) -> list[Row]:
         """Oldest first."""
@@ -100,10 +107,12 @@ def values(gms: "GMS", request: Request) -> Any:
     """One entity's values. There is no cursor."""
     body = request.json()
     gms.privileges.require("read timeseries", checked_urn(body["urn"]))
+    if body["aspect"] in gms.faults.unknown_aspects:  # It has no index.
+        raise Rejected(500, "Search query failed")
     limit = capped(body.get("limit", 5_000))
     rows = [
         row
-        for row in gms.index.series(body["urn"], body["aspect"])
+        for row in gms.index.search(body["urn"], body["aspect"])
         if _in_window(row, body) and _passes(row.value, body.get("filter") or {})
     ]
     if body.get("sort", {}).get("order") != "ASCENDING":
@@ -135,8 +144,8 @@ def scroll(gms: "GMS", request: Request, type_name: str, aspect: str) -> Any:
     entity_type = checked_type(type_name)
     gms.privileges.require("read timeseries", None)
     gms.privileges.require("read", entity_type.name)
-    if aspect not in entity_type.aspects:
-        raise Rejected(500, f"No aspect {aspect} for entity {type_name}")
+    if gms.index.is_down or aspect not in entity_type.aspects - gms.faults.unknown_aspects:
+        raise Rejected(500, "Internal server error occurred")
     if not model.is_timeseries(aspect):
         raise Rejected(400, "Only timeseries aspects are supported.")
     bounds = ("startTimeMillis", "endTimeMillis")
@@ -149,6 +158,8 @@ def scroll(gms: "GMS", request: Request, type_name: str, aspect: str) -> Any:
     count = int(request.parameter("count", "10"))
     page = hits[: capped(count)]
     results = [result for _, _, result in page]
+    if any(result["timestampMillis"] < 2**31 for result in results):  # An Integer is no Long.
+        raise Rejected(500, "Internal server error occurred")
     gms.privileges.require("read timeseries", *{result["urn"] for result in results})
     if not request.flag("systemMetadata"):
         results = [result | {"systemMetadata": None} for result in results]

@@ -1,4 +1,5 @@
 import json
+from urllib.parse import quote
 
 import pytest
 
@@ -47,7 +48,10 @@ def recipe(tmp_path, origin, gms):
 
 
 def reading(urn):
-    return lambda request: "batchGet" in request.path and urn.encode() in request.body
+    named = quote(urn, safe="")
+    return lambda it: (
+        named in it.query_string or ("batchGet" in it.path and urn.encode() in it.body)
+    )
 
 
 def copied(gms):
@@ -166,3 +170,20 @@ def test_a_mirror_of_a_server_into_itself_is_refused(tmp_path, gms):
     recipe = write_recipe(tmp_path, block, rest(gms), datahub_api={"server": f"{gms.url}/"})
     with pytest.raises(UsageError, match="its own source"):
         deliver(recipe)
+
+
+@pytest.mark.usefixtures("no_ingestion_page")
+def test_custom_aspects_are_copied_and_compared_while_search_is_down(recipe, origin, gms):
+    gms.custom_aspects = origin.custom_aspects = {"acmeCost"}
+    origin.put(DATASETS[0], "acmeCost", {"euros": 3})
+    origin.index.is_down = gms.index.is_down = True
+    assert deliver(recipe())["outcome"] == "succeeded"
+    assert copied(gms) == copied(origin)
+    assert invoke("verify", recipe(), "--exact").returncode == 0
+
+
+def test_a_listing_that_takes_too_long_names_the_database(recipe, origin):
+    is_large = lambda it: it.action == "listUrns" and b'"dataset"' in it.body  # noqa: E731
+    origin.faults.fail(504, times=None, when=is_large)
+    with pytest.raises(TransientError, match=r"type dataset.*database_connection"):
+        deliver(recipe())

@@ -302,6 +302,27 @@ def test_with_the_api_as_source_only_the_first_run_reads_everything(tmp_path, ka
         }
 
 
+def test_a_mirror_waits_for_the_replica_behind_the_api(tmp_path, kafka, log, gms):
+    with GMS() as origin:
+        versioned = Topic(kafka, gms.registry, "mcl")
+        for number in range(2):
+            origin.put(dataset(number), PROPERTIES, named(number))
+        block = log.source(
+            pull_from_datahub_api=True, mirror=True, kafka_versioned_topic_name=versioned.name
+        )
+        recipe = write_recipe(tmp_path, block, rest(gms), datahub_api={"server": origin.url})
+        deliver(recipe)
+        origin.publish_changes(versioned)
+        with origin.store.lagging_replica():
+            origin.put(dataset(0), PROPERTIES, named("new"))
+            origin.put(dataset(0), "globalTags", tags("new"))
+            origin.remove(dataset(1), PROPERTIES)
+            deliver(recipe)
+            assert deletions(gms) == []
+        deliver(recipe)
+        assert gms.aspects == origin.aspects
+
+
 def test_check_names_a_missing_change_log(mirror):
     assert "ok      source change log" in invoke("check", mirror.recipe).stdout
     mirror.configure(kafka_versioned_topic_name="missing")

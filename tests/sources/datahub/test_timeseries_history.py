@@ -110,6 +110,30 @@ def test_an_interrupted_read_goes_on(recipe, origin, gms, per_day):
     assert len(gms.proposals) <= 25
 
 
+@pytest.mark.parametrize("has_documents", [False, True])
+def test_an_aspect_that_the_source_lacks_is_passed_over(recipe, origin, gms, has_documents):
+    origin.faults.unknown_aspects = {"documentUsageStatistics"}
+    if has_documents:
+        origin.put("urn:li:document:a", "documentKey", {"id": "a"})
+    origin.put("urn:li:query:a", "queryUsageStatistics", {"timestampMillis": FIRST})
+    assert deliver(recipe())["outcome"] == "succeeded"
+    assert values_of(gms) == values_of(origin)
+
+
+def test_a_time_in_seconds_blocks_no_value(recipe, origin, gms):
+    for number, millis in enumerate((0, FIRST // 1000, FIRST)):
+        add(origin, number, usage(millis))
+    assert deliver(recipe())["outcome"] == "succeeded"
+    assert values_of(gms) == values_of(origin)
+
+
+def test_an_outage_of_search_is_not_taken_for_no_values(recipe, origin):
+    add(origin, 0, usage(FIRST))
+    origin.index.is_down = True
+    with pytest.raises(TransientError):
+        deliver(recipe())
+
+
 def test_a_forbidden_entity_costs_only_its_own_values(recipe, origin, gms):
     for number in range(3):
         add(origin, number, usage(FIRST + number))
