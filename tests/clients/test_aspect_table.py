@@ -268,6 +268,17 @@ def test_every_row_is_read_once_by_key(tmp_path, make_table, page_rows):
     assert sorted(keys) == sorted(table.current)
 
 
+@pytest.mark.slow
+def test_a_long_read_by_key_goes_on_in_a_second_process(tmp_path, monkeypatch):
+    table, others = AspectTable.in_sqlite(tmp_path), set(psutil.Process().children())
+    table.fill(30)
+    monkeypatch.setattr(aspect_table, "READ_AHEAD_AFTER_ROWS", 10)
+    with reader(tmp_path, table, database_query_batch_size=7) as opened:
+        pages = [(page, set(psutil.Process().children()) - others) for page in opened.every_row()]
+    assert [row.record.key for page, _ in pages for row in page] == sorted(table.current)
+    assert any(children for _, children in pages)
+
+
 def test_a_missing_index_is_named_with_its_remedy(tmp_path, make_table, gms):
     recipe = write_recipe(tmp_path, make_table(index=False).source(), rest(gms))
     remedy = "CREATE INDEX timeIndex ON metadata_aspect_v2 (createdon);"

@@ -121,6 +121,8 @@ class AspectTable:
         c = self._c
         columns = self._dialect.row_columns(self._table, sa.null())
         query = sa.select(*columns).where(*self._within(Span(None, before)))
+        if self.time_index:
+            query = self._dialect.use_index(query, self._table, self.time_index)
         rows = self._fetch(query.order_by(c.createdon.desc()).limit(count))[0]
         return [(row.createdon, row.record.system_metadata or b"") for row in rows]
 

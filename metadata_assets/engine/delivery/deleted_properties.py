@@ -21,7 +21,7 @@ _RESTORED = "The property was restored for its earlier values, and is to be soft
 
 def resend_past_deletions(channel: Channel, refused: Sequence[DeadLetter]) -> None:
     """A property that only the target has soft-deleted is left as it is."""
-    blocked = [it.record for it in refused if _SOFT_DELETED.search(it.reason)]
+    blocked = [it.record for it in refused if it.readable and _SOFT_DELETED.search(it.reason)]
     names = sorted({name for record in blocked for name in _properties_of(record)})
     lookups = channel.look_up([Proposal(name, "status") for name in names])
     if not (statuses := [it for found in lookups for it in found.records if is_removed(it)]):

@@ -52,7 +52,7 @@ def retry_all(channel: Channel, of_keys: KeySet | None = None) -> None:
             sent = channel.resend([letter.record for letter in due], resend)
             # The source, or a transformer, no longer gives the others.
             channel.ledger.close(IdRange.only(letter.id) for letter in due if letter.id not in sent)
-            refused = [it for it in due if it.readable and it.record.key in resend.refused_keys]
+            refused = [it for it in due if it.record.key in resend.refused_keys]
             resend_past_deletions(channel, refused)
             channel.outbox.save()
 

@@ -12,6 +12,7 @@ from metadata_assets.core.model.report import Report
 from metadata_assets.core.model.values import pluck
 from metadata_assets.engine.delivery.channel import Channel, open_channel
 from metadata_assets.engine.delivery.concurrent_changes import resend_concurrent_changes
+from metadata_assets.engine.delivery.deleted_properties import resend_past_deletions
 from metadata_assets.engine.verify.audit import Audit
 from metadata_assets.engine.verify.kinds import REFUSED
 from metadata_assets.engine.verify.leftovers import Leftovers
@@ -50,6 +51,9 @@ def resend_mismatches(audit: Audit, source: SourceView, report: Report) -> None:
             due = source.without_deleted_entities(records)
             parts = (it.parts if isinstance(it, JoinedPatches) else [it] for it in due)
             channel.resend(list(chain.from_iterable(parts)), sync=True)
+        channel.outbox.save()
+        for letters in channel.ledger.letters.pages():
+            resend_past_deletions(channel, letters)
 
 
 def mend_latest_flags(audit: Audit, source: SourceView, report: Report) -> None:

@@ -14,7 +14,7 @@ from metadata_assets.core.model.aspects import DEFINITION_TYPES, PREREQUISITES, 
 from metadata_assets.core.model.proposal import Batch, Key, Oversized, Refusal, is_removed
 from metadata_assets.sources.base import SourceContext
 from metadata_assets.sources.datahub import history, rules
-from metadata_assets.sources.datahub.clock import SKEW, end_before, lookback_at
+from metadata_assets.sources.datahub.clock import SKEW, WIDEST_ZONE_GAP, end_before, lookback_at
 from metadata_assets.sources.datahub.config import DataHubConfig
 from metadata_assets.sources.datahub.cursor import Cursor, RecentRows, fingerprint, pack, unpack
 from metadata_assets.sources.datahub.days import rows_by_day
@@ -106,7 +106,9 @@ class TableScan:
         It leaves out only the rows that were written since the run's start.
         """
         assert self.span.end
-        start = min(self.span.end, end_before(self.context.stop_time + TICK, self.clock.zone))
+        began = end_before(self.context.stop_time + TICK, self.clock.zone)
+        # If the zone is wrong and no row tells, new rows are those past the newest at the start.
+        start = min(began, max(self.span.end, began - WIDEST_ZONE_GAP))
         total, done = self.table.estimated_rows(), 0
         for page in self.table.every_row():
             now = end_before(datetime.now(UTC) + SKEW, self.clock.zone)

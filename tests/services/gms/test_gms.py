@@ -86,7 +86,7 @@ def test_a_held_backlog_overwrites_a_later_synchronous_write(gms):
 
 
 def test_timeseries_replay_overwrites_and_reads_newest_first(gms):
-    events = [{"timestampMillis": stamp, "rowCount": n} for n, stamp in enumerate([1, 2, 2])]
+    events = [{"timestampMillis": 2**31 + late, "rowCount": n} for n, late in enumerate([1, 2, 2])]
     send(gms, *(proposal(DATASET, "datasetProfile", event) for event in events))
     assert gms.timeseries(DATASET, "datasetProfile") == [events[0], events[2]]
     url = f"{gms.url}/openapi/v2/timeseries/dataset/datasetProfile"

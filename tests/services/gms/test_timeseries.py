@@ -6,6 +6,7 @@ import requests
 from tests.services.gms.calls import DATASET, OTHER, action, proposal, send
 
 USAGE = "datasetUsageStatistics"
+OLD, NEW = 2**31, 2**31 + 1
 
 
 def scroll(gms, **query):
@@ -39,7 +40,7 @@ def test_an_invalid_value_is_lost_under_alternate_validation(gms, value):
 
 def test_an_accepted_value_may_wait_to_be_indexed(gms):
     gms.index.hold()
-    assert send(gms, proposal(DATASET, USAGE, {"timestampMillis": 1})).ok
+    assert send(gms, proposal(DATASET, USAGE, {"timestampMillis": OLD})).ok
     assert scroll_to_the_end(gms, 10) == []
     gms.index.release()
     assert [found["urn"] for found in scroll_to_the_end(gms, 10)] == [DATASET]
@@ -47,16 +48,16 @@ def test_an_accepted_value_may_wait_to_be_indexed(gms):
 
 def test_a_page_that_ends_inside_a_tie_loses_the_rest(gms):
     for number in range(3):
-        for stamp in 1, 2:
+        for stamp in OLD, NEW:
             gms.put(DATASET.replace("orders", f"t{number}"), USAGE, {"timestampMillis": stamp})
-    assert [found["timestampMillis"] for found in scroll_to_the_end(gms, 2)] == [2, 2, 1, 1]
+    assert [found["timestampMillis"] for found in scroll_to_the_end(gms, 2)] == [NEW, NEW, OLD, OLD]
     assert len(scroll_to_the_end(gms, 3)) == 6
-    assert len(scroll(gms, startTimeMillis=1, endTimeMillis=1).json()["results"]) == 3
+    assert len(scroll(gms, startTimeMillis=OLD, endTimeMillis=OLD).json()["results"]) == 3
 
 
 def test_only_the_scroll_shows_helper_rows(gms):
     count = {"fieldPath": "id", "count": 1}
-    value = {"timestampMillis": 1, "fieldCounts": [count]}
+    value = {"timestampMillis": OLD, "fieldCounts": [count]}
     gms.put(DATASET, USAGE, value)
     events = [found["event"] for found in scroll_to_the_end(gms, 10)]
     assert sorted(events, key=len) == [{"fieldCounts": count}, value]
@@ -69,13 +70,19 @@ def test_only_the_scroll_shows_helper_rows(gms):
 
 def test_too_large_a_count_looks_like_the_end(gms):
     counts = [{"fieldPath": str(n), "count": 1} for n in range(10_000)]
-    gms.put(DATASET, USAGE, {"timestampMillis": 1, "fieldCounts": counts})
+    gms.put(DATASET, USAGE, {"timestampMillis": OLD, "fieldCounts": counts})
     pages = (scroll(gms, count=count).json() for count in (10_000, 10_001))
     assert [(len(p["results"]), "scrollId" in p) for p in pages] == [(10_000, True), (5_000, False)]
 
 
 def test_one_forbidden_entity_fails_its_page(gms):
-    gms.put(DATASET, USAGE, {"timestampMillis": 2})
-    gms.put(OTHER, USAGE, {"timestampMillis": 1})
+    gms.put(DATASET, USAGE, {"timestampMillis": NEW})
+    gms.put(OTHER, USAGE, {"timestampMillis": OLD})
     gms.privileges.deny("read timeseries", on=OTHER)
     assert [scroll(gms, count=count).status_code for count in (1, 2)] == [200, 403]
+
+
+def test_a_time_that_fits_32_bits_fails_its_page(gms):
+    for stamp in OLD - 1, OLD:
+        gms.put(DATASET, USAGE, {"timestampMillis": stamp})
+    assert [scroll(gms, count=count).status_code for count in (1, 2)] == [200, 500]

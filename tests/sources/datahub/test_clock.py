@@ -74,13 +74,14 @@ def test_check_trusts_only_rows_that_tell_the_zone(table, copy_recipe):
     assert not doubts("UTC")
 
 
-def test_verification_finds_a_row_that_the_scan_cannot_see(table, copy_recipe, monkeypatch):
+@pytest.mark.parametrize("hidden", [dataset(0), dataset(1)], ids=["oldest", "newest"])
+def test_verification_finds_a_row_that_the_scan_cannot_see(table, copy_recipe, monkeypatch, hidden):
     table.fill(2)
     within = AspectTable._within
-    blind = lambda self, span: [*within(self, span), self._c.urn != dataset(0)]  # noqa: E731
+    blind = lambda self, span: [*within(self, span), self._c.urn != hidden]  # noqa: E731
     monkeypatch.setattr(AspectTable, "_within", blind)
     deliver(recipe := copy_recipe(top={"verification": {"wait_seconds": 0}}))
-    assert found(verified(recipe)) == {("missing", dataset(0), "status")}
+    assert found(verified(recipe)) == {("missing", hidden, "status")}
 
 
 def test_a_stamp_that_names_a_zone_is_copied(table, gms, copy_recipe):
