@@ -15,7 +15,7 @@ from metadata_assets.clients.gms.config import ServerConfig
 from metadata_assets.clients.http import Http
 from metadata_assets.core.chunks import by_size, chunks
 from metadata_assets.core.model import aspects
-from metadata_assets.core.model.proposal import Key, Proposal, digest, entity_key
+from metadata_assets.core.model.proposal import Key, Proposal, digest, entity_key, is_event
 from metadata_assets.core.model.reader import AspectReader
 
 # A server searches for one entity after another, within the time limit of one request.
@@ -48,7 +48,7 @@ class ApiReader(AspectReader):
 
     def sizes(self, urns: Sequence[str]) -> Iterator[tuple[Key, int]]:
         stored = reads.each_aspect(self.http, urns)
-        return ((record.key, len(record.value)) for record in stored)
+        return ((record.key, len(record.value)) for record in stored if not is_event(record))
 
     def newest_events(self, urns: Sequence[str]) -> Iterator[Proposal]:
         with ThreadPoolExecutor(self.threads) as pool:
@@ -79,7 +79,7 @@ class ApiReader(AspectReader):
         for name in self.entity_types:
             for urns in reads.urn_pages(self.http, name):
                 stored = reads.each_aspect(self.http, urns)
-                yield [(it.key, digest(it.value)) for it in stored]
+                yield [(it.key, digest(it.value)) for it in stored if not is_event(it)]
 
     def existing(self, urns: Iterable[str]) -> set[str]:
         return {record.urn for record in self.current(map(entity_key, urns))}

@@ -231,7 +231,7 @@ def newest_events(http: Http, urns: Sequence[str]) -> list[Proposal]:
         if unseen and not lacks_aspect(http, unseen[0]):
             for key in unseen:
                 with suppress(Forbidden):  # This route takes a privilege of its own.
-                    found |= {key: value for value in newest_values(http, key, 1, {})}
+                    found |= {it.key: it for it in newest_values(http, key, 1, {})}
     return list(found.values())
 
 

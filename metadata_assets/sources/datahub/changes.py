@@ -103,7 +103,7 @@ class ChangeScan:
     def batches(self, ends: Offsets) -> Iterator[Batch]:
         starts = self.bookmark.offsets
         due = offsets.between(starts, ends)
-        if self.bookmark.awaited and (arrived := self._visible([])):
+        if self.bookmark.unseen and (arrived := self._visible([])):
             yield from self._resolver.batches(arrived)
             yield Batch(position=self.bookmark.position())
         for page, reached in self._log.pages(starts, ends, self._config.commit_state_interval):
@@ -119,9 +119,9 @@ class ChangeScan:
         if self._config.database_connection:  # A scan of the table brings what a replica lacked.
             return messages
         published = max((message.timestamp()[1] for message in page), default=0) / 1000
-        until, earlier = published + self._config.lookback_seconds, self.bookmark.awaited
+        until, earlier = published + self._config.lookback_seconds, self.bookmark.unseen
         messages, awaited = replica.sort_out(self._stored, earlier, messages, until, time.time())
-        self.bookmark = replace(self.bookmark, awaited=tuple(awaited[:_MAX_AWAITED]))
+        self.bookmark = replace(self.bookmark, unseen=tuple(awaited[:_MAX_AWAITED]))
         if len(awaited) > _MAX_AWAITED and _REPLICA_BEHIND not in self.bookmark.losses:
             self.bookmark = replace(self.bookmark, losses=(*self.bookmark.losses, _REPLICA_BEHIND))
             self._warn_of_losses()

@@ -25,7 +25,7 @@ class Bookmark(msgspec.Struct, frozen=True, omit_defaults=True):
     """A sentence for each loss. Kept until a scan ends, so that a retried scan reports it too."""
     lost: int = 0
     """The number of messages in them, as far as it is known."""
-    awaited: tuple[Awaited, ...] = ()
+    unseen: tuple[Awaited, ...] = ()
     """The changes before these offsets that the source does not show yet."""
 
     @classmethod

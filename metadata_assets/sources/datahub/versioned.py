@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 
 from metadata_assets.clients.aspect_table.rows import Span
-from metadata_assets.clients.aspect_table.table import AspectTable
 from metadata_assets.core.errors import Error
 from metadata_assets.core.model.aspects import Json
 from metadata_assets.core.model.proposal import PROBE, Batch, Key
