@@ -2,8 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, tzinfo
+from functools import partial
 from operator import itemgetter
 
 from metadata_assets.clients.aspect_table.rows import UNDATED, Row
@@ -16,6 +18,9 @@ from metadata_assets.core.errors import PermanentError
 from metadata_assets.core.model import aspects
 from metadata_assets.core.model.proposal import Key, Proposal, digest, entity_key, is_event
 from metadata_assets.core.model.reader import AspectReader
+
+# A server searches for one entity after another, within the time limit of one request.
+_URNS_PER_SEARCH = 10
 
 
 class ApiReader(AspectReader):
@@ -62,7 +67,10 @@ class ApiReader(AspectReader):
         return ((record.key, len(record.value)) for record in stored if not is_event(record))
 
     def newest_events(self, urns: Sequence[str]) -> Iterator[Proposal]:
-        return filter(is_event, reads.each_aspect(self.http, urns))
+        with ThreadPoolExecutor(self.threads) as pool:
+            parts = reads.by_type(urns, _URNS_PER_SEARCH)
+            for found in pool.map(partial(reads.newest_events, self.http), parts):
+                yield from found
 
     def referrers(self, urn: str, limit: int) -> set[str] | None:
         return reads.referrers(self.http, urn, limit)
@@ -117,10 +125,10 @@ class TableReader(AspectReader):
         self,
         table: AspectTable,
         api: ApiReader | None = None,
-        zone: tzinfo = UTC,
+        zone: Callable[[], tzinfo] = lambda: UTC,
         on_page: Callable[[list[Row]], None] = lambda rows: None,
     ) -> None:
-        """`zone` is that of the table's stamps. `on_page` is given the rows that `pages` reads."""
+        """`zone` finds that of the stamps. `on_page` is given the rows that `pages` reads."""
         self._table, self._api, self._zone, self._on_page = table, api, zone, on_page
         self.name, self.reads_timeseries = table.place, api is not None
 
@@ -160,9 +168,11 @@ class TableReader(AspectReader):
         return self._table.existing(urns)
 
     def created(self, urns: Iterable[str]) -> dict[str, datetime]:
+        rows = self._table.listed(map(entity_key, urns), history=False)
+        zone = self._zone() if rows else UTC
         return {
-            row.key[0]: row.createdon.replace(tzinfo=self._zone)
-            for row in self._table.listed(map(entity_key, urns), history=False)
+            row.key[0]: row.createdon.replace(tzinfo=zone)
+            for row in rows
             if row.createdon != UNDATED
         }
 
