@@ -6,7 +6,7 @@ LOWEST := .venv-lowest
 demo ui: export METADATA_ASSETS_HOME := $(CURDIR)/.demo
 demo ui: export DAGSTER_HOME := $(CURDIR)/dagster_home
 
-.PHONY: demo ui test test-fast test-lowest lint bench soak docs constraints
+.PHONY: demo ui test test-fast test-lowest test-datahub lint bench soak docs facts constraints
 
 demo: .venv/installed
 	@$(BIN)/metadata-assets demo
@@ -22,6 +22,11 @@ test-fast: .venv/installed
 
 test-lowest: $(LOWEST)/installed
 	$(LOWEST)/bin/pytest -n 2 --dist loadfile
+
+test-datahub: .venv/installed
+	@test -n "$$DATAHUB_TEST_GMS_URL" || { echo "Set DATAHUB_TEST_GMS_URL to a DataHub that may" \
+		"be written to, and DATAHUB_TEST_GMS_TOKEN if it needs one." >&2; exit 2; }
+	CI=true $(BIN)/pytest tests/services/gms/test_any_server.py tests/sinks/test_contract.py -k named
 
 lint: .venv/installed
 	$(BIN)/ruff check
@@ -39,6 +44,9 @@ soak: .venv/installed
 
 docs: .venv/installed
 	$(BIN)/python -m scripts.reference
+
+facts: .venv/installed
+	$(BIN)/python -m scripts.model_facts
 
 constraints:
 	$(BIN)/uv pip compile -q --all-extras --universal --python-version 3.11 --no-header \

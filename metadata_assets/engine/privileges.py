@@ -3,11 +3,13 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from metadata_assets.clients.gms.config import ServerConfig
 from metadata_assets.clients.gms.privileges import granted_privileges
 from metadata_assets.clients.http import Http
 from metadata_assets.core.errors import Error
 from metadata_assets.core.model.report import Finding
 from metadata_assets.recipe.loader import Pipeline
+from metadata_assets.recipe.reporting import PageSettings
 from metadata_assets.sinks.base import ServerSinkConfig
 
 
@@ -30,6 +32,11 @@ _BACKLOG = Need(
     ("MANAGE_SYSTEM_OPERATIONS",),
     None,
     optional=True,
+)
+_PAGE = Need(
+    "to show runs on the Ingestion page, from DataHub 1.3",
+    ("EXECUTE_ENTITY", "MANAGE_INGESTION"),
+    "INGESTION_SOURCE",
 )
 _COPY = (
     Need("to write users and groups", ("MANAGE_USERS_AND_GROUPS", "UPDATE_USERS_AND_GROUPS"), None),
@@ -57,6 +64,10 @@ def needs(pipeline: Pipeline) -> Iterator[Need]:
         yield _DELETE._replace(purpose="to delete, if the records or a repair do", optional=True)
     if getattr(sink.config, "mode", "SYNC") != "SYNC" and sink.config.confirm:
         yield _BACKLOG
+    pages = [it.config for it in pipeline.recipe.reporting if it.type == "datahub"]
+    uses_sink = (isinstance(it, PageSettings) and it.enabled and not it.sink for it in pages)
+    if isinstance(sink.config, ServerConfig) and (not pages or any(uses_sink)):
+        yield _PAGE
 
 
 def findings(pipeline: Pipeline) -> Iterator[Finding]:
@@ -90,6 +101,6 @@ def _finding(need: Need, granted: frozenset[str]) -> Finding:
         return Finding("privilege", "ok", f"{held}, {need.purpose}")
     if need.optional:
         return Finding("privilege", "ok", f"no {need.privileges[0]}, only needed {need.purpose}")
-    scope = " on all datasets" if need.entity_type else ""
+    scope = " on all datasets" if need.entity_type == "DATASET" else ""
     message = f"The token lacks {need.privileges[0]}{scope}, which it needs {need.purpose}."
     return Finding("privilege", "warning", message)

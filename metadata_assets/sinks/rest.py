@@ -10,7 +10,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
-from metadata_assets.clients.gms import restli
+from metadata_assets.clients.gms import releases, restli
 from metadata_assets.clients.gms.config import ServerConfig
 from metadata_assets.clients.http import Answer, Http, reason
 from metadata_assets.core.config.base import AnyCase
@@ -90,9 +90,10 @@ class RestWriter:
 
     can_write_synchronously = True
 
-    def __init__(self, config: RestConfig, http: Http, context: SinkContext) -> None:
+    def __init__(self, config: RestConfig, http: Http, context: SinkContext, version: str) -> None:
         self._config, self._http, self._report = config, http, context.report
         self.confirm = config.confirm
+        self._too_old_to_delete = releases.too_old(version, "Deleting")
         self._confirms_timeseries = config.confirm and "confirm" in config.model_fields_set
         self.concurrency = ConcurrencyLimit(config.max_threads, config.timeout_sec)
         self._takes_batches = config.mode != "ASYNC"
@@ -200,6 +201,9 @@ class RestWriter:
                 request = restli.delete(record) if deleting else restli.ingest(record, sync=sync)
                 _raise_unless_accepted(self._http, request, self._send(request, 1))
             except BatchRefused as refusal:
+                if deleting and refusal.cause == "unclear" and self._too_old_to_delete:
+                    refused.append(Refusal(record, f"{refusal}. {self._too_old_to_delete}"))
+                    continue
                 if refusal.cause != "record":
                     raise
                 refused.append(Refusal(record, str(refusal)))
@@ -244,10 +248,10 @@ def _raise_unless_accepted(http: Http, request: restli.Request, response: Answer
 def _open(config: RestConfig, context: SinkContext) -> Iterator[Writer]:
     figures = context.report.sink
     with Http(config.http_endpoint(), context.stopping) as http:
-        figures["gms_version"] = restli.server_version(http)
+        figures["gms_version"] = version = restli.server_version(http)
         figures["mode"] = config.mode
         figures.start("requests")
-        writer = RestWriter(config, http, context)
+        writer = RestWriter(config, http, context, version)
         try:
             yield writer
         finally:

@@ -1,14 +1,12 @@
 """Where a server cannot apply a patch, we apply it to the stored aspect and send the result."""
 
-import re
 from collections.abc import Iterator
 from itertools import islice
 
 from msgspec.structs import replace
 
-from metadata_assets.clients.gms import restli
+from metadata_assets.clients.gms import releases, restli
 from metadata_assets.clients.gms.config import ServerConfig
-from metadata_assets.clients.http import Http
 from metadata_assets.clients.readers import open_api
 from metadata_assets.core.model.apply import apply
 from metadata_assets.core.model.proposal import Batch, Key, Proposal
@@ -18,7 +16,7 @@ from metadata_assets.transformers.base import changed
 _PATCHED_SINCE = {
     "ownership": (1, 3),
     "globalTags": (1, 3),
-    "glossaryTerms": (1, 3),
+    "glossaryTerms": (1, 6),
     "domains": (1, 7),
     "browsePaths": None,
 }
@@ -28,7 +26,7 @@ _REMEMBERED_VALUES = 50_000
 def merged(batches: Iterator[Batch], server: ServerConfig) -> Iterator[Batch]:
     """Turns the patches that this server's release cannot apply into whole values."""
     with open_api(server) as reader:
-        release = _release(reader.http)
+        release = releases.parsed(restli.server_version(reader.http, patient=True))
         merged_by_us = {
             name for name, since in _PATCHED_SINCE.items() if not since or release < since
         }
@@ -55,9 +53,3 @@ def merged(batches: Iterator[Batch], server: ServerConfig) -> Iterator[Batch]:
             yield changed(batch, merge)
             for key in list(islice(latest, max(0, len(latest) - _REMEMBERED_VALUES))):
                 del latest[key]
-
-
-def _release(http: Http) -> tuple[int, ...]:
-    """Returns the server's major and minor version. An unknown one is empty, and sorts first."""
-    named = re.match(r"v?(\d+)\.(\d+)", restli.server_version(http, patient=True))
-    return tuple(map(int, named.groups())) if named else ()

@@ -1,7 +1,6 @@
-"""What every sink promises. With DATAHUB_TEST_GMS_URL set, it also runs against that server."""
+"""What every sink promises. `make test-datahub` also runs it against a named server."""
 
 import json
-import os
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,10 +14,12 @@ from metadata_assets.clients.gms import reads
 from metadata_assets.clients.gms.config import ServerConfig
 from metadata_assets.clients.http import Http
 from metadata_assets.recipe.loader import load
+from tests.services.gms import remote
 from tests.services.topics import Topic
 from tests.support.pipeline import lite, rest, source, write_recipe
 
-REAL_SERVER = os.environ.get("DATAHUB_TEST_GMS_URL")
+_TAGS = set()
+"""The URNs that the running test has made up."""
 
 
 @dataclass
@@ -38,7 +39,7 @@ def values(records):
 
 @pytest.fixture(
     params=["SYNC", "ASYNC", "ASYNC_BATCH", "lite", "file", "console", "kafka"]
-    + ["real"] * bool(REAL_SERVER)
+    + ["named-SYNC", "named-ASYNC_BATCH"] * bool(remote.URL)
 )
 def target(request, tmp_path, gms, capfd):
     file = tmp_path / "out"
@@ -57,10 +58,12 @@ def target(request, tmp_path, gms, capfd):
             topic = Topic(request.getfixturevalue("kafka"), gms.registry, "mcp", partitions=3)
             consumer = gms.consume(topic)
             return Target(topic.sink(), lambda _: consumer.wait() or gms.aspects)
-        case "real":
-            server = {"server": REAL_SERVER, "token": os.environ.get("DATAHUB_TEST_GMS_TOKEN")}
-            http = Http(ServerConfig(**server).http_endpoint())
-            sink = {"type": "datahub-rest", "config": server | {"mode": "SYNC"}}
+        case "named-SYNC" | "named-ASYNC_BATCH":
+            server = {"server": remote.URL, "token": remote.TOKEN}
+            http, mode = Http(ServerConfig(**server).http_endpoint()), request.param.split("-")[1]
+            _TAGS.clear()
+            request.addfinalizer(lambda: remote.Remote(remote.URL, remote.TOKEN).remove(_TAGS))
+            sink = {"type": "datahub-rest", "config": server | {"mode": mode}}
             return Target(sink, lambda keys: values(reads.current(http, keys)))
     return Target(rest(gms, mode=request.param), lambda _: gms.aspects)
 
@@ -72,6 +75,7 @@ def recipe(tmp_path, target):
 
 def tag(description, name=None):
     name = name or f"contract-{uuid.uuid4()}"
+    _TAGS.add(f"urn:li:tag:{name}")
     return Proposal.of(
         f"urn:li:tag:{name}", "tagProperties", {"name": name, "description": description}
     )
@@ -100,7 +104,7 @@ def test_nothing_to_write_is_no_error(target, recipe):
 
 
 def test_a_record_that_is_not_json_costs_one_record(target):
-    good, bad = tag("fine"), Proposal("urn:li:tag:cut", "tagProperties", b'{"name')
+    good, bad = tag("fine"), Proposal(*tag("cut").key, b'{"name')
     report = SinkResource(sink=target.sink).write([bad, good])
     assert report["sink"]["dead_letters"] == 1
     assert target.read([good.key, bad.key]) == values([good])

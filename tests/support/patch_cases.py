@@ -21,13 +21,15 @@ class Case(NamedTuple):
     patch: Any
     result: Any
     """None where DataHub refuses the patch."""
+    result_on_1_5: Any
 
 
 def _read():
     text = lzma.decompress(Path(__file__).with_suffix(".jsonl.xz").read_bytes()).decode()
     for line, case in enumerate(map(json.loads, text.replace('"NOW"', str(NOW)).splitlines()), 1):
         aspect, result = case["aspect"], case["results"]["master"].get("value")
-        yield Case(f"{line}-{aspect}", aspect, case["stored"], case["patch"], result)
+        older = case["results"]["v1.5.0"].get("value")
+        yield Case(f"{line}-{aspect}", aspect, case["stored"], case["patch"], result, older)
 
 
 def patch_record(urn, aspect, patch):

@@ -1,6 +1,7 @@
 """Configures the connection to a DataHub server, from a recipe or from the environment."""
 
 import os
+import re
 from pathlib import Path
 from typing import Any, ClassVar
 from urllib.parse import urlsplit
@@ -13,6 +14,8 @@ from metadata_assets.core import redaction
 from metadata_assets.core.config.base import Config, Secret, Url
 from metadata_assets.core.config.documents import read_document
 from metadata_assets.core.errors import UsageError
+
+_CLOUD = re.compile(r"https?://([\w.-]+\.acryl\.io)(?::8080)?(?:/api/gms|/gms)?")
 
 
 class ServerConfig(Config):
@@ -85,7 +88,7 @@ class ServerConfig(Config):
         fixed = bearer(self.token.get_secret_value()) if self.token else None
         headers = {"X-RestLi-Protocol-Version": "2.0.0", "User-Agent": "metadata-assets"}
         return Endpoint(
-            self.server,
+            _with_cloud_path(self.server),
             headers | {name: text.get_secret_value() for name, text in self.extra_headers.items()},
             Bearer(self.auth, verify) if self.auth else lambda renew: fixed,
             timeout=self.timeout_sec,
@@ -97,6 +100,11 @@ class ServerConfig(Config):
             pool_connections=self.pool_connections,
             pool_maxsize=self.pool_maxsize,
         )
+
+
+def _with_cloud_path(url: str) -> str:
+    """DataHub Cloud serves GMS at /gms. Recipes rely on the official client to know that."""
+    return f"https://{cloud[1]}/gms" if (cloud := _CLOUD.fullmatch(url)) else url
 
 
 def _origin(url: str) -> tuple[str, str | None, int]:

@@ -8,11 +8,12 @@ from urllib.parse import quote, urlencode
 
 import msgspec
 
+from metadata_assets.clients.gms import releases, restli
 from metadata_assets.clients.http import Answer, AnswerTooLarge, Http, reason
 from metadata_assets.core.allocator import LARGE_BYTES, release_large_blocks
 from metadata_assets.core.chunks import chunks
-from metadata_assets.core.errors import PermanentError
-from metadata_assets.core.model import aspects, urn
+from metadata_assets.core.errors import Error, PermanentError, TransientError
+from metadata_assets.core.model import aspects, facts, urn
 from metadata_assets.core.model.aspects import Json
 from metadata_assets.core.model.proposal import MAX_RECORD_BYTES, Key, Oversized, Proposal
 from metadata_assets.core.model.values import pluck
@@ -26,20 +27,7 @@ ENTITY_BYTES = 48 << 20
 # A server answers a larger limit with 5,000 values.
 _MAX_VALUES = 10_000
 
-_NAMES = """
-    agentSkill aiAgent api application assertion businessAttribute chart container corpGroup
-    corpuser dashboard dataContract dataFlow dataHubAccessToken dataHubAction dataHubConnection
-    dataHubExecutionRequest dataHubFile dataHubIngestionSource dataHubOpenAPISchema
-    dataHubPageModule dataHubPageTemplate dataHubPersona dataHubPolicy dataHubRetention dataHubRole
-    dataHubSecret dataHubStepState dataHubUpgrade dataHubView dataJob dataPlatform
-    dataPlatformInstance dataProcess dataProcessInstance dataProduct dataType dataset document
-    domain entityType erModelRelationship form globalSettings glossaryNode glossaryTerm incident
-    inviteToken lifecycleStageType metric mlFeature mlFeatureTable mlModel mlModelDeployment
-    mlModelGroup mlPrimaryKey notebook ownershipType platformResource post query repository role
-    schemaField searchTemplate semanticModel service structuredProperty tag telemetry test
-    versionSet
-    """
-ENTITY_TYPES = tuple(_NAMES.split())
+ENTITY_TYPES = tuple(facts.ENTITY_TYPES)
 """The entity types of DataHub's own model. A server lists one type at a time."""
 
 USES = (
@@ -272,10 +260,22 @@ def _send(http: Http, path: str, body: Any, max_bytes: int | None = None) -> Ans
     if response.status == 403:
         raise Forbidden(f"{response.url} answered {reason(response)}")
     if response.status == 404 and path.startswith("/openapi/v3"):
-        raise PermanentError(
-            f"{http.endpoint.url} has no batch read API. It takes DataHub 0.14 or later, and the "
-            "address of GMS."
-        )
+        _refuse_old_server(http)
+        raise PermanentError(f"{http.endpoint.url} has no batch read API. Give the address of GMS.")
     if response.status == 500:  # A real server fault, so the request is now retried.
-        response = http.send(method, path, raw, max_bytes=max_bytes)
+        try:
+            response = http.send(method, path, raw, max_bytes=max_bytes)
+        except TransientError:
+            _refuse_old_server(http)
+            raise
     return response
+
+
+def _refuse_old_server(http: Http) -> None:
+    """It is asked only once a read has failed, since an old server can serve most of them."""
+    try:
+        version = restli.server_version(http)
+    except Error:
+        return
+    if words := releases.too_old(version, f"Reading from {http.endpoint.url}"):
+        raise PermanentError(words) from None

@@ -96,12 +96,15 @@ def proposal_lags(http: Http) -> dict[int, tuple[int, int]]:
 
     Empty for an older server, or without the privilege MANAGE_SYSTEM_OPERATIONS.
     """
-    path = "/openapi/operations/kafka/mcp/consumer/offsets?skipCache=true&detailed=true"
-    response = http.send("GET", path, expect=(500,))
+    for route in ("messaging/mcp/consumer/lag", "kafka/mcp/consumer/offsets"):  # Newest first.
+        path = f"/openapi/operations/{route}?skipCache=true&detailed=true"
+        if (response := http.send("GET", path, expect=(500,))).status != 404:
+            break
     with suppress(ValueError, TypeError, KeyError, AttributeError):
+        answer = aspects.loads(response.content)
         return {
             int(number): (int(partition["offset"]), int(partition["lag"]))
-            for group in aspects.loads(response.content).values()
+            for group in answer.get("consumerGroups", answer).values()
             for topic in group.values()
             for number, partition in topic["partitions"].items()
         }

@@ -17,6 +17,7 @@ from metadata_assets.core.model.aspects import Json
 from metadata_assets.core.model.proposal import Proposal
 
 _HEADER_BYTES = 5
+_GLUE_HEADERS = (b"\3\0", b"\3\5")  # Its format's version, and whether it is compressed.
 _SCHEMA_ERRORS = (SchemaParseException, UnknownType, LookupError, TypeError, ValueError)
 
 
@@ -130,6 +131,11 @@ class LogDecoder:
         raise ValueError(f"The message does not fit schema {int.from_bytes(header)}.")
 
     def _look_up(self, header: bytes) -> list[Any]:
+        if len(header) == _HEADER_BYTES and header.startswith(_GLUE_HEADERS):
+            raise PermanentError(
+                "The topic's messages are framed for AWS Glue's schema registry, which is not "
+                "supported. Read the source's database or API in place of its topics."
+            )
         if len(header) < _HEADER_BYTES or header[0]:
             raise ValueError("The message does not start with a schema id.")
         layouts = self._known

@@ -42,12 +42,15 @@ def register(http: Http, topic: str, schema: Json) -> RegisteredSchema | None:
     return latest(http, topic) if answer else None
 
 
-def subjects(http: Http) -> list[str]:
+def subjects(http: Http) -> list[str] | None:
+    """Returns None if the registry does not list them, as DataHub's own before 1.3."""
     answer = _request(http, "GET", "/subjects")
+    if answer is NotImplemented:
+        return None
     if not isinstance(answer, list):
         raise PermanentError(
             f"{http.endpoint.url} is not a schema registry. Check `schema_registry_url`; "
-            "DataHub's own ends in /schema-registry/api."
+            "DataHub's own ends in /schema-registry/api. AWS Glue's registry is not supported."
         )
     return answer
 
@@ -55,6 +58,8 @@ def subjects(http: Http) -> list[str]:
 def _request(http: Http, method: str, path: str, body: bytes | None = None) -> Any:
     try:
         response = http.send(method, path, body)
+        if response.status == 501 and path == "/subjects":
+            return NotImplemented
         return None if response.status == 404 else http.parse(response)
     except Error as error:
         raise type(error)(

@@ -6,18 +6,11 @@ from typing import Any
 
 import msgspec
 
+from metadata_assets.core.model.facts import ENTITY_TYPES
+
 Json = dict[str, Any]
 
-TIMESERIES_OF = {
-    "assertion": ("assertionRunEvent",),
-    "chart": ("chartUsageStatistics",),
-    "dashboard": ("dashboardUsageStatistics",),
-    "dataJob": ("datahubIngestionCheckpoint", "datahubIngestionRunSummary"),
-    "dataProcessInstance": ("dataProcessInstanceRunEvent",),
-    "dataset": ("datasetProfile", "datasetUsageStatistics", "operation"),
-    "document": ("documentUsageStatistics",),
-    "query": ("queryUsageStatistics",),
-}
+TIMESERIES_OF = {name: it.timeseries for name, it in ENTITY_TYPES.items() if it.timeseries}
 """The timeseries aspects of DataHub's own model, by entity type."""
 TIMESERIES = frozenset(name for names in TIMESERIES_OF.values() for name in names)
 
@@ -34,12 +27,13 @@ EVENT_KEY = ("timestampMillis", "eventGranularity", "messageId", "partitionSpec"
 # The aspects that list a schema's columns, and the field that holds the list.
 FIELD_LISTS = {"schemaMetadata": "fields", "editableSchemaMetadata": "editableSchemaFieldInfo"}
 
+_KEY_ASPECTS = {name: it.key for name, it in ENTITY_TYPES.items()}
 _ANNOTATION = re.compile(r"\[(?:version|type|key)=[^\]]*\]\.?")
 _check_syntax = msgspec.json.Decoder(msgspec.Raw).decode
 
 
 def key_aspect(entity_type: str) -> str:
-    return "corpUserKey" if entity_type == "corpuser" else f"{entity_type}Key"
+    return _KEY_ASPECTS.get(entity_type) or f"{entity_type}Key"
 
 
 def column_name(field_path: str) -> str:

@@ -11,10 +11,11 @@ from msgspec import Raw
 
 from metadata_assets.core.model import patch
 from metadata_assets.core.model.aspects import FIELD_LISTS, Json, dumps, loads
+from metadata_assets.core.model.facts import Field
 from metadata_assets.core.model.final_state import JoinedPatches
 from metadata_assets.core.model.proposal import Proposal, event_id
-from metadata_assets.core.model.server_made import MAINTAINED_ASPECTS
-from metadata_assets.core.model.values import pluck
+from metadata_assets.core.model.server_made import MAINTAINED_ASPECTS, without_propagated
+from metadata_assets.core.model.values import as_float32, pluck
 
 MATCHED = "matched"
 MISSING = "missing"
@@ -26,11 +27,8 @@ REWRITTEN = "rewritten"
 
 ABSENT: Any = ...
 """Stands for a field that one side lacks."""
-_SERVER_MADE_FIELDS = {
-    "domains": "domainAssociations",
-    "ownership": "ownerTypes",
-    "versionProperties": "isLatest",
-}
+_SERVER_MADE_FIELDS = {"ownership": "ownerTypes", "versionProperties": "isLatest"}
+_ASSOCIATIONS = "domainAssociations"
 _MAPS = ("customProperties", "properties")
 _SHOWN_LENGTH = 500
 _LARGE_BYTES = 1 << 20
@@ -84,12 +82,20 @@ def compare(
     if server:
         expected = _normalized(record.aspect, expected, hidden)
         actual = _normalized(record.aspect, actual, hidden)
+        if record.aspect == "domains" and not _has(expected, _ASSOCIATIONS):
+            with suppress(AttributeError, TypeError):  # The server keeps those that it has.
+                actual.pop(_ASSOCIATIONS, None)
     if not stored:
         return _MATCH if hidden and expected == {"properties": []} else Verdict(MISSING)
     if expected == actual and dumps(expected) == dumps(actual):  # To Python, true equals 1.
         return _MATCH
-    if not (found := tuple(_differences(expected, actual, ()))):
+    model = Field(record.aspect)
+    if not (found := tuple(_differences(expected, actual, (), model, server))):
         return _MATCH
+    if server and record.aspect == "documentation":
+        written = without_propagated(expected), without_propagated(actual)
+        if not any(_differences(*written, (), model, server)):
+            return Verdict(REWRITTEN, found)
     return Verdict(_kind(record.aspect, found) if server else DIFFERENT, found)
 
 
@@ -147,7 +153,7 @@ def _expected(record: Proposal, stored: Proposal | None) -> Any:
 def _parsed(record: Proposal) -> Any:
     """Parses a value. That takes ten times its size, so in a large one each item of a top-level
     list stays a `Raw` until it is compared."""
-    if len(record.value) > _LARGE_BYTES and record.aspect != "domains":
+    if len(record.value) > _LARGE_BYTES and record.aspect not in ("domains", "documentation"):
         with suppress(ValueError, RecursionError):  # The other parser says what is wrong with it.
             members = msgspec.json.decode(record.value, type=dict[str, Raw])
             return {
@@ -170,6 +176,9 @@ def _normalized(aspect: str, value: Any, hidden: Collection[str]) -> Any:
         value.pop(_SERVER_MADE_FIELDS.get(aspect), None)
         if aspect == "domains":
             value["domains"] = sorted(set(value["domains"]))
+            # An association that names only its domain says no more than `domains` does.
+            detailed = [it for it in value[_ASSOCIATIONS] if it.keys() != {"domain"}]
+            value[_ASSOCIATIONS] = sorted(detailed, key=_association_key)
         elif aspect in FIELD_LISTS:
             first_of_each_path: Json = {}
             for field in value[FIELD_LISTS[aspect]]:
@@ -182,28 +191,48 @@ def _normalized(aspect: str, value: Any, hidden: Collection[str]) -> Any:
     return value
 
 
-def _differences(expected: Any, actual: Any, path: Path) -> Iterator[Difference]:
+def _has(value: Any, name: str) -> bool:
+    return isinstance(value, dict) and name in value
+
+
+def _association_key(association: Json) -> list[str]:
+    return [patch.key_text(association, name) for name in ("domain", patch.ATTRIBUTION_SOURCE)]
+
+
+def _differences(
+    expected: Any, actual: Any, path: Path, model: Field, server: bool
+) -> Iterator[Difference]:
     if isinstance(expected, dict) and isinstance(actual, dict):
         if expected == patch.SERVER_STAMP and actual.get("actor") == expected["actor"]:
             return
         for name in expected | actual:
+            sides = expected.get(name, ABSENT), actual.get(name, ABSENT)
             if name in expected and name in actual:
-                yield from _differences(expected[name], actual[name], (*path, name))
-            elif not _may_be_a_default(name, expected.get(name, actual.get(name))):
-                yield Difference(
-                    (*path, name), expected.get(name, ABSENT), actual.get(name, ABSENT)
-                )
+                yield from _differences(*sides, (*path, name), model.child(name), server)
+            elif not _is_implied(name, expected.get(name, sides[1]), model.child(name)):
+                yield Difference((*path, name), *sides)
     elif isinstance(expected, list) and isinstance(actual, list) and len(expected) == len(actual):
-        for index, pair in enumerate(zip(expected, actual, strict=True)):
-            if not (isinstance(pair[0], Raw) and pair[0] == pair[1]):
-                yield from _differences(_item(pair[0]), _item(pair[1]), (*path, index))
+        for index, (ours, theirs) in enumerate(zip(expected, actual, strict=True)):
+            if not (isinstance(ours, Raw) and ours == theirs):
+                yield from _differences(_item(ours), _item(theirs), (*path, index), model, server)
     elif expected != actual or isinstance(expected, bool) != isinstance(actual, bool):
-        yield Difference(path, expected, actual)
+        is_narrowed = server and model.type == "float" and _is_same_float(expected, actual)
+        if not is_narrowed:
+            yield Difference(path, expected, actual)
 
 
-def _may_be_a_default(name: str, value: Any) -> bool:
+def _is_same_float(expected: Any, actual: Any) -> bool:
+    """A server keeps 32 bits of a `float`."""
+    are_numbers = {type(expected), type(actual)} <= {int, float}
+    return are_numbers and as_float32(expected) == as_float32(actual)
+
+
+def _is_implied(name: str, value: Any, model: Field) -> bool:
+    """Tells whether a field's value means the same as its absence."""
+    if value is not None and model.default is not None:
+        return not any(_differences(model.default, value, (), model, server=False))
     # A dotted name is a union's member, where even an empty value says which type it is.
-    return "." not in name and (value is False or value in (None, [], {}))
+    return "." not in name and value in (None, [], {})
 
 
 def _kind(aspect: str, differences: tuple[Difference, ...]) -> str:

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 from metadata_assets.core.model import aspects
 from metadata_assets.core.model.aspects import Json, audit_stamp
-from metadata_assets.core.model.values import is_same, pluck
+from metadata_assets.core.model.values import as_float32, is_same, pluck
 
 Keys = Mapping[str, Sequence[str]]
 """The fields that identify an element, for each array. An array of strings has none."""
@@ -349,7 +349,7 @@ def _to_arrays(aspect: str, value: Json, keys: Keys | None, now: int) -> None:
                 part[name] = _elements(nested, fields) if fields else list(nested.values())
     for entry in pluck(value, _COLUMN_LINEAGE, dict):
         if "confidenceScore" in entry:
-            entry["confidenceScore"] = _as_float32(entry["confidenceScore"])
+            entry["confidenceScore"] = as_float32(entry["confidenceScore"])
 
 
 def _map(array: list[Any], fields: Sequence[str]) -> Json:
@@ -431,13 +431,6 @@ def _in_java_order(texts: Iterable[str]) -> list[str]:
         return (code ^ code >> 16) % buckets
 
     return sorted(distinct, key=bucket) if len(distinct) > 1 else list(distinct)
-
-
-def _as_float32(number: float) -> float:
-    """Returns the shortest decimal that is the same 32-bit float."""
-    packed = struct.pack("f", number)
-    decimals = (float(f"{struct.unpack('f', packed)[0]:.{digits}g}") for digits in range(1, 10))
-    return next(decimal for decimal in decimals if struct.pack("f", decimal) == packed)
 
 
 def _check(aspect: str, value: Json, template: _Template) -> None:

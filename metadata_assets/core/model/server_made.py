@@ -2,9 +2,13 @@
 
 import re
 from collections.abc import Collection
+from contextlib import suppress
+from typing import Any
 
 from metadata_assets.core.model.aspects import key_aspect
+from metadata_assets.core.model.proposal import Proposal
 from metadata_assets.core.model.urn import entity_type
+from metadata_assets.core.model.values import first
 
 MAINTAINED_ASPECTS = frozenset({"forms", "incidentsSummary", "siblings", "versionSetProperties"})
 """The server's hooks write these when other aspects change."""
@@ -28,6 +32,28 @@ _BUILT_IN = re.compile(
 def is_built_in(urn: str) -> bool:
     """Tells whether a server may have created this entity when it was installed or upgraded."""
     return bool(_BUILT_IN.fullmatch(urn))
+
+
+def without_propagated(documentation: Any) -> Any:
+    """Leaves out the entries that one of DataHub's actions wrote. An odd shape stays as it is."""
+    with suppress(KeyError, TypeError):
+        written = [
+            entry
+            for entry in documentation["documentations"]
+            if entity_type(first(entry, "attribution.source") or "") != "dataHubAction"
+        ]
+        return documentation | {"documentations": written}
+    return documentation
+
+
+def is_propagated(stored: Proposal) -> bool:
+    """Tells whether this is a column's documentation with no entry but an action's.
+
+    An action leaves the list empty when it takes its last entry back.
+    """
+    if (stored.entity_type, stored.aspect) != ("schemaField", "documentation"):
+        return False
+    return not stored.syntax_error() and without_propagated(stored.json()) == {"documentations": []}
 
 
 def added_aspects(urn: str, aspects: Collection[str]) -> set[str]:

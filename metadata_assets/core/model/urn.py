@@ -4,39 +4,22 @@ import re
 from functools import lru_cache
 from urllib.parse import quote
 
+from metadata_assets.core.model import facts
+
 PREFIX = "urn:li:"
 MAX_ENCODED_LENGTH = 512
 MAX_STORED_LENGTH = 500
 
-ENVIRONMENTS = frozenset(
-    {"DEV", "TEST", "QA", "UAT", "EI", "PRE", "STG", "NON_PROD", "PROD", "CORP", "RVW"}
-    | {"PRD", "TST", "SIT", "SBX", "SANDBOX", "CERT"}
-)
+ENVIRONMENTS = facts.ENVIRONMENTS
 
 # The entity types whose key has several parts, and for each part whether it is itself a URN.
-_KEY_SHAPES: dict[str, tuple[bool, ...]] = {
-    "chart": (False, False),
-    "dashboard": (False, False),
-    "dataFlow": (False, False, False),
-    "dataHubRetention": (False, False),
-    "dataJob": (True, False),
-    "dataPlatformInstance": (True, False),
-    "dataProcess": (False, False, False),
-    "dataset": (True, False, False),
-    "metric": (True, False, False),
-    "mlFeature": (False, False),
-    "mlFeatureTable": (True, False),
-    "mlModel": (True, False, False),
-    "mlModelDeployment": (True, False, False),
-    "mlModelGroup": (True, False, False),
-    "mlPrimaryKey": (False, False),
-    "notebook": (False, False),
-    "schemaField": (True, False),
-    "semanticModel": (True, False, False),
-    "versionSet": (False, False),
+_KEY_SHAPES = {
+    name: tuple(part == "urn" for part in it.key_parts)
+    for name, it in facts.ENTITY_TYPES.items()
+    if len(it.key_parts) > 1
 }
 TYPES_ENDING_IN_ENV = frozenset(
-    {"dataset", "dataProcess", "mlModel", "mlModelDeployment", "mlModelGroup"}
+    name for name, it in facts.ENTITY_TYPES.items() if it.key_parts[-1] == "environment"
 )
 
 _FORM = re.compile(r"urn:li:(\w+):(.+)", re.ASCII | re.DOTALL)

@@ -1,5 +1,7 @@
 """Reading parsed JSON whose shape nobody has checked."""
 
+import math
+import struct
 from typing import Any
 
 
@@ -28,6 +30,16 @@ def is_same(old: Any, new: Any) -> bool:
     if type(old) is list and type(new) is list:
         return len(old) == len(new) and all(map(is_same, old, new))
     return bool(old == new) and (type(old) is bool) == (type(new) is bool)
+
+
+def as_float32(number: float) -> float:
+    """Returns the shortest decimal that is the same 32-bit float."""
+    try:
+        packed = struct.pack("f", float(number))
+    except OverflowError:
+        return math.inf if number > 0 else -math.inf
+    decimals = (float(f"{struct.unpack('f', packed)[0]:.{digits}g}") for digits in range(1, 10))
+    return next(decimal for decimal in decimals if struct.pack("f", decimal) == packed)
 
 
 def depth(value: Any) -> int:

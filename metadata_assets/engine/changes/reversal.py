@@ -33,6 +33,8 @@ class Held(NamedTuple):
     """The aspects that other pipelines have written too."""
     supplied_by_others: Mapping[str, Collection[str]]
     """By aspect, the elements that other pipelines supply."""
+    side_effects: Collection[str] = ()
+    """The aspects that the server's hooks wrote, and that go with what the run created."""
 
 
 @dataclass
@@ -99,6 +101,7 @@ def reverse(
             reversal.changed_since.append(aspect)
             if server and _difference(steps[-1], now) == FIELDS_DROPPED:
                 reversal.maybe_trimmed.add(aspect)
+    reversal.records += [_restoring(urn, aspect, None) for aspect in held.side_effects]
     if existence and existence[0].before is None:
         if held.aspects:
             _delete_unless_used(reversal, held, own_events, server)

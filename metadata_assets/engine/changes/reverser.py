@@ -8,7 +8,9 @@ from metadata_assets.core.chunks import chunks
 from metadata_assets.core.model import aspects
 from metadata_assets.core.model.proposal import Proposal, is_event
 from metadata_assets.core.model.reader import AspectReader
+from metadata_assets.core.model.server_made import is_propagated
 from metadata_assets.core.model.urn import entity_type
+from metadata_assets.core.model.values import pluck
 from metadata_assets.engine.changes.reversal import Held, Reversal, creates_entity, reverse
 from metadata_assets.engine.delivery.lockout import Lockout
 from metadata_assets.state.changes import AspectChange, KeptChanges
@@ -21,6 +23,7 @@ USED_TYPES = (
 """The types of the entities that exist for others to refer to."""
 MAX_REFERRERS = 5000
 
+_HOOKED = ("documentation", "siblings")
 _REFERRERS_PER_READ = 100
 _REMEMBERED_ENTITIES = 10_000
 
@@ -54,21 +57,41 @@ class Reverser:
         names, events = defaultdict[str, set[str]](set), defaultdict[str, list[Proposal]](list)
         values = defaultdict[str, dict[str, Proposal]](dict)
         changed = {it.key for steps in page for it in steps if it.aspect not in aspects.TIMESERIES}
-        urns = [changes[0].urn for changes in page]
-        for stored in self.reader.entities(urns, changed):
+        by_entity = {changes[0].urn: changes for changes in page}
+        urns, side_effects = list(by_entity), defaultdict[str, set[str]](set)
+        hooked = {(urn, name) for urn in urns for name in _HOOKED if self.reader.is_server}
+        for stored in self.reader.entities(urns, changed | hooked):
             if is_event(stored):
                 events[stored.urn].append(stored)
                 continue
             names[stored.urn].add(stored.aspect)
             if stored.key in changed:
                 values[stored.urn][stored.aspect] = stored
+            elif stored.key in hooked and self._is_side_effect(stored, by_entity[stored.urn]):
+                side_effects[stored.urn].add(stored.aspect)
         written = self.inventory.written_by_others(urns)
         supplied = defaultdict[str, dict[str, set[str]]](dict)
         for (urn, aspect), elements in self.inventory.supplied(urns)[1].items():
             supplied[urn][aspect] = set(elements)
         return {
-            it: Held(names[it], values[it], events[it], written[it], supplied[it]) for it in urns
+            it: Held(
+                *(names[it], values[it], events[it], written[it], supplied[it]),
+                side_effects=sorted(side_effects[it].difference(written[it])),
+            )
+            for it in urns
         }
+
+    def _is_side_effect(self, stored: Proposal, changes: Sequence[AspectChange]) -> bool:
+        """Tells whether the server wrote this aspect because of an entity that the run created."""
+        if stored.aspect == "documentation":
+            return creates_entity(changes) and is_propagated(stored)
+        # A server pairs a dbt node and its table, once the lineage of either names the other.
+        partners = [] if stored.syntax_error() else pluck(stored.json(), "siblings")
+        if len(partners) != 1:
+            return False
+        theirs = self.kept.of_entity(partners[0])
+        is_linked = _adds_upstream(changes, partners[0]) or _adds_upstream(theirs, stored.urn)
+        return is_linked and any(creates_entity(it) for it in (changes, theirs) if it)
 
     def _why_needed(self, urn: str) -> str | None:
         if urn in self._asking:  # Entities that only refer to each other go together.
@@ -103,6 +126,11 @@ class Reverser:
             if uses:
                 return min(uses)[0]
         return None
+
+
+def _adds_upstream(changes: Sequence[AspectChange], upstream: str) -> bool:
+    lineage = (it for it in changes if it.aspect == "upstreamLineage")
+    return any(_names(it.after or b"", upstream) for it in lineage)
 
 
 def _names(value: bytes, urn: str) -> bool:

@@ -72,13 +72,16 @@ def parsed(value: bytes | None) -> Any:
 
 def lines(before: Any, after: Any) -> list[str]:
     """Describes a change, as in `+ tag Gold` and `amount: decimal(10,2) -> decimal(18,4)`."""
-    found = [it for it in differences(before, after) if not _is_noise(it)]
+    found = [it for it in differences(before, after) if not _is_noise(it, after)]
     retyped = {it.path[:-1] for it in found if it.path[-1:] == ("nativeDataType",)}
     return [_line(it) for it in found if it.path[-1:] != ("type",) or it.path[:-1] not in retyped]
 
 
-def _is_noise(change: FieldChange) -> bool:
-    derived = change.path[:1] in (("hash",), ("ownerTypes",), ("domainAssociations",))
+def _is_noise(change: FieldChange, after: Any) -> bool:
+    derived = change.path[:1] in (("hash",), ("ownerTypes",))
+    if change.path[:1] == ("domainAssociations",):  # Only details say more than `domains` does.
+        has_details = any(isinstance(it, dict) and len(it) > 1 for it in change[2:])
+        derived = not (has_details and change.path[0] in after)
     return derived or is_stamp(change.path, change.before, change.after)
 
 

@@ -20,6 +20,7 @@ from metadata_assets.engine.verify.kinds import (
     UNREADABLE,
 )
 from metadata_assets.engine.verify.leftovers import Leftovers
+from metadata_assets.engine.verify.repair import ONE_DATA_PRODUCT, is_about_assets
 from metadata_assets.engine.verify.spared import NEEDS_FORCE, OF_ANOTHER, OWN_ACCESS
 from metadata_assets.state.notes import LAST_PROOF, Proof
 
@@ -170,6 +171,8 @@ class Conclusion:
             yield "The missing or different were sent again, to no effect: see the target's log."
         elif counts[MISSING] or counts[DIFFERENT]:
             yield "`metadata-assets verify --repair` sends the missing or different again."
+        if any(is_about_assets(it.get("aspect"), it.get("fields", ())) for it in self.found.findings):
+            yield ONE_DATA_PRODUCT
         if self.found.exact:
             yield from self._advice_on_leftovers()
 

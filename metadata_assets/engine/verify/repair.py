@@ -1,10 +1,11 @@
 """Sends what the target lacks, and deletes what is left over on it."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain
 
+from metadata_assets.core.model.aspects import Json
 from metadata_assets.core.model.compare import DIFFERENT, MISSING
 from metadata_assets.core.model.final_state import JoinedPatches
 from metadata_assets.core.model.proposal import Batch, Proposal
@@ -22,7 +23,16 @@ from metadata_assets.sinks.target import Target
 from metadata_assets.state.inventory import WAITING, Inventory, Mark
 
 REPAIRABLE = (MISSING, DIFFERENT, REFUSED)
+ONE_DATA_PRODUCT = (
+    "Before DataHub 1.6, adding an asset to a data product removes it from any other. If the source "
+    "has an asset in several, set MULTIPLE_DATA_PRODUCTS_PER_ASSET=true on the target, or upgrade it."
+)
 _ENTITIES_PER_CHECK = 100
+
+
+def is_about_assets(aspect: str | None, fields: Iterable[Json]) -> bool:
+    """Tells whether a data product differs in how many assets it has."""
+    return aspect == "dataProductProperties" and any(it["path"] == "assets" for it in fields)
 
 
 @contextmanager
@@ -44,6 +54,9 @@ def resend_mismatches(audit: Audit, source: SourceView, report: Report) -> None:
 
     if not any(pages()):
         return
+    mismatches = chain.from_iterable(audit.mismatches.pages(source.stream.name))
+    if audit.target.is_server and any(is_about_assets(it.record.aspect, it.fields) for it in mismatches):
+        report.warn(f"The assets of a data product are sent again. {ONE_DATA_PRODUCT}")
     with _repairing(audit, source, report) as channel:
         for records in pages():
             # A verification's source also leaves out entities that were created again meanwhile.

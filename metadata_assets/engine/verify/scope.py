@@ -94,6 +94,7 @@ class Scope:
         return [leftover for leftover in found if leftover.aspects]
 
     def _remove_server_made(self, found: Sequence[Leftover]) -> None:
+        self._remove_propagated(found)
         # The default of this aspect names a platform and never an instance.
         asked = [it for it in found if "dataPlatformInstance" in it.aspects and not it.is_entity]
         stored = self.target.read([Proposal(it.urn, "dataPlatformInstance") for it in asked])
@@ -109,6 +110,18 @@ class Scope:
                 leftover.aspects -= added - sent
             else:
                 leftover.aspects.discard(leftover.key_aspect)
+
+    def _remove_propagated(self, found: Sequence[Leftover]) -> None:
+        """Passes over documentation that the server spread, and columns that it made for that."""
+        documented = {it.urn: it for it in found if "documentation" in it.aspects}
+        asked = [Proposal(urn, "documentation") for urn in documented if self.target.is_server]
+        for stored in filter(server_made.is_propagated, self.target.read(asked)):
+            leftover = documented[stored.urn]
+            others = leftover.aspects - {stored.aspect}
+            if not leftover.is_entity:
+                leftover.aspects = others
+            elif others == server_made.added_aspects(leftover.urn, others):
+                leftover.aspects = set()
 
     def _derived_entities(self, found: Sequence[Leftover]) -> set[str]:
         """Finds the version sets and schema fields that a server made for the source's entities."""

@@ -85,8 +85,8 @@ def _served_schema(config: KafkaConfig) -> registry.RegisteredSchema:
     raise _missing_subject(http, topic, known)
 
 
-def _missing_subject(http: Http, topic: str, known: list[str]) -> Error:
-    likely = [name.removesuffix("-value") for name in known if "proposal" in name.lower()]
+def _missing_subject(http: Http, topic: str, known: list[str] | None) -> Error:
+    likely = [name.removesuffix("-value") for name in known or () if "proposal" in name.lower()]
     return PermanentError(
         f"The schema registry at {http.endpoint.url} answered 404 for the topic {topic}. Name the "
         "target's proposal topic in `topic_routes`."
@@ -148,7 +148,8 @@ def _try_registry(config: KafkaConfig, endpoint: Endpoint) -> str | None:
             proposal_encoder(served)
             return registry.describe(http, served, topic)
         known = registry.subjects(http)
-    if endpoint.url.endswith("/schema-registry/api") and known:  # DataHub's takes no new subjects.
+    # DataHub's own takes no new subjects.
+    if known is None or (known and endpoint.url.endswith("/schema-registry/api")):
         raise _missing_subject(http, topic, known)
     return None
 

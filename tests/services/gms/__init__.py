@@ -7,7 +7,8 @@ Settings, which may change at any time. These are on, as in DataHub's quickstart
 `gms.use_lenient()` turns them off:
 
     gms.checks_model           Each aspect must belong to its entity type and fit its schema,
-                               URNs in it included. Unknown fields are trimmed.
+                               URNs in it included. Unknown fields are trimmed, a `float` keeps
+                               32 bits, and spelling out a default changes nothing.
     gms.strict_urns            A raw comma or parenthesis in a key part is skipped, with a 200.
     gms.alternate_validation   The model is checked only when a value is stored. So an invalid
                                asynchronous write gets a 200 and fails in the consumer, an invalid
@@ -25,7 +26,10 @@ The validators in `validators.py` always run. Further settings:
     gms.token = "secret"                              # None lets everyone in
     oauth = gms.require_oauth(expires_in=60)          # token_url, client_id, client_secret,
                                                       # issued, expire_tokens()
-    gms.version; gms.time_zone
+    gms.time_zone
+    gms.version = "v1.5.0"                            # that release's model, patches and routes
+    gms.runs_hooks = True                             # siblings, documentation, data products
+    gms.use_version("1.5")                            # one of VERSIONS: both, and its registry
     gms.rewrites.unknown_fields = {"newField"}        # dropped, as by an older server
     GMS(tls=certificates.server_context(require_client=True))  # fixture, or tls.Certificates(dir)
 
@@ -98,6 +102,7 @@ from tests.services.gms.consumer import GROUP
 from tests.services.gms.faults import everything
 from tests.services.gms.messages import Proposal, Request
 from tests.services.gms.registry import MCP_TOPIC, TIMESERIES_TOPIC, VERSIONED_TOPIC
+from tests.services.gms.releases import VERSIONS
 from tests.services.gms.schemas import LAYOUTS
 from tests.services.gms.server import GMS
 
@@ -108,6 +113,7 @@ __all__ = [
     "MCP_TOPIC",
     "TIMESERIES_TOPIC",
     "VERSIONED_TOPIC",
+    "VERSIONS",
     "ChangeLog",
     "Proposal",
     "Request",

@@ -5,6 +5,7 @@ Each schema becomes a tree of small functions when it is first needed.
 
 import copy
 import functools
+import struct
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -31,6 +32,8 @@ class Findings:
     unknown_fields: list[tuple[dict[str, Any], str]] = field(default_factory=list)
     annotated_urns: list[tuple[str, dict[str, Any]]] = field(default_factory=list)
     relationships: list[tuple[str, str]] = field(default_factory=list)  # Name and destination.
+    wide_floats: list[tuple[Any, Any]] = field(default_factory=list)  # A parent, and a key in it.
+    absent_defaults: list[tuple[dict[str, Any], dict[str, Any]]] = field(default_factory=list)
 
 
 Check = Callable[[Any, Findings], None]
@@ -44,12 +47,65 @@ def inspect(aspect: str, value: Any) -> Findings:
 
 
 def trimmed(aspect: str, value: Any) -> Any:
-    """A valid value without its unknown fields: the same object if it has none."""
-    if inspect(aspect, value).unknown_fields:
-        value = copy.deepcopy(value)
-        for record, name in inspect(aspect, value).unknown_fields:
+    """A valid value without its unknown fields, and with 32 bits to each `float`.
+
+    It is the same object if that changes nothing.
+    """
+    findings = inspect(aspect, value)
+    if findings.unknown_fields or findings.wide_floats:
+        findings = inspect(aspect, value := copy.deepcopy(value))
+        for record, name in findings.unknown_fields:
             del record[name]
+        for parent, key in findings.wide_floats:
+            parent[key] = narrowed(parent[key])
     return value
+
+
+def narrowed(number: float) -> float | str:
+    """As Java prints the nearest 32-bit float."""
+    try:
+        bits = struct.pack(">f", float(number))
+    except OverflowError:
+        return "Infinity" if number > 0 else "-Infinity"
+    [exact] = struct.unpack(">f", bits)
+    for digits in range(9):
+        if struct.pack(">f", short := float(f"{exact:.{digits}e}")) == bits:
+            break
+    return short
+
+
+def are_equal(aspect: str, *values: Any) -> bool:
+    """The server fills in the defaults of required fields before it compares two values."""
+    first, second = filled = copy.deepcopy(values)
+    try:
+        for value in filled:
+            while absent := inspect(aspect, value).absent_defaults:
+                for record, its_field in absent:
+                    record[its_field["name"]] = _without_nulls(its_field["default"])
+    except Invalid:  # A planted value need not fit.
+        return False
+    return first == second
+
+
+def _without_nulls(default: Any) -> Any:
+    if isinstance(default, dict):
+        return {name: _without_nulls(it) for name, it in default.items() if it is not None}
+    return copy.copy(default)
+
+
+def _note_wide_floats(parent: Any, key: Any, findings: Findings) -> None:
+    item = parent[key]
+    if type(item) is list:
+        for position in range(len(item)):
+            _note_wide_floats(item, position, findings)
+    elif type(item) is not str and narrowed(item) != item:
+        findings.wide_floats.append((parent, key))
+
+
+def _holds_floats(schema: Any) -> bool:
+    if isinstance(schema, list):
+        return any(map(_holds_floats, schema))
+    return _holds_floats(schema.get("items")) if isinstance(schema, dict) else schema == "float"
 
 
 @functools.lru_cache(maxsize=4096)
@@ -150,6 +206,8 @@ def _simple(accepts: Callable[[Any], bool], complaint: str) -> Check:
 def _record(fields: list[dict[str, Any]], place: _Place) -> Check:
     required = [field["name"] for field in fields if "default" not in field]
     by_name = {field["name"]: field for field in fields}
+    floats = {field["name"] for field in fields if _holds_floats(field["type"])}
+    defaulted = [it for it in fields if "default" in it and not isinstance(it["type"], list)]
     checks: dict[str, Check] = {}  # Filled as fields are met, since a record may hold itself.
 
     def check(value: Any, findings: Findings) -> None:
@@ -169,6 +227,9 @@ def _record(fields: list[dict[str, Any]], place: _Place) -> Check:
             except Invalid as error:
                 error.path.insert(0, name)
                 raise
+            if name in floats:
+                _note_wide_floats(value, name, findings)
+        findings.absent_defaults += [(value, it) for it in defaulted if it["name"] not in value]
 
     return check
 

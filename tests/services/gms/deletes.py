@@ -45,6 +45,8 @@ def delete_aspect(gms: "GMS", _request: Request, _entity_type: str, urn: str, as
     entity_type = urns.type_of(_authorized(gms, urn))
     if not gms.knows(entity_type, aspect):
         return
+    if gms.release < (0, 14, 1) and not gms.store.row(urn, aspect):
+        raise Rejected(500, "Internal server error occurred")
     if not model.is_timeseries(aspect):
         _delete_rows(gms, urn, None if aspect == urns.key_aspect(urn) else aspect)
     elif series := gms.index.series(urn, aspect):

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from tests.services.gms import conformance, model, timeseries, urns, validators, versioning
+from tests.services.gms import conformance, hooks, model, releases, timeseries, urns, validators, versioning
 from tests.services.gms.backlog import Failures
 from tests.services.gms.messages import Key, Proposal, Rejected, Request, no_such_action
 from tests.services.gms.patch import apply_patch
@@ -51,6 +51,15 @@ def _authorize(gms: "GMS", proposals: Sequence[Proposal]) -> None:
         raise Rejected(403, f"User {ACTOR} is unauthorized to modify entity: {', '.join(refused)}")
 
 
+def _authorize_execution(gms: "GMS", proposal: Proposal) -> None:
+    """A validator does this, so its refusal is no 403."""
+    if proposal.aspect == "dataHubExecutionRequestInput" and gms.release >= (1, 3):
+        _check_readable(proposal)
+        source = proposal.value.get("source", {}).get("ingestionSource")
+        if source and not gms.privileges.allows("execute", source):
+            raise invalid(proposal, "Doesn't have permissions to execute this Ingestion")
+
+
 def _accepted(gms: "GMS", proposals: Sequence[Proposal], *, by_system: bool) -> list[Proposal]:
     """Those that pass the checks which come before any write."""
     accepted, skipped = [], []
@@ -60,6 +69,7 @@ def _accepted(gms: "GMS", proposals: Sequence[Proposal], *, by_system: bool) -> 
             continue
         if not by_system:
             gms.faults.strike("refuse", proposal)
+            _authorize_execution(gms, proposal)
         _check_aspect_name(gms, proposal)
         if proposal.change_type not in _UNSUPPORTED:
             _check_readable(proposal)
@@ -76,7 +86,7 @@ def _accepted(gms: "GMS", proposals: Sequence[Proposal], *, by_system: bool) -> 
 def _is_skipped(gms: "GMS", proposal: Proposal) -> bool:
     """Whether the server logs this proposal, drops it, and still answers 200."""
     name = proposal.entity_type
-    if not model.entity_type(name):
+    if not gms.entity_type(name):
         raise Rejected(422, f"Failed to find entity with name {name} in EntityRegistry")
     is_valid_urn = conformance.is_valid_urn if gms.checks_model else urns.is_well_formed
     if not is_valid_urn(proposal.urn, strict=gms.strict_urns):
@@ -172,6 +182,7 @@ def _commit(gms: "GMS", proposals: list[Proposal], *, by_system: bool) -> Failur
         try:
             sent = _new_value(gms, proposal, current)
             value = rewrites.apply(store, proposal.aspect, sent, current or {})
+            value = releases.without_newer_fields(gms.release, proposal.aspect, value)
             effects = versioning.side_effects(store, *proposal.key, value)
             effects = list(effects) if rewrites.is_latest else []
         except (KeyError, TypeError, AttributeError) as error:  # Only where no model is checked.
@@ -203,12 +214,12 @@ def _new_value(gms: "GMS", proposal: Proposal, current: Value | None) -> Value:
         migrates = gms.rewrites.migrate_domains and b"/domainAssociations" in proposal.raw
         if migrates and current:
             current = synced_domains(current, {})
-        value = apply_patch(proposal.aspect, current, value)
+        value = apply_patch(proposal.aspect, current, value, gms.release)
         if migrates:
             value = synced_domains(value, current or {})
     if gms.alternate_validation or gms.checks_model or proposal.change_type == "PATCH":
         value = _valid_value(gms, proposal, value)
-    return value
+    return releases.without_newer_fields(gms.release, proposal.aspect, value)
 
 
 def _meets_conditions(store: Store, proposal: Proposal) -> bool:
@@ -227,11 +238,25 @@ def _meets_conditions(store: Store, proposal: Proposal) -> bool:
 def _write(gms: "GMS", rows: dict[Key, tuple[Proposal, Value]]) -> None:
     store = gms.store
     new_urns = dict.fromkeys(urn for urn, _ in rows if not store.exists(urn))
+    changed: dict[Key, Value] = {}  # Each with its previous value.
     for key, (proposal, value) in rows.items():
         if not proposal.by_server:
+            row = store.row(*key)
+            if row and _is_equal(gms, key[1], row.value, value):
+                value = row.value
+            else:
+                changed[key] = store.value(*key)
             raw = proposal.raw if value is proposal.value else None
             store.put(*key, value, raw, proposal.system_metadata)
     add_default_aspects(gms, new_urns)
+    if gms.runs_hooks:
+        for key, previous in changed.items():
+            hooks.after_change(store, gms.release, *key, previous)
+
+
+def _is_equal(gms: "GMS", aspect: str, stored: Value, value: Value) -> bool:
+    has_schema = gms.checks_model and aspect not in gms.custom_aspects
+    return stored == value or (has_schema and conformance.are_equal(aspect, stored, value))
 
 
 def add_default_aspects(gms: "GMS", new_urns: Iterable[str]) -> None:

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 from confluent_kafka import KafkaException
 
 from tests.services.gms.consumer import GROUP
-from tests.services.gms.messages import Request
+from tests.services.gms.messages import Rejected, Request
 from tests.services.gms.registry import MCP_TOPIC, TIMESERIES_TOPIC
+from tests.services.gms.releases import MASTER
 
 if TYPE_CHECKING:
     from tests.services.gms.server import GMS
@@ -49,6 +50,8 @@ def offsets(gms: "GMS", request: Request, log: str) -> Any:
 
 def lag(gms: "GMS", request: Request, log: str) -> Any:
     """The newer route, which has the same content."""
+    if gms.release < MASTER:
+        raise Rejected(404, f"No endpoint GET {request.path}")
     return {"transport": "kafka", "consumerGroups": offsets(gms, request, log)}
 
 

@@ -21,6 +21,7 @@ _ANY_TYPE = {
     "read timeseries": "GET_TIMESERIES_ASPECT_PRIVILEGE EDIT_ENTITY DELETE_ENTITY",
     "delete timeseries": "DELETE_ENTITY",
     "read the backlog": "MANAGE_SYSTEM_OPERATIONS",
+    "execute": "EXECUTE_ENTITY",
 }
 _BY_TYPE = {
     "dataHubPolicy": dict.fromkeys(("create", "write", "delete"), "MANAGE_POLICIES"),
@@ -37,6 +38,7 @@ _BY_TYPE = {
     },
     "dataHubIngestionSource": {
         "create": "MANAGE_INGESTION",
+        "execute": "EXECUTE_ENTITY MANAGE_INGESTION",
         "write": "EDIT_ENTITY MANAGE_INGESTION",
         "delete": "DELETE_ENTITY MANAGE_INGESTION",
     },

@@ -31,6 +31,11 @@ def checked_type(name: str) -> model.EntityType:
     raise Rejected(400, f"Failed to find entity with name {name} in EntityRegistry")
 
 
+def _require_type(gms: "GMS", name: str) -> None:
+    if not gms.entity_type(name):
+        raise Rejected(400, f"Failed to find entity with name {name} in EntityRegistry")
+
+
 def capped(count: int) -> int:
     return 5_000 if count > 10_000 else count
 
@@ -38,6 +43,7 @@ def capped(count: int) -> int:
 def list_urns(gms: "GMS", request: Request) -> Any:
     """One entity that may not be read fails its page."""
     body = request.json()
+    _require_type(gms, body["entity"])
     found = _listed(gms, [body["entity"]])
     page = found[body["start"] : body["start"] + body["count"]]
     gms.privileges.require("read", *page)
@@ -46,8 +52,13 @@ def list_urns(gms: "GMS", request: Request) -> Any:
 
 
 def batch_get(gms: "GMS", request: Request, entity_type: str) -> Any:
-    checked_type(entity_type)
+    if gms.release < (0, 14):
+        raise Rejected(404, f"No endpoint POST {request.path}")
+    _require_type(gms, entity_type)
     items = request.json()
+    names = {name for item in items for name in item} - {"urn"}
+    if gms.release < (0, 15) and not all(gms.knows(entity_type, name) for name in names):
+        raise Rejected(500, "Internal server error occurred")
     gms.privileges.require("read", *(checked_urn(item["urn"]) for item in items))
     found = (_entity_v3(gms, request, item["urn"], item.keys() - {"urn"}) for item in items)
     return [entity for entity in found if len(entity) > 1]

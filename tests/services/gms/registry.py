@@ -101,6 +101,8 @@ class Registry:
                 return _error(401, "Unauthorized")
         parts = [unquote(part) for part in request.path.removeprefix(PREFIX).split("/") if part]
         match request.method, *parts:
+            case "GET", "subjects" if self.layout.startswith("pre-") and not self.is_plain:
+                return Response(501)
             case "GET", "subjects":
                 return Response(200, list(self.subjects))
             case "GET", "schemas", "ids", number:

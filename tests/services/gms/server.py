@@ -5,7 +5,7 @@ import json
 import ssl
 from typing import Any, Self
 
-from tests.services.gms import envelope, ingest, model, oauth, registry, routes, urns
+from tests.services.gms import envelope, ingest, model, oauth, registry, releases, routes, urns
 from tests.services.gms.backlog import Backlog
 from tests.services.gms.changelog import ChangeLog
 from tests.services.gms.consumer import ProposalConsumer
@@ -30,7 +30,8 @@ class GMS:
     ) -> None:
         self.token = token
         self.oauth: oauth.OAuth | None = None
-        self.version = "v1.6.0"
+        self.version = releases.VERSIONS["master"]
+        self.runs_hooks = False
         self.time_zone = "GMT"
         self.custom_aspects: set[str] = set()
         self.store = Store()
@@ -86,6 +87,20 @@ class GMS:
         """Store any JSON object under any aspect name, as it was sent, and add nothing."""
         return self._configure(quickstart=False)
 
+    def use_version(self, name: str) -> Self:
+        """Be the whole quickstart of one of `VERSIONS`, with its registry and its hooks."""
+        self.version, self.runs_hooks = releases.VERSIONS[name], True
+        self.registry.use_layout(releases.registry_layout(self.release))
+        return self.use_quickstart()
+
+    @property
+    def release(self) -> releases.Release:
+        return releases.parsed(self.version)
+
+    def entity_type(self, name: str) -> model.EntityType | None:
+        found = model.entity_type(name)
+        return found if found and releases.has(self.release, found.name) else None
+
     def _configure(self, *, quickstart: bool) -> Self:
         self.strict_urns = self.alternate_validation = self.checks_model = quickstart
         self.backlog.poll_size = 500 if quickstart else 1
@@ -96,6 +111,8 @@ class GMS:
     def knows(self, entity_type: str, aspect: str) -> bool:
         """Whether entities of this type may have the aspect."""
         if aspect in self.faults.unknown_aspects:
+            return False
+        if not releases.has(self.release, entity_type, aspect):
             return False
         is_exempt = not self.checks_model or aspect in self.custom_aspects
         return is_exempt or aspect in model.entity_type(entity_type).aspects
