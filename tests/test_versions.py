@@ -12,7 +12,7 @@ from metadata_assets.clients.kafka.messages import LogDecoder
 from metadata_assets.core.errors import PermanentError
 from metadata_assets.recipe.loader import load
 from metadata_assets.sinks import kafka
-from tests.services.gms import VERSIONS
+from tests.services.gms import VERSIONS, conformance
 from tests.support import scan, showcase
 from tests.support.changing import Setup, dataset, deletion, owners, properties, schema, tags
 from tests.support.mirror import dataset_key
@@ -104,7 +104,10 @@ def test_a_scan_with_transformers_is_planned_run_and_undone(server, tmp_path, mo
     setup.edit(A, "globalTags", tags("edited"))
     before = setup.contents()
     scanning = scan.Scan(setup, transformers=STEPS)
-    profile = {"timestampMillis": 1, "fieldProfiles": [{"fieldPath": "id", "nullProportion": 1 / 3}]}
+    profile = {
+        "timestampMillis": 1,
+        "fieldProfiles": [{"fieldPath": "id", "nullProportion": 1 / 3}],
+    }
     scanning.offer(
         *(A, B, (A, "schemaMetadata", schema(id="int")), (A, "datasetProfile", profile)),
         (B, "upstreamLineage", column_lineage(2 / 3)),
@@ -278,9 +281,18 @@ def test_the_showcase_and_a_profiled_scan_arrive(server, mysql, tmp_path, mode):
     known = {key: it for key, it in aspects.items() if server.knows(kinds[key], key[1])}
     setup.run(*((*key, value) for key, value in aspects.items()))
     assert {(it["urn"], it["aspect"]) for it in letters(setup.recipe)} == aspects.keys() - known
-    setup.offer(*((*key, value) for key, value in known.items()))
-    report = verified(setup.recipe, exact=True).source
-    assert report["verdict"] == "equal", (report["counts"], report["gaps"], report["findings"][:5])
+    if not server.multiple_data_products:  # The export has an asset in two of them.
+        result = invoke("verify", setup.recipe)
+        assert "MULTIPLE_DATA_PRODUCTS_PER_ASSET" in result.stdout + result.stderr
+        server.multiple_data_products = True
+        deliver(setup.recipe)
+    # It also has fields that only DataHub Cloud's model knows.
+    trimmed = sum(bool(conformance.inspect(key[1], it).unknown_fields) for key, it in known.items())
+    counts = verified(setup.recipe, exact=True).source
+    assert (counts["refused"], counts["fields_dropped"]) == (len(aspects) - len(known), trimmed)
+    assert counts["matched"] == len(known) - trimmed
+    setup.offer(*((*key, conformance.trimmed(key[1], it)) for key, it in known.items()))
+    assert verdict(setup.recipe) == "equal"
 
     database = mysql.create_database()
     database.execute("CREATE TABLE t (a INT)", "INSERT INTO t VALUES (1), (2), (NULL)")

@@ -86,7 +86,13 @@ LISTS = {"ownership", "globalTags", "glossaryTerms"}
 
 @pytest.mark.parametrize(
     ("version", "patched"),
-    [("v1.7.0", {*LISTS, "domains"}), ("v1.6.0", LISTS), ("v1.5.0", LISTS - {"glossaryTerms"}), ("v0.14.1", set()), ("null", set())],
+    [
+        ("v1.7.0", {*LISTS, "domains"}),
+        ("v1.6.0", LISTS),
+        ("v1.5.0", LISTS - {"glossaryTerms"}),
+        ("v0.14.1", set()),
+        ("null", set()),
+    ],
 )
 def test_a_server_gets_the_patches_it_can_apply_and_the_rest_merged(
     gms, tmp_path, version, patched

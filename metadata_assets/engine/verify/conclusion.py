@@ -171,7 +171,9 @@ class Conclusion:
             yield "The missing or different were sent again, to no effect: see the target's log."
         elif counts[MISSING] or counts[DIFFERENT]:
             yield "`metadata-assets verify --repair` sends the missing or different again."
-        if any(is_about_assets(it.get("aspect"), it.get("fields", ())) for it in self.found.findings):
+        if any(
+            is_about_assets(it.get("aspect"), it.get("fields", ())) for it in self.found.findings
+        ):
             yield ONE_DATA_PRODUCT
         if self.found.exact:
             yield from self._advice_on_leftovers()

@@ -24,8 +24,9 @@ from metadata_assets.state.inventory import WAITING, Inventory, Mark
 
 REPAIRABLE = (MISSING, DIFFERENT, REFUSED)
 ONE_DATA_PRODUCT = (
-    "Before DataHub 1.6, adding an asset to a data product removes it from any other. If the source "
-    "has an asset in several, set MULTIPLE_DATA_PRODUCTS_PER_ASSET=true on the target, or upgrade it."
+    "Before DataHub 1.6, adding an asset to a data product removes it from any other. If the "
+    "source has an asset in several, upgrade the target, or give it the setting "
+    "MULTIPLE_DATA_PRODUCTS_PER_ASSET=true."
 )
 _ENTITIES_PER_CHECK = 100
 
@@ -55,7 +56,9 @@ def resend_mismatches(audit: Audit, source: SourceView, report: Report) -> None:
     if not any(pages()):
         return
     mismatches = chain.from_iterable(audit.mismatches.pages(source.stream.name))
-    if audit.target.is_server and any(is_about_assets(it.record.aspect, it.fields) for it in mismatches):
+    if audit.target.is_server and any(
+        is_about_assets(it.record.aspect, it.fields) for it in mismatches
+    ):
         report.warn(f"The assets of a data product are sent again. {ONE_DATA_PRODUCT}")
     with _repairing(audit, source, report) as channel:
         for records in pages():

@@ -55,11 +55,26 @@ BY_KIM, BY_BO = ({"domain": d, "attribution": {"actor": a}} for d, a in [("a", "
 @pytest.mark.parametrize(
     ("aspect", "sent", "stored", "kind"),
     [
-        ("datasetProfile", profile(nullProportion=1 / 3), profile(nullProportion=0.33333334), "matched"),
-        ("datasetProfile", profile(nullProportion=0.3333333), profile(nullProportion=0.33333334), "different"),
+        (
+            "datasetProfile",
+            profile(nullProportion=1 / 3),
+            profile(nullProportion=0.33333334),
+            "matched",
+        ),
+        (
+            "datasetProfile",
+            profile(nullProportion=0.3333333),
+            profile(nullProportion=0.33333334),
+            "different",
+        ),
         ("datasetProfile", profile(nullProportion=10**400), profile(nullProportion=1), "different"),
         ("datasetProfile", profile(nullCount=2**24 + 1), profile(nullCount=2**24), "different"),
-        ("datasetProfile", profile(histogram={"heights": [2**24 + 1]}), profile(histogram={"heights": [1.6777216e7]}), "matched"),
+        (
+            "datasetProfile",
+            profile(histogram={"heights": [2**24 + 1]}),
+            profile(histogram={"heights": [1.6777216e7]}),
+            "matched",
+        ),
         ("dataHubPolicyInfo", {}, {"editable": False}, "different"),
         ("dataHubPolicyInfo", {"editable": True}, {}, "matched"),
         ("formInfo", {"actors": {"owners": True, "users": []}}, {}, "matched"),

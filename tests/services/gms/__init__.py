@@ -29,7 +29,8 @@ The validators in `validators.py` always run. Further settings:
     gms.time_zone
     gms.version = "v1.5.0"                            # that release's model, patches and routes
     gms.runs_hooks = True                             # siblings, documentation, data products
-    gms.use_version("1.5")                            # one of VERSIONS: both, and its registry
+    gms.multiple_data_products = False                # an asset leaves its other product
+    gms.use_version("1.5")                            # one of VERSIONS: all three, and its registry
     gms.rewrites.unknown_fields = {"newField"}        # dropped, as by an older server
     GMS(tls=certificates.server_context(require_client=True))  # fixture, or tls.Certificates(dir)
 

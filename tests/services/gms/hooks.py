@@ -3,11 +3,13 @@
 The real ones act a little later. These act at once, and documentation travels one step only.
 """
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tests.services.gms import urns
-from tests.services.gms.releases import Release
 from tests.services.gms.store import Store, now
+
+if TYPE_CHECKING:
+    from tests.services.gms.server import GMS
 
 Value = dict[str, Any]
 
@@ -15,12 +17,13 @@ _ACTION = "urn:li:dataHubAction:datahub_doc_propagation_action"
 _COLUMNS = {"schemaMetadata": "fields", "editableSchemaMetadata": "editableSchemaFieldInfo"}
 
 
-def after_change(store: Store, release: Release, urn: str, aspect: str, previous: Value) -> None:
+def after_change(gms: "GMS", urn: str, aspect: str, previous: Value) -> None:
+    store = gms.store
     if aspect in {"upstreamLineage", "subTypes"} and urns.type_of(urn) == "dataset":
         _associate_siblings(store, urn, aspect)
     elif aspect in _COLUMNS:
         _propagate_documentation(store, urn, aspect, previous)
-    elif aspect == "dataProductProperties" and release < (1, 6):
+    elif aspect == "dataProductProperties" and not gms.multiple_data_products:
         _unset_other_products(store, urn, previous)
 
 

@@ -4,7 +4,16 @@ import json
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from tests.services.gms import conformance, hooks, model, releases, timeseries, urns, validators, versioning
+from tests.services.gms import (
+    conformance,
+    hooks,
+    model,
+    releases,
+    timeseries,
+    urns,
+    validators,
+    versioning,
+)
 from tests.services.gms.backlog import Failures
 from tests.services.gms.messages import Key, Proposal, Rejected, Request, no_such_action
 from tests.services.gms.patch import apply_patch
@@ -251,7 +260,7 @@ def _write(gms: "GMS", rows: dict[Key, tuple[Proposal, Value]]) -> None:
     add_default_aspects(gms, new_urns)
     if gms.runs_hooks:
         for key, previous in changed.items():
-            hooks.after_change(store, gms.release, *key, previous)
+            hooks.after_change(gms, *key, previous)
 
 
 def _is_equal(gms: "GMS", aspect: str, stored: Value, value: Value) -> bool:

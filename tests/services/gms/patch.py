@@ -1,6 +1,6 @@
 """DataHub's JSON patch, after its Java templates.
 
-Arrays become maps by their items' keys, a plain JSON Patch is applied, and they become arrays again.
+Arrays become maps by their items' keys, a plain JSON Patch is applied, and they turn back.
 """
 
 import copy

@@ -31,7 +31,7 @@ class GMS:
         self.token = token
         self.oauth: oauth.OAuth | None = None
         self.version = releases.VERSIONS["master"]
-        self.runs_hooks = False
+        self.runs_hooks, self.multiple_data_products = False, True
         self.time_zone = "GMT"
         self.custom_aspects: set[str] = set()
         self.store = Store()
@@ -90,6 +90,7 @@ class GMS:
     def use_version(self, name: str) -> Self:
         """Be the whole quickstart of one of `VERSIONS`, with its registry and its hooks."""
         self.version, self.runs_hooks = releases.VERSIONS[name], True
+        self.multiple_data_products = self.release >= (1, 6)
         self.registry.use_layout(releases.registry_layout(self.release))
         return self.use_quickstart()
 

@@ -100,7 +100,9 @@ def test_a_float_keeps_32_bits_in_a_timeseries_too(server, urn):
     assert server.send(proposal(urn, "datasetProfile", profile)).ok
     path = "/aspects?action=getTimeseriesAspectValues"
     body = {"urn": urn, "entity": "dataset", "aspect": "datasetProfile", "limit": 10}
-    [found] = server.eventually(lambda: server.request("POST", path, body).json()["value"]["values"])
+    [found] = server.eventually(
+        lambda: server.request("POST", path, body).json()["value"]["values"]
+    )
     [column] = json.loads(found["aspect"]["value"])["fieldProfiles"]
     assert column["nullProportion"] == 0.33333334
 
