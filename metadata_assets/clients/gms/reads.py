@@ -261,7 +261,10 @@ def _send(http: Http, path: str, body: Any, max_bytes: int | None = None) -> Ans
         raise Forbidden(f"{response.url} answered {reason(response)}")
     if response.status == 404 and path.startswith("/openapi/v3"):
         _refuse_old_server(http)
-        raise PermanentError(f"{http.endpoint.url} has no batch read API. Give the address of GMS.")
+        raise PermanentError(
+            f"{http.endpoint.url} has no batch read API. It takes DataHub 0.15 or later, and the "
+            "address of GMS."
+        )
     if response.status == 500:  # A real server fault, so the request is now retried.
         try:
             response = http.send(method, path, raw, max_bytes=max_bytes)

@@ -84,5 +84,5 @@ def test_timeseries_values_are_paged_even_where_many_share_a_time(gms, http, mon
 
 def test_a_server_without_the_batch_api_is_named(gms, http):
     gms.faults.fail(404, when=everything)
-    with pytest.raises(PermanentError, match=r"0\.14 or later"):
+    with pytest.raises(PermanentError, match=r"0\.15 or later"):
         reads.entities(http, TAGS)

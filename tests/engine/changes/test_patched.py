@@ -1,11 +1,8 @@
-"""`plan`, `verify` and `undo` against a server that gives DataHub's recorded patch results."""
-
-import copy
+"""`plan`, `verify` and `undo` of the patches whose results were recorded from DataHub."""
 
 import pytest
 
 from metadata_assets.core.model.patch import SERVER_STAMP
-from tests.services.gms import ingest
 from tests.support.changing import Setup, add_tag, dataset, tags
 from tests.support.patch_cases import CASES, NOW, patch_record
 from tests.support.pipeline import invoke
@@ -29,14 +26,8 @@ def without_times(value):
 
 
 @pytest.mark.parametrize("aspect", OF_DATASETS)
-def test_patches_are_planned_verified_and_undone(tmp_path, gms, monkeypatch, aspect):
+def test_patches_are_planned_verified_and_undone(tmp_path, gms, aspect):
     cases = {dataset(case.name): case for case in CASES if case.aspect == aspect and case.result}
-
-    def recorded(aspect, current, patch):
-        matching = (it.result for it in cases.values() if (it.stored, it.patch) == (current, patch))
-        return copy.deepcopy(next(matching))
-
-    monkeypatch.setattr(ingest, "apply_patch", recorded)
     server = Setup(tmp_path, gms)
     for urn, case in cases.items():
         server.edit(urn, "status", {"removed": False})
