@@ -1,7 +1,7 @@
 """Reading parsed JSON whose shape nobody has checked."""
 
 import math
-import struct
+from array import array
 from typing import Any
 
 
@@ -35,11 +35,11 @@ def is_same(old: Any, new: Any) -> bool:
 def as_float32(number: float) -> float:
     """Returns the shortest decimal that is the same 32-bit float."""
     try:
-        packed = struct.pack("f", float(number))
-    except OverflowError:
+        narrow = array("f", [number])
+    except OverflowError:  # An integer that is too large for any float.
         return math.inf if number > 0 else -math.inf
-    decimals = (float(f"{struct.unpack('f', packed)[0]:.{digits}g}") for digits in range(1, 10))
-    return next(decimal for decimal in decimals if struct.pack("f", decimal) == packed)
+    decimals = (float(f"{narrow[0]:.{digits}g}") for digits in range(1, 10))
+    return next(decimal for decimal in decimals if array("f", [decimal]) == narrow)
 
 
 def depth(value: Any) -> int:

@@ -75,6 +75,12 @@ BY_KIM, BY_BO = ({"domain": d, "attribution": {"actor": a}} for d, a in [("a", "
             profile(histogram={"heights": [1.6777216e7]}),
             "matched",
         ),
+        (
+            "datasetProfile",
+            profile(nullProportion=3.4028234e38),
+            profile(nullProportion=3.4028235e38),
+            "matched",
+        ),
         ("dataHubPolicyInfo", {}, {"editable": False}, "different"),
         ("dataHubPolicyInfo", {"editable": True}, {}, "matched"),
         ("formInfo", {"actors": {"owners": True, "users": []}}, {}, "matched"),

@@ -4,8 +4,9 @@ Each schema becomes a tree of small functions when it is first needed.
 """
 
 import copy
+import ctypes
 import functools
-import struct
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -63,13 +64,11 @@ def trimmed(aspect: str, value: Any) -> Any:
 
 def narrowed(number: float) -> float | str:
     """As Java prints the nearest 32-bit float."""
-    try:
-        bits = struct.pack(">f", float(number))
-    except OverflowError:
+    exact = ctypes.c_float(max(-1e39, min(number, 1e39))).value
+    if math.isinf(exact):
         return "Infinity" if number > 0 else "-Infinity"
-    [exact] = struct.unpack(">f", bits)
     for digits in range(9):
-        if struct.pack(">f", short := float(f"{exact:.{digits}e}")) == bits:
+        if ctypes.c_float(short := float(f"{exact:.{digits}e}")).value == exact:
             break
     return short
 
