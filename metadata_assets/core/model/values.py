@@ -1,5 +1,7 @@
 """Reading parsed JSON whose shape nobody has checked."""
 
+import math
+from array import array
 from typing import Any
 
 
@@ -28,6 +30,16 @@ def is_same(old: Any, new: Any) -> bool:
     if type(old) is list and type(new) is list:
         return len(old) == len(new) and all(map(is_same, old, new))
     return bool(old == new) and (type(old) is bool) == (type(new) is bool)
+
+
+def as_float32(number: float) -> float:
+    """Returns the shortest decimal that is the same 32-bit float."""
+    try:
+        narrow = array("f", [number])
+    except OverflowError:  # An integer that is too large for any float.
+        return math.inf if number > 0 else -math.inf
+    decimals = (float(f"{narrow[0]:.{digits}g}") for digits in range(1, 10))
+    return next(decimal for decimal in decimals if array("f", [decimal]) == narrow)
 
 
 def depth(value: Any) -> int:
