@@ -15,6 +15,7 @@ import filelock
 from duckdb import DuckDBPyConnection as Connection
 
 from metadata_assets.catalog import index, tables
+from metadata_assets.core import private
 from metadata_assets.core.errors import PermanentError, TransientError, UsageError
 
 LOCK_TIMEOUT_SECONDS = 600.0
@@ -46,10 +47,11 @@ class CatalogFile:
     def prepare(self) -> None:
         """Makes the file if there is none, and indexes it if it needs that."""
         with self.catalog_errors():
-            self.path.parent.mkdir(parents=True, exist_ok=True)
+            private.make_folder(self.path.parent)
             with self._locked():
                 if not self.exists:
                     self._create()
+                    private.restrict(self.path)
                 self._bring_up_to_date()
 
     def try_options(self) -> None:

@@ -8,6 +8,7 @@ from typing import Any, BinaryIO
 
 from metadata_assets.catalog.file import CatalogFile
 from metadata_assets.catalog.tables import ROWS, TEXTS, from_stored, id_of, json_list
+from metadata_assets.core import private
 from metadata_assets.core.errors import PermanentError, UsageError
 from metadata_assets.core.model import aspects
 from metadata_assets.core.model.file_format import encode_entry
@@ -95,7 +96,7 @@ def export(file: CatalogFile, target: str | os.PathLike[str], *, all_versions: b
     draft = path.parent / f".{path.name}.{os.getpid()}"
     try:
         _refuse_to_replace(path)
-        with draft.open("wb") as out:
+        with open(draft, "wb", opener=private.opener) as out:
             count = write_entries(proposals(file, all_versions=all_versions), out)
         draft.replace(path)
     except OSError as error:

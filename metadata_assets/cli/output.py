@@ -20,10 +20,10 @@ _STACK = re.compile(r"^Traceback \(most recent call last\):\n(?: .*\n)*", re.MUL
 
 
 def say(text: str = "", colour: str | None = None, *, error: bool = False) -> None:
-    """Metadata may hold terminal escapes, which are shown and not obeyed."""
+    """Secrets are masked. Metadata may hold terminal escapes, which are shown and not obeyed."""
     if sys.stderr.isatty():
         print(_ERASE_LINE, end="", file=sys.stderr, flush=True)
-    visible = printable.lines(text)
+    visible = printable.lines(redact(text))
     typer.secho(visible, fg=None if os.environ.get("NO_COLOR") else colour, err=error)
 
 

@@ -9,6 +9,7 @@ import typer
 from metadata_assets.cli import options, output, report
 from metadata_assets.cli.options import AsJson, End, RecipeFile, ReportFile, Start, Verbose
 from metadata_assets.core.errors import PermanentError, UsageError
+from metadata_assets.core.redaction import redact_all
 
 if TYPE_CHECKING:
     from metadata_assets.core.model.results import RunReport
@@ -38,7 +39,7 @@ def plan(
             window = options.window_of(run.pipeline, start, end)
             with plans_of_run(run, window) as plans:
                 if as_json:
-                    output.stream_json(plans_as_json(plans), sys.stdout)
+                    output.stream_json(redact_all(plans_as_json(plans)), sys.stdout)
                 else:
                     _show(plans)
     except UsageError as error:

@@ -14,6 +14,7 @@ import typer
 
 from metadata_assets.cli import output, summary
 from metadata_assets.cli.startup import gc_paused
+from metadata_assets.core import private
 from metadata_assets.core.errors import Error, UsageError
 
 if TYPE_CHECKING:
@@ -111,8 +112,10 @@ def _save(report: "RunReport", path: Path | None) -> None:
         return
     verification = next((step for step in report.steps.values() if step.verifies), None)
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("w", encoding="utf-8", errors="backslashreplace") as file:
+        private.make_folder(path.parent)
+        with open(
+            path, "w", encoding="utf-8", errors="backslashreplace", opener=private.opener
+        ) as file:
             if verification and path.suffix.lower() in (".html", ".htm"):
                 from metadata_assets.engine.verify.page import render
 

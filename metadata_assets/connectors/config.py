@@ -26,6 +26,8 @@ class ConnectorConfig(Config):
     """The interpreter of an environment that exists already. Nothing is installed then."""
     timeout_seconds: PositiveFloat = 4 * 3600
     """The longest wait for the connector's next record."""
+    table_data: bool = False
+    """Let an official source's profiles keep sample values, value frequencies and text extremes."""
 
     @field_validator("version")
     @classmethod

@@ -22,6 +22,7 @@ from typing import IO
 
 from uv import find_uv_bin
 
+from metadata_assets.core import private
 from metadata_assets.core.errors import PermanentError, TransientError, UsageError
 from metadata_assets.core.home import home
 from metadata_assets.core.model.report import log
@@ -121,7 +122,7 @@ def _absolute(requirement: str) -> str:
 @contextmanager
 def _lock(environment: Environment, *, wait: bool) -> Iterator[IO[str]]:
     try:
-        folder().mkdir(parents=True, exist_ok=True)
+        private.make_folder(folder())
         file = environment.path.with_suffix(".lock").open("a")
     except OSError as error:
         raise PermanentError(

@@ -21,7 +21,7 @@ from typing import IO, Any, NamedTuple, cast
 from metadata_assets.connectors.config import ConnectorConfig
 from metadata_assets.core.errors import PermanentError, TransientError, UsageError
 from metadata_assets.core.model.report import log
-from metadata_assets.core.redaction import redact
+from metadata_assets.core.redaction import redact, remember
 
 _PROGRAM = Path(__file__).with_name("child") / "__main__.py"
 _ERRORS = {"usage": UsageError, "permanent": PermanentError, "transient": TransientError}
@@ -131,7 +131,8 @@ class Child:
         if exited:  # Its own children may hold the pipes open.
             _kill_group(self._process)
         ready = self._selector.select(0 if exited else _POLL_SECONDS)
-        for key, _ in ready:
+        # The log comes last, since a message may name the secrets in it.
+        for key, _ in sorted(ready, key=lambda event: event[0].fd == self._log):
             if key.fd == self._input:
                 self._write()
             else:
@@ -169,11 +170,14 @@ class Child:
         if b"\n" not in data:
             return
         *lines, self._unfinished[pipe] = unfinished.split(b"\n")
-        if pipe == self._output:
-            self._messages += lines
-        else:
-            for line in lines:
+        for line in lines:
+            if pipe == self._log:
                 self._relay(bytes(line))
+            elif line.startswith(b'["secrets"'):
+                for secret in json.loads(line)[1]:
+                    remember(secret)
+            else:
+                self._messages.append(line)
 
     def _relay(self, line: bytes) -> None:
         """Logs a line of the child's output, at its own level if it is a `logging` record."""

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import yaml
 
+from metadata_assets.core import private
 from metadata_assets.core.home import home
 from metadata_assets.core.model.aspects import Json
 from metadata_assets.core.model.results import RunReport
@@ -52,7 +53,7 @@ def set_up() -> Iterator[Demo]:
     """Makes the demo's sources and recipes anew. Its mock servers run until the block ends."""
     demo = Demo(home() / "demo", {})
     shutil.rmtree(demo.folder, ignore_errors=True)
-    demo.recipes.mkdir(parents=True)
+    private.make_folder(demo.recipes)
     first_day = sample.write_table(demo.database)
     with ExitStack() as servers:
         demo.kafka_connection.update(servers.enter_context(kafka.cluster()))

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import re
 from datetime import UTC, datetime
 from importlib.metadata import version
 from typing import Any
@@ -11,7 +10,6 @@ from metadata_assets.core.model import urn
 from metadata_assets.core.model.aspects import Json
 from metadata_assets.core.model.proposal import Proposal
 from metadata_assets.core.model.results import WRITTEN, RunReport
-from metadata_assets.core.redaction import MASK
 from metadata_assets.recipe.loader import Pipeline
 from metadata_assets.sources.official import OfficialConfig
 from metadata_assets.sources.official.report import TABLES
@@ -19,8 +17,6 @@ from metadata_assets.sources.official.report import TABLES
 _EXECUTOR = "__datahub_cli_"
 # These keep an entry well under the size that a server takes.
 _MESSAGES, _MESSAGE_LENGTH = 50, 1000
-# The official client hides these too, whatever they hold.
-_MAY_HOLD_SECRET = re.compile(r"options|sqlalchemy_uri|.*[-_]key([-_]id)?")
 
 
 def request(pipeline: Pipeline, run: RunReport, *, with_recipe: bool) -> list[Proposal]:
@@ -31,7 +27,7 @@ def request(pipeline: Pipeline, run: RunReport, *, with_recipe: bool) -> list[Pr
     name = f"[CLI] {key['type']}"
     name += f" ({key['platform_instance']})" if "platform_instance" in key else ""
     name += f" [{key['pipeline_name']}]" if "pipeline_name" in key else ""
-    recipe = json.dumps(_masked(run.recipe), default=str) if with_recipe else ""
+    recipe = json.dumps(run.recipe, default=str) if with_recipe else ""
     shown = {"recipe": recipe, "version": _us()}
     info = {
         "name": name,
@@ -103,15 +99,6 @@ def _source_key(pipeline: Pipeline) -> Json:
         settings = config.settings if isinstance(config, OfficialConfig) else dict(config)
         key["platform_instance"] = settings.get("platform_instance")
     return key
-
-
-def _masked(settings: Any) -> Any:
-    if isinstance(settings, dict):
-        return {
-            key: MASK if _MAY_HOLD_SECRET.fullmatch(str(key)) else _masked(value)
-            for key, value in settings.items()
-        }
-    return [_masked(item) for item in settings] if isinstance(settings, list) else settings
 
 
 def _execution(run: RunReport) -> str:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from metadata_assets.clients.gms.config import ServerConfig
+from metadata_assets.core import private
 from metadata_assets.core.errors import Error, PermanentError, TransientError, describe
 from metadata_assets.core.model.proposal import Proposal
 from metadata_assets.core.model.report import Report
@@ -37,7 +38,8 @@ def report_run(
         if isinstance(settings, FileSettings) and ends:
             with _noting_faults(reporter, run, report):
                 text = json.dumps(ingestion_page.structured_report(pipeline, run, link), indent=2)
-                Path(settings.filename).expanduser().write_text(text + "\n")
+                with open(Path(settings.filename).expanduser(), "w", opener=private.opener) as file:
+                    file.write(text + "\n")
         elif isinstance(settings, PageSettings) and ends:
             with _noting_faults(reporter, run, report):
                 _to_page(pipeline, settings, run, ingestion_page.result(pipeline, run, link))

@@ -3,6 +3,7 @@
 import logging
 import os
 import traceback
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from typing import Any, TypeVar
@@ -35,6 +36,8 @@ Context = dg.AssetExecutionContext | dg.OpExecutionContext
 
 RETRY_DELAY_SECONDS = 10
 _FAILURES_SHOWN = 5
+# Each line is an event in Dagster's database.
+CONNECTOR_LINES, _CONNECTOR_LINE_LENGTH = 100, 4000
 
 
 def resource_key(outline: Outline) -> str:
@@ -78,9 +81,25 @@ class _DagsterLogHandler(logging.Handler):
     def __init__(self, context: Context) -> None:
         super().__init__(logging.INFO)
         self._log = context.log
+        self._connector_lines = Counter[str]()
 
     def emit(self, record: logging.LogRecord) -> None:
-        self._log.log(record.levelno, redact(record.getMessage()))
+        text = redact(record.getMessage())
+        if hasattr(record, "from_connector"):
+            # Each level has its own count, so that chatter cannot crowd an error out.
+            self._connector_lines[level := record.levelname] += 1
+            excess = self._connector_lines[level] - CONNECTOR_LINES
+            if excess > 1:
+                return
+            if excess == 1:
+                text = (
+                    f"The connector's further {level} lines are left out. "
+                    "`metadata-assets run --verbose` shows them all."
+                )
+            elif len(text) > _CONNECTOR_LINE_LENGTH:  # A traceback has its cause at the end.
+                half = _CONNECTOR_LINE_LENGTH // 2
+                text = f"{text[:half]} … {text[-half:]}"
+        self._log.log(record.levelno, text)
 
 
 def execute(context: Context, outline: Outline, work: Callable[[RunContext], T]) -> T:

@@ -11,6 +11,7 @@ from pathlib import Path
 import dagster as dg
 import filelock
 
+from metadata_assets.core import private
 from metadata_assets.core.errors import PermanentError, UsageError
 from metadata_assets.core.home import home
 from metadata_assets.core.model.aspects import Json
@@ -45,7 +46,7 @@ def dagster_home() -> Path:
         return folder
     settings = home() / "dagster" / "dagster.yaml"
     if not settings.exists():
-        settings.parent.mkdir(parents=True, exist_ok=True)
+        private.make_folder(settings.parent)
         draft = shutil.copy(Path(__file__).with_name(settings.name), f"{settings}.{os.getpid()}")
         Path(draft).replace(settings)
     return settings.parent
@@ -53,6 +54,7 @@ def dagster_home() -> Path:
 
 def open_instance() -> dg.DagsterInstance:
     folder = dagster_home()
+    private.make_folder(home())
     # Without the lock, two processes could both try to create its tables.
     with filelock.FileLock(home() / "dagster.lock", timeout=120):
         instance = internals.instance_at(folder)

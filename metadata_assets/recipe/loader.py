@@ -20,7 +20,7 @@ from metadata_assets.core.config.base import warnings_in
 from metadata_assets.core.config.documents import read_document, read_with_warning
 from metadata_assets.core.errors import UsageError
 from metadata_assets.core.model.aspects import Json
-from metadata_assets.recipe import variables
+from metadata_assets.recipe import key_files, variables
 from metadata_assets.recipe.official import connector_of
 from metadata_assets.recipe.schema import Orchestration, Recipe, Verification
 from metadata_assets.sinks import SinkChoice
@@ -138,7 +138,8 @@ def from_document(written: Json, path: Path) -> Pipeline:
     except ValueError as error:
         raise _usage_error(path, [*_unknown_types(written), *str(error).splitlines()]) from None
     redaction.remember_all(document)
-    document = variables.with_inline_files(document, variables.temporary_file)
+    key_files.clear_abandoned()
+    document = variables.with_inline_files(document, key_files.save)
     document["sink"] = document.get("sink") or _default_sink()
     if not document["sink"]:
         raise _usage_error(path, [*_unknown_types(written), _NO_SINK])

@@ -1,11 +1,8 @@
 """Environment variables in a recipe's values, by the official client's rules."""
 
-import atexit
 import os
 import re
-import tempfile
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import Callable, Collection
 from typing import Any
 
 import expandvars
@@ -20,8 +17,11 @@ _TO_FILE = "__DATAHUB_TO_FILE_"
 _NAME = re.compile(r"\$\{?(\w+)", re.ASCII)
 
 
-def expand(text: str) -> str:
-    """Expands a value's variables. Its ValueError never quotes the text, which may be secret."""
+def expand(text: str, shown: Collection[str] = ()) -> str:
+    """Expands a value's variables, and has all but those `shown` masked from now on.
+
+    Its ValueError never quotes the text, which may be secret.
+    """
     braced = "}" in text.partition("${")[2]
     if not braced and not text.startswith("$"):
         return text
@@ -29,9 +29,9 @@ def expand(text: str) -> str:
         raise ValueError(
             f"a value may have at most {MAX_VARIABLES} variables, in {MAX_LENGTH:,} characters."
         )
-    names = _NAME.findall(text)
-    for name in filter(redaction.is_secret_key, names):
-        redaction.remember(os.environ.get(name, ""))
+    for name in _NAME.findall(text):
+        if name not in shown or redaction.is_secret_key(name):
+            redaction.remember_variable(name, os.environ.get(name, ""))
     try:
         # A copy, since `${V:=d}` assigns.
         return str(expandvars.expand(text, nounset=True, environ=dict(os.environ)))
@@ -51,7 +51,7 @@ def expand(text: str) -> str:
 def expand_all(document: Any) -> Any:
     """Expands the variables in a copy. Raises ValueError with a line for each key at fault."""
     problems: list[str] = []
-    expanded = _expanded(document, problems)
+    expanded = _expanded(document, problems, _in_name(document))
     if problems:
         raise ValueError("\n".join(problems))
     return expanded
@@ -59,16 +59,21 @@ def expand_all(document: Any) -> Any:
 
 def expand_those_set(document: Any) -> Any:
     """Expands the variables in a copy, and keeps a value that cannot be expanded as it is."""
-    return _expanded(document, problems=[])
+    return _expanded(document, [], _in_name(document))
 
 
-def _expanded(value: Any, problems: list[str], path: str = "") -> Any:
+def _in_name(document: Any) -> list[str]:
+    """Lists the variables in a pipeline's name, which every screen has to show."""
+    return _NAME.findall(str(document.get("pipeline_name"))) if isinstance(document, dict) else []
+
+
+def _expanded(value: Any, problems: list[str], shown: list[str], path: str = "") -> Any:
     if isinstance(value, dict):
-        return {key: _expanded(item, problems, f"{path}{key}.") for key, item in value.items()}
+        return {key: _expanded(it, problems, shown, f"{path}{key}.") for key, it in value.items()}
     if isinstance(value, list):
-        return [_expanded(item, problems, f"{path}{n}.") for n, item in enumerate(value)]
+        return [_expanded(item, problems, shown, f"{path}{n}.") for n, item in enumerate(value)]
     try:
-        return expand(value) if isinstance(value, str) else value
+        return expand(value, shown) if isinstance(value, str) else value
     except ValueError as error:
         problems.append(f"{path[:-1]}: {error}")
         return value
@@ -87,11 +92,3 @@ def with_inline_files(value: Any, save: Callable[[str], str]) -> Any:
         else:
             copy[key] = with_inline_files(item, save)
     return copy
-
-
-def temporary_file(text: str) -> str:
-    """Writes a file that only this user can read, and that is removed when the process ends."""
-    with tempfile.NamedTemporaryFile("w", encoding="utf-8", delete=False) as file:
-        file.write(text)
-    atexit.register(Path(file.name).unlink, missing_ok=True)
-    return file.name

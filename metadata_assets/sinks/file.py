@@ -12,6 +12,7 @@ from typing import BinaryIO
 
 from pydantic import Field
 
+from metadata_assets.core import private
 from metadata_assets.core.errors import PermanentError
 from metadata_assets.core.model.file_entries import read_entries
 from metadata_assets.core.model.file_format import decode_entry, encode_entry
@@ -64,8 +65,8 @@ def _open(config: FileSinkConfig, context: SinkContext) -> Iterator[Writer]:
     path = config.path.with_name(f".{config.path.name}.{context.run_id}.{time.time_ns()}.part")
     context.report.sink["file"] = str(config.path)
     with _file_errors(config):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        part = path.open("wb", buffering=1 << 20)
+        private.make_folder(path.parent)
+        part = open(path, "wb", buffering=1 << 20, opener=private.opener)
     try:
         with part:
             yield _FileWriter(config, part)
@@ -88,7 +89,7 @@ def _finish(config: FileSinkConfig, context: SinkContext, is_whole: bool) -> Non
         )
     whole = parts[-1].with_suffix(".whole.part")
     with _file_errors(config):
-        with whole.open("wb") as output:
+        with open(whole, "wb", opener=private.opener) as output:
             output.write(b"[")
             for number, path in enumerate(path for path in parts if path.stat().st_size):
                 with path.open("rb") as part:

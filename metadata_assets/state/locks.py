@@ -11,6 +11,7 @@ import filelock
 import sqlalchemy as sa
 
 from metadata_assets.clients.database import database_errors
+from metadata_assets.core import private
 from metadata_assets.core.errors import PermanentError, TransientError
 
 _POLL_SECONDS = 0.05
@@ -66,7 +67,7 @@ class FileLock(Lock):
 
     def _attempt(self) -> bool:
         try:
-            self._path.parent.mkdir(exist_ok=True)
+            private.make_folder(self._path.parent)
             self._lock.acquire(blocking=False)
         except filelock.Timeout:
             return False

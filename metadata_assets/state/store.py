@@ -16,7 +16,7 @@ from metadata_assets.clients.database import (
     DatabaseConfig,
     database_errors,
 )
-from metadata_assets.core import redaction
+from metadata_assets.core import private, redaction
 from metadata_assets.core.errors import PermanentError, UsageError
 from metadata_assets.core.home import home
 from metadata_assets.state import tables
@@ -175,7 +175,9 @@ def _postgres(address: sa.URL) -> sa.Engine:
 
 def _sqlite(address: sa.URL) -> sa.Engine:
     file = Path(str(address.database)).expanduser().resolve()
-    file.parent.mkdir(parents=True, exist_ok=True)
+    private.make_folder(file.parent)
+    if not file.exists():  # SQLite gives its journals the same mode.
+        file.touch(mode=0o600)
     engine = sa.create_engine(
         address.set(database=str(file)),
         hide_parameters=True,

@@ -2,7 +2,8 @@
 
 import pytest
 
-from metadata_assets.core.redaction import redact, remember
+from metadata_assets.core.redaction import redact, remember, remember_all, remember_variable
+from metadata_assets.recipe.variables import expand_all
 from tests.support.pipeline import invoke, source, write_recipe
 
 
@@ -63,3 +64,40 @@ def test_a_mistyped_sink_gets_a_readable_suggestion(tmp_path):
     mysql = source("mysql", username="reader", password="datahub")
     result = invoke("check", write_recipe(tmp_path, mysql, {"type": "datahub-rst"}))
     assert "`datahub-rst` is not a type we know. Did you mean `datahub-rest`?" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("value", "text", "shown"),
+    [
+        ("open-sesame", "login open-sesame failed", "login ${LOGIN} failed"),
+        ("a b@c/d", "as a b%40c%2Fd or a%20b%40c%2Fd", "as ${LOGIN} or ${LOGIN}"),
+        ("line-one\nline-two", "near line-two", "near ${LOGIN}"),
+        ("shop_eu", "shop_eu: urn:li:container:shop_eu", "${LOGIN}: urn:li:container:shop_eu"),
+        ("100", "Stored 100 records", "Stored 100 records"),
+        ("true", "it is true", "it is true"),
+    ],
+)
+def test_any_variable_is_shown_by_its_name(value, text, shown):
+    remember_variable("LOGIN", value)
+    assert redact(text) == shown
+
+
+def test_a_secret_stays_one_whichever_variable_holds_it_too():
+    remember_variable("BEFORE", "open-sesame")
+    remember("open-sesame")
+    remember_variable("AFTER", "open-sesame")
+    assert redact("urn:li:tag:open-sesame") == "urn:li:tag:***"
+
+
+def test_a_pipelines_name_and_plain_settings_stay_readable(monkeypatch):
+    monkeypatch.setenv("DB", "shop_eu")
+    settings = {
+        "pipeline_name": "pg_${DB}",
+        "partition_key": "order_day",
+        "credential": {"type": "service_account"},
+        "secret_pattern": {"allow": ["public"]},
+        "auth": {"client_id": "ingestion"},
+    }
+    remember_all(expand_all(settings))
+    text = "pg_shop_eu order_day service_account public ingestion"
+    assert redact(text) == text

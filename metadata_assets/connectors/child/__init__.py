@@ -18,5 +18,6 @@ The parent's first message names the task, and holds the recipe. Then:
 
 A record is `[urn, aspect, value, system metadata, change type, headers]`, with its JSON as text.
 A source sends each with the reason that it cannot be delivered, or with null.
+The child sends `secrets`, a list of values to mask, before any output that may hold one.
 The child may send `error` at any time, and the parent then kills it.
 """

@@ -21,14 +21,27 @@ class Parent:
         os.dup2(2, 1)
         sys.stdout = sys.stderr
         self._sending = threading.Lock()
+        self._secrets_sent: set[str] = set()
         self._received: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         threading.Thread(target=self._listen, daemon=True).start()
-        logging.basicConfig(handlers=[_Log()], format="%(message)s", level=logging.WARNING)
+        logging.basicConfig(handlers=[_Log(self)], format="%(message)s", level=logging.WARNING)
         logging.getLogger("datahub").setLevel(logging.INFO)
         logging.getLogger("datahub.ingestion.api.source").setLevel(logging.WARNING)  # Only chatter.
         logging.captureWarnings(True)
 
     def send(self, kind: str, body: Any = None) -> None:
+        self.send_secrets()
+        self._send(kind, body)
+
+    def send_secrets(self) -> None:
+        """Passes on what the official client would mask, such as a connector's secret fields."""
+        if module := sys.modules.get("datahub.masking.secret_registry"):
+            known = module.SecretRegistry.get_instance().get_all_secrets()
+            if new := known.keys() - self._secrets_sent:
+                self._send("secrets", list(new))
+                self._secrets_sent |= new
+
+    def _send(self, kind: str, body: Any) -> None:
         line = json.dumps([kind, body], default=str).encode() + b"\n"
         try:
             with self._sending:
@@ -63,5 +76,10 @@ class Parent:
 class _Log(logging.StreamHandler):  # type: ignore[type-arg]  # Not generic in Python 3.10.
     """Writes each record on one line, so that the parent can redact a secret of several lines."""
 
+    def __init__(self, parent: Parent) -> None:
+        super().__init__()
+        self._parent = parent
+
     def format(self, record: logging.LogRecord) -> str:
+        self._parent.send_secrets()
         return "\x1e" + json.dumps([record.levelno, super().format(record)])

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from metadata_assets.core.model import aspects
 from metadata_assets.core.model.aspects import column_name
 from metadata_assets.core.model.values import is_same, pluck
+from metadata_assets.core.redaction import MASK, is_secret_key, redact_all
 
 STAMPS = frozenset({"lastModified", "auditStamp", "created", "hash"})
 # An array's elements are matched by the first of these that tells them all apart.
@@ -102,8 +103,9 @@ def column_in(path: tuple[PathStep, ...]) -> str | None:
 
 def brief(before: Any, after: Any, path: str) -> tuple[str, str]:
     """Puts a change's old and new value on one line each, cut to where they differ if long."""
+    before, after = _masked(before, path), _masked(after, path)  # A cut would hide a secret's form.
     old, new = _one_line(before, path), _one_line(after, path)
-    if old == new and isinstance(before, str) and isinstance(after, str):
+    if old == new and before != after and isinstance(before, str) and isinstance(after, str):
         old, new = (aspects.dumps(text).decode() for text in (before, after))  # Only spaces differ.
     if max(len(old), len(new)) <= _MAX_BRIEF_LENGTH:
         return old, new
@@ -116,6 +118,11 @@ def brief(before: Any, after: Any, path: str) -> tuple[str, str]:
         return f"{'…' * (start > 0)}{text[start:end]}{'…' * (end < len(text))}"
 
     return cut(old), cut(new)
+
+
+def _masked(value: Any, path: str) -> Any:
+    is_secret = isinstance(value, str) and is_secret_key(path.partition("customProperties")[2])
+    return MASK if is_secret else redact_all(value)
 
 
 def _shared_length(old: str, new: str) -> int:

@@ -15,6 +15,7 @@ from metadata_assets.core.model.differences import (
     path_text,
 )
 from metadata_assets.core.model.values import pluck
+from metadata_assets.core.redaction import redact
 
 LOST_TAGS, LOST_TERMS, LOST_OWNERS = "tags lost", "terms lost", "owners lost"
 LOST_DOMAINS, LOST_DESCRIPTIONS = "domains lost", "descriptions lost"
@@ -150,5 +151,5 @@ def _column_types(schema: Any) -> dict[str, str]:
 
 
 def _quoted(text: str) -> str:
-    words = " ".join(text.split())
+    words = " ".join(redact(text).split())
     return f'"{words[:_QUOTED_LENGTH]}{"…" * (len(words) > _QUOTED_LENGTH)}"'

@@ -7,11 +7,13 @@ from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 
+from metadata_assets.core import private
 from metadata_assets.core.errors import PermanentError
 from metadata_assets.core.home import home
 from metadata_assets.core.model.aspects import Json
 from metadata_assets.core.model.report import Report, Verification
 from metadata_assets.core.model.urn import entity_type
+from metadata_assets.core.redaction import redact_all
 from metadata_assets.engine.verify.audit import Audit, Group
 from metadata_assets.engine.verify.kinds import EXTRA, MEANINGS, ONLY_ON_TARGET, REFUSED, SPARED
 from metadata_assets.engine.verify.leftovers import Leftovers
@@ -27,12 +29,13 @@ def record(audit: Audit, leftovers: Leftovers, report: Report) -> Verification:
     counts, shown = audit.counts.copy(), defaultdict[str, list[Json]](list)
     path = _new_file(audit.run.pipeline.name, audit.run.id)
     try:
-        with path.open("w") as file:
+        with open(path, "w", opener=private.opener) as file:
             for finding in _findings(audit, leftovers):
                 kind, day = finding["kind"], finding.pop("day", None)
                 counts[
                     Group(kind, entity_type(finding["urn"]), finding.get("aspect", ""), day)
                 ] += 1
+                finding = redact_all(finding) | {"kind": kind}
                 file.write(json.dumps(finding) + "\n")
                 if len(shown[kind]) < _IN_REPORT:
                     shown[kind].append(finding)
@@ -97,7 +100,7 @@ def _of_leftover(leftover: Leftover) -> Iterator[Json]:
 
 def _new_file(pipeline: str, run_id: str) -> Path:
     folder = home() / "findings" / f"{zlib.crc32(pipeline.encode(errors='replace')):08x}"
-    folder.mkdir(parents=True, exist_ok=True)
+    private.make_folder(folder)
     for old in sorted(folder.iterdir())[:-_FILES_KEPT]:
         old.unlink(missing_ok=True)
     return folder / f"{datetime.now(UTC):%Y%m%dT%H%M%S}-{run_id}.jsonl"

@@ -67,12 +67,12 @@ class Profiling(Config):
     """A histogram of the same columns, in ten buckets."""
     include_field_distinct_value_frequencies: bool = False
     """Each value with its count, where a few values repeat. This copies data into the metadata."""
-    include_field_sample_values: bool = True
+    include_field_sample_values: bool = False
     """Each column's first values. This copies data into the metadata."""
     field_sample_values_limit: NonNegativeInt = 20
     """How many sample values a column gets."""
     turn_off_expensive_profiling_metrics: bool = False
-    """Changes two defaults: no sample values, and only a table's first 10 columns."""
+    """By default, profile only a table's first 10 columns."""
     tags_to_ignore_sampling: tuple[str, ...] = ()
     """Tags are not looked up. With any, no column gets sample values, frequencies, a median,
     quantiles or a histogram."""
@@ -82,10 +82,7 @@ class Profiling(Config):
     def _cheaper_defaults(cls, block: Any) -> Any:
         if isinstance(block, dict) and may_be_on(block.get("turn_off_expensive_profiling_metrics")):
             given = {key: value for key, value in block.items() if value is not None}
-            return {
-                "include_field_sample_values": False,
-                "max_number_of_fields_to_profile": 10,
-            } | given
+            return {"max_number_of_fields_to_profile": 10} | given
         return block
 
     def warnings(self) -> Iterable[str]:

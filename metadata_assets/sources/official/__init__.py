@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import Generator, Iterator, Mapping
+from contextlib import closing
 from functools import cache, partial
 from typing import Any
 
@@ -16,6 +17,7 @@ from metadata_assets.core.model.report import Finding
 from metadata_assets.core.redaction import redact, redact_settings
 from metadata_assets.sources.base import Source, SourceConfig, SourceContext, Stream
 from metadata_assets.sources.official import report, tasks
+from metadata_assets.sources.official.table_data import TableDataFilter
 
 BATCH_RECORDS = 1000
 BATCH_BYTES = 4 << 20
@@ -68,7 +70,8 @@ def _read(config: OfficialConfig, context: SourceContext) -> Iterator[Batch]:
     with tasks.started(
         "source", context, connector.source, connector.transformers, state=state
     ) as child:
-        message = yield from _batches(child)
+        with closing(TableDataFilter(connector, config.settings, context.report)) as table_data:
+            message = yield from _batches(child, table_data)
         if message.kind == "ready":
             for failure in message.body:
                 context.report.fail(report.text_of(failure))
@@ -87,7 +90,7 @@ def _read(config: OfficialConfig, context: SourceContext) -> Iterator[Batch]:
         raise TransientError("\n".join([f"{connector.source_type} stopped early.", *causes]))
 
 
-def _batches(child: Child) -> Generator[Batch, None, Message]:
+def _batches(child: Child, table_data: TableDataFilter) -> Generator[Batch, None, Message]:
     """Yields the child's records up to its first other message, and returns that."""
     while True:
         records: list[Proposal] = []
@@ -100,7 +103,7 @@ def _batches(child: Child) -> Generator[Batch, None, Message]:
                 yield from _as_batches(records, refused)
                 return message
             fields, reason = message.body
-            record = messages.decode(fields)
+            record = table_data.filtered(messages.decode(fields))
             size += len(record.value)
             if reason := reason or messages.fault(record):
                 refused.append(Refusal(record, redact(reason)))

@@ -27,12 +27,15 @@ from datahub.ingestion.transformer.base_transformer import (
 )
 from datahub.metadata import schema_classes as model
 from datahub.specific.dataset import DatasetPatchBuilder
+from pydantic import SecretStr
 
 
 class TablesConfig(StatefulIngestionConfigBase):
     stateful_ingestion: StatefulStaleMetadataRemovalConfig | None = None
     tables: list[str] | int = 2
     password: str = ""
+    handshake: SecretStr | None = None
+    anything: dict = {}  # noqa: RUF012
     then: list[str] = []  # noqa: RUF012
     """The methods of `Tables` to call after the last table."""
 
@@ -71,6 +74,13 @@ class Tables(StatefulIngestionSourceBase):
         record.aspect.value = b"{"
         yield MetadataWorkUnit("garbled", mcp_raw=record)
 
+    def profile(self):
+        field = model.DatasetFieldProfileClass("email", min="ana@x.org", sampleValues=["bo@x.org"])
+        aspect = model.DatasetProfileClass(1, rowCount=2, fieldProfiles=[field])
+        yield MetadataChangeProposalWrapper(
+            entityUrn=make_dataset_urn("team", "0"), aspect=aspect
+        ).as_workunit()
+
     def complain(self):
         self.report.warning(title="Odd table", message="It has no key", context="shop.log")
         self.report.failure(title="Denied", message="No access", context=self.config.password)
@@ -81,6 +91,20 @@ class Tables(StatefulIngestionSourceBase):
         logging.getLogger("team").warning("logged %s", self.config.password)
         files = [it.read_bytes() for it in Path(tempfile.gettempdir()).rglob("*") if it.is_file()]
         Path("surroundings").write_text(repr([sys.orig_argv, dict(os.environ), files]))
+
+    def quote(self):
+        """Quotes every value of its settings, in each way that it can."""
+        values = [self.config.handshake.get_secret_value(), *_leaves(self.config.anything)]
+        for value in values:
+            logging.getLogger("team").warning("logged %s", value)
+            print("printed", value)
+        self.report.warning(title="Odd", message="It is odd", context=" ".join(values[:12]))
+        self.report.failure(title="Denied", message="No access", context=" ".join(values[12:]))
+
+    def chatter(self):
+        for number in range(3000):
+            logging.getLogger("team").warning("chatter %d", number)
+        logging.getLogger("team").error("the real cause")
 
     def start_helper(self):
         helper = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)"])
@@ -109,6 +133,13 @@ class Tables(StatefulIngestionSourceBase):
             self.ctx.graph.emit_mcp(tag)
         except BaseException:
             logging.exception("Going on regardless")
+
+
+def _leaves(value):
+    if isinstance(value, str):
+        return [value]
+    inner = value.values() if isinstance(value, dict) else value
+    return [leaf for item in inner for leaf in _leaves(item)]
 
 
 class _Transformer(BaseTransformer):

@@ -10,7 +10,7 @@ from tests.support.strict import assert_stored_whole
 
 EVERYTHING = {
     f"include_field_{name}": True
-    for name in ("quantiles", "histogram", "distinct_value_frequencies")
+    for name in ("quantiles", "histogram", "distinct_value_frequencies", "sample_values")
 }
 """The profile figures that are off by default."""
 

@@ -39,7 +39,7 @@ def test_the_asset_exists_only_where_profiling_may_be_on(profiling, expected):
 
 @pytest.mark.slow
 def test_columns(host, people):
-    [profile], _ = profiles(host, people)
+    [profile], _ = profiles(host, people, include_field_sample_values=True)
     number, name, born, photo = profile["fieldProfiles"]
     assert (profile["rowCount"], profile["columnCount"]) == (4, 4)
     assert profile["timestampMillis"] == STOP_TIME.timestamp() * 1000
@@ -187,12 +187,13 @@ def test_long_text_is_cut_and_odd_times_are_kept(host):
 @pytest.mark.parametrize(
     "switch",
     [
+        {},
         {"include_field_sample_values": False},
         {"turn_off_expensive_profiling_metrics": True},
         {"tags_to_ignore_sampling": ["pii"], **EVERYTHING},
     ],
 )
-def test_no_text_leaves_the_database_if_the_recipe_says_so(host, people, switch):
+def test_no_text_leaves_the_database_unless_the_recipe_asks(host, people, switch):
     [profile], _ = profiles(host, people, **switch)
     assert profile["fieldProfiles"][1]["uniqueCount"] == 2
     assert "ana" not in str(profile)
