@@ -51,7 +51,6 @@ class CatalogFile:
             with self._locked():
                 if not self.exists:
                     self._create()
-                    private.restrict(self.path)
                 self._bring_up_to_date()
 
     def try_options(self) -> None:
@@ -132,6 +131,7 @@ class CatalogFile:
             Path(leftover).unlink(missing_ok=True)
         with draft._connect(read_only=False) as db:
             _set_up(db)
+        private.restrict(draft.path)
         draft.path.replace(self.path)
 
     def _connect(self, *, read_only: bool) -> Connection:

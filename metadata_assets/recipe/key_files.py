@@ -25,7 +25,7 @@ def save(text: str) -> str:
             while not _own_folder().exists():  # It was cleared before it was locked, or as old.
                 _own_folder.cache_clear()
             descriptor, name = tempfile.mkstemp(dir=_own_folder())
-            with open(descriptor, "w", encoding="utf-8") as file:
+            with os.fdopen(descriptor, "w", encoding="utf-8") as file:
                 file.write(text)
             _saved[text] = Path(name)
         return str(_saved[text])

@@ -66,7 +66,7 @@ def _open(config: FileSinkConfig, context: SinkContext) -> Iterator[Writer]:
     context.report.sink["file"] = str(config.path)
     with _file_errors(config):
         private.make_folder(path.parent)
-        part = open(path, "wb", buffering=1 << 20, opener=private.opener)
+        part = open(path, "wb", 1 << 20, opener=private.opener)  # noqa: SIM115
     try:
         with part:
             yield _FileWriter(config, part)

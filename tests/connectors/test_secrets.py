@@ -47,12 +47,15 @@ COMMANDS = [
     "dead-letters list --json",
     "dead-letters retry",
     "undo",
-    "state reset --yes",
+    "state move",
+    "state import",
+    "state reset",
+    "follow",
 ]
 
 
 def official_recipe(recipe, gms):
-    scan = tables(tables=1, then=["profile", "quote"], handshake="planted19", anything=SETTINGS)
+    scan = tables(tables=1, then=["profile", "quote"], anything=SETTINGS)
     return recipe(scan, rest(gms, token="${GMS_TOKEN}"))
 
 
@@ -64,7 +67,8 @@ def native_recipe(folder, gms):
         for name in ("good", "bad")
     ]
     (folder / "input.json").write_text(json.dumps(entries))
-    gms.faults.refuse(table("bad"), message="planted02, planted03 and planted20 may not")
+    echo = "planted02, planted03 and planted20 may not"
+    gms.faults.refuse(lambda proposal: proposal.urn == table("bad"), 422, echo)
     sink = rest(gms, token="${GMS_TOKEN}", extra_headers={"X-Own": "planted20"})
     return write_recipe(folder, source("file", path="input.json"), sink, flags=SETTINGS)
 
@@ -98,6 +102,12 @@ def test_no_planted_secret_is_printed_stored_or_sent(
     assert kind == "native" or "rowCount" in seen["sent"]
     made = (home(), home() / "state.sqlite", tmp_path / "report.json")
     assert [stat.S_IMODE(it.stat().st_mode) for it in made] == [0o700, 0o600, 0o600]
+
+
+def test_messages_mask_a_field_that_only_the_connector_knows_as_secret(recipe):
+    result = invoke("run", recipe(tables(then=["quote"], login={"handshake": "planted19"})))
+    assert "logged ***" in result.stderr and "printed ***" in result.stderr
+    assert not PLANTED.search(result.stdout + result.stderr)
 
 
 def test_dagsters_log_takes_only_some_of_a_connectors_chatter(recipe):

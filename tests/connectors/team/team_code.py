@@ -9,6 +9,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from datahub.configuration.common import ConfigModel
 from datahub.emitter.mce_builder import make_dataset_urn
 from datahub.emitter.mcp import MetadataChangeProposalWrapper
 from datahub.ingestion.api.workunit import MetadataWorkUnit
@@ -30,11 +31,15 @@ from datahub.specific.dataset import DatasetPatchBuilder
 from pydantic import SecretStr
 
 
+class Login(ConfigModel):
+    handshake: SecretStr
+
+
 class TablesConfig(StatefulIngestionConfigBase):
     stateful_ingestion: StatefulStaleMetadataRemovalConfig | None = None
     tables: list[str] | int = 2
     password: str = ""
-    handshake: SecretStr | None = None
+    login: Login | None = None
     anything: dict = {}  # noqa: RUF012
     then: list[str] = []  # noqa: RUF012
     """The methods of `Tables` to call after the last table."""
@@ -94,7 +99,8 @@ class Tables(StatefulIngestionSourceBase):
 
     def quote(self):
         """Quotes every value of its settings, in each way that it can."""
-        values = [self.config.handshake.get_secret_value(), *_leaves(self.config.anything)]
+        values = _leaves(self.config.anything)
+        values += [self.config.login.handshake.get_secret_value()] if self.config.login else []
         for value in values:
             logging.getLogger("team").warning("logged %s", value)
             print("printed", value)
