@@ -11,6 +11,7 @@ import typer
 from metadata_assets.cli import checks, options, output, report, several
 from metadata_assets.cli.options import AsJson, End, RecipeFile, ReportFile, Start, Verbose
 from metadata_assets.core.errors import PermanentError, UsageError
+from metadata_assets.core.redaction import redact_all
 
 if TYPE_CHECKING:
     from metadata_assets.core.model.results import RunReport
@@ -60,7 +61,7 @@ def _plan(
     ):
         if as_json:
             sys.stdout.write(lead)
-            output.stream_json(plans_as_json(plans), sys.stdout)
+            output.stream_json(redact_all(plans_as_json(plans)), sys.stdout)
         else:
             _show(plans)
     if failures := plans[0].report.failures:

@@ -14,6 +14,7 @@ import typer
 
 from metadata_assets.cli import output, several, summary
 from metadata_assets.cli.startup import gc_paused
+from metadata_assets.core import private
 from metadata_assets.core.errors import Error, UsageError
 from metadata_assets.recipe.address import RecipeAddress
 
@@ -173,8 +174,10 @@ def _save(report: "RunReport | list[RunReport]", path: Path | None) -> None:
     if not path:
         return
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("w", encoding="utf-8", errors="backslashreplace") as file:
+        private.make_folder(path.parent)
+        with open(
+            path, "w", encoding="utf-8", errors="backslashreplace", opener=private.opener
+        ) as file:
             if isinstance(report, list):
                 output.stream_json([it.to_json() for it in report], file)
             elif path.suffix.lower() in (".html", ".htm") and (

@@ -21,7 +21,7 @@ from metadata_assets.core.config.base import warnings_in
 from metadata_assets.core.config.documents import STANDARD_INPUT
 from metadata_assets.core.errors import UsageError
 from metadata_assets.core.model.aspects import Json
-from metadata_assets.recipe import variables
+from metadata_assets.recipe import key_files, variables
 from metadata_assets.recipe.address import RecipeAddress
 from metadata_assets.recipe.faults import line_for
 from metadata_assets.recipe.lookup import Variables
@@ -181,7 +181,8 @@ def from_member(member: Member, *, needs_sink: bool = True) -> Pipeline:
     except ValueError as error:
         raise _usage_error(path, [*_unknown_types(member), *str(error).splitlines()]) from None
     redaction.remember_all(document)
-    expanded, document = document, variables.with_inline_files(document, variables.temporary_file)
+    key_files.clear_abandoned()
+    expanded, document = document, variables.with_inline_files(document, key_files.save)
     document["sink"] = document.get("sink") or _default_sink(member.variables.without_providers)
     if not (needs_sink or document["sink"]):
         document["sink"] = {"type": "console"}

@@ -1,10 +1,7 @@
 """Environment variables in a recipe's values, by the official client's rules."""
 
-import atexit
 import re
-import tempfile
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import Callable, Collection
 from typing import Any
 
 import expandvars
@@ -21,8 +18,11 @@ _NEEDED = re.compile(r"(?<!\\)\$\{(\w+)(?::?\?[^}]*)?\}|\A\$([A-Z_][A-Z0-9_]*)\Z
 _NAME = re.compile(r"\$\{?(\w+)", re.ASCII)
 
 
-def expand(text: str, variables: Variables | None = None) -> str:
-    """Expands a value's variables. Its ValueError never quotes the text, which may be secret."""
+def expand(text: str, variables: Variables | None = None, shown: Collection[str] = ()) -> str:
+    """Expands a value's variables, and masks all but those `shown` and those of `for_each`.
+
+    Its ValueError never quotes the text, which may be secret.
+    """
     braced = "}" in text.partition("${")[2]
     if not braced and not text.startswith("$"):
         return text
@@ -34,8 +34,8 @@ def expand(text: str, variables: Variables | None = None) -> str:
     for name in _NAME.findall(text):
         if (value := variables.get(name)) is not None:
             values[name] = value
-            if redaction.is_secret_key(name):
-                redaction.remember(value)
+            if redaction.is_secret_key(name) or not (name in shown or name in variables.given):
+                redaction.remember_variable(name, value)
     try:
         return str(expandvars.expand(text, nounset=True, environ=values))
     except (expandvars.UnboundVariable, expandvars.ParameterNullOrNotSet) as error:
@@ -66,19 +66,22 @@ def expand_those_set(document: Any, variables: Variables | None = None) -> Any:
     return _expanded(document, variables, problems=[])
 
 
-def _expanded(value: Any, variables: Variables | None, problems: list[str], path: str = "") -> Any:
-    if isinstance(value, dict):
-        return {
-            key: _expanded(item, variables, problems, f"{path}{key}.")
-            for key, item in value.items()
-        }
-    if isinstance(value, list):
-        return [_expanded(item, variables, problems, f"{path}{n}.") for n, item in enumerate(value)]
-    try:
-        return expand(value, variables) if isinstance(value, str) else value
-    except ValueError as error:
-        problems.append(f"{path[:-1]}: {error}")
-        return value
+def _expanded(document: Any, variables: Variables | None, problems: list[str]) -> Any:
+    # Every screen has to show the pipeline's name.
+    shown = _NAME.findall(str(document.get("pipeline_name"))) if isinstance(document, dict) else []
+
+    def walk(value: Any, path: str) -> Any:
+        if isinstance(value, dict):
+            return {key: walk(item, f"{path}{key}.") for key, item in value.items()}
+        if isinstance(value, list):
+            return [walk(item, f"{path}{n}.") for n, item in enumerate(value)]
+        try:
+            return expand(value, variables, shown) if isinstance(value, str) else value
+        except ValueError as error:
+            problems.append(f"{path[:-1]}: {error}")
+            return value
+
+    return walk(document, "")
 
 
 def needed(document: Any) -> set[str]:
@@ -102,11 +105,3 @@ def with_inline_files(value: Any, save: Callable[[str], str]) -> Any:
         else:
             copy[key] = with_inline_files(item, save)
     return copy
-
-
-def temporary_file(text: str) -> str:
-    """Writes a file that only this user can read, and that is removed when the process ends."""
-    with tempfile.NamedTemporaryFile("w", encoding="utf-8", delete=False) as file:
-        file.write(text)
-    atexit.register(Path(file.name).unlink, missing_ok=True)
-    return file.name

@@ -13,6 +13,7 @@ from typing import IO
 import sqlalchemy as sa
 
 from metadata_assets.clients.database import database_errors
+from metadata_assets.core import private
 from metadata_assets.core.errors import PermanentError, TransientError
 
 _POLL_SECONDS = 0.05
@@ -91,7 +92,7 @@ class FileLock(Lock):
 
     def _attempt(self) -> bool:
         with self._errors():
-            self._path.parent.mkdir(exist_ok=True)
+            private.make_folder(self._path.parent)
             self._file = _locked(self._path)
         return bool(self._file)
 

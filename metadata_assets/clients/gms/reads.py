@@ -45,10 +45,6 @@ class Forbidden(PermanentError):
     """The token may not read this, or one of the entities in the answer."""
 
 
-class ServerFault(TransientError):
-    """The server answered 500, and every retry failed too."""
-
-
 def urn_pages(http: Http, entity_type: str, size: int = URNS_PER_LISTING) -> Iterator[list[str]]:
     """Pages all URNs of a type, soft-deleted ones too. A type that the server lacks has none.
 
