@@ -12,10 +12,11 @@ import msgspec
 from msgspec.structs import replace
 
 from metadata_assets.clients.gms import reads, timeseries
-from metadata_assets.clients.gms.reads import Forbidden, ServerFault
+from metadata_assets.clients.gms.reads import Forbidden
 from metadata_assets.clients.gms.timeseries import Page
 from metadata_assets.clients.http import AnswerTooLarge, Http
 from metadata_assets.clients.readers import InstanceReader
+from metadata_assets.core.errors import ServerFault
 from metadata_assets.core.model.aspects import TIMESERIES_OF, Json
 from metadata_assets.core.model.proposal import Batch, Key, Proposal
 from metadata_assets.sources.base import SourceContext
