@@ -59,6 +59,11 @@ def deprecated(db: Connection) -> str:
     return f"(FROM {name})"
 
 
+def case_sensitive(db: Connection) -> str:
+    """Selects the ids of the entities with columns that differ only in letter case."""
+    return table(db, "case_sensitive", "SELECT id FROM catalog_fact WHERE kind = 'case-sensitive'")
+
+
 def listed(db: Connection, columns: bool = False) -> str:
     """Selects the `schemaField` entities, or all others. Each has the platform and env from its
     URN, or else from its aspects."""

@@ -1,4 +1,4 @@
-"""What one aspect adds to search and to the graph. A value of the wrong shape adds nothing."""
+"""What one aspect adds to search. A value of the wrong shape adds nothing."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from metadata_assets.catalog import names
+from metadata_assets.core.model import lineage
 from metadata_assets.core.model import urn as urns
 from metadata_assets.core.model.aspects import column_name
 from metadata_assets.core.model.values import pluck
@@ -71,38 +72,6 @@ _COLUMN_NOTE_ASPECTS = ("documentation", "globalTags", "glossaryTerms")
 """A `schemaField` with one of these links to its dataset, which shows them and is found by them."""
 
 
-class _LineagePaths(NamedTuple):
-    """Where in an aspect the URNs of the entity's upstreams and downstreams are."""
-
-    upstreams: tuple[str, ...] = ()
-    downstreams: tuple[str, ...] = ()
-
-
-_LINEAGE = {
-    "chartInfo": _LineagePaths(("inputs.string", "inputs", "inputEdges.destinationUrn")),
-    "dashboardInfo": _LineagePaths(
-        upstreams=(
-            *("charts", "chartEdges.destinationUrn", "dashboards.destinationUrn"),
-            *("datasets", "datasetEdges.destinationUrn"),
-        ),
-    ),
-    "dataJobInputOutput": _LineagePaths(
-        upstreams=(
-            *("inputDatasets", "inputDatasetEdges.destinationUrn"),
-            *("inputDatajobs", "inputDatajobEdges.destinationUrn"),
-        ),
-        downstreams=("outputDatasets", "outputDatasetEdges.destinationUrn"),
-    ),
-    "inputFields": _LineagePaths(),  # It has column lineage only.
-    "mlFeatureProperties": _LineagePaths(("sources",)),
-    "mlModelProperties": _LineagePaths(
-        upstreams=("mlFeatures", "trainingJobs"), downstreams=("downstreamJobs", "groups")
-    ),
-    "mlPrimaryKeyProperties": _LineagePaths(("sources",)),
-    "upstreamLineage": _LineagePaths(("upstreams.dataset",)),
-}
-
-
 class Fact(NamedTuple):
     """Something about an entity that can be searched for or shown: a row of `catalog_fact`."""
 
@@ -114,34 +83,8 @@ class Fact(NamedTuple):
     is_link: bool = False
 
 
-class ColumnLink(NamedTuple):
-    """Lineage from one column to another."""
-
-    upstream: str
-    downstream: str | None
-    """The column is None where a job reads the column without writing it anywhere."""
-    operation: str | None
-
-
-class LineageLink(NamedTuple):
-    """Lineage from one entity to another: a row of `catalog_lineage`."""
-
-    upstream: str
-    downstream: str
-    via: str | None = None
-    """The job that reads the upstream columns and writes the downstream ones."""
-    columns: list[ColumnLink] | None = None
-    """The list is None where whole entities are linked."""
-
-
-class _ColumnEdge(NamedTuple):
-    source: names.EntityColumn
-    target: names.EntityColumn
-    operation: str | None = None
-
-
 def is_indexed(aspect: str) -> bool:
-    return aspect in _FACTS or aspect in _LINEAGE or has_title(aspect)
+    return aspect in _FACTS or aspect in lineage.ASPECTS or has_title(aspect)
 
 
 def has_title(aspect: str) -> bool:
@@ -162,8 +105,10 @@ def facts(urn: str, aspect: str, value: Any) -> Iterator[Fact]:
         yield Fact("removed")
     if aspect == "deprecation" and value.get("deprecated") is True:
         yield Fact("deprecated")
-    if aspect in _COLUMN_NOTE_ASPECTS and (column := names.split_field(urn)):
+    if aspect in _COLUMN_NOTE_ASPECTS and (column := lineage.split_field(urn)):
         yield _link("column of", column.urn)
+    if aspect == "schemaMetadata" and lineage.is_case_sensitive(value):
+        yield Fact("case-sensitive")
     by_kind: dict[str, list[str]] = defaultdict(list)
     for path, kind in _FACTS.get(aspect, _TITLE_FIELDS if has_title(aspect) else {}).items():
         by_kind[kind] += filter(None, pluck(value, path))
@@ -195,44 +140,3 @@ def _name_words(name: str) -> str:
 def _link(kind: str, target: str) -> Fact:
     words = _name_words(names.describe(target).name) if kind in LABELS else None
     return Fact(kind, target, words, is_link=True)
-
-
-def lineage_links(urn: str, aspect: str, value: Any) -> Iterator[LineageLink]:
-    if aspect not in _LINEAGE:
-        return
-    upstreams, downstreams = (
-        dict.fromkeys(end for path in paths for end in pluck(value, path) if urns.entity_type(end))
-        for paths in _LINEAGE[aspect]
-    )
-    yield from (LineageLink(other, urn) for other in upstreams)
-    yield from (LineageLink(urn, other) for other in downstreams)
-
-    columns = defaultdict(list)
-    edges = list(_column_edges(urn, value))
-    for source, target, operation in edges:
-        link = ColumnLink(source.column, target.column, operation)
-        columns[source.urn, target.urn].append(link)
-    via = urn if aspect == "dataJobInputOutput" else None
-    yield from (LineageLink(up, down, via, links) for (up, down), links in columns.items())
-
-    only_read, written = defaultdict(list), {edge.source for edge in edges}
-    for source in _columns(value, "inputDatasetFields"):
-        if source not in written:
-            only_read[source.urn].append(ColumnLink(source.column, None, "READ"))
-    yield from (LineageLink(up, urn, None, links) for up, links in only_read.items())
-
-
-def _column_edges(urn: str, value: Any) -> Iterator[_ColumnEdge]:
-    for entry in pluck(value, "fineGrainedLineages", dict):
-        operation = next((op for op in pluck(entry, "transformOperation") if op != "NONE"), None)
-        sources = _columns(entry, "upstreams")
-        for target in _columns(entry, "downstreams"):
-            yield from (_ColumnEdge(source, target, operation) for source in sources)
-    for entry in pluck(value, "fields", dict):  # A chart's inputFields.
-        for source in _columns(entry, "schemaFieldUrn"):
-            for path in pluck(entry, "schemaField.fieldPath") if source.urn != urn else ():
-                yield _ColumnEdge(source, names.EntityColumn(urn, column_name(path)))
-
-
-def _columns(entry: Any, path: str) -> list[names.EntityColumn]:
-    return [column for field in pluck(entry, path) if (column := names.split_field(field))]

@@ -69,6 +69,22 @@ def _summary(urn: str, facts: dict[str, Any]) -> Summary:
     )
 
 
+def owners(db: Connection, urns: Iterable[str]) -> dict[str, list[str]]:
+    """Returns the URNs of each entity's owners, with those of its live siblings."""
+    by_id = {id_of(urn): urn for urn in urns}
+    found: dict[str, list[str]] = {urn: [] for urn in by_id.values()}
+    for entity, owner in db.execute(
+        f"WITH asked(id) AS {IDS}, holder(id, holder_id) AS (SELECT id, id FROM asked UNION "
+        "SELECT id, target FROM catalog_fact SEMI JOIN asked USING (id) "
+        f"WHERE kind = 'sibling' AND target NOT IN {cached.removed(db)}) "
+        "SELECT DISTINCT holder.id, value FROM holder JOIN catalog_fact f ON f.id = holder_id "
+        "WHERE kind = 'owner' ORDER BY ALL",
+        [json_list(by_id)],
+    ).fetchall():
+        found[by_id[entity]].append(owner)
+    return found
+
+
 def is_known(db: Connection, urn: str) -> bool:
     """Tells whether the entity is stored, or at least named in another's lineage."""
     found = db.execute(

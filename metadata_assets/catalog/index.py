@@ -9,7 +9,7 @@ from duckdb import DuckDBPyConnection as Connection
 
 from metadata_assets.catalog import derive, names, tables
 from metadata_assets.catalog.tables import IDS, ROWS, TEXTS, id_of, json_list
-from metadata_assets.core.model import aspects
+from metadata_assets.core.model import aspects, lineage
 from metadata_assets.core.model.aspects import EVENT_KEY
 from metadata_assets.core.model.proposal import Key
 
@@ -54,7 +54,7 @@ def of_aspect(urn: str, aspect: str, value: Any) -> Derived:
         rows.facts = _fact_rows(entity, aspect, derive.facts(urn, aspect, value))
         rows.lineage = [
             (entity, aspect, id_of(up), id_of(down), up, down, via, columns and json_list(columns))
-            for up, down, via, columns in derive.lineage_links(urn, aspect, value)
+            for up, down, via, columns in lineage.links(urn, aspect, value)
         ]
     return rows
 

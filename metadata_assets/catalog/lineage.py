@@ -135,3 +135,9 @@ def find_column(db: Connection, urn: str, column: str) -> str:
             return found[0]
     hint = suggest(wanted, known) if known else "None of its columns is known."
     raise NotFound(f"{urn} has no column `{wanted}`. {hint}")
+
+
+def case_sensitive(db: Connection, urns: Iterable[str]) -> set[str]:
+    """Returns the entities among these that have columns which differ only in letter case."""
+    ids = {entity for (entity,) in db.execute(f"FROM {cached.case_sensitive(db)}").fetchall()}
+    return {urn for urn in urns if id_of(urn) in ids}

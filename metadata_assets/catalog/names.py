@@ -13,15 +13,8 @@ _WORD = re.compile(r"\w+")
 # For `str.translate`, which is quicker than `_WORD`: lower case, and a space between words.
 _ASCII_WORDS = "".join(char.lower() if _WORD.match(char) else " " for char in map(chr, range(128)))
 _ACCENT = re.compile("[\u0300-\u036f]")
-# Some writers leave commas and parentheses in a field path unescaped.
-_FIELD = re.compile(r"urn:li:schemaField:\(([^(,]+\((?:[^()]++|\([^()]*+\))*+\)),(.+)\)", re.DOTALL)
 _NAMED_BY_SECOND_PART = urns.TYPES_ENDING_IN_ENV | {"dataFlow"}
 _PLATFORM_FIRST = {"chart", "dashboard", "dataFlow", "notebook", "dataPlatform"}
-
-
-class EntityColumn(NamedTuple):
-    urn: str
-    column: str
 
 
 class UrnDetails(NamedTuple):
@@ -59,16 +52,6 @@ def describe(urn: str) -> UrnDetails:
         env = key[2].upper() if key[2].upper() in urns.ENVIRONMENTS else None
     name = column_name(name) if kind == "schemaField" else name
     return UrnDetails(kind, unquote(name), platform, env)
-
-
-def split_field(field_urn: str) -> EntityColumn | None:
-    """Returns the entity and the column that a schemaField URN names, if it is one."""
-    if not (found := _FIELD.fullmatch(field_urn)):
-        return None
-    parent, path = found.groups()
-    for char in ",()␟" if "%" in path else "":
-        path = path.replace(urns.escape(char), char)
-    return EntityColumn(parent, column_name(path))
 
 
 def clean_input(text: str) -> str:

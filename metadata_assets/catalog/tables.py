@@ -13,7 +13,7 @@ from metadata_assets.core.model import aspects
 
 FORMAT = 1
 """Goes up when an older release could no longer write the file safely."""
-INDEX_FORMAT = 3
+INDEX_FORMAT = 4
 """Goes up when the derived tables change. They are then built again from the aspects."""
 
 # The first two are the official Lite's. Version 0 is current, and 1 to N are every value so far.

@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 
 from duckdb import DuckDBPyConnection as Connection
 
-from metadata_assets.catalog import cached, names
+from metadata_assets.catalog import cached
 from metadata_assets.catalog.tables import IDS, id_of, json_list
 from metadata_assets.core.model.aspects import Json, column_name
+from metadata_assets.core.model.lineage import split_field
 from metadata_assets.core.model.values import first, pluck
 
 _INDEXED_DESCRIPTION_LENGTH = 500
@@ -85,7 +86,7 @@ def _field_entities(db: Connection, urn: str, columns: list[str]) -> dict[str, _
         f"AND id NOT IN {cached.removed(db)} ORDER BY ALL",
         [json_list(entity for (entity,) in ids)],
     ).fetchall():
-        if place := names.split_field(entity):
+        if place := split_field(entity):
             notes = found[spellings.get(place.column) or spellings.get(place.column.casefold(), "")]
             if kind == "description":
                 notes.urn, notes.description = entity, value
