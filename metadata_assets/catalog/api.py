@@ -12,12 +12,14 @@ from metadata_assets.catalog import (
     browse,
     entities,
     history,
+    impact,
     index,
     lineage,
     search,
     stored,
 )
 from metadata_assets.catalog.file import CatalogFile
+from metadata_assets.core.model.impact import Dependent
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -43,20 +45,21 @@ class Catalog:
         type: str | None = None,
         platform: str | None = None,
         env: str | None = None,
-        tag: str | None = None,
-        term: str | None = None,
-        domain: str | None = None,
-        owner: str | None = None,
-        container: str | None = None,
+        tag: str | Sequence[str] | None = None,
+        term: str | Sequence[str] | None = None,
+        domain: str | Sequence[str] | None = None,
+        owner: str | Sequence[str] | None = None,
+        container: str | Sequence[str] | None = None,
         include_removed: bool = False,
         limit: int | None = 20,
     ) -> "DataFrame":
         """Finds the entities that match every word, best first. No words match everything.
 
-        A tag, term, domain, owner or container is given by its URN or its name.
+        A tag, term, domain, owner or container is given by its URN or its name. Of a list, an
+        entity must have each.
         """
-        links = (tag, term, domain, owner, container)
-        wanted = search.Query(query, type, platform, env, include_removed, *links)
+        links = search.link_filters(tag, term, domain, owner, container)
+        wanted = search.Query(query, type, platform, env, include_removed, links)
         with self._file.reading() as db:
             return _frame(search.Hit, search.search(db, wanted, limit).hits)
 
@@ -87,6 +90,12 @@ class Catalog:
             urn = entities.resolve(db, entity)
             edges = lineage.walk(db, urn, direction, depth, column, include_removed)
             return _frame(lineage.Edge, edges)
+
+    def impact(self, entity: str, *, column: str | Sequence[str] = ()) -> "DataFrame":
+        """Lists all that depends on the entity, or on one or several of its columns."""
+        with self._file.reading() as db:
+            urn = entities.resolve(db, entity)
+            return _frame(Dependent, impact.all_dependents(db, urn, _names(column)))
 
     def history(
         self, entity: str, *, aspects: str | Sequence[str] = (), column: str | None = None

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from metadata_assets.catalog import names
+from metadata_assets.catalog import markdown, names
+from metadata_assets.catalog.tables import json_list
 from metadata_assets.core.model import lineage
 from metadata_assets.core.model import urn as urns
 from metadata_assets.core.model.aspects import column_name
@@ -77,7 +78,7 @@ class Fact(NamedTuple):
 
     kind: str
     value: str | None = None
-    """What is shown: a name, a description, or the URN of a link."""
+    """What is shown: a name, a description, the URN of a link, or a JSON list of columns."""
     words: str | None = None
     """What is searched."""
     is_link: bool = False
@@ -120,16 +121,21 @@ def facts(urn: str, aspect: str, value: Any) -> Iterator[Fact]:
         elif kind == "name":
             yield Fact(kind, texts[0], _name_words(" ".join(texts)))
         elif kind == "description":
-            yield Fact(kind, texts[0][:500], names.words(" ".join(texts)))
+            yield Fact(kind, texts[0][:500], _description_words(texts))
         elif kind == "platform":
             if not names.describe(urn).platform:
                 yield Fact(kind, names.describe(texts[0]).name)
         elif kind in ("subtype", "env"):
             yield Fact(kind, texts[0])
         elif kind == "column":
-            yield Fact(kind, None, names.words(" ".join(map(column_name, texts))))
+            columns = list(map(column_name, texts))
+            yield Fact(kind, json_list(columns), names.words(" ".join(columns)))
         else:
-            yield Fact(kind, None, names.words(" ".join(texts)))
+            yield Fact(kind, None, _description_words(texts))
+
+
+def _description_words(texts: list[str]) -> str:
+    return names.words(" ".join(map(markdown.to_text, texts)))
 
 
 def _name_words(name: str) -> str:

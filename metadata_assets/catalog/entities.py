@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
+import msgspec
 from duckdb import DuckDBPyConnection as Connection
 
 from metadata_assets.catalog import cached, names
@@ -13,6 +14,7 @@ from metadata_assets.catalog.tables import IDS, id_of, json_list, parsed
 from metadata_assets.core.errors import UsageError
 from metadata_assets.core.model import aspects
 from metadata_assets.core.model.aspects import Json
+from metadata_assets.core.model.lineage import split_field
 from metadata_assets.core.model.urn import PREFIX
 
 _CANDIDATES_SHOWN = 10
@@ -37,6 +39,8 @@ class Summary:
     """The first 500 characters."""
     removed: bool
     deprecated: bool
+    table: str | None
+    """For a column, the name of the entity that has it."""
 
 
 def summaries(db: Connection, urns: Iterable[str]) -> dict[str, Summary]:
@@ -44,17 +48,19 @@ def summaries(db: Connection, urns: Iterable[str]) -> dict[str, Summary]:
     ids = {urn: id_of(urn) for urn in urns}
     if not ids:
         return {}
+    tables = {urn: column.urn for urn in ids if (column := split_field(urn))}
     facts: dict[int, dict[str, Any]] = defaultdict(dict)
     for entity, kind, value in db.execute(
         f"SELECT id, kind, value FROM {cached.SUMMARY_FACTS.source(db)} WHERE id IN {IDS} "
         "ORDER BY aspect ILIKE '%editable%', aspect",  # People's edits come last, and win.
-        [json_list(ids.values())],
+        [json_list({*ids.values(), *map(id_of, tables.values())})],
     ).fetchall():
         facts[entity][kind] = value
-    return {urn: _summary(urn, facts[entity]) for urn, entity in ids.items()}
+    table_names = {urn: _summary(it, facts[id_of(it)]).name for urn, it in tables.items()}
+    return {urn: _summary(urn, facts[entity], table_names.get(urn)) for urn, entity in ids.items()}
 
 
-def _summary(urn: str, facts: dict[str, Any]) -> Summary:
+def _summary(urn: str, facts: dict[str, Any], table: str | None = None) -> Summary:
     own = names.describe(urn)
     return Summary(
         urn=urn,
@@ -66,23 +72,48 @@ def _summary(urn: str, facts: dict[str, Any]) -> Summary:
         description=facts.get("description"),
         removed="removed" in facts,
         deprecated="deprecated" in facts,
+        table=table,
     )
 
 
-def owners(db: Connection, urns: Iterable[str]) -> dict[str, list[str]]:
-    """Returns the URNs of each entity's owners, with those of its live siblings."""
+def siblings(db: Connection, urns: Iterable[str]) -> dict[str, list[str]]:
+    """Returns the live siblings of the entities that have any, whichever side names the other."""
+    rows = db.execute(
+        "WITH stated AS (SELECT id, urn, target, value FROM catalog_fact "
+        "JOIN catalog_entity USING (id) WHERE kind = 'sibling' AND id <> target) "
+        "SELECT urn, list(value ORDER BY value) "
+        "FROM (FROM stated UNION SELECT target, value, id, urn FROM stated) "
+        f"WHERE id IN {IDS} AND target NOT IN {cached.removed(db)} GROUP BY urn",
+        [json_list(map(id_of, urns))],
+    )
+    return dict(rows.fetchall())
+
+
+def owners(db: Connection, urns: Collection[str]) -> dict[str, set[str]]:
+    """Returns the URNs of each entity's owners, with those of its siblings."""
+    others = siblings(db, urns)
+    rows = db.execute(
+        "SELECT id, list(value) FROM catalog_fact "
+        f"WHERE kind = 'owner' AND id IN {IDS} GROUP BY id",
+        [json_list(map(id_of, set(urns).union(*others.values())))],
+    )
+    own = dict(rows.fetchall())
+    return {
+        urn: {
+            owner for holder in (urn, *others.get(urn, ())) for owner in own.get(id_of(holder), ())
+        }
+        for urn in urns
+    }
+
+
+def columns(db: Connection, urns: Iterable[str]) -> dict[str, list[str]]:
+    """Returns the columns in the current schema of the entities that have one."""
     by_id = {id_of(urn): urn for urn in urns}
-    found: dict[str, list[str]] = {urn: [] for urn in by_id.values()}
-    for entity, owner in db.execute(
-        f"WITH asked(id) AS {IDS}, holder(id, holder_id) AS (SELECT id, id FROM asked UNION "
-        "SELECT id, target FROM catalog_fact SEMI JOIN asked USING (id) "
-        f"WHERE kind = 'sibling' AND target NOT IN {cached.removed(db)}) "
-        "SELECT DISTINCT holder.id, value FROM holder JOIN catalog_fact f ON f.id = holder_id "
-        "WHERE kind = 'owner' ORDER BY ALL",
+    rows = db.execute(
+        f"SELECT id, value FROM catalog_fact WHERE kind = 'column' AND id IN {IDS}",
         [json_list(by_id)],
-    ).fetchall():
-        found[by_id[entity]].append(owner)
-    return found
+    ).fetchall()
+    return {by_id[entity]: msgspec.json.decode(value) for entity, value in rows}
 
 
 def is_known(db: Connection, urn: str) -> bool:

@@ -1,5 +1,6 @@
 """What changed between the versions of an entity's aspects, when, and in which run."""
 
+from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -77,11 +78,15 @@ def changes(
     previous: dict[str, Json] = {}
     sort_times: dict[str, int] = {}
     loaded_by: dict[str, str | None] = {}
+    earlier_stamps: dict[str, list[Json]] = defaultdict(list)
     for aspect, version, text, system, millis in rows:
         if wanted and aspect not in wanted:
             continue
-        value = parsed(text)
-        author = _author(parsed(system or "{}"), value)
+        value, system = parsed(text), parsed(system or "{}")
+        # A stamp that an earlier version had says nothing of who made this one.
+        stamps = [it for it in _stamps(system, value) if it not in earlier_stamps[aspect]]
+        earlier_stamps[aspect] += stamps
+        author = _author(system, stamps)
         # Writers' clocks may disagree, and a version must never sort before an earlier one.
         last, when = sort_times.get(aspect, 0), millis
         if when <= last and author.loaded_time and author.loaded_run_id != loaded_by.get(aspect):
@@ -105,21 +110,22 @@ def changes(
     return [change for _, change in found]
 
 
-def _author(system: Json, value: Json) -> _Author:
+def _stamps(system: Json, value: Json) -> list[Json]:
+    """Lists a version's audit stamps, the most reliable first."""
+    own = (*pluck(value, "lastModified", dict), *pluck(value, "auditStamp", dict))
+    return [*pluck(system, "aspectModified", dict), *own]
+
+
+def _author(system: Json, stamps: list[Json]) -> _Author:
     def first(*texts: str) -> str | None:
         return next((text for text in texts if text not in _PLACEHOLDERS), None)
 
-    actor = first(
-        *pluck(system, "aspectModified.actor"),
-        *pluck(value, "lastModified.actor"),
-        *pluck(value, "auditStamp.actor"),
-    )
     loaded_by = pluck(system, f"properties.{LOADED_BY}")
     loaded_at = first(*pluck(system, f"properties.{LOADED_AT}")) or ""
     return _Author(
         run_id=first(*pluck(system, "runId"), *loaded_by),
         pipeline=first(*pluck(system, "pipelineName")),
-        actor=actor,
+        actor=first(*(actor for stamp in stamps for actor in pluck(stamp, "actor"))),
         loaded_time=entities.to_time(int(loaded_at)) if loaded_at.isdecimal() else None,
         loaded_run_id=first(*loaded_by),
     )

@@ -1,8 +1,10 @@
 """Walking the lineage graph, one query for each hop. Each node is visited once, so cycles end."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain
 from typing import NamedTuple
 
 import msgspec
@@ -10,7 +12,7 @@ from duckdb import DuckDBPyConnection as Connection
 
 from metadata_assets.catalog import Direction, cached, entities, names
 from metadata_assets.catalog.entities import NotFound
-from metadata_assets.catalog.tables import IDS, id_of, json_list
+from metadata_assets.catalog.tables import IDS, id_of, json_list, parsed
 from metadata_assets.core.config.base import suggest
 from metadata_assets.core.errors import UsageError
 from metadata_assets.core.model.aspects import column_name
@@ -76,15 +78,42 @@ def walk(
         raise UsageError("The depth must be 1 or more.")
     column = find_column(db, urn, column) if column else None
     for way in DIRECTIONS if direction == "both" else (direction,):
-        frontier = {Node(urn, column)}
-        seen, hops = set(frontier), 0
+        frontier, spelling = {Node(urn, column)}, _Spelling(db)
+        seen, hops = set(map(spelling.of, frontier)), 0
         while frontier and hops != depth:
             hops += 1
-            edges = sorted(set(_hop(db, frontier, way, hops, include_removed)), key=_sort_key)
-            yield from edges
+            edges = set(_hop(db, frontier, way, hops, include_removed, spelling))
+            yield from sorted(edges, key=_sort_key)
             # A column's path ends at a job that only reads it.
             frontier = {e.far_end for e in edges if e.far_end.column or not column} - seen
             seen |= frontier
+
+
+def within(edges: Iterable[Edge], depth: int) -> tuple[list[Edge], set[tuple[Node, str]]]:
+    """Splits a walk that went further than `depth`. Returns the edges within that depth, and each
+    node and direction from which more lies beyond."""
+    edges = list(edges)
+    near = [edge for edge in edges if edge.depth <= depth]
+    shown = {end for edge in near for end in edge.ends}
+    onward = (edge for edge in edges if edge.depth == depth + 1 and edge.far_end not in shown)
+    return near, {(edge.near_end, edge.direction) for edge in onward}
+
+
+class _Spelling:
+    """Gives a column one spelling in a walk, since connectors differ in letter case."""
+
+    def __init__(self, db: Connection) -> None:
+        self._db = db
+        self._first: dict[tuple[str, str], Node] = {}
+
+    @cached_property
+    def _case_sensitive(self) -> set[int]:
+        return _case_sensitive_ids(self._db)
+
+    def of(self, node: Node) -> Node:
+        if node.column is None or id_of(node.urn) in self._case_sensitive:
+            return node
+        return self._first.setdefault((node.urn, node.column.casefold()), node)
 
 
 def _sort_key(edge: Edge) -> list[str]:
@@ -92,7 +121,12 @@ def _sort_key(edge: Edge) -> list[str]:
 
 
 def _hop(
-    db: Connection, frontier: set[Node], way: str, depth: int, include_removed: bool
+    db: Connection,
+    frontier: set[Node],
+    way: str,
+    depth: int,
+    include_removed: bool,
+    spelling: _Spelling,
 ) -> Iterator[Edge]:
     near = "downstream" if way == "upstream" else "upstream"
     by_column = any(column is not None for _, column in frontier)
@@ -101,17 +135,21 @@ def _hop(
     live = f"{way}_id NOT IN {removed} AND (via IS NULL OR id NOT IN {removed})"
     rows = db.execute(
         f"SELECT upstream, downstream, via, columns FROM catalog_lineage WHERE {near}_id IN {IDS} "
-        f"AND (columns IS NOT NULL) = {by_column} AND {include_removed or live}",
+        f"AND (columns IS NOT NULL) = {by_column} AND {include_removed or live} ORDER BY ALL",
         [json_list({id_of(urn) for urn, _ in frontier})],
     ).fetchall()
     for up, down, via, columns in rows:
         for source, target, operation in msgspec.json.decode(columns or "[[null,null,null]]"):
-            if ((down, target) if way == "upstream" else (up, source)) in frontier:
-                yield Edge(way, depth, up, source, down, target, via, operation)
+            if (
+                spelling.of(Node(down, target) if way == "upstream" else Node(up, source))
+                in frontier
+            ):
+                ends = spelling.of(Node(up, source)), spelling.of(Node(down, target))
+                yield Edge(way, depth, *ends[0], *ends[1], via, operation)
 
 
-def linked_columns(db: Connection, urns: Iterable[str]) -> dict[str, list[str]]:
-    """Lists each entity's columns that have lineage in either direction."""
+def linked_columns(db: Connection, urns: Collection[str]) -> dict[str, list[str]]:
+    """Lists each entity's columns that have lineage in either direction, as its schema has them."""
     rows = db.execute(
         f"SELECT upstream, columns, 0 FROM catalog_lineage WHERE upstream_id IN {IDS} UNION ALL "
         f"SELECT downstream, columns, 1 FROM catalog_lineage WHERE downstream_id IN {IDS}",
@@ -120,24 +158,50 @@ def linked_columns(db: Connection, urns: Iterable[str]) -> dict[str, list[str]]:
     found: dict[str, set[str]] = defaultdict(set)
     for urn, pairs, end in rows:
         found[urn].update(filter(None, (pair[end] for pair in msgspec.json.decode(pairs or "[]"))))
-    return {urn: sorted(columns, key=str.casefold) for urn, columns in found.items()}
+    schemas = entities.columns(db, [urn for urn in found if found[urn]])
+    return {urn: _respelt(columns, schemas.get(urn, [])) for urn, columns in found.items()}
+
+
+def _respelt(columns: set[str], schema: list[str]) -> list[str]:
+    exact = set(schema)
+    spellings = {name.casefold(): name for name in (*sorted(columns), *schema)}
+    respelt = {name if name in exact else spellings[name.casefold()] for name in columns}
+    return sorted(respelt, key=lambda name: (name.casefold(), name))
 
 
 def find_column(db: Connection, urn: str, column: str) -> str:
-    """Returns the column as the catalog spells it, preferring a match in the same letter case."""
-    known = linked_columns(db, [urn]).get(urn, [])
-    wanted = column if column in known else column_name(names.clean_input(column))
-    if wanted not in known:
-        schema = entities.values(db, urn).get("schemaMetadata")
-        known += map(column_name, pluck(schema, "fields.fieldPath"))
-    for spelling in (str, str.casefold):
-        if found := [name for name in known if spelling(name) == spelling(wanted)]:
-            return found[0]
-    hint = suggest(wanted, known) if known else "None of its columns is known."
+    """Returns a column that the entity has or had, preferring a match in the same letter case."""
+    current = entities.columns(db, [urn]).get(urn, [])
+    wanted = column_name(names.clean_input(column))
+    if found := _match(column, wanted, current):
+        return found
+    linked = linked_columns(db, [urn]).get(urn, [])
+    if found := _match(column, wanted, linked) or _match(column, wanted, _past_columns(db, urn)):
+        return found
+    hint = (
+        suggest(wanted, current + linked) if current + linked else "None of its columns is known."
+    )
     raise NotFound(f"{urn} has no column `{wanted}`. {hint}")
+
+
+def _match(typed: str, cleaned: str, known: list[str]) -> str | None:
+    exact = (name for name in (typed, cleaned) if name in known)
+    alike = (name for name in known if name.casefold() == cleaned.casefold())
+    return next(chain(exact, alike), None)
+
+
+def _past_columns(db: Connection, urn: str) -> list[str]:
+    rows = db.execute(
+        f"SELECT metadata FROM {cached.versions(db, urn)} WHERE aspect_name = 'schemaMetadata'"
+    ).fetchall()
+    return [column_name(it) for (text,) in rows for it in pluck(parsed(text), "fields.fieldPath")]
 
 
 def case_sensitive(db: Connection, urns: Iterable[str]) -> set[str]:
     """Returns the entities among these that have columns which differ only in letter case."""
-    ids = {entity for (entity,) in db.execute(f"FROM {cached.case_sensitive(db)}").fetchall()}
-    return {urn for urn in urns if id_of(urn) in ids}
+    ids = _case_sensitive_ids(db)
+    return {urn for urn in urns if id_of(urn) in ids} if ids else set()
+
+
+def _case_sensitive_ids(db: Connection) -> set[int]:
+    return {entity for (entity,) in db.execute(f"FROM {cached.case_sensitive(db)}").fetchall()}

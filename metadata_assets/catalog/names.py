@@ -60,12 +60,16 @@ def clean_input(text: str) -> str:
 
 
 def tokens(text: str) -> list[str]:
-    """Lists the distinct words, without case, accents or width. A run of Chinese is one word."""
+    """Lists the words, without case, accents or width.
+
+    A run of Chinese is one word. Since a search may span two runs, only ASCII loses its repeats.
+    """
     if text.isascii():
         return list(dict.fromkeys(text.translate(_ASCII_WORDS).split()))
     text = _ACCENT.sub("", unicodedata.normalize("NFKD", text))
     text = unicodedata.normalize("NFC", text)
-    return list(dict.fromkeys(_WORD.findall(text.casefold())))
+    found = enumerate(_WORD.findall(text.casefold()))
+    return list({word if word.isascii() else place: word for place, word in found}.values())
 
 
 def words(text: str) -> str:

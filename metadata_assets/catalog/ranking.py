@@ -150,10 +150,10 @@ def _pieces(word: str) -> tuple[list[str], str]:
     """Returns a word's pieces, and a pattern for what may stand between them in a loose match.
 
     `order_details` also matches `order details` and `orderdetails`. A pair of characters from
-    text without spaces also matches with a few others between them.
+    text without spaces also matches with a few others between them, or with punctuation.
     """
     if len(word) == 2 and _UNSPACED.fullmatch(word):
-        return list(word), "[^ ]{1,4}"
+        return list(word), "(?:[^ ]{1,4}| )"
     pieces = word.replace("_", " ").split()
     return pieces, " ?" * (len(pieces) > 1)
 

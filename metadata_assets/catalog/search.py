@@ -1,13 +1,13 @@
 """Search: the entities that have some words and pass some filters, with their counts."""
 
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from duckdb import DuckDBPyConnection as Connection
 
-from metadata_assets.catalog import cached, entities, names, ranking
+from metadata_assets.catalog import cached, derive, entities, names, ranking
 from metadata_assets.catalog.entities import Summary
 from metadata_assets.catalog.tables import IDS, id_of, json_list
 from metadata_assets.core.config.base import suggest
@@ -15,7 +15,8 @@ from metadata_assets.core.errors import UsageError
 from metadata_assets.core.model.urn import PREFIX, entity_type
 
 FACETS = ("type", "platform", "env")
-LINK_FILTERS = ("tag", "term", "domain", "owner", "container")
+LABEL_FILTERS = ("tag", "term", "domain", "owner")
+LINK_FILTERS = (*LABEL_FILTERS, "container")
 
 _NESTED = ("domain", "container")
 _DATASET_FACTOR = 1.1
@@ -32,12 +33,18 @@ class Query:
     platform: str | None = None
     env: str | None = None
     include_removed: bool = False
-    tag: str | None = None
-    """Each of the `LINK_FILTERS` is a URN or a name."""
-    term: str | None = None
-    domain: str | None = None
-    owner: str | None = None
-    container: str | None = None
+    links: Sequence[tuple[str, str]] = ()
+    """Pairs of one of the `LINK_FILTERS` and a URN or a name. An entity must have them all."""
+
+
+def link_filters(*chosen: str | Sequence[str] | None) -> list[tuple[str, str]]:
+    """Builds a query's `links` from what is wanted of each of the `LINK_FILTERS`, in order."""
+    return [
+        (kind, value)
+        for kind, values in zip(LINK_FILTERS, chosen, strict=True)
+        for value in dict.fromkeys([values] if isinstance(values, str) else values or ())
+        if value
+    ]
 
 
 @dataclass(frozen=True)
@@ -83,13 +90,26 @@ def search(db: Connection, query: Query, limit: int | None = None, offset: int =
     return Results(hits, total, {name: _facet(groups, n) for n, name in enumerate(FACETS)}, offset)
 
 
+def hidden(db: Connection, query: Query) -> str | None:
+    """For a search that found nothing, says how many soft-deleted entities match, if any do."""
+    if query.include_removed or not (count := _count(db, replace(query, include_removed=True))):
+        return None
+    return (
+        f"{'1 match is' if count == 1 else f'{count:,} matches are'} soft-deleted, and so hidden."
+    )
+
+
 def hints(db: Connection, query: Query) -> Iterator[str]:
-    """Returns a sentence for each filter value that does not exist, with the nearest that does."""
-    for name in (*FACETS, *LINK_FILTERS):
-        if not (wanted := getattr(query, name)):
+    """Returns a sentence for each URN or filter value that is unknown, with the nearest known."""
+    text = names.clean_input(query.text)
+    if text.startswith(PREFIX) and not _count(db, Query(text, include_removed=True)):
+        yield "No entity is stored under this URN."
+    for name, wanted in (*((name, getattr(query, name)) for name in FACETS), *query.links):
+        if not wanted:
             continue
         if name in FACETS:
-            exists = search(db, Query(**{name: wanted}, include_removed=True), 1).total > 0
+            only: dict[str, Any] = {name: wanted}
+            exists = _count(db, Query(**only, include_removed=True)) > 0
             present = [] if exists else list(search(db, Query(), 1).facets[name])
         else:
             targets = _targets(db, name)
@@ -98,6 +118,52 @@ def hints(db: Connection, query: Query) -> Iterator[str]:
         if not exists:
             hint = suggest(wanted, present)[:_MAX_HINT_LENGTH] if present else ""
             yield f"There is no {name} `{wanted}` in use. {hint}".strip()
+
+
+def _count(db: Connection, query: Query) -> int:
+    return search(db, query, 1).total
+
+
+def label_counts(db: Connection, include_removed: bool, limit: int) -> dict[str, dict[str, int]]:
+    """Counts how many matches of the last search each tag, term, domain and owner would leave.
+
+    Returns the URNs of the `limit` commonest of each kind.
+    """
+    live = "true" if include_removed else f"{{0}} NOT IN {cached.removed(db)}"
+    links = cached.LINKS.source(db)
+    rows = db.execute(
+        f"""WITH RECURSIVE labelled(id, kind, target) AS (
+            SELECT id, replace(kind, 'column ', ''), target FROM {links}
+            WHERE kind IN {derive.LABELS!r} AND {live.format("target")}
+        ), stated AS (
+            FROM labelled SEMI JOIN found USING (id)
+            UNION ALL
+            SELECT of_column.target, labelled.kind, labelled.target
+            FROM labelled JOIN {links} of_column USING (id)
+            WHERE of_column.kind = 'column of' AND labelled.kind IN ('tag', 'term')
+                AND of_column.target IN (SELECT id FROM found) AND {live.format("id")}
+        ), in_domain AS (
+            FROM stated WHERE kind = 'domain'
+            UNION
+            SELECT in_domain.id, kind, around.target
+            FROM in_domain JOIN {_nesting(db)} around ON around.id = in_domain.target
+        )
+        SELECT kind, target, count(DISTINCT id) AS matches
+        FROM (FROM stated WHERE kind <> 'domain' UNION ALL FROM in_domain)
+        WHERE {live.format("target")} GROUP BY kind, target
+        QUALIFY row_number() OVER (PARTITION BY kind ORDER BY matches DESC, target) <= ?
+        ORDER BY matches DESC, target""",
+        [limit],
+    ).fetchall()
+    named = db.execute(
+        f"SELECT DISTINCT target, value FROM catalog_fact WHERE target IN {IDS}",
+        [json_list(target for _, target, _ in rows)],
+    )
+    urns = dict(named.fetchall())
+    counts: dict[str, dict[str, int]] = {kind: {} for kind in LABEL_FILTERS}
+    for kind, target, count in rows:
+        counts[kind][urns[target]] = count
+    return counts
 
 
 def _facet(groups: list[tuple[Any, ...]], column: int) -> dict[str, int]:
@@ -116,11 +182,10 @@ def _create_found_table(db: Connection, query: Query) -> None:
         if wanted := getattr(query, name):
             conditions.append(f"lower({name}) = lower(${name})")
             parameters[name] = names.clean_input(wanted).removeprefix(f"{PREFIX}dataPlatform:")
-    for name in LINK_FILTERS:
-        if wanted := getattr(query, name):
-            conditions.append(f"id IN ({_linking(db, name, wanted, query.include_removed)})")
+    for name, wanted in query.links:
+        conditions.append(f"id IN ({_linking(db, name, wanted, query.include_removed)})")
     db.execute(
-        "CREATE OR REPLACE TEMP TABLE found AS SELECT urn, type, platform, env, kinds, "
+        "CREATE OR REPLACE TEMP TABLE found AS SELECT id, urn, type, platform, env, kinds, "
         f"score * if(type = 'dataset', {_DATASET_FACTOR}, 1)::DOUBLE AS score "
         f"FROM ({matches}) WHERE {' AND '.join(conditions)}",
         parameters,

@@ -8,6 +8,7 @@ from rich.cells import cell_len, set_cell_size
 from rich.console import Console
 from rich.text import Text
 
+from metadata_assets.catalog import names
 from metadata_assets.catalog.browse import Entry
 from metadata_assets.catalog.entities import Summary, time_text
 from metadata_assets.catalog.history import Change
@@ -16,6 +17,7 @@ from metadata_assets.catalog.search import Results
 from metadata_assets.core import printable
 from metadata_assets.core.config.base import suggest
 from metadata_assets.core.model.differences import brief
+from metadata_assets.core.model.impact import Dependent
 
 
 def note(message: str) -> None:
@@ -42,7 +44,7 @@ def results(found: Results) -> None:
 
 def _marked_name(entity: Summary) -> str:
     mark = " (removed)" if entity.removed else " (deprecated)" if entity.deprecated else ""
-    return entity.name + mark
+    return ".".join(filter(None, (entity.table, entity.name))) + mark
 
 
 def entries(found: Iterable[Entry]) -> None:
@@ -65,6 +67,20 @@ def edges(found: Iterable[Edge], about: Mapping[str, Summary]) -> None:
     ]
     headers = ("Direction", "Depth", "Name", "Platform", "Reached from", "Through", "Operation")
     _table((*headers, "URN"), rows, "No lineage is known.")
+
+
+def dependents(found: Sequence[Dependent]) -> None:
+    rows = [
+        (
+            *(it.name, it.type, names.describe(it.urn).platform, ", ".join(it.owners), it.distance),
+            *("may depend" if it.may_depend else "depends", ", ".join(it.columns), it.urn),
+        )
+        for it in found
+    ]
+    headers = ("Name", "Type", "Platform", "Owners", "Distance", "Impact", "Columns", "URN")
+    _table(headers, rows, "Nothing is known to depend on it.")
+    if any(it.may_depend for it in found):
+        note("`may depend` means that a step on the way has no column lineage.")
 
 
 def changes(found: Iterable[Change]) -> None:

@@ -10,6 +10,7 @@ import typer
 from metadata_assets.catalog import DEFAULT_FILE, Direction
 from metadata_assets.cli import output
 from metadata_assets.cli.options import AsJson, moment
+from metadata_assets.core.errors import UsageError
 
 if TYPE_CHECKING:
     from metadata_assets.catalog.file import CatalogFile
@@ -23,6 +24,9 @@ Aspects = Annotated[
     typer.Option("--aspect", "-a", metavar="NAME", help="Only this aspect. May be repeated."),
 ]
 Column = Annotated[str | None, typer.Option(help="Only this column.")]
+Label = Annotated[
+    list[str] | None, typer.Option(help="A name or URN. A column's counts too. May be repeated.")
+]
 Removed = Annotated[bool, typer.Option("--include-removed", help="Show soft-deleted entities.")]
 _DEFAULT = Path(DEFAULT_FILE)
 
@@ -39,10 +43,12 @@ def search(
     type: Annotated[str | None, typer.Option(help="Such as dataset or dataJob.")] = None,
     platform: Annotated[str | None, typer.Option(help="Such as mysql.")] = None,
     env: Annotated[str | None, typer.Option(help="Such as PROD.")] = None,
-    tag: Annotated[str | None, typer.Option(help="A name or URN. A column's counts too.")] = None,
-    term: Annotated[str | None, typer.Option(help="A name or URN. A column's counts too.")] = None,
+    tag: Label = None,
+    term: Label = None,
     domain: Annotated[str | None, typer.Option(help="A name or URN, with its subdomains.")] = None,
-    owner: Annotated[str | None, typer.Option(help="A user's or group's name or URN.")] = None,
+    owner: Annotated[
+        list[str] | None, typer.Option(help="A user's or group's name or URN. May be repeated.")
+    ] = None,
     container: Annotated[str | None, typer.Option(help="A name or URN, at any depth.")] = None,
     limit: Annotated[
         int, typer.Option(min=1, max=2**31, metavar="NUMBER", help="The most to show.")
@@ -54,12 +60,14 @@ def search(
     """Find entities by name, description, column, tag, term, domain or owner."""
     from metadata_assets.catalog import search, terminal
 
-    links = (tag, term, domain, owner, container)
-    query = search.Query(" ".join(words or ()), type, platform, env, include_removed, *links)
+    links = search.link_filters(tag, term, domain, owner, container)
+    query = search.Query(" ".join(words or ()), type, platform, env, include_removed, links)
     with _catalog_at(file).reading() as db:
         results = search.search(db, query, limit)
         for hint in () if results.total else search.hints(db, query):
             terminal.note(hint)
+        if not results.total and (hidden := search.hidden(db, query)):
+            terminal.note(f"{hidden} Add --include-removed.")
     output.as_json(results.hits) if as_json else terminal.results(results)
 
 
@@ -114,10 +122,37 @@ def lineage(
 
     with _catalog_at(file).reading() as db:
         urn = entities.resolve(db, entity)
-        edges = list(lineage.walk(db, urn, direction, depth, column, include_removed))
+        further = lineage.walk(db, urn, direction, depth + 1, column, include_removed)
+        edges, beyond = lineage.within(further, depth)
         named = {end for edge in edges for end in (edge.upstream, edge.downstream, edge.via) if end}
         about = entities.summaries(db, named)
     output.as_json(edges) if as_json else terminal.edges(edges, about)
+    if ways := sorted({way for _, way in beyond}, reverse=True):
+        terminal.note(f"More lies {' and '.join(ways)}. Raise --depth to see it.")
+
+
+@app.command()
+def impact(
+    entity: Entity,
+    columns: Annotated[
+        list[str] | None,
+        typer.Option("--column", metavar="NAME", help="Only this column. May be repeated."),
+    ] = None,
+    as_json: AsJson = False,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV, for a spreadsheet.")] = False,
+    file: File = _DEFAULT,
+) -> None:
+    """List all that depends on an entity or on its columns, and who owns that."""
+    from metadata_assets.catalog import entities, impact, terminal
+
+    if as_json and as_csv:
+        raise UsageError("Give --json or --csv, not both.")
+    with _catalog_at(file).reading() as db:
+        found = impact.all_dependents(db, entities.resolve(db, entity), columns or ())
+    if as_csv:
+        typer.echo(impact.as_csv(found).encode(), nl=False)
+    else:
+        output.as_json(found) if as_json else terminal.dependents(found)
 
 
 @app.command()

@@ -3,6 +3,8 @@ import signal
 from playwright.sync_api import expect
 
 from tests.catalog import shop as s
+from tests.catalog.shelf import change
+from tests.catalog.site import served
 from tests.services.process import Process, free_port, port_open
 from tests.support.pipeline import COMMAND
 
@@ -38,3 +40,43 @@ def test_search_open_and_follow_a_column_to_its_source(shop, page, tmp_path):
         web.stop()
     assert all(url.startswith(address) for url in asked) and not complaints
     assert address in log.read_text() and "Traceback" not in log.read_text()
+
+
+def test_combine_filters_by_clicking_and_copy_what_a_column_reaches(shelf, page):
+    gold, ada = {"tags": [{"tag": s.GOLD}]}, {"owners": [{"owner": s.ADA}]}
+    shelf.put(
+        *s.records(),
+        *(change(urn, "globalTags", gold) for urn in (s.CUSTOMERS, s.ARCHIVE, s.REPORT)),
+        *(change(urn, "ownership", ada) for urn in (s.CUSTOMERS, s.ARCHIVE, s.CHART)),
+        *(
+            change(urn, "domains", {"domains": ["urn:li:domain:sales"]})
+            for urn in (s.ORDERS, s.CUSTOMERS)
+        ),
+    )
+    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    with served(shelf) as get:
+        page.goto(get("/").url)
+        steps = [
+            ("tag", "Gold", 4),
+            ("owner", "Ada", 3),
+            ("domain", "sales", 2),
+            ("term", "Pers", 1),
+        ]
+        for kind, name, left in steps:
+            page.locator(f"#{kind}s summary").click()
+            page.locator(f"#{kind}s").get_by_role("link", name=name).click()
+            expect(page.locator(".hits li")).to_have_count(left)
+        page.get_by_title("Remove this filter").filter(has_text="Personal data").click()
+        page.get_by_role("searchbox").fill("purchase")
+        page.keyboard.press("Enter")
+        expect(page.get_by_title("Remove this filter")).to_have_count(3)
+
+        page.get_by_role("link", name="orders", exact=True).click()
+        page.locator("#schema").get_by_role("link", name="amount").click()
+        expect(page.locator("#impact h2")).to_contain_text("3 dependents, and 1 that may depend")
+        page.get_by_role("button", name="Copy the list").click()
+        expect(page.locator("#impact button")).to_have_text("Copied")
+        copied = page.evaluate("navigator.clipboard.readText()").splitlines()
+        page.goto("about:blank")
+    assert [line.split("\t")[0] for line in copied] == ["urn", s.JOB, s.REVENUE, s.REPORT, s.CHART]
+    assert copied[-1] == f"{s.CHART}\tchart\tIncome\tAda Müller\t4\ttrue\t"

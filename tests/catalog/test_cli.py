@@ -59,6 +59,11 @@ def test_an_empty_answer_names_the_slip(shop, arguments, hint):
     assert (hint in said, said.count("There is no")) == (True, 1)
 
 
+def test_a_search_for_what_is_soft_deleted_says_so(shop):
+    said = invoke("catalog", "search", s.RETIRED, "--file", shop.path).stderr
+    assert "1 match is soft-deleted, and so hidden. Add --include-removed." in said
+
+
 def test_a_narrow_encoding_stops_nothing(shop, monkeypatch):
     monkeypatch.setenv("PYTHONIOENCODING", "ascii")
     assert s.REFUNDS in catalog(shop, "search", "每个")
@@ -90,6 +95,7 @@ def test_metadata_cannot_steer_the_terminal(shelf):
     ("arguments", "cause"),
     [
         (["get", "nobody"], "`nobody`"),
+        (["impact", s.ORDERS, "--column", "amuont"], "Did you mean `amount`"),
         (["ls", "/nowhere"], "/nowhere"),
         (["get", s.ORDERS, "--as-of", "soon"], "give a time"),
     ],

@@ -5,6 +5,7 @@ import pytest
 
 from metadata_assets.core.errors import UsageError
 from metadata_assets.core.model.differences import brief
+from metadata_assets.engine.changes import wording
 from tests.catalog import shop as s
 from tests.catalog.shelf import change, field, schema, table
 from tests.support.pipeline import invoke, lite, source, write_recipe
@@ -142,3 +143,30 @@ def test_a_runs_own_change_names_it_once(shelf):
 def test_a_changed_text_is_shown_where_it_differs(before, after, shown):
     old, new = brief(before, after, "description")
     assert old != new == shown
+
+
+@pytest.mark.parametrize("place", ["lastModified", "auditStamp", "aspectModified"])
+def test_a_stamp_that_an_earlier_version_had_credits_nobody(shelf, place):
+    def version(column, time):
+        value, stamp = {"fields": [field(column)]}, {place: {"time": time, "actor": s.ADA}}
+        if place == "aspectModified":
+            return change(A, "schemaMetadata", value, **stamp)
+        return change(A, "schemaMetadata", value | stamp)
+
+    shelf.put(version("a", 5), version("b", 5), version("c", 6), version("a", 5))
+    history = shelf.history(A).fillna({"actor": ""})
+    actors = dict(zip(history.version, history.actor, strict=True))
+    assert actors == {1: s.ADA, 2: "", 3: s.ADA, 4: ""}
+
+
+def test_a_type_that_changes_inside_a_field_path_is_a_change_of_that_column(shelf):
+    old, new = (field(f"[version=2.0].[type={kind}].n", kind) for kind in ("int", "long"))
+    union = [f"[version=2.0].[type=union].[type={kind}].u" for kind in ("int", "string")]
+    shelf.put(schema(A, old, *union), schema(A, new, union[0]))
+    assert [row[:2] for row in changes(shelf.history(A))] == [
+        ("changed", "fields[n].fieldPath"),
+        ("changed", "fields[n].nativeDataType"),
+        ("removed", "fields[u]"),
+        ("created", ""),
+    ]
+    assert wording.lines({"fields": [old]}, {"fields": [new]}) == ["n: int -> long"]

@@ -1,11 +1,18 @@
+import csv
+import io
+import json
+
 import pytest
 
 from metadata_assets.catalog import impact
+from metadata_assets.core.errors import UsageError
 from metadata_assets.core.model import impact as model
 from metadata_assets.core.model.lineage import Link
 from metadata_assets.core.model.urn import schema_field
 from tests.catalog import shop as s
 from tests.catalog.shelf import carried, change, reads, removed, schema, table
+from tests.catalog.site import links_in, served, text_of
+from tests.support.pipeline import invoke
 
 A, B, C, D = map(table, "abcd")
 BOARD, WALL = "urn:li:dashboard:(looker,board)", "urn:li:dashboard:(looker,wall)"
@@ -152,3 +159,67 @@ def test_a_slow_graph_is_left_when_the_time_is_up(monkeypatch):
     monkeypatch.setattr(model.time, "monotonic", lambda: clock[0])
     found = model.walk(Endless(), A, seconds=3)
     assert (len(found.dependents), found.cut_short) == (3, "after 3 seconds")
+
+
+def test_a_sibling_gives_its_owners_whichever_side_names_it_and_until_it_is_removed(shelf):
+    owned = change(C, "ownership", {"owners": [{"owner": s.ADA}]})
+    shelf.put(reads(B, A), change(C, "siblings", {"siblings": [B]}), owned)
+    assert list(shelf.impact(A).owners) == [("u1",)]
+    shelf.put(removed(C))
+    assert list(shelf.impact(A).owners) == [()]
+
+
+def test_a_column_may_be_one_that_was_dropped_but_not_a_mistyped_one(shelf):
+    shelf.put(reads(B, A))
+    assert list(shelf.impact(A, column="any").urn) == [B]  # No schema is known.
+    shelf.put(schema(A, "id", "discount"), schema(A, "id"))
+    assert list(shelf.impact(A, column="Discount").may_depend) == [True]
+    for slip in ("ids", "", " "):
+        with pytest.raises(UsageError, match="has no column"):
+            shelf.impact(A, column=slip)
+
+
+@pytest.mark.slow
+def test_the_table_the_json_the_csv_and_python_give_one_list(shop):
+    def printed(*options):
+        done = invoke("catalog", "impact", s.ORDERS, "--column", "amount", *options)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    at = ("--file", shop.path)
+    assert [" ".join(line.split()) for line in printed(*at).splitlines()] == [
+        "Name Type Platform Distance Impact Columns URN",
+        f"insert_revenue dataJob flink 1 depends {s.JOB}",
+        f"revenue dataset kafka 2 depends total {s.REVENUE}",
+        f"daily_report dataset hive 3 depends income {s.REPORT}",
+        f"Income chart looker 4 may depend {s.CHART}",
+    ]
+    listed = json.loads(printed("--json", *at))
+    rows = list(csv.DictReader(io.StringIO(printed("--csv", *at))))
+    frame = shop.impact(s.ORDERS, column="amount")
+    assert [it["urn"] for it in listed] == [it["urn"] for it in rows] == list(frame.urn)
+    assert list(listed[0]) == list(rows[0]) == list(frame.columns)
+    assert (listed[2]["columns"], listed[3]["may_depend"]) == (["income"], True)
+    assert (rows[2]["columns"], rows[3]["may_depend"]) == ("income", "true")
+    assert invoke("catalog", "impact", s.ORDERS, "--csv", "--json", *at).returncode == 2
+
+
+@pytest.mark.parametrize("name", ["=1+1", "+1", "-1", "@SUM(A1)", " =1"])
+def test_no_name_becomes_a_formula(shelf, name):
+    shelf.put(reads(B, A), change(B, "datasetProperties", {"name": f'{name},"x"\t\n'}))
+    for delimiter in ",\t":
+        text = impact.as_csv(walk(shelf, A).dependents, delimiter)
+        [row] = csv.DictReader(io.StringIO(text), delimiter=delimiter)
+        assert row["name"] == f'\'{name},"x"\\u0009\\u000a'
+
+
+@pytest.mark.slow
+def test_a_long_list_is_cut_on_the_page_and_whole_in_its_csv_and_in_the_command(shelf):
+    shelf.put(*(reads(table(f"表{n}"), A) for n in range(model.LIMIT + 1)))
+    with served(shelf) as get:
+        page = get("/entity", urn=A)
+        [link] = links_in(page, "Download CSV")
+        download = get(link).content.decode("utf-8-sig")
+    assert "The list was cut short at 200 dependents" in text_of(page)
+    assert download == invoke("catalog", "impact", A, "--csv", "--file", shelf.path).stdout
+    assert download.count("\n") == model.LIMIT + 2

@@ -1,8 +1,13 @@
+import re
+
 import pytest
 
+from metadata_assets.catalog.web import graph
 from metadata_assets.core.errors import UsageError
 from tests.catalog import shop as s
-from tests.catalog.shelf import carried, change, reads, removed, table
+from tests.catalog.shelf import carried, change, reads, removed, schema, table
+from tests.catalog.site import served, text_of
+from tests.support.pipeline import invoke
 
 A, B, C = map(table, "abc")
 
@@ -94,3 +99,32 @@ def test_a_job_that_only_reads_a_column_ends_its_path(shelf):
     assert hops(shelf.lineage(A, depth=None)) == [(1, A, s.JOB), (2, s.JOB, B)]
     shelf.put(removed(s.JOB))
     assert shelf.lineage(A, column="k").empty
+
+
+@pytest.mark.parametrize(("columns", "beyond"), [(["ID"], [(2, B, C)]), (["ID", "id"], [])])
+def test_letter_case_ends_a_path_only_where_the_schema_has_both(shelf, columns, beyond):
+    shelf.put(
+        schema(B, *columns),
+        reads(B, A, columns=[carried(A, "id", B, "ID")]),
+        reads(C, B, columns=[carried(B, "id", C, "id")]),
+    )
+    assert hops(shelf.lineage(A, column="id")) == [(1, A, B), *beyond]
+    assert hops(shelf.lineage(C, column="id")) == [(1, B, C), *[(2, A, B)] * len(beyond)]
+    with shelf.file.reading() as db:
+        assert graph.draw(db, B, None, None).choices == columns
+        cards = {card.about.urn: card.rows for card in graph.draw(db, A, None, "id").cards}
+    assert cards[B] == columns
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("depth", "ways"), [(1, "upstream and downstream"), (2, None)], ids=["1", "2"]
+)
+def test_the_command_and_the_page_say_when_more_lies_beyond(shop, depth, ways):
+    done = invoke("catalog", "lineage", s.REVENUE, "--depth", depth, "--file", shop.path)
+    with served(shop) as get:
+        page = get("/entity", urn=s.REVENUE, depth=depth)
+    for said in (done.stderr, text_of(page)):
+        assert re.findall(r"More lies ([a-z ]+)", said) == ([ways] if ways else [])
+    assert (s.CHART in done.stdout) == (depth == 2)
+    assert page.text.count("line beyond") == (2 if ways else 0)

@@ -244,3 +244,59 @@ def test_only_the_notes_on_a_column_entity_find_its_dataset(shelf):
     with served(shelf) as get:
         for words, count in (("gold", 1), ("serial", 0), ("bob", 0)):
             assert f" {count} entit" in text_of(get("/", q=words))
+
+
+def test_a_siblings_owners_and_tags_are_shown_as_its(shelf):
+    twin = table("old", "dbt")
+    shelf.put(
+        change(OLD, "siblings", {"siblings": [twin]}),
+        change(twin, "ownership", {"owners": [{"owner": BOB}]}),
+        change(twin, "globalTags", {"tags": [{"tag": s.GOLD}, {"tag": "urn:li:tag:both"}]}),
+        change(OLD, "globalTags", {"tags": [{"tag": "urn:li:tag:both"}]}),
+    )
+    with served(shelf) as get:
+        assert "Owners bob from dbt Tags both t1 from dbt Sib" in text_of(get("/entity", urn=OLD))
+
+
+def test_descriptions_are_rendered_on_the_page_and_plain_in_a_list(shelf):
+    text = r"The **order\_total**"
+    shelf.put(
+        change(OLD, "datasetProperties", {"description": text}),
+        schema(OLD, field("x", description=text)),
+    )
+    with served(shelf) as get:
+        assert get("/entity", urn=OLD).text.count("The <strong>order_total</strong>") == 2
+        assert "<p>The order_total</p>" in get("/").text
+
+
+def test_the_search_for_what_is_soft_deleted_says_so_and_offers_it(get):
+    for words in (s.RETIRED, "2019"):
+        page = get("/", q=words)
+        assert "1 match is soft-deleted, and so hidden." in text_of(page)
+        [offer] = links_in(page, "Include soft-deleted")
+        assert "orders_2019 removed" in text_of(get(offer))
+    assert "No entity is stored under this URN." in text_of(get("/", q=table("never")))
+
+
+def test_a_listed_column_has_the_name_of_its_table(get):
+    assert "id Column of noted · mysql" in text_of(get("/entity", urn=s.GOLD))
+    assert "essay Column of noted · mysql" in text_of(get("/", type="schemaField"))
+
+
+def test_an_unknown_address_has_a_way_back(get):
+    page = get("/dataset/orders")
+    assert (page.status_code, links_in(page, "Back to search")) == (404, ["/"])
+    assert "default-src 'none'" in page.headers["Content-Security-Policy"]
+
+
+def test_a_dropped_column_that_lineage_still_names_is_marked(shelf):
+    shelf.put(
+        schema(OLD, "ID", "discount"),
+        reads(NEW, OLD, columns=[carried(OLD, name, NEW, name) for name in ("id", "discount")]),
+        schema(OLD, "ID"),
+    )
+    with served(shelf) as get:
+        assert "Follow a column discount not in the schema ID My" in text_of(
+            get("/entity", urn=OLD)
+        )
+        assert re.findall("<s>(.*?)</s>", get("/entity", urn=NEW).text) == ["discount"]

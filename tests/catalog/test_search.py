@@ -163,3 +163,63 @@ def test_a_container_or_domain_includes_those_inside_it(shelf):
 def test_ascii_text_has_the_same_words_alone_as_beside_other_text():
     text = "".join(f"A{chr(code)}b{code} " for code in range(128))
     assert [*names.tokens(text), "订"] == names.tokens(f"{text} 订")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "每个订单的商品明细，包含金额",
+        "每个订单的商品明细, 包含金额",
+        "包含金额。每个订单的商品明细。\n包含金额",
+    ],
+)
+def test_chinese_is_found_across_the_texts_punctuation(shelf, text):
+    shelf.put(
+        change(table("a"), "datasetProperties", {"description": text}),
+        change(table("b"), "datasetProperties", {"description": "每个订单的商品明细。金额。包含"}),
+    )
+    assert shelf.found("每个订单的商品明细包含金额") == [table("a")]
+
+
+@pytest.mark.parametrize(
+    "text", [r"order\_total", '<span style="font-size:9px">**order**&#95;total</span>']
+)
+def test_a_word_is_found_as_markdown_shows_it(shelf, text):
+    shelf.put(
+        change(table("a"), "datasetProperties", {"description": f"The {text} in euros"}),
+        schema(table("b"), field("x", description=text)),
+    )
+    hits = shelf.search("order_total")
+    assert list(hits.urn) == [table("a"), table("b")] and min(hits.score) >= 1
+    assert shelf.found("font") == []
+
+
+def test_each_labels_count_is_what_its_filter_then_finds(shelf):
+    a, b, gone = map(table, ("a", "b", "gone"))
+    outer, inner, old = "urn:li:domain:outer", "urn:li:domain:inner", "urn:li:tag:old"
+    gold, pii = ({"tags": [{"tag": tag}]} for tag in (s.GOLD, "urn:li:tag:pii"))
+    shelf.put(
+        change(inner, "domainProperties", {"parentDomain": outer}),
+        change(outer, "domainProperties", {"name": "outer"}),
+        change(a, "domains", {"domains": [inner]}),
+        change(b, "domains", {"domains": [outer]}),
+        change(a, "ownership", {"owners": [{"owner": s.ADA}]}),
+        change(a, "globalTags", {"tags": [*gold["tags"], {"tag": old}]}),
+        schema(a, field("x", globalTags=pii), field("y", globalTags=gold)),
+        schema(b, field("x", glossaryTerms={"terms": [{"urn": s.PERSONAL}]})),
+        change(schema_field(b, "x"), "globalTags", gold),
+        change(gone, "globalTags", gold),
+        *map(removed, (gone, old)),
+    )
+    with shelf.file.reading() as db:
+        search.search(db, search.Query())
+        counts = search.label_counts(db, False, 10)
+    assert counts == {
+        "tag": {s.GOLD: 2, "urn:li:tag:pii": 1},
+        "term": {s.PERSONAL: 1},
+        "domain": {outer: 2, inner: 1},
+        "owner": {s.ADA: 1},
+    }
+    for kind, labels in counts.items():
+        assert {urn: len(shelf.found(**{kind: urn})) for urn in labels} == labels
+    assert shelf.found(tag=[s.GOLD, "pii"]) == [a]

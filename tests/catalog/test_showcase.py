@@ -5,7 +5,7 @@ from urllib.parse import unquote
 
 import pytest
 
-from metadata_assets.catalog import lineage
+from metadata_assets.catalog import impact, lineage
 from metadata_assets.catalog.web import graph
 from tests.catalog.shelf import Shelf
 from tests.catalog.site import crawl, same_entity_and_options, served
@@ -43,7 +43,7 @@ def entity_edges(aspects):
 def column_edges(aspects):
     def column(field):
         parent, path = field.removeprefix("urn:li:schemaField:(")[:-1].split("),", 1)
-        return f"{parent})", unquote(path)
+        return f"{parent})", unquote(path).lower()
 
     for (urn, name), value in aspects.items():
         for entry in value.get("fineGrainedLineages", ()):
@@ -51,7 +51,12 @@ def column_edges(aspects):
                 yield from ((column(up), column(down)) for down in entry["downstreams"])
         for entry in value["fields"] if name == "inputFields" else ():
             if (up := column(entry["schemaFieldUrn"]))[0] != urn:
-                yield up, (urn, entry["schemaField"]["fieldPath"])
+                yield up, (urn, entry["schemaField"]["fieldPath"].lower())
+
+
+def lowered(node):
+    """No table of the showcase has columns that differ only in letter case."""
+    return node.urn, node.column and node.column.lower()
 
 
 def reachable(edges, start):
@@ -88,8 +93,47 @@ def test_it_loads_whole_and_its_lineage_equals_an_independent_walk(aspects, shel
             for urn, column in nodes:
                 ours = list(lineage.walk(db, urn, column=column))
                 for way, directed in ways.items():
-                    found = {(e.depth, e.near_end, e.far_end) for e in ours if e.direction == way}
+                    on_way = (edge for edge in ours if edge.direction == way)
+                    found = {(e.depth, lowered(e.near_end), lowered(e.far_end)) for e in on_way}
                     assert found == reachable(directed, (urn, column)), (urn, column, way)
                 if column is None:
                     assert graph.draw(db, urn, 10, None).lines
             print(f"{len(edges)} edges, walked from each of {len(nodes)} nodes")
+
+
+def test_each_snowflake_column_reaches_its_charts_and_their_dashboards(aspects, shelf):
+    by_column = set(column_edges(aspects))
+    by_entity = {(a, b) for (a, _), (b, _) in entity_edges(aspects)}
+    without_columns = by_entity - {(a, b) for (a, _), (b, _) in by_column}
+    columns = [
+        (urn, field["fieldPath"])
+        for (urn, name), value in aspects.items()
+        if name == "schemaMetadata" and "dataPlatform:snowflake" in urn
+        for field in value["fields"]
+    ]
+    reaching_charts = 0
+    with shelf.file.reading() as db:
+        for urn, column in columns:
+            copies = {far for _, _, (far, _) in reachable(by_column, (urn, column.lower()))}
+            charts = {it for it in copies if it.startswith("urn:li:chart:")}
+            dashboards = {b for a, b in by_entity if a in charts}
+            unclear = {b for a, b in without_columns if a in {urn, *copies}}
+            unclear |= {far for start in unclear for _, _, far in reachable(by_entity, start)}
+            ours = impact.all_dependents(db, urn, [column])
+            certain = {it.urn for it in ours if not it.may_depend and it.type != "dataJob"}
+            assert certain == (copies | dashboards) - {urn}, (urn, column)
+            assert {it.urn for it in ours} == (certain | unclear) - {urn}, (urn, column)
+            assert bool(charts) <= bool(dashboards)
+            reaching_charts += bool(charts)
+    assert reaching_charts > 10
+    print(f"{reaching_charts} of {len(columns)} columns reach a chart")
+
+
+def test_order_id_reaches_the_tableau_dashboard_and_may_reach_the_power_bi_report(shelf):
+    [orders] = shelf.found("order_entry.orders", platform="snowflake", type="dataset", limit=1)
+    found = shelf.impact(orders, column="order_id").query("type == 'dashboard'")
+    platforms = [urn.split("(")[1].split(",")[0] for urn in found.urn]
+    assert dict(zip(platforms, found.may_depend, strict=True)) == {
+        "tableau": False,
+        "powerbi": True,
+    }

@@ -52,6 +52,8 @@ class Card:
     """Whether the card is a job on the path. Its rows are then operations, not columns."""
     more: int
     """How many of its columns are not shown."""
+    missing: set[str]
+    """The columns that lineage names and its schema does not have."""
     x: int = 0
     y: int = 0
     width: int = 0
@@ -82,20 +84,24 @@ class Drawing:
     height: float
     is_cut: bool
     """Some entities were left out to keep within `MAX_CARDS`."""
+    missing: set[str]
+    """The `choices` that the schema does not have."""
+    beyond: list[str]
+    """The directions in which more lies beyond `depth`."""
+    stubs: list[str]
+    """The SVG path of a short line at each card from which more lies beyond."""
 
 
 def draw(db: Connection, urn: str, depth: int | None, column: str | None) -> Drawing:
     """Draws one column's whole path, or the entities within `depth` hops, or as many as fit."""
     column = lineage.find_column(db, urn, column) if column else None
     hops = None if column else depth or _DEFAULT_DEPTH
-    walks = (lineage.walk(db, urn, way, hops, column) for way in lineage.DIRECTIONS)
+    walks = (lineage.walk(db, urn, way, hops and hops + 1, column) for way in lineage.DIRECTIONS)
     # Upstream and downstream edges alternate, so that a large side leaves room for the other.
     edges = [edge for pair in zip_longest(*map(_up_to_max_cards, walks)) for edge in pair if edge]
-    while (
-        hops and hops > 1 and not depth and len({e.far_end for e in edges}) > _MAX_CARDS_BY_DEFAULT
-    ):
+    while hops and hops > 1 and not depth and _entities_within(edges, hops) > _MAX_CARDS_BY_DEFAULT:
         hops -= 1
-        edges = [edge for edge in edges if edge.depth <= hops]
+    edges, beyond = lineage.within(edges, hops) if hops else (edges, set())
     highlighted, links, is_cut = _select(Node(urn, column), edges)
     between = [(source.urn, target.urn) for source, target in links]
 
@@ -103,9 +109,14 @@ def draw(db: Connection, urn: str, depth: int | None, column: str | None) -> Dra
     has_room = max(Counter(layers.values()).values()) <= _SMALL_LAYER_CARDS
     linked_columns = lineage.linked_columns(db, highlighted if has_room else [urn])
     jobs_on_path = {edge.via or (edge.downstream if edge.only_reads else None) for edge in edges}
+    schemas = entities.columns(db, highlighted if column else linked_columns)
     cards = {
         entity: _card(
-            about, highlighted[entity], linked_columns.get(entity, []), entity in jobs_on_path
+            about,
+            highlighted[entity],
+            linked_columns.get(entity, []),
+            schemas.get(entity, []),
+            entity in jobs_on_path,
         )
         for entity, about in entities.summaries(db, highlighted).items()
     }
@@ -132,7 +143,21 @@ def draw(db: Connection, urn: str, depth: int | None, column: str | None) -> Dra
         width=lefts[-1] + width + _MARGIN,
         height=round(placed.height) + 2 * _MARGIN,
         is_cut=is_cut,
+        missing=cards[urn].missing,
+        beyond=sorted({way for _, way in beyond}, reverse=True),
+        stubs=sorted(_stub(cards[node.urn], way) for node, way in beyond if node.urn in cards),
     )
+
+
+def _entities_within(edges: list[Edge], hops: int) -> int:
+    return len({edge.far_end for edge in edges if edge.depth <= hops})
+
+
+def _stub(card: Card, direction: str) -> str:
+    y, length = card.y + card.port(None), _MARGIN - 2
+    if direction == "upstream":
+        return f"M{card.x - length} {y}H{card.x}"
+    return f"M{card.x + card.width} {y}h{length}"
 
 
 def _up_to_max_cards(edges: Iterable[Edge]) -> Iterable[Edge]:
@@ -169,13 +194,22 @@ def _select(start: Node, edges: Iterable[Edge]) -> _Selection:
 
 
 def _card(
-    about: Summary, highlighted: list[str], linked_columns: list[str], is_job_on_path: bool
+    about: Summary,
+    highlighted: list[str],
+    linked_columns: list[str],
+    schema: list[str],
+    is_job_on_path: bool,
 ) -> Card:
-    others = [] if is_job_on_path else [name for name in linked_columns if name not in highlighted]
+    # The path may spell a column in another letter case than the schema does.
+    exact, folded = set(schema), set(map(str.casefold, schema))
+    respelt = {name.casefold() for name in highlighted if name not in exact}
+    others = [it for it in linked_columns if it not in highlighted and it.casefold() not in respelt]
+    others = [] if is_job_on_path else others
+    missing = {it for it in (*highlighted, *others) if schema and it.casefold() not in folded}
     room = max(0, _ROWS_SHOWN - len(highlighted))
     shown = others if len(others) <= room + 1 else others[:room]
     rows = sorted([*highlighted, *shown], key=str.casefold)
-    return Card(about, rows, highlighted, is_job_on_path, more=len(others) - len(shown))
+    return Card(about, rows, highlighted, is_job_on_path, len(others) - len(shown), missing)
 
 
 def _line(

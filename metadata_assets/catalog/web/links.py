@@ -5,13 +5,14 @@ from typing import NamedTuple
 
 from duckdb import DuckDBPyConnection as Connection
 
-from metadata_assets.catalog import cached
+from metadata_assets.catalog import cached, entities
 from metadata_assets.catalog.tables import TEXTS, id_of, json_list
 
 PER_PAGE = 60
 
 # A stored entity's page shows these kinds of link in other sections.
 _SHOWN_ELSEWHERE = ("run of", "column of", "sibling")
+_SHARED_BY_SIBLINGS = ("owner", "tag", "term", "domain")
 
 
 class LinkPage(NamedTuple):
@@ -33,6 +34,16 @@ def outgoing(db: Connection, urn: str) -> dict[str, list[str]]:
     for kind, value in sorted({row[:2] for row in rows.fetchall() if row[2] is not None}):
         found[kind].append(value)
     return dict(found)
+
+
+def of_siblings(db: Connection, urn: str, own: dict[str, list[str]]) -> dict[str, dict[str, str]]:
+    """Returns the owners, tags, terms and domains that only a sibling has, with that sibling."""
+    found: dict[str, dict[str, str]] = {kind: {} for kind in _SHARED_BY_SIBLINGS}
+    for sibling in entities.siblings(db, [urn]).get(urn, ()):
+        theirs = outgoing(db, sibling)
+        for kind, labels in found.items():
+            labels |= {it: sibling for it in theirs.get(kind, ()) if it not in own.get(kind, ())}
+    return found
 
 
 def parents(db: Connection, urn: str, links: dict[str, list[str]]) -> list[str]:

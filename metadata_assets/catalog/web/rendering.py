@@ -6,8 +6,9 @@ from typing import Any
 from urllib.parse import urlencode
 
 import jinja2
+from markupsafe import Markup
 
-from metadata_assets.catalog import entities
+from metadata_assets.catalog import entities, markdown
 from metadata_assets.core import printable
 from metadata_assets.core.model.differences import brief
 
@@ -23,7 +24,7 @@ def render(template: str, **values: Any) -> str:
 
 
 def _address(path: str, **parameters: Any) -> str:
-    query = urlencode({k: v for k, v in parameters.items() if v}, errors="replace")
+    query = urlencode({k: v for k, v in parameters.items() if v}, doseq=True, errors="replace")
     return f"{path}?{query}" if query else path
 
 
@@ -88,7 +89,9 @@ _ENVIRONMENT.filters.update(
     duration=_duration,
     hue=_hue,
     indented=printable.indented,
+    markdown=lambda text: Markup(markdown.to_html(text)),
     number=_number,
+    plain=markdown.to_text,
     opening=_opening,
     percent=_percent,
     role=_role,

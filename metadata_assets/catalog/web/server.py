@@ -61,14 +61,15 @@ def application(file: CatalogFile, private: bool = True) -> Starlette:
         with catalog.watched():
             yield
 
-    def page(view: Callable[[Connection, Request], str]) -> _Endpoint:
+    def page(
+        view: Callable[[Connection, Request], str], respond: Callable[[str], Response] = _html
+    ) -> _Endpoint:
         def endpoint(request: Request) -> Response:
             try:
                 with catalog.reading() as db:
-                    html, status = view(db, request), 200
+                    return respond(view(db, request))
             except Error as error:
-                html, status = render("error.html", message=str(error)), _status(error)
-            return HTMLResponse(html.encode(errors="replace"), status)
+                return _html(render("error.html", message=str(error)), _status(error))
 
         return endpoint
 
@@ -95,6 +96,8 @@ def application(file: CatalogFile, private: bool = True) -> Starlette:
     routes: dict[str, _Endpoint] = {
         "/": page(pages.search_page),
         "/entity": page(pages.entity_page),
+        "/impact.csv": page(pages.impact_csv, _csv),
+        "/copy.js": _asset("copy.js", "text/javascript"),
         "/style.css": _asset("style.css", "text/css"),
         "/canvas.js": _asset("canvas.js", "text/javascript"),
         "/ping": lambda _: _json({"ping": "pong"}),
@@ -104,7 +107,23 @@ def application(file: CatalogFile, private: bool = True) -> Starlette:
         "/search": data(lite_routes.search_entities),
     }
     guarded_routes = [Route(path, guarded(view)) for path, view in routes.items()]
-    return Starlette(routes=guarded_routes, lifespan=lifespan)
+    unknown = guarded(_unknown_address)
+    handlers = {404: lambda request, _: unknown(request)}
+    return Starlette(routes=guarded_routes, exception_handlers=handlers, lifespan=lifespan)
+
+
+def _unknown_address(_: Request) -> Response:
+    return _html(render("error.html", message="There is no page at this address."), 404)
+
+
+def _html(text: str, status: int = 200) -> Response:
+    return HTMLResponse(text.encode(errors="replace"), status)
+
+
+def _csv(text: str) -> Response:
+    """Excel takes a file for UTF-8 only if it starts with a byte order mark."""
+    headers = {"Content-Disposition": 'attachment; filename="impact.csv"'}
+    return Response(text.encode("utf-8-sig"), headers=headers, media_type="text/csv")
 
 
 def _asset(name: str, media_type: str) -> _Endpoint:

@@ -1,5 +1,6 @@
 """What changed between two values of an aspect, for people to read."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -79,10 +80,18 @@ def _members(value: Any, other: Any) -> dict[Any, Any] | None:
     for field in _KEYS:
         keys = [pluck({"all": array}, f"all.{field}") for array in both]
         if all(len(set(k)) == len(k) == len(a) for k, a in zip(keys, both, strict=True)):
-            return {(key,): item for key, item in zip(keys[0], value, strict=True)}
+            own = _as_columns(*keys) if field == "fieldPath" else keys[0]
+            return {(key,): item for key, item in zip(own, value, strict=True)}
     texts = [item if isinstance(item, str) else aspects.dumps(item).decode() for item in value]
     members = {(text,): item for text, item in zip(texts, value, strict=True)}
     return members if len(members) == len(value) else None
+
+
+def _as_columns(paths: list[str], others: list[str]) -> list[str]:
+    """Drops the types from field paths, but not where they tell the members of a union apart."""
+    names = [Counter(map(column_name, side)) for side in (paths, others)]
+    shared = {name for counts in names for name, count in counts.items() if count > 1}
+    return [path if column_name(path) in shared else column_name(path) for path in paths]
 
 
 def path_text(path: tuple[PathStep, ...]) -> str:

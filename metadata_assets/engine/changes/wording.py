@@ -75,7 +75,8 @@ def lines(before: Any, after: Any) -> list[str]:
     """Describes a change, as in `+ tag Gold` and `amount: decimal(10,2) -> decimal(18,4)`."""
     found = [it for it in differences(before, after) if not _is_noise(it, after)]
     retyped = {it.path[:-1] for it in found if it.path[-1:] == ("nativeDataType",)}
-    return [_line(it) for it in found if it.path[-1:] != ("type",) or it.path[:-1] not in retyped]
+    implied = {(*path, name) for path in retyped for name in ("type", "fieldPath")}
+    return [_line(it) for it in found if it.path not in implied]
 
 
 def _is_noise(change: FieldChange, after: Any) -> bool:
