@@ -16,9 +16,13 @@ from metadata_assets.catalog.tables import IDS, id_of, json_list, parsed
 from metadata_assets.core.config.base import suggest
 from metadata_assets.core.errors import UsageError
 from metadata_assets.core.model.aspects import column_name
+from metadata_assets.core.model.lineage import is_shown_on
 from metadata_assets.core.model.values import pluck
 
 DIRECTIONS: tuple[Direction, ...] = ("upstream", "downstream")
+
+_Row = tuple[str, str, str | None, str | None]
+"""The `upstream`, `downstream`, `via` and `columns` of a row of `catalog_lineage`."""
 
 
 class Node(NamedTuple):
@@ -51,7 +55,7 @@ class Edge:
     @property
     def only_reads(self) -> bool:
         """Tells whether the downstream end is a job that uses the column and writes it nowhere."""
-        return self.upstream_column is not None and self.downstream_column is None
+        return self.operation is not None and self.downstream_column is None
 
     @property
     def far_end(self) -> Node:
@@ -82,10 +86,14 @@ def walk(
         seen, hops = set(map(spelling.of, frontier)), 0
         while frontier and hops != depth:
             hops += 1
-            edges = set(_hop(db, frontier, way, hops, include_removed, spelling))
+            rows = _links(db, frontier, way, bool(column), include_removed)
+            if column:
+                edges = set(_column_edges(rows, frontier, way, hops, spelling))
+            else:
+                edges = {Edge(way, hops, up, None, down, None, None, None) for up, down, *_ in rows}
             yield from sorted(edges, key=_sort_key)
             # A column's path ends at a job that only reads it.
-            frontier = {e.far_end for e in edges if e.far_end.column or not column} - seen
+            frontier = {edge.far_end for edge in edges if not edge.only_reads} - seen
             seen |= frontier
 
 
@@ -120,30 +128,31 @@ def _sort_key(edge: Edge) -> list[str]:
     return [str(value) for value in vars(edge).values()]
 
 
-def _hop(
-    db: Connection,
-    frontier: set[Node],
-    way: str,
-    depth: int,
-    include_removed: bool,
-    spelling: _Spelling,
-) -> Iterator[Edge]:
+def _links(
+    db: Connection, frontier: set[Node], way: str, by_column: bool, include_removed: bool
+) -> list[_Row]:
     near = "downstream" if way == "upstream" else "upstream"
-    by_column = any(column is not None for _, column in frontier)
     # `id` is the entity that states the edge: one of its ends, or the job between them.
     removed = cached.removed(db)
     live = f"{way}_id NOT IN {removed} AND (via IS NULL OR id NOT IN {removed})"
-    rows = db.execute(
+    return db.execute(
         f"SELECT upstream, downstream, via, columns FROM catalog_lineage WHERE {near}_id IN {IDS} "
-        f"AND (columns IS NOT NULL) = {by_column} AND {include_removed or live} ORDER BY ALL",
+        f"AND {by_column or 'columns IS NULL'} AND {include_removed or live} ORDER BY ALL",
         [json_list({id_of(urn) for urn, _ in frontier})],
     ).fetchall()
+
+
+def _column_edges(
+    rows: Iterable[_Row], frontier: set[Node], way: str, depth: int, spelling: _Spelling
+) -> Iterator[Edge]:
+    """Follows the frontier's columns. Downstream, a path goes on from a chart to its dashboards."""
     for up, down, via, columns in rows:
-        for source, target, operation in msgspec.json.decode(columns or "[[null,null,null]]"):
-            if (
-                spelling.of(Node(down, target) if way == "upstream" else Node(up, source))
-                in frontier
-            ):
+        if not columns and way == "downstream" and is_shown_on(up, down):
+            shown = (node for node in frontier if node.urn == up)
+            yield from (Edge(way, depth, *node, down, None, None, None) for node in shown)
+        for source, target, operation in msgspec.json.decode(columns or "[]"):
+            near = Node(down, target) if way == "upstream" else Node(up, source)
+            if near.column is not None and spelling.of(near) in frontier:
                 ends = spelling.of(Node(up, source)), spelling.of(Node(down, target))
                 yield Edge(way, depth, *ends[0], *ends[1], via, operation)
 

@@ -72,12 +72,13 @@ def edges(found: Iterable[Edge], about: Mapping[str, Summary]) -> None:
 def dependents(found: Sequence[Dependent]) -> None:
     rows = [
         (
-            *(it.name, it.type, names.describe(it.urn).platform, ", ".join(it.owners), it.distance),
-            *("may depend" if it.may_depend else "depends", ", ".join(it.columns), it.urn),
+            *(it.name, it.type, names.describe(it.urn).platform, it.distance),
+            *("may depend" if it.may_depend else "depends", ", ".join(it.columns)),
+            *(", ".join(it.owners), it.urn),
         )
         for it in found
     ]
-    headers = ("Name", "Type", "Platform", "Owners", "Distance", "Impact", "Columns", "URN")
+    headers = ("Name", "Type", "Platform", "Distance", "Impact", "Columns", "Owners", "URN")
     _table(headers, rows, "Nothing is known to depend on it.")
     if any(it.may_depend for it in found):
         note("`may depend` means that a step on the way has no column lineage.")

@@ -118,7 +118,7 @@ def lineage(
     file: File = _DEFAULT,
 ) -> None:
     """Show where an entity or one of its columns comes from and goes to."""
-    from metadata_assets.catalog import entities, lineage, terminal
+    from metadata_assets.catalog import entities, impact, lineage, terminal
 
     with _catalog_at(file).reading() as db:
         urn = entities.resolve(db, entity)
@@ -126,9 +126,13 @@ def lineage(
         edges, beyond = lineage.within(further, depth)
         named = {end for edge in edges for end in (edge.upstream, edge.downstream, edge.via) if end}
         about = entities.summaries(db, named)
+        followed = column if direction != "upstream" else None
+        reached = impact.all_dependents(db, urn, [followed]) if followed else ()
     output.as_json(edges) if as_json else terminal.edges(edges, about)
     if ways := sorted({way for _, way in beyond}, reverse=True):
         terminal.note(f"More lies {' and '.join(ways)}. Raise --depth to see it.")
+    if count := sum(dependent.may_depend for dependent in reached):
+        terminal.note(f"{count:,} more may depend on this column. `catalog impact` lists them.")
 
 
 @app.command()

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from metadata_assets.catalog import impact
+from metadata_assets.catalog.web import graph
 from metadata_assets.core.errors import UsageError
 from metadata_assets.core.model import impact as model
 from metadata_assets.core.model.lineage import Link
@@ -65,6 +66,10 @@ def test_a_path_goes_on_from_a_chart_to_its_dashboards(shelf):
     )
     assert reached(shelf, A, "x") == {s.CHART: (1, "X"), BOARD: (2, ""), WALL: (3, "")}
     assert reached(shelf, A, "y") == {}
+    assert list(shelf.lineage(A, column="x").downstream) == [s.CHART, BOARD, WALL]
+    with shelf.file.reading() as db:
+        cards = {card.about.urn: card.rows for card in graph.draw(db, A, None, "x").cards}
+    assert cards == {A: ["x"], s.CHART: ["X"], BOARD: [], WALL: []}
 
 
 def test_all_beyond_a_table_without_column_lineage_may_depend(shelf):

@@ -128,3 +128,12 @@ def test_the_command_and_the_page_say_when_more_lies_beyond(shop, depth, ways):
         assert re.findall(r"More lies ([a-z ]+)", said) == ([ways] if ways else [])
     assert (s.CHART in done.stdout) == (depth == 2)
     assert page.text.count("line beyond") == (2 if ways else 0)
+
+
+@pytest.mark.slow
+def test_a_columns_path_does_not_end_in_silence(shop):
+    done = invoke("catalog", "lineage", s.REPORT, "--column", "income", "--file", shop.path)
+    with served(shop) as get:
+        page = text_of(get("/entity", urn=s.REPORT, column="income"))
+    for said in (done.stderr, page):
+        assert "1 more may depend on this column." in said

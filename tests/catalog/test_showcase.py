@@ -89,7 +89,14 @@ def test_it_loads_whole_and_its_lineage_equals_an_independent_walk(aspects, shel
         for edges in (set(entity_edges(aspects)), set(column_edges(aspects))):
             nodes = {node for edge in edges for node in edge}
             assert len(nodes) > 100
-            ways = {"downstream": edges, "upstream": {(b, a) for a, b in edges}}
+            # A chart's column is also on each dashboard that has the chart.
+            shown = {
+                (node, dashboard)
+                for (chart, _), dashboard in set(entity_edges(aspects))
+                for node in nodes
+                if node[0] == chart and chart.startswith("urn:li:chart:")
+            }
+            ways = {"downstream": edges | shown, "upstream": {(b, a) for a, b in edges}}
             for urn, column in nodes:
                 ours = list(lineage.walk(db, urn, column=column))
                 for way, directed in ways.items():

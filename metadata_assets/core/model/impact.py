@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-from metadata_assets.core.model.lineage import Link
+from metadata_assets.core.model.lineage import Link, is_shown_on
 from metadata_assets.core.model.urn import entity_type
 
 LIMIT = 1000
@@ -139,7 +139,7 @@ def _next_places(place: _Place, links: list[Link], case_sensitive: set[str]) -> 
     table = place.read_from or place.urn
     with_columns = {far for far, link in zip(ends, links, strict=True) if link.columns}
     for far, link in zip(ends, links, strict=True):
-        if _is_part_of(place.urn, far):
+        if is_shown_on(place.urn, far):
             yield _Place(far)
         elif far not in with_columns and not (place.is_unused and entity_type(far) == "dataJob"):
             yield _Place(far, may_depend=True)
@@ -153,11 +153,6 @@ def _next_places(place: _Place, links: list[Link], case_sensitive: set[str]) -> 
                 yield from (_Place(far, target) for target in targets)
             else:
                 yield _Place(far, place.column, read_from=table, is_unused=not targets)
-
-
-def _is_part_of(urn: str, other: str) -> bool:
-    """Tells whether the link is a dashboard's to a chart or a dashboard that it shows."""
-    return entity_type(other) == "dashboard" and entity_type(urn) in ("chart", "dashboard")
 
 
 def _overlap(one: str, other: str, *, match_case: bool) -> bool:

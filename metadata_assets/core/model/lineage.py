@@ -96,6 +96,12 @@ def is_case_sensitive(schema: Any) -> bool:
     return len(set(map(str.casefold, columns))) < len(columns)
 
 
+def is_shown_on(upstream: str, downstream: str) -> bool:
+    """Tells whether a link puts a chart or a dashboard on a dashboard, with all of its columns."""
+    kinds = urns.entity_type(upstream), urns.entity_type(downstream)
+    return kinds in (("chart", "dashboard"), ("dashboard", "dashboard"))
+
+
 def links(urn: str, aspect: str, value: Any) -> Iterator[Link]:
     """Returns the links that one aspect of the entity states."""
     if aspect not in _LINEAGE:
