@@ -45,26 +45,44 @@ class Summary:
 
 def summaries(db: Connection, urns: Iterable[str]) -> dict[str, Summary]:
     """Returns each entity's summary. For one that is not stored, it is made from the URN."""
-    ids = {urn: id_of(urn) for urn in urns}
-    if not ids:
+    if not (asked := dict.fromkeys(urns)):
         return {}
-    tables = {urn: column.urn for urn in ids if (column := split_field(urn))}
+    tables = {urn: column.urn for urn in asked if (column := split_field(urn))}
+    facts = _summary_facts(db, {*asked, *tables.values()})
+    table_names = {urn: _name(table, facts[table]) for urn, table in tables.items()}
+    return {urn: _summary(urn, facts[urn], table_names.get(urn)) for urn in asked}
+
+
+def display_names(db: Connection, urns: Iterable[str]) -> dict[str, str]:
+    """Returns the names of `summaries` alone, which is quicker for thousands of entities."""
+    facts = _summary_facts(db, urns, "kind = 'name'")
+    return {urn: _name(urn, own) for urn, own in facts.items()}
+
+
+def _summary_facts(
+    db: Connection, urns: Iterable[str], condition: str = "true"
+) -> dict[str, dict[str, Any]]:
+    ids = {urn: id_of(urn) for urn in urns}
     facts: dict[int, dict[str, Any]] = defaultdict(dict)
     for entity, kind, value in db.execute(
-        f"SELECT id, kind, value FROM {cached.SUMMARY_FACTS.source(db)} WHERE id IN {IDS} "
+        f"SELECT id, kind, value FROM {cached.SUMMARY_FACTS.source(db)} "
+        f"WHERE id IN {IDS} AND {condition} "
         "ORDER BY aspect ILIKE '%editable%', aspect",  # People's edits come last, and win.
-        [json_list({*ids.values(), *map(id_of, tables.values())})],
+        [json_list(ids.values())],
     ).fetchall():
         facts[entity][kind] = value
-    table_names = {urn: _summary(it, facts[id_of(it)]).name for urn, it in tables.items()}
-    return {urn: _summary(urn, facts[entity], table_names.get(urn)) for urn, entity in ids.items()}
+    return {urn: facts[entity] for urn, entity in ids.items()}
 
 
-def _summary(urn: str, facts: dict[str, Any], table: str | None = None) -> Summary:
+def _name(urn: str, facts: dict[str, Any]) -> str:
+    return facts.get("name") or names.describe(urn).short_name
+
+
+def _summary(urn: str, facts: dict[str, Any], table: str | None) -> Summary:
     own = names.describe(urn)
     return Summary(
         urn=urn,
-        name=facts.get("name") or own.short_name,
+        name=_name(urn, facts),
         type=own.type,
         subtype=facts.get("subtype"),
         platform=own.platform or facts.get("platform"),
@@ -92,16 +110,15 @@ def siblings(db: Connection, urns: Iterable[str]) -> dict[str, list[str]]:
 def owners(db: Connection, urns: Collection[str]) -> dict[str, set[str]]:
     """Returns the URNs of each entity's owners, with those of its siblings."""
     others = siblings(db, urns)
+    holders = {id_of(urn): urn for urn in set(urns).union(*others.values())}
     rows = db.execute(
         "SELECT id, list(value) FROM catalog_fact "
         f"WHERE kind = 'owner' AND id IN {IDS} GROUP BY id",
-        [json_list(map(id_of, set(urns).union(*others.values())))],
+        [json_list(holders)],
     )
-    own = dict(rows.fetchall())
+    own = {holders[entity]: found for entity, found in rows.fetchall()}
     return {
-        urn: {
-            owner for holder in (urn, *others.get(urn, ())) for owner in own.get(id_of(holder), ())
-        }
+        urn: {owner for holder in (urn, *others.get(urn, ())) for owner in own.get(holder, ())}
         for urn in urns
     }
 

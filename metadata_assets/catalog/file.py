@@ -79,10 +79,26 @@ class CatalogFile:
         """Opens one transaction, which is on disk when the block ends."""
         if not self.exists:
             raise PermanentError(f"The catalog {self.path} was removed while it was in use.")
-        with self.catalog_errors(), self._locked(), self._open(read_only=False) as db:
-            db.begin()
-            yield db
-            db.commit()
+        commit_id = uuid.uuid4().hex
+        with self.catalog_errors(), self._locked():
+            try:
+                with self._open(read_only=False) as db:
+                    db.begin()
+                    yield db
+                    db.execute(
+                        "UPDATE catalog_setting SET value = ? WHERE name = 'commit'", [commit_id]
+                    )
+                    db.commit()
+            except duckdb.FatalException:
+                # A commit can be on disk although its checkpoint failed, as for lack of memory.
+                if self._last_commit() != commit_id:
+                    raise
+
+    def _last_commit(self) -> str | None:
+        """Opens the file with no memory limit, which also completes a checkpoint."""
+        options = {name: value for name, value in self.options.items() if name != "memory_limit"}
+        with CatalogFile(self.path, options, self.stopping)._connect(read_only=False) as db:
+            return _settings(db).get("commit")
 
     def is_awaited(self) -> bool:
         """Tells whether a run or a reader may be waiting for its turn."""
@@ -210,7 +226,7 @@ def _settings(db: Connection) -> dict[str, str]:
 
 def _set_up(db: Connection) -> None:
     """Turns an empty file, the official client's or an older one of ours into today's catalog."""
-    settings = {"id": uuid.uuid4().hex, **_settings(db)}
+    settings = {"id": uuid.uuid4().hex, "commit": "", **_settings(db)}
     settings |= {"format": str(tables.FORMAT), "index": str(tables.INDEX_FORMAT)}
     db.begin()
     for name, columns in tables.STORED.items():

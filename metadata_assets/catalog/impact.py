@@ -50,9 +50,9 @@ class CatalogGraph:
 
     def describe(self, urns: Collection[str]) -> dict[str, Description]:
         owners = entities.owners(self.db, urns)
-        about = entities.summaries(self.db, set(urns).union(*owners.values()))
+        named = entities.display_names(self.db, set(urns).union(*owners.values()))
         return {
-            urn: Description(about[urn].name, tuple(sorted(about[it].name for it in owners[urn])))
+            urn: Description(named[urn], tuple(sorted(named[it] for it in owners[urn])))
             for urn in urns
         }
 

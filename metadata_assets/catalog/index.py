@@ -109,6 +109,8 @@ def event_id(urn: str, aspect: str, event: aspects.Json) -> int:
 
 def rebuild(db: Connection) -> None:
     """Derives everything again from the stored aspects, a slice at a time."""
+    # DuckDB would merge the row groups of the aspects too, which doubles the file's size.
+    db.execute("SET max_vacuum_tasks = 0").fetchall()
     for name, columns in tables.DERIVED.items():
         db.execute(f"CREATE OR REPLACE TABLE {name} ({columns})")
     _import_official_events(db)

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
-from rich.cells import cell_len, set_cell_size
+from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
@@ -108,11 +108,16 @@ def _table(headers: Sequence[str], rows: Sequence[Sequence[Any]], if_empty: str)
     if not rows:
         note(if_empty)
         return
-    cells = [[printable.line("" if cell is None else str(cell)) for cell in row] for row in rows]
+    cells = [["" if cell is None else str(cell) for cell in row] for row in rows]
     columns = [column for column in zip(headers, *cells, strict=True) if any(column[1:])]
-    widths = [max(map(cell_len, column)) for column in columns]
-    heading, *lines = (
-        "  ".join(map(set_cell_size, row, widths)).rstrip() for row in zip(*columns, strict=True)
-    )
+    heading, *lines = ("  ".join(row).rstrip() for row in zip(*map(_padded, columns), strict=True))
     Console(soft_wrap=True).print(Text(heading, style="bold"))
     print("\n".join(lines))
+
+
+def _padded(column: Sequence[str]) -> list[str]:
+    """Makes the cells printable and of one width. Each distinct one is measured once."""
+    shown = {cell: printable.line(cell) for cell in set(column)}
+    sizes = {cell: len(text) if text.isascii() else cell_len(text) for cell, text in shown.items()}
+    width = max(sizes.values())
+    return [shown[cell] + " " * (width - sizes[cell]) for cell in column]

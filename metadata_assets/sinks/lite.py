@@ -138,7 +138,8 @@ class _CatalogWriter:
         try:
             return self._store(records, _LOW_MEMORY)
         except PermanentError as error:
-            if "memory" not in str(error).lower() or not isinstance(error.__cause__, duckdb.Error):
+            cause = error.__cause__
+            if not isinstance(cause, duckdb.Error) or "memory" not in str(cause).lower():
                 raise
         return self._store(records, {})  # An aspect of many megabytes needs more.
 
