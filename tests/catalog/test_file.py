@@ -158,12 +158,14 @@ def test_no_option_turns_the_download_of_extensions_on(shelf):
         assert db.execute(setting).fetchall() == [(False,)]
 
 
-def test_a_write_whose_checkpoint_fails_is_reported_as_it_ended(shelf):
+@pytest.mark.parametrize("rows", [10, 9999])
+def test_a_write_whose_checkpoint_fails_is_reported_as_it_ended(shelf, rows):
+    """Whether the commit survives depends on its size, and on DuckDB's version."""
     options = {"debug_checkpoint_abort": "before_header", "checkpoint_threshold": "1KB"}
-    reported = [("a",)]
+    reported = rows
     try:
         with catalog_file.CatalogFile.at(shelf.path, options=options).writing() as db:
-            db.execute("INSERT INTO metadata_edge_v2 (src_id) SELECT 'a' FROM range(9999)")
-    except PermanentError:  # An older DuckDB may write no log ahead of a checkpoint.
-        reported = []
-    assert shelf.sql("SELECT DISTINCT src_id FROM metadata_edge_v2") == reported
+            db.execute(f"INSERT INTO metadata_edge_v2 (src_id) SELECT 'a' FROM range({rows})")
+    except PermanentError:
+        reported = 0
+    assert shelf.sql("SELECT count(*) FROM metadata_edge_v2") == [(reported,)]
