@@ -6,6 +6,7 @@ copies nothing is taken off. Our own start-up stays in our figure.
 
 import random
 import statistics
+import subprocess
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -49,6 +50,7 @@ def main(size=1_000_000):
             f"  datahub ingest  {few:,} records in {they}, "
             f"{their_rate:,.0f} a second after {idle.seconds:.1f} s of start-up"
         )
+        impact(folder / "ours" / "catalog.duckdb")
         ask(folder / "ours" / "catalog.duckdb")
 
 
@@ -68,6 +70,16 @@ def _copy(run, mysql, rows, folder):
     if held != rows:
         raise SystemExit(f"{file} holds {held:,} of {rows:,} aspects:\n{measured.output[-3000:]}")
     return measured
+
+
+def impact(file):
+    """Times `catalog impact` with its start-up. All tables come from the first one."""
+    for table in ("order_facts_100", "order_facts_0"):
+        command = [*COMMAND, "catalog", "impact", table, "--file", file]
+        started = time.perf_counter()
+        lines = subprocess.run(command, capture_output=True, check=True).stdout.splitlines()
+        seconds = time.perf_counter() - started
+        print(f"catalog impact: {len(lines[1:]):,} dependents in {seconds:.1f} s")
 
 
 def ask(file):

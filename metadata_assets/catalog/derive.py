@@ -135,7 +135,9 @@ def facts(urn: str, aspect: str, value: Any) -> Iterator[Fact]:
 
 
 def _description_words(texts: list[str]) -> str:
-    return names.words(" ".join(map(markdown.to_text, texts)))
+    if markdown.may_have_markup(joined := " ".join(texts)):
+        joined = " ".join(map(markdown.to_text, texts))
+    return names.words(joined)
 
 
 def _name_words(name: str) -> str:

@@ -113,11 +113,18 @@ class CatalogFile:
     def _open(self, *, read_only: bool) -> Connection:
         with contextlib.ExitStack() as closing:
             db = closing.enter_context(self._connect(read_only=read_only))
-            if self._is_up_to_date(db):
+            is_usable = self._is_up_to_date(db)
+            if not is_usable and read_only and not self._is_writable() and _settings(db):
+                index.rebuild(db, temporary=True)  # An earlier release wrote it.
+                is_usable = True
+            if is_usable:
                 closing.pop_all()
                 return db
         self._bring_up_to_date()
         return self._connect(read_only=read_only)
+
+    def _is_writable(self) -> bool:
+        return os.access(self.path, os.W_OK) and os.access(self.path.parent, os.W_OK)
 
     def _is_up_to_date(self, db: Connection) -> bool:
         settings = _settings(db)

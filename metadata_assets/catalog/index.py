@@ -107,12 +107,15 @@ def event_id(urn: str, aspect: str, event: aspects.Json) -> int:
     return id_of(json.dumps([urn, aspect, *map(event.get, EVENT_KEY)], sort_keys=True))
 
 
-def rebuild(db: Connection) -> None:
-    """Derives everything again from the stored aspects, a slice at a time."""
+def rebuild(db: Connection, *, temporary: bool = False) -> None:
+    """Derives everything again from the stored aspects, a slice at a time.
+
+    Temporary tables hide the file's own for as long as the connection lasts.
+    """
     # DuckDB would merge the row groups of the aspects too, which doubles the file's size.
     db.execute("SET max_vacuum_tasks = 0").fetchall()
     for name, columns in tables.DERIVED.items():
-        db.execute(f"CREATE OR REPLACE TABLE {name} ({columns})")
+        db.execute(f"CREATE OR REPLACE {'TEMP' * temporary} TABLE {name} ({columns})")
     _import_official_events(db)
     [(last,)] = db.execute("SELECT coalesce(max(rowid), -1) FROM metadata_aspect_v2").fetchall()
     for start in range(0, last + 1, _REBUILD_ROWS):

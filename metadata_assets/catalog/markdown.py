@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 MAX_LENGTH = 50_000
 """A longer description is taken as plain text, since parsing it would take seconds."""
 
-_MAY_HAVE_MARKUP = re.compile(r"[\\<&*#`|~]|\]\(|\b_")
+_MARKUP_SIGNS = (*"\\<&*#`|~", "](", " _", "\n_")
 # DataHub's editor writes these tags. Others, as in `array<string>`, are the writer's own text.
 _STYLE_TAG = re.compile(r"</?(?:span|font|u|b|i|em|strong|sub|sup|mark)(?:\s[^>]*)?>", re.I)
 _BREAK_TAG = re.compile(r"</?(?:br|p|div)(?:\s[^>]*)?/?>", re.I)
@@ -28,9 +28,13 @@ def to_html(text: str) -> str:
     return html
 
 
+def may_have_markup(text: str) -> bool:
+    return any(map(f" {text}".__contains__, _MARKUP_SIGNS))
+
+
 def to_text(text: str) -> str:
     """Returns what a reader sees of the description, for search and for lists."""
-    if not _MAY_HAVE_MARKUP.search(text):
+    if not may_have_markup(text):
         return text
     blocks = (
         "".join(

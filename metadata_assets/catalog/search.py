@@ -124,42 +124,50 @@ def _count(db: Connection, query: Query) -> int:
     return search(db, query, 1).total
 
 
+def _labels(db: Connection) -> str:
+    """Builds a query for the labels that a filter finds each entity by. One `is_hidden` if each
+    way to it leads through something soft-deleted."""
+    links, removed = cached.LINKS.source(db), cached.removed(db)
+    return f"""WITH RECURSIVE own AS (
+            SELECT id, replace(kind, 'column ', '') AS kind, target,
+                target IN {removed} AS is_hidden
+            FROM {links} WHERE kind IN {derive.LABELS!r}
+        ), of_columns AS (
+            SELECT parent.target, own.kind, own.target, is_hidden OR id IN {removed}
+            FROM own JOIN {links} parent USING (id)
+            WHERE parent.kind = 'column of' AND own.kind IN ('tag', 'term')
+        ), domains AS (
+            FROM own WHERE kind = 'domain'
+            UNION SELECT domains.id, kind, around.target, around.target IN {removed}
+            FROM domains JOIN {_nesting(db)} around ON around.id = domains.target
+        )
+        SELECT id, kind, target, bool_and(is_hidden) AS is_hidden
+        FROM (FROM own UNION ALL FROM of_columns UNION ALL FROM domains) GROUP BY ALL"""
+
+
+LABELS = cached.Extract("labels", _labels)
+
+
 def label_counts(db: Connection, include_removed: bool, limit: int) -> dict[str, dict[str, int]]:
     """Counts how many matches of the last search each tag, term, domain and owner would leave.
 
     Returns the URNs of the `limit` commonest of each kind.
     """
-    live = "true" if include_removed else f"{{0}} NOT IN {cached.removed(db)}"
-    links = cached.LINKS.source(db)
     rows = db.execute(
-        f"""WITH RECURSIVE labelled(id, kind, target) AS (
-            SELECT id, replace(kind, 'column ', ''), target FROM {links}
-            WHERE kind IN {derive.LABELS!r} AND {live.format("target")}
-        ), stated AS (
-            FROM labelled SEMI JOIN found USING (id)
-            UNION ALL
-            SELECT of_column.target, labelled.kind, labelled.target
-            FROM labelled JOIN {links} of_column USING (id)
-            WHERE of_column.kind = 'column of' AND labelled.kind IN ('tag', 'term')
-                AND of_column.target IN (SELECT id FROM found) AND {live.format("id")}
-        ), in_domain AS (
-            FROM stated WHERE kind = 'domain'
-            UNION
-            SELECT in_domain.id, kind, around.target
-            FROM in_domain JOIN {_nesting(db)} around ON around.id = in_domain.target
-        )
-        SELECT kind, target, count(DISTINCT id) AS matches
-        FROM (FROM stated WHERE kind <> 'domain' UNION ALL FROM in_domain)
-        WHERE {live.format("target")} GROUP BY kind, target
+        f"""SELECT kind, target, count(*) AS matches FROM {LABELS.source(db)}
+        SEMI JOIN found USING (id) WHERE {include_removed} OR NOT is_hidden GROUP BY kind, target
         QUALIFY row_number() OVER (PARTITION BY kind ORDER BY matches DESC, target) <= ?
         ORDER BY matches DESC, target""",
         [limit],
     ).fetchall()
-    named = db.execute(
-        f"SELECT DISTINCT target, value FROM catalog_fact WHERE target IN {IDS}",
-        [json_list(target for _, target, _ in rows)],
+    in_use = cached.table(
+        db,
+        "label_urns",
+        "SELECT target, any_value(value) FROM catalog_fact "
+        f"WHERE kind IN {(*derive.LABELS, 'container')!r} GROUP BY target",
     )
-    urns = dict(named.fetchall())
+    targets = json_list(target for _, target, _ in rows)
+    urns = dict(db.execute(f"FROM {in_use} WHERE target IN {IDS}", [targets]).fetchall())
     counts: dict[str, dict[str, int]] = {kind: {} for kind in LABEL_FILTERS}
     for kind, target, count in rows:
         counts[kind][urns[target]] = count

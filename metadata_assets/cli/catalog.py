@@ -10,6 +10,7 @@ import typer
 from metadata_assets.catalog import DEFAULT_FILE, Direction
 from metadata_assets.cli import output
 from metadata_assets.cli.options import AsJson, moment
+from metadata_assets.cli.startup import gc_paused
 from metadata_assets.core.errors import UsageError
 
 if TYPE_CHECKING:
@@ -151,7 +152,7 @@ def impact(
 
     if as_json and as_csv:
         raise UsageError("Give --json or --csv, not both.")
-    with _catalog_at(file).reading() as db:
+    with gc_paused(), _catalog_at(file).reading() as db:
         found = impact.all_dependents(db, entities.resolve(db, entity), columns or ())
     if as_csv:
         typer.echo(impact.as_csv(found).encode(), nl=False)

@@ -33,7 +33,7 @@ def _stop_on_signals() -> None:
 
 @contextmanager
 def gc_paused() -> Iterator[None]:
-    """Pauses garbage collection during imports, and has later collections skip their objects."""
+    """Pauses garbage collection while lasting objects are made, and has later ones skip them."""
     gc.disable()
     try:
         yield

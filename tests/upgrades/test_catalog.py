@@ -6,6 +6,7 @@ a new format gets a new set.
 
 import json
 import lzma
+import os
 from pathlib import Path
 
 import pytest
@@ -73,3 +74,11 @@ def test_it_can_be_written_to(old):
     assert len(exported(old)) == len(ENTRIES) + 2
     assert list(old.history(ORDERS, column="voucher").version) == [3]
     assert old.found("voucher") == [ORDERS]
+
+
+def test_it_opens_on_a_read_only_disk(old, monkeypatch):
+    monkeypatch.setattr(os, "access", lambda path, mode: mode != os.W_OK)
+    before = old.path.read_bytes()
+    assert old.found("purchase müller") == [ORDERS]
+    assert list(old.impact(ORDERS, column="amount").may_depend) == [False, False, False, True]
+    assert old.path.read_bytes() == before

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 import duckdb
 from duckdb import DuckDBPyConnection as Connection
 
-from metadata_assets.catalog import cached, ranking
+from metadata_assets.catalog import cached, ranking, search
 from metadata_assets.catalog.file import CatalogFile
 
 IDLE_SECONDS = 300.0
@@ -19,7 +19,7 @@ IDLE_SECONDS = 300.0
 _POLL_SECONDS = 0.02
 _QUIET_SECONDS = 0.5
 """After this long without a request or a writer, the time is used to make the extracts."""
-_EXTRACTS = (cached.SUMMARY_FACTS, cached.LINKS, ranking.TEXTS)
+_EXTRACTS = (cached.SUMMARY_FACTS, cached.LINKS, ranking.TEXTS, search.LABELS)
 
 
 class OpenFile:

@@ -4,6 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple, Protocol
 
 from metadata_assets.core.model.lineage import Link, is_shown_on
@@ -137,6 +138,7 @@ def _next_places(place: _Place, links: list[Link], case_sensitive: set[str]) -> 
         yield from (_Place(far, None, place.may_depend) for far in ends)
         return
     table = place.read_from or place.urn
+    match_case = table in case_sensitive
     with_columns = {far for far, link in zip(ends, links, strict=True) if link.columns}
     for far, link in zip(ends, links, strict=True):
         if is_shown_on(place.urn, far):
@@ -147,7 +149,7 @@ def _next_places(place: _Place, links: list[Link], case_sensitive: set[str]) -> 
             targets = [
                 target
                 for source, target, _ in link.columns
-                if _overlap(source, place.column, match_case=table in case_sensitive)
+                if _overlap(source, place.column, match_case)
             ]
             if far == link.downstream:  # A job that only reads the column is reached whole.
                 yield from (_Place(far, target) for target in targets)
@@ -155,7 +157,8 @@ def _next_places(place: _Place, links: list[Link], case_sensitive: set[str]) -> 
                 yield _Place(far, place.column, read_from=table, is_unused=not targets)
 
 
-def _overlap(one: str, other: str, *, match_case: bool) -> bool:
+@lru_cache(maxsize=4096)
+def _overlap(one: str, other: str, match_case: bool) -> bool:
     """Tells whether two columns are the same, or one is nested in the other."""
     if not match_case:
         one, other = one.casefold(), other.casefold()

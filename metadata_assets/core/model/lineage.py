@@ -9,6 +9,7 @@ from metadata_assets.core.model import urn as urns
 from metadata_assets.core.model.aspects import column_name
 from metadata_assets.core.model.values import pluck
 
+_CHART, _DASHBOARD = "urn:li:chart:", "urn:li:dashboard:"
 # Some writers leave commas and parentheses in a field path unescaped.
 _FIELD = re.compile(r"urn:li:schemaField:\(([^(,]+\((?:[^()]++|\([^()]*+\))*+\)),(.+)\)", re.DOTALL)
 
@@ -98,8 +99,7 @@ def is_case_sensitive(schema: Any) -> bool:
 
 def is_shown_on(upstream: str, downstream: str) -> bool:
     """Tells whether a link puts a chart or a dashboard on a dashboard, with all of its columns."""
-    kinds = urns.entity_type(upstream), urns.entity_type(downstream)
-    return kinds in (("chart", "dashboard"), ("dashboard", "dashboard"))
+    return downstream.startswith(_DASHBOARD) and upstream.startswith((_CHART, _DASHBOARD))
 
 
 def links(urn: str, aspect: str, value: Any) -> Iterator[Link]:
