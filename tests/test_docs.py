@@ -35,6 +35,8 @@ OTHER_BLOCKS = {
 # Other programs' flags and names, and the examples' own.
 FOREIGN_FLAGS = {"--disable-prefetch", "--no-default-report", "--recipe"}
 FOREIGN_NAMES = {
+    "api_key",
+    "basic_auth",
     "automation_condition",
     "connector.type",
     "create_engine",

@@ -5,7 +5,9 @@ import os
 import pytest
 
 from metadata_assets.core.errors import UsageError
+from metadata_assets.recipe.address import RecipeAddress
 from metadata_assets.recipe.loader import connector_to_install, load
+from metadata_assets.recipe.members import only_member
 from tests.clients.gms.test_session import Session, jwt
 from tests.connectors.recipes import STATEFUL, TEAM, checkpoints, removed, table, tables
 from tests.support.pipeline import deliver, invoke, source, write_recipe
@@ -38,7 +40,7 @@ def test_a_short_name_needs_requirements(tmp_path, block):
     with pytest.raises(UsageError, match=r"connector\.requirements"):
         load(write_recipe(tmp_path, block, **given))
     path = write_recipe(tmp_path, block, connector={"requirements": ["acme"]}, **given)
-    assert connector_to_install(path).config.requirements == ("acme",)
+    assert connector_to_install(only_member(RecipeAddress(path))).config.requirements == ("acme",)
 
 
 def test_a_preview_removes_nothing_and_saves_no_state(recipe, gms):

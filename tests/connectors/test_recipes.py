@@ -10,7 +10,9 @@ from metadata_assets import build_definitions
 from metadata_assets.connectors import environments, names
 from metadata_assets.core.errors import UsageError
 from metadata_assets.core.redaction import redact
+from metadata_assets.recipe.address import RecipeAddress
 from metadata_assets.recipe.loader import connector_to_install, load, outline
+from metadata_assets.recipe.members import only_member
 from tests.support.pipeline import invoke, source, write_recipe
 
 CONSOLE = source("console")
@@ -31,7 +33,7 @@ def write(tmp_path):
 
 
 def requirements(path):
-    connector = connector_to_install(path)
+    connector = connector_to_install(only_member(RecipeAddress(path)))
     return connector and connector.config.all_requirements(connector.source_type)
 
 

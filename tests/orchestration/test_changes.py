@@ -11,6 +11,7 @@ from metadata_assets.core.model.results import RunReport, StepError, StepReport
 from metadata_assets.engine.context import opened
 from metadata_assets.orchestration.follow_events import FollowEvents
 from metadata_assets.orchestration.launch import open_instance
+from metadata_assets.recipe.address import RecipeAddress
 from tests.support.table import START, dataset
 
 SUCCESS, FAILURE = dg.DagsterRunStatus.SUCCESS, dg.DagsterRunStatus.FAILURE
@@ -83,7 +84,7 @@ def test_the_sensors_job_leaves_verification_out(copy_recipe, after_run):
 def test_follow_reports_only_news(copy_recipe):
     idle, busy = (StepReport("run", "succeeded", delivery=DeliveryCounts(True, n)) for n in (0, 5))
     failed = StepReport("run", "failed", error=StepError("transient", "The target is down."))
-    with FollowEvents(copy_recipe()) as reporter:
+    with FollowEvents(RecipeAddress(copy_recipe())) as reporter:
         for step in (idle, idle, busy, idle, idle, failed, failed):
             reporter.add(
                 RunReport("copy", "id", "run", datetime.now(UTC), {"versioned_aspects": step}, {})
@@ -100,6 +101,6 @@ def test_follow_reports_only_news(copy_recipe):
 def test_a_dagster_that_cannot_be_opened_costs_only_a_warning(copy_recipe, monkeypatch, caplog):
     monkeypatch.setenv("DAGSTER_HOME", "no such folder")
     steps = {"versioned_aspects": StepReport("run", "succeeded")}
-    with FollowEvents(copy_recipe()) as reporter:
+    with FollowEvents(RecipeAddress(copy_recipe())) as reporter:
         reporter.add(RunReport("copy", "id", "run", datetime.now(UTC), steps, {}))
     assert "Dagster was not told of this work: DAGSTER_HOME names" in caplog.text

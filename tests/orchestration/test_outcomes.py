@@ -1,6 +1,7 @@
 """How a run ends in Dagster, and what its assets show."""
 
 import json
+import shutil
 from unittest import mock
 
 import dagster as dg
@@ -41,6 +42,7 @@ def refused(table, gms):
 def test_a_refusal_fails_the_run_once_and_alerts(refused, copy_recipe, tmp_path, monkeypatch):
     """With the sensor that the docs give."""
     (tmp_path / "recipes").mkdir()
+    shutil.copy(copy_recipe(), tmp_path / "recipes")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("ALERT_URL", "http://127.0.0.1/hook")
     monkeypatch.setattr("requests.post", post := mock.Mock())

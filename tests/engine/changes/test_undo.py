@@ -208,8 +208,9 @@ def test_it_reads_an_entity_once_to_reverse_it(server):
     assert server.entities() == set()
     # Once to reverse it, and once to list the values that the undo deletes and keeps.
     assert sum(it.path == "/entitiesV2" for it in server.gms.requests) == 2
-    # One reads those values. The others ask for timeseries, and which kinds the server has.
-    assert sum("batchGet" in it.path for it in server.gms.requests) == 5
+    # One reads those values, and one sees that the entity is gone. The others ask for timeseries,
+    # and which kinds the server has.
+    assert sum("batchGet" in it.path for it in server.gms.requests) == 6
 
 
 def test_an_outage_of_search_costs_nobody_their_values(server):

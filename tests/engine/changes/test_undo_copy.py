@@ -114,6 +114,7 @@ def test_a_first_copy_asks_about_a_whole_batch_of_entities_at_once(copy_recipe, 
     recipe = copy_recipe()
     run = deliver(recipe)["run_id"]
     reads = [it for it in gms.requests if it.path.endswith("/batchGet")]
-    assert len(reads) < 50
+    samples = sum(it.path == "/aspects" for it in gms.requests)  # One for each write.
+    assert len(reads) - samples < 50
     assert invoke("undo", recipe, run, "--yes").returncode == 0
     assert gms.aspects[urns[-2], "status"] == {"removed": True}
