@@ -11,13 +11,14 @@ if TYPE_CHECKING:
 
 @contextmanager
 def kept_true(run: "RunContext") -> Iterator[None]:
+    from metadata_assets.core import environment
     from metadata_assets.core.errors import describe
     from metadata_assets.core.home import home
     from metadata_assets.core.model.report import log
 
     before = run.dead_letters().count()
     yield
-    has_instance = os.environ.get("DAGSTER_HOME") or (home() / "dagster").exists()
+    has_instance = os.environ.get("DAGSTER_HOME") or (home() / environment.own("dagster")).exists()
     if has_instance and run.dead_letters().count() != before:  # Dagster takes seconds to load.
         from metadata_assets.orchestration.launch import refresh_checks
 

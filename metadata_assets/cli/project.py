@@ -11,6 +11,8 @@ from metadata_assets.core.errors import UsageError
 if TYPE_CHECKING:
     from metadata_assets.clients.gms.config import ServerConfig
 
+_NAMES_SHOWN = 5
+
 
 def init(
     folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="By default this one.")] = Path(),
@@ -44,7 +46,9 @@ def init(
         output.say(note, "yellow")
     if needed := starting.needed_variables(folder):
         rows = [("VARIABLE", "SET", "NEEDED BY")]
-        rows += [(name, "yes" if it[0] else "no", ", ".join(it[1])) for name, it in needed.items()]
+        for name, (is_set, users) in needed.items():
+            more = f" and {len(users) - _NAMES_SHOWN} more" * (len(users) > _NAMES_SHOWN)
+            rows.append((name, "yes" if is_set else "no", ", ".join(users[:_NAMES_SHOWN]) + more))
         output.say()
         output.table(rows, ["yellow" if row[1] == "no" else None for row in rows])
     if not all(is_set for is_set, _ in needed.values()):

@@ -132,6 +132,11 @@ def run(
     kind: Kind = "backfill" if start else "run"
     try:
         pipelines = several.of(recipe)
+        if force and pipelines and len(pipelines.members) > 1 and not recipe.select:
+            raise UsageError(
+                "--force would lift the limits on removals for every pipeline here. "
+                "Name those that you mean with --select."
+            )
     except UsageError as error:  # It goes into the report, in the place of an earlier run's.
         report.refuse(recipe, kind, error, report_to)
     if pipelines:

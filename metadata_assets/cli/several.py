@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
     from metadata_assets.recipe.members import Finder, Member
 
+_SKIPPED = "skipped"
+
 
 class Result(NamedTuple):
     """One pipeline's row in the closing table."""
@@ -22,6 +24,10 @@ class Result(NamedTuple):
     word: str
     is_good: bool
     detail: str = ""
+
+    @property
+    def has_failed(self) -> bool:
+        return not self.is_good and self.word != _SKIPPED
 
 
 @dataclass(frozen=True)
@@ -43,9 +49,9 @@ class Several:
         install_side_by_side(self.members)
         results, rows = dict["Member", Result](), [("PIPELINE", "RESULT", "TIME", "")]
         for member in self.members:
-            began, earlier = time.monotonic(), self.finder.earlier(member) if skips else []
-            if failed := [it.name for it in earlier if it in results and not results[it].is_good]:
-                result = Result("skipped", False, f"It comes after {', '.join(failed)}.")
+            began, earlier = time.monotonic(), self.finder.all_earlier(member) if skips else []
+            if failed := [it.name for it in earlier if it in results and results[it].has_failed]:
+                result = Result(_SKIPPED, False, f"It comes after {', '.join(failed)}.")
             else:
                 output.say(member.name, "cyan", error=quiet)
                 result = _attempted(work, member)

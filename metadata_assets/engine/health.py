@@ -1,6 +1,6 @@
 """Whether a pipeline is well, from the state store alone. No source or server is asked."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Literal, get_args
@@ -79,8 +79,11 @@ class Health:
         return max(self.steps.values(), key=_order).stop_time if self.steps else None
 
 
-def health(run: RunContext, now: datetime | None = None) -> Health:
-    """Judges the recipe by what was done with its own source and target."""
+def health(run: RunContext, now: datetime | None = None, after: Sequence[str] = ()) -> Health:
+    """Judges the recipe by what was done with its own source and target.
+
+    `after` has the schedules of the pipelines that it comes after.
+    """
     pipeline, state = run.pipeline, run.state
     for stream in pipeline.streams:
         if cause := selection.shared_state(run, stream):
@@ -100,7 +103,7 @@ def health(run: RunContext, now: datetime | None = None) -> Health:
         concerns.append(Concern("failed_days", cause, "Backfill these days again."))
     concerns += _unverified(run, proof) if can_be_verified(pipeline) else ()
     return Health(
-        concerns=[*concerns, *activity.concerns()],
+        concerns=[*concerns, *activity.concerns(after)],
         steps=activity.steps,
         running=activity.running,
         lag=activity.lag,
@@ -196,7 +199,7 @@ class _Activity:
         self.lag = max(now - min(times), timedelta()) if times else None
         self._ahead = max(times, default=now) - now
 
-    def concerns(self) -> Iterator[Concern]:
+    def concerns(self, after: Sequence[str]) -> Iterator[Concern]:
         if self._ahead > _CLOCK_SKEW:
             cause = "Its last complete run is dated in the future, so its lag is not known."
             yield Concern("clock", cause, "Set the clocks right, and run it again.")
@@ -211,6 +214,12 @@ class _Activity:
         elif self._schedule:
             if self._delay() > cron.age_after_missing(self._schedule, 1):
                 yield Concern("overdue", "It is further behind than its schedule allows.", look)
+        elif after:
+            allowed = max(cron.age_after_missing(it, 1) for it in after)
+            if not (self._newest or self.running) or self._delay() > allowed:
+                cause = "It has not kept up with the schedules of those that it comes after."
+                advice = "See whether each of them succeeds, and whether Dagster runs its sensor."
+                yield Concern("overdue", cause, advice)
         # After a failed run it may only be pausing, and that run has been named.
         elif self._is_follows and not any(it.report.error for it in self.steps.values()):
             cause = "`follow` has stopped, and nothing has run since."

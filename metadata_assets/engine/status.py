@@ -1,7 +1,9 @@
 """The health of each recipe, in the form that `status` shows."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
+from functools import cache
 from pathlib import Path
 from typing import Literal
 from zoneinfo import ZoneInfo
@@ -15,8 +17,8 @@ from metadata_assets.engine.context import RunContext
 from metadata_assets.engine.health import Concern, health
 from metadata_assets.engine.verify.step import can_be_verified
 from metadata_assets.recipe.files import default_recipe_paths
-from metadata_assets.recipe.loader import Pipeline, load
-from metadata_assets.recipe.members import Finder, refuse_namesakes, selected
+from metadata_assets.recipe.loader import Pipeline, load, outline
+from metadata_assets.recipe.members import Finder, Member, refuse_namesakes, selected
 from metadata_assets.state.notes import Proof
 from metadata_assets.state.pipeline import PipelineState
 from metadata_assets.state.store import StateStore
@@ -52,10 +54,12 @@ def statuses(paths: Sequence[Path], select: Sequence[str] = ()) -> list[Status]:
     for path in paths or default_recipe_paths():
         refuse_namesakes(finder.in_order(finder.listing([path]).members))
     members = selected(finder.listing(paths).members, select)
+    schedule_of = cache(_schedule_of)
     with StateStore() as store:
         for member in members:
+            after = {it for it in map(schedule_of, finder.all_earlier(member)) if it}
             try:
-                status = _status(load(member), store)
+                status = _status(load(member), store, [*after])
             except Error as error:
                 advice = "Mend it. `metadata-assets check` tries a recipe."
                 status = Status(pipeline=member.name, recipe=str(member.path), outcome="broken")
@@ -65,9 +69,15 @@ def statuses(paths: Sequence[Path], select: Sequence[str] = ()) -> list[Status]:
     return found
 
 
-def _status(pipeline: Pipeline, store: StateStore) -> Status:
+def _schedule_of(member: Member) -> str | None:
+    with suppress(Error):  # A broken recipe shows by itself.
+        return outline(member).orchestration.schedule
+    return None
+
+
+def _status(pipeline: Pipeline, store: StateStore, after: Sequence[str]) -> Status:
     state, now = PipelineState(store, pipeline.name, pipeline.scope), datetime.now(UTC)
-    found = health(RunContext(pipeline, state), now)
+    found = health(RunContext(pipeline, state), now, after)
     schedule, zone = pipeline.recipe.orchestration.schedule, pipeline.recipe.orchestration.timezone
     next_run = schedule and cron.next_tick(schedule, now.astimezone(ZoneInfo(zone)))
     return Status(

@@ -38,14 +38,12 @@ def read(server: ServerConfig) -> list[UiRecipe]:
     with open_api(server) as api:
         urns = sorted(api.urns(_TYPE))
         stored = {it.urn: it.json() for it in api.current((urn, _ASPECT) for urn in urns)}
-    found = dict[str, UiRecipe]()
+    found = list[UiRecipe]()
     for urn in (it for it in urns if it in stored and _is_a_users(stored[it])):
         title = str(stored[urn].get("name") or urn)
-        stem = base = re.sub(r"[^a-z0-9]+", "_", title.lower()).strip("_")[:60] or "recipe"
-        while stem in found:
-            stem = f"{base}_{len(found)}" if stem == base else f"{stem}_"
-        found[stem] = _converted(urn, stored[urn], UiRecipe(title, stem))
-    return list(found.values())
+        stem = re.sub(r"[^a-z0-9]+", "_", title.lower()).strip("_")[:60] or "recipe"
+        found.append(_converted(urn, stored[urn], UiRecipe(title, stem)))
+    return found
 
 
 def _is_a_users(info: Json) -> bool:
@@ -97,8 +95,19 @@ def _extra(arguments: Json, name: str, kind: type, result: UiRecipe) -> Iterator
         result.notes.append(f"Its {name} cannot be read.")
 
 
+def _all_text_masked(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _all_text_masked(it) for key, it in value.items()}
+    if isinstance(value, list):
+        return [_all_text_masked(it) for it in value]
+    return redaction.MASK if isinstance(value, str) else value
+
+
 def _without_secrets(value: Any, masked: Any, keys: list[str], result: UiRecipe) -> Any:
     """Puts a variable in the place of each value that would be masked."""
+    if isinstance(value, dict | list) and masked == redaction.MASK:
+        # A variable holds only text, so a block that is masked whole keeps its form.
+        masked = _all_text_masked(redaction.redact_settings(value))
     if isinstance(value, dict) and isinstance(masked, dict):
         return {k: _without_secrets(value[k], masked.get(k), [*keys, k], result) for k in value}
     if isinstance(value, list) and isinstance(masked, list):
@@ -108,11 +117,11 @@ def _without_secrets(value: Any, masked: Any, keys: list[str], result: UiRecipe)
     is_variable = _ONLY_A_VARIABLE.fullmatch(text) or (
         rest != text and redaction.redact_settings(rest) == rest
     )
-    if value == masked or is_variable or not text:
+    if value == masked or is_variable or not text or isinstance(value, bool | None):
         return value
     name = re.sub(r"\W+", "_", f"{result.stem}_{keys[-1]}", flags=re.ASCII).upper()
     name = f"_{name}" if name[0].isdigit() else name
     while name in result.variables:
-        name += "_"
+        name += "2"
     result.variables[name] = text
     return f"${{{name}}}"

@@ -4,7 +4,8 @@ import io
 import os
 import re
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
@@ -17,10 +18,12 @@ if TYPE_CHECKING:
     from metadata_assets.recipe.project_file import Provider
 
 COMMAND_SECONDS = 60
+_SHORTEST_SECRET = 8
 
 _EXPORTED = "METADATA_ASSETS_FROM_FILES"
 """Names the variables that we put into the environment, so that no other project takes them."""
 _REFERENCE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
+_EXAMPLES = (".example", ".sample", ".template")
 _OF_THE_PROCESS = re.compile(r"METADATA_ASSETS_(HOME|STATE_URL|ENV|CONNECTORS)")
 
 
@@ -31,8 +34,8 @@ class Variables:
     given: Mapping[str, str] = field(default_factory=dict)
     """Those of `for_each`, which win over all others."""
     in_files: Mapping[str, str] = field(default_factory=dict)
-    replaced: Mapping[str, str] = field(default_factory=dict)
-    """What `.env` says of the variables that `.env.NAME` sets too."""
+    loaded: frozenset[str] = frozenset()
+    """Names the variables that a shell or Dagster has put into the environment from `.env`."""
     providers: Sequence["Provider"] = ()
     folder: Path = Path()
     _answers: dict[str, str | None] = field(default_factory=dict)
@@ -41,10 +44,26 @@ class Variables:
 
     @classmethod
     def of_folder(cls, folder: Path, providers: Sequence["Provider"] = ()) -> Self:
+        """Refuses whatever would give one environment the servers of another."""
         common = read_env_file(folder / ".env")
-        own = read_env_file(folder / f".env.{name}") if (name := environment.name()) else {}
-        replaced = {name: common[name] for name in common.keys() & own.keys()}
-        return cls({}, common | own, replaced, providers, folder)
+        if not (chosen := environment.name()):
+            return cls({}, common, frozenset(), providers, folder)
+        file = folder / f".env.{chosen}"
+        others = [it for it in folder.glob(".env.*") if it.suffix not in _EXAMPLES]
+        if (common or others) and not file.is_file():
+            raise UsageError(
+                f"There is no {file}. If the environment {chosen} has no variables of its own, "
+                "make that file and leave it empty."
+            )
+        own = read_env_file(file)
+        agreed = _in_environment(common | own)
+        found = cls({}, common | own, _in_environment(common) - agreed, providers, folder)
+        if both := [name for name in own if found._is_in_environment(name) and name not in agreed]:
+            raise UsageError(
+                f"{file} and the environment have different values of {', '.join(both)}. "
+                "Remove one of the two."
+            )
+        return found
 
     @property
     def without_providers(self) -> Self:
@@ -68,7 +87,7 @@ class Variables:
     def _is_in_environment(self, name: str) -> bool:
         """A shell or Dagster may have loaded `.env`. That must not outdo `.env.NAME`."""
         is_ours = name in os.environ.get(_EXPORTED, "").split()
-        return name in os.environ and not is_ours and os.environ[name] != self.replaced.get(name)
+        return name in os.environ and not is_ours and name not in self.loaded
 
     def _referred(self, reference: re.Match[str], needed_by: Sequence[str]) -> str:
         name, default = reference.groups()
@@ -80,37 +99,44 @@ class Variables:
 
     def export(self, also: Sequence[str]) -> None:
         """Puts the files' variables, and `also`, where connectors and libraries look for theirs."""
-        values = dict[str, str]()
-        for name in (*self.in_files, *self.given, *also):
-            try:
-                if not self._is_in_environment(name) and (value := self.get(name)) is not None:
-                    values[name] = value
-            except ValueError:  # It is an error only where a recipe uses it.
-                continue
+        values = self._beyond_environment([*self.in_files, *self.given, *also])
         for name in os.environ.pop(_EXPORTED, "").split():
             os.environ.pop(name, None)
         if values:
             os.environ.update(values | {_EXPORTED: " ".join(values)})
 
+    def _beyond_environment(self, names: Iterable[str]) -> dict[str, str]:
+        """Gives the values that a child process needs from us, and masks the secret ones."""
+        values = dict[str, str]()
+        for name in names:
+            with suppress(ValueError):  # It is an error only where a recipe uses it.
+                if not self._is_in_environment(name) and (value := self.get(name)) is not None:
+                    values[name] = value
+        _remember_secrets(values)
+        return values
+
     def _ask(self, provider: "Provider", name: str) -> str | None:
         try:
             if provider.command:
-                answer = self._run(
-                    [word.replace("{name}", name) for word in provider.command], name
-                )
+                words = [_with_environment(it).replace("{name}", name) for it in provider.command]
+                answer = self._run(words, name)
             else:
-                file = self.folder / Path(str(provider.directory)).expanduser() / name
+                directory = Path(_with_environment(str(provider.directory))).expanduser()
+                file = self.folder / directory / name
                 answer = file.read_bytes() if file.is_file() else None
             return text.decode(answer).removesuffix("\n") if answer else None
         except OSError as error:
             raise UsageError(f"secrets: cannot use {error.filename}: {error.strerror}.") from None
 
     def _run(self, words: Sequence[str], name: str) -> bytes | None:
+        settings = {key: it for key, it in os.environ.items() if self._is_in_environment(key)}
+        _remember_secrets(settings)
+        settings |= replace(self.without_providers, given={})._beyond_environment(self.in_files)
         try:
             done = subprocess.run(
                 words,
                 cwd=self.folder,
-                env={**self.in_files, **os.environ},
+                env=settings,
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
                 timeout=COMMAND_SECONDS,
@@ -121,9 +147,28 @@ class Variables:
                 f"secrets: `{words[0]}` gave no value for {name} in {COMMAND_SECONDS} s."
             ) from None
         if done.returncode:
-            said = " ".join(done.stderr.decode(errors="replace").split())[-300:]
+            said = " ".join(redaction.redact(done.stderr.decode(errors="replace")).split())[-300:]
             self.refusals[name] = f"`{words[0]}` exited with {done.returncode}. {said}".strip()
         return None if done.returncode else done.stdout
+
+
+def _in_environment(in_files: Mapping[str, str]) -> frozenset[str]:
+    """Names the variables that have the same value in the environment as in these files."""
+    known = Variables(in_files=in_files, loaded=frozenset(in_files))
+    values = known._beyond_environment(in_files.keys() & os.environ.keys())
+    return frozenset(name for name, value in values.items() if os.environ[name] == value)
+
+
+def _remember_secrets(values: Mapping[str, str]) -> None:
+    """The names of a switch such as USE_TOKEN, and of the working directory, only look secret."""
+    long = {name: it for name, it in values.items() if len(it) >= _SHORTEST_SECRET}
+    redaction.remember_all({name: long[name] for name in long.keys() - {"PWD", "OLDPWD"}})
+
+
+def _with_environment(word: str) -> str:
+    if "{env}" in word and not environment.name():
+        raise UsageError("secrets: a provider has {env} in it. Choose an environment with --env.")
+    return word.replace("{env}", environment.name() or "")
 
 
 def read_env_file(file: Path) -> dict[str, str]:

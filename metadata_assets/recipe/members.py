@@ -60,8 +60,10 @@ class Finder:
     """Reads each project file and each recipe once."""
 
     def __init__(self) -> None:
-        self._projects = dict[Path, tuple[Project, Variables]]()
+        self._projects = dict[Path, Project]()
+        self._variables = dict[Project, Variables]()
         self._members = dict[Path, list[Member]]()
+        self._earlier = dict[Member, list[Member]]()
         self._whole_projects = dict[Path, list[Member]]()
 
     def listing(self, paths: Iterable[str | Path]) -> Listing:
@@ -76,15 +78,38 @@ class Finder:
             if not is_folder(path):
                 recipes.setdefault(path.resolve(), path)
                 continue
-            found = list(files.candidates(path if path.is_dir() else path.parent))
+            folder = path if path.is_dir() else path.parent
+            found = list(files.candidates(folder, self._is_excluded))
             passed_over = [file for file in found if files.is_data(file)]
             if len(passed_over) == len(found):
                 names = "".join(f"\n  {file}" for file in passed_over[:20])
                 raise UsageError(f"{path} holds no recipe.{names and ' These are data:'}{names}")
             data += passed_over
-            for file in sorted({*found} - {*passed_over}):
+            for file in (own := sorted({*found} - {*passed_over})):
                 recipes.setdefault(file.resolve(), file)
+            self._refuse_idle_entries(folder, own)
         return Listing([it for file in recipes.values() for it in self.of_file(file)], data)
+
+    def _is_excluded(self, path: Path) -> bool:
+        project = self._project_of(path.parent if path.is_dir() else path)
+        return bool(project and project.excludes(path))
+
+    def _refuse_idle_entries(self, folder: Path, recipes: Sequence[Path]) -> None:
+        """An entry may match only files that the search left out. Its schedule would never fire."""
+        members = (member for file in recipes for member in self.of_file(file))
+        used = {(member.project, number) for member in members for number in member.entries}
+        for project in self._projects.values():
+            for number in range(len(project.file.pipelines)):
+                if project.folder.is_relative_to(folder) and (project, number) not in used:
+                    raise project.error(
+                        ("pipelines", number, "recipes"),
+                        "it matches only what is data, hidden, excluded or another project's.",
+                    )
+
+    def _project_of(self, recipe: Path) -> Project | None:
+        if (file := Project.file_above(recipe)) and file not in self._projects:
+            self._projects[file] = Project(file)
+        return self._projects[file] if file else None
 
     def of_file(self, path: Path) -> list[Member]:
         if (absolute := _absolute(path)) not in self._members:
@@ -92,13 +117,11 @@ class Finder:
         return self._members[absolute]
 
     def _of_file(self, path: Path, absolute: Path) -> Iterator[Member]:
-        if path != STANDARD_INPUT and (file := Project.file_above(absolute)):
-            if file not in self._projects:
-                read = Project(file)
-                self._projects[file] = read, Variables.of_folder(read.folder, read.file.secrets)
-            project, variables = self._projects[file]
+        if project := None if path == STANDARD_INPUT else self._project_of(absolute):
+            if project not in self._variables:
+                self._variables[project] = Variables.of_folder(project.folder, project.file.secrets)
+            variables = self._variables[project]
         else:
-            project = None
             variables = Variables.of_folder(absolute.parent) if environment.name() else Variables()
         try:
             written, warning = read_with_warning(path)
@@ -109,6 +132,11 @@ class Finder:
 
     def earlier(self, member: Member) -> list[Member]:
         """Finds the pipelines of its project that `after` names."""
+        if member not in self._earlier:
+            self._earlier[member] = self._named_by_after(member)
+        return self._earlier[member]
+
+    def _named_by_after(self, member: Member) -> list[Member]:
         project, found = member.project, list[Member]()
         for number in member.entries:
             assert project
@@ -124,6 +152,14 @@ class Finder:
                     raise project.error(place, f"`{pattern}` matches no other pipeline. {hint}")
                 found += matched
         return list(dict.fromkeys(found))
+
+    def all_earlier(self, member: Member) -> list[Member]:
+        """Finds those too that it comes after by way of others."""
+        found, seen = [member], {member}
+        for it in found:
+            found += (other for other in self.earlier(it) if other not in seen)
+            seen.update(self.earlier(it))
+        return found[1:]
 
     def _whole(self, project: Project) -> list[Member]:
         if project.path not in self._whole_projects:

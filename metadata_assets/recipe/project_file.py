@@ -4,6 +4,7 @@ import csv
 import io
 import os
 import re
+import stat
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -31,7 +32,10 @@ _PATH_KEY = re.compile(r"(.*_)?(path|file|filename)|python")
 
 
 class Provider(Config):
-    """Where to ask for a variable that the environment and `.env` lack. Give one of the keys."""
+    """Where to ask for a variable that the environment and `.env` lack. Give one of the keys.
+
+    In both, `{env}` stands for the name that `--env` gives.
+    """
 
     directory: str | None = None
     """A folder with a file for each variable, such as mounted secrets."""
@@ -91,6 +95,8 @@ class ProjectFile(Config):
     """The time zone of the schedules that name none, such as `Europe/Berlin`."""
     defaults: dict[str, Any] = Field(default_factory=dict)
     """Any keys of a recipe. A recipe's own win."""
+    exclude: Words = ()
+    """Files, folders or patterns that a search for recipes leaves out, such as `archive`."""
     secrets: tuple[Provider, ...] = ()
     """Asked in order, for a variable that the environment and `.env` lack."""
     pipelines: tuple[Entry, ...] = ()
@@ -118,19 +124,29 @@ class Project:
             shortcuts = entry.model_dump(include={*_SHORTCUTS}, exclude_none=True)
             self._check(["pipelines", number], entry.settings, shortcuts)
             self._matches.append(self._matched(number, entry))
+        self._excluded = set[Path]()
+        for pattern in self.file.exclude:
+            if not (paths := self._paths(pattern, ["exclude"])):
+                raise self.error(["exclude"], f"`{pattern}` matches nothing.")
+            self._excluded.update(paths)
 
     @staticmethod
     def file_above(path: Path) -> Path | None:
-        """Finds the nearest project file. One that a stranger put in a shared folder is ignored."""
+        """Finds the nearest project file. A stranger's, in a folder open to all, is ignored."""
         for folder in (path, *path.parents):
             with suppress(OSError):
                 owner = (file := folder / PROJECT_FILE).stat().st_uid
-                return file if owner in (0, os.geteuid(), path.stat().st_uid) else None
+                is_open = folder.stat().st_mode & stat.S_IWOTH
+                is_known = not is_open or owner in (0, os.geteuid(), path.stat().st_uid)
+                return file if is_known else None
         return None
 
     def entries_for(self, recipe: Path) -> list[tuple[int, Entry]]:
         entries, places = enumerate(self.file.pipelines), {recipe, *recipe.parents}
         return [it for it, paths in zip(entries, self._matches, strict=True) if places & paths]
+
+    def excludes(self, file: Path) -> bool:
+        return not self._excluded.isdisjoint((file, *file.parents))
 
     def _check(self, place: Place, settings: Json, shortcuts: Json | None = None) -> None:
         """Refuses the faults that these settings would be in any recipe, whatever its variables."""
@@ -147,19 +163,22 @@ class Project:
     def _matched(self, number: int, entry: Entry) -> set[Path]:
         found, place = set[Path](), ("pipelines", number, "recipes")
         for pattern in entry.recipes:
-            if (given := Path(pattern)).is_absolute() or ".." in given.parts:
-                raise self.error(place, f"`{pattern}` leads out of the project's folder.")
-            try:
-                exists = (self.folder / given).exists()
-                paths = [self.folder / given] if exists else list(self.folder.glob(pattern))
-            except ValueError:
-                raise self.error(place, f"in `{pattern}`, ** must stand between slashes.") from None
+            paths = self._paths(pattern, place)
             if not (paths := [it for it in paths if it.is_dir() or it.suffix.lower() in SUFFIXES]):
                 raise self.error(place, f"`{pattern}` matches no recipe.")
             found.update(paths)
         if entry.name and (len(found) > 1 or min(found).is_dir()):
             raise self.error(("pipelines", number, "name"), "it can name only one recipe file.")
         return found
+
+    def _paths(self, pattern: str, place: Place) -> list[Path]:
+        if (given := Path(pattern)).is_absolute() or ".." in given.parts:
+            raise self.error(place, f"`{pattern}` leads out of the project's folder.")
+        try:
+            exists = (self.folder / given).exists()
+            return [self.folder / given] if exists else list(self.folder.glob(pattern))
+        except ValueError:
+            raise self.error(place, f"in `{pattern}`, ** must stand between slashes.") from None
 
     def variables_of(self, number: int) -> list[dict[str, str]]:
         """Gives the variables of each pipeline that an entry makes of one recipe."""

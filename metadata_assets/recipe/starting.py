@@ -1,21 +1,24 @@
 """`init`: writes a first project file. It changes no file that exists, and only adds to `.env`."""
 
 import glob
+import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
 import yaml
 
+from metadata_assets.core.config.documents import read_document
 from metadata_assets.core.errors import UsageError
 from metadata_assets.core.model.aspects import Json
 from metadata_assets.recipe import files, variables
 from metadata_assets.recipe.from_ui import UiRecipe
 from metadata_assets.recipe.lookup import Variables, read_env_file
-from metadata_assets.recipe.members import Finder
+from metadata_assets.recipe.members import Finder, Member
 from metadata_assets.recipe.project_file import Project
 
 UI_FOLDER = "datahub_ui"
@@ -48,11 +51,15 @@ def start(folder: Path, from_ui: Sequence[UiRecipe] = (), server: str | None = N
         raise UsageError(f"{folder} is a part of the project {above}. Run `init` there.")
     for source in from_ui:
         done.notes += (f"{source.title}: {note}" for note in source.notes)
-        if source.recipe and (path := _write_recipe(folder, source, done)):
-            entries[path] = source.entry
+        if source.recipe:
+            entries[_write_recipe(folder, source, done)] = source.entry
+    if server and any(it.recipe and "sink" not in it.recipe for it in from_ui):
+        _add_variables(folder, {"DATAHUB_GMS_URL": server}, done)
     if file.exists():
         done.kept.append(file)
-        done.entries_to_add = _yaml(_entries(folder, entries)) if entries else ""
+        finder = Finder()
+        lacking = {path: it for path, it in entries.items() if _lacks(finder.of_file(path)[0], it)}
+        done.entries_to_add = _entries(folder, lacking)
         return done
     members = Finder().listing([folder]).members
     counts, listed = Counter(member.name for member in members), dict[Path, Json]()
@@ -60,30 +67,43 @@ def start(folder: Path, from_ui: Sequence[UiRecipe] = (), server: str | None = N
         listed[member.path] = dict(entries.get(member.path, {}))
         if counts[member.name] > 1 and not member.written.get("pipeline_name"):
             listed[member.path]["name"] = "_".join(_relative(folder, member.path.with_suffix("")))
-    _create(file, _HEAD + _yaml({"pipelines": _entries(folder, listed)}), done)
-    if server and any("sink" not in source.recipe for source in from_ui):
-        _add_variables(folder, {"DATAHUB_GMS_URL": server}, done)
+    _create(file, f"{_HEAD}pipelines:\n{_entries(folder, listed)}", done)
     return done
 
 
-def _write_recipe(folder: Path, source: UiRecipe, done: Started) -> Path | None:
-    path = folder / UI_FOLDER / f"{source.stem}.yml"
-    if path.exists():
-        done.kept.append(path)
-        return None
+def _lacks(member: Member, entry: Json) -> bool:
+    """Says whether the project has yet to give the recipe what DataHub gave it."""
+    settings = {*member.written, *(member.written.get("orchestration") or ())}
+    return not settings.issuperset(entry)
+
+
+def _write_recipe(folder: Path, source: UiRecipe, done: Started) -> Path:
+    """Titles may be shared or changed, so a source is known by its pipeline's name."""
+    for path in sorted((folder / UI_FOLDER).glob("*.yml")):
+        with suppress(UsageError):
+            is_same = read_document(path).get("pipeline_name") == source.recipe["pipeline_name"]
+            if is_same and path not in (*done.written, *done.kept):
+                done.kept.append(path)
+                return path
+    stems = chain([source.stem], (f"{source.stem}_{number}" for number in count(2)))
+    path = next(it for stem in stems if not (it := folder / UI_FOLDER / f"{stem}.yml").exists())
     recipe, taken = _yaml(source.recipe), read_env_file(folder / ".env")
-    if clashes := [name for name, it in source.variables.items() if taken.get(name, it) != it]:
-        done.notes.append(f"{source.title}: .env has another value of {', '.join(clashes)}.")
-    _add_variables(folder, source.variables, done)
+    for name, value in source.variables.items():
+        own = name
+        while taken.setdefault(own, value) != value:  # Another recipe's password has the name.
+            own += "_"
+        recipe = recipe.replace(f"${{{name}}}", f"${{{own}}}")
+    _add_variables(folder, taken, done)
     _create(path, recipe, done)
     return path
 
 
-def _entries(folder: Path, settings: dict[Path, Json]) -> list[Json]:
-    return [
+def _entries(folder: Path, settings: dict[Path, Json]) -> str:
+    entries = [
         {"recipes": glob.escape("/".join(_relative(folder, path)))} | entry
         for path, entry in settings.items()
     ]
+    return textwrap.indent(_yaml(entries), "  ") if entries else ""
 
 
 def _relative(folder: Path, path: Path) -> tuple[str, ...]:

@@ -3,6 +3,7 @@
 import json
 import os
 import stat
+from datetime import UTC, datetime, timedelta
 from unittest import mock
 
 import dagster as dg
@@ -10,6 +11,8 @@ import pytest
 import yaml
 
 from metadata_assets import build_definitions
+from metadata_assets.core.home import home
+from metadata_assets.engine import status
 from metadata_assets.orchestration.launch import open_instance
 from metadata_assets.recipe.loader import load
 from metadata_assets.recipe.members import Finder
@@ -192,3 +195,75 @@ def test_init_brings_over_the_recipes_of_the_ui(tmp_path, gms):
     before = {it: it.read_bytes() for it in folder.rglob("*") if it.is_file()}
     assert invoke("init", folder, "--from-datahub").returncode == 0
     assert before == {it: it.read_bytes() for it in folder.rglob("*") if it.is_file()}
+
+
+def test_a_failure_skips_what_follows_it_by_way_of_an_unselected_pipeline(folder):
+    (folder / "data/crm.json").unlink()
+    done = invoke("run", folder, "--select", "pg_crm", "--select", "a_last")
+    assert table(done) == {"pg_crm": "failed", "a_last": "skipped"}
+
+
+def test_force_is_not_given_to_a_whole_folder(folder, gms):
+    assert invoke("run", folder, "--force").returncode == 2
+    assert not gms.entities
+    assert invoke("run", folder, "--force", "--select", "other").returncode == 0
+
+
+def test_a_pipeline_that_does_not_follow_its_earlier_ones_is_overdue(folder):
+    def concerns():
+        found = status.statuses([folder], ["a_last", "other"])
+        return {it.pipeline: [concern.kind for concern in it.concerns] for it in found}
+
+    assert concerns() == {"a_last": ["overdue"], "other": []}
+    assert invoke("run", folder, "--select", "a_last").returncode == 0
+    assert concerns() == {"a_last": [], "other": []}
+    with mock.patch.object(status, "datetime") as clock:
+        clock.now.return_value = datetime.now(UTC) + timedelta(days=2)
+        assert concerns() == {"a_last": ["overdue"], "other": []}
+
+
+def test_an_environments_files_are_made_private_too():
+    file = write(home() / "state.dev.sqlite", "")
+    folder = write(home() / "dagster.dev/dagster.yaml", "").parent
+    file.chmod(0o644), folder.chmod(0o755)
+    home()
+    assert [stat.S_IMODE(it.stat().st_mode) for it in (file, folder)] == [0o600, 0o700]
+
+
+def ui_source(gms, key, title, config):
+    recipe = json.dumps({"source": {"type": "postgres", "config": config}})
+    value = {"name": title, "type": "postgres", "config": {"recipe": recipe}}
+    value["schedule"] = {"interval": "0 4 * * *", "timezone": "UTC"}
+    gms.put(f"urn:li:dataHubIngestionSource:{key}", "dataHubIngestionSourceInfo", value)
+    os.environ["DATAHUB_GMS_URL"] = gms.url
+
+
+def test_init_keeps_the_form_of_a_block_that_may_hold_secrets(tmp_path, gms):
+    options = {"pool_size": 5, "echo": False, "connect_args": {"odd": "made-up", "pwd": 4711}}
+    ui_source(gms, "a", "Shop", {"options": options, "sort_key": ["day"], "use_key": True})
+    assert invoke("init", tmp_path, "--from-datahub").returncode == 0
+    text = (recipe := tmp_path / "datahub_ui/shop.yml").read_text()
+    assert "made-up" not in text
+    assert "4711" not in text
+    options["connect_args"]["pwd"] = "4711"
+    settings = load(recipe).recipe.source.config.settings
+    assert settings == {"options": options, "sort_key": ["day"], "use_key": True}
+
+
+def test_a_later_init_loses_no_source_and_no_schedule(tmp_path, gms):
+    write(tmp_path / "a.yml", file_recipe())
+    assert invoke("init", tmp_path).returncode == 0
+    ui_source(gms, "b", "Shop", {"password": "made-up-b"})
+    assert invoke("init", tmp_path, "--from-datahub").returncode == 0
+    ui_source(gms, "a", "Shop", {"password": "made-up-a"})
+    said = invoke("init", tmp_path, "--from-datahub").stdout
+    entries = said.partition("`pipelines`:\n\n")[2].partition("\n\n")[0]
+    assert entries.startswith("  - recipes:")
+    with (tmp_path / "metadata-assets.yml").open("a") as file:
+        file.write(entries)
+    _, *recipes = (load(it).recipe for it in Finder().listing([tmp_path]).members)
+    assert [
+        (it.pipeline_name[-1], it.source.config.settings["password"], it.orchestration.schedule)
+        for it in recipes
+    ] == [("b", "made-up-b", "0 4 * * *"), ("a", "made-up-a", "0 4 * * *")]
+    assert "Add these" not in invoke("init", tmp_path, "--from-datahub").stdout

@@ -230,3 +230,118 @@ def test_a_recipe_with_no_project_reads_no_env_file(tmp_path):
     write(tmp_path / ".env", "X=1")
     with pytest.raises(UsageError, match="the variable X is not set"):
         load(write(tmp_path / "a.yml", file_recipe("${X}")))
+
+
+@pytest.mark.parametrize("other", [".env", ".env.dev"])
+def test_a_misspelt_environment_does_not_get_anothers_server(tmp_path, monkeypatch, other):
+    project(tmp_path)
+    recipe = write(tmp_path / "a.yml", file_recipe("${HOST}"))
+    write(tmp_path / ".env.example", "HOST=")
+    monkeypatch.setenv("HOST", "production")
+    monkeypatch.setenv("METADATA_ASSETS_ENV", "deev")
+    assert path_of(recipe) == "production"
+    write(tmp_path / other, "HOST=dev")
+    with pytest.raises(UsageError, match=r"There is no .*\.env\.deev"):
+        load(recipe)
+    write(tmp_path / ".env.deev", "")
+    assert path_of(recipe) == "production"
+
+
+def test_the_shell_does_not_outdo_the_chosen_environment_in_silence(tmp_path, monkeypatch):
+    project(tmp_path)
+    recipe = write(tmp_path / "a.yml", file_recipe("${PLACE}"))
+    write(tmp_path / ".env", "HOST=production\nPLACE=${HOST}-data")
+    write(tmp_path / ".env.dev", "HOST=dev")
+    os.environ.update(METADATA_ASSETS_ENV="dev", HOST="made-up-host")
+    with pytest.raises(UsageError, match="different values of HOST") as error:
+        load(recipe)
+    assert "made-up" not in str(error.value)
+    for host in ("production", "dev"):  # A shell has loaded the first file, or both.
+        with mock.patch.dict(os.environ, HOST=host, PLACE=f"{host}-data"):
+            assert [path_of(recipe), path_of(recipe)] == ["dev-data", "dev-data"]
+
+
+def test_providers_are_asked_for_the_chosen_environment(tmp_path):
+    recipe = write(tmp_path / "a.yml", file_recipe("${A} ${B}"))
+    write(tmp_path / ".env", "STORE=production\nADDRESS=${STORE}-vault")
+    write(tmp_path / ".env.dev", "STORE=dev")
+    write(tmp_path / "mounted/dev/A", "mounted-value")
+    command = ["sh", "-c", 'echo "$ADDRESS/$0"', "{env}/{name}"]
+    project(tmp_path, secrets=[{"directory": "mounted/{env}"}, {"command": command}])
+    with pytest.raises(UsageError, match="Choose an environment"):
+        load(recipe)
+    os.environ.update(METADATA_ASSETS_ENV="dev", STORE="production")
+    [member] = members(tmp_path)
+    assert member.variables.get("B") == "dev-vault/dev/B"
+    assert path_of(recipe) == "mounted-value dev-vault/dev/B"
+
+
+def test_secrets_that_only_a_child_process_uses_are_masked(tmp_path):
+    os.environ.update(OWN_TOKEN="made-up-in-the-shell", PWD=str(tmp_path))
+    write(tmp_path / ".env", "AWS_SECRET_ACCESS_KEY=made-up-in-a-file\nUSE_TOKEN=true")
+    script = 'echo "$OWN_TOKEN $AWS_SECRET_ACCESS_KEY $USE_TOKEN $PWD" >&2; exit 2'
+    project(tmp_path, secrets=[{"command": ["sh", "-c", script, "{name}"]}])
+    load(recipe := write(tmp_path / "a.yml", file_recipe()))
+    assert redact("made-up-in-a-file") == "***"
+    with pytest.raises(UsageError) as error:
+        load(write(recipe, file_recipe("${A}")))
+    assert str(error.value).endswith(f"*** *** true {tmp_path}")
+
+
+def test_excluded_recipes_and_official_reports_are_no_pipelines(tmp_path):
+    for name in ("a.yml", "a.old.yml", "archive/deep/a.yml", "archive/deep/metadata-assets.yml"):
+        write(tmp_path / name, file_recipe())
+    blocks = {name: {"type": "file", "report": {}} for name in ("source", "sink")}
+    write(tmp_path / "report.json", json.dumps({"cli": {}, **blocks}))
+    project(tmp_path, exclude=["archive", "*.old.yml"])
+    assert [it.path for it in members(tmp_path)] == [tmp_path / "a.yml"]
+    assert load(tmp_path / "a.old.yml").name == "a.old"
+    project(tmp_path, exclude=["archve"])
+    with pytest.raises(UsageError, match="line 1: exclude: `archve` matches nothing"):
+        members(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["terms.yml", ".hidden/b.yml", "archive/b.yml"])
+def test_a_schedule_that_would_never_fire_is_refused(tmp_path, name):
+    for recipe in ("a.yml", ".hidden/b.yml", "archive/b.yml"):
+        write(tmp_path / recipe, file_recipe())
+    write(tmp_path / "terms.yml", "nodes: []")
+    project(tmp_path, exclude="archive", pipelines=[{"recipes": name, "schedule": "@daily"}])
+    with pytest.raises(UsageError, match=r"pipelines\.0\.recipes: it matches only"):
+        members(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["metadata-assets.yaml", "Metadata_Assets.yml"])
+def test_a_misnamed_project_file_is_not_taken_for_data(tmp_path, name):
+    write(tmp_path / "a.yml", file_recipe())
+    write(tmp_path / name, "kind: Deployment")
+    assert len(members(tmp_path)) == 1
+    write(tmp_path / name, "pipelines: []")
+    with pytest.raises(UsageError, match=r"must be called metadata-assets\.yml"):
+        members(tmp_path)
+
+
+def test_a_subfolder_that_cannot_be_read_is_not_skipped(tmp_path, monkeypatch):
+    def scandir(path, real=os.scandir):
+        if str(path).endswith("closed"):
+            raise PermissionError(13, "Permission denied", path)
+        return real(path)
+
+    for name in ("a.yml", "closed/b.yml"):
+        write(tmp_path / name, file_recipe())
+    monkeypatch.setattr(os, "scandir", scandir)
+    with pytest.raises(UsageError, match="closed for recipes: Permission denied"):
+        members(tmp_path)
+    project(tmp_path, exclude="closed")
+    assert len(members(tmp_path)) == 1
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="Only root can give a file away.")
+def test_a_colleagues_project_file_counts_unless_anyone_could_have_put_it_there(tmp_path):
+    recipe = write(tmp_path / "a.yml", file_recipe())
+    project(tmp_path, pipelines=[{"recipes": "a.yml", "name": "named"}])
+    os.chown(tmp_path / "metadata-assets.yml", 12345, -1)
+    tmp_path.chmod(0o775)
+    assert load(recipe).name == "named"
+    tmp_path.chmod(0o1777)
+    assert load(recipe).name == "a"
