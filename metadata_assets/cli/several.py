@@ -45,19 +45,21 @@ class Several:
         `quiet` leaves standard output to `work`.
         """
         from metadata_assets.recipe.installing import install_side_by_side
+        from metadata_assets.recipe.members import title
 
         install_side_by_side(self.members)
         results, rows = dict["Member", Result](), [("PIPELINE", "RESULT", "TIME", "")]
         for member in self.members:
+            shown = title(member.name, member.path)
             began, earlier = time.monotonic(), self.finder.all_earlier(member) if skips else []
             if failed := [it.name for it in earlier if it in results and results[it].has_failed]:
                 result = Result(_SKIPPED, False, f"It comes after {', '.join(failed)}.")
             else:
-                output.say(member.name, "cyan", error=quiet)
+                output.say(shown, "cyan", error=quiet)
                 result = _attempted(work, member)
                 output.say(error=quiet)
             results[member], seconds = result, f"{time.monotonic() - began:.0f} s"
-            rows.append((member.name, result.word, seconds, result.detail.partition("\n")[0]))
+            rows.append((shown, result.word, seconds, result.detail.partition("\n")[0]))
         colours = [None, *(None if it.is_good else "red" for it in results.values())]
         output.table(rows, colours, error=quiet)
         return list(results.values())

@@ -88,6 +88,8 @@ def _show(found: Sequence["Status"]) -> None:
 
 
 def _row(it: "Status") -> tuple[str, ...]:
+    from metadata_assets.recipe.members import title
+
     proof, now = it.last_proof, datetime.now(UTC)
 
     def when(moment: datetime) -> str:
@@ -96,7 +98,7 @@ def _row(it: "Status") -> tuple[str, ...]:
 
     proved = f"{proof.result} {when(proof.time)}" if proof else "-"
     return (
-        it.pipeline,
+        title(it.pipeline, it.recipe),
         f"{it.outcome} {when(it.last_run)}" if it.last_run else it.outcome,
         "-" if it.lag_seconds is None else _duration(it.lag_seconds),
         "-" if it.outcome == "broken" else f"{it.dead_letters:,}",

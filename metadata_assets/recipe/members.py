@@ -3,7 +3,7 @@
 import glob
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -20,7 +20,7 @@ from metadata_assets.recipe import files
 from metadata_assets.recipe.address import RecipeAddress
 from metadata_assets.recipe.lookup import Variables
 from metadata_assets.recipe.project_file import OWN_BLOCKS, Project
-from metadata_assets.recipe.variables import expand_those_set
+from metadata_assets.recipe.variables import expand_those_set, mentioned
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +49,11 @@ class Member:
         return RecipeAddress(
             self.path if self.path == STANDARD_INPUT else _absolute(self.path), select
         )
+
+
+def title(name: str, recipe: str | Path) -> str:
+    """A pipeline from DataHub's UI is named by a URN, which tells a reader nothing."""
+    return f"{name} ({Path(recipe).stem})" if name.startswith("urn:li:") else name
 
 
 class Listing(NamedTuple):
@@ -237,7 +242,12 @@ def _with_project(member: Member, project: Project, absolute: Path) -> Iterator[
             written = _overlaid(
                 written, project.with_paths(project.file.pipelines[number].settings)
             )
-        for given in project.variables_of(own) if making else [{}]:
+        sets = project.variables_of(own) if making else [{}]
+        if sets[0] and not member.error:
+            in_files = member.variables.in_files
+            if fault := _unused(sets[0], [written | {"pipeline_name": ""}, in_files]):
+                raise project.error(("pipelines", own, "for_each"), f"{member.path.name} {fault}")
+        for given in sets:
             yield replace(
                 member,
                 written=written,
@@ -245,6 +255,15 @@ def _with_project(member: Member, project: Project, absolute: Path) -> Iterator[
                 entries=numbers,
                 is_named_by_project=bool(making),
             )
+
+
+def _unused(given: Collection[str], settings: Any) -> str | None:
+    """With a misspelt variable, each pipeline would succeed in reading one and the same source."""
+    used, by_upper_case = mentioned(settings), {name.upper(): name for name in given}
+    for name in sorted(used - {*given}):
+        if (other := by_upper_case.get(name.upper())) and other not in used:
+            return f"uses ${{{name}}}, so write `{name}` for `{other}`."
+    return f"uses none of its variables: {', '.join(given)}." if used.isdisjoint(given) else None
 
 
 def _overlaid(under: Json, over: Json) -> Json:

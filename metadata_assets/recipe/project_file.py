@@ -239,6 +239,7 @@ class Project:
 
 def _rows(file: Path) -> Iterator[dict[str, str]]:
     content = text.decode(file.read_bytes())
+    content = re.sub(r"\Asep=.$", "", content, flags=re.MULTILINE)  # Excel's hint.
     first = content.strip().partition("\n")[0]
     # A spreadsheet saves with the separator of its language. No variable's name holds one.
     reader = csv.reader(io.StringIO(content), delimiter=max(",;\t", key=first.count), strict=True)
@@ -249,5 +250,8 @@ def _rows(file: Path) -> Iterator[dict[str, str]]:
     for cells in rows:
         pairs = list(zip(names, cells, strict=False))
         if len(cells) != len(names) or any(cell and not name for name, cell in pairs):
-            raise ValueError(f"line {reader.line_num} does not have one value for each variable.")
+            raise ValueError(
+                f"line {reader.line_num} does not have one value for each variable. "
+                "The first line must be their names, with no title above it."
+            )
         yield {name: cell for name, cell in pairs if name}

@@ -68,7 +68,7 @@ def expand_those_set(document: Any, variables: Variables | None = None) -> Any:
 
 def _expanded(document: Any, variables: Variables | None, problems: list[str]) -> Any:
     # Every screen has to show the pipeline's name.
-    shown = _NAME.findall(str(document.get("pipeline_name"))) if isinstance(document, dict) else []
+    shown = mentioned(document.get("pipeline_name")) if isinstance(document, dict) else ()
 
     def walk(value: Any, path: str) -> Any:
         if isinstance(value, dict):
@@ -90,6 +90,11 @@ def needed(document: Any) -> set[str]:
         inner = document.values() if isinstance(document, dict) else document
         return {name for value in inner for name in needed(value)}
     return {"".join(it) for it in _NEEDED.findall(document)} if isinstance(document, str) else set()
+
+
+def mentioned(document: Any) -> set[str]:
+    """Names the variables that a document may use."""
+    return {*_NAME.findall(str(document))}
 
 
 def with_inline_files(value: Any, save: Callable[[str], str]) -> Any:

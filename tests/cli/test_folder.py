@@ -267,3 +267,4 @@ def test_a_later_init_loses_no_source_and_no_schedule(tmp_path, gms):
         for it in recipes
     ] == [("b", "made-up-b", "0 4 * * *"), ("a", "made-up-a", "0 4 * * *")]
     assert "Add these" not in invoke("init", tmp_path, "--from-datahub").stdout
+    assert "dataHubIngestionSource:a (shop_2)" in invoke("status", tmp_path).stdout

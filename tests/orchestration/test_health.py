@@ -25,7 +25,9 @@ def check(instance, asset, name):
 
 
 @pytest.mark.parametrize("way", ["retry job", "undo job", "undo command", "drop command"])
-def test_checks_follow_the_dead_letters(table, gms, copy_recipe, way):
+def test_checks_follow_the_dead_letters(table, gms, copy_recipe, monkeypatch, way):
+    if way == "drop command":  # An environment has a Dagster instance of its own.
+        monkeypatch.setenv("METADATA_ASSETS_ENV", "dev")
     table.fill(2)
     gms.faults.refuse(lambda proposal: proposal.urn == dataset(1))
     top = {"verification": {"after_run": True, "wait_seconds": 0}, "undo": {"enabled": True}}

@@ -345,3 +345,20 @@ def test_a_colleagues_project_file_counts_unless_anyone_could_have_put_it_there(
     assert load(recipe).name == "named"
     tmp_path.chmod(0o1777)
     assert load(recipe).name == "a"
+
+
+def test_for_each_must_reach_the_recipe(tmp_path):
+    def paths(recipe, names):
+        write(tmp_path / "a.yml", file_recipe(recipe))
+        write(tmp_path / "dbs.csv", f"sep=;\n{names}\nshop;1\ncrm;2\n")
+        name = f"pg_${{{names.partition(';')[0]}}}"
+        project(tmp_path, pipelines=[{"recipes": "a.yml", "name": name, "for_each": "dbs.csv"}])
+        return [path_of(it) for it in members(tmp_path)]
+
+    write(tmp_path / ".env", "DB=shop")
+    with pytest.raises(UsageError, match=r"for_each: a\.yml uses none of its variables: DATABASE"):
+        paths("${DB}", "DATABASE;PORT")
+    with pytest.raises(UsageError, match="write `DB` for `db`"):
+        paths("${DB}-${PORT}", "db;PORT")
+    write(tmp_path / ".env", "PLACE=${DB}-data")
+    assert paths("${PLACE}", "DB;PORT") == ["shop-data", "crm-data"]
