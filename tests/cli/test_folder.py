@@ -106,10 +106,10 @@ def test_a_failure_in_one_environment_never_shows_in_another(
     assert invoke("run", folder, "--env", good).returncode == 0
     (folder / "data/a.json").unlink()
     assert invoke("run", folder, "--env", bad).returncode == 1
-    for name, code, status in ((good, 0, "SUCCESS"), (bad, 1, "FAILURE")):
+    for name, code, word in ((good, 0, "SUCCESS"), (bad, 1, "FAILURE")):
         assert invoke("status", folder, "--env", name).returncode == code
         with open_instance() as instance:
-            assert [run.status.value for run in instance.get_runs()] == [status]
+            assert [run.status.value for run in instance.get_runs()] == [word]
 
 
 def test_after_is_an_edge_and_starts_the_later_pipeline(folder):

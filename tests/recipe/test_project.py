@@ -157,7 +157,7 @@ def test_for_each_makes_a_pipeline_of_each_set_of_variables(tmp_path, monkeypatc
 )
 def test_a_fault_in_the_project_file_is_refused_with_its_place(tmp_path, entry, message):
     for name in "ab":
-        write(tmp_path / f"{name}.yml", file_recipe())
+        write(tmp_path / f"{name}.yml", file_recipe("${A}"))
     second = yaml.safe_dump([{"recipes": "b.yml"} | entry], sort_keys=False)
     write(tmp_path / "metadata-assets.yml", f"pipelines:\n- {{recipes: a.yml, after: b}}\n{second}")
     with pytest.raises(UsageError, match=message):
