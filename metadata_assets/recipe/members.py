@@ -3,7 +3,7 @@
 import glob
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -20,7 +20,7 @@ from metadata_assets.recipe import files
 from metadata_assets.recipe.address import RecipeAddress
 from metadata_assets.recipe.lookup import Variables
 from metadata_assets.recipe.project_file import OWN_BLOCKS, Project
-from metadata_assets.recipe.variables import expand_those_set
+from metadata_assets.recipe.variables import expand_those_set, mentioned
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +51,11 @@ class Member:
         )
 
 
+def title(name: str, recipe: str | Path) -> str:
+    """A pipeline from DataHub's UI is named by a URN, which tells a reader nothing."""
+    return f"{name} ({Path(recipe).stem})" if name.startswith("urn:li:") else name
+
+
 class Listing(NamedTuple):
     members: list[Member]
     data_files: list[Path]
@@ -60,8 +65,10 @@ class Finder:
     """Reads each project file and each recipe once."""
 
     def __init__(self) -> None:
-        self._projects = dict[Path, tuple[Project, Variables]]()
+        self._projects = dict[Path, Project]()
+        self._variables = dict[Project, Variables]()
         self._members = dict[Path, list[Member]]()
+        self._earlier = dict[Member, list[Member]]()
         self._whole_projects = dict[Path, list[Member]]()
 
     def listing(self, paths: Iterable[str | Path]) -> Listing:
@@ -76,15 +83,38 @@ class Finder:
             if not is_folder(path):
                 recipes.setdefault(path.resolve(), path)
                 continue
-            found = list(files.candidates(path if path.is_dir() else path.parent))
+            folder = path if path.is_dir() else path.parent
+            found = list(files.candidates(folder, self._is_excluded))
             passed_over = [file for file in found if files.is_data(file)]
             if len(passed_over) == len(found):
                 names = "".join(f"\n  {file}" for file in passed_over[:20])
                 raise UsageError(f"{path} holds no recipe.{names and ' These are data:'}{names}")
             data += passed_over
-            for file in sorted({*found} - {*passed_over}):
+            for file in (own := sorted({*found} - {*passed_over})):
                 recipes.setdefault(file.resolve(), file)
+            self._refuse_idle_entries(folder, own)
         return Listing([it for file in recipes.values() for it in self.of_file(file)], data)
+
+    def _is_excluded(self, path: Path) -> bool:
+        project = self._project_of(path.parent if path.is_dir() else path)
+        return bool(project and project.excludes(path))
+
+    def _refuse_idle_entries(self, folder: Path, recipes: Sequence[Path]) -> None:
+        """An entry may match only files that the search left out. Its schedule would never fire."""
+        members = (member for file in recipes for member in self.of_file(file))
+        used = {(member.project, number) for member in members for number in member.entries}
+        for project in self._projects.values():
+            for number in range(len(project.file.pipelines)):
+                if project.folder.is_relative_to(folder) and (project, number) not in used:
+                    raise project.error(
+                        ("pipelines", number, "recipes"),
+                        "it matches only what is data, hidden, excluded or another project's.",
+                    )
+
+    def _project_of(self, recipe: Path) -> Project | None:
+        if (file := Project.file_above(recipe)) and file not in self._projects:
+            self._projects[file] = Project(file)
+        return self._projects[file] if file else None
 
     def of_file(self, path: Path) -> list[Member]:
         if (absolute := _absolute(path)) not in self._members:
@@ -92,13 +122,11 @@ class Finder:
         return self._members[absolute]
 
     def _of_file(self, path: Path, absolute: Path) -> Iterator[Member]:
-        if path != STANDARD_INPUT and (file := Project.file_above(absolute)):
-            if file not in self._projects:
-                read = Project(file)
-                self._projects[file] = read, Variables.of_folder(read.folder, read.file.secrets)
-            project, variables = self._projects[file]
+        if project := None if path == STANDARD_INPUT else self._project_of(absolute):
+            if project not in self._variables:
+                self._variables[project] = Variables.of_folder(project.folder, project.file.secrets)
+            variables = self._variables[project]
         else:
-            project = None
             variables = Variables.of_folder(absolute.parent) if environment.name() else Variables()
         try:
             written, warning = read_with_warning(path)
@@ -109,6 +137,11 @@ class Finder:
 
     def earlier(self, member: Member) -> list[Member]:
         """Finds the pipelines of its project that `after` names."""
+        if member not in self._earlier:
+            self._earlier[member] = self._named_by_after(member)
+        return self._earlier[member]
+
+    def _named_by_after(self, member: Member) -> list[Member]:
         project, found = member.project, list[Member]()
         for number in member.entries:
             assert project
@@ -124,6 +157,14 @@ class Finder:
                     raise project.error(place, f"`{pattern}` matches no other pipeline. {hint}")
                 found += matched
         return list(dict.fromkeys(found))
+
+    def all_earlier(self, member: Member) -> list[Member]:
+        """Finds those too that it comes after by way of others."""
+        found, seen = [member], {member}
+        for it in found:
+            found += (other for other in self.earlier(it) if other not in seen)
+            seen.update(self.earlier(it))
+        return found[1:]
 
     def _whole(self, project: Project) -> list[Member]:
         if project.path not in self._whole_projects:
@@ -201,7 +242,12 @@ def _with_project(member: Member, project: Project, absolute: Path) -> Iterator[
             written = _overlaid(
                 written, project.with_paths(project.file.pipelines[number].settings)
             )
-        for given in project.variables_of(own) if making else [{}]:
+        sets = project.variables_of(own) if making else [{}]
+        if sets[0] and not member.error:
+            in_files = member.variables.in_files
+            if fault := _unused(sets[0], [written | {"pipeline_name": ""}, in_files]):
+                raise project.error(("pipelines", own, "for_each"), f"{member.path.name} {fault}")
+        for given in sets:
             yield replace(
                 member,
                 written=written,
@@ -209,6 +255,15 @@ def _with_project(member: Member, project: Project, absolute: Path) -> Iterator[
                 entries=numbers,
                 is_named_by_project=bool(making),
             )
+
+
+def _unused(given: Collection[str], settings: Any) -> str | None:
+    """With a misspelt variable, each pipeline would succeed in reading one and the same source."""
+    used, by_upper_case = mentioned(settings), {name.upper(): name for name in given}
+    for name in sorted(used - {*given}):
+        if (other := by_upper_case.get(name.upper())) and other not in used:
+            return f"uses ${{{name}}}, so write `{name}` for `{other}`."
+    return f"uses none of its variables: {', '.join(given)}." if used.isdisjoint(given) else None
 
 
 def _overlaid(under: Json, over: Json) -> Json:
