@@ -82,10 +82,10 @@ def _round(world, number):
     wait_until(lambda: run.ended() and (not window or window.ended()), pause=0.2)
     if run.succeeded():
         world.delivered = before
-    _check_status(world, run, window, could_record=faults.full_disk not in struck)
+    _check_status(world, run, window, is_ahead=bool(shift), could_record=faults.full_disk not in struck)
 
 
-def _check_status(world, run, window, *, could_record):
+def _check_status(world, run, window, *, is_ahead, could_record):
     """Green means that all is there that the last good run was to copy. Red needs a cause."""
     is_green = CommandRun(world, "status").succeeded()
     wrong = world.differences(world.delivered) - world.excused
@@ -93,7 +93,10 @@ def _check_status(world, run, window, *, could_record):
         raise SystemExit(f"`status` is green, with {len(wrong)} lost, such as {list(wrong)[:5]}")
     if is_green and run.failed() and could_record:
         raise SystemExit("`status` is green after a run that failed.")
-    if not (is_green or wrong) and run.succeeded() and (not window or window.succeeded()):
+    if is_ahead and run.succeeded():  # Its lag cannot be known, which would hide a frozen copy.
+        if is_green:
+            raise SystemExit("`status` is green after a run that is dated in the future.")
+    elif not (is_green or wrong) and run.succeeded() and (not window or window.succeeded()):
         raise SystemExit("`status` is red, although the run succeeded and nothing is lost.")
 
 
