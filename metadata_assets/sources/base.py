@@ -77,6 +77,8 @@ class SourceContext:
     state: Notes | None = None
     """Like `notes`, but of this stream, source and target alone, and cleared by `state reset`."""
     connector: Connector = field(default_factory=Connector)
+    is_guarded: bool = False
+    """Delivery limits the source's removals, so it needs no limit of its own."""
     dry_run: bool = False
     """Nothing may be written or saved, anywhere."""
 

@@ -39,6 +39,10 @@ class Mark(IntEnum):
     TO_SOFT_DELETE = 3
     TO_DELETE = 4
     """On a key aspect, this stands for the whole entity."""
+    UNLISTED = 5
+    """A scan without stale removal no longer lists the entity, and so does not keep it alive."""
+    DEFERRED = 6
+    """The entity is stale, and is soft-deleted once no other pipeline lists it."""
 
 
 WAITING = (Mark.TO_SOFT_DELETE, Mark.TO_DELETE)
@@ -185,14 +189,19 @@ class Inventory:
             found[entry.urn][entry.aspect] = entry
         return found
 
-    def written_by_others(self, urns: Iterable[str]) -> defaultdict[str, set[str]]:
-        """Names the aspects that other active pipelines have written, and not removed since."""
+    def written_by_others(
+        self, urns: Iterable[str], marks: Sequence[Mark] = (Mark.LIVE, *WAITING)
+    ) -> defaultdict[str, set[str]]:
+        """Names the aspects that other active pipelines have written, and not removed since.
+
+        With `marks`, it names those that they have so marked.
+        """
         found, since = defaultdict[str, set[str]](set), time.time() - ACTIVE_SECONDS
         active = {row.id: it for row in self._others() if (it := _summary(row)).active_at > since}
         annotating = [number for number, it in active.items() if it.only_annotates]
         theirs = sa.and_(
             _c.inventory.in_(active),
-            _c.mark.in_([Mark.LIVE, *WAITING]),
+            _c.mark.in_(marks),
             _c.inventory.not_in(annotating) | (_c.aspect != b"status"),
         )
         for entry in map(_entry, self._rows(written_keys, theirs, urns if active else ())):
@@ -218,11 +227,12 @@ class Inventory:
         counted = [_c.inventory == self._id, _c.mark != Mark.DELETED]
         for name in uncounted_types:
             counted.append(~_c.urn.between(f"urn:li:{name}:".encode(), f"urn:li:{name};".encode()))
+        gone = (Mark.SOFT_DELETED, Mark.UNLISTED, Mark.DEFERRED)
         entities = (
             sa.select(sa.func.count().label("aspects"))
             .where(*counted)
             .group_by(_c.urn)
-            .having(sa.func.count().filter(_c.mark == Mark.SOFT_DELETED) == 0)
+            .having(sa.func.count().filter(_c.mark.in_(gone)) == 0)
         )
         if only_listed:
             entities = entities.having(sa.func.count().filter(_c.aspect == b"status") > 0)

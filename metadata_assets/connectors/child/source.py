@@ -1,6 +1,7 @@
 """Runs the official pipeline, with the parent as its sink and the keeper of its state."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
 from datahub.configuration.common import ConfigModel
@@ -11,6 +12,7 @@ from datahub.ingestion.api.ingestion_job_checkpointing_provider_base import (
 from datahub.ingestion.api.sink import Sink, SinkReport
 from datahub.ingestion.run.pipeline import Pipeline
 from datahub.ingestion.sink.sink_registry import sink_registry
+from datahub.ingestion.source.state.entity_removal_state import GenericCheckpointState
 from datahub.ingestion.source.state_provider.state_provider_registry import (
     ingestion_checkpoint_provider_registry as providers,
 )
@@ -23,11 +25,24 @@ from .parent import Parent
 _SINK = "metadata-assets"
 
 
+@dataclass
+class _Comparison:
+    """What a connector's stale removal found when it compared its run with the one before."""
+
+    listed_before: int = 0
+    gone: set[str] = field(default_factory=set)
+
+
 def run(parent: Parent, request: dict[str, Any]) -> None:
+    comparison = _Comparison()
+    if request["is_guarded"]:
+        _switch_off_fail_safe(comparison)
+
     class ToParent(Sink[ConfigModel, SinkReport]):
         def write_record_async(self, record_envelope: Any, write_callback: Any) -> None:
             for fields in records.encode(record_envelope.record):
-                parent.send("record", [fields, None])
+                is_stale = fields[1] == "status" and fields[0] in comparison.gone
+                parent.send("stale" if is_stale else "record", [fields, None])
             self.report.report_record_written(record_envelope)
 
     class Connector(Pipeline):
@@ -81,11 +96,24 @@ def run(parent: Parent, request: dict[str, Any]) -> None:
     deprecations = list(get_global_warnings())
     pipeline.run()
     report = pipeline.source.get_report().as_obj()
-    if stale := getattr(pipeline.source.get_report(), "soft_deleted_stale_entities", None):
+    if request["is_guarded"]:
+        report["num_entities_listed_before"] = comparison.listed_before
+    elif stale := getattr(pipeline.source.get_report(), "soft_deleted_stale_entities", None):
         report["num_stale_entities_removed"] = len(stale)  # The list itself is only a sample.
     report["warnings"] = [*report.get("warnings", ()), *deprecations]
     report["failures"] = [*report.get("failures", ()), *pipeline.sink.get_report().failures]
     parent.send("done", {"finished": pipeline.asked_to_commit, "report": report})
+
+
+def _switch_off_fail_safe(comparison: _Comparison) -> None:
+    """Leaves the limit to the parent, since nobody can approve what the official one refuses."""
+
+    def nothing_changed(now: Any, old_checkpoint_state: Any) -> float:
+        comparison.listed_before += len(old_checkpoint_state.urns)
+        comparison.gone.update(set(old_checkpoint_state.urns).difference(now.urns))
+        return 0
+
+    GenericCheckpointState.get_percent_entities_changed = nothing_changed
 
 
 def _stand_in_for_server(parent: Parent, saved: dict[str, Any]) -> None:

@@ -116,12 +116,12 @@ def _held(entry: Entry) -> Json:
 def _merged(
     run: RunContext, place: Target, reader: AspectReader, parts: Iterable[Sequence[Proposal]]
 ) -> Iterator[Sequence[Proposal]]:
-    if not (names := ownership.merged_aspects(run.pipeline)):
+    if not (merging := ownership.merging(run.pipeline)).aspects:
         yield from parts
         return
     with scratch_store() as scratch:
         inventory = run.state.inventory(place.identity).copied_to(scratch)
-        merger = Merger(inventory, lambda: reader, names, writes_at_once=False)
+        merger = Merger(inventory, lambda: reader, merging, writes_at_once=False)
         for request in (request for part in parts for request in one_version_each(part)):
             merged = merger.merged(request)
             merger.settle(merged, ())

@@ -78,7 +78,7 @@ def notice(run: RunContext) -> str:
     sentences.append("The next run will repeat the change, unless the recipe is mended.")
     if pipeline.connector.source:
         sentences.append("An official source does not repeat its stale removals.")
-    if ownership.merged_aspects(pipeline):
+    if ownership.merging(pipeline).aspects:
         sentences.append(
             "A tag, term or owner that comes back may count as a person's, and then stays."
         )

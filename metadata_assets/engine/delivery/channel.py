@@ -240,9 +240,10 @@ def open_channel(
     sink = SinkContext(run.id, report, has_unchecked_values=is_unchecked)
     report.delivery.opened_sink = True
     keeping = "all" if keeps_all else keeping_of(run.pipeline, stream, source)
-    merged = ownership.merged_aspects(run.pipeline) if stream in run.pipeline.streams else set()
-    with open_target(run, only or run.pipeline.target, sink, keeping, merged) as target:
-        if stream in run.pipeline.streams:
+    is_own = stream in run.pipeline.streams
+    merging = ownership.merging(run.pipeline) if is_own else ownership.Merging()
+    with open_target(run, only or run.pipeline.target, sink, keeping, merging) as target:
+        if is_own:
             own_source.refuse_if_seen(run)
             left_behind.refuse_to_leave_state(run)
             if ownership.is_mirror(run.pipeline) and not run.state.is_followed:

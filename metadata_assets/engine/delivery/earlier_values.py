@@ -1,6 +1,7 @@
 """Keeps what a step is about to overwrite or delete, so that `undo` can bring it back."""
 
 import threading
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -22,6 +23,8 @@ Keeping = Literal["all", "overwrites", "overwrites and conflicts", "deletions"]
 """Which changes a step keeps. Overwrites include deletions, and leave out creations."""
 
 _READERS = 8
+_MAX_REFUSALS = 20
+"""After so many records of a type in a row, a refused read of that type is no longer split."""
 _counting = threading.Lock()
 
 
@@ -45,7 +48,7 @@ class EarlierValues:
     ) -> None:
         self._run, self._reader, self._report = run, reader, report
         self._keeping = keeping
-        self._stopped, self._unreadable_types = False, set[str]()
+        self._stopped, self._refusals = False, Counter[str]()
         self._kept = run.state.changes.of_run(run.id, reader.target.place)
         self._effects: Effects | None = None
         self._lock, self._threads = threading.Lock(), ThreadPoolExecutor(_READERS)
@@ -55,7 +58,7 @@ class EarlierValues:
 
     def expect(self, records: Sequence[Proposal]) -> None:
         """Reads ahead for records that a lane will soon pass to `keep`."""
-        is_read = self._reader.target.is_readable and not (self._stopped or self._unreadable_types)
+        is_read = self._reader.target.is_readable and not (self._stopped or self._refusals)
         if is_read and self._keeping not in ("all", "deletions"):
             with suppress(Error):  # The lane meets it too, and reports it.
                 self._opened().expect((it for it in records if not it.is_timeseries), self._threads)
@@ -74,8 +77,6 @@ class EarlierValues:
             records = [record for record in records if record.change_type == "DELETE"]
         elif self._keeping != "all":
             records = [record for record in records if not record.is_timeseries]
-        if self._unreadable_types:
-            records = [it for it in records if it.entity_type not in self._unreadable_types]
         if not records or self._stopped:
             return None
         if not self._reader.target.is_readable:
@@ -86,17 +87,26 @@ class EarlierValues:
         try:
             self._count(self._opened().note(records, just_read, changing))
         except PermanentError as error:
-            types = {record.entity_type for record in records}
-            if len(types) > 1:
-                for name in types:  # The right to read goes by entity type.
-                    self.keep(
-                        [record for record in records if record.entity_type == name], just_read
-                    )
-                return None
-            self._unreadable_types |= types
-            self._warn(str(error))
+            self._keep_readable(records, just_read, error)
             return None
+        for name in {record.entity_type for record in records} if self._refusals else ():
+            self._refusals.pop(name, None)
         return None if self._keeping == "deletions" else changing
+
+    def _keep_readable(
+        self, records: Sequence[Proposal], just_read: Mapping[Key, bytes | None], error: Error
+    ) -> None:
+        """Splits a refused read. Its cause may be a whole entity type, one entity or one value."""
+        types, half = {record.entity_type for record in records}, len(records) // 2
+        if len(types) > 1:
+            for name in types:
+                self.keep([record for record in records if record.entity_type == name], just_read)
+        elif half and self._refusals[records[0].entity_type] < _MAX_REFUSALS:
+            for part in (records[:half], records[half:]):
+                self.keep(part, just_read)
+        else:
+            self._refusals.update(types)
+            self._warn(str(error))
 
     def _count(self, changes: Sequence[Noted]) -> None:
         counts = self._report.delivery

@@ -112,10 +112,12 @@ class Guard:
         entry, entries, how = Entry(*_entry(record)), now.ours[record.urn], now.batch.removals
         is_stated = how == "streamed" and self._states_soft_deletions
         if not (is_stated or self._is_mirror) and "status" in now.theirs[record.urn]:
-            now.enter(entry._replace(mark=Mark.DELETED))  # It goes when the other stops too.
+            now.enter(entry._replace(mark=Mark.DEFERRED))
             return False
         status = entries.get("status") or (self._is_mirror and next(iter(entries.values()), None))
-        is_live = status and status.mark not in _DONE.values()
+        # A connector's own state may know entities from before the inventory began.
+        is_stale = how == "collected" and not self._is_mirror
+        is_live = status.mark not in _DONE.values() if status else is_stale
         is_first_copy = self._is_mirror and not now.summary.sizes
         if is_live and not (is_stated or is_first_copy or _is_uncounted(record.urn)):
             if how == "approved" and status and status.mark == Mark.TO_SOFT_DELETE:
@@ -245,8 +247,8 @@ class Guard:
                 it._replace(mark=mark) for it in (ours[entry.urn].values() if is_whole else [entry])
             )
         self.inventory.put(done)
-        if not (self._is_mirror or self.pipeline.connector.source):  # Those count their own.
-            self._report.source.add(SOFT_DELETED, sum(it.mark == Mark.SOFT_DELETED for it in done))
+        if not self._is_mirror and (count := sum(it.mark == Mark.SOFT_DELETED for it in done)):
+            self._report.source.add(SOFT_DELETED, count)
 
     def report_held(self) -> None:
         if words := held_removals(self.inventory):

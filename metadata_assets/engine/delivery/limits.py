@@ -21,8 +21,8 @@ def too_many_soft_deletions(
     if 100 * entities <= limit * size.entities or limit >= 100:
         return None
     return (
-        f"{entities:,} of {size.entities:,} entities would be soft-deleted in 24 hours, which is "
-        f"more than `stateful_ingestion.fail_safe_threshold` ({limit:g}%)."
+        f"{entities:,} of {max(entities, size.entities):,} entities would be soft-deleted in 24 "
+        f"hours, which is more than `stateful_ingestion.fail_safe_threshold` ({limit:g}%)."
     )
 
 

@@ -1,7 +1,7 @@
 """Keeps people's edits: a scan writes (the target's elements - ours before) + ours now."""
 
 import threading
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
@@ -12,8 +12,9 @@ from metadata_assets.core.errors import PermanentError
 from metadata_assets.core.model import aspects
 from metadata_assets.core.model.apply import apply
 from metadata_assets.core.model.elements import EMPTY, Elements, elements_of, with_elements
-from metadata_assets.core.model.proposal import Key, Oversized, Proposal, Refusal
+from metadata_assets.core.model.proposal import Key, Oversized, Proposal, Refusal, is_removed
 from metadata_assets.core.model.reader import AspectReader
+from metadata_assets.engine.delivery.ownership import Merging
 from metadata_assets.state.inventory import Inventory, Supplied
 from metadata_assets.transformers.fields import difference_as_patch
 
@@ -81,26 +82,33 @@ class Merger:
         self,
         inventory: Inventory,
         reader: Callable[[], AspectReader] | None,
-        names: Collection[str],
+        merging: Merging,
         *,
         writes_at_once: bool,
     ) -> None:
         """Where a write is not stored at once, we remember its value for the key's next merge."""
-        self._inventory, self._reader, self._names = inventory, reader, names
+        self._inventory, self._reader, self._merging = inventory, reader, merging
         self._writes_at_once, self._lock = writes_at_once, threading.Lock()
         self._sent, self._sent_bytes = dict[Key, bytes](), 0
 
     def concerns(self, record: Proposal) -> bool:
-        return record.aspect in self._names and record.change_type in ("UPSERT", "PATCH")
+        return record.aspect in self._merging.aspects and record.change_type in ("UPSERT", "PATCH")
+
+    def merges_list(self, record: Proposal) -> bool:
+        return record.aspect != "status" and self.concerns(record)
 
     def merged(self, records: Sequence[Proposal]) -> Merged:
         """Also enters the new elements in the inventory. Call `settle` after the write."""
         keys = [record.key for record in records if self.concerns(record)]
         result = Merged(stored=self.read(keys))
-        ours, theirs = self._inventory.supplied({urn for urn, _ in keys}) if keys else ({}, {})
+        urns = {record.urn for record in records if self.merges_list(record)}
+        ours, theirs = self._inventory.supplied(urns) if urns else ({}, {})
         for record in records:
             if not self.concerns(record):
                 result.records.append(record)
+                continue
+            if record.aspect == "status":
+                result.records += self._merge_status(record, result)
                 continue
             before = result.before[record.key] = ours.get(record.key, {})
             try:
@@ -111,6 +119,20 @@ class Merger:
             {key: result.before[key] | now for key, now in result.after.items()}, result.before
         )
         return result
+
+    def _merge_status(self, record: Proposal, result: Merged) -> list[Proposal]:
+        """A scan knows only `removed`. The other fields are the stage that a person chose."""
+        stored = result.stored.get(record.key)
+        may_be_removed = record.key not in result.stored or bool(stored and is_removed(stored))
+        if self._merging.keeps_removed and may_be_removed:
+            return []
+        if stored and record.change_type == "UPSERT":
+            with suppress(ValueError, AttributeError):  # The target will say what is wrong with it.
+                given = record.json()
+                if "lifecycleStage" in stored.json().keys() - given.keys():
+                    result.edits_kept.add(record.key)
+                    return [record.with_value(stored.json() | given)]
+        return [record]
 
     def _merge(
         self, record: Proposal, before: Supplied, theirs: Supplied, result: Merged

@@ -13,6 +13,7 @@ from metadata_assets.engine.delivery.confirm import Confirmer
 from metadata_assets.engine.delivery.earlier_values import EarlierValues, Keeping
 from metadata_assets.engine.delivery.late_writes import LateWrites
 from metadata_assets.engine.delivery.merge import Merged, Merger
+from metadata_assets.engine.delivery.ownership import Merging
 from metadata_assets.engine.delivery.sample import Sample
 from metadata_assets.engine.delivery.server_write import OpenServer, write_to_server
 from metadata_assets.engine.delivery.writes import Mode, Written, without
@@ -117,8 +118,8 @@ def _merged_ones_past_the_queue(
 ) -> list[tuple[Sequence[Proposal], Mode]]:
     """A condition is of no use in a queue. Records that follow a deletion must not overtake it."""
     deleted = {record.urn for record in records if record.change_type == "DELETE"}
-    at_once = [it for it in records if merger.concerns(it) or it.urn in deleted]
-    queued = [it for it in records if not (merger.concerns(it) or it.urn in deleted)]
+    at_once = [it for it in records if merger.merges_list(it) or it.urn in deleted]
+    queued = [it for it in records if not (merger.merges_list(it) or it.urn in deleted)]
     return [(at_once, mode._replace(past_queue=True)), (queued, mode)]
 
 
@@ -153,9 +154,8 @@ class OpenTarget:
 
 @contextmanager
 def open_target(
-    run: RunContext, target: Target, context: SinkContext, keeping: Keeping, merged: set[str]
+    run: RunContext, target: Target, context: SinkContext, keeping: Keeping, merging: Merging
 ) -> Iterator[OpenTarget]:
-    """`merged` names the aspects in which people's edits are kept."""
     places, patience = list[OpenPlace](), run.pipeline.recipe.verification.wait_seconds
     with ExitStack() as opened:
         for place in target.places[::-1]:  # A sink that is forwarded to gets each record first.
@@ -167,11 +167,11 @@ def open_target(
             if place.sink.resumable:  # A file or the console holds nothing earlier.
                 earlier = EarlierValues(run, reader, context.report, keeping)
                 opened.callback(earlier.close)
-            if place.sink.resumable and merged:
+            if place.sink.resumable and merging.aspects:
                 merger = Merger(
                     run.state.inventory(place.identity),
                     reader.get if place.is_readable else None,
-                    merged,
+                    merging,
                     writes_at_once=_can_bypass_queue(writer)
                     or not isinstance(writer, ServerWriter),
                 )

@@ -1,5 +1,8 @@
 """What a pipeline's records stand for, which decides how the guard takes them."""
 
+from collections.abc import Collection
+from typing import NamedTuple
+
 from metadata_assets.core.model.elements import EDITABLE
 from metadata_assets.recipe.loader import Pipeline
 from metadata_assets.transformers import overwritten_aspects
@@ -16,12 +19,26 @@ def is_mirror(pipeline: Pipeline) -> bool:
 
 def only_annotates(pipeline: Pipeline) -> bool:
     """Such a source gives a `status` to each entity that it names, without knowing if it exists."""
-    return pipeline.recipe.source.type == "csv-enricher"
+    return pipeline.recipe.source.type in ("csv-enricher", "datahub-lineage-file")
 
 
 def removes_stale(pipeline: Pipeline) -> bool:
+    """Says whether a native source has stateful ingestion, and a listing to remove by."""
     is_stateful = bool(pipeline.recipe.source.config.stateful_ingestion.enabled)
     return is_stateful and any(stream.is_full_listing for stream in pipeline.streams)
+
+
+def wants_stale_removal(pipeline: Pipeline) -> bool:
+    """Says whether what the source no longer lists is to go, by our listing or a connector's."""
+    is_wanted = pipeline.recipe.source.config.stateful_ingestion.remove_stale_metadata
+    return is_wanted and bool(pipeline.connector.source or removes_stale(pipeline))
+
+
+def needs_listing(pipeline: Pipeline) -> bool:
+    """A connector with stale removal tells by itself what it no longer lists."""
+    if pipeline.connector.source:
+        return not wants_stale_removal(pipeline)
+    return not is_mirror(pipeline) and any(stream.is_full_listing for stream in pipeline.streams)
 
 
 def keeps_inventory(pipeline: Pipeline) -> bool:
@@ -30,12 +47,22 @@ def keeps_inventory(pipeline: Pipeline) -> bool:
     return is_lasting_scan or is_mirror(pipeline) or removes_stale(pipeline)
 
 
-def merged_aspects(pipeline: Pipeline) -> set[str]:
-    """Names the aspects in which people's edits are kept."""
-    recipe = pipeline.recipe
-    if not (is_scan(pipeline) and recipe.keep_edits):
-        return set()
-    return EDITABLE.keys() - overwritten_aspects(recipe.transformers)
+class Merging(NamedTuple):
+    """What a pipeline's writes leave as the target has it."""
+
+    aspects: Collection[str] = ()
+    """The aspects in which people's edits are kept."""
+    keeps_removed: bool = False
+    """A soft-deleted entity stays so, since the source does not know whether it exists."""
+
+
+def merging(pipeline: Pipeline) -> Merging:
+    recipe, names = pipeline.recipe, set[str]()
+    if is_scan(pipeline) and recipe.keep_edits:
+        names = {"status", *EDITABLE} - overwritten_aspects(recipe.transformers)
+    if only_annotates(pipeline) and not states_soft_deletions(pipeline):
+        return Merging(names | {"status"}, keeps_removed=True)
+    return Merging(names)
 
 
 def states_deletions(pipeline: Pipeline) -> bool:

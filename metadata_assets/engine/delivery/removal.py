@@ -16,10 +16,11 @@ from metadata_assets.engine.delivery.healing import Healer
 from metadata_assets.engine.delivery.selection import resumes, selection_of
 from metadata_assets.recipe.loader import Pipeline
 from metadata_assets.sources.base import SourceContext, Stream
-from metadata_assets.state.inventory import Mark
+from metadata_assets.state.inventory import Amount, Mark
 from metadata_assets.transformers import transform
 
 RECIPE_CHANGED = "recipe_changed"
+LISTED_BEFORE = "num_entities_listed_before"
 
 
 def last_stream(pipeline: Pipeline) -> Stream[Any] | None:
@@ -81,23 +82,37 @@ class Removals:
         if self.stream != last_stream(self.run.pipeline):
             yield from batches
             return
-        position, lists = self.source.position, ownership.removes_stale(self.run.pipeline)
+        position, lists = self.source.position, ownership.needs_listing(self.run.pipeline)
+        inventory, report = self.guard.inventory, self.source.report
+        deferred, has_unreadable = inventory.count(Mark.DEFERRED), False
         with closing(stale.Listing()) as listing:
             for batch in batches:
                 position = batch.position or position
+                has_unreadable |= bool(batch.refused)
                 if lists:
                     listing.add(batch)
                 yield batch
             yield Batch(wait_for="stored")
+            is_whole = not (self._has_failed() or has_unreadable or had_refusals())
             if lists:
-                is_whole = not (self._has_failed() or listing.has_unreadable or had_refusals())
-                yield from stale.removals(
-                    self.guard, listing, self.source.report, is_whole=is_whole
-                )
+                yield from stale.removals(self.guard, listing, report, is_whole=is_whole)
+        if (more := inventory.count(Mark.DEFERRED) - deferred) > 0:
+            report.warn(f"Stale entities that stay while another pipeline lists them: {more:,}.")
+        if deferred and is_whole and ownership.wants_stale_removal(self.run.pipeline):
+            yield from stale.deferred_removals(inventory)
+        self._take_connectors_size()
         yield from self._heal(position)
         yield from self.release()
         if not (self._has_failed() or self.source.dry_run):
             self._note_complete_run()
+
+    def _take_connectors_size(self) -> None:
+        """Before our first complete run, only a connector's state tells how much there was."""
+        listed, inventory = self.source.report.source.pop(LISTED_BEFORE, 0), self.guard.inventory
+        if listed and not inventory.summary().sizes:
+            size = Amount(time.time(), listed, self.guard.size().aspects)
+            with inventory.changing_summary() as summary:
+                summary.sizes = [size]
 
     def _heal(self, position: Json | None) -> Iterator[Batch]:
         if healer := self.healer:

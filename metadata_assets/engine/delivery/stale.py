@@ -10,7 +10,7 @@ from metadata_assets.core.model.urn import entity_type
 from metadata_assets.core.scratch import scratch_database
 from metadata_assets.engine.delivery import limits, ownership
 from metadata_assets.engine.delivery.guard import SOFT_DELETED, Guard, deletion_of
-from metadata_assets.state.inventory import Entry, Mark
+from metadata_assets.state.inventory import Entry, Inventory, Mark
 
 RETRACTED = "num_aspects_retracted"
 
@@ -20,13 +20,11 @@ class Listing:
 
     def __init__(self) -> None:
         self._db = scratch_database("CREATE TABLE keys (hash INTEGER PRIMARY KEY)")
-        self.has_unreadable = False
 
     def close(self) -> None:
         self._db.close()
 
     def add(self, batch: Batch) -> None:
-        self.has_unreadable |= bool(batch.refused)
         hashes = [(hash((record.urn, record.aspect)),) for record in batch.records]
         self._db.executemany("INSERT OR IGNORE INTO keys VALUES (?)", hashes)
 
@@ -42,16 +40,20 @@ class Listing:
 def removals(guard: Guard, listing: Listing, report: Report, *, is_whole: bool) -> Iterator[Batch]:
     """Yields what takes back the keys that the listing lacks. `is_whole`: the run had no fault."""
     settings, inventory = guard.pipeline.recipe.source.config.stateful_ingestion, guard.inventory
-    report.source.start(SOFT_DELETED)
-    spared = 0
+    is_stateful, spared = ownership.removes_stale(guard.pipeline), 0
+    if is_stateful:
+        report.source.start(SOFT_DELETED)
     for gone, retracted in _unlisted(guard, listing, report):
-        if settings.ignore_old_state:
+        if is_stateful and settings.ignore_old_state:
             inventory.forget(entry.key for entry in gone)
-        elif not settings.remove_stale_metadata:
-            inventory.put(it._replace(mark=Mark.LIVE) for it in (*gone, *retracted) if it.mark)
+        elif not ownership.wants_stale_removal(guard.pipeline):
+            gone = [it for it in gone if (is_whole or it.mark) and it.mark != Mark.UNLISTED]
+            inventory.put(it._replace(mark=Mark.UNLISTED) for it in gone)
+            inventory.put(it._replace(mark=Mark.LIVE) for it in retracted if it.mark)
         elif not is_whole:
-            spared += len(gone)
+            spared += sum(it.mark != Mark.DEFERRED for it in gone)
         else:
+            gone = [entry for entry in gone if entry.mark != Mark.DEFERRED]
             emptied = [entry for entry in retracted if entry.aspect in EMPTY]
             deleted = [deletion_of(entry) for entry in retracted if entry.aspect not in EMPTY]
             yield Batch([*map(soft_deletion_of, gone), *deleted], removals="collected")
@@ -65,11 +67,22 @@ def removals(guard: Guard, listing: Listing, report: Report, *, is_whole: bool) 
         report.warn(f"{spared:,} entities were not listed. They stay, since the run had failures.")
 
 
+def deferred_removals(inventory: Inventory) -> Iterator[Batch]:
+    """Asks again for the soft deletions that another pipeline's listing has put off."""
+    for page in inventory.pages(Mark.DEFERRED):
+        done = inventory.written_by_others((it.urn for it in page), [Mark.SOFT_DELETED])
+        inventory.put(it._replace(mark=Mark.SOFT_DELETED) for it in page if done[it.urn])
+        for part in chunks(it for it in page if not done[it.urn]):
+            yield Batch([*map(soft_deletion_of, part)], removals="collected")
+
+
 def _unlisted(
     guard: Guard, listing: Listing, report: Report
 ) -> Iterator[tuple[list[Entry], list[Entry]]]:
     """Yields the statuses of entities that are gone, and the aspects that listed entities lack."""
-    retracts = ownership.is_scan(guard.pipeline) and guard.pipeline.target.sink.resumable
+    pipeline = guard.pipeline
+    retracts = ownership.is_scan(pipeline) and pipeline.target.sink.resumable
+    retracts &= ownership.removes_stale(pipeline)
     for page in guard.inventory.pages():
         due = [
             entry

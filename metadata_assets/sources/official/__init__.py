@@ -11,6 +11,7 @@ from pydantic import Field, model_validator
 
 from metadata_assets.connectors import messages, names
 from metadata_assets.connectors.process import Child, Message
+from metadata_assets.core.config.base import may_be_on
 from metadata_assets.core.errors import TransientError
 from metadata_assets.core.model.proposal import Batch, Proposal, Refusal, prerequisites_first
 from metadata_assets.core.model.report import Finding
@@ -29,14 +30,21 @@ _IDENTIFYING = ("account_id", "connect_uri", "env", "host_port", "platform_insta
 
 
 class OfficialConfig(SourceConfig):
-    """Only the connector knows its keys, `stateful_ingestion` among them."""
+    """Only the connector knows its keys. Of `stateful_ingestion`, the guard is given its part."""
 
     settings: dict[Any, Any] = Field(repr=False)
 
     @model_validator(mode="before")
     @classmethod
     def _as_one_setting(cls, block: Any) -> Any:
-        return {"settings": block} if isinstance(block, Mapping) else block
+        if not isinstance(block, Mapping):
+            return block
+        stateful = it if isinstance(it := block.get("stateful_ingestion"), Mapping) else {}
+        flags = (stateful.get("enabled"), stateful.get("remove_stale_metadata", True))
+        ours: dict[str, Any] = {"remove_stale_metadata": all(map(may_be_on, flags))}
+        if "fail_safe_threshold" in stateful:
+            ours["fail_safe_threshold"] = stateful["fail_safe_threshold"]
+        return {"settings": block, "stateful_ingestion": ours}
 
 
 @cache
@@ -74,6 +82,7 @@ def _read(config: OfficialConfig, context: SourceContext) -> Iterator[Batch]:
         connector.transformers,
         state=state,
         preview=connector.preview,
+        is_guarded=context.is_guarded,
     ) as child:
         with closing(TableDataFilter(connector, config.settings, context.report)) as table_data:
             message = yield from _batches(child, table_data)
@@ -100,13 +109,18 @@ def _batches(child: Child, table_data: TableDataFilter) -> Generator[Batch, None
     """Yields the child's records up to its first other message, and returns that."""
     while True:
         records: list[Proposal] = []
+        stale: list[Proposal] = []
         refused: list[Refusal] = []
         size, due = 0, time.monotonic() + BATCH_SECONDS
-        while len(records) < BATCH_RECORDS and size < BATCH_BYTES and time.monotonic() < due:
+        while (
+            len(records) + len(stale) < BATCH_RECORDS
+            and size < BATCH_BYTES
+            and time.monotonic() < due
+        ):
             if not (message := child.poll()):
                 continue
-            if message.kind != "record":
-                yield from _as_batches(records, refused)
+            if message.kind not in ("record", "stale"):
+                yield from _as_batches(records, stale, refused)
                 return message
             fields, reason = message.body
             record = table_data.filtered(messages.decode(fields))
@@ -114,12 +128,16 @@ def _batches(child: Child, table_data: TableDataFilter) -> Generator[Batch, None
             if reason := reason or messages.fault(record):
                 refused.append(Refusal(record, redact(reason)))
             else:
-                records.append(record)
-        yield from _as_batches(records, refused)
+                (stale if message.kind == "stale" else records).append(record)
+        yield from _as_batches(records, stale, refused)
 
 
-def _as_batches(records: list[Proposal], refused: list[Refusal]) -> Iterator[Batch]:
+def _as_batches(
+    records: list[Proposal], stale: list[Proposal], refused: list[Refusal]
+) -> Iterator[Batch]:
     """Yields at least one batch, so that delivery notices an outage while the child is quiet."""
     yield from prerequisites_first(records)
+    if stale:
+        yield Batch(stale, removals="collected")
     if refused:
         yield Batch(refused=refused)

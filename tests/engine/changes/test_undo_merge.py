@@ -185,3 +185,18 @@ def test_an_aspect_that_it_deletes_is_no_longer_the_pipelines(server, scans):
     server.edit(A, "datasetProperties", properties("theirs"))
     server.run((A, "status", LIVE))
     assert server.contents()[A, "datasetProperties"] == properties("theirs")
+
+
+@pytest.mark.parametrize("fault", ["too large", "forbidden"])
+def test_one_unreadable_value_leaves_the_rest_of_its_type_undoable(server, monkeypatch, fault):
+    odd, *others = urns = [dataset(number) for number in range(40)]
+    server.run(*((urn, "datasetProperties", properties("old")) for urn in urns))
+    if fault == "too large":
+        monkeypatch.setattr("metadata_assets.clients.gms.reads.MAX_RECORD_BYTES", 5000)
+        server.edit(odd, "datasetProperties", properties("x" * 5000))
+    else:
+        server.gms.privileges.deny("read", on=odd)
+    run_id = server.run(*((urn, "datasetProperties", properties("new")) for urn in urns))
+    assert server.undo(run_id).returncode == 1
+    now = server.contents()
+    assert {now[urn, "datasetProperties"]["description"] for urn in others} == {"old"}

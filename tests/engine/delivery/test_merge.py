@@ -157,3 +157,51 @@ def test_held_soft_deletions_wait_for_the_source_or_for_force(setup):
     assert removed() == 5
     assert invoke("run", pipeline.recipe, "--force").returncode == 0
     assert (removed(), invoke("status", pipeline.recipe).returncode) == (9, 0)
+
+
+@pytest.mark.parametrize(("threshold", "left", "exits"), [(10, 9, 0), (10, 8, 1), (100, 0, 0)])
+def test_the_threshold_is_the_recipes(tmp_path, gms, threshold, left, exits):
+    pipeline = Scan(Setup(tmp_path, gms), stateful={"fail_safe_threshold": threshold})
+    pipeline.run(*(urns := [dataset(number) for number in range(10)]))
+    pipeline.run(*urns[:left], exits=exits)
+    gone = sum(it == {"removed": True} for it in gms.aspects.values())
+    assert gone == (0 if exits else 10 - left)
+
+
+@pytest.mark.parametrize("other", ["stops listing it", "is retired"])
+def test_a_stale_entity_goes_once_the_other_pipeline(setup, monkeypatch, other):
+    first, second = Scan(setup, "first"), Scan(setup, "second", stateful={"enabled": None})
+    others = [dataset(name) for name in "xy"]
+    for pipeline in (first, second):
+        pipeline.run(A, *others)
+    assert "stay while another pipeline lists them: 1" in first.run(*others)
+    assert "another pipeline" not in first.run(*others)
+    if other == "is retired":
+        monkeypatch.setattr("metadata_assets.state.inventory.ACTIVE_SECONDS", 0)
+    else:
+        second.run(*others)
+    assert setup.contents()[A, "status"] == {"removed": False}
+    first.run(*others)
+    assert setup.contents()[A, "status"] == {"removed": True}
+
+
+def test_an_entity_that_the_other_pipeline_removed_is_not_removed_again(tmp_path, gms):
+    setup, others = Setup(tmp_path, gms), [dataset(name) for name in "xy"]
+    first, second = Scan(setup, "first"), Scan(setup, "second")
+    for urns in ([A, *others], others):
+        first.run(*urns)
+        second.run(*urns)
+    setup.edit(A, "status", {"removed": False})
+    first.run(*others)
+    assert setup.contents()[A, "status"] == {"removed": False}
+
+
+def test_the_lifecycle_stage_that_a_person_chose_stays(setup):
+    stage, others = "urn:li:lifecycleStageType:DRAFT", [dataset(name) for name in "xy"]
+    if setup.gms:
+        setup.gms.put(stage, "lifecycleStageTypeKey", {"id": "DRAFT"})
+    setup.edit(A, "status", {"removed": False, "lifecycleStage": stage})
+    pipeline = Scan(setup)
+    for urns in ([A, *others], others):
+        pipeline.run(*urns)
+        assert setup.contents()[A, "status"] == {"removed": A not in urns, "lifecycleStage": stage}
