@@ -43,6 +43,8 @@ class Mark(IntEnum):
     """A scan without stale removal no longer lists the entity, and so does not keep it alive."""
     DEFERRED = 6
     """The entity is stale, and is soft-deleted once no other pipeline lists it."""
+    PATCHED = 7
+    """The key is live, but our last write was a patch, so the rest of its value is not ours."""
 
 
 WAITING = (Mark.TO_SOFT_DELETE, Mark.TO_DELETE)
@@ -190,7 +192,7 @@ class Inventory:
         return found
 
     def written_by_others(
-        self, urns: Iterable[str], marks: Sequence[Mark] = (Mark.LIVE, *WAITING)
+        self, urns: Iterable[str], marks: Sequence[Mark] = (Mark.LIVE, Mark.PATCHED, *WAITING)
     ) -> defaultdict[str, set[str]]:
         """Names the aspects that other active pipelines have written, and not removed since.
 

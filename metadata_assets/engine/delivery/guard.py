@@ -20,7 +20,7 @@ from metadata_assets.state.inventory import (
 )
 
 ASPECTS_DELETED, ENTITIES_DELETED = "num_deleted_aspects", "num_deleted_entities"
-SOFT_DELETED = "num_stale_entities_removed"
+SOFT_DELETED, RETRACTED = "num_stale_entities_removed", "num_aspects_retracted"
 HOW_TO_APPROVE = (
     "`metadata-assets plan` lists them. To apply them, use `run --force`, or add the tag "
     "`metadata_assets/force: true` in the launchpad."
@@ -247,8 +247,9 @@ class Guard:
                 it._replace(mark=mark) for it in (ours[entry.urn].values() if is_whole else [entry])
             )
         self.inventory.put(done)
-        if not self._is_mirror and (count := sum(it.mark == Mark.SOFT_DELETED for it in done)):
-            self._report.source.add(SOFT_DELETED, count)
+        for name, mark in ((SOFT_DELETED, Mark.SOFT_DELETED), (RETRACTED, Mark.DELETED)):
+            if not self._is_mirror and (count := sum(it.mark == mark for it in done)):
+                self._report.source.add(name, count)
 
     def report_held(self) -> None:
         if words := held_removals(self.inventory):
@@ -278,7 +279,7 @@ def _entry(record: Proposal) -> PlainEntry:
     return (
         record.urn,
         record.aspect,
-        0,
+        Mark.PATCHED if record.change_type == "PATCH" and record.aspect != "status" else 0,
         record.origin,
         None if record.is_aggregate else record.digest,
         record.created,

@@ -9,10 +9,8 @@ from metadata_assets.core.model.report import Report
 from metadata_assets.core.model.urn import entity_type
 from metadata_assets.core.scratch import scratch_database
 from metadata_assets.engine.delivery import limits, ownership
-from metadata_assets.engine.delivery.guard import SOFT_DELETED, Guard, deletion_of
-from metadata_assets.state.inventory import Entry, Inventory, Mark
-
-RETRACTED = "num_aspects_retracted"
+from metadata_assets.engine.delivery.guard import RETRACTED, SOFT_DELETED, Guard, deletion_of
+from metadata_assets.state.inventory import WAITING, Entry, Inventory, Mark
 
 
 class Listing:
@@ -49,7 +47,7 @@ def removals(guard: Guard, listing: Listing, report: Report, *, is_whole: bool) 
         elif not ownership.wants_stale_removal(guard.pipeline):
             gone = [it for it in gone if (is_whole or it.mark) and it.mark != Mark.UNLISTED]
             inventory.put(it._replace(mark=Mark.UNLISTED) for it in gone)
-            inventory.put(it._replace(mark=Mark.LIVE) for it in retracted if it.mark)
+            inventory.put(it._replace(mark=Mark.LIVE) for it in retracted if it.mark in WAITING)
         elif not is_whole:
             spared += sum(it.mark != Mark.DEFERRED for it in gone)
         else:
@@ -61,8 +59,7 @@ def removals(guard: Guard, listing: Listing, report: Report, *, is_whole: bool) 
                 empties = [Proposal.of(*entry.key, EMPTY[entry.aspect]) for entry in emptied]
                 yield Batch(empties, wait_for="stored")
                 inventory.forget(entry.key for entry in emptied)
-            if retracted:
-                report.source.add(RETRACTED, len(retracted))
+                report.source.add(RETRACTED, len(emptied))
     if spared:
         report.warn(f"{spared:,} entities were not listed. They stay, since the run had failures.")
 
@@ -83,6 +80,9 @@ def _unlisted(
     pipeline = guard.pipeline
     retracts = ownership.is_scan(pipeline) and pipeline.target.sink.resumable
     retracts &= ownership.removes_stale(pipeline)
+    merged = (
+        EMPTY.keys() & ownership.merging(pipeline).aspects if pipeline.target.is_readable else ()
+    )
     for page in guard.inventory.pages():
         due = [
             entry
@@ -100,6 +100,8 @@ def _unlisted(
                 entry
                 for entry in (lacking if retracts else ())
                 if (entry.urn, "status") in listed
+                # Only a merge can tell our part of an aspect that we patched.
+                and (entry.mark != Mark.PATCHED or entry.aspect in merged)
                 # The source knows an entity by the name that it had before the transformers.
                 and report.partly_read.isdisjoint([entry.urn, entry.source_key[0]])
             ],

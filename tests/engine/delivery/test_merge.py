@@ -6,7 +6,7 @@ from metadata_assets.core.model.apply import apply
 from metadata_assets.core.model.proposal import Proposal
 from metadata_assets.transformers.fields import difference_as_patch
 from tests.support import scan
-from tests.support.changing import Setup, add_tag, dataset, owners, tags
+from tests.support.changing import Setup, add_tag, dataset, owners, properties, tags
 from tests.support.pipeline import invoke, letters
 from tests.support.scan import Scan
 
@@ -169,13 +169,13 @@ def test_the_threshold_is_the_recipes(tmp_path, gms, threshold, left, exits):
 
 
 @pytest.mark.parametrize("other", ["stops listing it", "is retired"])
-def test_a_stale_entity_goes_once_the_other_pipeline(setup, monkeypatch, other):
+def test_a_stale_entity_goes_once_the_other_pipeline(tmp_path, gms, monkeypatch, other):
+    setup = Setup(tmp_path, gms)
     first, second = Scan(setup, "first"), Scan(setup, "second", stateful={"enabled": None})
     others = [dataset(name) for name in "xy"]
     for pipeline in (first, second):
         pipeline.run(A, *others)
-    assert "stay while another pipeline lists them: 1" in first.run(*others)
-    assert "another pipeline" not in first.run(*others)
+    said = first.run(*others) + first.run(*others)
     if other == "is retired":
         monkeypatch.setattr("metadata_assets.state.inventory.ACTIVE_SECONDS", 0)
     else:
@@ -183,6 +183,7 @@ def test_a_stale_entity_goes_once_the_other_pipeline(setup, monkeypatch, other):
     assert setup.contents()[A, "status"] == {"removed": False}
     first.run(*others)
     assert setup.contents()[A, "status"] == {"removed": True}
+    assert said.count("stay while another pipeline lists them: 1") == 1
 
 
 def test_an_entity_that_the_other_pipeline_removed_is_not_removed_again(tmp_path, gms):
@@ -205,3 +206,21 @@ def test_the_lifecycle_stage_that_a_person_chose_stays(setup):
     for urns in ([A, *others], others):
         pipeline.run(*urns)
         assert setup.contents()[A, "status"] == {"removed": A not in urns, "lifecycleStage": stage}
+
+
+def test_an_aspect_that_a_scan_only_patched_is_not_deleted(setup):
+    step = {"op": "add", "path": "/customProperties/rows", "value": "1"}
+    patch = Proposal.of(A, "datasetProperties", [step])
+    patch.change_type = "PATCH"
+    setup.edit(A, "datasetProperties", properties("By hand"))
+    pipeline = Scan(setup)
+    pipeline.run(A, patch)
+    pipeline.run(A)
+    assert setup.contents()[A, "datasetProperties"]["description"] == "By hand"
+
+
+def test_held_aspects_are_not_said_to_be_taken_back(tmp_path, gms):
+    pipeline, urns = Scan(Setup(tmp_path, gms)), [dataset(number) for number in range(21)]
+    pipeline.run(*urns, *((urn, "datasetProperties", properties("Ours")) for urn in urns))
+    assert "Took back" not in pipeline.run(*urns, exits=1)
+    assert "Took back 21 aspects" in invoke("run", pipeline.recipe, "--force").stdout
