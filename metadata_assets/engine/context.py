@@ -10,7 +10,6 @@ from typing import Any, Self
 from metadata_assets.core.errors import PermanentError
 from metadata_assets.core.model.report import Report
 from metadata_assets.core.model.results import Kind, RunReport, StepReport, Window
-from metadata_assets.engine.delivery.ownership import keeps_inventory
 from metadata_assets.recipe.loader import Given, Pipeline, load
 from metadata_assets.sinks.base import SinkContext
 from metadata_assets.sources.base import SourceContext, Stream
@@ -105,7 +104,6 @@ class RunContext:
             state=RouteNotes(lambda: self.checkpoints(stream)),
             connector=pipeline.connector,
             dry_run=bool(self._dry_run_notes),
-            is_guarded=keeps_inventory(pipeline),
         )
         by_key = stream.by_key(config, context) if stream.by_key else None
         log = pipeline.recipe.source.plugin.change_log(config, context)

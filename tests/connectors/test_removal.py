@@ -1,6 +1,7 @@
 """An official source's removals pass the guard, and what only annotates revives nothing."""
 
 import json
+from pathlib import Path
 
 import pytest
 import yaml
@@ -14,8 +15,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_ingestion_page")]
 def run(path, *options):
     """Gives the exit code, and the number of stale entities that the report says were removed."""
     code = invoke("run", path, "--report-to", "report.json", *options).returncode
-    with open("report.json") as file:
-        figures = json.load(file)["steps"]["records"]["source"]
+    figures = json.loads(Path("report.json").read_text())["steps"]["records"]["source"]
     return code, figures.get("num_stale_entities_removed", 0)
 
 

@@ -14,7 +14,7 @@ from metadata_assets.core.model.proposal import Batch, Proposal, is_event, misus
 from metadata_assets.core.model.report import DEAD_LETTERS, Report
 from metadata_assets.core.model.results import Window
 from metadata_assets.engine.context import OWN_RECORDS, RunContext
-from metadata_assets.engine.delivery import letters, log_order
+from metadata_assets.engine.delivery import letters, log_order, ownership
 from metadata_assets.engine.delivery.channel import Channel, open_channel, valid_batches
 from metadata_assets.engine.delivery.concurrent_changes import resend_concurrent_changes
 from metadata_assets.engine.delivery.incremental import Incremental
@@ -168,6 +168,7 @@ def reading(
     pipeline: Pipeline, stream: Stream[Any], source: SourceContext
 ) -> Iterator[Iterator[Batch]]:
     """Reads the stream's batches, as the sink is to get them."""
+    source = replace(source, is_guarded=ownership.keeps_inventory(pipeline))
     batches = stream.read(pipeline.recipe.source.config, source)
     try:
         # An official source's process has run the first few.

@@ -80,9 +80,7 @@ def _unlisted(
     pipeline = guard.pipeline
     retracts = ownership.is_scan(pipeline) and pipeline.target.sink.resumable
     retracts &= ownership.removes_stale(pipeline)
-    merged = (
-        EMPTY.keys() & ownership.merging(pipeline).aspects if pipeline.target.is_readable else ()
-    )
+    merged = EMPTY if pipeline.target.is_readable else ()
     for page in guard.inventory.pages():
         due = [
             entry
