@@ -9,10 +9,8 @@ from metadata_assets.core.model.report import Report
 from metadata_assets.core.model.urn import entity_type
 from metadata_assets.core.scratch import scratch_database
 from metadata_assets.engine.delivery import limits, ownership
-from metadata_assets.engine.delivery.guard import SOFT_DELETED, Guard, deletion_of
-from metadata_assets.state.inventory import Entry, Mark
-
-RETRACTED = "num_aspects_retracted"
+from metadata_assets.engine.delivery.guard import RETRACTED, SOFT_DELETED, Guard, deletion_of
+from metadata_assets.state.inventory import WAITING, Entry, Inventory, Mark
 
 
 class Listing:
@@ -20,13 +18,11 @@ class Listing:
 
     def __init__(self) -> None:
         self._db = scratch_database("CREATE TABLE keys (hash INTEGER PRIMARY KEY)")
-        self.has_unreadable = False
 
     def close(self) -> None:
         self._db.close()
 
     def add(self, batch: Batch) -> None:
-        self.has_unreadable |= bool(batch.refused)
         hashes = [(hash((record.urn, record.aspect)),) for record in batch.records]
         self._db.executemany("INSERT OR IGNORE INTO keys VALUES (?)", hashes)
 
@@ -42,16 +38,20 @@ class Listing:
 def removals(guard: Guard, listing: Listing, report: Report, *, is_whole: bool) -> Iterator[Batch]:
     """Yields what takes back the keys that the listing lacks. `is_whole`: the run had no fault."""
     settings, inventory = guard.pipeline.recipe.source.config.stateful_ingestion, guard.inventory
-    report.source.start(SOFT_DELETED)
-    spared = 0
+    is_stateful, spared = ownership.removes_stale(guard.pipeline), 0
+    if is_stateful:
+        report.source.start(SOFT_DELETED)
     for gone, retracted in _unlisted(guard, listing, report):
-        if settings.ignore_old_state:
+        if is_stateful and settings.ignore_old_state:
             inventory.forget(entry.key for entry in gone)
-        elif not settings.remove_stale_metadata:
-            inventory.put(it._replace(mark=Mark.LIVE) for it in (*gone, *retracted) if it.mark)
+        elif not ownership.wants_stale_removal(guard.pipeline):
+            gone = [it for it in gone if (is_whole or it.mark) and it.mark != Mark.UNLISTED]
+            inventory.put(it._replace(mark=Mark.UNLISTED) for it in gone)
+            inventory.put(it._replace(mark=Mark.LIVE) for it in retracted if it.mark in WAITING)
         elif not is_whole:
-            spared += len(gone)
+            spared += sum(it.mark != Mark.DEFERRED for it in gone)
         else:
+            gone = [entry for entry in gone if entry.mark != Mark.DEFERRED]
             emptied = [entry for entry in retracted if entry.aspect in EMPTY]
             deleted = [deletion_of(entry) for entry in retracted if entry.aspect not in EMPTY]
             yield Batch([*map(soft_deletion_of, gone), *deleted], removals="collected")
@@ -59,17 +59,28 @@ def removals(guard: Guard, listing: Listing, report: Report, *, is_whole: bool) 
                 empties = [Proposal.of(*entry.key, EMPTY[entry.aspect]) for entry in emptied]
                 yield Batch(empties, wait_for="stored")
                 inventory.forget(entry.key for entry in emptied)
-            if retracted:
-                report.source.add(RETRACTED, len(retracted))
+                report.source.add(RETRACTED, len(emptied))
     if spared:
         report.warn(f"{spared:,} entities were not listed. They stay, since the run had failures.")
+
+
+def deferred_removals(inventory: Inventory) -> Iterator[Batch]:
+    """Asks again for the soft deletions that another pipeline's listing has put off."""
+    for page in inventory.pages(Mark.DEFERRED):
+        done = inventory.written_by_others((it.urn for it in page), [Mark.SOFT_DELETED])
+        inventory.put(it._replace(mark=Mark.SOFT_DELETED) for it in page if done[it.urn])
+        for part in chunks(it for it in page if not done[it.urn]):
+            yield Batch([*map(soft_deletion_of, part)], removals="collected")
 
 
 def _unlisted(
     guard: Guard, listing: Listing, report: Report
 ) -> Iterator[tuple[list[Entry], list[Entry]]]:
     """Yields the statuses of entities that are gone, and the aspects that listed entities lack."""
-    retracts = ownership.is_scan(guard.pipeline) and guard.pipeline.target.sink.resumable
+    pipeline = guard.pipeline
+    retracts = ownership.is_scan(pipeline) and pipeline.target.sink.resumable
+    retracts &= ownership.removes_stale(pipeline)
+    merged = EMPTY if pipeline.target.is_readable else ()
     for page in guard.inventory.pages():
         due = [
             entry
@@ -87,6 +98,8 @@ def _unlisted(
                 entry
                 for entry in (lacking if retracts else ())
                 if (entry.urn, "status") in listed
+                # Only a merge can tell our part of an aspect that we patched.
+                and (entry.mark != Mark.PATCHED or entry.aspect in merged)
                 # The source knows an entity by the name that it had before the transformers.
                 and report.partly_read.isdisjoint([entry.urn, entry.source_key[0]])
             ],
