@@ -79,5 +79,6 @@ class RecipeComponent(dg.Component, dg.Resolvable):
         sensors = [
             housekeeping_sensor(f"{SENSOR_NAME}_{(job.tags or {})[PIPELINE_TAG]}")
             for job in list(pipelines.jobs or ())[:1]
+            if PIPELINE_TAG in (job.tags or {})
         ]
         return dg.Definitions.merge(pipelines, dg.Definitions(sensors=sensors))

@@ -23,16 +23,14 @@ from metadata_assets.orchestration.names import (
     RETRY_JOB,
     UI_VARIABLE,
     WINDOW_TAG,
-    identifier,
     job_name,
     pipeline_tags,
 )
-from metadata_assets.orchestration.resources import OpenedPipeline, PipelineResource
+from metadata_assets.orchestration.resources import RESOURCE, Context, OpenedPipeline, OpenPipelines
 from metadata_assets.orchestration.steps import AssetStep
 from metadata_assets.recipe.loader import Outline
 
 T = TypeVar("T")
-Context = dg.AssetExecutionContext | dg.OpExecutionContext
 
 RETRY_DELAY_SECONDS = 10
 _FAILURES_SHOWN = 5
@@ -40,16 +38,12 @@ _FAILURES_SHOWN = 5
 CONNECTOR_LINES, _CONNECTOR_LINE_LENGTH = 100, 4000
 
 
-def resource_key(outline: Outline) -> str:
-    return f"recipe_{identifier(outline.name)}"
-
-
 def op_settings(outline: Outline, tags: str = "op_tags") -> dict[str, Any]:
     """Gives the arguments that all of a pipeline's ops share. `tags` names that of their tags."""
     retries = outline.orchestration.retries
     return {
         tags: pipeline_tags(outline),
-        "required_resource_keys": {resource_key(outline)},
+        "required_resource_keys": {RESOURCE},
         "retry_policy": dg.RetryPolicy(retries, RETRY_DELAY_SECONDS, dg.Backoff.EXPONENTIAL),
     }
 
@@ -104,12 +98,12 @@ class _DagsterLogHandler(logging.Handler):
 
 def execute(context: Context, outline: Outline, work: Callable[[RunContext], T]) -> T:
     """Does the work, and raises any error as a Failure. Only a transient one may be retried."""
-    pipeline: PipelineResource | OpenedPipeline = getattr(context.resources, resource_key(outline))
+    pipeline: OpenPipelines | OpenedPipeline = getattr(context.resources, RESOURCE)
     handler = _DagsterLogHandler(context)
     log.addHandler(handler)
     log.setLevel(log.level or logging.INFO)
     try:
-        return work(pipeline.current_run(context))
+        return work(pipeline.current_run(context, outline))
     except (dg.DagsterExecutionInterruptedError, KeyboardInterrupt):
         message, transient = "It was stopped.", False  # Dagster would retry a cancelled step.
     except dg.Failure:

@@ -2,7 +2,6 @@
 
 import importlib
 import warnings
-import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -12,20 +11,22 @@ from typing import Any
 
 import dagster as dg
 
-from metadata_assets.core.errors import Error, UsageError, describe
+from metadata_assets.core.errors import Error, UsageError
 from metadata_assets.engine import steps
+from metadata_assets.orchestration import internals
 from metadata_assets.orchestration.after import after_sensor
 from metadata_assets.orchestration.assets import step_asset
+from metadata_assets.orchestration.broken import broken_definitions
 from metadata_assets.orchestration.daily import daily_assets
-from metadata_assets.orchestration.execution import resource_key
 from metadata_assets.orchestration.executors import chosen_executor
 from metadata_assets.orchestration.graph import PipelineGraph, pipeline_graph
 from metadata_assets.orchestration.housekeeping import SHARED_SENSOR
 from metadata_assets.orchestration.manual_jobs import manual_jobs
-from metadata_assets.orchestration.names import asset_key, identifier, job_name, pipeline_tags
-from metadata_assets.orchestration.resources import OpenedPipeline, PipelineResource
+from metadata_assets.orchestration.names import RETRY_JOB, identifier, job_name, pipeline_tags
+from metadata_assets.orchestration.resources import RESOURCE, OpenedPipeline, open_pipelines
 from metadata_assets.orchestration.schedules import require_valid_schedules, schedules
 from metadata_assets.orchestration.steps import AssetStep, as_assets
+from metadata_assets.orchestration.targets import target_specs
 from metadata_assets.orchestration.translation import Translation, as_function, as_key
 from metadata_assets.recipe.loader import Outline, outline
 from metadata_assets.recipe.members import Finder, Member, namesakes
@@ -35,6 +36,7 @@ _SOURCE_MODULES = {
     "datahub": "metadata_assets.orchestration.change_sensor",
     "flink": "metadata_assets.orchestration.flink.sensors",
 }
+_JOBS = ("run", "backfill", "verify", "changes", RETRY_JOB, "plan", "undo")
 
 
 def build_definitions(
@@ -52,52 +54,75 @@ def build_definitions(
     return dg.Definitions.merge(dg.Definitions(sensors=[SHARED_SENSOR]), pipelines)
 
 
+def location_definitions(run: internals.StartingRun | None) -> dg.Definitions:
+    """Builds our own code location. For a run's process, it builds only that run's pipelines."""
+    pipelines = recipe_definitions((), as_function(None), (), run)
+    shared = dg.Definitions(sensors=[SHARED_SENSOR], executor=chosen_executor())
+    return dg.Definitions.merge(shared, pipelines)
+
+
 def recipe_definitions(
-    recipes: Sequence[str | Path], translation: Translation, deps: Sequence[dg.AssetKey]
+    recipes: Sequence[str | Path],
+    translation: Translation,
+    deps: Sequence[dg.AssetKey],
+    run: internals.StartingRun | None = None,
 ) -> dg.Definitions:
-    finder, parts, taken = Finder(), list[dg.Definitions](), dict[str, Member]()
+    finder, taken = Finder(lenient=True), dict[str, Member]()
     members = finder.listing(recipes).members
-    finder.in_order(members)  # It refuses a wrong `after`.
+    members = (run and _members_of(run, members)) or members
+    _, wrong_order = finder.order_and_faults(members)
+
+    @cache
+    def checked(member: Member) -> Outline:
+        recipe = outline(member)
+        if member in wrong_order:
+            raise wrong_order[member]
+        require_valid_schedules(recipe)
+        return recipe
 
     @cache
     def last_asset(member: Member) -> dg.AssetKey:
-        chain = _assets_by_job(recipe := outline(member), ())["run"]
-        return pipeline_graph(recipe, chain, translation).key(chain[-1])
+        recipe = checked(member)
+        return graph_of(recipe, translation).key(_assets_by_job(recipe)["run"][-1])
 
-    for member in members:
+    parts, graphs, broken = list[dg.Definitions](), list[PipelineGraph](), dict[Member, Exception]()
+    for member in [*members, *finder.unmatched_entries(recipes)]:
         try:
-            recipe = outline(member)
-            require_valid_schedules(recipe)
+            recipe = checked(member)
             if (other := taken.setdefault(identifier(recipe.name), member)) is not member:
                 raise UsageError(namesakes([other, member]))
         except Exception as error:
-            parts.append(_broken_recipe(member, error))
+            broken[member] = error
             continue
         earlier, own_deps = finder.earlier(member), list(deps)
         for it in earlier:
             with suppress(Error):  # A broken recipe shows by itself, and never succeeds.
                 own_deps.append(last_asset(it))
-        parts.append(pipeline_definitions(recipe, chosen_executor(), translation, own_deps))
+        graphs.append(graph_of(recipe, translation, own_deps))
+        parts.append(pipeline_definitions(graphs[-1], chosen_executor()))
         if earlier:
             parts.append(
                 dg.Definitions(sensors=[after_sensor(recipe, [it.name for it in earlier])])
             )
         if module := _SOURCE_MODULES.get(recipe.source_type):
             parts.append(importlib.import_module(module).definitions(recipe, translation))
-    return dg.Definitions.merge(*parts)
+    targets = dg.Definitions(target_specs(graphs, translation))
+    return dg.Definitions.merge(*parts, targets, broken_definitions(broken))
 
 
-def _broken_recipe(member: Member, error: Exception) -> dg.Definitions:
-    # The checksum tells apart files of one name in several folders, and one file's pipelines.
-    path, given = member.path, repr([member.entries, member.variables.given])
-    checksum = zlib.crc32(bytes(path) + given.encode() * member.is_named_by_project)
-    key = asset_key("broken_recipes", identifier(path.name, f"{checksum:08x}"))
-    cause = str(error) if isinstance(error, Error) else f"{path}: {describe(error)}"
-    description = f"This recipe cannot be loaded.\n\n```\n{cause.replace('```', '')}\n```"
-    return dg.Definitions([dg.AssetSpec(key, description=description, group_name="broken_recipes")])
+def _members_of(run: internals.StartingRun, members: Sequence[Member]) -> list[Member]:
+    """Finds the pipelines that a run needs. It gives none if the names do not tell them all."""
+    wanted = {identifier(key.path[0]) for key in run.assets} or {
+        run.job.removesuffix(f"_{job}") for job in _JOBS if run.job.endswith(f"_{job}")
+    }
+    found = [member for member in members if identifier(member.name) in wanted]
+    is_whole = not run.assets or wanted == {identifier(member.name) for member in found}
+    return found if is_whole else []
 
 
-def _assets_by_job(outline: Outline, deps: Sequence[dg.AssetKey]) -> dict[str, list[AssetStep]]:
+def _assets_by_job(
+    outline: Outline, deps: Sequence[dg.AssetKey] = ()
+) -> dict[str, list[AssetStep]]:
     whole = steps.of_copy(outline, by_day=False)
     copies = [step for step in whole if step.stream]
     chain = as_assets(
@@ -114,26 +139,21 @@ def _assets_by_job(outline: Outline, deps: Sequence[dg.AssetKey]) -> dict[str, l
     }
 
 
-def graph_of(outline: Outline, translation: Translation = lambda spec: spec) -> PipelineGraph:
-    return _graph(outline, _assets_by_job(outline, ()), translation)
-
-
-def _graph(
-    outline: Outline, jobs: Mapping[str, Sequence[AssetStep]], translation: Translation
+def graph_of(
+    outline: Outline,
+    translation: Translation = lambda spec: spec,
+    deps: Sequence[dg.AssetKey] = (),
 ) -> PipelineGraph:
-    every = list({step.name: step for chain in jobs.values() for step in chain}.values())
+    chains = _assets_by_job(outline, deps).values()
+    every = list({step.name: step for chain in chains for step in chain}.values())
     return pipeline_graph(outline, every, translation)
 
 
 def pipeline_definitions(
-    outline: Outline,
-    executor: dg.ExecutorDefinition,
-    translation: Translation = lambda spec: spec,
-    deps: Sequence[dg.AssetKey] = (),
-    resource: OpenedPipeline | PipelineResource | None = None,
+    graph: PipelineGraph, executor: dg.ExecutorDefinition, resource: OpenedPipeline | None = None
 ) -> dg.Definitions:
-    jobs = _assets_by_job(outline, deps)
-    graph = _graph(outline, jobs, translation)
+    outline = graph.outline
+    jobs = _assets_by_job(outline)
     assets = [step_asset(graph, step) for step in graph.steps if not step.by_day]
     if jobs["backfill"]:
         with warnings.catch_warnings():
@@ -147,14 +167,9 @@ def pipeline_definitions(
         for job, chain in jobs.items()
         if chain
     ]
-    on_workers = executor is not dg.in_process_executor
-    path, select = outline.address
-    resource = resource or PipelineResource(
-        recipe=str(path), select=[*select], pipeline_name=outline.name, on_workers=on_workers
-    )
     return dg.Definitions(
-        assets=[*assets, *graph.external],
+        assets=[*assets, *internals.external_assets(graph.sources)],
         jobs=[*asset_jobs, *(manual_jobs(graph, executor) if outline.sink.resumable else ())],
         schedules=schedules(outline),
-        resources={resource_key(outline): resource},
+        resources={RESOURCE: resource or open_pipelines},
     )

@@ -1,6 +1,6 @@
-"""The asset specs of a pipeline: its steps, between its source and its target."""
+"""The asset specs of a pipeline: its steps, and the sources that they read."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 
 import dagster as dg
@@ -20,8 +20,8 @@ class PipelineGraph:
     steps: Sequence[AssetStep]
     specs: dict[str, dg.AssetSpec]
     """Each step's translated spec, by the step's name."""
-    external: Sequence[dg.AssetSpec]
-    """What the pipeline reads and where it writes."""
+    sources: Sequence[dg.AssetSpec]
+    """External assets for what the pipeline reads."""
 
     def key(self, step: AssetStep) -> dg.AssetKey:
         return self.specs[step.name].key
@@ -38,14 +38,15 @@ class PipelineGraph:
 def pipeline_graph(
     outline: Outline, steps: Sequence[AssetStep], translation: Translation
 ) -> PipelineGraph:
-    ends = _external_specs(outline, steps)
-    specs = translate([*(_spec(outline, step) for step in steps), *ends], translation)
-    ends = [external(specs[spec.key]) for spec in ends]
+    sources = _source_specs(outline, steps)
+    own = [_spec(outline, step, {source.key for source in sources}) for step in steps]
+    specs = translate([*own, *sources], translation)
+    sources = [external(specs[spec.key]) for spec in sources]
     by_name = {step.name: specs[asset_key(outline.name, step.name)] for step in steps}
     for step in steps:
-        if not step.by_day:
-            by_name[step.name] = _not_waiting_for(ends, by_name[step.name])
-    return PipelineGraph(outline, steps, by_name, ends)
+        if sources and not step.by_day:
+            by_name[step.name] = _not_waiting_for(sources, by_name[step.name])
+    return PipelineGraph(outline, steps, by_name, sources)
 
 
 def _not_waiting_for(sources: Sequence[dg.AssetSpec], spec: dg.AssetSpec) -> dg.AssetSpec:
@@ -57,14 +58,15 @@ def _not_waiting_for(sources: Sequence[dg.AssetSpec], spec: dg.AssetSpec) -> dg.
     return spec.replace_attributes(automation_condition=ignore(keys))
 
 
-def _spec(outline: Outline, step: AssetStep) -> dg.AssetSpec:
-    settings = outline.orchestration
+def _spec(outline: Outline, step: AssetStep, sources: Set[dg.AssetKey]) -> dg.AssetSpec:
+    settings, stream = outline.orchestration, step.step.stream
+    origin = {_source_key(outline, stream.origin[0])} if stream and stream.origin else set()
     days = dg.DailyPartitionsDefinition(start_date=settings.history_start.isoformat())
-    is_scheduled = not step.by_day and (step.step.stream or outline.verifies_after_run)
+    is_scheduled = not step.by_day and (stream or outline.verifies_after_run)
     return dg.AssetSpec(
         asset_key(outline.name, step.name),
         description=step.description,
-        deps=step.deps,
+        deps=[*(origin & sources), *step.deps],
         group_name=identifier(outline.name),
         owners=settings.owners,
         kinds=set(step.kinds),
@@ -73,23 +75,21 @@ def _spec(outline: Outline, step: AssetStep) -> dg.AssetSpec:
     )
 
 
-def _external_specs(outline: Outline, steps: Sequence[AssetStep]) -> list[dg.AssetSpec]:
-    group = identifier(outline.name)
+def _source_key(outline: Outline, name: str) -> dg.AssetKey:
+    return asset_key(outline.name, "source", name)
+
+
+def _source_specs(outline: Outline, steps: Sequence[AssetStep]) -> list[dg.AssetSpec]:
+    """Gives none where they and the target would outnumber the steps, as with a single step."""
     origins = dict(stream.origin for stream in outline.streams if stream.origin)
-    sources = [
+    if len(origins) >= len(steps):
+        return []
+    return [
         dg.AssetSpec(
-            asset_key(outline.name, "source", name),
-            description=f"The {name} that {outline.path.name} reads.",
-            group_name=group,
+            _source_key(outline, name),
+            description=f"The {name.replace('_', ' ')} that {outline.path.name} reads.",
+            group_name=identifier(outline.name),
             kinds={kind},
         )
         for name, kind in origins.items()
     ]
-    target = dg.AssetSpec(
-        asset_key(outline.name, "target"),
-        description=f"Where {outline.path.name} writes.",
-        deps=[asset_key(outline.name, step.name) for step in steps if step.writes],
-        group_name=group,
-        kinds={outline.sink.kind},
-    )
-    return [*sources, target]

@@ -3,7 +3,8 @@
 Nothing here has a public counterpart.
 """
 
-from collections.abc import Mapping
+import inspect
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -11,6 +12,7 @@ from typing import NamedTuple
 import dagster as dg
 import sqlalchemy as sa
 from dagster._config.field_utils import IntEnvVar as IntEnvVar
+from dagster._core.definitions.reconstruct import ReconstructableJob
 from dagster._core.instance.ref import InstanceRef
 from dagster._core.storage.event_log import SqlEventLogStorage, SqliteEventLogStorage
 from dagster._core.storage.event_log.schema import (
@@ -18,6 +20,7 @@ from dagster._core.storage.event_log.schema import (
     AssetEventTagsTable,
     SqlEventLogStorageTable,
 )
+from dagster._core.storage.tags import REPOSITORY_LABEL_TAG
 from dagster.components.utils.translation import TranslationFn as TranslationFn
 from dagster.components.utils.translation import TranslationFnResolver as TranslationFnResolver
 
@@ -26,6 +29,38 @@ class LastEvent(NamedTuple):
     id: int
     quiet_from: float
     """When it was logged, or else when the retry that it announces is due."""
+
+
+class StartingRun(NamedTuple):
+    job: str
+    assets: frozenset[dg.AssetKey]
+    """The assets that it selects, or whose checks it does. It is empty for a whole job."""
+
+
+def starting_run() -> StartingRun | None:
+    """Tells which run the definitions are being loaded for, if any.
+
+    Dagster does not pass that on, so it is read from the caller, which is the run's job.
+    """
+    frame = inspect.currentframe()
+    while frame := frame and frame.f_back:
+        if isinstance(job := frame.f_locals.get("self"), ReconstructableJob):
+            checked = (check.asset_key for check in job.asset_check_selection or ())
+            return StartingRun(job.job_name, frozenset({*(job.asset_selection or ()), *checked}))
+    return None
+
+
+def external_assets(specs: Sequence[dg.AssetSpec]) -> list[dg.AssetsDefinition]:
+    """Dagster joins all bare specs into one definition, and copies that into every job."""
+    return [dg.AssetsDefinition(specs=specs)] if specs else []
+
+
+def location_tag(instance: dg.DagsterInstance, job: str, default: str) -> dict[str, str]:
+    """Gives the tag by which a job's page finds its runs, as the job's last run had it."""
+    for record in instance.get_run_records(dg.RunsFilter(job_name=job), limit=1):
+        if label := record.dagster_run.tags_for_storage().get(REPOSITORY_LABEL_TAG):
+            return {REPOSITORY_LABEL_TAG: label}
+    return {REPOSITORY_LABEL_TAG: f"__repository__@{default}"}
 
 
 def instance_at(folder: Path) -> dg.DagsterInstance:

@@ -25,6 +25,7 @@ from metadata_assets.orchestration.names import (
     FIRST_DAY_TAG,
     FORCE_TAG,
     LAST_DAY_TAG,
+    LOCATION,
     WINDOW_TAG,
     identifier,
     job_name,
@@ -101,8 +102,9 @@ def _execute(
     ):
         fail_orphans(instance, run.state.store)
         prune(instance, [job_name(outline, job)])
+        location = internals.location_tag(instance, job_name(outline, job), LOCATION)
         resource = OpenedPipeline(run)
-        definitions = pipeline_definitions(outline, dg.in_process_executor, resource=resource)
+        definitions = pipeline_definitions(graph_of(outline), dg.in_process_executor, resource)
         with internals.without_output_capture(instance) as direct, warnings.catch_warnings():
             warnings.simplefilter("ignore", dg.BetaWarning)
             resolved, run.stop_time = (
@@ -114,7 +116,7 @@ def _execute(
                 direct,
                 raise_on_error=False,
                 run_id=run.id,
-                tags={**tags, **alive},
+                tags={**tags, **alive, **location},
             )
         report = run.report_of(kind, run.stored_steps())
     if result.success or report.outcome != "succeeded":

@@ -15,6 +15,8 @@ WINDOW_TAG = "metadata_assets/window"
 FIRST_DAY_TAG = "dagster/asset_partition_range_start"
 LAST_DAY_TAG = "dagster/asset_partition_range_end"
 RETRY_JOB = "retry_dead_letters"
+LOCATION = "metadata_assets.definitions"
+"""The code location that `ui` serves."""
 UI_VARIABLE = "METADATA_ASSETS_UI_URL"
 WORKING_DIRECTORY = "METADATA_ASSETS_WORKING_DIRECTORY"
 """The variable by which `ui` tells its code location where it was started."""
@@ -22,7 +24,7 @@ WORKING_DIRECTORY = "METADATA_ASSETS_WORKING_DIRECTORY"
 
 def identifier(pipeline: str, *parts: str) -> str:
     """Names a group, op, job or resource. Dagster allows only letters, digits and `_`."""
-    name = re.sub(r"[.-]", "_", _prefix(pipeline))
+    name = re.sub(r"[.-]", "_", key_part(pipeline))
     return "_".join([f"_{name}" if name[0].isdigit() else name, *parts])
 
 
@@ -35,12 +37,12 @@ def pipeline_tags(outline: Outline) -> dict[str, str]:
 
 
 def asset_key(pipeline: str, *path: str) -> dg.AssetKey:
-    return dg.AssetKey([_prefix(pipeline), *path])
+    return dg.AssetKey([key_part(pipeline), *path])
 
 
-def _prefix(pipeline: str) -> str:
-    if re.fullmatch(r"[A-Za-z0-9_.-]+", pipeline):
-        return pipeline
-    plain = re.sub(r"[^A-Za-z0-9_.-]+", "_", pipeline).strip("_")
+def key_part(name: str) -> str:
+    if re.fullmatch(r"[A-Za-z0-9_.-]+", name):
+        return name
+    plain = re.sub(r"[^A-Za-z0-9_.-]+", "_", name).strip("_")
     # Non-ASCII letters are dropped, so a checksum keeps such names distinct.
-    return plain if plain and pipeline.isascii() else f"{plain}_{zlib.crc32(pipeline.encode()):08x}"
+    return plain if plain and name.isascii() else f"{plain}_{zlib.crc32(name.encode()):08x}"

@@ -2,27 +2,30 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 import dagster as dg
-from pydantic import Field, PrivateAttr
 
 from metadata_assets.core.errors import UsageError
 from metadata_assets.core.model.aspects import Json
 from metadata_assets.core.model.proposal import Proposal
 from metadata_assets.engine.context import RunContext, opened
 from metadata_assets.engine.run import Run
+from metadata_assets.orchestration.executors import on_celery
 from metadata_assets.orchestration.internals import IntEnvVar
 from metadata_assets.orchestration.orphans import marked_alive
-from metadata_assets.recipe.address import RecipeAddress
-from metadata_assets.recipe.loader import Pipeline, from_member, load
+from metadata_assets.recipe.loader import Outline, Pipeline, from_member, load
 from metadata_assets.recipe.members import Member
 from metadata_assets.state.pipeline import PipelineState
 from metadata_assets.state.store import URL_VARIABLE, StateStore
+
+RESOURCE = "metadata_assets_pipelines"
+
+Context = dg.AssetExecutionContext | dg.OpExecutionContext
 
 
 class StateResource(dg.ConfigurableResource[Any]):
@@ -104,61 +107,56 @@ def _with_variable_names(value: Any) -> Any:
     return [*map(_with_variable_names, value)] if isinstance(value, list) else value
 
 
-class PipelineResource(dg.ConfigurableResource[Any]):
-    """Gives all steps of a Dagster run the same context, so the lock is kept between them."""
+class OpenPipelines:
+    """Gives all of a pipeline's steps in a Dagster run the same context, and so the same lock."""
 
-    recipe: str
-    select: list[str] = Field(default_factory=list)
-    """Which of the recipe's pipelines, if a project makes several of it."""
-    pipeline_name: str
-    """What the recipe was called when its assets were made."""
-    on_workers: bool = False
-    """Steps run on other machines."""
+    def __init__(self, cleanup: ExitStack) -> None:
+        self._cleanup, self._runs = cleanup, dict[str, RunContext]()
 
-    _cleanup: ExitStack = PrivateAttr(default_factory=ExitStack)
-    _run: RunContext | None = PrivateAttr(None)
-
-    @contextmanager
-    def yield_for_execution(self, context: dg.InitResourceContext) -> Iterator["PipelineResource"]:
-        with self._cleanup:
-            yield self
-
-    def current_run(self, context: dg.AssetExecutionContext | dg.OpExecutionContext) -> RunContext:
+    def current_run(self, context: Context, outline: Outline) -> RunContext:
         """Loads the recipe inside the step, so that a wrong one fails it with a clear message."""
-        if not self._run:
-            run = self._cleanup.enter_context(
-                opened(RecipeAddress(Path(self.recipe), (*self.select,)))
+        if outline.name not in self._runs:
+            self._runs[outline.name] = self._open(context, outline)
+        if on_celery():
+            _require_shared_sink_and_state(self._runs[outline.name])
+        return self._runs[outline.name]
+
+    def _open(self, context: Context, outline: Outline) -> RunContext:
+        run = self._cleanup.enter_context(opened(outline.address))
+        if run.pipeline.name != outline.name:
+            raise UsageError(
+                f"{outline.address.path} was the pipeline {outline.name} when Dagster loaded it, "
+                f"and in this run it is {run.pipeline.name}. Give the variables in its "
+                "`pipeline_name` the same values in both, or reload the code location."
             )
-            if run.pipeline.name != self.pipeline_name:
-                raise UsageError(
-                    f"{self.recipe} was the pipeline {self.pipeline_name} when Dagster loaded it, "
-                    f"and in this run it is {run.pipeline.name}. Give the variables in its "
-                    "`pipeline_name` the same values in both, or reload the code location."
-                )
-            run.id = context.run.run_id
-            record = context.instance.get_run_record_by_id(run.id)
-            if record and record.start_time:
-                run.stop_time = datetime.fromtimestamp(record.start_time, UTC)
-            self._cleanup.enter_context(marked_alive(context.instance, run.id, run.state.store))
-            self._cleanup.callback(run.release)  # Before the run stops counting as alive.
-            self._run = run
-        if self.on_workers:
-            _require_shared_sink_and_state(self._run)
-        return self._run
+        run.id = context.run.run_id
+        record = context.instance.get_run_record_by_id(run.id)
+        if record and record.start_time:
+            run.stop_time = datetime.fromtimestamp(record.start_time, UTC)
+        self._cleanup.enter_context(marked_alive(context.instance, run.id, run.state.store))
+        self._cleanup.callback(run.release)  # Before the run stops counting as alive.
+        return run
 
     def note_error(self, error: Exception) -> None:
         """Dagster's log has the error, and nobody else asks for it."""
 
 
+@dg.resource(description="Opens the recipes of a run, and holds their locks until it ends.")
+def open_pipelines() -> Iterator[OpenPipelines]:
+    """All pipelines share it, since Dagster puts every resource into every job's snapshot."""
+    with ExitStack() as cleanup:
+        yield OpenPipelines(cleanup)
+
+
 @dataclass
 class OpenedPipeline:
-    """Takes the place of `PipelineResource` for the command line, which has loaded the recipe."""
+    """Takes the place of `OpenPipelines` for the command line, which has loaded the recipe."""
 
     run: RunContext
     error: Exception | None = None
     """The last error of a step, which Dagster would only keep as text."""
 
-    def current_run(self, context: object) -> RunContext:
+    def current_run(self, context: Context, outline: Outline) -> RunContext:
         return self.run
 
     def note_error(self, error: Exception) -> None:

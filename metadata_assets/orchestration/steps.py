@@ -62,10 +62,9 @@ def _copy(outline: Outline, step: Step, deps: list[dg.AssetKey]) -> AssetStep:
     checks = {COMPLETE: "Everything that was asked for was read and delivered.", **stream.checks}
     if stream.writes:
         checks |= {DEAD_LETTERS: "No record waits as a dead letter.", **outline.sink.checks}
-    origin = [asset_key(outline.name, "source", stream.origin[0])] if stream.origin else []
     how = " A backfill copies these by UTC day, and leaves the checkpoint alone." * step.by_day
-    kinds = frozenset({"python", outline.source.kind or "python"})
-    return AssetStep(step, step.name, stream.description + how, origin + deps, checks, kinds)
+    kinds = frozenset({outline.source.kind or "python"})
+    return AssetStep(step, step.name, stream.description + how, deps, checks, kinds)
 
 
 def _verification(step: Step, deps: list[dg.AssetKey]) -> AssetStep:

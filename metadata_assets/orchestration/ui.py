@@ -8,15 +8,15 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from metadata_assets.orchestration.launch import dagster_home, open_instance
-from metadata_assets.orchestration.names import UI_VARIABLE, WORKING_DIRECTORY
+from metadata_assets.orchestration.names import LOCATION, UI_VARIABLE, WORKING_DIRECTORY
 from metadata_assets.recipe.files import RECIPES_VARIABLE
 from metadata_assets.recipe.members import Finder
 
 
 def serve_ui(recipes: Sequence[Path], host: str, port: int) -> int:
     """Runs the UI with its daemon until it is interrupted. Returns its exit code."""
-    finder = Finder()  # It refuses a wrong path or project here, in fewer words than Dagster would.
-    members = finder.in_order(finder.listing(recipes).members)
+    # It refuses a wrong path or project here, in fewer words than Dagster would.
+    members = Finder(lenient=True).listing(recipes).members
     with open_instance():
         pass
     environment = os.environ | {
@@ -29,7 +29,7 @@ def serve_ui(recipes: Sequence[Path], host: str, port: int) -> int:
     if any(member.project for member in members):
         # Dagster would load the working directory's `.env`, and let it outdo the environment.
         folder, environment[WORKING_DIRECTORY] = dagster_home(), str(Path.cwd())
-    target = ["--module-name", "metadata_assets.definitions", "--host", host, "--port", str(port)]
+    target = ["--module-name", LOCATION, "--host", host, "--port", str(port)]
     # Dagster advises `dg dev` instead, which does not apply to our users.
     python = [sys.executable, "-W", "ignore:Function `dev_command` is superseded"]
     command = [*python, "-m", "dagster", "dev", *target, "--log-level", "warning"]

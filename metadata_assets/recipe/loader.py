@@ -1,6 +1,8 @@
 """Turns a recipe file into a pipeline that can run, or an outline of its assets for Dagster."""
 
 import json
+import os
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -38,6 +40,7 @@ from metadata_assets.state.checkpoints import Route
 from metadata_assets.transformers import OfficialSettings, PackagedTransformerChoice
 
 _DEFAULT_SERVER = ("DATAHUB_GMS_URL", "DATAHUB_GMS_TOKEN")
+_DEFAULT_TARGETS = {"datahub-rest": "DATAHUB_GMS_URL", "datahub-kafka": "KAFKA_BOOTSTRAP_SERVER"}
 _NO_SINK = (
     "it has no `sink`, and neither DATAHUB_GMS_URL nor ~/.datahubenv names a server. "
     "Set one of them, or add `sink: {type: datahub-lite}` for the local catalog."
@@ -57,6 +60,8 @@ class Outline:
     sink: Sink[Any]
     orchestration: Orchestration
     verification: Verification
+    target_name: str = ""
+    """The sink's server or file, with any variable that is not set. It is empty for a default."""
 
     @property
     def verifies_after_run(self) -> bool:
@@ -252,6 +257,9 @@ def _outline_of(member: Member) -> Outline:
     connector = ConnectorConfig.model_validate(document.get("connector") or {})
     name = document["source"]["type"]
     source: Source[Any] = choice_for(name, connector).find(name)
+    sink = SinkChoice.find(document["sink"]["type"])
+    variable = _DEFAULT_TARGETS.get(document["sink"]["type"], "")
+    default = known.get(variable) or f"${{{variable}}}"
     return Outline(
         member.name,
         path.resolve(),
@@ -259,10 +267,22 @@ def _outline_of(member: Member) -> Outline:
         document["source"]["type"],
         source,
         _streams(source, document),
-        SinkChoice.find(document["sink"]["type"]),
+        sink,
         Orchestration.model_validate(document.get("orchestration") or {}),
         Verification.model_validate(_resolved_scalars(document.get("verification"))),
+        _target_name(sink, document["sink"].get("config") if written.get("sink") else default),
     )
+
+
+def _target_name(sink: Sink[Any], block: Any) -> str:
+    for key in sink.named_by:
+        block = block.get(key) if isinstance(block, dict) else block
+    if not (sink.named_by and isinstance(block, str)):
+        return ""
+    if sink.local:
+        return redaction.redact(os.path.normpath(block))
+    # A scheme, a user and a query say nothing of which server it is.
+    return redaction.redact(re.sub(r"^\w+://|.*@|\?.*|/+$", "", block))
 
 
 def connector_to_install(member: Member) -> Connector | None:

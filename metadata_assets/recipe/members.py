@@ -36,7 +36,7 @@ class Member:
     """The numbers of the project's entries that apply to it."""
     is_named_by_project: bool = False
     error: UsageError | None = None
-    """Why its file cannot be read."""
+    """Why its file cannot be read, or the fault in an entry that applies to it."""
 
     @cached_property
     def name(self) -> str:
@@ -57,9 +57,14 @@ class Listing(NamedTuple):
 
 
 class Finder:
-    """Reads each project file and each recipe once."""
+    """Reads each project file and each recipe once.
 
-    def __init__(self) -> None:
+    It refuses a project with a fault in any entry. If it is `lenient`, only the pipelines of
+    that entry have the error.
+    """
+
+    def __init__(self, *, lenient: bool = False) -> None:
+        self._lenient = lenient
         self._projects = dict[Path, tuple[Project, Variables]]()
         self._members = dict[Path, list[Member]]()
         self._whole_projects = dict[Path, list[Member]]()
@@ -95,6 +100,8 @@ class Finder:
         if path != STANDARD_INPUT and (file := Project.file_above(absolute)):
             if file not in self._projects:
                 read = Project(file)
+                if (faults := read.unmatched | read.faults) and not self._lenient:
+                    raise UsageError("\n".join(str(faults[it]) for it in sorted(faults)))
                 self._projects[file] = read, Variables.of_folder(read.folder, read.file.secrets)
             project, variables = self._projects[file]
         else:
@@ -105,7 +112,21 @@ class Finder:
             member = Member(path, _with_deployment(written), warning, variables, project)
         except UsageError as error:
             member = Member(path, {}, None, variables, project, error=error)
-        yield from _with_project(member, project, absolute) if project else [member]
+        for made in _with_project(member, project, absolute) if project else [member]:
+            if made.error and made.error is not member.error and not self._lenient:
+                raise made.error
+            yield made
+
+    def unmatched_entries(self, paths: Sequence[str | Path]) -> list[Member]:
+        """Gives a member with the error for each wrong `recipes` of the projects in these paths."""
+        given = map(_absolute, paths or files.default_recipe_paths())
+        folders = {it.parent if it.name == files.PROJECT_FILE else it for it in given}
+        return [
+            Member(file, entries=[number], error=error)
+            for file, (project, _) in self._projects.items()
+            if folders.intersection(file.parents)
+            for number, error in project.unmatched.items()
+        ]
 
     def earlier(self, member: Member) -> list[Member]:
         """Finds the pipelines of its project that `after` names."""
@@ -133,21 +154,39 @@ class Finder:
 
     def in_order(self, members: Sequence[Member]) -> list[Member]:
         """Puts each after those that it comes after, also by way of one that is not among them."""
-        order, waiting, seen = TopologicalSorter[Member](), list(members), set(members)
-        for member in members:
-            order.add(member)
-        for member in waiting:
-            order.add(member, *(earlier := self.earlier(member)))
-            waiting += (it for it in earlier if it not in seen)
-            seen.update(earlier)
-        try:
-            return list(filter({*members}.__contains__, order.static_order()))
-        except CycleError as error:
-            last, *_ = circle = error.args[1][::-1]
-            number = next(n for n in last.entries if last.project.file.pipelines[n].after)
-            names = " after ".join(member.name for member in circle)
-            place = ("pipelines", number, "after")
-            raise last.project.error(place, f"it makes a circle: {names}.") from None
+        ordered, faults = self.order_and_faults(members)
+        for fault in faults.values():
+            raise fault
+        return ordered
+
+    def order_and_faults(
+        self, members: Sequence[Member]
+    ) -> tuple[list[Member], dict[Member, UsageError]]:
+        """Also gives the pipelines whose `after` is wrong, which are ordered without it."""
+        earlier, faults = {it: list[Member]() for it in members}, dict[Member, UsageError]()
+        for member in (waiting := list(members)):
+            try:
+                earlier[member] = self.earlier(member)
+            except UsageError as error:
+                faults[member] = error
+            waiting += (new := [it for it in earlier[member] if it not in earlier])
+            earlier |= {it: [] for it in new}
+        while True:
+            order = TopologicalSorter[Member](dict.fromkeys(members, ()))
+            for member, before in earlier.items():
+                order.add(member, *(() if member in faults else before))
+            try:
+                return list(filter({*members}.__contains__, order.static_order())), faults
+            except CycleError as error:
+                faults |= dict.fromkeys(circle := error.args[1][::-1], _circle_error(circle))
+
+
+def _circle_error(circle: Sequence[Member]) -> UsageError:
+    project = circle[0].project
+    assert project
+    number = next(it for it in circle[0].entries if project.file.pipelines[it].after)
+    names = " after ".join(member.name for member in circle)
+    return project.error(("pipelines", number, "after"), f"it makes a circle: {names}.")
 
 
 def is_folder(path: Path) -> bool:
@@ -180,7 +219,7 @@ def namesakes(same: Sequence[Member]) -> str:
 
 
 def only_member(address: RecipeAddress) -> Member:
-    path, finder = address.path.expanduser(), Finder()
+    path, finder = address.path.expanduser(), Finder(lenient=True)
     every = finder.listing([path]).members if is_folder(path) else finder.of_file(path)
     member, *others = found = selected(every, address.select)
     if others:
@@ -201,13 +240,19 @@ def _with_project(member: Member, project: Project, absolute: Path) -> Iterator[
             written = _overlaid(
                 written, project.with_paths(project.file.pipelines[number].settings)
             )
-        for given in project.variables_of(own) if making else [{}]:
+        fault = next((project.faults[it] for it in numbers if it in project.faults), None)
+        try:
+            sets = project.variables_of(own) if making else [{}]
+        except UsageError as error:
+            sets, fault = [{}], fault or error
+        for given in sets:
             yield replace(
                 member,
                 written=written,
                 variables=replace(member.variables, given=given),
                 entries=numbers,
                 is_named_by_project=bool(making),
+                error=fault or member.error,
             )
 
 

@@ -84,6 +84,9 @@ class Entry(Config):
         return blocks | ({"pipeline_name": self.name} if self.name else {})
 
 
+_NO_ENTRY = Entry.model_construct(recipes=())
+
+
 class ProjectFile(Config):
     """The top level of `metadata-assets.yml`."""
 
@@ -98,15 +101,24 @@ class ProjectFile(Config):
 
 
 class Project:
-    """A project file that has been read and checked, with its paths made absolute."""
+    """A project file that has been read and checked, with its paths made absolute.
+
+    A fault in one entry is noted and not raised, so that the other entries can still be used.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path, self.folder = path, path.parent
+        self.faults = dict[int, UsageError]()
+        """By the entry's number. The pipelines that such an entry applies to cannot be used."""
+        self.unmatched = dict[int, UsageError]()
+        """The faults in an entry's `recipes`. They concern no recipe that is there."""
+        document = read_document(path, may_be_empty=True)
+        if isinstance(listed := document.get("pipelines"), list):
+            document["pipelines"] = [self._entry(*it) for it in enumerate(listed)]
         try:
-            self.file = ProjectFile.model_validate(read_document(path, may_be_empty=True))
+            self.file = ProjectFile.model_validate(document)
         except ValidationError as error:
-            faults = (self.error(place_of(it), explain(it)) for it in error.errors())
-            raise UsageError("\n".join(map(str, faults))) from None
+            raise self._invalid([], error) from None
         zone = {"timezone": self.file.timezone} if self.file.timezone else {}
         self._check(["defaults"], self.file.defaults)
         self._check([], {"orchestration": zone}, shortcuts=zone)
@@ -116,8 +128,34 @@ class Project:
         self._matches = list[set[Path]]()
         for number, entry in enumerate(self.file.pipelines):
             shortcuts = entry.model_dump(include={*_SHORTCUTS}, exclude_none=True)
-            self._check(["pipelines", number], entry.settings, shortcuts)
-            self._matches.append(self._matched(number, entry))
+            self._matches.append(found := self._matched(number, entry))
+            try:
+                self._check(["pipelines", number], entry.settings, shortcuts)
+                if entry.name and (len(found) > 1 or any(it.is_dir() for it in found)):
+                    place = ("pipelines", number, "name")
+                    raise self.error(place, "it can name only one recipe file.")
+            except UsageError as error:
+                self.faults.setdefault(number, error)
+
+    def _entry(self, number: int, written: Any) -> Entry:
+        """Of an entry with a fault, it keeps the keys that are right."""
+        try:
+            return Entry.model_validate(written)
+        except ValidationError as error:
+            fault = self._invalid(["pipelines", number], error)
+            wrong = {key for it in error.errors() for key in place_of(it)[:1]}
+        with suppress(ValidationError, AttributeError):
+            entry = Entry.model_validate(
+                {key: it for key, it in written.items() if key not in wrong}
+            )
+            self.faults[number] = fault
+            return entry
+        self.unmatched[number] = fault
+        return _NO_ENTRY
+
+    def _invalid(self, place: Place, error: ValidationError) -> UsageError:
+        faults = (self.error([*place, *place_of(it)], explain(it)) for it in error.errors())
+        return UsageError("\n".join(map(str, faults)))
 
     @staticmethod
     def file_above(path: Path) -> Path | None:
@@ -145,21 +183,25 @@ class Project:
                     raise self.error([*place, *keys[bool(is_short) :]], explain(fault)) from None
 
     def _matched(self, number: int, entry: Entry) -> set[Path]:
-        found, place = set[Path](), ("pipelines", number, "recipes")
+        found = set[Path]()
         for pattern in entry.recipes:
-            if (given := Path(pattern)).is_absolute() or ".." in given.parts:
-                raise self.error(place, f"`{pattern}` leads out of the project's folder.")
             try:
-                exists = (self.folder / given).exists()
-                paths = [self.folder / given] if exists else list(self.folder.glob(pattern))
-            except ValueError:
-                raise self.error(place, f"in `{pattern}`, ** must stand between slashes.") from None
-            if not (paths := [it for it in paths if it.is_dir() or it.suffix.lower() in SUFFIXES]):
-                raise self.error(place, f"`{pattern}` matches no recipe.")
-            found.update(paths)
-        if entry.name and (len(found) > 1 or min(found).is_dir()):
-            raise self.error(("pipelines", number, "name"), "it can name only one recipe file.")
+                found.update(self._paths(pattern, ("pipelines", number, "recipes")))
+            except UsageError as error:
+                self.unmatched.setdefault(number, error)
         return found
+
+    def _paths(self, pattern: str, place: Place) -> list[Path]:
+        if (given := Path(pattern)).is_absolute() or ".." in given.parts:
+            raise self.error(place, f"`{pattern}` leads out of the project's folder.")
+        try:
+            exists = (self.folder / given).exists()
+            paths = [self.folder / given] if exists else list(self.folder.glob(pattern))
+        except ValueError:
+            raise self.error(place, f"in `{pattern}`, ** must stand between slashes.") from None
+        if not (paths := [it for it in paths if it.is_dir() or it.suffix.lower() in SUFFIXES]):
+            raise self.error(place, f"`{pattern}` matches no recipe.")
+        return paths
 
     def variables_of(self, number: int) -> list[dict[str, str]]:
         """Gives the variables of each pipeline that an entry makes of one recipe."""

@@ -190,3 +190,5 @@ class Sink(Generic[C]):
     """Says what became of some records, where "Stored <records> in <identity>" does not fit."""
     address: Callable[[C], str] | None = None
     """The identity without its `#<id>`, where that id must be read from the target."""
+    named_by: Sequence[str] = ()
+    """The path to the key of its config that names the target, for Dagster's lineage view."""

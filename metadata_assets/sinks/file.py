@@ -160,4 +160,5 @@ SINK = Sink(
     local=True,
     finish=_finish,
     reader=_read,
+    named_by=("filename",),
 )

@@ -228,6 +228,7 @@ SINK = Sink(
     open=_open,
     identity=_identity,
     address=_address,
+    named_by=("config", "file"),
     check=_check,
     local=True,
     reader=lambda config: contextlib.nullcontext(_CatalogReader(config.catalog_file)),

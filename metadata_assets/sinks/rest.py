@@ -296,4 +296,5 @@ SINK = Sink(
     check=_check,
     checks=SERVER_CHECKS,
     server=lambda config: config,
+    named_by=("server",),
 )

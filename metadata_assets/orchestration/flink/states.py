@@ -14,6 +14,7 @@ from metadata_assets.core.timeouts import call_within
 from metadata_assets.engine.context import RunContext
 from metadata_assets.orchestration import execution, results
 from metadata_assets.orchestration.names import identifier, pipeline_tags
+from metadata_assets.orchestration.resources import RESOURCE
 from metadata_assets.recipe.loader import Outline
 from metadata_assets.sources.flink import snapshot
 from metadata_assets.sources.flink.cluster import rest
@@ -87,7 +88,7 @@ def state_checks(outline: Outline, keys: Mapping[str, dg.AssetKey]) -> dg.AssetC
         specs=[dg.AssetCheckSpec(CHECK, asset=it, description=description) for it in keys.values()],
         can_subset=True,
         op_tags=pipeline_tags(outline),
-        required_resource_keys={execution.resource_key(outline)},
+        required_resource_keys={RESOURCE},
     )
     def check(context: dg.AssetCheckExecutionContext) -> Iterator[dg.AssetCheckResult]:
         selected = {it.asset_key for it in context.selected_asset_check_keys}

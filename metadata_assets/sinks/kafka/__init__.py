@@ -159,6 +159,7 @@ SINK = Sink(
     "kafka",
     _open,
     identity=_identity,
+    named_by=("connection", "bootstrap"),
     check=_check,
     server=lambda config: config.rest_fallback,
     stored=lambda config, records: f"Stored {records} in DataHub, through Kafka",
