@@ -37,7 +37,10 @@ def step_asset(graph: PipelineGraph, asset: AssetStep) -> dg.AssetsDefinition:
                     totals.count_attempt(shared, asset)
             result = dg.MaterializeResult[Any](
                 metadata=_metadata(shared, asset, report),
-                check_results=[results.check_of(name, report) for name in asset.checks],
+                check_results=[
+                    results.check_of(name, report, checks.letters_of(shared, asset))
+                    for name in asset.checks
+                ],
             )
             return result, not run.pending()
 
@@ -55,7 +58,8 @@ def step_asset(graph: PipelineGraph, asset: AssetStep) -> dg.AssetsDefinition:
 
 
 def _metadata(run: RunContext, asset: AssetStep, report: StepReport) -> Json:
-    shown = results.metadata(report) | totals.metadata(run, asset)
+    shown = results.metadata(report, totals.metadata(run, asset))
+    shown |= results.letters_table(checks.letters_of(run, asset))
     if asset.name == "flink_jobs":
         from metadata_assets.orchestration.flink.states import jobs_table  # It loads the source.
 

@@ -4,6 +4,8 @@ They show the pipeline's health. Dead letters are shared by an asset, its daily 
 job. A daily asset's other checks speak for every day that was ever run, not for the last window.
 """
 
+from collections.abc import Iterable
+
 import dagster as dg
 
 from metadata_assets.core.model.report import (
@@ -20,6 +22,7 @@ from metadata_assets.engine.health import Concern, Health, health
 from metadata_assets.orchestration import internals, results
 from metadata_assets.orchestration.graph import PipelineGraph
 from metadata_assets.orchestration.steps import AssetStep
+from metadata_assets.state.dead_letters import DeadLetter
 
 
 def current_results(
@@ -37,11 +40,17 @@ def current_results(
         if unparsable := letters.unreadable().count():
             message = f"Unparsable records that are dead letters: {unparsable:,}."
             failed.setdefault(PARSE_ERRORS, Problem("warning", message))
-    details = {DEAD_LETTERS: {DEAD_LETTERS: sum(reasons.values())} | results.reasons_table(reasons)}
+    tables = results.reasons_table(reasons) | results.letters_table(letters_of(run, step))
+    details = {DEAD_LETTERS: {DEAD_LETTERS: sum(reasons.values()), **tables}}
     return [
         results.check(name, failed.get(name), details.get(name, {}), graph.key(step))
         for name in step.checks
     ]
+
+
+def letters_of(run: RunContext, step: AssetStep) -> Iterable[DeadLetter]:
+    stream = step.step.stream
+    return run.dead_letters(stream) if step.writes and stream in run.pipeline.streams else ()
 
 
 def refresh(instance: dg.DagsterInstance, run: RunContext, graph: PipelineGraph) -> None:

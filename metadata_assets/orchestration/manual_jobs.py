@@ -5,6 +5,7 @@ from typing import Any
 
 import dagster as dg
 
+from metadata_assets.core.errors import UsageError
 from metadata_assets.core.model.aspects import Json
 from metadata_assets.core.model.report import log
 from metadata_assets.core.model.results import StepReport
@@ -20,8 +21,9 @@ from metadata_assets.orchestration.names import RETRY_JOB, identifier, job_name,
 Work = Callable[[dg.OpExecutionContext, RunContext], tuple[Mapping[str, StepReport], Json]]
 """Gives the reports whose failures fail the run, and the metadata of the step's output."""
 
+_RUNS_SHOWN = 50
 _UNDO_CONFIG = {
-    "run_id": dg.Field(str, description="The run to take back."),
+    "run_id": dg.Field(str, "", description="The run to take back. Without it, they are listed."),
     "apply": dg.Field(bool, False, description="Without it, the job only shows what it would do."),
 }
 
@@ -61,7 +63,10 @@ def manual_jobs(graph: PipelineGraph, executor: dg.ExecutorDefinition) -> list[d
 
     retrying = "Sends every dead letter again, at the source's current value."
     planning = "Shows what the next run would change on the target. It writes nothing."
-    undoing = "Takes back what a run changed, except what someone has changed since."
+    undoing = (
+        "Takes back what a run changed, except what someone has changed since. "
+        "Without `run_id`, it lists the runs that can be undone."
+    )
     return [
         job(RETRY_JOB, retrying, _retry),
         job("plan", planning, _plan),
@@ -84,13 +89,27 @@ def _plan(context: dg.OpExecutionContext, run: RunContext) -> tuple[Mapping[str,
 
 
 def _undo(context: dg.OpExecutionContext, run: RunContext) -> tuple[Mapping[str, StepReport], Json]:
-    undone, apply = undo.find(run, context.op_config["run_id"]), context.op_config["apply"]
+    run_id, apply = context.op_config["run_id"].strip(), context.op_config["apply"]
+    if not run_id and apply:
+        raise UsageError(f"Give the `run_id` of the run to take back.\n{_undoable(run)}")
+    if not run_id:
+        log.info("%s", _undoable(run))
+        return {}, {}
+    undone = undo.find(run, run_id, how_to_list=_undoable(run))
     with undo.plans(run, undone, quiet=apply) as plans:
         tables = _tables_of_all(plans)
     log.warning(undo.notice(run))
     if not apply:
         log.warning("Nothing was changed. To go ahead, launch this job with `apply: true`.")
     return Run.undo(run, undone).execute_all().steps if apply else {}, tables
+
+
+def _undoable(run: RunContext) -> str:
+    if not (lines := undo.listing(run)):
+        return "No run can be undone."
+    heading = "These runs can be undone. Launch this job with one's id as `run_id`."
+    more = [f"and {left:,} older ones"] if (left := len(lines[_RUNS_SHOWN:])) else []
+    return "\n".join([heading, *lines[:_RUNS_SHOWN], *more])
 
 
 def _tables_of_all(plans: Sequence[Plan]) -> Json:
@@ -115,6 +134,6 @@ def _tables(plan: Plan) -> Json:
         for urn, lines in found
     ]
     tables: dict[str, Any] = {"dangers": dangers, "counts": counts, "examples": examples}
-    advice = {"advice": text.ADVICE} if text.needs_advice(plan) else {}
+    advice = {"advice": plan.advice} if text.needs_advice(plan) else {}
     shown = {name: results.table(rows) for name, rows in tables.items() if rows}
     return {"summary": text.conclusion(plan), **advice, **shown}

@@ -1,26 +1,62 @@
 """A step's report as Dagster shows it: metadata and check results."""
 
 from collections.abc import Iterable, Mapping
+from itertools import islice
 from typing import Any
 
 import dagster as dg
 
 from metadata_assets.core.model.aspects import Json
 from metadata_assets.core.model.report import COMPLETE, DEAD_LETTERS, Problem, Verification
-from metadata_assets.core.model.results import StepReport
+from metadata_assets.core.model.results import WRITTEN, StepReport
+from metadata_assets.state.dead_letters import DeadLetter
 
 BY_REASON = "dead_letters_by_reason"
 _REASONS_SHOWN = 20
+_LETTERS_SHOWN, _REASON_LENGTH = 50, 500
+_SCALARS = (int, float, str, dg.MetadataValue)
 
 
-def metadata(report: StepReport) -> dict[str, Any]:
-    figures = report.figures
-    shown: Json = {name: n for name, n in figures.items() if isinstance(n, int | float | str)}
-    if report.delivery.opened_sink:
-        shown["dagster/row_count"] = report.delivery.written
+def metadata(report: StepReport, totals: Json | None = None) -> dict[str, Any]:
+    """Leads with the outcome and what was delivered. Figures that are zero are left out."""
+    written = report.delivery.written
+    shown: Json = {"summary": _summary(report), WRITTEN: written, "dagster/row_count": written}
+    figures = report.sink | (totals or {}) | report.source
+    shown |= {name: it for name, it in figures.items() if isinstance(it, _SCALARS)} | shown
     shown |= reasons_table(report.delivery.dead_letters_by_reason)
     shown |= _verification_tables(report.verification) if report.verification else {}
-    return shown | {"report": dg.MetadataValue.json(report.to_json())}
+    return without_zeros(shown) | {"report": dg.MetadataValue.json(report.to_json())}
+
+
+def without_zeros(figures: Json) -> Json:
+    return {name: it for name, it in figures.items() if it not in (0, "")}
+
+
+def _summary(report: StepReport) -> str:
+    if report.verification:
+        return report.verification.summary
+    counts = report.delivery
+    parts = {
+        "Records written": counts.written,
+        "Sent and unconfirmed": counts.unconfirmed,
+        "Not delivered": counts.dead_letters,
+        "Removals held": counts.removals_held,
+        "Other failures": len(report.failures_besides_dead_letters),
+        "Warnings": len(report.warnings),
+    }
+    if counts.opened_sink and not (counts.written or counts.unconfirmed or report.failures):
+        lead = ["Nothing new to write."]
+    else:
+        lead = []
+    return " ".join([*lead, *(f"{words}: {count:,}." for words, count in parts.items() if count)])
+
+
+def letters_table(letters: Iterable[DeadLetter]) -> dict[str, dg.TableMetadataValue]:
+    rows = [
+        {"urn": it.record.urn, "aspect": it.record.aspect, "reason": it.reason[:_REASON_LENGTH]}
+        for it in islice(letters, _LETTERS_SHOWN)
+    ]
+    return {"dead_letter_records": table(rows)} if rows else {}
 
 
 def _verification_tables(found: Verification) -> Json:
@@ -54,13 +90,15 @@ def reasons_table(reasons: Mapping[str, int] | None) -> dict[str, dg.TableMetada
     return {BY_REASON: table(rows[:_REASONS_SHOWN])} if rows else {}
 
 
-def check_of(name: str, report: StepReport) -> dg.AssetCheckResult:
+def check_of(
+    name: str, report: StepReport, letters: Iterable[DeadLetter] = ()
+) -> dg.AssetCheckResult:
     failed, figure = report.failed_checks.get(name), report.figures.get(name)
     if name == COMPLETE and report.failures:
         failed = Problem("failure", "\n".join(report.failures))
     details = {} if figure is None else {name: figure}
     if name == DEAD_LETTERS:
-        details |= reasons_table(report.delivery.dead_letters_by_reason)
+        details |= reasons_table(report.delivery.dead_letters_by_reason) | letters_table(letters)
     return check(name, failed, details)
 
 

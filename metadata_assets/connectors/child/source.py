@@ -1,9 +1,12 @@
 """Runs the official pipeline, with the parent as its sink and the keeper of its state."""
 
+import logging
+import warnings
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from datahub.configuration.common import ConfigModel
+from datahub.ingestion.api import source as source_api
 from datahub.ingestion.api.common import EndOfStream
 from datahub.ingestion.api.ingestion_job_checkpointing_provider_base import (
     IngestionCheckpointingProviderBase,
@@ -63,6 +66,7 @@ def run(parent: Parent, request: dict[str, Any]) -> None:
                 except Exception as error:
                     parent.fail("transient", f"cannot save its state: {errors.describe(error)}")
 
+    _leave_warnings_to_the_report()
     sink_registry.register(_SINK, ToParent)
     _stand_in_for_server(parent, request["state"])
     pipeline = Connector.create(
@@ -86,6 +90,24 @@ def run(parent: Parent, request: dict[str, Any]) -> None:
     report["warnings"] = [*report.get("warnings", ()), *deprecations]
     report["failures"] = [*report.get("failures", ()), *pipeline.sink.get_report().failures]
     parent.send("done", {"finished": pipeline.asked_to_commit, "report": report})
+
+
+def _leave_warnings_to_the_report() -> None:
+    """The official client also logs what it reports, and the parent shows the report."""
+
+    def lower(record: logging.LogRecord) -> bool:
+        if record.pathname != source_api.__file__:  # A report's entry is logged as its caller's.
+            record.levelno = logging.DEBUG
+        return True
+
+    logging.getLogger(source_api.__name__).addFilter(lower)
+    show = warnings.showwarning
+
+    def show_unless_reported(message: Any, *details: Any) -> None:
+        if str(message) not in get_global_warnings():
+            show(message, *details)
+
+    warnings.showwarning = show_unless_reported
 
 
 def _stand_in_for_server(parent: Parent, saved: dict[str, Any]) -> None:

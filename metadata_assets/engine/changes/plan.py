@@ -92,6 +92,8 @@ class Plan:
         """`sent` counts the distinct keys that the records have or delete."""
         self._kept, self.target, self.report = kept, target, report
         self.timeseries_values, self.is_undo = timeseries_values, False
+        self.advice = ""
+        """How the recipe could keep what others have set."""
         self.aspects = defaultdict[Group, Counter[Effect]](Counter)
         self.entities = defaultdict[str, Counter[Effect]](Counter)
         """By entity type: those that are created, and those that are removed."""

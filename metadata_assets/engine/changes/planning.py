@@ -35,6 +35,7 @@ from metadata_assets.sources.base import Stream
 from metadata_assets.state.changes import KeptChanges
 from metadata_assets.state.inventory import WAITING, Entry, Mark
 from metadata_assets.state.store import scratch_store
+from metadata_assets.transformers import overwritten_aspects
 
 Records = Callable[[Target, AspectReader, Report], Iterable[Sequence[Proposal]]]
 """Gives what would be sent to one place of the target, in order."""
@@ -138,7 +139,26 @@ def plans_of(pipeline: Pipeline, records: Records, report: Report) -> Iterator[l
             kept = KeptChanges(scratch, pipeline.name, "plan", place.place)
             sent, events = _note_effects(records(place, reader, report), reader, kept)
             plans.append(Plan(kept, reader, sent, events, report))
+            plans[-1].advice = _advice(pipeline)
         yield plans
+
+
+def _advice(pipeline: Pipeline) -> str:
+    """Says what in this recipe makes it overwrite what others have set."""
+    recipe, remedies = pipeline.recipe, list[str]()
+    if ownership.is_scan(pipeline):
+        if not recipe.keep_edits:
+            remedies.append("leave out `keep_edits: false`")
+        if overwritten_aspects(recipe.transformers):
+            remedies.append("leave out `semantics: OVERWRITE`")
+    elif any(getattr(it.config, "semantics", None) == "OVERWRITE" for it in recipe.transformers):
+        remedies.append("give the transformer `semantics: PATCH`")
+    else:
+        return (
+            f"The source `{recipe.source.type}` replaces each aspect whole. To keep what others "
+            "have set, add it at the source, or leave that aspect out."
+        )
+    return f"To keep what others have set, {' and '.join(remedies)}." if remedies else ""
 
 
 def _note_effects(

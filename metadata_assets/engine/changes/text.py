@@ -6,10 +6,6 @@ from metadata_assets.core.model.report import REMOVALS
 from metadata_assets.engine.changes import wording
 from metadata_assets.engine.changes.plan import EFFECTS, Plan
 
-ADVICE = (
-    "To keep what others have set, leave out `semantics: OVERWRITE` and `keep_edits: false`. With "
-    "the sources `datahub` and `file`, give the transformer `semantics: PATCH`."
-)
 LEFT = "aspects_changed_since"
 _LINES_PER_EXAMPLE = 8
 
@@ -21,7 +17,7 @@ def danger_lines(plan: Plan) -> Iterator[str]:
         yield from (f"  {name} of {urn}" if name else f"  {urn}" for urn, name in named)
         yield from _more(count - len(named), "  ")
     if needs_advice(plan):
-        yield ADVICE
+        yield plan.advice
 
 
 def held_lines(plan: Plan) -> Iterator[str]:
@@ -33,7 +29,11 @@ def held_lines(plan: Plan) -> Iterator[str]:
 
 
 def needs_advice(plan: Plan) -> bool:
-    return not plan.is_undo and any(plan.danger_counts[kind] for kind in wording.LOSSES)
+    return (
+        bool(plan.advice)
+        and not plan.is_undo
+        and any(plan.danger_counts[kind] for kind in wording.LOSSES)
+    )
 
 
 def count_lines(plan: Plan) -> Iterator[str]:

@@ -32,6 +32,7 @@ ASPECTS_DELETED, ENTITIES_DELETED = "aspects_deleted", "entities_deleted"
 UNDO = "undo"
 
 _MAX_MERGES = 4
+_HOW_TO_LIST = "`metadata-assets undo` with no id lists those that can."
 
 Page = Sequence[Sequence[AspectChange]]
 """The changes of some entities, as a list for each."""
@@ -85,7 +86,7 @@ def notice(run: RunContext) -> str:
     return " ".join(sentences)
 
 
-def find(run: RunContext, run_id: str) -> ChangingRun:
+def find(run: RunContext, run_id: str, how_to_list: str = _HOW_TO_LIST) -> ChangingRun:
     """Finds the run with this id, or the only one whose id starts so."""
     comparable_places(run.pipeline, Report(quiet=True))
     name, wanted = run.pipeline.name, run_id.strip()
@@ -98,7 +99,7 @@ def find(run: RunContext, run_id: str) -> ChangingRun:
         raise UsageError(
             f"{name} has kept nothing of a run `{wanted}`. A run can be undone for {days} days "
             "(`undo.keep_days`), if it wrote something and `undo.enabled` held. "
-            "`metadata-assets undo` with no id lists those that can."
+            f"{how_to_list}"
         )
     if found[0].target != (target := run.pipeline.target.identity):
         raise UsageError(f"That run wrote to {found[0].target}, and the recipe now names {target}.")
