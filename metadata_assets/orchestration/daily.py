@@ -11,6 +11,7 @@ from typing import Any
 import dagster as dg
 
 from metadata_assets.core.errors import UsageError
+from metadata_assets.core.model.aspects import Json
 from metadata_assets.core.model.report import DEAD_LETTERS
 from metadata_assets.core.model.results import WRITTEN, StepReport
 from metadata_assets.engine import days
@@ -21,7 +22,10 @@ from metadata_assets.orchestration.names import FIRST_DAY_TAG, identifier
 from metadata_assets.orchestration.steps import AssetStep
 from metadata_assets.recipe.loader import Outline
 
+CAUSE = "cause"
 _BACKFILL_TAG = "dagster/backfill"
+_ROW_COUNT = "dagster/partition_row_count"
+_DAYS_SHOWN = 20
 
 Event = dg.MaterializeResult[Any] | dg.AssetMaterialization | dg.AssetObservation
 
@@ -67,10 +71,26 @@ def daily_assets(graph: PipelineGraph, steps: Sequence[AssetStep]) -> dg.AssetsD
         def conclude(run: RunContext) -> None:
             # Dagster shows the checks of the run that began last, which may have ended first.
             checks.refresh(context.instance, run, graph)
-            execution.fail_if_incomplete(context, outline, run.stored_steps())
+            reports = run.stored_steps()
+            lines = [
+                f"{step.name}, {day}: {_in_words(figures)}"
+                for step in selected
+                for day, figures in _days(context, step, run, reports[step.step.name]).items()
+                if CAUSE in figures
+            ]
+            if more := len(lines[_DAYS_SHOWN:]):
+                lines[_DAYS_SHOWN:] = [f"and {more:,} more"]
+            execution.fail_if_incomplete(context, outline, reports, "\n".join(lines))
 
         for step in selected:
-            yield from execution.execute(context, outline, partial(work, step))
+            try:
+                yield from execution.execute(context, outline, partial(work, step))
+            except dg.Failure as failure:
+                if not failure.allow_retries:
+                    for day in _partitions(context):
+                        metadata = {CAUSE: failure.description}
+                        yield dg.AssetObservation(graph.key(step), partition=day, metadata=metadata)
+                raise
         yield from execution.execute(context, outline, current_checks)
         execution.execute(context, outline, conclude)
 
@@ -85,34 +105,61 @@ def _materializations(
     report: StepReport,
 ) -> list[Event]:
     """Materializes each day that is in order, with its own figures, and observes the others."""
-    if not (context.has_partition_key or context.has_partition_key_range):
+    if not (figures := _days(context, step, run, report)):
         return [dg.MaterializeResult(asset_key=key, metadata=results.metadata(report))]
-    figures = {day: _figures(report, report.by_day.get(day, {})) for day in context.partition_keys}
-    faults = [fault for fault in days.open_faults(run) if fault.step == step.name]
-    with_letters = (day for day, of_day in figures.items() if of_day.get(DEAD_LETTERS))
-    if not (bad := figures.keys() & {*days.failed_days(faults), *with_letters}):
+    if not (bad := [day for day, of_day in figures.items() if CAUSE in of_day]):
         for day, metadata in figures.items():
             context.add_asset_metadata(metadata, asset_key=key, partition_key=day)
         return [dg.MaterializeResult(asset_key=key)]
     context.log.error(f"{step.name} is not materialized for {days.listed(bad, most=50)}.")
     return [
-        (dg.AssetObservation if day in bad else dg.AssetMaterialization)(
-            key, partition=day, metadata=metadata
-        )
+        dg.AssetObservation(key, _in_words(metadata), day, metadata)
+        if CAUSE in metadata
+        else dg.AssetMaterialization(key, partition=day, metadata=metadata)
         for day, metadata in figures.items()
     ]
 
 
-def _figures(report: StepReport, counts: Mapping[str, int]) -> dict[str, int]:
+def _partitions(context: dg.AssetExecutionContext) -> Sequence[str]:
+    """Gives none for a window that is not whole days."""
+    has_days = context.has_partition_key or context.has_partition_key_range
+    return context.partition_keys if has_days else []
+
+
+def _days(
+    context: dg.AssetExecutionContext, step: AssetStep, run: RunContext, report: StepReport
+) -> dict[str, Json]:
+    """Gives each day's figures. Those of a day that has failed begin with its cause."""
+    faults = [it for it in days.open_faults(run) if it.step == step.name]
+    causes = {day: it.message for it in faults if it.severity == "failure" for day in it.days}
+    found = dict[str, Json]()
+    for day in _partitions(context):
+        figures, cause = _figures(report, report.by_day.get(day, {})), causes.get(day)
+        if not cause and figures.get(DEAD_LETTERS) and step.step.stream:
+            reasons = run.dead_letters(step.step.stream).of_backfill("", [day]).count_by_reason()
+            cause = next(iter(reasons), "Records were not delivered.")
+        found[day] = {CAUSE: cause, **figures} if cause else figures
+    return found
+
+
+def _in_words(figures: Json) -> str:
+    counts = (
+        f"{name.removeprefix('total_').replace('_', ' ')} {count:,}"
+        for name, count in figures.items()
+        if name not in (CAUSE, _ROW_COUNT)
+    )
+    return f"{', '.join(counts)}. Cause: {figures[CAUSE].splitlines()[0]}"
+
+
+def _figures(report: StepReport, counts: Mapping[str, int]) -> Json:
     if report.verifies:
         return {"matched": 0, **counts}
     letters = counts.get(DEAD_LETTERS, 0)
     sent = counts.get("records", 0) - letters
     return {
         "unconfirmed" if report.delivery.unconfirmed else WRITTEN: sent,
-        "dagster/partition_row_count": sent,
-        DEAD_LETTERS: letters,
-        "unparsable": counts.get("unparsable", 0),
+        _ROW_COUNT: sent,
+        **results.without_zeros({DEAD_LETTERS: letters, "unparsable": counts.get("unparsable")}),
     }
 
 

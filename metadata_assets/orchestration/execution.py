@@ -126,7 +126,7 @@ def execute(context: Context, outline: Outline, work: Callable[[RunContext], T])
 
 
 def fail_if_incomplete(
-    context: Context, outline: Outline, reports: Mapping[str, StepReport]
+    context: Context, outline: Outline, reports: Mapping[str, StepReport], details: str = ""
 ) -> None:
     """Fails the Dagster run if the command line would end these steps with exit 1."""
     failures = [f"{name}: {text}" for name, report in reports.items() for text in report.failures]
@@ -139,4 +139,4 @@ def fail_if_incomplete(
         failures[_FAILURES_SHOWN:] = [f"The steps' reports hold {more} more."]
     if outline.sink.resumable and any(it.delivery.dead_letters for it in reports.values()):
         failures.append(f"The job {job_name(outline, RETRY_JOB)} sends the dead letters again.")
-    raise dg.Failure("\n\n".join(failures), allow_retries=False)
+    raise dg.Failure("\n\n".join(filter(None, [details, *failures])), allow_retries=False)

@@ -107,7 +107,7 @@ def _undo(context: dg.OpExecutionContext, run: RunContext) -> tuple[Mapping[str,
 def _undoable(run: RunContext) -> str:
     if not (lines := undo.listing(run)):
         return "No run can be undone."
-    heading = "These runs can be undone. Launch this job with one's id as `run_id`."
+    heading = "These runs can be undone. Launch this job again, with an id as `run_id`."
     more = [f"and {left:,} older ones"] if (left := len(lines[_RUNS_SHOWN:])) else []
     return "\n".join([heading, *lines[:_RUNS_SHOWN], *more])
 
@@ -135,5 +135,5 @@ def _tables(plan: Plan) -> Json:
     ]
     tables: dict[str, Any] = {"dangers": dangers, "counts": counts, "examples": examples}
     advice = {"advice": plan.advice} if text.needs_advice(plan) else {}
-    shown = {name: results.table(rows) for name, rows in tables.items() if rows}
+    shown = {name: results.markdown_table(rows) for name, rows in tables.items() if rows}
     return {"summary": text.conclusion(plan), **advice, **shown}

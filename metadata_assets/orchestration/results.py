@@ -1,6 +1,7 @@
 """A step's report as Dagster shows it: metadata and check results."""
 
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
@@ -13,23 +14,33 @@ from metadata_assets.state.dead_letters import DeadLetter
 
 BY_REASON = "dead_letters_by_reason"
 _REASONS_SHOWN = 20
+_MARKDOWN = re.compile(r"[\\`*_~|<>&\[\]]")
 _LETTERS_SHOWN, _REASON_LENGTH = 50, 500
-_SCALARS = (int, float, str, dg.MetadataValue)
 
 
-def metadata(report: StepReport, totals: Json | None = None) -> dict[str, Any]:
+def metadata(
+    report: StepReport, totals: Json | None = None, letters: Iterable[DeadLetter] = ()
+) -> dict[str, Any]:
     """Leads with the outcome and what was delivered. Figures that are zero are left out."""
-    written = report.delivery.written
-    shown: Json = {"summary": _summary(report), WRITTEN: written, "dagster/row_count": written}
-    figures = report.sink | (totals or {}) | report.source
-    shown |= {name: it for name, it in figures.items() if isinstance(it, _SCALARS)} | shown
-    shown |= reasons_table(report.delivery.dead_letters_by_reason)
-    shown |= _verification_tables(report.verification) if report.verification else {}
-    return without_zeros(shown) | {"report": dg.MetadataValue.json(report.to_json())}
+    counts = report.delivery
+    leading: Json = {
+        "summary": _summary(report),
+        WRITTEN: counts.written,
+        "dagster/row_count": counts.written,
+        "unconfirmed": counts.unconfirmed,
+        DEAD_LETTERS: counts.dead_letters,
+        **letters_table(letters),
+        **reasons_table(counts.dead_letters_by_reason),
+        **(totals or {}),
+    }
+    figures = {name: n for name, n in report.figures.items() if isinstance(n, int | float | str)}
+    tables = _verification_tables(report.verification) if report.verification else {}
+    shown = without_zeros(leading | figures | leading | tables)
+    return shown | {"report": dg.MetadataValue.json(report.to_json())}
 
 
 def without_zeros(figures: Json) -> Json:
-    return {name: it for name, it in figures.items() if it not in (0, "")}
+    return {name: it for name, it in figures.items() if it not in (0, "", None)}
 
 
 def _summary(report: StepReport) -> str:
@@ -39,15 +50,13 @@ def _summary(report: StepReport) -> str:
     parts = {
         "Records written": counts.written,
         "Sent and unconfirmed": counts.unconfirmed,
-        "Not delivered": counts.dead_letters,
+        "Records not delivered": counts.dead_letters,
         "Removals held": counts.removals_held,
         "Other failures": len(report.failures_besides_dead_letters),
         "Warnings": len(report.warnings),
     }
-    if counts.opened_sink and not (counts.written or counts.unconfirmed or report.failures):
-        lead = ["Nothing new to write."]
-    else:
-        lead = []
+    is_idle = counts.opened_sink and not (counts.written or counts.unconfirmed or report.failures)
+    lead = ["Nothing new to write."] * is_idle
     return " ".join([*lead, *(f"{words}: {count:,}." for words, count in parts.items() if count)])
 
 
@@ -83,6 +92,17 @@ def _verification_tables(found: Verification) -> Json:
 def table(rows: Iterable[Json]) -> dg.TableMetadataValue:
     """Dagster needs at least one row."""
     return dg.MetadataValue.table([dg.TableRecord(row) for row in rows])
+
+
+def markdown_table(rows: Sequence[Json]) -> dg.MarkdownMetadataValue:
+    """For a run's log, which breaks the words of a `table` to make it fit."""
+
+    def line(cells: Iterable[object]) -> str:
+        texts = (_MARKDOWN.sub(r"\\\g<0>", " ".join(str(cell).split())) for cell in cells)
+        return f"| {' | '.join(texts)} |"
+
+    lines = [line(rows[0]), "|---" * len(rows[0]) + "|", *(line(row.values()) for row in rows)]
+    return dg.MetadataValue.md("\n".join(lines))
 
 
 def reasons_table(reasons: Mapping[str, int] | None) -> dict[str, dg.TableMetadataValue]:

@@ -63,7 +63,7 @@ def _copy(outline: Outline, step: Step, deps: list[dg.AssetKey]) -> AssetStep:
     if stream.writes:
         checks |= {DEAD_LETTERS: "No record waits as a dead letter.", **outline.sink.checks}
     how = " A backfill copies these by UTC day, and leaves the checkpoint alone." * step.by_day
-    kinds = frozenset({outline.source.kind or "python"})
+    kinds = frozenset({outline.source.kind or (stream.origin[1] if stream.origin else "python")})
     return AssetStep(step, step.name, stream.description + how, deps, checks, kinds)
 
 

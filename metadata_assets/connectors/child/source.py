@@ -103,9 +103,9 @@ def _leave_warnings_to_the_report() -> None:
     logging.getLogger(source_api.__name__).addFilter(lower)
     show = warnings.showwarning
 
-    def show_unless_reported(message: Any, *details: Any) -> None:
+    def show_unless_reported(message: Any, *details: Any, **more: Any) -> None:
         if str(message) not in get_global_warnings():
-            show(message, *details)
+            show(message, *details, **more)
 
     warnings.showwarning = show_unless_reported
 

@@ -91,7 +91,9 @@ def report_left(letters: DeadLetters, report: Report, advice: str = _ADVICE) -> 
         others = f"{len(reasons) - len(shown):,} other reasons"
         reasons = shown | {others: total - sum(shown.values())}
     report.delivery.dead_letters_by_reason = reasons
-    by_reason = {letter.reason_group: letter for letter in reversed(next(letters.pages(), []))}
-    examples = [f"{it.record.aspect} of {it.record.urn}: {it.reason}" for it in by_reason.values()]
+    page = next(letters.pages(), [])
+    by_reason = {letter.reason_group: letter for letter in reversed(page)}
+    chosen = {it.id: it for it in (*by_reason.values(), *page)}  # One of each reason comes first.
+    examples = [f"{it.record.aspect} of {it.record.urn}: {it.reason}" for it in chosen.values()]
     text = f"{total:,} {'record was' if total == 1 else 'records were'} not delivered."
     report.note(Problem("failure", text, DEAD_LETTERS, advice, tuple(examples[:3])))
