@@ -8,6 +8,7 @@ from benchmarks import (
     copy,
     kafka,
     large_rows,
+    loading,
     mysql_scan,
     plan,
     verify,
@@ -29,6 +30,7 @@ for benchmark, share in (
     (large_rows, large_megabytes),
     (verify_large_rows, large_megabytes),
     (backfill, size // 100),
+    (loading, max(size * 300 // 1_000_000, 1)),
 ):
     print(f"\n== python -m {benchmark.__name__} --size {share}", flush=True)
     benchmark.main(share)

@@ -113,7 +113,7 @@ def _materializations(
         return [dg.MaterializeResult(asset_key=key)]
     context.log.error(f"{step.name} is not materialized for {days.listed(bad, most=50)}.")
     return [
-        dg.AssetObservation(key, _in_words(metadata), day, metadata)
+        dg.AssetObservation(key, _in_words(metadata), metadata, day)
         if CAUSE in metadata
         else dg.AssetMaterialization(key, partition=day, metadata=metadata)
         for day, metadata in figures.items()

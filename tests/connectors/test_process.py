@@ -63,6 +63,12 @@ def test_records_get_our_transformers_and_dead_letters(recipe, gms):
     ]
 
 
+def test_each_warning_is_printed_once(recipe):
+    said = invoke("run", recipe(tables(names=["a"], then=["complain"]))).stderr
+    texts = ("It has no key", "No access", "names is deprecated")
+    assert [said.count(text) for text in texts] == [1, 1, 1], said
+
+
 def test_its_report_becomes_ours_and_its_secret_stays_put(recipe, official, tmp_path, monkeypatch):
     secret = "-----BEGIN KEY-----\nc2VjcmV0LWtleS1saW5l\n-----END KEY-----"
     monkeypatch.setenv("SENTRY_DSN", "unusable")

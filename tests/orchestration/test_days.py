@@ -95,10 +95,40 @@ def test_a_retry_that_resumes_still_counts_every_day(dagster, gms, copy_recipe, 
     assert (result.success, retries(result), dagster.figures()) == (True, 1, ROWS)
 
 
+def observed(result):
+    events = (
+        it.event_specific_data.asset_observation for it in result.get_asset_observation_events()
+    )
+    return {
+        it.partition: {name: value.value for name, value in it.metadata.items()} for it in events
+    }
+
+
+def test_a_day_that_fails_at_once_has_its_figures_and_its_cause(dagster, gms, copy_recipe):
+    gms.faults.refuse(is_bad)
+    result = dagster.backfill(copy_recipe())
+    [(day, shown)] = observed(result).items()
+    assert (day, shown["total_records_written"], shown["dead_letters"]) == (name(3), 4, 1)
+    assert "Failed to validate" in shown["cause"]
+    [failure] = result.get_step_failure_events()
+    line = f"{BY_DAY}, {name(3)}: records written 4, dead letters 1. Cause: {shown['cause']}"
+    assert line in failure.step_failure_data.error.message
+
+
+def test_each_day_of_an_outage_has_its_cause(dagster, gms, copy_recipe):
+    gms.faults.fail(503, times=None)
+    recipe = copy_recipe({"retry_max_times": 0}, {"orchestration": {"retries": 0}})
+    shown = observed(dagster.backfill(recipe))
+    assert [*shown] == [*map(name, ROWS)] and all("503" in it["cause"] for it in shown.values())
+    assert dagster.failed_days() == [*ROWS]
+
+
 def test_a_refused_record_fails_its_day_alone_until_it_is_delivered(dagster, gms, copy_recipe):
     gms.faults.refuse(is_bad)
     assert not dagster.backfill(recipe := copy_recipe()).success
     assert (dagster.figures(), dagster.failed_days()) == ({1: 3, 2: 0, 4: 1}, [3])
+    [letter] = dagster.check("dead_letters").metadata["dead_letter_records"].records
+    assert letter.data["urn"] == dataset("3_0")
     [row] = dagster.check("dead_letters").metadata["dead_letters_by_reason"].records
     assert row.data["count"] == 1 and "Failed to validate" in row.data["reason"]
 

@@ -25,12 +25,7 @@ def test_the_graph_of_a_copy(tmp_path):
         "c/verification": ["c/timeseries_aspects"],
         "c/versioned_aspects_by_day": ["c/source/database"],
         "c/timeseries_aspects_by_day": ["c/source/topic", "c/versioned_aspects_by_day"],
-        "c/target": [
-            "c/timeseries_aspects",
-            "c/timeseries_aspects_by_day",
-            "c/versioned_aspects",
-            "c/versioned_aspects_by_day",
-        ],
+        "c/target": ["c/timeseries_aspects", "c/timeseries_aspects_by_day"],
     }
     assert selected(definitions, "c_run") == {"versioned_aspects", "timeseries_aspects"}
     assert selected(definitions, "c_verify") == {"verification"}
@@ -59,7 +54,9 @@ def test_a_broken_recipe_shows_as_such_and_leaves_the_others(tmp_path):
     definitions = build_definitions(tmp_path)
     assert "a/versioned_aspects" in graph(definitions)
     specs = definitions.resolve_all_asset_specs()
-    broken = sorted((it.key, it.description) for it in specs if it.group_name == "broken_recipes")
+    broken = sorted(
+        (it.key.path[-1], it.description) for it in specs if it.group_name == "broken_recipes"
+    )
     causes = ["same name", "Did you mean `pipeline_name`", "not valid YAML"]
     assert all(cause in text for cause, (_, text) in zip(causes, broken, strict=True))
 
@@ -75,8 +72,8 @@ def test_any_pipeline_name_loads(tmp_path):
     ]
     for number, name in enumerate(names):
         write_recipe(tmp_path, WHOLE_COPY, REST, name=str(number), pipeline_name=name)
-    keys = [key for key in graph(build_definitions(tmp_path)) if key.endswith("/target")]
-    assert len(keys) == len(names) and "prod-to.staging/target" in keys
+    keys = [key for key in graph(build_definitions(tmp_path)) if key.endswith("/verification")]
+    assert len(keys) == len(names) and "prod-to.staging/verification" in keys
 
 
 @pytest.mark.slow

@@ -57,6 +57,20 @@ def test_a_refusal_fails_the_run_once_and_alerts(refused, copy_recipe, tmp_path,
     assert dataset(1) in text and "copy_retry_dead_letters" in text
 
 
+def test_records_that_are_refused_for_one_reason_are_all_named(table, gms, copy_recipe):
+    table.fill(5)
+    urns = {dataset(number) for number in range(3)}
+    gms.faults.refuse(lambda proposal: proposal.urn in urns)
+    result = execute(copy_recipe())
+    [check] = (it for it in result.get_asset_check_evaluations() if it.check_name == "dead_letters")
+    [event] = result.get_asset_materialization_events()
+    for metadata in (check.metadata, event.materialization.metadata):
+        rows = [it.data for it in metadata["dead_letter_records"].records]
+        assert {row["urn"] for row in rows} == urns
+        assert all("Failed to validate" in row["reason"] for row in rows)
+    assert all(urn in error_of(result).message for urn in urns)
+
+
 def test_the_later_steps_still_run(refused, copy_recipe):
     result = execute(copy_recipe(top=VERIFIED))
     assert not result.success and "verified" in checks(result)
@@ -84,9 +98,14 @@ def test_an_outage_that_outlasts_the_retries_leads_with_its_cause(
 def test_an_idle_run_shows_the_last_real_figures(table, copy_recipe):
     table.fill(5)
     first = execute(copy_recipe())
-    assert shown(first)["dagster/row_count"] == 5
+    assert [*shown(first).items()][:3] == [
+        ("summary", "Records written: 5."),
+        ("total_records_written", 5),
+        ("dagster/row_count", 5),
+    ]
     idle = shown(execute(copy_recipe()))
-    assert (idle["total_records_written"], idle["written_by_all_runs"]) == (0, 5)
+    assert [*idle.items()][:2] == [("summary", "Nothing new to write."), ("written_by_all_runs", 5)]
+    assert 0 not in idle.values()
     assert (idle["last_write_records"], idle["last_write_run"]) == (5, first.run_id)
 
 

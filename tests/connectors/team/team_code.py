@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 
 from datahub.configuration.common import ConfigModel
+from datahub.configuration.validate_field_rename import pydantic_renamed_field
 from datahub.emitter.mce_builder import make_dataset_urn
 from datahub.emitter.mcp import MetadataChangeProposalWrapper
 from datahub.ingestion.api.workunit import MetadataWorkUnit
@@ -43,6 +44,7 @@ class TablesConfig(StatefulIngestionConfigBase):
     anything: dict = {}  # noqa: RUF012
     then: list[str] = []  # noqa: RUF012
     """The methods of `Tables` to call after the last table."""
+    _renamed = pydantic_renamed_field("names", "tables")
 
 
 class Tables(StatefulIngestionSourceBase):

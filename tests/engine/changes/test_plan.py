@@ -167,6 +167,14 @@ def test_emptied_lineage_properties_and_links_are_three_dangers(server):
     }
 
 
+def test_a_recipe_with_no_transformer_gets_advice_that_applies(server):
+    server.run((A, "globalTags", tags("ByHand")))
+    server.offer((A, "globalTags", tags("Gold")))
+    shown = invoke("plan", server.recipe).stdout
+    assert "The source `file` replaces each aspect whole." in shown
+    assert "transformer" not in shown and "keep_edits" not in shown
+
+
 @pytest.mark.parametrize(("semantics", "lost"), [("OVERWRITE", True), ("PATCH", False)])
 def test_it_leads_with_the_tags_that_a_transformer_would_overwrite(server, semantics, lost):
     server.run((A, "status", LIVE))
