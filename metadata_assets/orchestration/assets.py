@@ -58,7 +58,7 @@ def step_asset(graph: PipelineGraph, asset: AssetStep) -> dg.AssetsDefinition:
 
 
 def _metadata(run: RunContext, asset: AssetStep, report: StepReport) -> Json:
-    shown = results.metadata(report, totals.metadata(run, asset), checks.letters_of(run, asset))
+    shown = results.metadata(report, totals.metadata(run, asset))
     if asset.name == "flink_jobs":
         from metadata_assets.orchestration.flink.states import jobs_table  # It loads the source.
 

@@ -36,7 +36,13 @@ _SOURCE_MODULES = {
     "datahub": "metadata_assets.orchestration.change_sensor",
     "flink": "metadata_assets.orchestration.flink.sensors",
 }
-_JOBS = ("run", "backfill", "verify", "changes", RETRY_JOB, "plan", "undo")
+_ASSET_JOBS = {
+    "run": "Reads the source, and delivers its records to the target.",
+    "backfill": "Copies the chosen days, and leaves the checkpoint alone.",
+    "verify": "Compares the target with the source.",
+    "changes": "Delivers the source's changes, and leaves out the verification.",
+}
+_JOBS = (*_ASSET_JOBS, RETRY_JOB, "plan", "undo")
 
 
 def build_definitions(
@@ -162,7 +168,11 @@ def pipeline_definitions(
     tags = pipeline_tags(outline)
     asset_jobs = [
         dg.define_asset_job(
-            job_name(outline, job), [*map(graph.key, chain)], executor_def=executor, tags=tags
+            job_name(outline, job),
+            [*map(graph.key, chain)],
+            description=_ASSET_JOBS[job],
+            executor_def=executor,
+            tags=tags,
         )
         for job, chain in jobs.items()
         if chain

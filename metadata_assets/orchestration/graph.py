@@ -30,7 +30,12 @@ class PipelineGraph:
         # A failed verification stops what depends on it. A daily one speaks for other days too.
         blocking = not step.step.stream and not step.by_day
         return [
-            dg.AssetCheckSpec(name, asset=self.key(step), description=text, blocking=blocking)
+            dg.AssetCheckSpec(
+                name,
+                asset=self.key(step),
+                description=f"Passes if {text[:1].lower()}{text[1:]}",
+                blocking=blocking,
+            )
             for name, text in step.checks.items()
         ]
 

@@ -18,9 +18,7 @@ _MARKDOWN = re.compile(r"[\\`*_~|<>&\[\]]")
 _LETTERS_SHOWN, _REASON_LENGTH = 50, 500
 
 
-def metadata(
-    report: StepReport, totals: Json | None = None, letters: Iterable[DeadLetter] = ()
-) -> dict[str, Any]:
+def metadata(report: StepReport, totals: Json | None = None) -> dict[str, Any]:
     """Leads with the outcome and what was delivered. Figures that are zero are left out."""
     counts = report.delivery
     leading: Json = {
@@ -29,7 +27,6 @@ def metadata(
         "dagster/row_count": counts.written,
         "unconfirmed": counts.unconfirmed,
         DEAD_LETTERS: counts.dead_letters,
-        **letters_table(letters),
         **reasons_table(counts.dead_letters_by_reason),
         **(totals or {}),
     }
@@ -130,7 +127,8 @@ def check(
         asset_key=asset,
         check_name=name,
         passed=not failed,
-        description=failed.message if failed else None,
+        # Dagster shows it as Markdown, which would join the lines.
+        description=failed.message.replace("\n", "  \n") if failed else None,
         severity=dg.AssetCheckSeverity.WARN if only_warns else dg.AssetCheckSeverity.ERROR,
         metadata=details,
     )

@@ -10,6 +10,7 @@ from metadata_assets import Proposal, SinkResource, StateResource, UsageError, b
 from metadata_assets.orchestration import execution, orphans
 from metadata_assets.orchestration.launch import open_instance
 from metadata_assets.state.store import StateStore
+from tests.support.definitions import REST, WHOLE_COPY
 from tests.support.jobs import checks, execute, retries
 from tests.support.pages import ROOT, blocks
 from tests.support.pipeline import write_recipe
@@ -41,6 +42,7 @@ def refused(table, gms):
 def test_a_refusal_fails_the_run_once_and_alerts(refused, copy_recipe, tmp_path, monkeypatch):
     """With the sensor that the docs give."""
     (tmp_path / "recipes").mkdir()
+    write_recipe(tmp_path / "recipes", WHOLE_COPY, REST)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("ALERT_URL", "http://127.0.0.1/hook")
     monkeypatch.setattr("requests.post", post := mock.Mock())
@@ -63,11 +65,9 @@ def test_records_that_are_refused_for_one_reason_are_all_named(table, gms, copy_
     gms.faults.refuse(lambda proposal: proposal.urn in urns)
     result = execute(copy_recipe())
     [check] = (it for it in result.get_asset_check_evaluations() if it.check_name == "dead_letters")
-    [event] = result.get_asset_materialization_events()
-    for metadata in (check.metadata, event.materialization.metadata):
-        rows = [it.data for it in metadata["dead_letter_records"].records]
-        assert {row["urn"] for row in rows} == urns
-        assert all("Failed to validate" in row["reason"] for row in rows)
+    rows = [it.data for it in check.metadata["dead_letter_records"].records]
+    assert {row["urn"] for row in rows} == urns
+    assert all("Failed to validate" in row["reason"] for row in rows)
     assert all(urn in error_of(result).message for urn in urns)
 
 
