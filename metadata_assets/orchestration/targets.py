@@ -1,5 +1,6 @@
 """The external assets that pipelines write to. Those that share a sink meet in one."""
 
+import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import PurePath
@@ -33,9 +34,10 @@ def _spec(writers: Sequence[PipelineGraph]) -> dg.AssetSpec:
         key, group = asset_key(first.name, "target"), identifier(first.name)
         description = f"Where {first.path.name} writes"
     else:
-        # A pipeline's name keeps the key apart from that of another component's same target.
-        label = (PurePath(name).name if sink.local else name) or sink.kind
-        key, group = asset_key(GROUP, key_part(first.name), key_part(label)), GROUP
+        label = key_part((PurePath(name).name if sink.local else name) or sink.kind)
+        # The checksum tells it from another component's asset for the same target.
+        checksum = zlib.crc32(first.name.encode()) & 0xFFFF
+        key, group = asset_key(GROUP, f"{label}_{checksum:04x}"), GROUP
         description = f"Where {len(writers)} pipelines write"
     place = f": `{name.replace('`', '')}`" if name else ""
     return dg.AssetSpec(

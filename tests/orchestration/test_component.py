@@ -79,8 +79,9 @@ def test_two_load_side_by_side_and_one_runs_after_a_plain_asset(project, table, 
     specs = {it.key.to_user_string(): it for it in definitions.resolve_all_asset_specs()}
     ours = specs["eu/copy/versioned_aspects"]
     assert (ours.group_name, ours.owners) == ("copy_team", ["team:eu"])
-    assert specs["us/targets_TARGET"].tags["tier"] == "1"
-    assert {"us/x_timeseries_aspects", "us/y_timeseries_aspects"} < {*found["us/targets_TARGET"]}
+    [target] = (key for key in found if key.startswith("us/targets_"))
+    assert specs[target].tags["tier"] == "1"
+    assert {"us/x_timeseries_aspects", "us/y_timeseries_aspects"} < {*found[target]}
     assert {"copy_run", "x_run", "y_backfill"} <= {job.name for job in definitions.jobs}
 
     everything = definitions.resolve_implicit_global_asset_job_def()

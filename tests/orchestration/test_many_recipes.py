@@ -101,9 +101,9 @@ def test_pipelines_that_share_a_sink_meet_in_one_target(tmp_path, monkeypatch):
         write_recipe(tmp_path, source("postgres"), sink, name=name)
     loaded = build_definitions(tmp_path)
     assert {key: deps for key, deps in graph(loaded).items() if deps} == {
-        "targets/a/gms.example_8080": ["a/records", "b/records", "c/records"],
+        "targets/gms.example_8080_be43": ["a/records", "b/records", "c/records"],
         "d/target": ["d/records"],
-        "targets/e/UNSET": ["e/records", "f/records"],
+        "targets/UNSET_7a5a": ["e/records", "f/records"],
         "g/target": ["g/records"],
     }
     assert "hunter2" not in str(loaded.resolve_all_asset_specs())
