@@ -1,5 +1,6 @@
 """One group of assets, with its jobs and schedule, for each recipe."""
 
+import gc
 import importlib
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
@@ -62,9 +63,15 @@ def build_definitions(
 
 def location_definitions(run: internals.StartingRun | None) -> dg.Definitions:
     """Builds our own code location. For a run's process, it builds only that run's pipelines."""
-    pipelines = recipe_definitions((), as_function(None), (), run)
     shared = dg.Definitions(sensors=[SHARED_SENSOR], executor=chosen_executor())
-    return dg.Definitions.merge(shared, pipelines)
+    gc.disable()  # Nearly all of this stays, and collections would take a quarter of the time.
+    try:
+        whole = dg.Definitions.merge(shared, recipe_definitions((), as_function(None), (), run))
+        if not run:
+            internals.take_job_snapshots(whole)
+        return whole
+    finally:
+        gc.enable()
 
 
 def recipe_definitions(

@@ -55,6 +55,12 @@ def external_assets(specs: Sequence[dg.AssetSpec]) -> list[dg.AssetsDefinition]:
     return [dg.AssetsDefinition(specs=specs)] if specs else []
 
 
+def take_job_snapshots(definitions: dg.Definitions) -> None:
+    """The web server and the daemon ask at the same time, and each would have them computed."""
+    for job in definitions.get_repository_def().get_all_jobs():
+        job.get_job_snapshot_id()
+
+
 def location_tag(instance: dg.DagsterInstance, job: str, default: str) -> dict[str, str]:
     """Gives the tag by which a job's page finds its runs, as the job's last run had it."""
     for record in instance.get_run_records(dg.RunsFilter(job_name=job), limit=1):
