@@ -138,6 +138,7 @@ def test_placeholders_do_not_outnumber_the_real_assets(tmp_path):
         ({"after": "b"}, "it makes a circle"),
         ({"for_each": "none.csv"}, "cannot read none.csv"),
         ({"for_each": 3}, "pipelines.1.for_each"),
+        ({"for_each": [{"DB": "shop"}]}, "uses none of its variables"),
     ],
 )
 def test_a_fault_in_an_entry_breaks_only_its_pipelines(tmp_path, entry, cause):
@@ -150,7 +151,14 @@ def test_a_fault_in_an_entry_breaks_only_its_pipelines(tmp_path, entry, cause):
 
 
 @pytest.mark.parametrize(
-    "entry", [{"recipes": "gone.yml"}, {"recipes": ["a.yml", "../*"]}, {"recipe": "a.yml"}, "a.yml"]
+    "entry",
+    [
+        {"recipes": "gone.yml"},
+        {"recipes": ["a.yml", "../*"]},
+        {"recipe": "a.yml"},
+        "a.yml",
+        {"recipes": ".records.json"},
+    ],
 )
 def test_an_entry_that_names_no_recipe_shows_as_broken(tmp_path, entry):
     loaded = build_definitions(project(tmp_path, entry))

@@ -1,6 +1,7 @@
 """How a run ends in Dagster, and what its assets show."""
 
 import json
+import shutil
 from unittest import mock
 
 import dagster as dg
@@ -10,7 +11,6 @@ from metadata_assets import Proposal, SinkResource, StateResource, UsageError, b
 from metadata_assets.orchestration import execution, orphans
 from metadata_assets.orchestration.launch import open_instance
 from metadata_assets.state.store import StateStore
-from tests.support.definitions import REST, WHOLE_COPY
 from tests.support.jobs import checks, execute, retries
 from tests.support.pages import ROOT, blocks
 from tests.support.pipeline import write_recipe
@@ -42,7 +42,7 @@ def refused(table, gms):
 def test_a_refusal_fails_the_run_once_and_alerts(refused, copy_recipe, tmp_path, monkeypatch):
     """With the sensor that the docs give."""
     (tmp_path / "recipes").mkdir()
-    write_recipe(tmp_path / "recipes", WHOLE_COPY, REST)
+    shutil.copy(copy_recipe(), tmp_path / "recipes")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("ALERT_URL", "http://127.0.0.1/hook")
     monkeypatch.setattr("requests.post", post := mock.Mock())
