@@ -1,5 +1,6 @@
 """Judges from what a server holds whether the changes that it queued have arrived."""
 
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
@@ -10,6 +11,8 @@ from metadata_assets.core.model.compare import MATCHED, Verdict, compare
 from metadata_assets.core.model.final_state import JoinedPatches
 from metadata_assets.core.model.proposal import Proposal
 from metadata_assets.state.pending import PendingRecord
+
+_CLOCK_SKEW_SECONDS = 60
 
 
 class Reading(NamedTuple):
@@ -35,7 +38,7 @@ def has_arrived(entries: Sequence[PendingRecord], reading: Reading) -> bool:
     if not stored:
         return False
     # If someone has written since, resending would undo that, whether ours was stored or not.
-    is_newer = last_observed(stored) > max(1000 * last.added_at, last_observed(last.record))
+    is_newer = is_written_after(stored, max(1000 * last.added_at, last_observed(last.record)))
     if is_newer and not any(map(_is_restamped, changes)):
         return True
     return len(entries) > 1 and _is_result_of(changes, stored)
@@ -59,6 +62,11 @@ def _is_result_of(changes: Sequence[Proposal], stored: Proposal) -> bool:
             return False  # Sending them again gives the server's reason.
         expected = Proposal(*stored.key, value or b"")
     return compare(expected, stored, server=True).kind == MATCHED
+
+
+def is_written_after(stored: Proposal, millis: float) -> bool:
+    """A stamp in the future comes from a wrong clock, and says nothing of when it was written."""
+    return millis < last_observed(stored) <= 1000 * (time.time() + _CLOCK_SKEW_SECONDS)
 
 
 def last_observed(record: Proposal) -> int:

@@ -13,7 +13,12 @@ from typing import NamedTuple
 from metadata_assets.core.model.compare import MATCHED, compare
 from metadata_assets.core.model.proposal import Key, Proposal, content, is_event
 from metadata_assets.engine.context import OWN_RECORDS, RunContext
-from metadata_assets.engine.delivery.arrival import Reading, has_arrived, last_observed
+from metadata_assets.engine.delivery.arrival import (
+    Reading,
+    has_arrived,
+    is_written_after,
+    last_observed,
+)
 from metadata_assets.engine.delivery.confirm import Confirmer
 from metadata_assets.state.pending import PendingRecord, PendingRecords
 from metadata_assets.state.records import IdRange, entity_id, key_id
@@ -151,7 +156,7 @@ def _has_landed(risk: _Risk, stored: Proposal | None) -> bool:
         return False
     # A server may stamp a patch anew. Otherwise a later stamp is that of someone's edit.
     ours = last_observed(old) if old.change_type != "PATCH" else 0
-    if ours and last_observed(stored) > max(ours, 1000 * risk.old.added_at):
+    if ours and is_written_after(stored, max(ours, 1000 * risk.old.added_at)):
         return False
     unstamped = Proposal(*stored.key, stored.value)
     return not has_arrived(risk.newer, Reading(unstamped, compare(last, stored, server=True)))

@@ -15,7 +15,7 @@ from metadata_assets.core.errors import TransientError
 from metadata_assets.core.model.compare import FIELDS_DROPPED, MATCHED, REWRITTEN
 from metadata_assets.core.model.proposal import Key, Oversized, Proposal, Refusal, is_event
 from metadata_assets.core.waiting import wait_for_zero
-from metadata_assets.engine.delivery.arrival import Reading, last_observed
+from metadata_assets.engine.delivery.arrival import Reading, is_written_after, last_observed
 from metadata_assets.engine.delivery.confirm import Confirmer
 from metadata_assets.engine.delivery.writes import Written, without
 
@@ -125,8 +125,8 @@ class Sample:
             nonlocal absent, proofs
             read = zip(absent, self._read(absent), strict=True)
             found = [(it, reading) for it, reading in read if not isinstance(reading, str)]
-            absent = [it for it, reading in found if _is_absent(it, reading, sent_at)]
             proofs += sum(self._is_proof(it, reading, changing) for it, reading in found)
+            absent = [it for it, seen in found if _is_absent(it, seen, sent_at, bool(proofs))]
             return len(absent)
 
         refused: Sequence[Refusal] = ()
@@ -213,7 +213,7 @@ class Sample:
             return False
         if changing is None or record.key in changing:
             return True
-        return bool(reading.stored and last_observed(reading.stored) >= int(1000 * self._began))
+        return bool(reading.stored and is_written_after(reading.stored, 1000 * self._began - 1))
 
     def _note_stored(self) -> None:
         with self._lock:
@@ -234,19 +234,23 @@ def _final(records: Sequence[Proposal]) -> Sequence[Proposal]:
     return [it for it in records if it.urn not in deleted or it is last[it.urn]]
 
 
-def _is_absent(record: Proposal, reading: Reading, sent_at: float) -> bool:
-    """A value that differs is there if the server trimmed it, or if someone has written since."""
+def _is_absent(record: Proposal, reading: Reading, sent_at: float, stored_others: bool) -> bool:
+    """A value that differs is there if the server trimmed it, or if someone has written since.
+
+    An earlier value may have the same stamp, so that alone does not tell.
+    """
     stored, kind = reading.stored, reading.verdict.kind
     if kind in (MATCHED, REWRITTEN) or isinstance(stored, Oversized):
         return False
     if not stored:
         return record.change_type != "CREATE_ENTITY"  # The entity may have been there.
     theirs, ours = last_observed(stored), last_observed(record)
-    if record.change_type.startswith("CREATE") or theirs >= int(1000 * sent_at):
+    if record.change_type.startswith("CREATE") or is_written_after(stored, 1000 * sent_at - 1):
         return False
     if not (theirs and ours):
         return kind != FIELDS_DROPPED
-    return theirs != ours or record.change_type == "DELETE"
+    is_unexplained = kind != FIELDS_DROPPED and not stored_others
+    return theirs != ours or record.change_type == "DELETE" or is_unexplained
 
 
 def _keeps_nothing() -> TransientError:

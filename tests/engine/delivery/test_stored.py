@@ -62,6 +62,25 @@ def test_unchanged_records_do_not_hide_a_dropped_change(gms, file_recipe, new):
         deliver(file_recipe(old.with_value(new), *statuses(5), sink=sink))
 
 
+@pytest.mark.parametrize("mode", ["SYNC", "ASYNC_BATCH"])
+def test_a_stamp_in_the_future_does_not_hide_a_dropped_change(gms, file_recipe, mode):
+    gms.put(dataset(0), "status", status("old"), {"lastObserved": int(time.time() + 3600) * 1000})
+    recipe = file_recipe(
+        Proposal.of(dataset(0), "status", status("new")), sink=rest(gms, mode=mode)
+    )
+    with gms.faults.read_only():
+        assert invoke("run", recipe).returncode == 1
+
+
+def test_an_equal_stamp_does_not_hide_a_dropped_change(gms, file_recipe):
+    """As when someone edits a value in an exported file."""
+    old, new = (Proposal.of(dataset(0), "status", status(it)) for it in ("old", "new"))
+    old.system_metadata = new.system_metadata = b'{"lastObserved": 5000, "runId": "export"}'
+    deliver(file_recipe(old))
+    with gms.faults.read_only(), pytest.raises(TransientError, match="stores nothing"):
+        deliver(file_recipe(new))
+
+
 def test_a_deletion_that_a_read_only_server_ignores_fails_the_run(gms, file_recipe):
     deliver(file_recipe(*statuses(1)))
     with gms.faults.read_only(), pytest.raises(TransientError, match="stores nothing"):
