@@ -80,6 +80,7 @@ def table() -> Json:
     return {
         "package": f"acryl-datahub {official.VERSION}",
         "environments": origin["type"]["symbols"],
+        "lineage_aspects": [it for it in sorted(schemas) if model.has_lineage(it)],
         "entity_types": {
             it.name: {
                 "key": it.key_aspect,

@@ -30,6 +30,7 @@ class Field(msgspec.Struct, frozen=True):
 
 class _Table(msgspec.Struct):
     environments: frozenset[str]
+    lineage_aspects: frozenset[str]
     entity_types: dict[str, EntityType]
     records: dict[str, dict[str, Field]]
     """Only those that hold a default or a float, at any depth. An aspect's has its name."""
@@ -38,3 +39,4 @@ class _Table(msgspec.Struct):
 _PLAIN = Field()
 _TABLE = msgspec.json.decode(Path(__file__).with_suffix(".json").read_bytes(), type=_Table)
 ENTITY_TYPES, ENVIRONMENTS = _TABLE.entity_types, _TABLE.environments
+LINEAGE_ASPECTS = _TABLE.lineage_aspects

@@ -125,7 +125,7 @@ class Channel:
     def _resend_over_late_writes(self) -> None:
         if not self._server:
             return
-        confirmer, _, late_writes = self._server
+        confirmer, late_writes = self._server.confirmer, self._server.late_writes
         if confirmer.enabled and (undone := late_writes.undone(confirmer)):
             self.resend(undone, Resend())
         late_writes.forget_old()

@@ -12,7 +12,7 @@ from metadata_assets.core.model.proposal import Key, Proposal
 from metadata_assets.core.model.report import Report
 from metadata_assets.core.redaction import redact
 from metadata_assets.engine.context import RunContext
-from metadata_assets.engine.delivery.effects import Effects, Noted
+from metadata_assets.engine.delivery.effects import Effects, Noted, Outlook
 from metadata_assets.recipe.loader import Pipeline
 from metadata_assets.sinks.target import HOW_TO_READ, ReaderOnDemand
 from metadata_assets.sources.base import SourceContext, Stream
@@ -64,11 +64,15 @@ class EarlierValues:
         self._threads.shutdown(wait=False, cancel_futures=True)
 
     def keep(
-        self, records: Sequence[Proposal], just_read: Mapping[Key, bytes | None]
-    ) -> set[Key] | None:
+        self,
+        records: Sequence[Proposal],
+        just_read: Mapping[Key, bytes | None],
+        *,
+        finds_held: bool = False,
+    ) -> Outlook | None:
         """Keeps what these records are about to change. A lasting refusal to read only warns.
 
-        Gives the keys that will change, or None if it did not look.
+        Gives None if it did not look at all of them.
         """
         if self._keeping == "deletions":
             records = [record for record in records if record.change_type == "DELETE"]
@@ -82,9 +86,9 @@ class EarlierValues:
             self._stopped = True
             self._warn(f"{HOW_TO_READ} Or set `undo: {{enabled: false}}`.")
             return None
-        changing = set[Key]()
+        outlook = Outlook(held=set() if finds_held else None)
         try:
-            self._count(self._opened().note(records, just_read, changing))
+            self._count(self._opened().note(records, just_read, outlook))
         except PermanentError as error:
             types = {record.entity_type for record in records}
             if len(types) > 1:
@@ -96,7 +100,7 @@ class EarlierValues:
             self._unreadable_types |= types
             self._warn(str(error))
             return None
-        return None if self._keeping == "deletions" else changing
+        return None if self._keeping == "deletions" else outlook
 
     def _count(self, changes: Sequence[Noted]) -> None:
         counts = self._report.delivery

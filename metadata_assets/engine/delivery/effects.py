@@ -1,7 +1,7 @@
 """Works out what records will do to a target, before they are sent. `plan` and `undo` share it."""
 
 import threading
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import suppress
@@ -37,6 +37,16 @@ class Noted(NamedTuple):
     is_deletion: bool
     was_newer: bool
     """The value that it replaces was written later than the record's own."""
+
+
+@dataclass
+class Outlook:
+    """What some records will do to the target."""
+
+    changing: set[Key] = field(default_factory=set)
+    """The keys that will change, whether or not their earlier values are kept."""
+    held: set[Key] | None = None
+    """If it is a set, it gains the keys that the target holds as given, stamps included."""
 
 
 @dataclass
@@ -84,18 +94,17 @@ class Effects:
         self,
         records: Sequence[Proposal],
         just_read: Mapping[Key, bytes | None] | None = None,
-        changing: set[Key] | None = None,
+        outlook: Outlook | None = None,
     ) -> list[Noted]:
         """Keeps the changes that these records will make, in this order.
 
-        `just_read` has values that the caller has from the target. `changing` gains the keys that
-        will change, kept or not.
+        `just_read` has values that the caller has from the target. `outlook` is filled in.
         """
-        changing = set() if changing is None else changing
+        outlook = outlook or Outlook()
         if not self._keeps_creations:
             given, records = records, self._of_old_entities(records)
             old = {record.urn for record in records}
-            changing.update([(it.urn, it.aspect) for it in given if it.urn not in old])
+            outlook.changing.update([(it.urn, it.aspect) for it in given if it.urn not in old])
         if not records:
             return []
         try:
@@ -104,10 +113,13 @@ class Effects:
             entities = None  # Split outside this block, whose traceback holds what was read.
         if entities is None:
             half = len(records) // 2
-            parts = (records[:half], records[half:])
-            return [it for part in parts for it in self.note(part, just_read, changing)]
+            parts, outlook.held = (records[:half], records[half:]), None
+            return [it for part in parts for it in self.note(part, just_read, outlook)]
+        if outlook.held is not None:
+            outlook.held.update(self._held(records, entities))
+            records = [record for record in records if record.key not in outlook.held]
         made = [it for record in records for it in self._apply(record, entities[record.urn])]
-        changing.update(change.key for change in made)
+        outlook.changing.update(change.key for change in made)
         if not self._keeps_creations:
             made = self._without_creations(made)
         if made and (begin := self._begin):
@@ -120,6 +132,24 @@ class Effects:
             Noted(it.key, it.after is None, _is_later(entities[it.urn].stamps.get(it.aspect), it))
             for it in made
         ]
+
+    def _held(self, records: Sequence[Proposal], entities: Mapping[str, _Entity]) -> Iterator[Key]:
+        """Trusts no value that this run has changed, since the target may have refused that."""
+        counts = Counter(record.key for record in records)
+        deleted = {record.urn for record in records if record.change_type == "DELETE"}
+        for record in records:
+            before = entities[record.urn].values.get(record.aspect)
+            is_alone = counts[record.key] == 1 and record.urn not in deleted
+            if before is None or not is_alone or record.key in self._changed:
+                continue
+            with suppress(ValueError):
+                after = apply(record, before)
+                if record.is_key_aspect or after == before or self._matches(record, before, after):
+                    yield record.key
+
+    def _matches(self, record: Proposal, before: bytes, after: bytes | None) -> bool:
+        sent, stored = Proposal(*record.key, after or b""), Proposal(*record.key, before)
+        return compare(sent, stored, server=self._target.is_server).kind == MATCHED
 
     def _of_old_entities(self, records: Sequence[Proposal]) -> Sequence[Proposal]:
         """Leaves out the entities that this run creates, so that a first copy reads little."""

@@ -13,8 +13,10 @@ from metadata_assets.engine.delivery.confirm import Confirmer
 from metadata_assets.engine.delivery.earlier_values import EarlierValues, Keeping
 from metadata_assets.engine.delivery.late_writes import LateWrites
 from metadata_assets.engine.delivery.merge import Merged, Merger
+from metadata_assets.engine.delivery.ownership import is_scan
 from metadata_assets.engine.delivery.sample import Sample
 from metadata_assets.engine.delivery.server_write import OpenServer, write_to_server
+from metadata_assets.engine.delivery.up_to_date import UpToDate
 from metadata_assets.engine.delivery.writes import Mode, Written, without
 from metadata_assets.sinks.base import (
     BatchRefused,
@@ -97,11 +99,15 @@ class OpenPlace:
     ) -> Written:
         if not records:
             return Written()
-        changing = None
+        outlook, skips = None, bool(self.server and self.server.up_to_date and not mode.resend)
         if self.earlier_values:
-            changing = self.earlier_values.keep(records, merged.values if merged else {})
+            just_read = merged.values if merged else {}
+            outlook = self.earlier_values.keep(records, just_read, finds_held=skips)
         if self.server:
-            return write_to_server(self.server, records, mode, changing)
+            written = write_to_server(self.server, records, mode, outlook)
+            if outlook and outlook.held:
+                self.report.sink.add("aspects_unchanged", len(outlook.held))
+            return written
         if mode.past_queue:
             assert isinstance(self.writer, ServerWriter)
             return Written(self.writer.store(records))
@@ -182,7 +188,10 @@ def open_target(
                         closing(ReaderOnDemand(replace(place, table=None)))
                     )
                 confirmer = Confirmer(writer, reader, by_api, patience, context)
-                server = OpenServer(confirmer, Sample(confirmer, context.stopping), late_writes)
+                # Without confirming, an earlier run's value may still wait in the queue.
+                skips = is_scan(run.pipeline) and confirmer.enabled
+                sample = Sample(confirmer, context.stopping)
+                server = OpenServer(confirmer, sample, late_writes, UpToDate() if skips else None)
                 late_writes.load()
             places.append(OpenPlace(writer, reader, context.report, earlier, merger, server))
         yield OpenTarget(places)

@@ -8,8 +8,10 @@ from metadata_assets.core.model import aspects, urn
 from metadata_assets.core.model.compare import DIFFERENT, MATCHED, MISSING
 from metadata_assets.core.model.proposal import Key, Proposal, Refusal, content
 from metadata_assets.engine.delivery.confirm import Confirmer
+from metadata_assets.engine.delivery.effects import Outlook
 from metadata_assets.engine.delivery.late_writes import LateWrites
 from metadata_assets.engine.delivery.sample import Sample
+from metadata_assets.engine.delivery.up_to_date import UpToDate
 from metadata_assets.engine.delivery.writes import Mode, Written, without
 from metadata_assets.sinks.base import BatchRefused
 
@@ -33,9 +35,22 @@ class OpenServer(NamedTuple):
     confirmer: Confirmer
     sample: Sample
     late_writes: LateWrites
+    up_to_date: UpToDate | None
 
 
 def write_to_server(
+    opened: OpenServer, records: Sequence[Proposal], mode: Mode, outlook: Outlook | None
+) -> Written:
+    if not (opened.up_to_date and outlook and outlook.held is not None):
+        return _write(opened, records, mode, outlook.changing if outlook else None)
+    due, skipped = opened.up_to_date.split(records, outlook.held)
+    written = _write(opened, due, mode, outlook.changing) if due else Written()
+    opened.up_to_date.note_written(without(due, written.refused))
+    opened.late_writes.note_written(skipped)
+    return written
+
+
+def _write(
     opened: OpenServer, records: Sequence[Proposal], mode: Mode, changing: Collection[Key] | None
 ) -> Written:
     """`changing` has keys that these records should change, where that is known."""
