@@ -1,8 +1,9 @@
-"""Starts slow reads on a pool of threads before their results are needed."""
+"""Starts slow reads on other threads before their results are needed."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future
+from threading import Thread
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -20,3 +21,24 @@ def read_ahead(
             yield waiting.popleft()
     while waiting:
         yield waiting.popleft()
+
+
+def one_ahead(items: Iterator[T]) -> Iterator[T]:
+    """Yields the items, each made while the one before it is used. None of them may be None."""
+
+    def make(future: Future[T | None]) -> None:
+        try:
+            future.set_result(next(items, None))
+        except BaseException as error:
+            future.set_exception(error)
+
+    def begin() -> Future[T | None]:
+        future = Future[T | None]()
+        # A pool's thread would keep the process from ending while a query hangs.
+        Thread(target=make, args=[future], daemon=True).start()
+        return future
+
+    coming = begin()
+    while (item := coming.result()) is not None:
+        coming = begin()
+        yield item

@@ -6,10 +6,10 @@ import time
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
-import psutil
 import pytest
 import sqlalchemy as sa
 
+from metadata_assets.clients.aspect_table import dialects
 from metadata_assets.clients.aspect_table import table as aspect_table
 from metadata_assets.clients.aspect_table.rows import Span
 from metadata_assets.clients.database import DatabaseConfig
@@ -68,7 +68,7 @@ def test_each_row_comes_once_and_in_order(tmp_path, make_table, index, history):
 
 
 @pytest.mark.slow
-def test_a_long_scan_reads_the_same_rows_in_a_second_process(tmp_path, make_table, monkeypatch):
+def test_a_long_scan_reads_the_same_rows_when_it_reads_ahead(tmp_path, make_table, monkeypatch):
     table = make_table()
     stamps = [START + timedelta(microseconds=n // 2 if n < 60 else 99) for n in range(80)]
     table.insert((dataset(n), "status", AWKWARD, at, {"n": n}) for n, at in enumerate(stamps))
@@ -76,30 +76,25 @@ def test_a_long_scan_reads_the_same_rows_in_a_second_process(tmp_path, make_tabl
     with reader(tmp_path, table, database_query_batch_size=7) as rows:
         alone = list(rows.pages(Span(None, None), history=True))
         monkeypatch.setattr(aspect_table, "READ_AHEAD_AFTER_ROWS", 10)
-        others, helped, children = set(psutil.Process().children()), [], []
-        for page in rows.pages(Span(None, None), history=True):
-            helped.append(page)
-            children.append(len(set(psutil.Process().children()) - others))
-    assert helped == alone and sum(map(len, helped)) == 81
-    assert children[:3] == [0, 0, 1]
+        ahead = list(rows.pages(Span(None, None), history=True))
+        assert sum(map(len, rows.every_row())) == len(table.current)
+    assert ahead == alone and sum(map(len, ahead)) == 81
+
+
+def test_a_page_that_mysql_cuts_short_is_read_in_smaller_ones(tmp_path, mysql, monkeypatch):
+    table = AspectTable(mysql.create_database())
+    table.fill(40)
+    table.write(dataset("wide"), "status", {"text": "x" * 5000})
+    monkeypatch.setattr(dialects, "_MAX_JOINED_BYTES", 2000)
+    with reader(tmp_path, table) as rows:
+        for pages in (rows.pages(Span(None, None), history=False), rows.every_row()):
+            read = [row.record for page in pages for row in page]
+            assert len(read) == len(table.current)
+            assert {it.key: it.json() for it in read} == table.current
 
 
 @pytest.mark.slow
-def test_the_second_process_ends_with_the_table_though_the_scan_is_kept(tmp_path, monkeypatch):
-    """A traceback keeps it, in a program that holds on to a run's error."""
-    table = AspectTable.in_sqlite(tmp_path)
-    table.fill(3000)
-    monkeypatch.setattr(aspect_table, "READ_AHEAD_AFTER_ROWS", 0)
-    others = set(psutil.Process().children())
-    with reader(tmp_path, table, database_query_batch_size=100) as rows:
-        pages = rows.pages(Span(None, None), history=False)
-        next(pages)
-        assert set(psutil.Process().children()) - others
-    assert not set(psutil.Process().children()) - others
-
-
-@pytest.mark.slow
-def test_a_long_scan_goes_on_alone_if_the_account_may_connect_once(tmp_path, mysql, monkeypatch):
+def test_a_long_scan_takes_one_connection(tmp_path, mysql, monkeypatch):
     table = AspectTable(mysql.create_database())
     table.fill(30)
     name, database = f"once_{table.database.name}", table.database
@@ -109,10 +104,13 @@ def test_a_long_scan_goes_on_alone_if_the_account_may_connect_once(tmp_path, mys
     )
     login = {"host_port": mysql.host_port, "username": name, "password": "only-one"}
     config = DatabaseConfig(scheme="mysql+pymysql", database=database.name, **login)
-    with aspect_table.AspectTable(config, "metadata_aspect_v2", page_rows=7) as rows:
+    with aspect_table.AspectTable(
+        config, "metadata_aspect_v2", page_rows=7, connects_once=True
+    ) as rows:
         alone = [row for page in rows.pages(Span(None, None), history=False) for row in page]
         monkeypatch.setattr(aspect_table, "READ_AHEAD_AFTER_ROWS", 10)
-        again = [row for page in rows.pages(Span(None, None), history=False) for row in page]
+        pages = rows.pages(Span(None, None), history=False)
+        again = [row for page in pages for row in page if rows.current([row.record.key])]
     assert again == alone and len(alone) >= 30
 
 
@@ -191,7 +189,8 @@ def test_mysql_examines_rows_in_proportion(tmp_path, mysql, per_stamp):
     with reader(tmp_path, table, database_query_batch_size=500) as rows:
         before = examined()
         assert sum(map(len, rows.pages(Span(None, None), history=False))) == 3000
-    assert examined() - before < 3000 * (1.2 if per_stamp < 500 else 3.5) + 600
+    # Each row is met in the index, to find the end of its page, and is then read.
+    assert examined() - before < 3000 * (2.2 if per_stamp < 500 else 3.5) + 600
 
 
 @pytest.mark.parametrize("zone", ["Asia/Tokyo", "America/Los_Angeles"])
@@ -266,17 +265,6 @@ def test_every_row_is_read_once_by_key(tmp_path, make_table, page_rows):
     with reader(tmp_path, table, database_query_batch_size=page_rows) as opened:
         keys = [row.record.key for page in opened.every_row() for row in page]
     assert sorted(keys) == sorted(table.current)
-
-
-@pytest.mark.slow
-def test_a_long_read_by_key_goes_on_in_a_second_process(tmp_path, monkeypatch):
-    table, others = AspectTable.in_sqlite(tmp_path), set(psutil.Process().children())
-    table.fill(30)
-    monkeypatch.setattr(aspect_table, "READ_AHEAD_AFTER_ROWS", 10)
-    with reader(tmp_path, table, database_query_batch_size=7) as opened:
-        pages = [(page, set(psutil.Process().children()) - others) for page in opened.every_row()]
-    assert [row.record.key for page, _ in pages for row in page] == sorted(table.current)
-    assert any(children for _, children in pages)
 
 
 def test_a_missing_index_is_named_with_its_remedy(tmp_path, make_table, gms):

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar
 
 import sqlalchemy as sa
+from sqlalchemy.dialects import mysql
 from sqlalchemy.dialects.postgresql import BIT
 
 from metadata_assets.clients.aspect_table.rows import Row, parse_stamp
@@ -16,6 +17,8 @@ Column = sa.ColumnElement[Any]
 
 # Ends a dead connection that TCP keep-alive has not noticed.
 _READ_TIMEOUT_SECONDS = 3600
+_FETCH_ROWS = 100
+_MAX_JOINED_BYTES = 16 << 20
 
 
 class Dialect(ABC):
@@ -69,6 +72,18 @@ class Dialect(ABC):
     def unpack(self, results: Iterable[Any]) -> list[Row]:
         """Turns the results of `row_columns` into rows."""
 
+    def page(
+        self, connection: sa.Connection, query: sa.Select[Any], max_bytes: int
+    ) -> list[Row] | None:
+        """Fetches the rows of a query for `row_columns`, unless their sizes pass `max_bytes`."""
+        rows, size = list[Row](), 0
+        with connection.execution_options(yield_per=_FETCH_ROWS).execute(query) as result:
+            for chunk in map(self.unpack, result.partitions()):
+                rows += chunk
+                if (size := size + sum([row.size for row in chunk])) > max_bytes:
+                    return None
+        return rows
+
 
 class MySql(Dialect):
     connect_args: ClassVar[dict[str, Any]] = {"read_timeout": _READ_TIMEOUT_SECONDS}
@@ -79,7 +94,9 @@ class MySql(Dialect):
         limit = f"max_execution_time = {max(1, round(timeout * 1000)) if timeout else 0}"
         if getattr(connection.dialect, "is_mariadb", False):
             limit = f"max_statement_time = {timeout or 0:f}"
-        connection.exec_driver_sql(f"SET SESSION {limit}")
+        packet = connection.exec_driver_sql("SELECT @@max_allowed_packet").scalar_one()
+        joined = min(_MAX_JOINED_BYTES, packet - 1024)
+        connection.exec_driver_sql(f"SET SESSION {limit}, group_concat_max_len = {joined}")
         connection.info["ready"] = True
 
     def from_utc(self, stamp: str, column_type: Any) -> Column:
@@ -125,19 +142,47 @@ class MySql(Dialect):
         nullable = ("createdon", "LENGTH(metadata)", "systemmetadata")
         texts = ("urn", "aspect", "version", *(f"IFNULL({name}, '')" for name in nullable))
         parts = ", ".join(f"CAST(CONVERT({text} USING utf8mb4) AS BINARY)" for text in texts)
-        return [sa.literal_column(f"CONCAT_WS(x'FF', {parts})").label("packed"), value]
+        packed: Column = sa.literal_column(f"CONCAT_WS(x'FF', {parts})").label("packed")
+        return [packed, _utf8_bytes(value).label("value")]
 
     def unpack(self, results: Iterable[Any]) -> list[Row]:
-        return [
-            Row(
-                Proposal(urn.decode(), aspect.decode(), (value or "").encode(), system or None),
-                int(version),
-                parse_stamp(stamp.decode()),
-                int(size or 0),
-            )
-            for packed, value in results
-            for urn, aspect, version, stamp, size, system in [packed.split(b"\xff")]
-        ]
+        return _mysql_rows((*packed.split(b"\xff"), value or b"", b"") for packed, value in results)
+
+    def page(
+        self, connection: sa.Connection, query: sa.Select[Any], max_bytes: int
+    ) -> list[Row] | None:
+        """Fetches all rows as one value, since PyMySQL is slow for each row too.
+
+        The server cuts a long value short. A dot ends each row, so that this can be told.
+        """
+        packed, value = query.selected_columns
+        row = sa.func.concat_ws(sa.text("x'FF'"), packed, sa.func.ifnull(value, ""), ".")
+        joined = sa.func.group_concat(row.op("SEPARATOR", precedence=100)(sa.text("x'FF'")))
+        count, text = connection.execute(query.with_only_columns(sa.func.count(), joined)).one()
+        fields = text.split(b"\xff") if text else []
+        if len(fields) != _FIELDS * count or (count and fields[-1] != b"."):
+            return None
+        rows = _mysql_rows(zip(*[iter(fields)] * _FIELDS, strict=True))
+        return rows if sum([row.size for row in rows]) <= max_bytes else None
+
+
+_FIELDS = 8
+
+
+def _utf8_bytes(text: Column) -> Column:
+    return sa.cast(sa.cast(text, mysql.CHAR(charset="utf8mb4")), mysql.BINARY)
+
+
+def _mysql_rows(results: Iterable[Sequence[bytes]]) -> list[Row]:
+    return [
+        Row(
+            Proposal(urn.decode(), aspect.decode(), value, system or None),
+            int(version),
+            parse_stamp(stamp.decode()),
+            int(size or 0),
+        )
+        for urn, aspect, version, stamp, size, system, value, _ in results
+    ]
 
 
 class Postgres(Dialect):

@@ -4,10 +4,10 @@ import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import AbstractContextManager, nullcontext
 from datetime import datetime, timedelta
-from functools import partial
-from operator import attrgetter, itemgetter, methodcaller
+from operator import attrgetter, itemgetter
+from threading import Lock
 from typing import Any, Self, TypeVar
 
 import msgspec
@@ -27,22 +27,18 @@ from metadata_assets.clients.aspect_table.rows import (
 from metadata_assets.clients.database import DatabaseConfig, database_errors
 from metadata_assets.clients.http import BACKOFF
 from metadata_assets.core.chunks import by_size, chunks
-from metadata_assets.core.errors import Error, PermanentError, TransientError, describe
+from metadata_assets.core.errors import PermanentError, TransientError
 from metadata_assets.core.model.proposal import MAX_RECORD_BYTES, Key, Oversized, Proposal
-from metadata_assets.core.model.report import log
-from metadata_assets.core.second_process import read_ahead
+from metadata_assets.core.read_ahead import one_ahead
 
 T = TypeVar("T")
-_ReadPages = Callable[["AspectTable"], Iterator[list[Row]]]
 
 PAGE_BYTES = 16 << 20
 """The most bytes that one page's values hold together, unless the page is a single row."""
 QUERY_ATTEMPTS = 8
 READ_AHEAD_AFTER_ROWS = 50_000
-"""A longer scan goes on in a second process. Starting it takes as long as reading this many."""
 # Drivers fetch rows by count, so a larger value is left out and read by a query of its own.
 _INLINE_BYTES = 128 << 10
-_FETCH_ROWS = 100
 _DIGESTS_PER_QUERY = 10_000
 _URNS_PER_QUERY = 500
 _MILLISECOND = timedelta(milliseconds=1)
@@ -58,12 +54,11 @@ class AspectTable:
         *,
         page_rows: int = 10_000,
         query_timeout: float | None = None,
+        connects_once: bool = False,
     ) -> None:
+        """With `connects_once`, threads take turns on one connection."""
         self._name, self._page_rows, self._query_timeout = name, page_rows, query_timeout
         self.place = database.identity
-        self._reopen = partial(
-            AspectTable, database, name, page_rows=page_rows, query_timeout=query_timeout
-        )
         self._dialect = dialect_of(database.url)
         self._engine = database.engine(**self._dialect.connect_args)
         schema, _, name = name.rpartition(".")
@@ -72,7 +67,7 @@ class AspectTable:
         self._c = self._table.c
         self._size = self._dialect.byte_length(self._c.metadata)
         self._separator = " "
-        self._children = ExitStack()
+        self._turn: AbstractContextManager[Any] = Lock() if connects_once else nullcontext()
 
     def __enter__(self) -> Self:
         try:
@@ -83,7 +78,6 @@ class AspectTable:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._children.close()
         self._engine.dispose()
 
     def _inspect(self, connection: sa.Connection) -> None:
@@ -113,7 +107,7 @@ class AspectTable:
         createdon = self._c.createdon
         query = sa.select(self._dialect.stamp(createdon).label("stamp"))
         query = query.where(*self._within(Span(None, before))).order_by(createdon.desc()).limit(1)
-        stamp = self._run(lambda connection: connection.scalar(query))
+        stamp = self._scalar(query)
         return parse_stamp(stamp) if stamp else None
 
     def newest_system_metadata(self, before: datetime, count: int) -> list[tuple[datetime, bytes]]:
@@ -123,7 +117,7 @@ class AspectTable:
         query = sa.select(*columns).where(*self._within(Span(None, before)))
         if self.time_index:
             query = self._dialect.use_index(query, self._table, self.time_index)
-        rows = self._fetch(query.order_by(c.createdon.desc()).limit(count))[0]
+        rows = self._fetch(query.order_by(c.createdon.desc()).limit(count))
         return [(row.createdon, row.record.system_metadata or b"") for row in rows]
 
     def from_utc(self, stamp: datetime) -> datetime:
@@ -136,74 +130,69 @@ class AspectTable:
 
     def pages(self, span: Span, *, history: bool) -> Iterator[list[Row]]:
         """Pages the span's rows by `createdon`. A key's rows with one stamp share a page."""
-        return filter(None, map(self._with_large_values, self._pages(span, history)))
+        return self._whole(self._pages(span, history))
 
     def every_row(self) -> Iterator[list[Row]]:
         """Pages all current rows by primary key, so that no stamp can hide one."""
-        return filter(None, map(self._with_large_values, self._pages_by_urn(None)))
+        return self._whole(self._pages_by_urn())
 
-    def _pages_by_urn(self, after: str | None, may_use_child: bool = True) -> Iterator[list[Row]]:
-        urn, limit, done = self._c.urn, self._page_rows, 0
-        while not (may_use_child and done >= READ_AHEAD_AFTER_ROWS):
-            query = self._rows(False).where(sa.true() if after is None else urn > after)
-            rows, cut_short = self._fetch(query.order_by(urn).limit(limit), PAGE_BYTES)
-            if len(rows) < limit and not cut_short:
+    def _whole(self, pages: Iterator[list[Row]]) -> Iterator[list[Row]]:
+        """Adds the large values. In a long scan, each page is read while the last one is used."""
+        done = 0
+        for page in pages:
+            yield from filter(None, [self._with_large_values(page)])
+            if (done := done + len(page)) >= READ_AHEAD_AFTER_ROWS:
+                yield from filter(None, map(self._with_large_values, one_ahead(pages)))
+
+    def _pages_by_urn(self) -> Iterator[list[Row]]:
+        urn, limit, after = self._c.urn, self._page_rows, None
+        while True:
+            rest = sa.true() if after is None else urn > after
+            nth = sa.select(urn).where(rest).order_by(urn).offset(limit - 1).limit(1)
+            last = self._scalar(nth)
+            query = self._rows(False).where(rest, sa.true() if last is None else urn <= last)
+            rows = self._page(query)
+            if rows is not None:
                 yield rows
-                return
-            limit = min(max(2, len(rows) * (1 if cut_short else 2)), self._page_rows)
-            after, done = rows[-1].record.urn, done + len(rows)
-            # The page may end within its last entity, so that is read by itself.
-            yield [row for row in rows if row.record.urn != after]
-            yield from self.entities([after])
-        yield from self._in_child(methodcaller("_pages_by_urn", after, False))
+            elif limit == 1 and last is not None:  # One entity fills the page.
+                yield from self.entities([last])
+            if rows is not None or limit == 1:
+                if last is None:
+                    return
+                after = last
+            limit = self._next_limit(limit, rows)
 
-    def _pages(self, span: Span, history: bool, may_use_child: bool = True) -> Iterator[list[Row]]:
-        """Yields pages without their large values. A long scan moves to a second process.
+    def _pages(self, span: Span, history: bool) -> Iterator[list[Row]]:
+        """Yields pages without their large values.
 
-        Each page starts at the stamp where the last one was cut, so that paging needs only the
-        `createdon` index and does not depend on how the database sorts URNs.
+        Each page ends before a stamp that the index gives, so that paging needs only that index
+        and does not depend on how the database sorts URNs.
         """
-        if not self.time_index:
+        if not (index := self.time_index):
             yield from self._pages_by_key(self._within(span), history)
             return
-        limit, done = self._page_rows, 0
-        while not (may_use_child and done >= READ_AHEAD_AFTER_ROWS):
-            query = self._dialect.use_index(self._rows(history), self._table, self.time_index)
-            query = query.where(*self._within(span)).order_by(self._c.createdon).limit(limit)
-            rows, cut_short = self._fetch(query, PAGE_BYTES)
-            if len(rows) < limit and not cut_short:
-                yield rows
-                return
-            limit = min(max(2, len(rows) * (1 if cut_short else 2)), self._page_rows)
-            last = rows[-1].createdon
-            while rows and rows[-1].createdon == last:
-                rows.pop()
-            if rows:
-                done += len(rows)
-                yield rows
-            else:  # One stamp fills the page.
-                yield from self._pages_by_key(self._within(Span(last, last + TICK)), history)
-            span = Span(last if rows else last + TICK, span.end)
-        yield from self._in_child(methodcaller("_pages", span, history, False))
+        createdon, limit = self._c.createdon, self._page_rows
+        stamps = sa.select(self._dialect.stamp(createdon).label("stamp")).order_by(createdon)
+        stamps = self._dialect.use_index(stamps.select_from(self._table), self._table, index)
+        query = self._dialect.use_index(self._rows(history), self._table, index)
+        while True:
+            nth = self._scalar(stamps.where(*self._within(span)).offset(limit - 1).limit(1))
+            last = parse_stamp(nth) if nth else None
+            rows = self._page(query.where(*self._within(Span(span.start, last or span.end))))
+            if rows is not None:
+                yield sorted(rows, key=attrgetter("createdon"))
+                if not last:
+                    return
+                if not rows:  # One stamp may fill the page.
+                    yield from self._pages_by_key(self._within(Span(last, last + TICK)), history)
+                span = Span(last if rows else last + TICK, span.end)
+            limit = self._next_limit(limit, rows)
 
-    def _in_child(self, read: _ReadPages) -> Iterator[list[Row]]:
-        child = read_ahead(partial(self._pages_in_child, self._reopen, read), list[Row])
-        pages: Iterator[list[Row]] = self._children.enter_context(closing(child))
-        try:
-            rows = next(pages, [])
-        except (Error, OSError) as error:  # Such as a limit on connections, or on processes.
-            log.debug("The table is read without a second process. %s", describe(error))
-            rows, pages = [], read(self)
-        yield rows
-        del rows
-        yield from pages
-
-    @staticmethod
-    def _pages_in_child(
-        reopen: Callable[[], "AspectTable"], read: _ReadPages
-    ) -> Iterator[list[Row]]:
-        with reopen() as table:
-            yield from read(table)
+    def _next_limit(self, limit: int, page: list[Row] | None) -> int:
+        if page is None:
+            return max(1, limit // 4)
+        is_small = limit < self._page_rows and sum(row.size for row in page) < PAGE_BYTES // 3
+        return min(2 * limit, self._page_rows) if is_small else limit
 
     def undated(self, span: Span) -> Iterator[list[Row]]:
         """Pages the current rows whose `createdon` is not a date, which `pages` leaves out.
@@ -251,7 +240,7 @@ class AspectTable:
                 rows = []
                 for match in self._matching({key for key, _ in wanted}):
                     query = self._rows(history).where(match, *(conditions if history else ()))
-                    found = self._fetch(query)[0]
+                    found = self._fetch(query)
                     rows += [row for row in found if (row.record.key, row.createdon) in wanted]
                 yield sorted(rows, key=attrgetter("createdon"))
 
@@ -261,7 +250,7 @@ class AspectTable:
     def current_rows(self, keys: Iterable[Key]) -> list[Row]:
         """Reads these keys' current rows all at once. Use `split` to bound their size."""
         queries = (self._rows(False).where(match) for match in self._matching(keys))
-        return self._with_large_values([row for query in queries for row in self._fetch(query)[0]])
+        return self._with_large_values([row for query in queries for row in self._fetch(query)])
 
     def split(self, keys: Iterable[Key]) -> Iterator[list[Key]]:
         """Splits the keys, in order, into parts whose current values fit in a page."""
@@ -327,7 +316,7 @@ class AspectTable:
         prefixes = (f"urn:li:{name}:" for name in entity_types)
         of_type = sa.or_(*(self._dialect.starts_with(self._c.urn, start) for start in prefixes))
         query = self._rows(history).where(of_type, *self._within(span))
-        return self._with_large_values(self._fetch(query)[0])
+        return self._with_large_values(self._fetch(query))
 
     def _rows(self, history: bool, max_bytes: int = _INLINE_BYTES) -> sa.Select[Any]:
         """Builds the query for rows. A value larger than `max_bytes` comes back empty."""
@@ -371,25 +360,16 @@ class AspectTable:
         text = moment.isoformat(self._separator, "microseconds").rstrip("0").rstrip(".")
         return sa.bindparam(None, text, sa.types.NullType())
 
-    def _fetch(
-        self, query: sa.Select[Any], max_bytes: float = float("inf")
-    ) -> tuple[list[Row], bool]:
-        """Fetches rows until their size passes `max_bytes`, and says whether it did."""
+    def _fetch(self, query: sa.Select[Any]) -> list[Row]:
+        return _with_creation_times(self._dialect.unpack(self._all(query)))
 
-        def fetch(connection: sa.Connection) -> tuple[list[Row], bool]:
-            rows, size = [], 0
-            with connection.execution_options(yield_per=_FETCH_ROWS).execute(query) as result:
-                for chunk in result.partitions():
-                    for row in self._dialect.unpack(chunk):
-                        if row.record.aspect.endswith("Key"):
-                            row.record.created = (row.createdon - EARLIEST) // _MILLISECOND
-                        rows.append(row)
-                        size += row.size
-                        if size > max_bytes:
-                            return rows, True
-            return rows, False
+    def _page(self, query: sa.Select[Any]) -> list[Row] | None:
+        """Fetches rows in any order, or gives None if their values pass `PAGE_BYTES`."""
+        rows = self._run(lambda connection: self._dialect.page(connection, query, PAGE_BYTES))
+        return rows and _with_creation_times(rows)
 
-        return self._run(fetch)
+    def _scalar(self, query: sa.Select[Any]) -> Any:
+        return self._run(lambda connection: connection.scalar(query))
 
     def _all(self, query: sa.Select[Any]) -> Sequence[Any]:
         return self._run(lambda connection: connection.execute(query).all())
@@ -406,7 +386,7 @@ class AspectTable:
     def _once(self, work: Callable[[sa.Connection], T]) -> T:
         timeout, started = self._query_timeout, time.monotonic()
         try:
-            with database_errors(self.place), self._engine.connect() as connection:
+            with self._turn, database_errors(self.place), self._engine.connect() as connection:
                 self._dialect.begin(connection, timeout)
                 return work(connection)
         except PermanentError as error:
@@ -418,6 +398,13 @@ class AspectTable:
             raise
         except (ValueError, TypeError) as error:
             raise PermanentError(f"{self.place} holds a row that we cannot read: {error}") from None
+
+
+def _with_creation_times(rows: list[Row]) -> list[Row]:
+    for row in rows:
+        if row.record.aspect.endswith("Key"):
+            row.record.created = (row.createdon - EARLIEST) // _MILLISECOND
+    return rows
 
 
 def _stream(connection: sa.Connection, query: sa.Select[Any]) -> Iterator[Any]:

@@ -166,6 +166,7 @@ class DataHubConfig(SourceConfig):
             self.database_table_name,
             page_rows=self.database_query_batch_size,
             query_timeout=self.query_timeout,
+            connects_once=True,
         )
 
     def clock_of(self, table: AspectTable, near: datetime | None = None) -> Clock:
