@@ -136,6 +136,15 @@ class TableReader(AspectReader):
         for part in self.split(keys):
             yield from self._table.current(part)
 
+    def identical(self, records: Sequence[Proposal]) -> set[Key]:
+        given = {(it.urn, it.aspect): it for it in records}
+        stored = self._table.digests_of(given)
+        same = {key for key, it in given.items() if stored.get(key) == digest(it.value)}
+        # A key that comes twice, or as a patch or a deletion, is judged by what it leaves.
+        return same - {
+            it.key for it in records if it.change_type != "UPSERT" or given[it.key] is not it
+        }
+
     def events(self, records: Sequence[Proposal]) -> Iterable[Proposal]:
         return self._api.events(records) if self._api else ()
 

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future
+from queue import SimpleQueue
 from threading import Thread
 from typing import TypeVar
 
@@ -25,20 +26,23 @@ def read_ahead(
 
 def one_ahead(items: Iterator[T]) -> Iterator[T]:
     """Yields the items, each made while the one before it is used. None of them may be None."""
+    asked, made = SimpleQueue[bool](), SimpleQueue[T | BaseException | None]()
 
-    def make(future: Future[T | None]) -> None:
-        try:
-            future.set_result(next(items, None))
-        except BaseException as error:
-            future.set_exception(error)
+    def make() -> None:
+        while asked.get():
+            try:
+                made.put(next(items, None))
+            except BaseException as error:
+                made.put(error)
 
-    def begin() -> Future[T | None]:
-        future = Future[T | None]()
-        # A pool's thread would keep the process from ending while a query hangs.
-        Thread(target=make, args=[future], daemon=True).start()
-        return future
-
-    coming = begin()
-    while (item := coming.result()) is not None:
-        coming = begin()
-        yield item
+    # A pool's thread would keep the process from ending while a query hangs.
+    Thread(target=make, daemon=True).start()
+    try:
+        asked.put(True)
+        while (item := made.get()) is not None:
+            if isinstance(item, BaseException):
+                raise item
+            asked.put(True)
+            yield item
+    finally:
+        asked.put(False)

@@ -3,7 +3,7 @@
 import sqlite3
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, ClassVar
 
 import sqlalchemy as sa
@@ -11,7 +11,7 @@ from sqlalchemy.dialects import mysql
 from sqlalchemy.dialects.postgresql import BIT
 
 from metadata_assets.clients.aspect_table.rows import Row, parse_stamp
-from metadata_assets.core.model.proposal import Proposal, digest
+from metadata_assets.core.model.proposal import Key, Proposal, digest
 
 Column = sa.ColumnElement[Any]
 
@@ -84,6 +84,11 @@ class Dialect(ABC):
                     return None
         return rows
 
+    def numbers(self, connection: sa.Connection, query: sa.Select[Any]) -> dict[Key, int]:
+        """Fetches a query for a URN, an aspect and a number."""
+        rows: Iterable[Any] = connection.execute(query)
+        return {(urn, name): int(number or 0) for urn, name, number in rows}
+
 
 class MySql(Dialect):
     connect_args: ClassVar[dict[str, Any]] = {"read_timeout": _READ_TIMEOUT_SECONDS}
@@ -151,22 +156,33 @@ class MySql(Dialect):
     def page(
         self, connection: sa.Connection, query: sa.Select[Any], max_bytes: int
     ) -> list[Row] | None:
-        """Fetches all rows as one value, since PyMySQL is slow for each row too.
-
-        The server cuts a long value short. A dot ends each row, so that this can be told.
-        """
         packed, value = query.selected_columns
-        row = sa.func.concat_ws(sa.text("x'FF'"), packed, sa.func.ifnull(value, ""), ".")
-        joined = sa.func.group_concat(row.op("SEPARATOR", precedence=100)(sa.text("x'FF'")))
-        count, text = connection.execute(query.with_only_columns(sa.func.count(), joined)).one()
-        fields = text.split(b"\xff") if text else []
-        if len(fields) != _FIELDS * count or (count and fields[-1] != b"."):
-            return None
-        rows = _mysql_rows(zip(*[iter(fields)] * _FIELDS, strict=True))
-        return rows if sum([row.size for row in rows]) <= max_bytes else None
+        found = _joined(connection, query, [packed, sa.func.ifnull(value, "")], width=7)
+        rows = None if found is None else _mysql_rows(found)
+        return None if rows and sum([row.size for row in rows]) > max_bytes else rows
+
+    def numbers(self, connection: sa.Connection, query: sa.Select[Any]) -> dict[Key, int]:
+        columns = [_utf8_bytes(sa.func.ifnull(it, 0)) for it in query.selected_columns]
+        if (found := _joined(connection, query, columns, width=3)) is None:
+            return super().numbers(connection, query)
+        return {(urn.decode(), name.decode()): int(number) for urn, name, number, _ in found}
 
 
-_FIELDS = 8
+def _joined(
+    connection: sa.Connection, query: sa.Select[Any], columns: Sequence[Column], width: int
+) -> Iterator[tuple[bytes, ...]] | None:
+    """Fetches all rows as one value, since PyMySQL is slow for each row.
+
+    A row has `width` fields and then a dot. Gives None if the server cut the value short.
+    """
+    separator = sa.text("x'FF'")
+    row = sa.func.concat_ws(separator, *columns, ".")
+    joined = sa.func.group_concat(row.op("SEPARATOR", precedence=100)(separator))
+    count, text = connection.execute(query.with_only_columns(sa.func.count(), joined)).one()
+    fields = text.split(b"\xff") if text else []
+    if len(fields) != (width + 1) * count or (count and fields[-1] != b"."):
+        return None
+    return zip(*[iter(fields)] * (width + 1), strict=True)
 
 
 def _utf8_bytes(text: Column) -> Column:

@@ -3,7 +3,7 @@
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from datetime import datetime, timedelta
 from operator import attrgetter, itemgetter
@@ -277,7 +277,24 @@ class AspectTable:
     def sizes(self, urns: Iterable[str]) -> Iterator[tuple[Key, int]]:
         """Yields each current aspect of these entities, with the bytes of its value."""
         for chunk in chunks(urns, _URNS_PER_QUERY):
-            yield from ((row.key, row.size) for row in self._list(self._c.urn.in_(chunk), False))
+            yield from self._numbers(self._size, self._c.urn.in_(chunk)).items()
+
+    def digests_of(self, keys: Collection[Key]) -> dict[Key, int]:
+        """Has the database digest these keys' current values. Other keys may come too."""
+        by_entity = defaultdict[str, set[str]](set)
+        for urn, aspect in keys:
+            by_entity[urn].add(aspect)
+        found, c = dict[Key, int](), self._c
+        for urns in chunks(by_entity, _URNS_PER_QUERY):
+            names = set[str]().union(*(by_entity[urn] for urn in urns))
+            digest = self._dialect.digest(c.metadata)
+            found |= self._numbers(digest, c.urn.in_(urns) & c.aspect.in_(names))
+        return found
+
+    def _numbers(self, number: Column, condition: Column) -> dict[Key, int]:
+        c = self._c
+        query = sa.select(c.urn, c.aspect, number).where(condition, c.version == 0)
+        return self._run(lambda connection: self._dialect.numbers(connection, query))
 
     def existing(self, urns: Iterable[str]) -> set[str]:
         """Returns the given URNs that have a row."""

@@ -38,6 +38,13 @@ class AspectReader(ABC):
     def sizes(self, urns: Sequence[str]) -> Iterable[tuple[Key, int]]:
         """Lists each versioned aspect of these entities, with its size in bytes."""
 
+    def identical(self, records: Sequence[Proposal]) -> set[Key]:
+        """Finds keys whose stored value is the record's, byte for byte, if that is cheap to tell.
+
+        What it leaves out has to be read and compared.
+        """
+        return set()
+
     def newest_events(self, urns: Sequence[str]) -> Iterable[Proposal]:
         """Reads timeseries values of these entities, with the newest of each aspect among them."""
         return ()

@@ -148,7 +148,8 @@ def _note_effects(
     effects, events = Effects(reader, kept), 0
 
     def note(part: list[Proposal], mode: Mode) -> None:
-        keys.add(change.key for change in effects.note(part) if change.is_deletion)
+        changes = effects.note(effects.without_identical(part))
+        keys.add(change.key for change in changes if change.is_deletion)
 
     limits = Limits(lanes=reader.threads, batch_records=reader.batch_records)
     with closing(_DistinctKeys()) as keys, Lanes(note, limits, threading.Event()) as lanes:

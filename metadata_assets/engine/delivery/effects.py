@@ -133,6 +133,18 @@ class Effects:
             for it in made
         ]
 
+    def without_identical(self, records: Sequence[Proposal]) -> Sequence[Proposal]:
+        """Leaves out what is known to change nothing, without reading the target's values."""
+        if not (same := self._target.identical(records)):
+            return records
+        deleted = {record.urn for record in records if record.change_type == "DELETE"}
+        deleted |= {urn for urn in {it.urn for it in records} if entity_key(urn) in self._changed}
+        return [
+            it
+            for it in records
+            if it.key not in same or it.urn in deleted or it.key in self._changed
+        ]
+
     def _held(self, records: Sequence[Proposal], entities: Mapping[str, _Entity]) -> Iterator[Key]:
         """Trusts no value that this run has changed, since the target may have refused that."""
         counts = Counter(record.key for record in records)

@@ -21,10 +21,11 @@ from metadata_assets.core.model.compare import (
 )
 from metadata_assets.core.model.differences import is_stamp
 from metadata_assets.core.model.keyset import KeySet
-from metadata_assets.core.model.proposal import Batch, Proposal, Refusal, is_event, is_removed
+from metadata_assets.core.model.proposal import Batch, Key, Proposal, Refusal, is_event, is_removed
 from metadata_assets.core.model.reader import AspectReader
 from metadata_assets.core.model.report import Report
 from metadata_assets.core.model.results import Window
+from metadata_assets.core.model.urn import entity_type
 from metadata_assets.core.model.values import pluck
 from metadata_assets.core.read_ahead import read_ahead
 from metadata_assets.engine.context import RunContext
@@ -69,6 +70,13 @@ class Outcome(NamedTuple):
     """The target's value is absent, or differs in more than its stamps."""
 
 
+class _Found(NamedTuple):
+    identical: set[Key]
+    others: list[Proposal]
+    stored: Iterator[Proposal]
+    """What the target holds in the place of the others."""
+
+
 class Audit:
     """Compares the source's records with the target's, and keeps those that differ."""
 
@@ -102,7 +110,8 @@ class Audit:
                 filled = (batch for batch in batches if self._has_records(batch))
                 for day, of_day in groupby(filled, lambda batch: batch.day):
                     comparable = (it for batch in of_day for it in self._comparable(source, batch))
-                    for records, stored in self._with_stored(self._in_requests(comparable)):
+                    for same, records, stored in self._with_stored(self._in_requests(comparable)):
+                        self._note_identical(day, same)
                         self._note(source, day, self._compared(records, stored))
                         meter.update(self.counts.total(), self._share_read)
         for source in self.sources:
@@ -152,22 +161,32 @@ class Audit:
     def _in_requests(self, records: Iterable[Proposal]) -> Iterator[list[Proposal]]:
         return by_size(records, lambda it: len(it.value), PAGE_BYTES, self.target.batch_records)
 
-    def _with_stored(
-        self, batches: Iterable[list[Proposal]]
-    ) -> Iterator[tuple[list[Proposal], Iterator[Proposal]]]:
-        """Pairs each batch with what the target holds. The target is read while the source is."""
+    def _with_stored(self, batches: Iterable[list[Proposal]]) -> Iterator[_Found]:
+        """Looks for each batch on the target, which is read while the source is."""
         target = self.target
 
-        def read(batch: tuple[list[Proposal], int]) -> Iterator[Proposal]:
-            return _started(target.read(batch[0]), 2 * batch[1] + (1 << 20))
+        def read(batch: tuple[list[Proposal], int]) -> _Found:
+            records, size = batch
+            # Which version is the latest is not in the bytes that are sent.
+            same = target.identical([it for it in records if it.aspect != "versionProperties"])
+            others = [it for it in records if (it.urn, it.aspect) not in same]
+            return _Found(same, others, _started(target.read(others), 2 * size + (1 << 20)))
 
         def is_full(waiting: list[tuple[list[Proposal], int]]) -> bool:
             return len(waiting) > target.threads or sum(n for _, n in waiting) > _BYTES_IN_FLIGHT
 
         sized = ((records, sum([len(it.value) for it in records])) for records in batches)
         with ThreadPoolExecutor(target.threads) as pool:
-            for (records, _), stored in read_ahead(pool, read, sized, is_full):
-                yield records, stored.result()
+            for _, found in read_ahead(pool, read, sized, is_full):
+                yield found.result()
+
+    def _note_identical(self, day: str | None, keys: Collection[Key]) -> None:
+        types = {urn: entity_type(urn) for urn in {urn for urn, _ in keys}}
+        for group, count in Counter([(types[urn], aspect) for urn, aspect in keys]).items():
+            self.counts[Group(MATCHED, *group, day)] += count
+        for key in keys if self._mismatched_keys else ():
+            if key in self._mismatched_keys:
+                self.mismatches.remove(Proposal(*key))
 
     def _compared(
         self, records: Sequence[Proposal], stored: Iterable[Proposal], hidden: Collection[str] = ()
