@@ -93,7 +93,8 @@ def report_left(letters: DeadLetters, report: Report, advice: str = _ADVICE) -> 
     report.delivery.dead_letters_by_reason = reasons
     page = next(letters.pages(), [])
     by_reason = {letter.reason_group: letter for letter in reversed(page)}
-    chosen = {it.id: it for it in (*by_reason.values(), *page)}  # One of each reason comes first.
-    examples = [f"{it.record.aspect} of {it.record.urn}: {it.reason}" for it in chosen.values()]
+    examples = [f"{it.record.aspect} of {it.record.urn}: {it.reason}" for it in by_reason.values()]
+    if len(by_reason) == 1:
+        examples += (f"{it.record.aspect} of {it.record.urn}: likewise" for it in page[1:3])
     text = f"{total:,} {'record was' if total == 1 else 'records were'} not delivered."
     report.note(Problem("failure", text, DEAD_LETTERS, advice, tuple(examples[:3])))
