@@ -3,19 +3,22 @@
 import sqlite3
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, ClassVar
 
 import sqlalchemy as sa
+from sqlalchemy.dialects import mysql
 from sqlalchemy.dialects.postgresql import BIT
 
 from metadata_assets.clients.aspect_table.rows import Row, parse_stamp
-from metadata_assets.core.model.proposal import Proposal, digest
+from metadata_assets.core.model.proposal import Key, Proposal, digest
 
 Column = sa.ColumnElement[Any]
 
 # Ends a dead connection that TCP keep-alive has not noticed.
 _READ_TIMEOUT_SECONDS = 3600
+_FETCH_ROWS = 100
+_MAX_JOINED_BYTES = 16 << 20
 
 
 class Dialect(ABC):
@@ -69,6 +72,23 @@ class Dialect(ABC):
     def unpack(self, results: Iterable[Any]) -> list[Row]:
         """Turns the results of `row_columns` into rows."""
 
+    def page(
+        self, connection: sa.Connection, query: sa.Select[Any], max_bytes: int
+    ) -> list[Row] | None:
+        """Fetches the rows of a query for `row_columns`, unless their sizes pass `max_bytes`."""
+        rows, size = list[Row](), 0
+        with connection.execution_options(yield_per=_FETCH_ROWS).execute(query) as result:
+            for chunk in map(self.unpack, result.partitions()):
+                rows += chunk
+                if (size := size + sum([row.size for row in chunk])) > max_bytes:
+                    return None
+        return rows
+
+    def numbers(self, connection: sa.Connection, query: sa.Select[Any]) -> dict[Key, int]:
+        """Fetches a query for a URN, an aspect and a number."""
+        rows: Iterable[Any] = connection.execute(query)
+        return {(urn, name): int(number or 0) for urn, name, number in rows}
+
 
 class MySql(Dialect):
     connect_args: ClassVar[dict[str, Any]] = {"read_timeout": _READ_TIMEOUT_SECONDS}
@@ -79,7 +99,9 @@ class MySql(Dialect):
         limit = f"max_execution_time = {max(1, round(timeout * 1000)) if timeout else 0}"
         if getattr(connection.dialect, "is_mariadb", False):
             limit = f"max_statement_time = {timeout or 0:f}"
-        connection.exec_driver_sql(f"SET SESSION {limit}")
+        packet = connection.exec_driver_sql("SELECT @@max_allowed_packet").scalar_one()
+        joined = min(_MAX_JOINED_BYTES, packet - 1024)
+        connection.exec_driver_sql(f"SET SESSION {limit}, group_concat_max_len = {joined}")
         connection.info["ready"] = True
 
     def from_utc(self, stamp: str, column_type: Any) -> Column:
@@ -125,19 +147,58 @@ class MySql(Dialect):
         nullable = ("createdon", "LENGTH(metadata)", "systemmetadata")
         texts = ("urn", "aspect", "version", *(f"IFNULL({name}, '')" for name in nullable))
         parts = ", ".join(f"CAST(CONVERT({text} USING utf8mb4) AS BINARY)" for text in texts)
-        return [sa.literal_column(f"CONCAT_WS(x'FF', {parts})").label("packed"), value]
+        packed: Column = sa.literal_column(f"CONCAT_WS(x'FF', {parts})").label("packed")
+        return [packed, _utf8_bytes(value).label("value")]
 
     def unpack(self, results: Iterable[Any]) -> list[Row]:
-        return [
-            Row(
-                Proposal(urn.decode(), aspect.decode(), (value or "").encode(), system or None),
-                int(version),
-                parse_stamp(stamp.decode()),
-                int(size or 0),
-            )
-            for packed, value in results
-            for urn, aspect, version, stamp, size, system in [packed.split(b"\xff")]
-        ]
+        return _mysql_rows((*packed.split(b"\xff"), value or b"", b"") for packed, value in results)
+
+    def page(
+        self, connection: sa.Connection, query: sa.Select[Any], max_bytes: int
+    ) -> list[Row] | None:
+        packed, value = query.selected_columns
+        found = _joined(connection, query, [packed, sa.func.ifnull(value, "")], width=7)
+        rows = None if found is None else _mysql_rows(found)
+        return None if rows and sum([row.size for row in rows]) > max_bytes else rows
+
+    def numbers(self, connection: sa.Connection, query: sa.Select[Any]) -> dict[Key, int]:
+        columns = [_utf8_bytes(sa.func.ifnull(it, 0)) for it in query.selected_columns]
+        if (found := _joined(connection, query, columns, width=3)) is None:
+            return super().numbers(connection, query)
+        return {(urn.decode(), name.decode()): int(number) for urn, name, number, _ in found}
+
+
+def _joined(
+    connection: sa.Connection, query: sa.Select[Any], columns: Sequence[Column], width: int
+) -> Iterator[tuple[bytes, ...]] | None:
+    """Fetches all rows as one value, since PyMySQL is slow for each row.
+
+    A row has `width` fields and then a dot. Gives None if the server cut the value short.
+    """
+    separator = sa.text("x'FF'")
+    row = sa.func.concat_ws(separator, *columns, ".")
+    joined = sa.func.group_concat(row.op("SEPARATOR", precedence=100)(separator))
+    count, text = connection.execute(query.with_only_columns(sa.func.count(), joined)).one()
+    fields = text.split(b"\xff") if text else []
+    if len(fields) != (width + 1) * count or (count and fields[-1] != b"."):
+        return None
+    return zip(*[iter(fields)] * (width + 1), strict=True)
+
+
+def _utf8_bytes(text: Column) -> Column:
+    return sa.cast(sa.cast(text, mysql.CHAR(charset="utf8mb4")), mysql.BINARY)
+
+
+def _mysql_rows(results: Iterable[Sequence[bytes]]) -> list[Row]:
+    return [
+        Row(
+            Proposal(urn.decode(), aspect.decode(), value, system or None),
+            int(version),
+            parse_stamp(stamp.decode()),
+            int(size or 0),
+        )
+        for urn, aspect, version, stamp, size, system, value, _ in results
+    ]
 
 
 class Postgres(Dialect):
