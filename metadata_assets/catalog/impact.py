@@ -3,6 +3,7 @@
 import csv
 import io
 import math
+import re
 import sys
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, fields
@@ -19,7 +20,8 @@ from metadata_assets.core.model.impact import Dependent, Description, Impact
 from metadata_assets.core.model.lineage import ColumnLink, Link
 
 _COLUMN_LINKS = msgspec.json.Decoder(list[ColumnLink])
-_FORMULA_STARTS = ("=", "+", "-", "@")
+# In many countries a spreadsheet splits a line at semicolons, whatever its commas and quotes.
+_FORMULA_START = re.compile(r'(?:^|(?<=;))(?=[\s"]*[=+@-])')
 
 
 @dataclass(frozen=True)
@@ -99,4 +101,4 @@ def _cell(value: object) -> str:
     if isinstance(value, bool):
         return str(value).lower()
     text = printable.line("; ".join(value) if isinstance(value, tuple) else str(value))
-    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text
+    return _FORMULA_START.sub("'", text)

@@ -127,7 +127,8 @@ def run(
         with gc_paused():
             from metadata_assets.orchestration.launch import materialize
 
-        return materialize(pipeline, window, force=force)
+        lock = folder_run.lock_name if pipelines else None
+        return materialize(pipeline, window, force=force, folder_lock=lock)
 
     kind: Kind = "backfill" if start else "run"
     try:
@@ -140,7 +141,10 @@ def run(
     except UsageError as error:  # It goes into the report, in the place of an earlier run's.
         report.refuse(recipe, kind, error, report_to)
     if pipelines:
-        report.perform_each(pipelines, kind, work, report_to, verbose)
+        from metadata_assets.engine.folder_run import FolderRun
+
+        with FolderRun() as folder_run:
+            report.perform_each(pipelines, kind, work, report_to, verbose)
     report.perform(recipe, kind, work, report_to, verbose)
 
 

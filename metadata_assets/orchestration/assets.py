@@ -6,14 +6,16 @@ from typing import Any
 
 import dagster as dg
 
-from metadata_assets.core.errors import Error
+from metadata_assets.core.errors import Error, UsageError
 from metadata_assets.core.model.aspects import Json
 from metadata_assets.core.model.results import StepReport
+from metadata_assets.engine import steps
 from metadata_assets.engine.context import RunContext
 from metadata_assets.orchestration import checks, execution, internals, pruning, results, totals
 from metadata_assets.orchestration.graph import PipelineGraph
-from metadata_assets.orchestration.names import identifier
+from metadata_assets.orchestration.names import identifier, job_name
 from metadata_assets.orchestration.steps import AssetStep
+from metadata_assets.recipe.loader import Outline
 
 
 def step_asset(graph: PipelineGraph, asset: AssetStep) -> dg.AssetsDefinition:
@@ -48,6 +50,7 @@ def step_asset(graph: PipelineGraph, asset: AssetStep) -> dg.AssetsDefinition:
             pruning.mark_if_idle(context, reports := shared.stored_steps())
             checks.refresh(context.instance, shared, graph)
             execution.fail_if_incomplete(context, outline, reports)
+            _require_all_steps(context, shared.pipeline.outline)
 
         result, is_last = execution.execute(context, outline, work)
         yield result
@@ -55,6 +58,21 @@ def step_asset(graph: PipelineGraph, asset: AssetStep) -> dg.AssetsDefinition:
             execution.execute(context, outline, conclude)
 
     return materialize
+
+
+def _require_all_steps(context: dg.AssetExecutionContext, now: Outline) -> None:
+    """Dagster keeps a job's steps until it is reloaded, so it would never run a new one."""
+    run, whole = context.run, steps.of_copy(now, by_day=False)
+    by_job = {job_name(now): whole, job_name(now, "changes"): [it for it in whole if it.stream]}
+    if run.job_name not in by_job or run.asset_selection or run.op_selection:
+        return
+    known = internals.steps_of_job(context.instance, run)
+    missing = [it.name for it in by_job[run.job_name] if identifier(now.name, it.name) not in known]
+    if known and missing:
+        raise UsageError(
+            f"{now.path} now also has `{'`, `'.join(missing)}`, which this run left out. "
+            "Reload the code location."
+        )
 
 
 def _metadata(run: RunContext, asset: AssetStep, report: StepReport) -> Json:

@@ -1,12 +1,12 @@
 """Shows each recipe that cannot be loaded as a failed asset, and fails a run to say so."""
 
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Set
 from datetime import UTC, datetime
 
 import dagster as dg
 
-from metadata_assets.core.errors import Error, describe
+from metadata_assets.core.errors import Error, UsageError, describe
 from metadata_assets.core.redaction import redact
 from metadata_assets.orchestration.names import asset_key, identifier, key_part
 from metadata_assets.recipe.members import Member
@@ -40,6 +40,18 @@ def broken_definitions(errors: Mapping[Member, Exception]) -> dg.Definitions:
 
     assets = [_failing_asset(key, cause) for key, cause in causes.items()]
     return dg.Definitions(assets, jobs=[job], sensors=[sensor])
+
+
+def require_one_of(
+    wanted: Set[str], working: Iterable[str], errors: Mapping[Member, Exception]
+) -> None:
+    """Says why a run's pipeline is gone. Dagster would say only that it cannot find the job."""
+    if wanted and wanted.isdisjoint([GROUP, *map(identifier, working)]):
+        gone = (
+            f"No recipe that can be loaded is the pipeline {' or '.join(sorted(wanted))} any more. "
+            "Reload the code location, or mend the recipe."
+        )
+        raise UsageError("\n".join([gone, *(_cause(*it) for it in errors.items())]))
 
 
 def _failing_asset(key: dg.AssetKey, cause: str) -> dg.AssetsDefinition:

@@ -1,6 +1,13 @@
 telemetry:
   enabled: false
 
+nux:  # Dagster's invitation to sign up.
+  enabled: false
+
+python_logs:
+  # By default every event of every run would be printed where `ui` was started.
+  python_log_level: INFO
+
 concurrency:
   runs:
     max_concurrent_runs: 8

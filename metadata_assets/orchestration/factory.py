@@ -17,7 +17,7 @@ from metadata_assets.engine import steps
 from metadata_assets.orchestration import internals
 from metadata_assets.orchestration.after import after_sensor
 from metadata_assets.orchestration.assets import step_asset
-from metadata_assets.orchestration.broken import broken_definitions
+from metadata_assets.orchestration.broken import broken_definitions, require_one_of
 from metadata_assets.orchestration.daily import daily_assets
 from metadata_assets.orchestration.executors import chosen_executor
 from metadata_assets.orchestration.graph import PipelineGraph, pipeline_graph
@@ -98,6 +98,14 @@ def recipe_definitions(
         recipe = checked(member)
         return graph_of(recipe, translation).key(_assets_by_job(recipe)["run"][-1])
 
+    def schedules_before(member: Member) -> frozenset[str]:
+        found = set[str | None]()
+        with suppress(Error):
+            for it in finder.all_earlier(member):
+                with suppress(Error):
+                    found.add(checked(it).orchestration.schedule)
+        return frozenset(filter(None, found))
+
     parts, graphs, broken = list[dg.Definitions](), list[PipelineGraph](), dict[Member, Exception]()
     for member in [*members, *finder.unmatched_entries(recipes)]:
         try:
@@ -111,6 +119,7 @@ def recipe_definitions(
         for it in earlier:
             with suppress(Error):  # A broken recipe shows by itself, and never succeeds.
                 own_deps.append(last_asset(it))
+        recipe = replace(recipe, earlier_schedules=schedules_before(member))
         graphs.append(graph_of(recipe, translation, own_deps))
         parts.append(pipeline_definitions(graphs[-1], chosen_executor()))
         if earlier:
@@ -119,15 +128,21 @@ def recipe_definitions(
             )
         if module := _SOURCE_MODULES.get(recipe.source_type):
             parts.append(importlib.import_module(module).definitions(recipe, translation))
+    if run:
+        require_one_of(_names_of(run), [graph.outline.name for graph in graphs], broken)
     targets = dg.Definitions(target_specs(graphs, translation))
     return dg.Definitions.merge(*parts, targets, broken_definitions(broken))
 
 
-def _members_of(run: internals.StartingRun, members: Sequence[Member]) -> list[Member]:
-    """Finds the pipelines that a run needs. It gives none if the names do not tell them all."""
-    wanted = {identifier(key.path[0]) for key in run.assets} or {
+def _names_of(run: internals.StartingRun) -> set[str]:
+    return {identifier(key.path[0]) for key in run.assets} or {
         run.job.removesuffix(f"_{job}") for job in _JOBS if run.job.endswith(f"_{job}")
     }
+
+
+def _members_of(run: internals.StartingRun, members: Sequence[Member]) -> list[Member]:
+    """Finds the pipelines that a run needs. It gives none if the names do not tell them all."""
+    wanted = _names_of(run)
     found = [member for member in members if identifier(member.name) in wanted]
     is_whole = not run.assets or wanted == {identifier(member.name) for member in found}
     return found if is_whole else []

@@ -76,7 +76,7 @@ def _spec(outline: Outline, step: AssetStep, sources: Set[dg.AssetKey]) -> dg.As
         owners=settings.owners,
         kinds=set(step.kinds),
         partitions_def=days if step.by_day else None,
-        freshness_policy=freshness_policy(settings) if is_scheduled else None,
+        freshness_policy=freshness_policy(outline) if is_scheduled else None,
     )
 
 

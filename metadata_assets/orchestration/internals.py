@@ -151,6 +151,15 @@ def planned_steps(instance: dg.DagsterInstance, run: dg.DagsterRun) -> dict[str,
     return {it.key: it.tags or {} for it in plan.steps if it.key in plan.step_keys_to_execute}
 
 
+def steps_of_job(instance: dg.DagsterInstance, run: dg.DagsterRun) -> set[str]:
+    """Names the job's steps when the run was made, with those that a re-execution skips."""
+    if not run.execution_plan_snapshot_id:
+        return set()
+    return {
+        it.key for it in instance.get_execution_plan_snapshot(run.execution_plan_snapshot_id).steps
+    }
+
+
 def last_event(instance: dg.DagsterInstance, run_id: str) -> LastEvent | None:
     for record in instance.get_records_for_run(run_id, limit=1, ascending=False).records:
         event, delay = record.event_log_entry.dagster_event, None

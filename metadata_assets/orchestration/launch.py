@@ -23,6 +23,7 @@ from metadata_assets.orchestration import checks, internals
 from metadata_assets.orchestration.factory import graph_of, pipeline_definitions
 from metadata_assets.orchestration.names import (
     FIRST_DAY_TAG,
+    FOLDER_LOCK_TAG,
     FORCE_TAG,
     LAST_DAY_TAG,
     LOCATION,
@@ -69,11 +70,19 @@ def refresh_checks(run: RunContext) -> None:
 
 
 def materialize(
-    pipeline: Pipeline, window: Window | None = None, *, force: bool = False
+    pipeline: Pipeline,
+    window: Window | None = None,
+    *,
+    force: bool = False,
+    folder_lock: str | None = None,
 ) -> RunReport:
-    """Runs the pipeline's job in this process, and returns the run's report."""
+    """Runs the pipeline's job in this process, and returns the run's report.
+
+    While `folder_lock` is held, no sensor starts a pipeline that comes after this run.
+    """
     kind: Kind = "backfill" if window else "run"
     tags = _window_tag(window) | _partition_tags(pipeline.outline, window)
+    tags |= {FOLDER_LOCK_TAG: folder_lock} if folder_lock else {}
     return _execute(pipeline, kind, kind, tags | ({FORCE_TAG: "true"} if force else {}), {})
 
 

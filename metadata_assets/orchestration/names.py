@@ -12,6 +12,7 @@ FORCE_TAG = "metadata_assets/force"
 """Set to `true`, it lets a run change more than `orchestration.max_change_percent`."""
 WINDOW_TAG = "metadata_assets/window"
 """A run tag, `<start>/<end>`: the time span to copy, which need not be whole days."""
+FOLDER_LOCK_TAG = ".dagster/metadata_assets_folder_lock"  # Dagster hides such tags.
 FIRST_DAY_TAG = "dagster/asset_partition_range_start"
 LAST_DAY_TAG = "dagster/asset_partition_range_end"
 RETRY_JOB = "retry_dead_letters"

@@ -18,6 +18,7 @@ from metadata_assets.engine.run import Run
 from metadata_assets.orchestration.executors import on_celery
 from metadata_assets.orchestration.internals import IntEnvVar
 from metadata_assets.orchestration.orphans import marked_alive
+from metadata_assets.recipe import lookup
 from metadata_assets.recipe.loader import Outline, Pipeline, from_member, load
 from metadata_assets.recipe.members import Member
 from metadata_assets.state.pipeline import PipelineState
@@ -112,11 +113,15 @@ class OpenPipelines:
 
     def __init__(self, cleanup: ExitStack) -> None:
         self._cleanup, self._runs = cleanup, dict[str, RunContext]()
+        self._variables = dict[str, dict[str, str]]()
 
     def current_run(self, context: Context, outline: Outline) -> RunContext:
         """Loads the recipe inside the step, so that a wrong one fails it with a clear message."""
         if outline.name not in self._runs:
             self._runs[outline.name] = self._open(context, outline)
+            self._variables[outline.name] = lookup.exported()
+        # Another pipeline's step may have run in between, with other servers and credentials.
+        lookup.set_exported(self._variables[outline.name])
         if on_celery():
             _require_shared_sink_and_state(self._runs[outline.name])
         return self._runs[outline.name]

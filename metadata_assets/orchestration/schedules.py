@@ -10,7 +10,6 @@ from metadata_assets.engine.steps import VERIFICATION
 from metadata_assets.orchestration.names import identifier, job_name
 from metadata_assets.orchestration.orphans import is_under_way
 from metadata_assets.recipe.loader import Outline
-from metadata_assets.recipe.schema import Orchestration
 from metadata_assets.state.pipeline import PipelineState
 from metadata_assets.state.store import StateStore
 
@@ -76,9 +75,10 @@ def require_valid_schedules(outline: Outline) -> None:
             ) from None
 
 
-def freshness_policy(settings: Orchestration) -> dg.FreshnessPolicy | None:
+def freshness_policy(outline: Outline) -> dg.FreshnessPolicy | None:
     """Warns after one missed run, and fails after three."""
-    if not settings.schedule:
+    own = outline.orchestration.schedule
+    if not (crons := [own] if own else outline.earlier_schedules):
         return None
-    warn, fail = (age_after_missing(settings.schedule, runs) for runs in (1, 3))
+    warn, fail = (max(age_after_missing(cron, runs) for cron in crons) for runs in (1, 3))
     return dg.FreshnessPolicy.time_window(fail, warn_window=warn)

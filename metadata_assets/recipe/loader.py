@@ -62,6 +62,8 @@ class Outline:
     verification: Verification
     target_name: str = ""
     """The sink's server or file, with any variable that is not set. It is empty for a default."""
+    earlier_schedules: frozenset[str] = frozenset()
+    """The schedules of the pipelines that it comes after, where the caller has looked them up."""
 
     @property
     def verifies_after_run(self) -> bool:

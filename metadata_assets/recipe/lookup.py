@@ -99,11 +99,7 @@ class Variables:
 
     def export(self, also: Sequence[str]) -> None:
         """Puts the files' variables, and `also`, where connectors and libraries look for theirs."""
-        values = self._beyond_environment([*self.in_files, *self.given, *also])
-        for name in os.environ.pop(_EXPORTED, "").split():
-            os.environ.pop(name, None)
-        if values:
-            os.environ.update(values | {_EXPORTED: " ".join(values)})
+        set_exported(self._beyond_environment([*self.in_files, *self.given, *also]))
 
     def _beyond_environment(self, names: Iterable[str]) -> dict[str, str]:
         """Gives the values that a child process needs from us, and masks the secret ones."""
@@ -150,6 +146,18 @@ class Variables:
             said = " ".join(redaction.redact(done.stderr.decode(errors="replace")).split())[-300:]
             self.refusals[name] = f"`{words[0]}` exited with {done.returncode}. {said}".strip()
         return None if done.returncode else done.stdout
+
+
+def exported() -> dict[str, str]:
+    """Gives the variables that the last pipeline to be loaded has put into the environment."""
+    return {it: os.environ[it] for it in os.environ.get(_EXPORTED, "").split() if it in os.environ}
+
+
+def set_exported(values: dict[str, str]) -> None:
+    for name in os.environ.pop(_EXPORTED, "").split():
+        os.environ.pop(name, None)
+    if values:
+        os.environ.update(values | {_EXPORTED: " ".join(values)})
 
 
 def _in_environment(in_files: Mapping[str, str]) -> frozenset[str]:

@@ -125,6 +125,34 @@ def test_a_nested_column_and_the_one_around_it_reach_each_others_readers(shelf):
     assert set(reached(shelf, A, "address.zip")) == {C}
 
 
+@pytest.mark.parametrize(
+    ("entry", "columns"),
+    [
+        ({"upstreams": [A], "downstreams": [schema_field(B, "all")]}, "all"),
+        (carried(A, "*", B, "all"), "all"),
+        ({"upstreams": [schema_field(A, "y")]}, ""),
+        ({"upstreams": [schema_field(A, "y")], "downstreams": [B]}, ""),
+    ],
+)
+def test_column_lineage_with_a_whole_table_at_one_end_leaves_nothing_out(shelf, entry, columns):
+    shelf.put(reads(B, A, columns=[carried(A, "x", B, "x"), entry]))
+    assert reached(shelf, A, "y") == {B: (1, columns)}
+    with served(shelf) as get:
+        assert "1 dependent" in text_of(get("/entity", urn=A, column="y" if not columns else "*"))
+
+
+def test_a_column_that_is_used_for_nothing_named_says_nothing_of_the_others(shelf):
+    shelf.put(reads(B, A, columns=[{"upstreams": [schema_field(A, "y")]}]))
+    assert reached(shelf, A, "x") == {B: (1, MAY)}
+
+
+def test_a_charts_field_need_not_have_a_name_of_its_own(shelf):
+    named = {"schemaFieldUrn": schema_field(A, "x"), "schemaField": {"fieldPath": "X"}}
+    fields = [named, {"schemaFieldUrn": schema_field(A, "y")}]
+    shelf.put(change(s.CHART, "inputFields", {"fields": fields}))
+    assert reached(shelf, A, "y") == {s.CHART: (1, "y")}
+
+
 def test_a_cycle_ends_and_a_soft_deleted_entity_carries_nothing(shelf):
     shelf.put(reads(A, B), reads(B, A), reads(C, A), reads(D, C), removed(C))
     assert reached(shelf, A) == {B: (1, "")}
@@ -216,6 +244,12 @@ def test_no_name_becomes_a_formula(shelf, name):
         text = impact.as_csv(walk(shelf, A).dependents, delimiter)
         [row] = csv.DictReader(io.StringIO(text), delimiter=delimiter)
         assert row["name"] == f'\'{name},"x"\\u0009\\u000a'
+
+
+def test_no_formula_begins_where_a_spreadsheet_splits_at_semicolons(shelf):
+    shelf.put(reads(B, A), change(B, "datasetProperties", {"name": 'a;=1;"@2; -3;b-c'}))
+    [row] = csv.DictReader(io.StringIO(impact.as_csv(walk(shelf, A).dependents)))
+    assert row["name"] == "a;'=1;'\"@2;' -3;b-c"
 
 
 @pytest.mark.slow

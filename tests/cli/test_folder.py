@@ -13,6 +13,7 @@ import yaml
 from metadata_assets import build_definitions
 from metadata_assets.core.home import home
 from metadata_assets.engine import status
+from metadata_assets.orchestration import launch
 from metadata_assets.orchestration.launch import open_instance
 from metadata_assets.recipe.loader import load
 from metadata_assets.recipe.members import Finder
@@ -140,6 +141,33 @@ def test_after_is_an_edge_and_starts_the_later_pipeline(folder):
         assert not asks_after("dbt")
         assert not asks_after("pg_crm")
         assert asks_after("pg_shop")
+
+
+def test_the_sensor_leaves_to_a_folders_run_what_that_will_start(folder, monkeypatch):
+    definitions, asked, materialize = build_definitions(folder), [], launch.materialize
+
+    def asks():
+        with open_instance() as instance:
+            context = dg.build_sensor_context(instance, definitions=definitions)
+            tick = definitions.resolve_sensor_def("dbt_after").evaluate_tick(context)
+        return bool(tick.run_requests)
+
+    def after_a_tick(*arguments, **options):
+        asked.append(asks())
+        return materialize(*arguments, **options)
+
+    monkeypatch.setattr(launch, "materialize", after_a_tick)
+    assert invoke("run", folder, "--select", "pg_*", "--select", "dbt").returncode == 0
+    assert [*asked, asks()] == [False] * 4
+    assert invoke("run", folder, "--select", "pg_*").returncode == 0
+    assert asks()
+
+
+def test_a_pipeline_is_as_fresh_in_dagster_as_those_that_it_comes_after(folder):
+    specs = build_definitions(folder).resolve_all_asset_specs()
+    policies = {it.key.to_user_string(): it.freshness_policy for it in specs}
+    assert policies["pg_crm/records"] and not policies["other/records"]
+    assert policies["a_last/records"] == policies["dbt/records"] == policies["pg_crm/records"]
 
 
 def test_init_writes_a_project_that_loads_and_overwrites_nothing(tmp_path):

@@ -201,3 +201,5 @@ def test_the_ui_shows_a_broken_recipe_as_failed_and_a_commands_run_in_its_job(tm
         run = ui.launch("c_run")
         wait_until(lambda: ui.ask(latest, keys=keys) == [{"latestRun": {"status": "FAILURE"}}], 90)
         wait_until(lambda: ui.status(run) == "SUCCESS", 90)
+        assert not ui.ask("{ shouldShowNux }")
+    assert " DEBUG " not in (folder / "dagster.log").read_text()

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple, Protocol
 
-from metadata_assets.core.model.lineage import Link, is_shown_on
+from metadata_assets.core.model.lineage import EVERY_COLUMN, Link, is_shown_on
 from metadata_assets.core.model.urn import entity_type
 
 LIMIT = 1000
@@ -160,6 +160,8 @@ def _next_places(place: _Place, links: list[Link], case_sensitive: set[str]) -> 
 @lru_cache(maxsize=4096)
 def _overlap(one: str, other: str, match_case: bool) -> bool:
     """Tells whether two columns are the same, or one is nested in the other."""
+    if EVERY_COLUMN in (one, other):
+        return True
     if not match_case:
         one, other = one.casefold(), other.casefold()
     return one == other or one.startswith(f"{other}.") or other.startswith(f"{one}.")

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 from metadata_assets.core.model import urn as urns
 from metadata_assets.core.model.aspects import column_name
-from metadata_assets.core.model.values import pluck
+from metadata_assets.core.model.values import first, pluck
 
-_CHART, _DASHBOARD = "urn:li:chart:", "urn:li:dashboard:"
+_CHART, _DASHBOARD, _DATASET = "urn:li:chart:", "urn:li:dashboard:", "urn:li:dataset:"
 # Some writers leave commas and parentheses in a field path unescaped.
 _FIELD = re.compile(r"urn:li:schemaField:\(([^(,]+\((?:[^()]++|\([^()]*+\))*+\)),(.+)\)", re.DOTALL)
 
@@ -46,6 +46,7 @@ _LINEAGE = {
 }
 ASPECTS = frozenset(_LINEAGE)
 """The aspects that state lineage."""
+EVERY_COLUMN = "*"
 
 
 class EntityColumn(NamedTuple):
@@ -122,7 +123,10 @@ def links(urn: str, aspect: str, value: Any) -> Iterator[Link]:
     yield from (Link(up, down, via, pairs) for (up, down), pairs in columns.items())
 
     only_read, written = defaultdict(list), {edge.source for edge in edges}
-    for source in _columns(value, "inputDatasetFields"):
+    # Alone, an entry with no target says nothing of the table's other columns.
+    traced = {source.urn for source in written}
+    untargeted = (it for it in _without_target(value) if it.urn in traced)
+    for source in dict.fromkeys([*_columns(value, "inputDatasetFields"), *untargeted]):
         if source not in written:
             only_read[source.urn].append(ColumnLink(source.column, None, "READ"))
     yield from (Link(up, urn, None, pairs) for up, pairs in only_read.items())
@@ -131,13 +135,31 @@ def links(urn: str, aspect: str, value: Any) -> Iterator[Link]:
 def _column_edges(urn: str, value: Any) -> Iterator[_ColumnEdge]:
     for entry in pluck(value, "fineGrainedLineages", dict):
         operation = next((op for op in pluck(entry, "transformOperation") if op != "NONE"), None)
-        sources = _columns(entry, "upstreams")
+        sources = _sources(entry)
         for target in _columns(entry, "downstreams"):
             yield from (_ColumnEdge(source, target, operation) for source in sources)
     for entry in pluck(value, "fields", dict):  # A chart's inputFields.
         for source in _columns(entry, "schemaFieldUrn"):
-            for path in pluck(entry, "schemaField.fieldPath") if source.urn != urn else ():
+            if source.urn != urn:
+                path = first(entry, "schemaField.fieldPath") or source.column
                 yield _ColumnEdge(source, EntityColumn(urn, column_name(path)))
+
+
+def _without_target(value: Any) -> Iterator[EntityColumn]:
+    for entry in pluck(value, "fineGrainedLineages", dict):
+        if not _columns(entry, "downstreams"):
+            yield from _sources(entry)
+
+
+def _sources(entry: Any) -> list[EntityColumn]:
+    """An entry of `fineGrainedLineages` may name a whole dataset in the place of its columns."""
+    return [
+        column
+        for it in pluck(entry, "upstreams")
+        if (
+            column := EntityColumn(it, EVERY_COLUMN) if it.startswith(_DATASET) else split_field(it)
+        )
+    ]
 
 
 def _columns(entry: Any, path: str) -> list[EntityColumn]:
