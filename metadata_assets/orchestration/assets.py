@@ -8,6 +8,7 @@ import dagster as dg
 
 from metadata_assets.core.errors import Error, UsageError
 from metadata_assets.core.model.aspects import Json
+from metadata_assets.core.model.report import COMPLETE
 from metadata_assets.core.model.results import StepReport
 from metadata_assets.engine import steps
 from metadata_assets.engine.context import RunContext
@@ -51,6 +52,7 @@ def step_asset(graph: PipelineGraph, asset: AssetStep) -> dg.AssetsDefinition:
             checks.refresh(context.instance, shared, graph)
             execution.fail_if_incomplete(context, outline, reports)
             _require_all_steps(context, shared.pipeline.outline)
+            _require_skipped_steps_sound(context, shared, graph)
 
         result, is_last = execution.execute(context, outline, work)
         yield result
@@ -73,6 +75,22 @@ def _require_all_steps(context: dg.AssetExecutionContext, now: Outline) -> None:
             f"{now.path} now also has `{'`, `'.join(missing)}`, which this run left out. "
             "Reload the code location."
         )
+
+
+def _require_skipped_steps_sound(
+    context: dg.AssetExecutionContext, run: RunContext, graph: PipelineGraph
+) -> None:
+    """A run fails in its last step, so a re-execution from there skips the step at fault."""
+    if not (first := context.run.root_run_id and run.state.runs.report(context.run.root_run_id)):
+        return
+    skipped = first.steps.keys() - run.stored_steps().keys()
+    for step in (it for it in graph.steps if it.name in skipped and not it.by_day):
+        for result in checks.current_results(run, graph, step):
+            if result.check_name == COMPLETE and not result.passed:
+                raise UsageError(
+                    f"This re-execution left out `{step.name}`, which is still at fault. "
+                    f"Start the whole job.\n{result.description}"
+                )
 
 
 def _metadata(run: RunContext, asset: AssetStep, report: StepReport) -> Json:

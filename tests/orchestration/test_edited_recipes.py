@@ -10,6 +10,7 @@ from dagster._core.definitions.reconstruct import ReconstructableRepository
 from metadata_assets import build_definitions, definitions
 from metadata_assets.core.errors import UsageError
 from metadata_assets.engine.run import Run
+from metadata_assets.orchestration.launch import open_instance
 from tests.support.project import file_recipe, write
 
 VERIFIED = {"verification": {"after_run": True}}
@@ -76,3 +77,23 @@ def test_each_step_has_the_variables_of_its_own_project(tmp_path, monkeypatch):
     with mock.patch.dict(os.environ):
         assert both.resolve_job_def("everything").execute_in_process().success
     assert seen == [(step, it, f"ONLY_{it}") for step in ("records", "verification") for it in "ab"]
+
+
+@pytest.mark.slow
+def test_a_reexecution_is_not_green_while_a_step_that_it_skips_is_at_fault(tmp_path, monkeypatch):
+    write(tmp_path / "a.yml", recipe(tmp_path, **VERIFIED))
+    monkeypatch.setenv("METADATA_ASSETS_RECIPES", str(tmp_path))
+    definitions._built.cache_clear()
+    location = ReconstructableRepository.for_module(definitions.__name__, "defs")
+    job = location.get_reconstructable_job("a_run")
+    with open_instance() as instance:
+        write(tmp_path / ".records.json", "[{}]")
+        failed = dg.execute_job(job, instance)
+        write(tmp_path / ".records.json", "[]")
+        again = dg.ReexecutionOptions.from_failure(failed.run_id, instance)
+        [failure] = dg.execute_job(
+            job, instance, reexecution_options=again
+        ).get_step_failure_events()
+        assert "left out `records`" in failure.event_specific_data.error.message
+        assert dg.execute_job(job, instance).success
+        assert dg.execute_job(job, instance, reexecution_options=again).success
