@@ -49,8 +49,8 @@ facts: .venv/installed
 	$(BIN)/python -m scripts.model_facts
 
 constraints:
-	$(BIN)/uv pip compile -q --all-extras --universal --python-version 3.11 --no-header \
-		--no-annotate --upgrade pyproject.toml -o constraints.txt
+	$(BIN)/uv pip compile -q --extra dev --extra postgres --extra celery --extra k8s --universal \
+		--python-version 3.11 --no-header --no-annotate --upgrade pyproject.toml -o constraints.txt
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -200,7 +200,7 @@ class _Activity:
         if self._ahead > _CLOCK_SKEW:
             cause = "Its last complete run is dated in the future, so its lag is not known."
             yield Concern("clock", cause, "Set the clocks right, and run it again.")
-        look = "See whether Dagster runs its schedule, or whether a run hangs."
+        look = "See whether its schedule is running, or whether a run hangs."
         if self.running and self._is_follows:
             if self._delay() > FOLLOW_LAG:
                 cause = "`follow` is running, but is frozen or far behind."

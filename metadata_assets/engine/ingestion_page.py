@@ -4,7 +4,7 @@ import hashlib
 import json
 from datetime import UTC, datetime
 from importlib.metadata import version
-from typing import Any
+from typing import Any, NamedTuple
 
 from metadata_assets.core.model import urn
 from metadata_assets.core.model.aspects import Json
@@ -17,6 +17,13 @@ from metadata_assets.sources.official.report import TABLES
 _EXECUTOR = "__datahub_cli_"
 # These keep an entry well under the size that a server takes.
 _MESSAGES, _MESSAGE_LENGTH = 50, 1000
+
+
+class Link(NamedTuple):
+    """Where to find a run in its host: the address of its page, or else its id."""
+
+    title: str
+    target: str
 
 
 def request(pipeline: Pipeline, run: RunReport, *, with_recipe: bool) -> list[Proposal]:
@@ -48,7 +55,7 @@ def request(pipeline: Pipeline, run: RunReport, *, with_recipe: bool) -> list[Pr
     ]
 
 
-def result(pipeline: Pipeline, run: RunReport, link: str | None) -> Proposal:
+def result(pipeline: Pipeline, run: RunReport, link: Link) -> Proposal:
     stopped = any(step.error and step.error.kind == "stopped" for step in run.steps.values())
     status = "SUCCESS" if run.outcome == "succeeded" else "CANCELLED" if stopped else "FAILURE"
     document = json.dumps(structured_report(pipeline, run, link), indent=2)
@@ -56,7 +63,7 @@ def result(pipeline: Pipeline, run: RunReport, link: str | None) -> Proposal:
         "status": status,
         "startTimeMs": _millis(run.stop_time),
         "durationMs": _millis(datetime.now(UTC)) - _millis(run.stop_time),
-        "report": f"Dagster run: {link or run.run_id}\n\n{document}\n",
+        "report": f"{link.title}: {link.target}\n\n{document}\n",
         "structuredReport": {
             "type": "CLI_INGEST",
             "serializedValue": document,
@@ -66,7 +73,7 @@ def result(pipeline: Pipeline, run: RunReport, link: str | None) -> Proposal:
     return Proposal.of(_execution(run), "dataHubExecutionRequestResult", value)
 
 
-def structured_report(pipeline: Pipeline, run: RunReport, link: str | None) -> Json:
+def structured_report(pipeline: Pipeline, run: RunReport, link: Link) -> Json:
     """Gives the report in the official client's layout, which is the one that the page reads."""
     source: Json = {}
     warnings, failures = list[Json](), list[Json]()
@@ -76,7 +83,7 @@ def structured_report(pipeline: Pipeline, run: RunReport, link: str | None) -> J
         failures += [_entry(name, message) for message in (*errors, *step.failures)]
         warnings += [_entry(name, message) for message in step.warnings]
     source |= {"warnings": warnings[:_MESSAGES], "failures": failures[:_MESSAGES]}
-    source["infos"] = [_entry("Dagster run", link or run.run_id)]
+    source["infos"] = [_entry(*link)]
     sink = {WRITTEN: run.written, "warnings": [], "failures": []}
     return {
         "cli": {"cli_version": _us()},

@@ -22,7 +22,7 @@ _HOW_TO_STOP = "To stop trying, set `reporting: [{type: datahub, config: {enable
 
 
 def report_run(
-    pipeline: Pipeline, run: RunReport, is_whole: bool, link: str | None, report: Report
+    pipeline: Pipeline, run: RunReport, is_whole: bool, link: ingestion_page.Link, report: Report
 ) -> None:
     """Tells the reporters of a run's start and end. Their own faults go into `report`.
 

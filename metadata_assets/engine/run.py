@@ -23,6 +23,7 @@ from metadata_assets.engine import steps as make
 from metadata_assets.engine.changes import brake
 from metadata_assets.engine.context import RunContext
 from metadata_assets.engine.delivery import ownership, selection
+from metadata_assets.engine.ingestion_page import Link
 from metadata_assets.engine.steps import Step
 from metadata_assets.engine.verify.step import refuse_unless_verifiable
 from metadata_assets.state.changes import ChangingRun
@@ -43,9 +44,11 @@ class Run:
     has_brake: bool = True
     """The run is held to `orchestration.max_change_percent`, unless it is forced."""
     link: str | None = None
-    """The run's page in Dagster."""
+    """The run's page in its host."""
     is_reported: bool = True
     """A run that copies goes to DataHub's Ingestion page, and to the recipe's reporters."""
+    host: str = "Dagster"
+    """Names the host to the reporters."""
 
     @classmethod
     def copy(cls, context: RunContext, window: Window | None = None) -> Self:
@@ -131,7 +134,8 @@ class Run:
             store(error, finished)
             if self.is_reported and any(other.stream for other in self.steps):
                 is_whole = not self.pending()
-                reporting.report_run(context.pipeline, self.report(), is_whole, self.link, report)
+                link = Link(f"{self.host} run", self.link or context.id)
+                reporting.report_run(context.pipeline, self.report(), is_whole, link, report)
                 store(error, finished)  # A reporter's own faults are the step's too.
 
         self._warn_of_the_recipe(step, report)

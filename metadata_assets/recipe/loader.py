@@ -234,7 +234,7 @@ def _outline_of(member: Member) -> Outline:
     try:
         variables.expand_all(_needed_for_outline(written), known)
     except ValueError as error:
-        why = "Dagster needs it to load the pipeline."
+        why = "A scheduler needs it to load the pipeline."
         unset = [f"{line} {why}" for line in str(error).splitlines()]
         raise _usage_error(path, [*_unknown_types(member), *unset]) from None
     document = variables.expand_those_set(written, known)

@@ -4,7 +4,7 @@ import io
 import os
 import re
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
@@ -38,6 +38,8 @@ class Variables:
     _answers: dict[str, str | None] = field(default_factory=dict)
     refusals: dict[str, str] = field(default_factory=dict)
     """For a variable that a command did not give, what that command said."""
+    last_resort: Callable[[str], str | None] = lambda name: None
+    """The host's own store of variables, which is asked after the providers."""
 
     @classmethod
     def of_folder(cls, folder: Path, providers: Sequence["Provider"] = ()) -> Self:
@@ -48,7 +50,10 @@ class Variables:
 
     @property
     def without_providers(self) -> Self:
-        return replace(self, providers=(), _answers={})
+        return replace(self, providers=(), last_resort=lambda name: None, _answers={})
+
+    def with_last_resort(self, ask: Callable[[str], str | None]) -> Self:
+        return replace(self, last_resort=ask, _answers={})
 
     def get(self, name: str, needed_by: Sequence[str] = ()) -> str | None:
         if name in self.given:
@@ -61,7 +66,8 @@ class Variables:
             )
         if name not in self._answers:
             answers = (self._ask(provider, name) for provider in self.providers)
-            self._answers[name] = answer = next((it for it in answers if it is not None), None)
+            answer = next((it for it in answers if it is not None), None)
+            self._answers[name] = answer = self.last_resort(name) if answer is None else answer
             redaction.remember(answer or "")
         return self._answers[name]
 

@@ -61,10 +61,10 @@ def _valid_owner(text: str) -> str:
 
 
 class Orchestration(Config):
-    """How Dagster runs the pipeline."""
+    """How Dagster or Airflow runs the pipeline."""
 
     schedule: Annotated[str, AfterValidator(_valid_cron)] | None = None
-    """A cron expression. Without it the schedule is hourly, and stopped."""
+    """A cron expression. Without it Dagster's schedule is hourly, and stopped."""
     timezone: Annotated[str, AfterValidator(_valid_zone)] = "UTC"
     """The time zone of the pipeline's schedules, such as `Europe/Berlin`."""
     owners: tuple[Annotated[str, AfterValidator(_valid_owner)], ...] = ()
@@ -95,7 +95,7 @@ class Verification(Config):
     wait_seconds: NonNegativeFloat = 30
     """How long to wait for asynchronous writes once the differences stop going down."""
     schedule: Annotated[str, AfterValidator(_valid_cron)] | None = None
-    """A cron expression on which Dagster verifies the whole target."""
+    """A cron expression on which the whole target is verified."""
     repair: bool = False
     """Repair in the runs that `schedule` starts. For a mirror, that includes deleting."""
     max_delete_percent: float = Field(10, ge=0, le=100)

@@ -12,7 +12,6 @@ from sqlglot import TokenType, exp
 from sqlglot.dialects.mysql import MySQL
 from sqlglot.optimizer.qualify import qualify
 from sqlglot.optimizer.scope import Scope, traverse_scope, walk_in_scope
-from sqlglot.parsers.mysql import MySQLParser
 from sqlglot.schema import MappingSchema
 
 from metadata_assets.core.errors import TransientError
@@ -78,19 +77,28 @@ def of_view(view: Table, definition: str, find: Find, with_columns: bool) -> Lin
     return lineage
 
 
-class _PipesAsConcat(MySQL):
-    """Reads `||` as CONCAT, and not as OR."""
-
-    class Parser(MySQLParser):
-        FACTOR = MySQLParser.FACTOR | {TokenType.DPIPE: exp.DPipe}
-
-
 def parse(sql: str, sql_mode: str = "") -> exp.Expr:
-    tree = sqlglot.parse_one(
-        sql, dialect=_PipesAsConcat if "PIPES_AS_CONCAT" in sql_mode else MySQL
-    )
-    if isinstance(tree, exp.Command):
+    joins_text = "PIPES_AS_CONCAT" in sql_mode
+    tree = _with_pipes_as_concat(sql) if joins_text else sqlglot.parse_one(sql, dialect=MySQL)
+    if not tree or isinstance(tree, exp.Command):
         raise ValueError("the statement is not supported")
+    return tree
+
+
+def _with_pipes_as_concat(sql: str) -> exp.Expr | None:
+    """Reads `||` as CONCAT, and not as OR.
+
+    sqlglot's compiled parser, which DataHub's and dbt's packages install, allows no subclass. So
+    `||` is parsed as `<->`, which binds as tightly as `*` and which MySQL does not have.
+    """
+    dialect = MySQL()
+    tokens = dialect.tokenize(sql)
+    for token in tokens:
+        if token.token_type == TokenType.DPIPE:
+            token.token_type = TokenType.LR_ARROW
+    tree = dialect.parser().parse(tokens, sql)[0]
+    for node in list(tree.find_all(exp.Distance)) if tree else ():
+        node.replace(exp.DPipe(this=node.this, expression=node.expression))
     return tree
 
 

@@ -1,0 +1,155 @@
+"""Runs one step as an Airflow task: its variables, its run, its log and how it fails."""
+
+import json
+import logging
+import traceback
+import uuid
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import Any
+
+from airflow.sdk import BaseOperator, Context, Variable
+from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
+
+from metadata_assets.airflow.executors import remote_workers
+from metadata_assets.core.errors import Error, TransientError, UsageError, describe
+from metadata_assets.core.model.report import log
+from metadata_assets.core.model.results import StepReport, Window
+from metadata_assets.core.redaction import redact, redact_all
+from metadata_assets.engine import workers
+from metadata_assets.engine.context import RunContext, opened
+from metadata_assets.engine.run import Run
+from metadata_assets.engine.steps import Step
+from metadata_assets.recipe.loader import Pipeline, load
+from metadata_assets.recipe.members import Member
+
+FORCE = "force"
+"""The DAG's parameter that does what `run --force` does."""
+REPORT = "report"
+"""The XCom with a step's report. Only a step that reached its end has one."""
+
+
+class StepOperator(BaseOperator):
+    """Executes the one of `steps` that has the task's id as its name."""
+
+    def __init__(self, *, member: Member, steps: Sequence[Step], **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self._member, self._steps = member, steps
+        self._place = [step.name for step in steps].index(self.task_id)
+        self._is_working = False
+
+    def execute(self, context: Context) -> None:
+        before = self._run_of_step_before(context)
+        log.addFilter(_redacted)
+        try:
+            self._is_working = True
+            run_id, report = self._work(context, before)
+        except KeyboardInterrupt:
+            # If a person stopped the task, Airflow has settled its state and retries nothing.
+            failure: Exception = TransientError("It was stopped.")
+        except Exception as error:
+            kind = TransientError if isinstance(error, TransientError) else AirflowFailException
+            failure = kind(describe(error))
+            if not isinstance(error, Error):
+                log.error("%s", traceback.format_exc())
+        else:
+            self._show(context, run_id, report)
+            if not report.failures:
+                return
+            failure = AirflowFailException("\n\n".join(report.failures))
+        finally:
+            self._is_working = False
+        # Raised outside `except`: Airflow would log the original error too, which is not redacted.
+        raise failure
+
+    def on_kill(self) -> None:
+        """Airflow calls this on SIGTERM. The step then stops as it does on Ctrl+C."""
+        if self._is_working:
+            raise KeyboardInterrupt
+
+    def _run_of_step_before(self, context: Context) -> str | None:
+        """Gives the id of the run in which the step before ended. If it did not, this one skips."""
+        if not self._place:
+            return None
+        name = self._steps[self._place - 1].name
+        if not (report := context["ti"].xcom_pull(task_ids=name, key=REPORT)):
+            raise AirflowSkipException(f"The step {name} did not reach its end.")
+        return str(report["run_id"])
+
+    def _work(self, context: Context, before: str | None) -> tuple[str, StepReport]:
+        step = self._steps[self._place]
+        with opened(self._pipeline()) as shared:
+            shared.id, shared.force = _run_id(context), context["params"].get(FORCE) is True
+            if kind := remote_workers(self.executor):
+                workers.require_shared_sink_and_state(shared, kind)
+            if before:
+                workers.require_report_of(shared, before)
+            if stored := shared.state.runs.report(shared.id):
+                shared.stop_time = stored.stop_time
+            report = shared.stored_steps().get(step.name)
+            if not (report and report.has_ended):  # A task may be killed after its step's end.
+                report = self._run(context, shared).execute(step)
+            return shared.id, report
+
+    def _pipeline(self) -> Pipeline:
+        member = self._member
+        variables = member.variables.with_last_resort(lambda name: Variable.get(name, None))
+        pipeline = load(replace(member, variables=variables))
+        if pipeline.name != member.name:
+            raise UsageError(
+                f"{member.path} is the pipeline {member.name} in the DAG file, and {pipeline.name} "
+                "in this task. Set the variables of its `pipeline_name` in the environment."
+            )
+        return pipeline
+
+    def _run(self, context: Context, shared: RunContext) -> Run:
+        """Leaves out the earlier steps that ended before the task was cleared."""
+        stored = shared.stored_steps()
+        earlier = [step for step in self._steps[: self._place] if step.name in stored]
+        steps = [*earlier, *self._steps[self._place :]]
+        window = _window(context) if steps[0].by_day else None
+        link = context["ti"].log_url
+        return Run(shared, steps[0].kind, steps, window, host="Airflow", link=link)
+
+    def _show(self, context: Context, run_id: str, report: StepReport) -> None:
+        document = json.loads(json.dumps(redact_all(report.to_json()), default=str))
+        context["ti"].xcom_push(REPORT, {"run_id": run_id} | document)
+        figures = (f"{name}={n}" for name, n in report.figures.items() if type(n) in (int, float))
+        log.info("%s of run %s %s. %s", self.task_id, run_id, report.outcome, " ".join(figures))
+
+
+class BrokenRecipeOperator(BaseOperator):
+    """Fails with the reason that a recipe cannot be loaded."""
+
+    def __init__(self, *, cause: str, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self._cause = cause
+
+    def execute(self, context: Context) -> None:
+        raise AirflowFailException(self._cause)
+
+
+def _run_id(context: Context) -> str:
+    """A retry continues its run. A task that is cleared, perhaps weeks later, begins a new one."""
+    run = context["dag_run"]
+    # Airflow uses a run's id again once that run has been deleted.
+    parts = (
+        run.dag_id,
+        run.run_id,
+        run.start_date and run.start_date.timestamp(),
+        run.clear_number,
+    )
+    return str(uuid.uuid5(uuid.NAMESPACE_URL, repr(parts)))
+
+
+def _window(context: Context) -> Window:
+    start, end = context.get("data_interval_start"), context.get("data_interval_end")
+    if not (start and end and start < end):
+        raise UsageError("This run has no data interval. Give it a logical date, or backfill.")
+    return Window(*(datetime.fromtimestamp(edge.timestamp(), UTC) for edge in (start, end)))
+
+
+def _redacted(record: logging.LogRecord) -> bool:
+    record.msg, record.args = redact(record.getMessage()), ()
+    return True
