@@ -21,7 +21,7 @@ test-fast: .venv/installed
 	$(BIN)/pytest -q -n 2 -m "not slow"
 
 test-lowest: $(LOWEST)/installed
-	$(LOWEST)/bin/pytest -n 2 --dist loadfile
+	AIRFLOW_TEST_VERSION=3.2.0 $(LOWEST)/bin/pytest -n 2 --dist loadfile
 
 test-datahub: .venv/installed
 	@test -n "$$DATAHUB_TEST_GMS_URL" || { echo "Set DATAHUB_TEST_GMS_URL to a DataHub that may" \

@@ -16,7 +16,7 @@ from tests.support.pages import ROOT, blocks
 from tests.support.pipeline import letters, lite, rest, source
 from tests.support.project import file_recipe, write
 from tests.support.status import status as pipeline_status
-from tests.support.table import AspectTable, dataset, status
+from tests.support.table import START, AspectTable, dataset, status
 
 pytestmark = pytest.mark.slow
 
@@ -174,8 +174,9 @@ def pipelines(airflow):
         copy("refused", **VERIFIED)
         copy("apart", airflow.dags, **VERIFIED)
         copy("braked", orchestration={"max_change_percent": 10})
-        for name in ("history", "follower", "waiting", "stopped"):
+        for name in ("history", "follower", "waiting"):
             copy(name)
+        copy("stopped", sink={"max_per_batch": 1, "max_threads": 1})
         write(project / "broken.yml", {"source": source("mysqll"), "sink": lite("unused")})
         entries = [
             {"recipes": "follower.yml", "after": ["copy"]},
@@ -253,7 +254,7 @@ def test_a_refused_record_fails_its_task_and_clearing_it_begins_a_new_run(airflo
     assert "No such owner" in run.log("versioned_aspects")
     assert (len(refused.gms.aspects), len(letters(refused.recipe))) == (4, 1)
     first = run.report("verification")
-    assert first["source"]["missing"] == 1
+    assert first["source"]["refused"] == 1
 
     # A last step that now succeeds does not make the run green.
     refused.gms.put(dataset(1), "status", status(1))
@@ -301,9 +302,10 @@ def test_a_task_that_is_stopped_says_so_in_its_report(airflow, pipelines):
         with opened(stopped.recipe) as context:
             return context.state.runs.latest(1)[0].steps["versioned_aspects"].error
 
-    with stopped.gms.faults.hold(times=1) as held:
+    stopped.table.insert((dataset(n), "status", status(n), START) for n in range(5, 1000))
+    with stopped.gms.faults.delay(0.2) as slow:
         run = airflow.trigger("stopped_run")
-        held.wait(timeout=300)
+        slow.wait(timeout=300)
         run.mark_failed("versioned_aspects")
         assert wait_until(error, 60).kind == "stopped"
     assert run.wait() == "failed"

@@ -36,6 +36,7 @@ class Airflow:
             "api_auth": {"jwt_secret": secrets.token_hex(64)},
             "dag_processor": {"dag_file_processor_timeout": 300},
             "scheduler": {"enable_health_check": False},
+            "workers": {"min_heartbeat_interval": 1},
             "metrics": {"otel_on": False, "statsd_on": False},
             "traces": {"otel_on": False},
             "sentry": {"sentry_on": False},

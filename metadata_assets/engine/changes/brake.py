@@ -58,7 +58,8 @@ def _refusal(plan: Plan, affected: int, written: int, limit: float) -> str:
     opening = (
         f"Nothing was written. This run would change or remove {affected:,} of {written:,} "
         f"aspects, which is more than `orchestration.max_change_percent` ({limit:g}). To go ahead "
-        "once, use `run --force`, or add the tag `metadata_assets/force: true` in the launchpad."
+        "once, use `run --force`, the tag `metadata_assets/force: true` in Dagster's launchpad, or "
+        "`force` in Airflow."
     )
     sections = (text.danger_lines(plan), text.count_lines(plan), text.example_lines(plan))
     return "\n\n".join(filter(None, [opening, *map("\n".join, sections), text.conclusion(plan)]))

@@ -22,8 +22,8 @@ from metadata_assets.state.inventory import (
 ASPECTS_DELETED, ENTITIES_DELETED = "num_deleted_aspects", "num_deleted_entities"
 SOFT_DELETED = "num_stale_entities_removed"
 HOW_TO_APPROVE = (
-    "`metadata-assets plan` lists them. To apply them, use `run --force`, or add the tag "
-    "`metadata_assets/force: true` in the launchpad."
+    "`metadata-assets plan` lists them. To apply them, use `run --force`, the tag "
+    "`metadata_assets/force: true` in Dagster's launchpad, or `force` in Airflow."
 )
 
 _DONE = {Mark.TO_SOFT_DELETE: Mark.SOFT_DELETED, Mark.TO_DELETE: Mark.DELETED}

@@ -2,15 +2,17 @@
 
 import logging
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import sqlglot
 from sqlglot import TokenType, exp
 from sqlglot.dialects.mysql import MySQL
 from sqlglot.optimizer.qualify import qualify
+from sqlglot.optimizer.resolver import Resolver
 from sqlglot.optimizer.scope import Scope, traverse_scope, walk_in_scope
 from sqlglot.schema import MappingSchema
 
@@ -165,15 +167,38 @@ def _qualify(query: exp.Query, database: str, find: Find) -> None:
             schema.setdefault(node.db or database, {})[node.name] = names
             shown = {column.name.lower() for column in table.columns if column.is_visible}
             visible.setdefault(node.db or database, {})[node.name] = shown
-    qualify(
-        query,
+    known = MappingSchema(schema, visible, dialect="mysql", normalize=False)
+    qualified = partial(
+        qualify,
         dialect="mysql",
         db=exp.to_identifier(database, quoted=True).sql("mysql"),
-        schema=MappingSchema(schema, visible, dialect="mysql", normalize=False),
+        schema=known,
         validate_qualify_columns=False,
         allow_partial_qualification=True,
         quote_identifiers=False,
     )
+    for place, scope in enumerate(traverse_scope(query)):
+        joins = scope.expression.args.get("joins") or ()
+        if any(join.method == "NATURAL" for join in joins):
+            # In a qualified copy, the columns of subqueries are known too.
+            twin = traverse_scope(qualified(query.copy()))[place]
+            _spell_out_natural_joins(joins, Resolver(twin, known))
+    qualified(query)
+
+
+def _spell_out_natural_joins(joins: Sequence[exp.Join], resolver: Resolver) -> None:
+    """Turns NATURAL into USING, since sqlglot 30.12 would not merge the common columns."""
+    left, *others = (
+        list(resolver.get_source_columns(name, only_visible=True))
+        for name in resolver.scope.selected_sources
+    )
+    if len(others) != len(joins):  # Joins in parentheses.
+        return
+    for join, right in zip(joins, others, strict=True):
+        if join.method == "NATURAL" and (common := [name for name in left if name in right]):
+            join.set("method", None)
+            join.set("using", [exp.to_identifier(name) for name in common])
+        left += [name for name in right if name not in left]
 
 
 class _Trace(NamedTuple):

@@ -55,6 +55,12 @@ def names(tables):
         ("select l.s, a.id from a, lateral (select y + a.x as s from b) l", "a.x b.y", "a.Id"),
         ("select db.a.x, other.a.x from other.a join db.a", "a.x", None),
         ("select h.z, a.x from a join other.hidden h", None, "a.x"),
+        ("select id, y from a natural join b", "a.Id b.id", "b.y"),
+        ("select * from (select x from a) m natural join (select * from a) n", "a.x", "a.Id"),
+        (
+            "with w as (select * from a natural join b) select y, x from w natural left join a",
+            *("b.y", "a.x"),
+        ),
     ],
 )
 def test_a_views_columns(sql, p, q):
