@@ -17,7 +17,8 @@ NEIGHBOURS = [
     "dagster-dbt>=0.29.27",
     "dagster-dlt>=0.29.27",
     "acryl-datahub-dagster-plugin>=1.7.0.17",
-    "dbt-duckdb>=1.12",
+    "dbt-duckdb>=1.10",
+    "dbt-core>=1.11,<1.12",  # Installing a later one downloads its parser from outside the index.
 ]
 DEFINITIONS = """\
 import json

@@ -41,6 +41,17 @@ def on_a_disk_of_its_own(context):
 
 build_dags(here / "apart.yml", default_args=quick | {"pre_execute": on_a_disk_of_its_own})
 """
+TRANSFORMER = """\
+import logging
+
+
+class Careless:
+    def __init__(self, config):
+        logging.getLogger("metadata_assets").warning("Signing in with %s", config["word"])
+
+    def transform(self, record):
+        yield record
+"""
 
 
 @pytest.fixture(scope="module")
@@ -169,7 +180,8 @@ def pipelines(airflow):
             made[name] = SimpleNamespace(table=table, gms=gms)
             made[name].recipe = write(folder / f"{name}.yml", recipe | top)
 
-        copy("copy", sink={"token": "${GMS_ACCESS}"}, **VERIFIED)
+        careless = [source("team_code.Careless", word="${GMS_ACCESS}")]
+        copy("copy", sink={"token": "${GMS_ACCESS}"}, transformers=careless, **VERIFIED)
         copy("unset", sink={"token": "${NOWHERE}"}, **VERIFIED)
         copy("refused", **VERIFIED)
         copy("apart", airflow.dags, **VERIFIED)
@@ -183,6 +195,7 @@ def pipelines(airflow):
             {"recipes": "waiting.yml", "after": ["refused"]},
         ]
         write(project / "metadata-assets.yml", {"pipelines": entries})
+        write(airflow.dags / "team_code.py", TRANSFORMER)
         write(airflow.dags / "ingestion.py", DAG_FILE)
         stack.enter_context(airflow.running())
         yield SimpleNamespace(**made)
@@ -193,7 +206,7 @@ ROWS = [(1, 23), (2, 0), (3, 12), (4, 23), (5, 0)]
 
 
 @pytest.fixture(autouse=True)
-def _same_state(request, isolated_environment, airflow, monkeypatch):
+def _same_state(isolated_environment, airflow, monkeypatch):
     monkeypatch.setenv("METADATA_ASSETS_HOME", airflow.env["METADATA_ASSETS_HOME"])
 
 
@@ -207,10 +220,12 @@ def test_a_copy_and_a_pipeline_after_it(airflow, pipelines, monkeypatch):
     assert copy.gms.aspects == copy.table.current
     report = run.report("versioned_aspects")
     assert report["sink"]["total_records_written"] == 5
-    assert "total_records_written=5" in run.log("versioned_aspects")
+    log = run.log("versioned_aspects")
+    assert "total_records_written=5" in log and "Signing in with" in log and TOKEN not in log
     assert run.report("verification")["source"]["matched"] == 5
 
     monkeypatch.setenv("GMS_ACCESS", TOKEN)
+    monkeypatch.syspath_prepend(airflow.dags)
     assert not pipeline_status(copy.recipe)["attention"]
     with opened(copy.recipe) as context:
         [stored] = context.state.runs.latest(5)

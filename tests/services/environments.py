@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tests.services.cache import cached, download
+from tests.services.process import Unavailable
 
 _ROOT = Path(__file__).parents[2]
 _UV = [sys.executable, "-m", "uv", "--no-config"]
@@ -42,7 +43,11 @@ def with_wheel(name: str, folder: Path, others: Sequence[str], extras: str = "")
     def build(venv: Path) -> None:
         python = ["--python", venv / "bin/python"]
         download(name, [*_UV, "venv", "--python", sys.executable, venv])
-        download(name, [*_UV, "pip", "install", *python, f"{wheel}{extras}", *others])
+        try:
+            download(name, [*_UV, "pip", "install", *python, f"{wheel}{extras}", *others])
+        except Unavailable as error:  # A conflict is our fault, and no reason to skip.
+            assert "No solution found" not in str(error.__cause__)
+            raise
         download(name, [*_UV, "pip", "uninstall", *python, "metadata-assets"])
 
     checksum = zlib.crc32(repr([needs, extras, others, sys.version]).encode())
