@@ -20,7 +20,9 @@ class Airflow:
     """An installation whose home is `folder`. Its DAG files go into `dags`."""
 
     def __init__(self, folder: Path, env: Mapping[str, str]) -> None:
-        self._installed = with_wheel("airflow", folder, [f"apache-airflow=={VERSION}"], "[airflow]")
+        self._installed = with_wheel(
+            "airflow", folder, [f"apache-airflow=={VERSION}"], "[airflow,postgres]"
+        )
         self.folder, self.dags, self.port = folder, folder / "dags", free_port()
         self.url = f"http://{HOST}:{self.port}"
         self.dags.mkdir()
