@@ -26,7 +26,7 @@ from metadata_assets.core.errors import Error, UsageError, describe
 from metadata_assets.engine import steps
 from metadata_assets.engine.steps import Step
 from metadata_assets.recipe.loader import Outline, outline
-from metadata_assets.recipe.members import Finder, Member, namesakes
+from metadata_assets.recipe.members import Finder, Member, namesakes, title
 from metadata_assets.recipe.schema import Orchestration
 from metadata_assets.recipe.variables import expand_those_set
 
@@ -136,8 +136,10 @@ class _PipelineDags:
             **(retries if "retries" in settings.model_fields_set else {}),
             **({"owner": ", ".join(settings.owners)} if settings.owners else {}),
         }
+        shown = title(self.member.name, self.member.path)
         dag = DAG(
             f"{self.name}_{kind}",
+            dag_display_name=f"{shown}_{kind}",
             default_args=default_args,
             tags=[_TAG, tag[:100], *self.tags],
             catchup=False,

@@ -108,15 +108,17 @@ class StepOperator(BaseOperator):
         stored = shared.stored_steps()
         earlier = [step for step in self._steps[: self._place] if step.name in stored]
         steps = [*earlier, *self._steps[self._place :]]
-        window = _window(context) if steps[0].by_day else None
+        window = _window(context, steps[0].by_day)
         link = context["ti"].log_url
         return Run(shared, steps[0].kind, steps, window, host="Airflow", link=link)
 
     def _show(self, context: Context, run_id: str, report: StepReport) -> None:
         document = json.loads(json.dumps(redact_all(report.to_json()), default=str))
         context["ti"].xcom_push(REPORT, {"run_id": run_id} | document)
-        figures = (f"{name}={n}" for name, n in report.figures.items() if type(n) in (int, float))
-        log.info("%s of run %s %s. %s", self.task_id, run_id, report.outcome, " ".join(figures))
+        counts = (
+            f"\n  {name}: {n:,}" for name, n in report.figures.items() if n and type(n) is int
+        )
+        log.info("%s of run %s: %s%s", self.task_id, run_id, report.outcome, "".join(counts))
 
 
 class BrokenRecipeOperator(BaseOperator):
@@ -143,7 +145,13 @@ def _run_id(context: Context) -> str:
     return str(uuid.uuid5(uuid.NAMESPACE_URL, repr(parts)))
 
 
-def _window(context: Context) -> Window:
+def _window(context: Context, by_day: bool) -> Window | None:
+    if not by_day:
+        if (
+            context["dag_run"].run_type == "backfill"
+        ):  # It would succeed, and copy none of its days.
+            raise UsageError("This DAG has no days. To backfill a copy, use its DAG `_backfill`.")
+        return None
     start, end = context.get("data_interval_start"), context.get("data_interval_end")
     if not (start and end and start < end):
         raise UsageError("This run has no data interval. Give it a logical date, or backfill.")

@@ -186,7 +186,8 @@ def pipelines(airflow):
         copy("refused", **VERIFIED)
         copy("apart", airflow.dags, **VERIFIED)
         copy("braked", orchestration={"max_change_percent": 10})
-        for name in ("history", "follower", "waiting"):
+        copy("history", orchestration={"schedule": "0 0 1 1 *"})
+        for name in ("follower", "waiting"):
             copy(name)
         copy("stopped", sink={"max_per_batch": 1, "max_threads": 1})
         write(project / "broken.yml", {"source": source("mysqll"), "sink": lite("unused")})
@@ -221,7 +222,7 @@ def test_a_copy_and_a_pipeline_after_it(airflow, pipelines, monkeypatch):
     report = run.report("versioned_aspects")
     assert report["sink"]["total_records_written"] == 5
     log = run.log("versioned_aspects")
-    assert "total_records_written=5" in log and "Signing in with" in log and TOKEN not in log
+    assert "total_records_written: 5" in log and "Signing in with" in log and TOKEN not in log
     assert run.report("verification")["source"]["matched"] == 5
 
     monkeypatch.setenv("GMS_ACCESS", TOKEN)
@@ -253,6 +254,13 @@ def test_a_backfill_of_three_days(airflow, pipelines):
     assert set(history.gms.aspects) == {(dataset(n), "status") for n in (1, 2, 3)}
     with opened(history.recipe) as context:
         assert not context.checkpoint(context.pipeline.streams[0]).position
+
+    # The incremental DAG has a schedule, so Airflow offers to backfill it too.
+    day = {"from_date": "2024-01-01T00:00:00Z", "to_date": "2024-01-02T00:00:00Z"}
+    airflow.ask("backfills", {"dag_id": "history_run", **day})
+    airflow.unpause("history_run")
+    [wrong] = airflow.runs("history_run", "backfill")
+    assert wrong.wait() == "failed" and "has no days" in wrong.log("versioned_aspects")
 
 
 def test_a_refused_record_fails_its_task_and_clearing_it_begins_a_new_run(airflow, pipelines):
