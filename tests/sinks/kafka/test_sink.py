@@ -2,7 +2,7 @@ import json
 import threading
 
 import pytest
-from confluent_kafka import TopicPartition
+from confluent_kafka import TopicPartition, murmur2
 
 from metadata_assets.core.errors import PermanentError
 from metadata_assets.core.model.proposal import Proposal
@@ -41,22 +41,6 @@ def consume(inbox, offset):
     consumer = inbox.consumer(TARGET_GROUP)
     consumer.commit(offsets=[TopicPartition(inbox.name, 0, offset)], asynchronous=False)
     consumer.close()
-
-
-def murmur2(key, partitions):
-    """Gives the key's partition as Java's producer does. Older clients do not export this."""
-
-    def mixed(number):
-        return number * 0x5BD1E995 & 0xFFFFFFFF
-
-    whole, digest = len(key) & ~3, 0x9747B28C ^ len(key)
-    for start in range(0, whole, 4):
-        word = mixed(int.from_bytes(key[start : start + 4], "little"))
-        digest = mixed(digest) ^ mixed(word ^ word >> 24)
-    if rest := key[whole:]:
-        digest = mixed(digest ^ int.from_bytes(rest, "little"))
-    digest = mixed(digest ^ digest >> 13)
-    return ((digest ^ digest >> 15) & 0x7FFFFFFF) % partitions
 
 
 def test_messages_are_keyed_by_urn_and_placed_as_java_places_them(inbox):
