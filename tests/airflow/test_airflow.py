@@ -83,7 +83,7 @@ def parsed(airflow, tmp_path_factory):
     write(project / "copy.yml", copy | checked | {"orchestration": {"retries": 7}})
     write(project / "backup.yml", copy | {"sink": source("file", filename="backup.json")})
     write(project / "dbt.yml", {"source": source("dbt", manifest_path="${MANIFEST}")})
-    write(project / "shop.yml", {"source": source("mysql", host_port="${HOST}")})
+    write(project / "shop.yml", {"source": source("mysql", host_port="${HOST}", database="${DB}")})
     write(project / "typo.yml", {"source": source("mysqll"), "orchestration": {"retries": -1}})
     write(project / "unreadable.yml", "source: [")
     for file in ("odd_1.yml", "odd_2.yml"):

@@ -12,7 +12,13 @@ from tests.services.dagster_ui import wait_until
 from tests.services.environments import with_wheel
 from tests.services.process import HOST, Process, free_port, run
 
-VERSION = os.environ.get("AIRFLOW_TEST_VERSION", "3.4.1")
+# A release's API server works only with the libraries of its time.
+_LIBRARIES = {
+    "3.2.0": ["cadwyn<7", "fastapi<0.136", "pydantic<2.13", "sqlalchemy<2.1"],
+    "3.4.1": ["cadwyn<9.2", "fastapi<0.171", "pydantic<2.15", "sqlalchemy<2.2"],
+}
+_VERSION = os.environ.get("AIRFLOW_TEST_VERSION", "3.4.1")
+_PACKAGES = [f"apache-airflow=={_VERSION}", *_LIBRARIES.get(_VERSION, ())]
 _ENDED = ("success", "failed")
 
 
@@ -20,9 +26,7 @@ class Airflow:
     """An installation whose home is `folder`. Its DAG files go into `dags`."""
 
     def __init__(self, folder: Path, env: Mapping[str, str]) -> None:
-        self._installed = with_wheel(
-            "airflow", folder, [f"apache-airflow=={VERSION}"], "[airflow,postgres]"
-        )
+        self._installed = with_wheel("airflow", folder, _PACKAGES, "[airflow,postgres]")
         self.folder, self.dags, self.port = folder, folder / "dags", free_port()
         self.url = f"http://{HOST}:{self.port}"
         self.dags.mkdir()
