@@ -9,7 +9,7 @@ from duckdb import DuckDBPyConnection as Connection
 
 from metadata_assets.catalog import derive, names, tables
 from metadata_assets.catalog.tables import IDS, ROWS, TEXTS, id_of, json_list
-from metadata_assets.core.model import aspects
+from metadata_assets.core.model import aspects, lineage
 from metadata_assets.core.model.aspects import EVENT_KEY
 from metadata_assets.core.model.proposal import Key
 
@@ -54,7 +54,7 @@ def of_aspect(urn: str, aspect: str, value: Any) -> Derived:
         rows.facts = _fact_rows(entity, aspect, derive.facts(urn, aspect, value))
         rows.lineage = [
             (entity, aspect, id_of(up), id_of(down), up, down, via, columns and json_list(columns))
-            for up, down, via, columns in derive.lineage_links(urn, aspect, value)
+            for up, down, via, columns in lineage.links(urn, aspect, value)
         ]
     return rows
 
@@ -107,10 +107,15 @@ def event_id(urn: str, aspect: str, event: aspects.Json) -> int:
     return id_of(json.dumps([urn, aspect, *map(event.get, EVENT_KEY)], sort_keys=True))
 
 
-def rebuild(db: Connection) -> None:
-    """Derives everything again from the stored aspects, a slice at a time."""
+def rebuild(db: Connection, *, temporary: bool = False) -> None:
+    """Derives everything again from the stored aspects, a slice at a time.
+
+    Temporary tables hide the file's own for as long as the connection lasts.
+    """
+    # DuckDB would merge the row groups of the aspects too, which doubles the file's size.
+    db.execute("SET max_vacuum_tasks = 0").fetchall()
     for name, columns in tables.DERIVED.items():
-        db.execute(f"CREATE OR REPLACE TABLE {name} ({columns})")
+        db.execute(f"CREATE OR REPLACE {'TEMP' * temporary} TABLE {name} ({columns})")
     _import_official_events(db)
     [(last,)] = db.execute("SELECT coalesce(max(rowid), -1) FROM metadata_aspect_v2").fetchall()
     for start in range(0, last + 1, _REBUILD_ROWS):

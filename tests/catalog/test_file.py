@@ -156,3 +156,16 @@ def test_no_option_turns_the_download_of_extensions_on(shelf):
     with eager.reading() as db:
         setting = "SELECT current_setting('autoinstall_known_extensions')"
         assert db.execute(setting).fetchall() == [(False,)]
+
+
+@pytest.mark.parametrize("rows", [10, 9999])
+def test_a_write_whose_checkpoint_fails_is_reported_as_it_ended(shelf, rows):
+    """Whether the commit survives depends on its size, and on DuckDB's version."""
+    options = {"debug_checkpoint_abort": "before_header", "checkpoint_threshold": "1KB"}
+    reported = rows
+    try:
+        with catalog_file.CatalogFile.at(shelf.path, options=options).writing() as db:
+            db.execute(f"INSERT INTO metadata_edge_v2 (src_id) SELECT 'a' FROM range({rows})")
+    except PermanentError:
+        reported = 0
+    assert shelf.sql("SELECT count(*) FROM metadata_edge_v2") == [(reported,)]
