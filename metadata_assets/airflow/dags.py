@@ -38,22 +38,25 @@ _FORCE_HELP = "Apply held removals, and pass `orchestration.max_change_percent`.
 def dags_of(
     recipes: Sequence[str | Path], default_args: Mapping[str, Any], tags: Sequence[str]
 ) -> list[DAG]:
-    finder, dags, taken = Finder(), list[DAG](), dict[str, Member]()
+    finder, dags, taken = Finder(lenient=True), list[DAG](), dict[str, Member]()
     members = finder.listing(recipes).members
-    finder.in_order(members)  # It refuses a wrong `after`.
-    for member in members:
+    _, wrong_order = finder.order_and_faults(members)
+    for member in [*members, *finder.unmatched_entries(recipes)]:
+        earlier = finder.earlier(member) if member.project and member not in wrong_order else []
         name = re.sub(r"[^\w-]+", "_", member.name)[:200]
         if (first := taken.setdefault(name, member)) is not member:
             name += f"_{zlib.crc32(f'{member.path}{len(dags)}'.encode()):08x}"
         pipeline = _PipelineDags(member, name, default_args, tags)
         try:
+            recipe = outline(member)
             if first is not member:
                 raise UsageError(namesakes([first, member]))
-            recipe = outline(member)
+            if member in wrong_order:
+                raise wrong_order[member]
         except Exception as error:  # An error of the DAG file would stop all of its DAGs.
-            dags.append(pipeline.broken(error, finder.earlier(member)))
+            dags.append(pipeline.broken(error, earlier))
             continue
-        dags.append(pipeline.run(recipe, finder.earlier(member)))
+        dags.append(pipeline.run(recipe, earlier))
         # Where each run replaces the output, a backfill would leave only its last day.
         if any(stream.windowed for stream in recipe.streams) and not recipe.sink.finish:
             dags.append(pipeline.backfill(recipe))

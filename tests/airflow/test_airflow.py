@@ -85,6 +85,7 @@ def parsed(airflow, tmp_path_factory):
     write(project / "dbt.yml", {"source": source("dbt", manifest_path="${MANIFEST}")})
     write(project / "shop.yml", {"source": source("mysql", host_port="${HOST}", database="${DB}")})
     write(project / "typo.yml", {"source": source("mysqll"), "orchestration": {"retries": -1}})
+    write(project / "early.yml", file_recipe())
     write(project / "unreadable.yml", "source: [")
     for file in ("odd_1.yml", "odd_2.yml"):
         write(project / file, file_recipe() | {"pipeline_name": "Büro/a..b {{ ds }}"})
@@ -93,6 +94,8 @@ def parsed(airflow, tmp_path_factory):
         {"recipes": "shop.yml", "name": "shop_${DB}", "for_each": [{"DB": "eu"}, {"DB": "us"}]},
         {"recipes": "dbt.yml", "after": ["shop_*"]},
         {"recipes": "backup.yml", "after": ["copy"], "schedule": "@daily"},
+        {"recipes": "early.yml", "after": ["nothing"]},
+        {"recipes": "gone.yml"},
         {"recipes": ["typo.yml", "unreadable.yml"], "schedule": "0 6 * * *"},
     ]
     settings = {"timezone": "Europe/Berlin", "defaults": {"sink": sink}, "pipelines": entries}
@@ -149,6 +152,11 @@ def test_a_broken_recipe_keeps_its_id_and_schedule(parsed):
         dag = parsed.dags[f"{name}_run"]
         assert (dag["tasks"], dag["first_tick"]) == ({"broken_recipe": []}, "07-01 04:00")
         assert f"{name}.yml" in dag["doc"] and "broken" in dag["tags"]
+
+
+def test_a_wrong_entry_breaks_only_its_own_pipelines(parsed):
+    assert "`nothing` matches no other pipeline" in parsed.dags["early_run"]["doc"]
+    assert "gone.yml" in parsed.dags["metadata-assets_run"]["doc"]
 
 
 def test_any_name_gives_an_id_and_a_namesake_is_broken(parsed):
