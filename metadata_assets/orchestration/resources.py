@@ -15,13 +15,14 @@ from metadata_assets.core.model.aspects import Json
 from metadata_assets.core.model.proposal import Proposal
 from metadata_assets.engine.context import RunContext, opened
 from metadata_assets.engine.run import Run
+from metadata_assets.engine.workers import require_shared_sink_and_state
 from metadata_assets.orchestration.executors import on_celery
 from metadata_assets.orchestration.internals import IntEnvVar
 from metadata_assets.orchestration.orphans import marked_alive
 from metadata_assets.recipe.loader import Outline, Pipeline, from_member, load
 from metadata_assets.recipe.members import Member
 from metadata_assets.state.pipeline import PipelineState
-from metadata_assets.state.store import URL_VARIABLE, StateStore
+from metadata_assets.state.store import StateStore
 
 RESOURCE = "metadata_assets_pipelines"
 
@@ -118,7 +119,7 @@ class OpenPipelines:
         if outline.name not in self._runs:
             self._runs[outline.name] = self._open(context, outline)
         if on_celery():
-            _require_shared_sink_and_state(self._runs[outline.name])
+            require_shared_sink_and_state(self._runs[outline.name], "Celery workers")
         return self._runs[outline.name]
 
     def _open(self, context: Context, outline: Outline) -> RunContext:
@@ -161,14 +162,3 @@ class OpenedPipeline:
 
     def note_error(self, error: Exception) -> None:
         self.error = error
-
-
-def _require_shared_sink_and_state(run: RunContext) -> None:
-    sink = run.pipeline.recipe.sink
-    if sink.plugin.local:
-        raise UsageError(
-            f"The sink {sink.type} writes to one machine's disk, so it cannot run on Celery "
-            "workers. Use `metadata-assets run`, or a code location without a Celery broker."
-        )
-    if not run.state.store.shared:
-        raise UsageError(f"Celery workers must share their state. Set {URL_VARIABLE} to Postgres.")
