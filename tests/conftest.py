@@ -10,6 +10,7 @@ from metadata_assets.core import redaction
 from tests.services.browser import browser_page
 from tests.services.gms import GMS, ChangeLog
 from tests.services.gms.tls import Certificates
+from tests.services.inboxes import Mailbox, Webhook
 from tests.services.kafka import kafka_broker
 from tests.services.mysql import mariadb_server, mysql_server
 from tests.services.official import official_client
@@ -146,6 +147,18 @@ def page():
 @pytest.fixture
 def gms():
     with GMS() as server:
+        yield server
+
+
+@pytest.fixture
+def webhook():
+    with Webhook() as server:
+        yield server
+
+
+@pytest.fixture
+def mailbox():
+    with Mailbox() as server:
         yield server
 
 

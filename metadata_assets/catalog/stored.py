@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from metadata_assets.catalog.file import CatalogFile
-from metadata_assets.catalog.tables import ROWS, TEXTS, from_stored, id_of, json_list
+from metadata_assets.catalog.tables import IDS, ROWS, TEXTS, from_stored, id_of, json_list
 from metadata_assets.core import private
 from metadata_assets.core.errors import PermanentError, UsageError
 from metadata_assets.core.model import aspects
@@ -66,6 +66,17 @@ def referrers(file: CatalogFile, urn: str, limit: int) -> list[str]:
             "SELECT urn FROM catalog_entity "
             "WHERE id IN (SELECT id FROM catalog_fact WHERE target = ?) LIMIT ?",
             [id_of(urn), limit],
+        ).fetchall()
+    return [name for (name,) in rows]
+
+
+def downstreams(file: CatalogFile, urns: Collection[str], limit: int) -> list[str]:
+    """Lists at most `limit` of the entities and jobs that a link from one of these leads to."""
+    with file.reading() as db:
+        rows = db.execute(
+            "SELECT DISTINCT coalesce(via, downstream) FROM catalog_lineage "
+            f"WHERE upstream_id IN {IDS} LIMIT ?",
+            [json_list(map(id_of, urns)), limit],
         ).fetchall()
     return [name for (name,) in rows]
 

@@ -9,6 +9,7 @@ import typer
 
 from metadata_assets.cli import (
     catalog,
+    changes,
     connectors,
     dead_letters,
     demo,
@@ -43,6 +44,7 @@ for command in (
     run.verify,
     plan.undo,
     status.status,
+    changes.changes,
 ):
     app.command(cls=RecipeCommand)(command)
 app.add_typer(state.app, name="state")

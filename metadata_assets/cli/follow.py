@@ -33,7 +33,8 @@ def follow(recipe: RecipeFile, verbose: Verbose = False) -> None:
         def on_run(result: "RunReport") -> None:
             events.add(result)
             output.begin_run()
-            news = [*summary.delivered(result, run.pipeline), *summary.findings(result)]
+            news = [*summary.delivered(result, run.pipeline), *summary.changed(result)]
+            news += summary.findings(result)
             news += map(summary.Line, summary.verdicts(result))
             if news or result.outcome != "succeeded":
                 heading = f"Since {result.stop_time:%Y-%m-%d %H:%M:%S} UTC: {result.outcome}."

@@ -149,9 +149,11 @@ def _show(plans: Sequence["Plan"]) -> None:
             output.say(f"In {found.target.name}:", "cyan")
         for lines, colour in (
             (text.danger_lines(found), "red"),
+            (text.reach_lines(found), "red"),
             (text.held_lines(found), "red"),
             (text.count_lines(found), None),
             (text.example_lines(found), None),
+            (text.summary_lines(found), None),
         ):
             if section := "\n".join(lines):
                 output.say(f"{section}\n", colour)

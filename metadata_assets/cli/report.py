@@ -33,13 +33,19 @@ def perform(
     work: Callable[["Pipeline"], "RunReport"],
     path: Path | None,
     verbose: bool,
+    notifies: bool = False,
 ) -> NoReturn:
-    """Does a command's run, and exits with its code. `path` never holds an earlier run's report."""
+    """Does a command's run, and exits with its code. `path` never holds an earlier run's report.
+
+    With `notifies`, the recipients are told if the recipe cannot be loaded.
+    """
 
     def keep(report: "RunReport", is_last: bool) -> None:
         _save(report, path if is_last or not _is_pipe(path) else None)
 
-    raise typer.Exit(_performed(recipe, recipe.path.stem, kind, work, keep, verbose).exit_code)
+    raise typer.Exit(
+        _performed(recipe, recipe.path.stem, kind, work, keep, verbose, notifies).exit_code
+    )
 
 
 def perform_each(
@@ -48,6 +54,7 @@ def perform_each(
     work: Callable[["Pipeline"], "RunReport"],
     path: Path | None,
     verbose: bool,
+    notifies: bool = False,
 ) -> NoReturn:
     """`path` gets a list, with the report of each pipeline that was begun."""
     reports = dict["Member", "RunReport"]()
@@ -57,7 +64,7 @@ def perform_each(
             reports[member] = report
             _save(list(reports.values()), None if _is_pipe(path) else path)
 
-        report = _performed(member, member.name, kind, work, keep, verbose)
+        report = _performed(member, member.name, kind, work, keep, verbose, notifies)
         errors = [step.error for step in report.steps.values() if step.error]
         if any(error.kind == "stopped" for error in errors):
             raise typer.Exit(1)
@@ -96,6 +103,7 @@ def _performed(
     work: Callable[["Pipeline"], "RunReport"],
     keep: Callable[["RunReport", bool], None],
     verbose: bool,
+    notifies: bool,
 ) -> "RunReport":
     """Does a run and prints its report.
 
@@ -103,6 +111,7 @@ def _performed(
     """
     with gc_paused():
         from metadata_assets.core.model.results import RunReport, StepError, StepReport
+        from metadata_assets.engine.notify import load_to_run
         from metadata_assets.recipe.loader import load
 
     start = {"start": StepReport(kind, "unfinished")}
@@ -110,7 +119,7 @@ def _performed(
     keep(begun, False)
     try:
         with gc_paused():
-            pipeline = load(recipe)
+            pipeline = load_to_run(recipe) if notifies else load(recipe)
         keep(begun := replace(begun, pipeline=pipeline.name, recipe=pipeline.redacted), False)
         report = work(pipeline)
     except BaseException as error:

@@ -23,16 +23,21 @@ if TYPE_CHECKING:
 _COLOURS = {"ok": "green", "warning": "yellow", "failed": "red"}
 
 
-def check(recipe: RecipeFile) -> None:
+def check(
+    recipe: RecipeFile,
+    notify: Annotated[
+        bool, typer.Option("--notify", help="Also send a test message to each recipient.")
+    ] = False,
+) -> None:
     """Test a recipe and each of its connections. Nothing is written."""
     from metadata_assets.engine.check import findings
     from metadata_assets.recipe.loader import load
 
     if not (pipelines := several.of(recipe)):
-        raise typer.Exit(int(bool(_show(findings(load(recipe))))))
+        raise typer.Exit(int(bool(_show(findings(load(recipe), notifies=notify)))))
 
     def one(member: "Member") -> several.Result:
-        failures = _show(findings(load(member)))
+        failures = _show(findings(load(member), notifies=notify))
         return several.Result("failed" if failures else "ok", not failures, "".join(failures[:1]))
 
     for file in pipelines.data_files:
@@ -135,8 +140,8 @@ def run(
     except UsageError as error:  # It goes into the report, in the place of an earlier run's.
         report.refuse(recipe, kind, error, report_to)
     if pipelines:
-        report.perform_each(pipelines, kind, work, report_to, verbose)
-    report.perform(recipe, kind, work, report_to, verbose)
+        report.perform_each(pipelines, kind, work, report_to, verbose, notifies=not dry_run)
+    report.perform(recipe, kind, work, report_to, verbose, notifies=not dry_run)
 
 
 def verify(

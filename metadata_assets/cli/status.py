@@ -56,6 +56,10 @@ def status(
     prometheus: Annotated[
         bool, typer.Option("--prometheus", help="Print metrics for Prometheus.")
     ] = False,
+    notify: Annotated[
+        bool,
+        typer.Option("--notify", help="Also send the notifications that are due, as for a kill."),
+    ] = False,
 ) -> None:
     """Show how each pipeline is doing. Exit 1 if any needs attention."""
     import msgspec
@@ -64,7 +68,7 @@ def status(
 
     if as_json and prometheus:
         raise UsageError("Give --json or --prometheus, not both.")
-    found = statuses(recipes or (), select or ())
+    found = statuses(recipes or (), select or (), notifies=notify)
     if as_json:
         output.as_json(msgspec.to_builtins(found))
     elif prometheus:

@@ -100,6 +100,7 @@ def of_run(
         yield from _undone(report, pipeline)
     else:
         yield from delivered(report, pipeline)
+    yield from changed(report)
     yield from findings(report)
     for message in dict.fromkeys(
         step.error.message for step in report.steps.values() if step.error
@@ -111,6 +112,11 @@ def of_run(
         ending = _how_to_undo(report, pipeline) or ending
     sentences = [*verdicts(report), _outcome(report, seconds), ending]
     yield Line(" ".join(sentences), colour_of(report.outcome))
+
+
+def changed(report: "RunReport") -> Iterator[Line]:
+    if changes := report.changes:
+        yield Line(f"Changes: {changes.sentence}.", "yellow" if changes.breaking else None)
 
 
 def colour_of(outcome: str) -> str:

@@ -1,9 +1,11 @@
 """The two ways to read a DataHub by key: through its API, and from its aspect table."""
 
+import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from datetime import UTC, datetime, tzinfo
 from functools import partial
 from operator import itemgetter
@@ -18,6 +20,7 @@ from metadata_assets.core.errors import PermanentError
 from metadata_assets.core.model import aspects
 from metadata_assets.core.model.proposal import Key, Proposal, digest, entity_key, is_event
 from metadata_assets.core.model.reader import AspectReader
+from metadata_assets.core.model.urn import problem
 
 # A server searches for one entity after another, within the time limit of one request.
 _URNS_PER_SEARCH = 10
@@ -75,6 +78,10 @@ class ApiReader(AspectReader):
     def referrers(self, urn: str, limit: int) -> set[str] | None:
         return reads.referrers(self.http, urn, limit)
 
+    def lineage_neighbours(self, urns: Collection[str], limit: int) -> list[str]:
+        valid = [urn for urn in urns if not problem(urn)]
+        return [it for urn in valid for it in reads.downstreams(self.http, urn, limit)][:limit]
+
     def entities(self, urns: Sequence[str], wanted: Iterable[Key]) -> Iterator[Proposal]:
         return reads.each_aspect(self.http, urns)
 
@@ -114,6 +121,21 @@ class ApiReader(AspectReader):
 def open_api(server: ServerConfig) -> Iterator[ApiReader]:
     with Http(server.http_endpoint()) as http:
         yield ApiReader(server.identity, http)
+
+
+@contextmanager
+def open_api_briefly(server: ServerConfig, seconds: float) -> Iterator[ApiReader]:
+    """Opens a reader that tries nothing twice, and waits for no answer or 429 past this time."""
+    endpoint, stopping = server.http_endpoint(), threading.Event()
+    timer = threading.Timer(seconds, stopping.set)
+    timer.daemon = True
+    timer.start()
+    try:
+        brief = replace(endpoint, attempts=1, timeout=min(endpoint.timeout, seconds))
+        with Http(brief, stopping) as http:
+            yield ApiReader(server.identity, http)
+    finally:
+        timer.cancel()
 
 
 class TableReader(AspectReader):

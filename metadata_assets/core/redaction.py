@@ -23,7 +23,7 @@ _SECRET_KEY = re.compile(
 # names, as in `partition_key: day`, so only a long key is masked in messages too.
 _SOME_KEY = re.compile(r".*[-_.]key([-_]id)?")
 _LONG_KEY_LENGTH = 16
-_MAY_HOLD_SECRET = re.compile(rf"options|sqlalchemy_uri|{_SOME_KEY.pattern}")
+_MAY_HOLD_SECRET = re.compile(rf"notify|options|sqlalchemy_uri|{_SOME_KEY.pattern}")
 # In a block of credentials, these say only what kind they are.
 _DESCRIPTIVE_KEYS = ("type", "provider", "project_id")
 # The password runs to the last "@", since people paste them into URLs unescaped.

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 from metadata_assets.core.model.proposal import PROBE
 from metadata_assets.core.model.report import Finding, Report, probe
-from metadata_assets.engine import privileges
+from metadata_assets.engine import notify, privileges
 from metadata_assets.recipe.loader import Pipeline
 from metadata_assets.sinks.target import Target
 from metadata_assets.sources.base import SourceContext
@@ -15,11 +15,13 @@ from metadata_assets.state.notes import InMemoryNotes
 from metadata_assets.state.store import StateStore
 
 
-def findings(pipeline: Pipeline) -> Iterator[Finding]:
+def findings(pipeline: Pipeline, *, notifies: bool = False) -> Iterator[Finding]:
+    """With `notifies`, each recipient is sent a test message."""
     source, sink = pipeline.recipe.source, pipeline.recipe.sink
     yield Finding("recipe", "ok", f"{pipeline.name}, from {source.type} to {sink.type}")
     yield from (Finding("recipe", "warning", warning) for warning in pipeline.warnings)
     yield probe("state store", _open_store)
+    yield from notify.findings(pipeline, sends=notifies)
     yield from of_source(pipeline)
     if official := [it.official_block for it in pipeline.recipe.transformers if it.is_official]:
         yield from tasks.findings(_context(pipeline), None, official)

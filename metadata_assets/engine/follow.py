@@ -71,7 +71,7 @@ def follow(
     while True:
         run = run.for_next_run()
         try:
-            following.one_run(run)
+            following.one_run(run, is_retried=pause < LONGEST_PAUSE_SECONDS)
             pause = FIRST_PAUSE_SECONDS
         except TransientError as error:
             if following.was_connected:
@@ -101,7 +101,7 @@ class _Following:
         self.was_connected = False
         """Whether the last run delivered for a while before it ended."""
 
-    def one_run(self, context: RunContext) -> None:
+    def one_run(self, context: RunContext, *, is_retried: bool) -> None:
         """Makes the first copy if it is due, or else copies what has no log and then follows."""
         self.was_connected, pipeline = False, context.pipeline
         # An error gives the lock up, and a scheduled run may have taken it since.
@@ -114,7 +114,9 @@ class _Following:
             followed = [] if is_first else followed
             copied = [stream for stream in pipeline.streams if stream not in followed]
         planned = list(map(steps.copy, [*copied, *followed]))
-        run = Run(context, "run", planned, has_brake=False, is_reported=False)
+        run = Run(
+            context, "run", planned, has_brake=False, is_reported=False, is_retried=is_retried
+        )
         reports = [run.execute(step) for step in planned[: len(copied)]]
         # With a topic, the API is read only once, and its later steps just note that it was.
         has_topic = pipeline.recipe.source.config.kafka_connection

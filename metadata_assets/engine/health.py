@@ -10,7 +10,7 @@ from metadata_assets.core.model.report import REMOVALS
 from metadata_assets.core.model.results import ErrorKind, Outcome
 from metadata_assets.engine import days
 from metadata_assets.engine.context import RunContext
-from metadata_assets.engine.delivery import left_behind, selection
+from metadata_assets.engine.delivery import left_behind, selection, shrinking
 from metadata_assets.engine.delivery.guard import held_removals
 from metadata_assets.engine.delivery.ownership import keeps_inventory
 from metadata_assets.engine.verify.step import can_be_verified
@@ -26,7 +26,15 @@ from metadata_assets.state.notes import (
 from metadata_assets.state.runs import StoredStep
 
 ConcernKind = Literal[
-    "broken", "failed", "dead_letters", "held", "failed_days", "unverified", "overdue", "clock"
+    "broken",
+    "failed",
+    "dead_letters",
+    "held",
+    "failed_days",
+    "unverified",
+    "overdue",
+    "clock",
+    "shrank",
 ]
 
 FOLLOW_LAG = timedelta(minutes=15)
@@ -86,7 +94,7 @@ def health(run: RunContext, now: datetime | None = None) -> Health:
         if cause := selection.shared_state(run, stream):
             concern = Concern("broken", cause, selection.HOW_TO_PART)
             return Health(concerns=[concern], steps={}, failed_days=[])
-    activity = _Activity(run, now or datetime.now(UTC))
+    activity = _Activity(run, now := now or datetime.now(UTC))
     letters, held = run.dead_letters().count(), list(_held(run))
     failed_days = days.failed_days(days.open_faults(run))
     proof = state.notes.read(LAST_PROOF) if can_be_verified(pipeline) else None
@@ -99,6 +107,9 @@ def health(run: RunContext, now: datetime | None = None) -> Health:
         cause = f"Backfilled days that are at fault: {days.listed(failed_days)}."
         concerns.append(Concern("failed_days", cause, "Backfill these days again."))
     concerns += _unverified(run, proof) if can_be_verified(pipeline) else ()
+    if fall := shrinking.recent(run, now):
+        cause = f"The run of {fall.time:%Y-%m-%d %H:%M:%S} UTC {shrinking.words(fall)}."
+        concerns.append(Concern("shrank", cause, shrinking.ADVICE))
     return Health(
         concerns=[*concerns, *activity.concerns()],
         steps=activity.steps,

@@ -18,9 +18,9 @@ from metadata_assets.core.model.results import (
     Timing,
     Window,
 )
-from metadata_assets.engine import days, reporting, tidying
+from metadata_assets.engine import days, notify, reporting, tidying
 from metadata_assets.engine import steps as make
-from metadata_assets.engine.changes import brake
+from metadata_assets.engine.changes import brake, history
 from metadata_assets.engine.context import RunContext
 from metadata_assets.engine.delivery import ownership, selection
 from metadata_assets.engine.steps import Step
@@ -31,7 +31,7 @@ from metadata_assets.state.changes import ChangingRun
 @dataclass
 class Run:
     """Executes steps, and owns what surrounds them: the lock, the brake, finishing the sink,
-    and the reporters.
+    the summary of changes, the reporters and the notifications.
 
     What has been done is read from the stored reports, so each step may run in another process.
     """
@@ -46,6 +46,8 @@ class Run:
     """The run's page in Dagster."""
     is_reported: bool = True
     """A run that copies goes to DataHub's Ingestion page, and to the recipe's reporters."""
+    is_retried: bool = False
+    """Its host tries again after an outage, so nobody is told of one yet."""
 
     @classmethod
     def copy(cls, context: RunContext, window: Window | None = None) -> Self:
@@ -137,13 +139,22 @@ class Run:
         self._warn_of_the_recipe(step, report)
         record(finished=False)
         try:
-            yield report
+            with history.summing_up(context, step.name, step.kind, report):
+                yield report
         except BaseException as error:
-            with suppress(Error):  # The store may be what failed.
-                record(StepError.of(error))
-            context.release()  # A retry takes its locks afresh, in case one was lost.
+            try:
+                with suppress(Error):  # The store may be what failed.
+                    record(ended := StepError.of(error))
+                    if ended.kind != "stopped" and not (
+                        self.is_retried and ended.kind == "transient"
+                    ):
+                        notify.after_run(context, self.link)
+            finally:
+                context.release()  # A retry takes its locks afresh, in case one was lost.
             raise
         record()
+        if context.pipeline.recipe.notify and not self.pending():
+            notify.after_run(context, self.link)
         tidying.tidy_if_due(context.state.store, context.stop_time)
 
     def _refuse_shared_state(self, step: Step) -> None:

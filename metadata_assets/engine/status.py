@@ -11,6 +11,7 @@ import msgspec
 from metadata_assets.core import cron
 from metadata_assets.core.errors import Error
 from metadata_assets.core.model.results import Outcome
+from metadata_assets.engine import notify
 from metadata_assets.engine.context import RunContext
 from metadata_assets.engine.health import Concern, health
 from metadata_assets.engine.verify.step import can_be_verified
@@ -46,8 +47,13 @@ class Status(msgspec.Struct, kw_only=True):
     """The cause of each concern."""
 
 
-def statuses(paths: Sequence[Path], select: Sequence[str] = ()) -> list[Status]:
-    """Looks at these recipes and folders of recipes, or else at the default ones."""
+def statuses(
+    paths: Sequence[Path], select: Sequence[str] = (), *, notifies: bool = False
+) -> list[Status]:
+    """Looks at these recipes and folders of recipes, or else at the default ones.
+
+    With `notifies`, it also tells each one's recipients what they do not know yet.
+    """
     finder, found = Finder(), list[Status]()
     for path in paths or default_recipe_paths():
         refuse_namesakes(finder.in_order(finder.listing([path]).members))
@@ -62,6 +68,8 @@ def statuses(paths: Sequence[Path], select: Sequence[str] = ()) -> list[Status]:
                 status.concerns = [Concern("broken", it, advice) for it in str(error).splitlines()]
             status.attention = [concern.cause for concern in status.concerns]
             found.append(status)
+    if notifies:
+        notify.watch(members, "status")
     return found
 
 

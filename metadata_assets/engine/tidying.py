@@ -12,6 +12,7 @@ from metadata_assets.state.store import StateStore
 _TIDIED_AT = Note("tidied at", datetime)
 _INTERVAL = timedelta(days=1)
 _REPORTS_LAST = timedelta(days=400)
+_SUMMARIES_LAST = timedelta(days=90)
 
 
 def tidy_if_due(store: StateStore, now: datetime) -> None:
@@ -40,6 +41,7 @@ def _expire(state: PipelineState, now: datetime) -> None:
         if (kept := days[run.target]) and run.began < now - timedelta(days=kept):
             state.changes.forget(run.id)
     state.runs.forget_before(now - _REPORTS_LAST)
+    state.summaries.forget_before(now - _SUMMARIES_LAST)
 
 
 def _keep_days(state: PipelineState, target: str) -> int | None:

@@ -74,7 +74,9 @@ def run_of(
     steps = [it.configured(config(context)) if it is own else it.step for it in assets or [own]]
     shared.force = tags.get(FORCE_TAG, "").lower() == "true"
     link = f"{address}/runs/{shared.id}" if address else None
-    return Run(shared, steps[0].kind, steps, window, link=link)
+    policy = context.op_def.retry_policy
+    is_retried = bool(policy and context.retry_number < policy.max_retries)
+    return Run(shared, steps[0].kind, steps, window, link=link, is_retried=is_retried)
 
 
 class _DagsterLogHandler(logging.Handler):

@@ -23,6 +23,7 @@ from metadata_assets.orchestration.graph import PipelineGraph, pipeline_graph
 from metadata_assets.orchestration.housekeeping import SHARED_SENSOR
 from metadata_assets.orchestration.manual_jobs import manual_jobs
 from metadata_assets.orchestration.names import asset_key, identifier, job_name, pipeline_tags
+from metadata_assets.orchestration.notify_sensor import notify_sensors
 from metadata_assets.orchestration.resources import OpenedPipeline, PipelineResource
 from metadata_assets.orchestration.schedules import require_valid_schedules, schedules
 from metadata_assets.orchestration.steps import AssetStep, as_assets
@@ -84,7 +85,8 @@ def recipe_definitions(
             )
         if module := _SOURCE_MODULES.get(recipe.source_type):
             parts.append(importlib.import_module(module).definitions(recipe, translation))
-    return dg.Definitions.merge(*parts)
+    sensors = notify_sensors(recipes, members)
+    return dg.Definitions.merge(*parts, dg.Definitions(sensors=sensors))
 
 
 def _broken_recipe(member: Member, error: Exception) -> dg.Definitions:

@@ -9,7 +9,8 @@ from metadata_assets.core.model.aspects import Json
 from metadata_assets.core.model.report import log
 from metadata_assets.core.model.results import StepReport
 from metadata_assets.engine.changes import text, undo, wording
-from metadata_assets.engine.changes.plan import EFFECTS, Plan
+from metadata_assets.engine.changes.items import EFFECTS
+from metadata_assets.engine.changes.plan import Plan
 from metadata_assets.engine.changes.planning import plans_of_run
 from metadata_assets.engine.context import RunContext
 from metadata_assets.engine.run import Run
@@ -99,7 +100,7 @@ def _tables_of_all(plans: Sequence[Plan]) -> Json:
 
 
 def _tables(plan: Plan) -> Json:
-    log.info(text.conclusion(plan))
+    log.info("\n".join([*text.reach_lines(plan), *text.summary_lines(plan), text.conclusion(plan)]))
     dangers = [
         {"danger": f"{kind} ({plan.danger_counts[kind]:,} in all)", "what": name, "urn": urn}
         for kind in wording.DANGERS

@@ -8,6 +8,7 @@ import dagster as dg
 from metadata_assets.core.model.aspects import Json
 from metadata_assets.core.model.report import COMPLETE, DEAD_LETTERS, Problem, Verification
 from metadata_assets.core.model.results import StepReport
+from metadata_assets.core.redaction import redact
 
 BY_REASON = "dead_letters_by_reason"
 _REASONS_SHOWN = 20
@@ -18,6 +19,8 @@ def metadata(report: StepReport) -> dict[str, Any]:
     shown: Json = {name: n for name, n in figures.items() if isinstance(n, int | float | str)}
     if report.delivery.opened_sink:
         shown["dagster/row_count"] = report.delivery.written
+    if report.changes:
+        shown["changes"] = redact(report.changes.sentence)
     shown |= reasons_table(report.delivery.dead_letters_by_reason)
     shown |= _verification_tables(report.verification) if report.verification else {}
     return shown | {"report": dg.MetadataValue.json(report.to_json())}

@@ -6,9 +6,16 @@ from dataclasses import dataclass, field
 import dagster as dg
 
 from metadata_assets.core.model.aspects import Json
-from metadata_assets.core.model.report import COMPLETE, DEAD_LETTERS, VERIFIED
+from metadata_assets.core.model.report import (
+    BREAKING_CHANGES,
+    COMPLETE,
+    DEAD_LETTERS,
+    SHRANK,
+    VERIFIED,
+)
 from metadata_assets.engine import steps
 from metadata_assets.engine.days import DAILY_VERIFICATION
+from metadata_assets.engine.delivery import shrinking
 from metadata_assets.engine.steps import Step
 from metadata_assets.orchestration.names import asset_key
 from metadata_assets.recipe.loader import Outline
@@ -62,6 +69,10 @@ def _copy(outline: Outline, step: Step, deps: list[dg.AssetKey]) -> AssetStep:
     checks = {COMPLETE: "Everything that was asked for was read and delivered.", **stream.checks}
     if stream.writes:
         checks |= {DEAD_LETTERS: "No record waits as a dead letter.", **outline.sink.checks}
+    if stream.writes and outline.sink.resumable and not step.by_day:
+        checks[BREAKING_CHANGES] = "No entity is gone, and no column was dropped or retyped."
+    if shrinking.may_be_watched(outline.source_type, stream, outline.streams):
+        checks[SHRANK] = "It did not list a quarter fewer entities than the last run."
     origin = [asset_key(outline.name, "source", stream.origin[0])] if stream.origin else []
     how = " A backfill copies these by UTC day, and leaves the checkpoint alone." * step.by_day
     kinds = frozenset({"python", outline.source.kind or "python"})

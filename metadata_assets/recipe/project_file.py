@@ -24,7 +24,7 @@ from metadata_assets.recipe.schema import Recipe
 Place = Sequence[str | int]
 Words = Annotated[tuple[str, ...], BeforeValidator(lambda it: [it] if isinstance(it, str) else it)]
 
-OWN_BLOCKS = ("connector", "orchestration", "verification", "undo", "keep_edits")
+OWN_BLOCKS = ("connector", "orchestration", "verification", "undo", "keep_edits", "notify")
 _SHORTCUTS = ("schedule", "timezone", "owners")
 _STARTS_AS_PATH = re.compile(r"(-e\s+|--editable\s+)?(\.\.?(?:/.*)?)")
 _PATH_KEY = re.compile(r"(.*_)?(path|file|filename)|python")
@@ -73,6 +73,8 @@ class Entry(Config):
     undo: dict[str, Any] | None = None
     """As in a recipe."""
     keep_edits: bool | None = None
+    """As in a recipe."""
+    notify: tuple[dict[str, Any], ...] | None = None
     """As in a recipe."""
 
     @property

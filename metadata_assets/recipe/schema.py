@@ -24,6 +24,7 @@ from metadata_assets.clients.database import DatabaseConfig
 from metadata_assets.clients.gms.config import ServerConfig
 from metadata_assets.connectors.config import ConnectorConfig
 from metadata_assets.core.config.base import Config
+from metadata_assets.recipe.notify import Recipient
 from metadata_assets.recipe.reporting import Reporter
 from metadata_assets.sinks import SinkChoice
 from metadata_assets.sources import OfficialSourceChoice, SourceChoice, choice_for
@@ -144,6 +145,8 @@ class Recipe(Config):
     """The official client's experimental flags, for an official source."""
     reporting: tuple[Reporter, ...] = ()
     """Where each run's report goes. DataHub's Ingestion page needs no entry here."""
+    notify: tuple[Recipient, ...] = ()
+    """Who is told of failures, held removals and breaking changes."""
     orchestration: Orchestration = Field(default_factory=Orchestration)
     """Schedule, partitions and retries."""
     verification: Verification = Field(default_factory=Verification)

@@ -5,7 +5,7 @@ import dataclasses
 import os
 import shlex
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
@@ -191,6 +191,9 @@ class _CatalogReader(AspectReader):
     def referrers(self, urn: str, limit: int) -> set[str] | None:
         found = stored.referrers(self._file, urn, limit + 1)
         return set(found) if len(found) <= limit else None
+
+    def lineage_neighbours(self, urns: Collection[str], limit: int) -> list[str]:
+        return stored.downstreams(self._file, urns, limit)
 
 
 def _address(config: LiteConfig) -> str:

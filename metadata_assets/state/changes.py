@@ -106,6 +106,24 @@ class KeptChanges:
         rows = (row for part in wanted for row in self.store.rows(query.where(part)))
         return {_key(row.key): row.after for row in rows}
 
+    def first_values(self, keys: Collection[Key]) -> dict[Key, bytes | None]:
+        """Reads what was there before the run, under those of the keys that it changed."""
+        query = sa.select(_c.key, _c.before).where(self._ours).order_by(_c.id, _c.seq.desc())
+        parts = chunks(key_id(Proposal(*key)) for key in keys)
+        rows = (row for part in parts for row in self.store.rows(query.where(_c.id.in_(part))))
+        return {_key(row.key): row.before for row in rows}
+
+    def overwritten(self, names: Collection[str]) -> Iterator[AspectChange]:
+        """Reads the changes of these aspects that replaced or deleted a value."""
+        named = sa.or_(*(_c.key.endswith(f'"{name}"]') for name in names))
+        pages = self._pages(sa.and_(named, _c.before.is_not(None)))
+        return (change for page in pages for of_entity in page for change in of_entity)
+
+    def last_seq(self) -> int:
+        """Gives the number of the run's last change in any place, or 0."""
+        query = sa.select(sa.func.max(_c.seq)).filter_by(pipeline=self.pipeline, run_id=self.run_id)
+        return int(self.store.scalar(query) or 0)
+
     def of_entity(self, urn: str) -> list[AspectChange]:
         """Reads one entity's changes, by aspect and then oldest first."""
         columns = sa.select(_c.key, _c.before, _c.after, _c.system_metadata)
@@ -113,12 +131,16 @@ class KeptChanges:
         rows = self.store.rows(query.order_by(_c.id, _c.seq))
         return [AspectChange(*_key(key), *values) for key, *values in rows]
 
-    def pages(self) -> Iterator[list[list[AspectChange]]]:
+    def pages(self, after_seq: int = 0) -> Iterator[list[list[AspectChange]]]:
         """Reads the changes as a list for each entity, by aspect and then oldest first."""
+        # The sum keeps a database from choosing the index of `seq`.
+        return self._pages(_c.seq + 0 > after_seq)
+
+    def _pages(self, wanted: sa.ColumnElement[bool]) -> Iterator[list[list[AspectChange]]]:
         before, after = (sa.func.coalesce(sa.func.length(it), 0) for it in (_c.before, _c.after))
         last = ""
         while True:
-            rest = sa.and_(self._ours, _c.id > last)
+            rest = sa.and_(self._ours, wanted, _c.id > last)
             sizes = sa.select(_c.id, before + after).where(rest).order_by(_c.id).limit(_PAGE_ROWS)
             if (end := page_end(self.store.rows(sizes))) is None:
                 return
@@ -144,13 +166,14 @@ class ChangeHistory:
     def of_run(self, run_id: str, place: int = 0) -> KeptChanges:
         return KeptChanges(self.store, self.pipeline, run_id, place)
 
-    def runs(self) -> list[ChangingRun]:
+    def runs(self, limit: int | None = None) -> list[ChangingRun]:
         """Lists the runs that kept any, newest first."""
         c = changing_runs.c
         query = sa.select(c.run_id, c.target, c.began, c.gap).where(c.pipeline == self.pipeline)
+        query = query.order_by(c.began.desc()).limit(limit)
         return [
             ChangingRun(run_id, target, datetime.fromtimestamp(began, UTC), gap)
-            for run_id, target, began, gap in self.store.rows(query.order_by(c.began.desc()))
+            for run_id, target, began, gap in self.store.rows(query)
         ]
 
     def counts(self) -> dict[str, tuple[int, int]]:

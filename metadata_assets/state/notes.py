@@ -85,6 +85,22 @@ class Claim(msgspec.Struct):
     selection: str
 
 
+class Shrinking(msgspec.Struct, frozen=True):
+    """A run that listed far fewer entities than the one before it."""
+
+    time: datetime
+    before: int
+    after: int
+
+
+class Listed(msgspec.Struct, frozen=True):
+    """How many entities the last whole listing had, and the last fall that has not been made up."""
+
+    entities: int
+    shrinking: Shrinking | None = None
+
+
+LISTED = Note("listed entities", Listed, is_scoped=True)
 LAST_PROOF = Note("last_proof", Proof, is_scoped=True)
 OPEN_VERIFICATION = Note("open verification", OpenVerification, is_scoped=True)
 HELD_REPAIR = Note("held repair", HeldRepair, is_scoped=True)

@@ -11,9 +11,11 @@ from metadata_assets.state.dead_letters import DeadLetters
 from metadata_assets.state.inventory import Inventory
 from metadata_assets.state.locks import Lock
 from metadata_assets.state.notes import StoredNotes
+from metadata_assets.state.notifications import Notifications
 from metadata_assets.state.pending import PendingKind, PendingRecords
 from metadata_assets.state.runs import RunHistory
 from metadata_assets.state.store import StateStore
+from metadata_assets.state.summaries import Summaries
 
 
 class PipelineState:
@@ -25,6 +27,8 @@ class PipelineState:
         self.notes = StoredNotes(store, pipeline, scope)
         self.runs = RunHistory(store, pipeline, scope)
         self.changes = ChangeHistory(store, pipeline)
+        self.summaries = Summaries(store, pipeline)
+        self.notifications = Notifications(store, pipeline, scope)
 
     def atomically(self) -> AbstractContextManager[object]:
         """Makes this thread's calls in the block one transaction."""

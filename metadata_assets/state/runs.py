@@ -91,6 +91,12 @@ class RunHistory:
             for seq, run_id, stop_time, began, report in self.store.rows(query.limit(count))
         ]
 
+    def has_ended_before(self, run_id: str) -> bool:
+        """Says whether another run has got to the end of a step."""
+        query = sa.select(_c.report).where(self._in_scope, _c.run_id != run_id)
+        rows = self.store.rows(query.order_by(_c.seq.desc()))
+        return any(_decoded(report).has_ended for (report,) in rows)
+
     def last_scope(self) -> str:
         """Tells whose step began last, among the recipes of this name."""
         query = sa.select(_c.scope).where(_c.pipeline == self.pipeline).order_by(_c.seq.desc())

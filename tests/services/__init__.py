@@ -7,6 +7,8 @@
     kafka      with tests.services.kafka.kafka_broker(settings)      Kafka
     redis      with tests.services.redis.redis_server()              Redis, with `url`
     page       with tests.services.browser.browser_page()            a Playwright page
+    webhook    with tests.services.inboxes.Webhook()                 `url`, and `take()` of messages
+    mailbox    with tests.services.inboxes.Mailbox()                 the same, by e-mail
     official   tests.services.official.official_client()             Official
 
 Servers last for the session. Each has `host`, `port`, `host_port`, `stop()`, `kill()`, `start()`

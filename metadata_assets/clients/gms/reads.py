@@ -15,6 +15,7 @@ from metadata_assets.core.chunks import by_size, chunks
 from metadata_assets.core.errors import Error, PermanentError, ServerFault, TransientError
 from metadata_assets.core.model import aspects, facts, urn
 from metadata_assets.core.model.aspects import Json
+from metadata_assets.core.model.lineage import split_field
 from metadata_assets.core.model.proposal import MAX_RECORD_BYTES, Key, Oversized, Proposal, is_event
 from metadata_assets.core.model.values import pluck
 
@@ -39,6 +40,11 @@ USES = (
     *("OwnedBy", "ownershipType", "IsMemberOfGroup", "IsMemberOfNativeGroup", "ReportsTo"),
 )
 """The relationships by which an entity uses a tag, term, domain, owner, group or parent."""
+LINEAGE = (
+    *("DownstreamOf", "Consumes", "consumesField", "Contains", "DashboardContainsDashboard"),
+    *("DerivedFrom", "TrainedBy"),
+)
+"""The relationships by which an entity names its upstreams."""
 
 
 class Forbidden(PermanentError):
@@ -321,13 +327,30 @@ def referrers(http: Http, name: str, limit: int) -> set[str] | None:
 
     Pages would shift while edges go, and so could hide one.
     """
-    # The server decodes the URN twice.
-    query = {"urn": quote(name), "direction": "INCOMING", "relationshipTypes": USES, "count": limit}
     with suppress(PermanentError, LookupError, TypeError):
-        answer = ask(http, f"/openapi/relationships/v1/?{urlencode(query, doseq=True)}")
+        answer = _incoming(http, name, USES, limit)
         if answer["total"] <= len(answer["entities"]):
             return {entity["urn"] for entity in answer["entities"]}
     return None
+
+
+def downstreams(http: Http, name: str, limit: int) -> list[str]:
+    """Asks the graph index who names an entity or a column as an upstream, soft-deleted or not.
+
+    Each edge gives one URN. That from a column gives its entity's.
+    """
+    found = pluck(_incoming(http, name, LINEAGE, limit), "entities.urn")
+    return [column.urn if (column := split_field(it)) else it for it in found]
+
+
+def _incoming(http: Http, name: str, relationships: Sequence[str], limit: int) -> Any:
+    query = {
+        "urn": _escaped(name),  # The server decodes it twice.
+        "direction": "INCOMING",
+        "relationshipTypes": relationships,
+        "count": limit,
+    }
+    return ask(http, f"/openapi/relationships/v1/?{urlencode(query, doseq=True)}")
 
 
 def ask(http: Http, path: str, body: Any = None, max_bytes: int | None = None) -> Any:

@@ -45,6 +45,16 @@ _LINEAGE = {
 }
 ASPECTS = frozenset(_LINEAGE)
 """The aspects that state lineage."""
+ASPECTS_OF = {
+    "chart": ("chartInfo", "inputFields"),
+    "dashboard": ("dashboardInfo", "inputFields"),
+    "dataJob": ("dataJobInputOutput",),
+    "dataset": ("upstreamLineage",),
+    "mlFeature": ("mlFeatureProperties",),
+    "mlModel": ("mlModelProperties",),
+    "mlPrimaryKey": ("mlPrimaryKeyProperties",),
+}
+"""The same, by the entity types that have them."""
 
 
 class EntityColumn(NamedTuple):

@@ -1,8 +1,9 @@
 """The one interface through which sources, targets and transformers read aspects by key."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
+from metadata_assets.core.errors import PermanentError
 from metadata_assets.core.model.proposal import Key, Proposal
 
 
@@ -48,6 +49,10 @@ class AspectReader(ABC):
         Gives None if the place cannot tell, or has more than `limit` such references.
         """
         return None
+
+    def lineage_neighbours(self, urns: Collection[str], limit: int) -> Collection[str]:
+        """Lists at most `limit` entities, among them all that state a link from one of these."""
+        raise PermanentError(f"{self.name} has no index of lineage.")
 
     def entities(self, urns: Sequence[str], wanted: Iterable[Key]) -> Iterator[Proposal]:
         """Reads every versioned aspect of these entities.

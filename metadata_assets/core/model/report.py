@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from metadata_assets.core.errors import Error
+from metadata_assets.core.model.changes import Changes
 from metadata_assets.core.redaction import redact
 
 log = logging.getLogger("metadata_assets")
@@ -19,6 +20,8 @@ COMPLETE = "complete"
 DEAD_LETTERS = "dead_letters"
 PARSE_ERRORS = "parse_errors"
 REMOVALS = "removals"
+BREAKING_CHANGES = "breaking_changes"
+SHRANK = "shrank"
 VERIFIED = "verified"
 
 Severity = Literal["warning", "failure"]
@@ -142,6 +145,10 @@ class Report(WithProblems):
         self.problems: list[Problem] = []
         self.delivery = DeliveryCounts()
         self.verification: Verification | None = None
+        self.changes: Changes | None = None
+        """What the step changed on its target, if that is known and is anything."""
+        self.former_neighbours: dict[str, set[str]] = {}
+        """For entities that the step removed, those that a server's lineage had beside them."""
         self.would_send: dict[str, int] | None = None
         """In a dry run, the number of records of each aspect."""
         self.by_day = defaultdict[str, Counter[str]](Counter)

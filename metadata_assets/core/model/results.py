@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple, Self, get_args
 
 from metadata_assets.core.errors import Error, TransientError, UsageError, describe
 from metadata_assets.core.model.aspects import Json
+from metadata_assets.core.model.changes import Changes, total
 from metadata_assets.core.model.report import (
     DeliveryCounts,
     Problem,
@@ -83,6 +84,7 @@ class StepReport(WithProblems):
     by_day: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
     error: StepError | None = None
     timing: Timing | None = None
+    changes: Changes | None = None
 
     @classmethod
     def of(
@@ -107,6 +109,7 @@ class StepReport(WithProblems):
             {day: dict(counts) for day, counts in sorted(report.by_day.items())},
             error,
             timing,
+            report.changes,
         )
 
     @property
@@ -154,6 +157,8 @@ class StepReport(WithProblems):
             document["error"] = self.error.message
             if self.error.kind == "usage":
                 document["wrong_recipe"] = True
+        if self.changes:
+            document["changes"] = self.changes.to_json()
         return document | {
             "source": self.source,
             "sink": self.sink,
@@ -184,6 +189,10 @@ class RunReport:
     @property
     def written(self) -> int:
         return sum(step.delivery.written for step in self.steps.values())
+
+    @property
+    def changes(self) -> Changes:
+        return total(step.changes for step in self.steps.values() if step.changes)
 
     @property
     def sent_anything(self) -> bool:

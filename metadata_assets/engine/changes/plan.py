@@ -2,80 +2,21 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
-from itertools import groupby
-from typing import Literal, NamedTuple, get_args
 
 from metadata_assets.core.model.aspects import Json
-from metadata_assets.core.model.proposal import Proposal, entity_key, is_event, is_removed
+from metadata_assets.core.model.changes import Changes
 from metadata_assets.core.model.reader import AspectReader
 from metadata_assets.core.model.report import Report
-from metadata_assets.core.model.urn import entity_type
-from metadata_assets.engine.changes import wording
-from metadata_assets.engine.changes.wording import Danger
-from metadata_assets.engine.delivery.effects import is_unchanged
-from metadata_assets.state.changes import AspectChange, KeptChanges
+from metadata_assets.engine.changes import reach, wording
+from metadata_assets.engine.changes.items import EFFECTS, Effect, Group, Item, net_effects
+from metadata_assets.engine.changes.summary import Tally
+from metadata_assets.sinks.target import Target
+from metadata_assets.state.changes import KeptChanges
 
-Effect = Literal["created", "changed", "unchanged", "removed"]
-EFFECTS: tuple[Effect, ...] = get_args(Effect)
 HELD = "held"
 EXAMPLES = 3
 NAMED_DANGERS = 10
-
-
-class Group(NamedTuple):
-    entity_type: str
-    aspect: str
-
-
-@dataclass(frozen=True)
-class Item:
-    """What becomes of one aspect. That of a key aspect stands for its entity."""
-
-    urn: str
-    aspect: str
-    effect: Effect
-    before: bytes | None
-    after: bytes | None
-
-    @property
-    def group(self) -> Group:
-        return Group(entity_type(self.urn), self.aspect)
-
-    @property
-    def is_entity(self) -> bool:
-        return (self.urn, self.aspect) == entity_key(self.urn)
-
-    @property
-    def is_soft_deletion(self) -> bool:
-        return self.effect == "removed" and self.after is not None
-
-    @cached_property
-    def _values(self) -> tuple[Json, Json]:
-        return wording.parsed(self.before), wording.parsed(self.after)
-
-    def lines(self) -> list[str]:
-        return wording.lines(*self._values)
-
-    def dangers(self) -> list[Danger]:
-        if self.effect == "created":
-            return []
-        if self.is_entity or self.is_soft_deletion:
-            return [Danger(wording.HARD_DELETED if self.is_entity else wording.SOFT_DELETED, "")]
-        return list(wording.dangers(self.aspect, *self._values))
-
-    def to_json(self) -> Json:
-        before, after = self._values
-        return {
-            "urn": self.urn,
-            "aspect": self.aspect,
-            "effect": self.effect,
-            "differences": self.lines(),
-            "dangers": [danger._asdict() for danger in self.dangers()],
-            "before": None if self.before is None else before,
-            "after": None if self.after is None else after,
-        }
 
 
 class Plan:
@@ -84,6 +25,7 @@ class Plan:
     def __init__(
         self,
         kept: KeptChanges,
+        place: Target,
         target: AspectReader,
         sent: Mapping[Group, int],
         timeseries_values: int,
@@ -100,8 +42,11 @@ class Plan:
         self.danger_counts = Counter[str]()
         self.named_dangers = defaultdict[str, list[tuple[str, str]]](list)
         """By kind, the URN and the name of the first few."""
-        for item in self.items():
-            self._count(item)
+        self._place, self._tally = place, Tally()
+        for items in self._items_by_entity():
+            self._tally.add(items)
+            for item in items:
+                self._count(item)
         for group, count in sent.items():
             self.aspects[group]["unchanged"] = count - self.aspects[group].total()
 
@@ -118,9 +63,17 @@ class Plan:
                 self.named_dangers[kind].append((item.urn, name))
 
     def items(self) -> Iterator[Item]:
+        return (item for items in self._items_by_entity() for item in items)
+
+    def _items_by_entity(self) -> Iterator[list[Item]]:
         for page in self._kept.pages():
             for changes in page:
-                yield from _net_effects(changes, server=self.target.is_server)
+                yield list(net_effects(changes, server=self.target.is_server))
+
+    @cached_property
+    def summary(self) -> Changes:
+        """The changes in the user's terms, with what the breaking ones would reach."""
+        return reach.looked_up(self._tally.changes, self._place)
 
     @property
     def totals(self) -> Counter[Effect]:
@@ -141,6 +94,7 @@ class Plan:
             "pipeline": self._kept.pipeline,
             "target": self.target.name,
             "has_changes": self.has_changes,
+            "summary": self.summary.to_json(),
             "dangers": {kind: self.danger_counts[kind] for kind in wording.DANGERS},
             "totals": _each_effect(self.totals),
             "entities": [
@@ -167,26 +121,3 @@ def plans_as_json(plans: Sequence[Plan]) -> Json:
 
 def _each_effect(counts: Counter[Effect]) -> Json:
     return {effect: counts[effect] for effect in EFFECTS}
-
-
-def _net_effects(changes: Sequence[AspectChange], *, server: bool) -> Iterator[Item]:
-    """Sums up one entity's changes. An aspect that ends as it began gives no item."""
-    by_aspect = {name: list(steps) for name, steps in groupby(changes, lambda it: it.aspect)}
-    urn, key_aspect = entity_key(changes[0].urn)
-    existed = key_aspect not in by_aspect or by_aspect[key_aspect][0].before is not None
-    for aspect, steps in by_aspect.items():
-        before, after = steps[0].before, steps[-1].after
-        if is_event(Proposal(urn, aspect, after or b"")):
-            continue
-        if aspect == key_aspect and (before is None) == (after is None):
-            continue
-        if len(steps) > 1 and is_unchanged((urn, aspect), before, after, server=server):
-            continue
-        effect: Effect = "removed" if after is None else "created" if before is None else "changed"
-        if aspect == "status" and existed and _hides(after) and not _hides(before):
-            effect = "removed"
-        yield Item(urn, aspect, effect, before, after)
-
-
-def _hides(status: bytes | None) -> bool:
-    return is_removed(Proposal("", "status", status or b"{}"))

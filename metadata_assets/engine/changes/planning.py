@@ -15,7 +15,8 @@ from metadata_assets.core.model.report import Report
 from metadata_assets.core.model.results import Window
 from metadata_assets.core.model.urn import entity_type
 from metadata_assets.core.scratch import scratch_database
-from metadata_assets.engine.changes.plan import HELD, Group, Plan
+from metadata_assets.engine.changes.items import Group
+from metadata_assets.engine.changes.plan import HELD, Plan
 from metadata_assets.engine.context import RunContext
 from metadata_assets.engine.delivery import ownership
 from metadata_assets.engine.delivery.copy import reading
@@ -137,7 +138,7 @@ def plans_of(pipeline: Pipeline, records: Records, report: Report) -> Iterator[l
             reader = opened.enter_context(place.open_reader(may_be_absent=True))
             kept = KeptChanges(scratch, pipeline.name, "plan", place.place)
             sent, events = _note_effects(records(place, reader, report), reader, kept)
-            plans.append(Plan(kept, reader, sent, events, report))
+            plans.append(Plan(kept, place, reader, sent, events, report))
         yield plans
 
 

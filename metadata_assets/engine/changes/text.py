@@ -1,10 +1,13 @@
 """A plan as lines of text, with what is dangerous first."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from metadata_assets.core.model.changes import Changes
 from metadata_assets.core.model.report import REMOVALS
 from metadata_assets.engine.changes import wording
-from metadata_assets.engine.changes.plan import EFFECTS, Plan
+from metadata_assets.engine.changes.items import EFFECTS
+from metadata_assets.engine.changes.plan import NAMED_DANGERS, Plan
 
 ADVICE = (
     "To keep what others have set, leave out `semantics: OVERWRITE` and `keep_edits: false`. With "
@@ -22,6 +25,24 @@ def danger_lines(plan: Plan) -> Iterator[str]:
         yield from _more(count - len(named), "  ")
     if needs_advice(plan):
         yield ADVICE
+
+
+def reach_lines(plan: Plan) -> Iterator[str]:
+    """Lists the breaking changes that reach something, or may. `danger_lines` has the others."""
+    breaking = [
+        it
+        for it in plan.summary.breaking
+        if it.reach and (it.reach.dependents or it.reach.cut_short)
+    ]
+    if breaking:
+        yield "What the breaking changes reach:"
+        reaching = Changes(breaking=breaking, breaking_counts=Counter(it.kind for it in breaking))
+        yield from (f"  {line}" for line in reaching.breaking_lines(NAMED_DANGERS))
+
+
+def summary_lines(plan: Plan) -> Iterator[str]:
+    if plan.summary:
+        yield f"Changes: {plan.summary.sentence}."
 
 
 def held_lines(plan: Plan) -> Iterator[str]:

@@ -121,12 +121,27 @@ def dangers(aspect: str, before: Any, after: Any) -> Iterator[Danger]:
         name = _quoted(text) if kind in (LOST_DESCRIPTIONS, LOST_LINKS) else _name(text)
         yield Danger(kind, f"{name} on {column}" if column else name)
     if aspect == "schemaMetadata":
-        types = _column_types(after)
-        for column, old in _column_types(before).items():
-            if column not in types:
+        for column, old, new in column_changes(before, after):
+            if new is None:
                 yield Danger(DROPPED_COLUMNS, column)
-            elif types[column] != old:
-                yield Danger(RETYPED_COLUMNS, f"{column}: {old} -> {types[column]}")
+            elif old is not None:
+                yield Danger(RETYPED_COLUMNS, f"{column}: {old} -> {new}")
+
+
+def column_changes(before: Any, after: Any) -> Iterator[tuple[str, str | None, str | None]]:
+    """Yields each column whose type differs, with the old and the new one. None is no column."""
+    olds, news = _column_types(before), _column_types(after)
+    for column in olds | news:
+        old, new = olds.get(column), news.get(column)
+        if old is None or new is None or _spelling(old) != _spelling(new):
+            yield column, old, new
+
+
+def _spelling(native_type: str) -> str:
+    """Drivers write one type as `DECIMAL(9, 2)` or as `decimal(9,2)`. Quoted values stay."""
+    parts = native_type.split("'")
+    parts[::2] = ("".join(part.lower().split()) for part in parts[::2])
+    return "'".join(parts)
 
 
 def _attached(aspect: str, value: Any, column: str = "") -> Iterator[tuple[str, str, str]]:

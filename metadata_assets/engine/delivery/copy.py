@@ -14,7 +14,7 @@ from metadata_assets.core.model.proposal import Batch, Proposal, is_event, misus
 from metadata_assets.core.model.report import DEAD_LETTERS, Report
 from metadata_assets.core.model.results import Window
 from metadata_assets.engine.context import OWN_RECORDS, RunContext
-from metadata_assets.engine.delivery import letters, log_order
+from metadata_assets.engine.delivery import letters, log_order, shrinking
 from metadata_assets.engine.delivery.channel import Channel, open_channel, valid_batches
 from metadata_assets.engine.delivery.concurrent_changes import resend_concurrent_changes
 from metadata_assets.engine.delivery.incremental import Incremental
@@ -73,7 +73,8 @@ def _well_made(record: Proposal) -> Proposal:
 def _copy_new(channel: Channel) -> None:
     run, stream, incremental = channel.run, channel.stream, Incremental(channel)
     with reading(run.pipeline, stream, incremental.source) as batches:
-        channel.send(with_removals(incremental, batches), incremental.save)
+        listed = shrinking.watched(run, stream, batches, channel.report)
+        channel.send(with_removals(incremental, listed), incremental.save)
     if run.pipeline.options.preview:
         letters.report_left(channel.ledger.letters, channel.report)
         return

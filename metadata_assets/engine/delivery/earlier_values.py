@@ -13,6 +13,7 @@ from metadata_assets.core.model.report import Report
 from metadata_assets.core.redaction import redact
 from metadata_assets.engine.context import RunContext
 from metadata_assets.engine.delivery.effects import Effects, Noted
+from metadata_assets.engine.delivery.neighbours import FormerNeighbours
 from metadata_assets.recipe.loader import Pipeline
 from metadata_assets.sinks.target import HOW_TO_READ, ReaderOnDemand
 from metadata_assets.sources.base import SourceContext, Stream
@@ -48,6 +49,7 @@ class EarlierValues:
         self._stopped, self._unreadable_types = False, set[str]()
         self._kept = run.state.changes.of_run(run.id, reader.target.place)
         self._effects: Effects | None = None
+        self._neighbours = FormerNeighbours(reader.target.api, report.former_neighbours)
         self._lock, self._threads = threading.Lock(), ThreadPoolExecutor(_READERS)
         run.state.notes.write(
             KEEP_DAYS.of(run.pipeline.target.identity), run.pipeline.recipe.undo.keep_days
@@ -84,7 +86,7 @@ class EarlierValues:
             return None
         changing = set[Key]()
         try:
-            self._count(self._opened().note(records, just_read, changing))
+            noted = self._opened().note(records, just_read, changing)
         except PermanentError as error:
             types = {record.entity_type for record in records}
             if len(types) > 1:
@@ -96,6 +98,8 @@ class EarlierValues:
             self._unreadable_types |= types
             self._warn(str(error))
             return None
+        self._count(noted)
+        self._neighbours.note([it.key[0] for it in noted if it.removes_entity])
         return None if self._keeping == "deletions" else changing
 
     def _count(self, changes: Sequence[Noted]) -> None:

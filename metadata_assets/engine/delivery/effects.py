@@ -15,7 +15,14 @@ from metadata_assets.core.model.compare import MATCHED, compare
 from metadata_assets.core.model.differences import is_stamp
 from metadata_assets.core.model.keyset import KeySet
 from metadata_assets.core.model.patch import NoTemplateError
-from metadata_assets.core.model.proposal import Key, Oversized, Proposal, entity_key, is_event
+from metadata_assets.core.model.proposal import (
+    Key,
+    Oversized,
+    Proposal,
+    entity_key,
+    is_event,
+    is_removed,
+)
 from metadata_assets.core.model.reader import AspectReader
 from metadata_assets.engine.delivery.new_entities import NewEntities
 from metadata_assets.state.changes import AspectChange, KeptChanges
@@ -37,6 +44,7 @@ class Noted(NamedTuple):
     is_deletion: bool
     was_newer: bool
     """The value that it replaces was written later than the record's own."""
+    removes_entity: bool
 
 
 @dataclass
@@ -117,7 +125,12 @@ class Effects:
         with self._lock:
             self._changed.update(change.key for change in made)
         return [
-            Noted(it.key, it.after is None, _is_later(entities[it.urn].stamps.get(it.aspect), it))
+            Noted(
+                it.key,
+                it.after is None,
+                _is_later(entities[it.urn].stamps.get(it.aspect), it),
+                _removes_entity(it),
+            )
             for it in made
         ]
 
@@ -228,6 +241,13 @@ class Effects:
             or is_unchanged(record.key, before, after, server=self._target.is_server)
         ):
             yield set_to(record.aspect, after)
+
+
+def _removes_entity(change: AspectChange) -> bool:
+    if change.after is None:
+        return change.key == entity_key(change.urn)
+    is_status = change.aspect == "status" and b"true" in change.after
+    return is_status and is_removed(Proposal(*change.key, change.after))
 
 
 def _is_later(stored: bytes | None, change: AspectChange) -> bool:

@@ -30,6 +30,7 @@ The validators in `validators.py` always run. Further settings:
     gms.version = "v1.5.0"                            # that release's model, patches and routes
     gms.runs_hooks = True                             # siblings, documentation, data products
     gms.multiple_data_products = False                # an asset leaves its other product
+    gms.graph_status = True                           # no edge of a soft-deleted entity is served
     gms.use_version("1.5")                            # one of VERSIONS: all three, and its registry
     gms.rewrites.unknown_fields = {"newField"}        # dropped, as by an older server
     GMS(tls=certificates.server_context(require_client=True))  # fixture, or tls.Certificates(dir)

@@ -32,6 +32,7 @@ class GMS:
         self.oauth: oauth.OAuth | None = None
         self.version = releases.VERSIONS["master"]
         self.runs_hooks, self.multiple_data_products = False, True
+        self.graph_status = False
         self.time_zone = "GMT"
         self.custom_aspects: set[str] = set()
         self.store = Store()

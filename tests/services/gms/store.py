@@ -1,18 +1,20 @@
 """The server's aspect table."""
 
 import copy
+import itertools
 import json
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from tests.services.gms import urns
 from tests.services.gms.changelog import ChangeLog, Version
 from tests.services.gms.messages import Key
 
+_NUMBERS = itertools.count(1)
 _NO_RUN = "no-run-id-provided"
 _KEPT_FROM_FIRST_WRITE = ("pipelineName", "registryName", "registryVersion", "properties")
 
@@ -24,6 +26,8 @@ class Row:
     system_metadata: dict[str, Any]
     created: int
     is_default: bool = False  # The server made it for a new entity, and no client has sent it.
+    number: int = field(default_factory=lambda: next(_NUMBERS))  # The order of all writes.
+    edges: list[Any] | None = None  # What the graph index makes of it, once that is asked.
 
 
 class Store:
@@ -33,6 +37,7 @@ class Store:
         self.lock = threading.RLock()
         self.versions: dict[str, dict[str, list[Row]]] = {}  # By URN and aspect, oldest first.
         self.unindexed: set[Key] = set()
+        self.deleted_at: dict[str, int] = {}  # Each entity's last deletion, among Row's numbers.
         self.log: ChangeLog | None = None
         self.replica: Store | None = None  # What reads by key see while it is behind.
 
@@ -122,6 +127,7 @@ class Store:
     def delete_entity(self, urn: str) -> int:
         """Returns how many aspects went."""
         aspects = self.versions.pop(urn, {})
+        self.deleted_at[urn] = next(_NUMBERS)
         self.unindexed -= {(urn, name) for name in aspects}
         if self.log and aspects:
             self.log.entity_deleted(
