@@ -3,6 +3,7 @@
 from benchmarks import (
     backfill,
     catalog,
+    changes,
     confirming,
     connector,
     copy,
@@ -21,6 +22,7 @@ for benchmark, share in (
     (copy, size),
     (kafka, size),
     (catalog, size),
+    (changes, size),
     (mysql_scan, size // 500),
     (verify, size),
     (plan, size // 10),

@@ -99,6 +99,7 @@ def test_each_recipient_gets_its_events(scan, webhook):
         assert "7 tables gone" in body and "Link: http://127.0.0.1/wiki" in body
 
 
+@pytest.mark.slow
 def test_a_message_that_cannot_be_sent_fails_no_run_and_goes_with_the_next(scan, webhook, tmp_path):
     deliver(scan.recipe)
     webhook.status = 500

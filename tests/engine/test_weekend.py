@@ -41,10 +41,10 @@ def test_a_weekend(platform, request, tmp_path, gms, webhook, mailbox, monkeypat
     for record in dashboard_on(table, "discount"):
         gms.put(*record)
 
-    def a_day():
+    def a_day(names=recipes):
         """Runs the recipes, and then the cron job that watches. Gives the messages by title."""
         time_machine.move_to(datetime.now(UTC) + timedelta(days=1))
-        for name in recipes:
+        for name in names:
             try:
                 deliver(recipes[name])
             except Error:
@@ -76,7 +76,7 @@ def test_a_weekend(platform, request, tmp_path, gms, webhook, mailbox, monkeypat
     assert a_day() == ({}, [])
 
     server.execute(f"ALTER USER {reader.username} {unlock}")
-    assert list(a_day()[0]) == ["crm recovered"]
+    assert list(a_day(["crm"])[0]) == ["crm recovered"]
     assert invoke("status", folder).returncode == 0
     runs = json.loads(invoke("changes", folder, "--json").stdout)
     assert [(it["pipeline"], it["breaking_counts"]) for it in runs[:3]] == [

@@ -172,7 +172,8 @@ def _check(schema: Any, place: _Place) -> Check:
             return _simple(lambda value: value in symbols, "is not an enum symbol")
         case {"type": other}:
             return _check(other, place)
-        case "string" if "Urn" in place.field:
+        # The extracted model does not mark the URNs inside a union, such as a chart's `inputs`.
+        case "string" if "Urn" in place.field or "name" in place.destinations.get(place.path, ()):
             return _urn(place)
         case "string" | "bytes" | "fixed":
             return _simple(lambda value: type(value) is str, "cannot be coerced to String")
@@ -268,7 +269,7 @@ def _union(members: dict[str, Any], place: _Place) -> Check:
 
 
 def _urn(place: _Place) -> Check:
-    only_type = place.field["Urn"].removesuffix("Urn").lower()  # "dataset" for a DatasetUrn.
+    only_type = place.field.get("Urn", "").removesuffix("Urn").lower()  # As in DatasetUrn.
     relationship = place.destinations.get(place.path) or {}
     destinations = relationship.get("entityTypes")
     annotation = place.field.get("UrnValidation")
