@@ -119,10 +119,13 @@ class KeptChanges:
         pages = self._pages(sa.and_(named, _c.before.is_not(None)))
         return (change for page in pages for of_entity in page for change in of_entity)
 
-    def last_seq(self) -> int:
-        """Gives the number of the run's last change in any place, or 0."""
-        query = sa.select(sa.func.max(_c.seq)).filter_by(pipeline=self.pipeline, run_id=self.run_id)
-        return int(self.store.scalar(query) or 0)
+    def extent(self) -> tuple[int, int]:
+        """Counts the run's changes in all places, and gives the `seq` of the last, or 0."""
+        ours = (_c.pipeline == self.pipeline, _c.run_id == self.run_id)
+        count, last = self.store.rows(sa.select(sa.func.count(), sa.func.max(_c.seq)).where(*ours))[
+            0
+        ]
+        return count, last or 0
 
     def of_entity(self, urn: str) -> list[AspectChange]:
         """Reads one entity's changes, by aspect and then oldest first."""

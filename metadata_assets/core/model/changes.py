@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Literal, get_args
 
 import msgspec
@@ -105,6 +106,18 @@ class Changes:
         return document
 
 
+@dataclass
+class Touched:
+    """What a step notes of its changes as it keeps them, so that a large load is not read again."""
+
+    kept: int = 0
+    """The number of changes, in all of the target's places."""
+    created: Counter[str] = field(default_factory=Counter)
+    """By noun, the entities that it created."""
+    others: set[str] | None = field(default_factory=set)
+    """The other entities that it changed. It is None if they are many, or if one was deleted."""
+
+
 def total(parts: Iterable[Changes]) -> Changes:
     """Adds up the changes of several steps."""
     entities, kinds = dict[str, Counter[str]](), Counter[BreakingKind]()
@@ -128,7 +141,11 @@ def noun_of(urn: str) -> str:
     """Says what people call an entity. A view counts as a table."""
     if urn.startswith(_DATASET_START):
         return _DATASET_NOUNS.get(urn[len(_DATASET_START) : urn.find(",")], "dataset")
-    kind = entity_type(urn)
+    return _noun_of_type(entity_type(urn))
+
+
+@lru_cache(maxsize=256)
+def _noun_of_type(kind: str) -> str:
     return _NOUNS.get(kind) or re.sub("(?<=[a-z])(?=[A-Z])", " ", kind).lower() or "entity"
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from metadata_assets.core.errors import Error
-from metadata_assets.core.model.changes import Changes
+from metadata_assets.core.model.changes import Changes, Touched
 from metadata_assets.core.redaction import redact
 
 log = logging.getLogger("metadata_assets")
@@ -147,6 +147,7 @@ class Report(WithProblems):
         self.verification: Verification | None = None
         self.changes: Changes | None = None
         """What the step changed on its target, if that is known and is anything."""
+        self.touched = Touched()
         self.former_neighbours: dict[str, set[str]] = {}
         """For entities that the step removed, those that a server's lineage had beside them."""
         self.would_send: dict[str, int] | None = None

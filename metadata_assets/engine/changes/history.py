@@ -68,12 +68,17 @@ def _extend(
     """
     places = run.pipeline.target.places
     kept = run.state.changes.of_run(summary.run_id)
-    if (last := kept.last_seq()) <= summary.up_to:
+    count, last = kept.extent()
+    if last <= summary.up_to:
         return Changes()
     tally, is_server = Tally(report.former_neighbours), not places[0].sink.local
+    pages, touched = kept.pages(summary.up_to), report.touched
+    if touched.kept == count and touched.others is not None and not in_doubt:
+        tally.add_created(touched.created)
+        pages = ([kept.of_entity(urn)] for urn in touched.others)
     with ExitStack() as opened:
         reader = opened.enter_context(places[0].open_reader()) if in_doubt else None
-        for page in kept.pages(summary.up_to):
+        for page in pages:
             entities = [list(net_effects(changes, server=is_server)) for changes in page]
             for items in _stored(entities, reader) if reader else entities:
                 tally.add(items)

@@ -1,7 +1,7 @@
 """Sums up kept changes by entity and by column."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from metadata_assets.catalog.names import describe
 from metadata_assets.core.model.changes import (
@@ -32,15 +32,16 @@ class Tally:
         if not (verb := _verb(items)):
             return
         urn = items[0].urn
-        self.count(urn, verb)
+        self._entities[noun_of(urn)][verb] += 1
         if verb == "gone" and entity_type(urn) not in UNCOUNTED_TYPES:
             self._add_breaking(BreakingChange("gone", urn, describe(urn).name))
         for item in items if verb == "changed" else ():
             if item.aspect == "schemaMetadata" and item.before is not None:
                 self._add_columns(item)
 
-    def count(self, urn: str, verb: str) -> None:
-        self._entities[noun_of(urn)][verb] += 1
+    def add_created(self, by_noun: Mapping[str, int]) -> None:
+        for noun, count in by_noun.items():
+            self._entities[noun]["added"] += count
 
     def _add_columns(self, item: Item) -> None:
         for column, old, new in wording.column_changes(*item.values):

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, Literal
 
 from metadata_assets.core.errors import Error, PermanentError
+from metadata_assets.core.model.changes import noun_of
 from metadata_assets.core.model.proposal import Key, Proposal
 from metadata_assets.core.model.report import Report
 from metadata_assets.core.redaction import redact
@@ -23,6 +24,7 @@ Keeping = Literal["all", "overwrites", "overwrites and conflicts", "deletions"]
 """Which changes a step keeps. Overwrites include deletions, and leave out creations."""
 
 _READERS = 8
+_FEW_ENTITIES = 1000
 _counting = threading.Lock()
 
 
@@ -99,7 +101,8 @@ class EarlierValues:
             self._warn(str(error))
             return None
         self._count(noted)
-        self._neighbours.note([it.key[0] for it in noted if it.removes_entity])
+        self._note_touched(noted)
+        self._neighbours.note([it.key[0] for it in noted if it.fate in ("deleted", "hidden")])
         return None if self._keeping == "deletions" else changing
 
     def _count(self, changes: Sequence[Noted]) -> None:
@@ -116,6 +119,18 @@ class EarlierValues:
                         f"Conflict: {change.key[1]} of {change.key[0]} was newer on the target "
                         "than at the source. It is overwritten, and `undo` brings it back."
                     )
+
+    def _note_touched(self, changes: Sequence[Noted]) -> None:
+        touched = self._report.touched
+        with _counting:
+            touched.kept += len(changes)
+            if self._reader.target.place or touched.others is None:
+                return
+            whole = [it for it in changes if it.fate]
+            touched.created.update(noun_of(it.key[0]) for it in whole if it.fate == "created")
+            touched.others.update(it.key[0] for it in changes if not it.of_new_entity)
+            if len(touched.others) > _FEW_ENTITIES or any(it.fate == "deleted" for it in whole):
+                touched.others = None
 
     def _opened(self) -> Effects:
         with self._lock:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from metadata_assets.core.errors import PermanentError
 from metadata_assets.core.model import aspects
@@ -32,6 +32,8 @@ _REMEMBERED_ENTITIES = 250_000
 _IMPLIED_KEY = b""
 """The value of a key aspect that was not sent, but that any other write implies."""
 
+Fate = Literal["created", "deleted", "hidden"]
+
 
 class _TooMuchStored(Exception):
     """The target's values for these records are too large to hold at once."""
@@ -44,7 +46,10 @@ class Noted(NamedTuple):
     is_deletion: bool
     was_newer: bool
     """The value that it replaces was written later than the record's own."""
-    removes_entity: bool
+    of_new_entity: bool
+    """The run has created or deleted its entity."""
+    fate: Fate | None
+    """What it does to its entity as a whole."""
 
 
 @dataclass
@@ -129,7 +134,8 @@ class Effects:
                 it.key,
                 it.after is None,
                 _is_later(entities[it.urn].stamps.get(it.aspect), it),
-                _removes_entity(it),
+                entities[it.urn].is_new,
+                _fate(it),
             )
             for it in made
         ]
@@ -243,11 +249,12 @@ class Effects:
             yield set_to(record.aspect, after)
 
 
-def _removes_entity(change: AspectChange) -> bool:
-    if change.after is None:
-        return change.key == entity_key(change.urn)
-    is_status = change.aspect == "status" and b"true" in change.after
-    return is_status and is_removed(Proposal(*change.key, change.after))
+def _fate(change: AspectChange) -> Fate | None:
+    urn, aspect, _, after, _ = change
+    if aspect.endswith("Key") and (urn, aspect) == entity_key(urn):
+        return "deleted" if after is None else "created"
+    may_hide = aspect == "status" and after and b"true" in after
+    return "hidden" if may_hide and is_removed(Proposal(urn, aspect, after or b"")) else None
 
 
 def _is_later(stored: bytes | None, change: AspectChange) -> bool:

@@ -2,14 +2,14 @@
 
 import json
 from datetime import UTC, datetime, timedelta
-
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 
 from metadata_assets import TransientError
 from metadata_assets.engine import tidying
-from metadata_assets.engine.changes import reach
+from metadata_assets.engine.changes import history, reach
 from metadata_assets.state.store import StateStore
 from tests.support import scan as scanning
 from tests.support.changing import dataset, deletion, properties, schema
@@ -173,6 +173,19 @@ def test_the_change_of_a_failed_run_is_told_once(server, monkeypatch, was_stored
     warnings = [deliver(server.recipe)["steps"]["records"]["warnings"] for _ in range(2)]
     assert ["`shop.orders.discount` dropped" in "".join(it) for it in warnings] == [True, False]
     assert [len(run["breaking"]) for run in listed(server.recipe)] == [1, 0]
+
+
+def test_a_load_is_summed_up_without_reading_it_again(server, monkeypatch):
+    server.run(WIDE)
+    monkeypatch.setattr(history, "net_effects", read := Mock(wraps=history.net_effects))
+    found = changes(server, NARROW, *((dataset(n), "status", scanning.LIVE) for n in range(9)))
+    assert found["summary"] == "9 tables added, 1 changed; `orders.discount` dropped"
+    assert read.call_count == 1
+
+
+def test_what_a_run_creates_and_deletes_or_changes_back_is_no_change(server):
+    server.run(WIDE)
+    assert changes(server, NARROW, (NEW, "status", scanning.LIVE), deletion(NEW), WIDE) is None
 
 
 def test_a_copy_tells_what_it_overwrites(table, gms, copy_recipe):
