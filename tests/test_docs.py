@@ -236,7 +236,7 @@ def test_the_reports_keys_are_in_real_reports(table, gms, copy_recipe, tmp_path)
 
     table.fill(2)
     gms.faults.refuse(lambda proposal: proposal.urn == dataset(1))
-    recipe = copy_recipe()
+    recipe = copy_recipe(top={"undo": {"enabled": True}})
     run = report_of("run", recipe)
     copy = run["steps"]["versioned_aspects"]
     verification = report_of("verify", recipe, "--from", "2000-01-01", "--to", "2100-01-01")

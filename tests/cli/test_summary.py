@@ -49,6 +49,7 @@ def test_what_is_refused_is_not_stored(table, gms, copy_recipe):
         f"status of {dataset(1)}: 422: Failed to validate record",
         "1 refused or unreadable record waits as a dead letter.",
         "Later runs try again, and `metadata-assets dead-letters list` shows them all.",
+        "Changes: 1 table added.",
         f"Ended incomplete after 2.0 s. To take this run back: metadata-assets undo {recipe} ID",
     ]
 

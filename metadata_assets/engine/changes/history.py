@@ -47,12 +47,15 @@ def _sum_up_interrupted_runs(run: RunContext, report: Report) -> None:
     for past in run.state.changes.runs(_LAST_RUNS):
         if past.id == run.id or past.target != run.pipeline.target.identity:
             continue
-        ran = run.state.runs.report(past.id)
-        steps = ran.steps.items() if ran else ()
-        if cut := [name for name, it in steps if name in streams and it.outcome != "succeeded"]:
-            summary = _summary_of(run, past.id, past.began, "run")
-            changes = _extend(run, summary, cut[0], Report(), in_doubt=True)
-            _warn(report, changes, "Breaking changes of an earlier run that failed")
+        if not (ran := run.state.runs.report(past.id)):
+            continue
+        for name, step in ran.steps.items():
+            # A backfill or a repair takes no lock, so an unfinished one may be under way.
+            if step.outcome != "succeeded" and (step.outcome != "unfinished" or name in streams):
+                summary = _summary_of(run, past.id, past.began, ran.kind)
+                changes = _extend(run, summary, name, Report(), in_doubt=True)
+                if ran.kind != "undo":
+                    _warn(report, changes, "Breaking changes of an earlier run that failed")
 
 
 def _summary_of(run: RunContext, run_id: str, began: datetime, kind: Kind) -> RunSummary:

@@ -115,6 +115,24 @@ def test_a_server_is_asked_before_a_removal_takes_the_edges_away(server, removal
     assert ("Revenue", ["Finance Desk"], False) in reached(changes(server, removal))
 
 
+def test_a_removal_that_the_server_was_not_asked_about_says_so(server):
+    server.run(WIDE, *dashboard_on(ORDERS))
+    server.gms.faults.fail(503, times=1, when=of_the_index)
+    [change] = changes(server, deletion(ORDERS))["breaking"]
+    assert change["reach"]["cut_short"] == "by the removal itself"
+
+
+def test_a_state_store_in_postgres_keeps_summaries_and_messages(
+    server, postgres, webhook, monkeypatch
+):
+    monkeypatch.setenv("METADATA_ASSETS_STATE_URL", postgres.create_database().url)
+    server.configure(notify=[{"to": webhook.url}])
+    server.run(WIDE, derived(VIEW, ORDERS, "discount"))
+    server.run(NARROW, derived(VIEW, OLD))
+    assert reached(listed(server.recipe)[0]) == [("shop.view", [], False)]
+    assert webhook.titles() == ["copy made breaking changes"]
+
+
 def test_deleting_what_was_removed_and_removing_a_query_break_nothing(server):
     query = "urn:li:query:q"
     server.run(WIDE, (ORDERS, "status", REMOVED), (query, "status", scanning.LIVE))
