@@ -23,7 +23,7 @@ def test_a_materialization_carries_its_report_and_checks(table, gms, copy_recipe
     metadata = event.materialization.metadata
     assert metadata["total_records_written"].value == 4
     assert metadata["report"].value["sink"]["dead_letters"] == 1
-    passed = {"parse_errors": True, "confirmed": True}
+    passed = {"parse_errors": True, "confirmed": True, "breaking_changes": True}
     assert checks(result) == passed | {"complete": False, "dead_letters": False}
 
 
