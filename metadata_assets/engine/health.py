@@ -1,11 +1,14 @@
 """Whether a pipeline is well, from the state store alone. No source or server is asked."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from typing import Literal, get_args
 
 from metadata_assets.core import cron
+from metadata_assets.core.errors import Error
 from metadata_assets.core.model.report import REMOVALS
 from metadata_assets.core.model.results import ErrorKind, Outcome
 from metadata_assets.engine import days
@@ -14,6 +17,8 @@ from metadata_assets.engine.delivery import left_behind, selection, shrinking
 from metadata_assets.engine.delivery.guard import held_removals
 from metadata_assets.engine.delivery.ownership import keeps_inventory
 from metadata_assets.engine.verify.step import can_be_verified
+from metadata_assets.recipe.loader import outline
+from metadata_assets.recipe.members import Finder, Member
 from metadata_assets.state.inventory import WAITING
 from metadata_assets.state.notes import (
     HELD_REPAIR,
@@ -87,8 +92,11 @@ class Health:
         return max(self.steps.values(), key=_order).stop_time if self.steps else None
 
 
-def health(run: RunContext, now: datetime | None = None) -> Health:
-    """Judges the recipe by what was done with its own source and target."""
+def health(run: RunContext, now: datetime | None = None, after: Sequence[str] = ()) -> Health:
+    """Judges the recipe by what was done with its own source and target.
+
+    `after` has the schedules of the pipelines that it comes after.
+    """
     pipeline, state = run.pipeline, run.state
     for stream in pipeline.streams:
         if cause := selection.shared_state(run, stream):
@@ -111,7 +119,7 @@ def health(run: RunContext, now: datetime | None = None) -> Health:
         cause = f"The run of {fall.time:%Y-%m-%d %H:%M:%S} UTC {shrinking.words(fall)}."
         concerns.append(Concern("shrank", cause, shrinking.ADVICE))
     return Health(
-        concerns=[*concerns, *activity.concerns()],
+        concerns=[*concerns, *activity.concerns(after)],
         steps=activity.steps,
         running=activity.running,
         lag=activity.lag,
@@ -120,6 +128,18 @@ def health(run: RunContext, now: datetime | None = None) -> Health:
         failed_days=failed_days,
         last_proof=proof,
     )
+
+
+def schedules_before(finder: Finder, member: Member) -> list[str]:
+    """Lists the schedules of the pipelines that this one comes after."""
+    return sorted({it for it in map(_schedule_of, finder.all_earlier(member)) if it})
+
+
+@lru_cache(maxsize=1024)
+def _schedule_of(member: Member) -> str | None:
+    with suppress(Error):  # A broken recipe shows by itself.
+        return outline(member).orchestration.schedule
+    return None
 
 
 def _left_behind(run: RunContext) -> Iterator[Concern]:
@@ -207,7 +227,7 @@ class _Activity:
         self.lag = max(now - min(times), timedelta()) if times else None
         self._ahead = max(times, default=now) - now
 
-    def concerns(self) -> Iterator[Concern]:
+    def concerns(self, after: Sequence[str]) -> Iterator[Concern]:
         if self._ahead > _CLOCK_SKEW:
             cause = "Its last complete run is dated in the future, so its lag is not known."
             yield Concern("clock", cause, "Set the clocks right, and run it again.")
@@ -222,6 +242,12 @@ class _Activity:
         elif self._schedule:
             if self._delay() > cron.age_after_missing(self._schedule, 1):
                 yield Concern("overdue", "It is further behind than its schedule allows.", look)
+        elif after:
+            allowed = max(cron.age_after_missing(it, 1) for it in after)
+            if not (self._newest or self.running) or self._delay() > allowed:
+                cause = "It has not kept up with the schedules of those that it comes after."
+                advice = "See whether each of them succeeds, and whether Dagster runs its sensor."
+                yield Concern("overdue", cause, advice)
         # After a failed run it may only be pausing, and that run has been named.
         elif self._is_follows and not any(it.report.error for it in self.steps.values()):
             cause = "`follow` has stopped, and nothing has run since."

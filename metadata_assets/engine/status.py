@@ -13,7 +13,7 @@ from metadata_assets.core.errors import Error
 from metadata_assets.core.model.results import Outcome
 from metadata_assets.engine import notify
 from metadata_assets.engine.context import RunContext
-from metadata_assets.engine.health import Concern, health
+from metadata_assets.engine.health import Concern, health, schedules_before
 from metadata_assets.engine.verify.step import can_be_verified
 from metadata_assets.recipe.files import default_recipe_paths
 from metadata_assets.recipe.loader import Pipeline, load
@@ -60,8 +60,9 @@ def statuses(
     members = selected(finder.listing(paths).members, select)
     with StateStore() as store:
         for member in members:
+            after = schedules_before(finder, member)
             try:
-                status = _status(load(member), store)
+                status = _status(load(member), store, after)
             except Error as error:
                 advice = "Mend it. `metadata-assets check` tries a recipe."
                 status = Status(pipeline=member.name, recipe=str(member.path), outcome="broken")
@@ -69,13 +70,13 @@ def statuses(
             status.attention = [concern.cause for concern in status.concerns]
             found.append(status)
     if notifies:
-        notify.watch(members, "status")
+        notify.watch(finder, members, "status")
     return found
 
 
-def _status(pipeline: Pipeline, store: StateStore) -> Status:
+def _status(pipeline: Pipeline, store: StateStore, after: Sequence[str]) -> Status:
     state, now = PipelineState(store, pipeline.name, pipeline.scope), datetime.now(UTC)
-    found = health(RunContext(pipeline, state), now)
+    found = health(RunContext(pipeline, state), now, after)
     schedule, zone = pipeline.recipe.orchestration.schedule, pipeline.recipe.orchestration.timezone
     next_run = schedule and cron.next_tick(schedule, now.astimezone(ZoneInfo(zone)))
     return Status(

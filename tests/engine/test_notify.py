@@ -148,6 +148,21 @@ def test_overdue_is_told_once_but_not_of_a_new_or_a_failing_pipeline(scan, webho
     assert [after(0), after(48)] == [["scan recovered", "scan failed"], []]
 
 
+def test_a_pipeline_is_overdue_by_the_schedule_that_it_comes_after(scan, webhook, time_machine):
+    scanning.Scan(scan.setup, "first", orchestration={"schedule": "@hourly"})
+    project = {"pipelines": [{"recipes": "scan.yml", "after": "first"}]}
+    (scan.setup.folder / "metadata-assets.yml").write_text(yaml.safe_dump(project))
+    watch(scan.recipe)
+    assert webhook.take() == []
+    time_machine.move_to(datetime.now(UTC) + timedelta(hours=2))
+    watch(scan.recipe)
+    with opened(scan.recipe) as run:
+        Run.write(run, []).execute_all()
+    assert webhook.titles() == ["scan is overdue"]
+    deliver(scan.recipe)
+    assert webhook.titles() == ["scan recovered"]
+
+
 def test_a_recipe_that_cannot_be_loaded_is_told_by_its_project(scan, webhook, monkeypatch):
     monkeypatch.setenv("HOOK", webhook.url)
     project = {"defaults": {"notify": [{"to": "${HOOK}"}]}}

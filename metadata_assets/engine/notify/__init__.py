@@ -4,7 +4,7 @@ A run calls `after_run`. What no run can tell, such as a kill or a missed schedu
 Neither raises an error, since a message that cannot be sent must fail nothing.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import datetime, timedelta
 from functools import partial
@@ -15,14 +15,14 @@ from metadata_assets.core.errors import Error, describe
 from metadata_assets.core.model.report import Finding, log, probe
 from metadata_assets.core.model.values import pluck
 from metadata_assets.engine.context import RunContext
-from metadata_assets.engine.health import Concern, Health, health
+from metadata_assets.engine.health import Concern, Health, health, schedules_before
 from metadata_assets.engine.notify import events, message, outbox, sending
 from metadata_assets.engine.notify.events import News
 from metadata_assets.engine.notify.message import Subject
 from metadata_assets.recipe import variables
 from metadata_assets.recipe.address import RecipeAddress
 from metadata_assets.recipe.loader import Pipeline, load
-from metadata_assets.recipe.members import Member, only_member
+from metadata_assets.recipe.members import Finder, Member, only_member, title
 from metadata_assets.recipe.notify import Recipient
 from metadata_assets.state.notifications import Told
 from metadata_assets.state.pipeline import PipelineState
@@ -38,7 +38,9 @@ def after_run(run: RunContext, link: str | None) -> None:
         _tell(run, link, _RUN)
 
 
-def watch(members: Iterable[Member], observer: str, link: str | None = None) -> None:
+def watch(
+    finder: Finder, members: Iterable[Member], observer: str, link: str | None = None
+) -> None:
     """Looks at each pipeline that has recipients. `observer` names the caller."""
     for member in members:
         if member.written.get("notify"):
@@ -49,7 +51,7 @@ def watch(members: Iterable[Member], observer: str, link: str | None = None) -> 
                     _tell_unloadable(store, member, error, link, observer)
                     continue
                 state = PipelineState(store, pipeline.name, pipeline.scope)
-                _tell(RunContext(pipeline, state), link, observer)
+                _tell(RunContext(pipeline, state), link, observer, schedules_before(finder, member))
 
 
 def load_to_run(given: RecipeAddress | Member) -> Pipeline:
@@ -89,40 +91,43 @@ def _failing_nothing() -> Iterator[None]:
         log.warning(f"Notifications are left to the next run. {describe(error)}")
 
 
-def _tell(run: RunContext, link: str | None, observer: str) -> None:
+def _tell(run: RunContext, link: str | None, observer: str, after: Sequence[str] = ()) -> None:
     pipeline, state = run.pipeline, run.state
     if not pipeline.recipe.notify:
         return
+    # A watcher leaves what a run is doing for that run's one message, unless the run hangs.
+    if observer != _RUN and state.is_running and not state.is_followed:
+        concerns = health(run, after=after).concerns
+        if not any(concern.kind == "overdue" for concern in concerns):
+            return
 
     def look() -> outbox.Judge:
-        return partial(_news, pipeline, health(run), observer)
+        return partial(_news, run, health(run, after=after), observer, after)
 
-    # A watcher leaves the changes of a run that is under way for that run's one message.
-    if observer == _RUN or not state.is_running or state.is_followed or _hangs(run):
-        outbox.post(
-            state, _subject(pipeline, link), pipeline.recipe.notify, look, with_changes=True
-        )
-
-
-def _hangs(run: RunContext) -> bool:
-    return any(concern.kind == "overdue" for concern in health(run).concerns)
+    outbox.post(state, _subject(pipeline, link), pipeline.recipe.notify, look, with_changes=True)
 
 
 def _news(
-    pipeline: Pipeline,
+    run: RunContext,
     found: Health,
     observer: str,
+    after: Sequence[str],
     recipient: Recipient,
     told: Told,
     now: datetime,
 ) -> News:
-    concerns, schedule = found.concerns, pipeline.recipe.orchestration.schedule
     if observer != _RUN and _may_be_retried(found, now):
         return News()
-    is_new = schedule and now - told.since < cron.age_after_missing(schedule, 1)
-    if is_new and not (found.steps or found.running):  # Its first run is not due yet.
-        concerns = [it for it in concerns if it.kind != "overdue"]
-    return events.of_health(told, recipient.events, pipeline.scope, concerns, observer, now)
+    concerns, scope = found.concerns, run.pipeline.scope
+    own = run.pipeline.recipe.orchestration.schedule
+    waits = (cron.age_after_missing(it, 1) for it in ([own] if own else after))
+    if not (found.steps or found.running) and now - told.since < max(waits, default=timedelta()):
+        concerns = [it for it in concerns if it.kind != "overdue"]  # Its first run is not due yet.
+    # A run does not know the schedules that it comes after, so only a copy ends their delay.
+    has_copied = any(step.run_id == run.id for step in found.steps.values())
+    if observer == _RUN and not has_copied and "overdue" in told.states.get(scope, ()):
+        concerns = [*concerns, Concern("overdue", "", "")]
+    return events.of_health(told, recipient.events, scope, concerns, observer, now)
 
 
 def _may_be_retried(found: Health, now: datetime) -> bool:
@@ -144,7 +149,9 @@ def _tell_unloadable(
                 Recipient.model_validate(variables.expand_all(entry, member.variables))
             )
     block = variables.expand_those_set(member.written.get("orchestration"), member.variables)
-    subject = Subject(member.name, pluck(block, "owners"), link or _file_link(member.path))
+    subject = Subject(
+        title(member.name, member.path), pluck(block, "owners"), link or _file_link(member.path)
+    )
     cause = f"The recipe cannot be loaded: {' '.join(str(error).split())}"
     concern = Concern("broken", cause, "Mend it. `metadata-assets check` tries a recipe.")
 
@@ -157,7 +164,7 @@ def _tell_unloadable(
 
 def _subject(pipeline: Pipeline, link: str | None) -> Subject:
     owners = pipeline.recipe.orchestration.owners
-    return Subject(pipeline.name, owners, link or _file_link(pipeline.path))
+    return Subject(title(pipeline.name, pipeline.path), owners, link or _file_link(pipeline.path))
 
 
 def _file_link(recipe: Path) -> str:
