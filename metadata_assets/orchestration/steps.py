@@ -73,10 +73,9 @@ def _copy(outline: Outline, step: Step, deps: list[dg.AssetKey]) -> AssetStep:
         checks[BREAKING_CHANGES] = "No entity is gone, and no column was dropped or retyped."
     if shrinking.may_be_watched(outline.source_type, stream, outline.streams):
         checks[SHRANK] = "It did not list a quarter fewer entities than the last run."
-    origin = [asset_key(outline.name, "source", stream.origin[0])] if stream.origin else []
     how = " A backfill copies these by UTC day, and leaves the checkpoint alone." * step.by_day
-    kinds = frozenset({"python", outline.source.kind or "python"})
-    return AssetStep(step, step.name, stream.description + how, origin + deps, checks, kinds)
+    kinds = frozenset({outline.source.kind or (stream.origin[1] if stream.origin else "python")})
+    return AssetStep(step, step.name, stream.description + how, deps, checks, kinds)
 
 
 def _verification(step: Step, deps: list[dg.AssetKey]) -> AssetStep:
