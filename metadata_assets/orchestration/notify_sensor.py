@@ -27,7 +27,7 @@ def notify_sensors(
     )
     def sensor() -> dg.SkipReason:
         # The recipes are read again, as each run reads them.
-        finder, link = Finder(), os.environ.get(UI_VARIABLE)
+        finder, link = Finder(lenient=True), os.environ.get(UI_VARIABLE)
         notify.watch(finder, finder.listing(paths).members, "sensor", link)
         return dg.SkipReason("It only sends notifications, and starts no run.")
 
