@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from metadata_assets.core.errors import PermanentError
 from metadata_assets.core.model import aspects
@@ -15,7 +15,14 @@ from metadata_assets.core.model.compare import MATCHED, compare
 from metadata_assets.core.model.differences import is_stamp
 from metadata_assets.core.model.keyset import KeySet
 from metadata_assets.core.model.patch import NoTemplateError
-from metadata_assets.core.model.proposal import Key, Oversized, Proposal, entity_key, is_event
+from metadata_assets.core.model.proposal import (
+    Key,
+    Oversized,
+    Proposal,
+    entity_key,
+    is_event,
+    is_removed,
+)
 from metadata_assets.core.model.reader import AspectReader
 from metadata_assets.engine.delivery.new_entities import NewEntities
 from metadata_assets.state.changes import AspectChange, KeptChanges
@@ -24,6 +31,8 @@ _MAX_STORED_BYTES = 8 << 20
 _REMEMBERED_ENTITIES = 250_000
 _IMPLIED_KEY = b""
 """The value of a key aspect that was not sent, but that any other write implies."""
+
+Fate = Literal["created", "deleted", "hidden"]
 
 
 class _TooMuchStored(Exception):
@@ -37,6 +46,10 @@ class Noted(NamedTuple):
     is_deletion: bool
     was_newer: bool
     """The value that it replaces was written later than the record's own."""
+    of_new_entity: bool
+    """The run has created or deleted its entity."""
+    fate: Fate | None
+    """What it does to its entity as a whole."""
 
 
 @dataclass
@@ -129,7 +142,13 @@ class Effects:
         with self._lock:
             self._changed.update(change.key for change in made)
         return [
-            Noted(it.key, it.after is None, _is_later(entities[it.urn].stamps.get(it.aspect), it))
+            Noted(
+                it.key,
+                it.after is None,
+                _is_later(entities[it.urn].stamps.get(it.aspect), it),
+                entities[it.urn].is_new,
+                _fate(it),
+            )
             for it in made
         ]
 
@@ -270,6 +289,14 @@ class Effects:
             or is_unchanged(record.key, before, after, server=self._target.is_server)
         ):
             yield set_to(record.aspect, after)
+
+
+def _fate(change: AspectChange) -> Fate | None:
+    urn, aspect, _, after, _ = change
+    if aspect.endswith("Key") and (urn, aspect) == entity_key(urn):
+        return "deleted" if after is None else "created"
+    may_hide = aspect == "status" and after and b"true" in after
+    return "hidden" if may_hide and is_removed(Proposal(urn, aspect, after or b"")) else None
 
 
 def _is_later(stored: bytes | None, change: AspectChange) -> bool:

@@ -175,7 +175,7 @@ def test_a_lost_deletion_that_was_found_outlasts_an_outage(copied, table, gms):
         result = invoke("run", copied.recipe)
     assert (result.returncode, "has lost changes" in result.stderr) == (1, True)
     assert not copied.is_equal()
-    assert copied.run()["changes"]["warnings"] == []
+    assert copied.run()["changes"]["warnings"] == ["Breaking changes: 1.\n  `shop.t1` gone (table)"]
     copied.assert_equal()
 
 
