@@ -127,6 +127,12 @@ class JobRun(Struct, omit_defaults=True):
     plan_error: str | None = None
     lineage: Lineage | None = None
     """The lineage, or None where it is switched off or could not be read."""
+    deployment: str | None = None
+    """The name of the Kubernetes resource or the YARN application that runs it."""
+    namespace: str | None = None
+    """That resource's Kubernetes namespace."""
+    scripts: tuple[str, ...] = ()
+    """The SQL texts that were found with its deployment, with their credentials masked."""
 
 
 class Snapshot(Struct):
