@@ -40,35 +40,56 @@ def generate(seed, number):
     """The same job for the same two numbers. It reads the tables of `source_tables(seed)`."""
     chance, name = random.Random(f"job {seed} {number}"), f"job{number}"
     batch = chance.random() < 0.5
-    settings = {"execution.runtime-mode": "batch" if batch else "streaming"}
-    for share, group in SETTINGS + ([] if batch else STREAMING_SETTINGS):
-        settings |= group if chance.random() < share else {}
+    settings = settings_of(chance, batch)
     queries = Queries(chance, source_tables(seed), batch, f"view{number}")
-    facts = {kind: set() for kind in ("inputs", "outputs", "edges", "columns", "read")}
-    tables, inserts = [], []
+    facts, tables, inserts = no_facts(), [], []
     for position in range(chance.choice([1, 1, 1, 1, 2, 3])):
         query = queries.query(chance.choice([1, 2, 2, 3]))
         connectors = ["blackhole", "print"] + ["filesystem"] * (batch or query.appends)
         table = f"{name}_{'abc'[position]}"
         options, dataset = storage(chance.choice(connectors), table)
-        names = _sink_columns(chance, query)
+        names = sink_columns(chance, query)
         listed = (f"`{n}` {column.type}" for n, column in zip(names, query.columns, strict=True))
         tables.append(f"CREATE TABLE {table} ({', '.join(listed)}) WITH ({options})")
         inserts.append(f"INSERT INTO {table} {query.sql[1:-1]}")
-        facts["inputs"] |= query.datasets
-        facts["outputs"].add(dataset)
-        facts["edges"] |= {f"{source} > {dataset}" for source in query.datasets}
-        facts["read"] |= query.keys | origins(query.columns)
-        for sink_column, column in zip(names, query.columns, strict=True):
-            facts["columns"] |= {f"{origin} > {dataset}#{sink_column}" for origin in column.origins}
-    facts["mentioned"] = queries.mentioned
-    together = f"EXECUTE STATEMENT SET BEGIN {'; '.join(inserts)}; END"
-    statements = [*tables, *queries.statements, inserts[0] if len(inserts) == 1 else together]
-    expected = {kind: sorted(values) for kind, values in facts.items()} | {"hidden": []}
-    return GeneratedJob(name, batch, settings, statements, expected)
+        add_facts(facts, query, dataset, names)
+    statements = ["USE hub.gen", *tables, *queries.statements, together(inserts)]
+    return GeneratedJob(name, batch, settings, statements, expected(facts, queries))
 
 
-def _sink_columns(chance, query):
+def settings_of(chance, batch):
+    settings = {"execution.runtime-mode": "batch" if batch else "streaming"}
+    for share, group in SETTINGS + ([] if batch else STREAMING_SETTINGS):
+        settings |= group if chance.random() < share else {}
+    return settings
+
+
+def no_facts():
+    return {kind: set() for kind in ("inputs", "outputs", "edges", "columns", "read")}
+
+
+def add_facts(facts, query, dataset, fields):
+    """Adds the lineage of a query that is written to these fields of a dataset."""
+    facts["inputs"] |= query.datasets
+    facts["outputs"].add(dataset)
+    facts["edges"] |= {f"{source} > {dataset}" for source in query.datasets}
+    facts["read"] |= query.keys | origins(query.columns)
+    for field, column in zip(fields, query.columns, strict=True):
+        facts["columns"] |= {f"{origin} > {dataset}#{field}" for origin in column.origins}
+
+
+def expected(facts, queries):
+    facts = facts | {"mentioned": queries.mentioned, "hidden": ()}
+    return {kind: sorted(values) for kind, values in facts.items()}
+
+
+def together(inserts):
+    if len(inserts) == 1:
+        return inserts[0]
+    return f"EXECUTE STATEMENT SET BEGIN {'; '.join(inserts)}; END"
+
+
+def sink_columns(chance, query):
     """The query's names, or the names of other columns, since a sink goes by position."""
     if chance.random() < 0.5:
         return [column.name for column in query.columns]

@@ -23,10 +23,14 @@ class UnsuitableError(Exception):
 
 
 class Queries:
-    def __init__(self, chance, tables, batch, prefix):
-        self._chance, self._batch, self._values = chance, batch, Values(chance)
+    """With `all_shapes`, it also writes what a plan alone gives no right answer for."""
+
+    def __init__(self, chance, tables, batch, prefix, all_shapes=False):
+        self._chance, self._batch, self._values = chance, batch, Values(chance, all_shapes)
+        self._all_shapes = all_shapes
         self._names = (f"{prefix}_{number}" for number in itertools.count())
-        usable = [t for t in tables if not batch or t.connector in ("filesystem", "datagen")]
+        bounded = ["filesystem", "datagen", *["jdbc"] * all_shapes]
+        usable = [t for t in tables if not batch or t.connector in bounded]
         self._tables = [table.relation for table in chance.sample(usable, 4)]
         self._timed = [t.relation for t in usable if t.connector != "jdbc"]
         self._lookups = [t.relation for t in usable if t.connector == "jdbc"]
@@ -47,6 +51,8 @@ class Queries:
         else:
             constructs += [self._lookup, self._window_join, self._group_window]
             constructs += [self._chance.choice([self._interval_join, self._match, self._rollup])]
+        if self._all_shapes:
+            constructs += [self._echo, self._star, self._common_table, self._bare, self._using]
         while True:
             try:
                 return self._chance.choice(constructs)(depth - 1)
@@ -146,6 +152,45 @@ class Queries:
         source = self._input(depth)
         where, keys, columns = self._where(source.under("a"))
         return self._select(self._outputs(columns), f"{source.sql} a{where}", [source], keys)
+
+    def _echo(self, depth):
+        """A literal under the name of a column that a filter gives the same value."""
+        source = self._input(depth)
+        columns = source.under("a")
+        column = self._pick([c for c in columns if c.plain])
+        literal = replace(self._values.literal(column.type), name=column.name, keeps_name=True)
+        others = [c for c in columns if not c.origins & column.origins]
+        if not others:
+            raise UnsuitableError
+        rest = f"{source.sql} a WHERE {column.sql} = {literal.sql}"
+        return self._select([literal, *self._outputs(others)], rest, [source], [column])
+
+    def _star(self, depth):
+        source = self._input(depth)
+        self.mentioned |= origins(source.columns)
+        star = self._chance.choice(["*", "a.*"])
+        return replace(source, sql=f"(SELECT {star} FROM {source.sql} a)")
+
+    def _common_table(self, depth):
+        source, name = self.query(max(depth, 1)), next(self._names)
+        values = self._outputs(source.under(name))
+        query = self._select(values, name, [source])
+        return replace(query, sql=f"(SELECT * FROM (WITH {name} AS {source.sql} {query.sql[1:]} w)")
+
+    def _bare(self, depth):
+        """Columns without their table's alias."""
+        source = self._input(depth)
+        where, keys, columns = self._where([replace(c, sql=f"`{c.name}`") for c in source.columns])
+        return self._select(self._outputs(columns), source.sql + where, [source], keys)
+
+    def _using(self, depth):
+        inputs = [self._input(depth), self._input(depth)]
+        left, right = inputs[0].under("a"), inputs[1].under("b")
+        key = self._pick(left)
+        other = self._pick([c for c in right if c.name == key.name], key.type)
+        rest = f"{inputs[0].sql} a JOIN {inputs[1].sql} b USING (`{key.name}`)"
+        values = self._outputs(left + right)
+        return self._select(values, rest, inputs, [key, other], False, timed=False)
 
     def _join(self, depth):
         inputs = [self._input(depth) for _ in range(self._chance.choice([2, 2, 2, 3, 4]))]
@@ -336,7 +381,8 @@ class Queries:
         window = self._chance.choice(WINDOWS)
         # Under different aliases, the plan cannot tell the right side's bounds from the left's.
         names = self._chance.choice(BOUND_NAMES)
-        inputs = [self._windowed(window, names), self._windowed(window, names)]
+        others = self._chance.choice(BOUND_NAMES) if self._all_shapes else names
+        inputs = [self._windowed(window, names), self._windowed(window, others)]
         left, right = inputs[0].under("a"), inputs[1].under("b")
         on = " AND ".join(f"{a.sql} = {b.sql}" for a, b in zip(left[:3], right, strict=False))
         rest = f"{inputs[0].sql} a JOIN {inputs[1].sql} b ON {on}"
@@ -371,8 +417,12 @@ class Queries:
         rest = f"(SELECT *, PROCTIME() AS pt FROM {source.sql} s) a"
         rest += f" {self._chance.choice(['', 'LEFT '])}JOIN {table.sql}"
         rest += f" FOR SYSTEM_TIME AS OF a.pt b ON {left.sql} = {right.sql}"
-        values = self._outputs(source.under("a") + table.under("b"))
-        return self._select(values, rest, [source, table], [left, right])
+        columns, keys = source.under("a") + table.under("b"), [left, right]
+        if self._all_shapes and self._chance.random() < 0.4:
+            keys.append(self._pick([c for c in table.under("b") if c != right]))
+            rest += f" AND {keys[-1].sql} = {self._values.literal(keys[-1].type).sql}"
+            columns = [replace(c, fixed=True, plain=False) if c == keys[-1] else c for c in columns]
+        return self._select(self._outputs(columns), rest, [source, table], keys)
 
     def _match(self, depth):
         source, time = self._stream()

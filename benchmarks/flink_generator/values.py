@@ -1,7 +1,7 @@
 """Random expressions, conditions and aggregates over some columns.
 
-They avoid what the planner would prove to be independent of a column, such as `x - x`, a CASE on a
-constant or COUNT of a value that cannot be null. The true lineage of those is a matter of opinion.
+With `all_shapes`, they include what the planner may prove to be independent of a column, such as
+COUNT of a value that cannot be null. The true lineage is then the one that the SQL states.
 """
 
 import itertools
@@ -48,11 +48,19 @@ AGGREGATES = [
     (NUMBER, "SUM({n}) FILTER (WHERE {c})"),
     (TEXT, "MIN({t})"),
 ]
+FOLDED_EXPRESSIONS = [
+    (NUMBER, "COALESCE({n}, {n}, {k})"),
+    (NUMBER, "CASE WHEN {n} IS NULL THEN {k} ELSE {n} END"),
+    (TEXT, "JSON_VALUE({t}, '$.name')"),
+]
+FOLDED_AGGREGATES = [(NUMBER, "COUNT({n})"), (NUMBER, "COUNT({t})")]
 
 
 class Values:
-    def __init__(self, chance):
+    def __init__(self, chance, all_shapes=False):
         self._chance = chance
+        self._expressions = EXPRESSIONS + FOLDED_EXPRESSIONS * all_shapes
+        self._aggregates = AGGREGATES + FOLDED_AGGREGATES * all_shapes
         self._constants = itertools.count(11)
 
     def constant(self):
@@ -65,11 +73,11 @@ class Values:
         return Value(texts[kind].format(number % 100 if kind == TIME else number), kind, fixed=True)
 
     def expression(self, columns, kind=None):
-        forms = [form for form in EXPRESSIONS if kind in (None, form[0])]
+        forms = [form for form in self._expressions if kind in (None, form[0])]
         return self._one_of(forms, columns) or self.literal(kind or NUMBER)
 
     def aggregate(self, columns):
-        return replace(self._one_of(AGGREGATES, columns), fixed=False)
+        return replace(self._one_of(self._aggregates, columns), fixed=False)
 
     def filter(self, columns):
         """None if no column can take one."""
