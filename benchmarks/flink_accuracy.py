@@ -5,6 +5,7 @@
 A path is a recording or a folder of them, by default the tests' own.
 Both read the same replayed cluster and gateway. A dataset is right only under the URN that
 DataHub's own source for its platform gives it. Ours runs with `operator_granularity: sink`.
+Where a recording has its jobs' scripts, ours gets those by `sql_files`, and no gateway.
 """
 
 import argparse
@@ -40,6 +41,16 @@ def official_aspects(connection, **settings):
     return [(entry["entityUrn"], entry["aspectName"], entry["aspect"]["json"]) for entry in entries]
 
 
+def scan(recording, cluster):
+    if not all("script" in entry for entry in recording["jobs"]):
+        return harness.Scanned(cluster.connection, operator_granularity="sink")
+    with tempfile.TemporaryDirectory() as folder:
+        connection = {"rest_api_url": cluster.url}
+        return harness.with_scripts(
+            recording, connection, Path(folder), operator_granularity="sink"
+        )
+
+
 def show(title, counts):
     for kind, words in TITLES.items():
         true, identified, right, wrong = (
@@ -70,7 +81,7 @@ def main():
     for file in (f for p in arguments.paths for f in sorted(p.glob("*.json")) or [p]):
         recording = json.loads(file.read_text(encoding="utf-8"))
         with Replay(recording) as cluster:
-            scanned = harness.Scanned(cluster.connection, operator_granularity="sink")
+            scanned = scan(recording, cluster)
             counts, faults = harness.score(recording, scanned.found())
             warnings, unwarranted = harness.score_warnings(recording, scanned)
             counts, faults = counts + warnings, faults + unwarranted

@@ -5,13 +5,14 @@ A recording is a JSON object:
     version   the Flink version
     catalogs  for each name, the rows of DESCRIBE CATALOG EXTENDED, or null where that fails
     tables    [catalog, database, table, the answer to SHOW CREATE TABLE]
+    answers   optionally, the rows or the error of other statements
     jobs      each with `job`, `checkpoints` (or null) and `metrics` (names by vertex),
               and optionally `exceptions` (the entries of its exception history)
 """
 
 import re
 import uuid
-from typing import Any
+from typing import Any, cast
 
 from metadata_assets.core.model.aspects import Json
 from metadata_assets.demo.json_server import Answer, JsonServer
@@ -79,6 +80,8 @@ class Replay(JsonServer):
         command = statement.partition("`")[0].strip()
         names = [name.replace("``", "`") for name in re.findall(r"`((?:[^`]|``)*)`", statement)]
         catalogs = self.recording["catalogs"]
+        if statement in self.recording.get("answers", ()):
+            return cast("list[list[Any]] | str", self.recording["answers"][statement])
         tables = [table for table in self.recording["tables"] if table[: len(names)] == names]
         if command == "SHOW CATALOGS":
             return [[name] for name in catalogs]

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any, Self
 
 from metadata_assets.core.errors import PermanentError
@@ -91,6 +92,7 @@ class RunContext:
         self, report: Report, stream: Stream[Any], window: Window | None = None
     ) -> SourceContext:
         pipeline, config = self.pipeline, self.pipeline.recipe.source.config
+        place = next((p for p in reversed(pipeline.target.places) if p.is_readable), None)
         context = SourceContext(
             pipeline.name,
             self.id,
@@ -100,6 +102,7 @@ class RunContext:
             window=window,
             datahub_api=pipeline.datahub_api,
             target_api=pipeline.target.api,
+            open_target=partial(place.open_reader, may_be_absent=True) if place else None,
             reads_api=bool(config.needs_datahub_api),
             state=RouteNotes(lambda: self.checkpoints(stream)),
             connector=pipeline.connector,

@@ -1,6 +1,7 @@
 """What a source is: a config model and the streams it reads, each of which becomes an asset."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Generic, Protocol, TypeVar
@@ -13,6 +14,7 @@ from metadata_assets.connectors.connector import Connector
 from metadata_assets.core.config.base import Config, StatefulIngestion
 from metadata_assets.core.model.aspects import Json
 from metadata_assets.core.model.proposal import Batch, Key, Proposal
+from metadata_assets.core.model.reader import AspectReader
 from metadata_assets.core.model.report import Finding, Report
 from metadata_assets.core.model.results import Window
 
@@ -68,6 +70,8 @@ class SourceContext:
     datahub_api: ServerConfig | None = None
     target_api: ServerConfig | None = None
     """The server that the sink writes to, if that is known. `datahub_api` may be another."""
+    open_target: Callable[[], AbstractContextManager[AspectReader]] | None = None
+    """Set where the target can be read."""
     reads_api: bool = False
     """`datahub_api` is the source, so it says nothing of the target."""
     by_key: "ByKey | None" = None

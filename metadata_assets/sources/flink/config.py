@@ -77,7 +77,13 @@ class JobFacts(Config):
     """What no API shows about a job."""
 
     sql_files: tuple[Name, ...] = ()
-    """The job's SQL scripts, as paths or globs, in the order they run."""
+    """The job's SQL scripts, as paths or globs, in the order they run. `{name}` and `{namespace}`
+    stand for the job's."""
+    sql_variables: dict[Name, str | int | float] = Field(default_factory=dict)
+    """Values for the `${NAME}`, `$NAME`, `$(NAME)` and `{{ NAME }}` in its scripts."""
+    sinks_in: tuple[Name, ...] = ()
+    """The catalogs, or `catalog.database`, that hold the tables it writes. It lets the gateway
+    resolve the sinks of a named job whose SQL is not at hand."""
     inputs: tuple[DeclaredDataset, ...] = ()
     """Datasets it reads. They stand for the sources that could not be resolved."""
     outputs: tuple[DeclaredDataset, ...] = ()

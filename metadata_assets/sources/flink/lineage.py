@@ -1,25 +1,48 @@
 """Works out one job's lineage from its operators and its tables."""
 
-import sys
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
-from typing import Any, Literal
-
-import yaml
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import Literal
 
 from metadata_assets.core.errors import TransientError
 from metadata_assets.core.model import urn
-from metadata_assets.sources.flink.columns import table_rows, trace
+from metadata_assets.sources.flink import advice
+from metadata_assets.sources.flink.columns import settle, sql_queries, table_rows, trace
 from metadata_assets.sources.flink.columns.rows import Origin
+from metadata_assets.sources.flink.columns.settle import Stated, Statement, Traced
+from metadata_assets.sources.flink.columns.sql_values import Read
 from metadata_assets.sources.flink.config import DeclaredDataset, FlinkConfig
 from metadata_assets.sources.flink.snapshot import JobRun, Lineage, Output, SourceColumn, Unresolved
 from metadata_assets.sources.flink.tables import endpoints, sink_tables
 from metadata_assets.sources.flink.tables.catalogs import CatalogFailure, Tables
 from metadata_assets.sources.flink.tables.connectors import Dataset, UnknownDataset
+from metadata_assets.sources.flink.tables.ddl import Session
+from metadata_assets.sources.flink.tables.definitions import Insert
 from metadata_assets.sources.flink.tables.endpoints import Endpoint, UnknownTopics
+from metadata_assets.sources.flink.tables.tokens import SqlError
 
-GATEWAY_KEY = "sql_gateway_url"
+MAX_CANDIDATES = 20
+"""The most jobs of a script that are compared with one plan."""
+
 Side = Literal["inputs", "outputs"]
+
+
+def best(run: JobRun, script: Session, resolve: Callable[[Session], "Resolution"]) -> "Resolution":
+    """Resolves a run as the one of its scripts' jobs that fits its plan.
+
+    If none or several do, it goes by what all the scripts say.
+    """
+    sinks = endpoints.sinks(run.operators)
+    jobs = {n: j for n, j in enumerate(script.jobs) if sink_tables.could_be_started_by(j, sinks)}
+    found = {n: resolve(job) for n, job in jobs.items()} if len(jobs) <= MAX_CANDIDATES else {}
+    if len(found) > 1:
+        found = {n: each for n, each in found.items() if not each.lineage.differs_from_sql}
+    number, first = next(iter(found.items()), (None, None))
+    if not first or any(each.lineage != first.lineage for each in found.values()):
+        return resolve(script)
+    if len(script.jobs) > 1 and len(script.jobs[number or 0].inserts) < len(script.inserts):
+        first.lineage.statement = number
+    return first
 
 
 class Resolution:
@@ -35,7 +58,10 @@ class Resolution:
     ) -> None:
         self._config, self._run = config, run
         self._is_flink_1 = flink_version.startswith("1.")
-        sources = endpoints.sources(run, tables, topics)
+        self._has_sql = bool(tables.script.inserts)
+        self._queries = _traced_queries(tables)
+        reads = {read for _, result in self._queries if result for read in result.reads}
+        sources = endpoints.sources(run, tables, topics, reads)
         self._sources = {end.operator or 0: end for end in sources}
         read = {index: end.table for index, end in self._sources.items()}
         readers: dict[tuple[object, ...], int] = {}
@@ -48,7 +74,9 @@ class Resolution:
         sinks = endpoints.sinks(run.operators)
         unknown = {end.operator or 0: None for end in sinks}
         first = trace.Trace(run.operators, read, unknown, first_reader)
-        sinks = sink_tables.resolve(run, sinks, first, tables)
+        places = [p for entry in config.settings_for(run.name).values() for p in entry.sinks_in]
+        known = sink_tables.Known(places, [end.path for end in sources])
+        sinks = sink_tables.resolve(run, sinks, first, tables, known)
         written = {end.operator: end.table for end in sinks if end.operator is not None}
         self._trace = trace.Trace(run.operators, read, written, first_reader)
 
@@ -57,7 +85,8 @@ class Resolution:
             if problem := next(filter(None, map(urn.problem, self._urns(end))), None):
                 end.datasets = []
                 end.problem = UnknownDataset(f"DataHub would refuse its URN: {problem}")
-        self.needs_topic_names = any(isinstance(end.problem, UnknownTopics) for end in everything)
+        doubts = [end.problem for end in sources if isinstance(end.problem, UnknownTopics)]
+        self.doubtful_topics = {name for doubt in doubts for name in doubt.metric_spellings}
         self.topics = {d.name for end in everything for d in end.datasets if d.platform == "kafka"}
         self.lineage = self._assemble(sources, sinks)
 
@@ -86,15 +115,18 @@ class Resolution:
         common = set.intersection(*map(feeding, unknown)) if unknown else set(lineage.inputs)
         for end in sinks:
             placed = end.operator is not None
-            links = self._columns(end, lineage) if placed and end.datasets else {}
+            links, keys = self._columns(end, lineage) if placed and end.datasets else ({}, set())
             if not placed and end.datasets:
                 lineage.untraced.append(f"{end.path}: its sink cannot be told from the others")
-            inputs = sorted(feeding(end) if placed else common)
-            keys = self._source_columns(self._trace.rows[end.operator or 0].keys if placed else ())
+            linked = {origin.dataset for origins in links.values() for origin in origins}
+            inputs = sorted(feeding(end) | linked if placed else common)
+            keys |= self._source_columns(self._trace.rows[end.operator or 0].keys if placed else ())
             lineage.outputs += [
-                Output(name, self._vertex(end), inputs, links, keys) for name in self._urns(end)
+                Output(name, self._vertex(end), inputs, links, sorted(keys))
+                for name in self._urns(end)
             ]
-        lineage.keys = self._source_columns({key for row in self._trace.rows for key in row.keys})
+        keys = self._source_columns({key for row in self._trace.rows for key in row.keys})
+        lineage.keys = sorted(keys.union(*(output.keys for output in lineage.outputs)))
         if lineage.untraced and self._trace.cut_short:
             lineage.untraced.append("its operators can be wired in too many ways to try them all")
         vertex = self._vertex(unknown[0]) if len(unknown) == 1 else None
@@ -109,44 +141,106 @@ class Resolution:
             if isinstance(end.problem, CatalogFailure) and not declared:
                 raise TransientError(str(end.problem))
             if end.problem and not declared:
-                fix = _fix(self._config, self._run.name, side, end)
+                fix = advice.for_endpoint(self._config, self._run, side, end, self._has_sql)
                 lineage.unresolved.append(Unresolved(side, end.label, str(end.problem), fix))
             else:
                 lineage.resolved += 1
             for name, dataset in zip(self._urns(end), end.datasets, strict=True):
                 columns = end.table.columns if end.table else ()
-                schema = {_field(dataset, column.name): column.type for column in columns}
+                fields = ((end.field_of(dataset, column.name), column.type) for column in columns)
+                schema = {field: kind for field, kind in fields if field}
                 lineage.schemas[name] = lineage.schemas.get(name, {}) | schema
 
-    def _columns(self, sink: Endpoint, lineage: Lineage) -> dict[str, list[SourceColumn]]:
+    def _columns(
+        self, sink: Endpoint, lineage: Lineage
+    ) -> tuple[dict[str, list[SourceColumn]], set[SourceColumn]]:
+        """Returns the links to a sink's fields, and the key columns that only its SQL shows."""
         row = self._trace.rows[sink.operator or 0]
-        found = table_rows.written(sink.table, row, not self._is_flink_1) if sink.table else None
-        if found is None:
-            if sink.path:
-                lineage.untraced.append(f"{sink.path}: no column can be placed")
-            return {}
+        written = table_rows.written(sink.table, row, not self._is_flink_1) if sink.table else None
+        found = {
+            name: Traced(
+                frozenset(self._source_columns(origins)),
+                min((origin.name for origin in origins if origin.operator is None), default=None),
+            )
+            for name, origins in (written or {}).items()
+        }
+        statements = self._statements(sink)
+        agreeing = [s for s in statements if s and settle.agrees(found, s)]
+        keys: set[SourceColumn] = set()
+        if statements and all(statements) and not agreeing:
+            lineage.differs_from_sql = True
+            found = settle.shared(found, list(filter(None, statements)))
+            if all(traced.doubt != settle.DIFFERS for traced in found.values()):
+                lineage.untraced.append(f"{sink.path}: {settle.DIFFERS}")
+        elif agreeing and all(statements):
+            found = settle.settled(found, agreeing)
+            keys = set(frozenset.intersection(*(statement.keys for statement in agreeing)))
+        else:
+            lineage.hides_filters |= any(map(self._hides_its_filter, row.sources))
+        if not found and sink.path:
+            lineage.untraced.append(f"{sink.path}: no column can be placed")
+        links: dict[str, set[SourceColumn]] = defaultdict(set)
         by_reason: dict[str, list[str]] = defaultdict(list)
-        for name, origins in found.items():
-            if reason := min((o.name for o in origins if o.operator is None), default=None):
-                by_reason[reason].append(name)
+        for name, traced in found.items():
+            if field := sink.field_of(sink.datasets[0], name):
+                links[field] |= traced.links
+                if traced.doubt:
+                    by_reason[traced.doubt].append(name)
         lineage.untraced += [
             f"{sink.path}: {', '.join(names)} ({reason})" for reason, names in by_reason.items()
         ]
-        links = {
-            _field(sink.datasets[0], name): self._source_columns(origins)
-            for name, origins in found.items()
-        }
-        return {name: columns for name, columns in links.items() if columns}
+        return {name: sorted(columns) for name, columns in links.items() if columns}, keys
 
-    def _source_columns(self, origins: Iterable[Origin]) -> list[SourceColumn]:
-        ends = [(self._sources[o.operator], o.name) for o in origins if o.operator is not None]
-        return sorted(
-            {
-                SourceColumn(name, _field(dataset, column))
-                for end, column in ends
-                for name, dataset in zip(self._urns(end), end.datasets, strict=True)
+    def _hides_its_filter(self, source: int) -> bool:
+        end = self._sources[source]
+        is_jdbc = bool(end.table and end.table.options.get("connector") == "jdbc")
+        return is_jdbc and not self._run.operators[source].feeds and end.mention.naming != "parts"
+
+    def _statements(self, sink: Endpoint) -> list[Statement | None]:
+        """Lists the INSERTs into this sink's table, with None for one that is not followed."""
+        table, reaching = sink.table, self._trace.rows[sink.operator or 0].sources
+        if not table or not (table.columns or table.from_query):
+            return []
+        found: list[Statement | None] = []
+        for insert, result in self._queries:
+            if insert.target != sink.path:
+                continue
+            if not result:
+                found.append(None)
+                continue
+            values = settle.written(insert, result, table)
+            columns = {
+                name: Stated(self._stated(value.origins), value.may_fold, value.is_open)
+                for name, value in (values or {}).items()
             }
+            linked = {read for value in (values or {}).values() for read, _ in value.origins}
+            paths = {None, *(read.path for read in result.reads)}
+            fits = all(self._sources[i].path in paths for i in reaching)
+            fits &= values is not None and all(map(self._readers, linked))
+            found.append(Statement(columns, self._stated(result.keys), fits))
+        return found
+
+    def _readers(self, read: Read) -> list[Endpoint]:
+        ends = [end for end in self._sources.values() if end.path == read.path]
+        return [end for end in ends if end.hints == dict(read.hints) or not end.datasets]
+
+    def _stated(self, origins: Iterable[tuple[Read, str]]) -> frozenset[SourceColumn]:
+        return frozenset(
+            self._fields((end, column) for read, column in origins for end in self._readers(read))
         )
+
+    def _source_columns(self, origins: Iterable[Origin]) -> set[SourceColumn]:
+        return self._fields(
+            (self._sources[o.operator], o.name) for o in origins if o.operator is not None
+        )
+
+    def _fields(self, columns: Iterable[tuple[Endpoint, str]]) -> set[SourceColumn]:
+        return {
+            SourceColumn(name, field)
+            for end, column in columns
+            for name, dataset in zip(self._urns(end), end.datasets, strict=True)
+            if (field := end.field_of(dataset, column))
+        }
 
     def _vertex(self, end: Endpoint) -> str | None:
         return None if end.operator is None else self._run.operators[end.operator].vertex or None
@@ -169,25 +263,13 @@ class Resolution:
         ]
 
 
-def _field(dataset: Dataset, column: str) -> str:
-    return column.lower() if dataset.folds_case else column
-
-
-def _fix(config: FlinkConfig, job: str, side: Side, end: Endpoint) -> str:
-    """Suggests the lines for `source.config` that would resolve this source or sink."""
-
-    def lines(block: dict[str, Any]) -> str:
-        return yaml.safe_dump(block, sort_keys=False, allow_unicode=True, width=sys.maxsize)
-
-    if isinstance(end.problem, UnknownTopics):
-        topics = [f"<{name} as Kafka spells it>" for name in end.problem.metric_spellings]
-        return lines({"kafka_topics": topics})
-    is_table = end.mention.naming not in ("none", "topic") or end.mention.platform == "files"
-    if end.table or not (is_table or end.path) or "*anonymous" in end.label:
-        return lines({"jobs": {job: {side: [{"platform": "<platform>", "name": "<dataset>"}]}}})
-    ways: list[dict[str, Any]] = [{"jobs": {job: {"sql_files": ["<the job's script>.sql"]}}}]
-    if end.path and end.path.catalog != "default_catalog":
-        ways.append({"catalog_platform_map": {end.path.catalog: {"platform": "<platform>"}}})
-    if not config.connection.sql_gateway_url:
-        ways.insert(0, {"connection": {GATEWAY_KEY: "http://<gateway>:8083"}})
-    return "# or\n".join(map(lines, ways))
+def _traced_queries(tables: Tables) -> list[tuple[Insert, sql_queries.Result | None]]:
+    """Traces each INSERT of the job's SQL. One that is not followed leaves it all to the plan."""
+    found = []
+    for insert in tables.script.inserts:
+        try:
+            result = sql_queries.trace(insert.query, tables.definition) if insert.query else None
+        except (SqlError, UnknownDataset):
+            result = None
+        found.append((insert, result))
+    return found

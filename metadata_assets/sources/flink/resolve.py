@@ -10,12 +10,13 @@ from metadata_assets.core.errors import Error, PermanentError
 from metadata_assets.core.model.proposal import Batch
 from metadata_assets.core.model.report import Report
 from metadata_assets.sources.base import SourceContext
-from metadata_assets.sources.flink import snapshot
+from metadata_assets.sources.flink import advice, known_topics, snapshot
 from metadata_assets.sources.flink.cluster.gateway import Gateway
 from metadata_assets.sources.flink.config import FlinkConfig
-from metadata_assets.sources.flink.lineage import GATEWAY_KEY, Resolution
-from metadata_assets.sources.flink.snapshot import JobRun, Lineage, Snapshot
-from metadata_assets.sources.flink.tables.catalogs import NOT_VISIBLE, Catalogs, Tables
+from metadata_assets.sources.flink.lineage import Resolution, best
+from metadata_assets.sources.flink.snapshot import JobRun, Lineage, Snapshot, Unresolved
+from metadata_assets.sources.flink.tables.catalogs import NOT_DEFINED, NOT_VISIBLE, Catalogs, Tables
+from metadata_assets.sources.flink.tables.ddl import Session
 from metadata_assets.sources.flink.tables.scripts import Scripts
 
 CHECK = "lineage_resolved"
@@ -24,14 +25,16 @@ CHECK = "lineage_resolved"
 def read(config: FlinkConfig, context: SourceContext) -> Iterator[Batch]:
     found = snapshot.require(context.notes, snapshot.JOBS)
     if config.include_lineage:
-        _resolve(config, found, snapshot.load(context.notes, snapshot.LINEAGE), context.report)
+        _resolve(config, found, snapshot.load(context.notes, snapshot.LINEAGE), context)
         _report(found, context.report)
     found.save(context.notes, snapshot.LINEAGE)
     yield from ()
 
 
-def _resolve(config: FlinkConfig, found: Snapshot, last: Snapshot | None, report: Report) -> None:
-    scripts = Scripts(config)
+def _resolve(
+    config: FlinkConfig, found: Snapshot, last: Snapshot | None, context: SourceContext
+) -> None:
+    scripts, report = Scripts(config), context.report
     url = config.connection.sql_gateway_url
     with (
         Gateway(config.connection, url) if url else contextlib.nullcontext() as gateway,
@@ -43,16 +46,27 @@ def _resolve(config: FlinkConfig, found: Snapshot, last: Snapshot | None, report
             try:
                 if run.plan_error:
                     raise PermanentError(f"Its plan cannot be read: {run.plan_error}.")
-                tables = Tables(config, catalogs, scripts.of(run.name))
-                return Resolution(config, run, tables, topics, found.flink_version)
+                sql = scripts.of(run)
+
+                def resolve(script: Session) -> Resolution:
+                    tables = Tables(config, catalogs, script)
+                    return Resolution(config, run, tables, topics, found.flink_version)
+
+                result = best(run, sql.session, resolve)
+                for end in result.lineage.unresolved:
+                    if sql.missing and advice.SCRIPT in end.fix:
+                        end.reason += f" ({'; '.join(sql.missing)})"
+                return result
             except Error as error:
                 return error
 
         results = list(pool.map(attempt, found.runs))
         # Metrics write `.` as `_`. Another job's table may give the topic's true name.
         topics.update(*(result.topics for result in results if isinstance(result, Resolution)))
+        doubtful = [result.doubtful_topics for result in results if isinstance(result, Resolution)]
+        topics.update(known_topics.in_target(config, context, set().union(*doubtful), topics))
         results = [
-            attempt(run) if isinstance(result, Resolution) and result.needs_topic_names else result
+            attempt(run) if isinstance(result, Resolution) and result.doubtful_topics else result
             for run, result in zip(found.runs, results, strict=True)
         ]
 
@@ -68,7 +82,7 @@ def _resolve(config: FlinkConfig, found: Snapshot, last: Snapshot | None, report
             report.source.add("lineage_failed")
             failed[str(result)].append(run.name)
         else:
-            run.lineage = known if _table_disappeared(known, result.lineage) else result.lineage
+            run.lineage = known if _was_better_known(known, result.lineage) else result.lineage
             report.source.add("lineage_extracted")
     for error, names in failed.items():
         found.failures.append(f"The lineage of {_jobs(names)} was not read. {error}")
@@ -82,14 +96,43 @@ def _jobs(names: Iterable[str]) -> str:
     return f"{len(unique)} jobs ({', '.join(unique[:3])}{', ...' * (len(unique) > 3)})"
 
 
-def _table_disappeared(known: Lineage | None, now: Lineage) -> bool:
-    """Tells whether a table that resolved earlier was dropped, or the gateway forgot it."""
-    hidden = any(end.reason == NOT_VISIBLE for end in now.unresolved)
-    return known is not None and hidden and now.resolved < known.resolved
+def _was_better_known(known: Lineage | None, now: Lineage) -> bool:
+    """Tells whether a table or a script has gone, or a script was edited for a later deployment."""
+    if known is None:
+        return False
+    hidden = any(end.reason.startswith((NOT_VISIBLE, NOT_DEFINED)) for end in now.unresolved)
+    is_edited = now.differs_from_sql and not (known.differs_from_sql or known.unresolved)
+    return is_edited or (hidden and now.resolved < known.resolved)
 
 
 def _indented(fix: str) -> str:
     return textwrap.indent(fix.rstrip(), "    ")
+
+
+def _warn_together(
+    unresolved: list[tuple[str, Unresolved]], report: Report
+) -> list[tuple[str, Unresolved]]:
+    """Warns once of all that a script would resolve, and likewise a gateway. Returns the rest."""
+    groups: dict[str, list[tuple[str, Unresolved]]] = defaultdict(list)
+    for name, end in unresolved:
+        first = end.fix.partition(advice.OR)[0]
+        is_unseen = NOT_DEFINED in end.reason or first == end.fix
+        cure = next((c for c in (advice.SCRIPT, advice.GATEWAY) if c in first and is_unseen), "")
+        groups[cure].append((name, end))
+    rest = groups.pop("", [])
+    for cure, group in groups.items():
+        names, (_, end) = [name for name, _ in group], group[0]
+        if len(group) == 1:
+            rest += group
+            continue
+        for_all = cure == advice.SCRIPT and len(set(names)) > 1
+        report.warn(
+            f"{len(group)} inputs and outputs of {_jobs(names)} are unresolved, such as "
+            f"`{end.subject}`: {end.reason}. To resolve them, add to source.config:\n"
+            f"{_indented(advice.for_all_jobs() if for_all else end.fix)}",
+            CHECK,
+        )
+    return rest
 
 
 def _report(found: Snapshot, report: Report) -> None:
@@ -107,16 +150,7 @@ def _report(found: Snapshot, report: Report) -> None:
         column_links_found=links,
     )
     report.source[CHECK] = round(share, 4)
-    # Without a gateway, these would each get the same advice.
-    need_gateway = [(name, end) for name, end in unresolved if GATEWAY_KEY in end.fix]
-    if len(need_gateway) > 1:
-        unresolved = [(name, end) for name, end in unresolved if GATEWAY_KEY not in end.fix]
-        report.warn(
-            f"{len(need_gateway)} inputs and outputs of {_jobs(name for name, _ in need_gateway)} "
-            f"are unresolved: no `{GATEWAY_KEY}` is set, so nothing says what their tables stand "
-            f"for. To resolve them, add to source.config:\n{_indented(need_gateway[0][1].fix)}",
-            CHECK,
-        )
+    unresolved = _warn_together(unresolved, report)
     for name, end in unresolved:
         report.warn(
             f"Job `{name}`: the {end.side[:-1]} `{end.subject}` is unresolved: {end.reason}. "
@@ -128,3 +162,8 @@ def _report(found: Snapshot, report: Report) -> None:
             report.warn(
                 f"Job `{name}` has incomplete column lineage: {'; '.join(lineage.untraced)}."
             )
+    if hiding := [name for name, lineage in jobs.items() if lineage.hides_filters]:
+        report.warn(
+            f"Flink does not show a filter in a JDBC scan, so the columns that {_jobs(hiding)} "
+            "only filters on may be missing from `inputDatasetFields`. `sql_files` would give them."
+        )

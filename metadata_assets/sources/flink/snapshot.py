@@ -105,6 +105,12 @@ class Lineage(Struct):
     """The places where column lineage is incomplete, each with the reason."""
     keys: list[SourceColumn] = field(default_factory=list)
     """The key columns of the whole job, including those of unresolved sinks and of a SELECT."""
+    hides_filters: bool = False
+    """Whether `keys` may lack the columns of a filter that the plan does not show."""
+    differs_from_sql: bool = False
+    """Whether the plan contradicts the SQL that was found for the job."""
+    statement: int | None = None
+    """Which of its scripts' jobs it is, if they start several."""
 
     @property
     def output_urns(self) -> list[str]:

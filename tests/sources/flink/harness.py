@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from itertools import product
 from urllib.parse import unquote
 
+from benchmarks.flink_generator.scripts import VARIABLES
 from metadata_assets.core.model import urn
 from metadata_assets.core.model.report import Report
 from metadata_assets.sources.base import SourceContext
@@ -18,10 +19,12 @@ KINDS = ("ends", "edges", "columns")
 class Scanned:
     """One scan. Give the `notes` of an earlier one to follow it."""
 
-    def __init__(self, connection, notes=None, **settings):
+    def __init__(self, connection, notes=None, open_target=None, **settings):
         config = SOURCE.config.model_validate({"connection": connection, **settings})
         self.report, self.notes = Report(), notes or InMemoryNotes()
-        scan = SourceContext("flink", "run", datetime.now(UTC), self.report, self.notes)
+        scan = SourceContext(
+            "flink", "run", datetime.now(UTC), self.report, self.notes, open_target=open_target
+        )
         batches = [batch for stream in SOURCE.streams for batch in stream.read(config, scan)]
         self.records = [record for batch in batches for record in batch.records]
         self.figures = self.report.source
@@ -36,6 +39,14 @@ class Scanned:
     def only_job(self):
         (lineage,) = self.found().values()
         return lineage
+
+
+def with_scripts(recording, connection, folder, **settings):
+    """Scans with each recorded job's script in a file that is named after the job."""
+    for entry in recording["jobs"]:
+        (folder / f"{entry['job']['name']}.sql").write_text(entry["script"], encoding="utf-8")
+    every_job = {"sql_files": [f"{folder}/{{name}}.sql"], "sql_variables": VARIABLES}
+    return Scanned(connection, jobs={"*": every_job}, **settings)
 
 
 def short(name):

@@ -16,7 +16,7 @@ from metadata_assets.sources.flink.plan import descriptions, graph
 from metadata_assets.sources.flink.plan.descriptions import Line, PlanError
 from metadata_assets.sources.flink.publish import Flow
 from metadata_assets.sources.flink.snapshot import JobRun
-from metadata_assets.sources.flink.tables import connectors, ddl
+from metadata_assets.sources.flink.tables import connectors, ddl, tokens
 from metadata_assets.sources.flink.tables.catalogs import Catalogs, Tables
 from tests.sources.flink import fleet, recordings
 
@@ -120,7 +120,7 @@ def test_a_lookup_that_names_no_table():
 
 def test_limits():
     with pytest.raises(ddl.SqlError, match="longer than 8 MB"):
-        ddl.parse_table(" " * (ddl.MAX_LENGTH + 1))
+        ddl.parse_table(" " * (tokens.MAX_LENGTH + 1))
     with pytest.raises(PlanError, match="longer than 1000 operators"):
         descriptions.chain("<br/>".join(["a", *("   " * n + "+- a" for n in range(1001))]))
     with pytest.raises(PlanError, match="longer than 16 MB"):

@@ -4,18 +4,24 @@ After `WHERE gate = 7`, it prints `gate` as `CAST(7 AS INTEGER)`, `gate + fare` 
 `gate * 2` as `CAST(14 AS INTEGER)`. The CAST keeps the type nullable, as the column's was.
 """
 
+import re
 from collections.abc import Callable, Collection, Iterator
 from decimal import Decimal
 
 from metadata_assets.sources.flink.columns import rows
 from metadata_assets.sources.flink.columns.expressions import Expression
 from metadata_assets.sources.flink.columns.rows import Constant, Field, Origins
+from metadata_assets.sources.flink.tables.definitions import Table
 
 MAYBE_FOLDED = rows.lost("a literal may stand for a column that a filter made constant")
 HIDDEN = Constant(None, "", MAYBE_FOLDED)
 """The constant for a scan that may have pruned its partitions, and does not show it."""
-ANY_HIDDEN = Constant(None, "*", MAYBE_FOLDED)
-"""The constant for a scan that may hold a filter on any column, and does not show it."""
+_HIDDEN_OF = {
+    kind: Constant(None, f"*{kind}", MAYBE_FOLDED) for kind in ("text", "number", "other")
+}
+"""The constants for a scan that may hide a filter on a column of that kind."""
+_NUMBER_TYPE = re.compile(r"(?:TINY|SMALL|BIG)?INT(?:EGER)?\b|DEC|NUMERIC|FLOAT|DOUBLE", re.I)
+_TEXT_TYPE = re.compile(r"STRING|(?:VAR)?CHAR", re.I)
 ROW_NUMBER = "$row_number"
 """The name of the constant 1 that an operator which keeps only the first row leaves."""
 # After the first argument, a literal in these is taken as written: a position, pattern or format.
@@ -37,12 +43,34 @@ def fixed_by(condition: Expression, origins: Callable[[Expression], Origins]) ->
                 yield Constant(value_of(literal.text), _without_casts(column).text, origins(column))
 
 
+def hidden_in(table: Table | None, used: Collection[str]) -> frozenset[Constant]:
+    """Returns the constants that a JDBC table's filter may make, given the columns still `used`."""
+    if not table or table.options.get("connector") != "jdbc":
+        return frozenset()
+    kinds = {
+        "text" if _TEXT_TYPE.match(c.type) else "number" if _NUMBER_TYPE.match(c.type) else "other"
+        for c in table.columns
+        if c.name not in used
+    }
+    return frozenset(_HIDDEN_OF[kind] for kind in (kinds if table.columns else _HIDDEN_OF))
+
+
+def _kind_of(literal: str) -> str:
+    return (
+        "text"
+        if "'" in literal
+        else "number"
+        if re.fullmatch(r"-?[\d.]+(?:E.*)?", literal)
+        else "other"
+    )
+
+
 def value_of(literal: str) -> str:
     """Normalizes a literal, so that the ways to print one value compare equal."""
     try:
         return str(Decimal(literal.removesuffix("L")).normalize())
     except ArithmeticError:
-        return literal.replace("''", "'").rstrip(" '")
+        return literal.replace("''", "'").rstrip(" '") or "'"
 
 
 def traced(field: Field, value: Expression, constants: Collection[Constant]) -> Field:
@@ -55,14 +83,14 @@ def traced(field: Field, value: Expression, constants: Collection[Constant]) -> 
     filtered = [constant for constant in constants if constant.name != ROW_NUMBER]
     if core.kind != "literal":
         folded = (
-            (ANY_HIDDEN in constants and bool(literals - {"null"}))
+            any(_HIDDEN_OF[_kind_of(literal)] in constants for literal in literals - {"null"})
             or any(c in filtered and c.value != "null" for c in matching)
             or (HIDDEN in constants and any(map(_is_cast_literal, value.walk())))
         )
         return field._replace(origins=field.origins | MAYBE_FOLDED) if folded else field
-    cast, named = core is not value, any(constant.name == field.name for constant in matching)
-    if len({c.origins for c in matching}) == 1 and matching[0] in filtered and (cast or named):
-        return Field(field.name, matching[0].origins, from_cast=not named)
+    cast = core is not value
+    if len({c.origins for c in matching}) == 1 and matching[0] in filtered and cast:
+        return Field(field.name, matching[0].origins, from_cast=True)
     nullable = cast and core.text != "null" and any(c.value != "null" for c in filtered)
     if matching or nullable or any(constant.name == field.name for constant in filtered):
         return Field(field.name, MAYBE_FOLDED)

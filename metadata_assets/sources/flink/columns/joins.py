@@ -7,6 +7,7 @@ from metadata_assets.sources.flink.columns import constants, expressions, rows, 
 from metadata_assets.sources.flink.columns.expressions import Item
 from metadata_assets.sources.flink.columns.rows import OPAQUE, Constant, Field, Row
 from metadata_assets.sources.flink.columns.scope import Operation, Scope
+from metadata_assets.sources.flink.tables.definitions import Table
 
 MAX_CUTS = 500
 """The widest join in which the end of a left side of unknown width is looked for."""
@@ -30,8 +31,7 @@ def binary(operation: Operation) -> Iterator[Row]:
             continue
         bounds = operation.window_columns("rightWindow")
         positions = [cut + i for i, name in enumerate(right.names) if name in bounds]
-        equal = operation.value("joinType") in ("InnerJoin", "LeftOuterJoin")
-        fields = stale_names.of_window_join(both.fields, cut, positions, equal)
+        fields = stale_names.of_window_join(both.fields, cut, positions)
         fields = stale_names.with_namesakes(fields, cut, right.names)
         yield _with_keys(operation, both).row(fields)
 
@@ -47,7 +47,7 @@ def multiple(operation: Operation) -> Iterator[Row]:
     yield scope.row(joined.fields)._replace(fits=joined.fits)
 
 
-def lookup(operation: Operation) -> Iterator[Row]:
+def lookup(operation: Operation, definition: Table | None = None) -> Iterator[Row]:
     """Reads a lookup join, whose second input is the table."""
     left, table = operation.inputs
     known = {*operation.vocabulary, *left.names, *table.names}
@@ -60,6 +60,10 @@ def lookup(operation: Operation) -> Iterator[Row]:
             fields = _appended(fields, [_looked_up(item, scope, table, Row(fields).names)])
         scope.add_keys(operation.scope(Row(fields)).keys(operation.value("joinCondition")))
         scope.fits &= kept.fits
+        if operation.value("joinType") == "InnerJoin":
+            # A column that a hidden filter made constant is not looked up.
+            looked_up = {origin.name for field in fields[cut:] for origin in field.origins}
+            scope.constants |= constants.hidden_in(definition, looked_up)
         yield scope.row(fields)
 
 

@@ -46,7 +46,7 @@ class Field(NamedTuple):
     """The grouping sets, on the column that holds the id of each row's set."""
     from_cast: bool = False
     """Whether only a CAST around a literal shows its origins. A union adds one to any literal."""
-    alias: Literal["", "possible", "window bound", "right bound", "shadowed"] = ""
+    alias: Literal["", "possible", "window bound", "shadowed"] = ""
     """Whether a Calc may call it by another name than this one. See `stale_names`."""
     namesake: str | None = None
     """The field of a join's right side that a Calc may mean by this one's name."""
@@ -78,6 +78,8 @@ class Row(NamedTuple):
     """The operators upstream that read a table or a topic."""
     after: Literal["", "scan", "batch over"] = ""
     """The operator that made it, where that tells more about its fields."""
+    has_required: bool = False
+    """Whether a table upstream has a column that cannot be null."""
 
     @property
     def names(self) -> list[str]:
@@ -134,6 +136,7 @@ def with_history(row: Row, inputs: Sequence[Row]) -> Row:
         keys=row.keys.union(*(other.keys for other in inputs)),
         constants=row.constants.union(*(other.constants for other in inputs)),
         sources=row.sources.union(*(other.sources for other in inputs)),
+        has_required=any(other.has_required for other in (row, *inputs)),
     )
 
 
@@ -187,4 +190,5 @@ def agreed(readings: Sequence[Row]) -> Row:
         constants=everywhere | {constant._replace(origins=AMBIGUOUS) for constant in somewhere},
         sources=frozenset.intersection(*(row.sources for row in readings)),
         after=first.after,
+        has_required=any(row.has_required for row in readings),
     )

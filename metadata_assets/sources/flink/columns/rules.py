@@ -176,6 +176,22 @@ def _match(operation: Operation) -> Iterator[Row]:
     yield scope.row(scope.select(operation.value("partitionBy")) + measures)
 
 
+def _process_table_function(operation: Operation) -> Iterator[Row]:
+    """Flink's own changelog functions pass their input's columns on, and add or drop `op`."""
+    scope = operation.scope()
+    is_built_in = operation.value("invocation").startswith(("TO_CHANGELOG(", "FROM_CHANGELOG("))
+    names = operation.names("select", ",")
+    added = [name for name in names if name not in scope.fields]
+    # After a clash of names, it is not shown which of the two is the input's.
+    clashes = any(re.fullmatch(r".*\d", name) and name[:-1] in names for name in added)
+    if not is_built_in or len(added) > 1 or clashes or not operation.inputs[0].exact:
+        yield scope.row(Field(name, rows.NOT_SHOWN) for name in names)
+    else:
+        yield scope.row(
+            Field(name) if name in added else Field(name, scope.named(name)) for name in names
+        )
+
+
 def _values(operation: Operation) -> Iterator[Row]:
     # A streaming plan lists the names only with their types, as in `RecordType(INTEGER id)`.
     typed = re.sub(r"\([^()]*\)", "", operation.value("type").removeprefix("RecordType(")[:-1])
@@ -208,6 +224,7 @@ RULES = [
     Rule(r"\w*Correlate", _correlate),
     Rule(r"Expand", _expand),
     Rule(r"Match", _match),
+    Rule(r"ProcessTableFunction", _process_table_function),
     Rule(r"Values", _values, 0),
     Rule(r"Union|Port", _relisted),
     Rule(

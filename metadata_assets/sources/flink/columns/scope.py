@@ -11,6 +11,11 @@ from metadata_assets.sources.flink.plan.descriptions import attribute
 
 _WINDOW_COLUMNS = re.compile(r"(?:time_col|win_start|win_end|slice_end)=\[(.*?)\][,)]")
 _GROUP_WINDOW_TIME = re.compile(r"GroupWindow\('[^,]*, (.*?), \d")
+_MAYBE_COUNTED = rows.lost("Flink plans COUNT of a column that cannot be null as COUNT(*)")
+
+
+def _counts_rows(value: Expression) -> bool:
+    return value.kind == "call" and value.text in ("COUNT", "COUNT_RETRACT") and not value.names()
 
 
 class Scope:
@@ -43,6 +48,8 @@ class Scope:
                 found.append(self.named(part.text))
             elif part.kind == "ambiguous":
                 found.append(rows.AMBIGUOUS)
+            elif self._input.has_required and _counts_rows(part):
+                found.append(_MAYBE_COUNTED)
             else:
                 pending += part.arguments
         return rows.combined(found)

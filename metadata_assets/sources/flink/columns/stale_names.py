@@ -26,20 +26,14 @@ def of_windows(fields: Sequence[Field]) -> list[Field]:
 
 
 def of_window_join(
-    fields: Sequence[Field], left_width: int, right_bounds: Collection[int], equal: bool
+    fields: Sequence[Field], left_width: int, right_bounds: Collection[int]
 ) -> list[Field]:
-    """Marks the right side's bounds, whose names are ambiguous if the left's lost their aliases.
-
-    Where the join makes the two `equal`, such a name is taken for the left bound: the link is then
-    to the same value, whichever side the query named.
-    """
+    """Marks the right side's bounds, whose names are ambiguous if the left's lost their aliases."""
     found = list(fields)
     if any(field.alias == "window bound" for field in fields[:left_width]):
         for i in right_bounds:
             if i < len(found) and not found[i].alias and not _is_renamed_bound(found[i].name):
                 found[i] = found[i]._replace(alias="shadowed")
-            elif i < len(found) and found[i].alias and equal:
-                found[i] = found[i]._replace(alias="right bound")
     return found
 
 
@@ -102,10 +96,8 @@ def _with_aliases(row: Row, mentioned: Collection[str]) -> Row:
     taken = set(mentioned) - contested.keys()
     free = [field for field in row.fields if field.alias and field.name not in taken]
     for name in sorted(unknown) if free else ():
-        # A name that ends in a digit may be the planner's for the right one of two equal aliases.
-        options = [f for f in free if f.alias != "right bound" or name[-1:].isdigit()] or free
-        field = _one_of(name, [option.origins for option in options])
-        times = {option.origins for option in options if _may_be_a_time(option)}
+        field = _one_of(name, [option.origins for option in free])
+        times = {option.origins for option in free if _may_be_a_time(option)}
         fields.append(field._replace(if_timestamp=times.pop()) if len(times) == 1 else field)
     return row._replace(fields=tuple(fields))
 

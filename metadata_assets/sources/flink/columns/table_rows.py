@@ -6,8 +6,8 @@ from collections.abc import Collection
 from metadata_assets.sources.flink.columns import constants, expressions, rows
 from metadata_assets.sources.flink.columns.rows import Constant, Field, Origin, Origins, Row
 from metadata_assets.sources.flink.columns.scope import Scope
-from metadata_assets.sources.flink.plan.descriptions import attribute
-from metadata_assets.sources.flink.tables.ddl import Table, TableColumn
+from metadata_assets.sources.flink.plan.descriptions import attribute, kind_of
+from metadata_assets.sources.flink.tables.definitions import Table, TableColumn
 
 _PUSHED_FILTER = re.compile(r", filter=\[(.*?)\](?:, \w+=\[|\]\]|\], fields=)", re.DOTALL)
 _PUSHED_PARTITIONS = re.compile(r", partitions=\[\{(.*?)\}\]", re.DOTALL)
@@ -20,20 +20,28 @@ def table_row(index: int, table: Table) -> Row:
     fields = tuple(Field(c.name, frozenset({Origin(index, c.name, _is_time(c))})) for c in ordered)
     # Metadata comes last, but in the connector's order.
     in_order = sum(column.metadata is not None for column in ordered) < 2
-    return Row(fields, exact=False, after="scan" if in_order else "")
+    return Row(
+        fields,
+        exact=False,
+        after="scan" if in_order else "",
+        has_required=table.has_required_column,
+    )
 
 
-def scanned(index: int, text: str, table: Table, vocabulary: Collection[str]) -> Row:
+def scanned(index: int, text: str, table: Table, vocabulary: Collection[str], reader: str) -> Row:
+    """Makes the row of a scan. `reader` is the text of the only operator after it, or empty."""
     whole = table_row(index, table)
     listed = attribute(text, "fields")
     if listed is None:
         # The Kafka connectors take no projections or filters from the planner. Others do.
         if table.options.get("connector", "").endswith("kafka"):
             return whole.at_width(len(whole.fields)) if whole.fields else whole
-        is_jdbc = table.options.get("connector") == "jdbc"
-        return whole._replace(
-            constants=frozenset({constants.ANY_HIDDEN if is_jdbc else constants.HIDDEN})
-        )
+        if table.options.get("connector") != "jdbc":
+            return whole._replace(constants=frozenset({constants.HIDDEN}))
+        selected = attribute(reader, "select") if kind_of(reader) == "Calc" else None
+        items = Scope(whole, vocabulary).conditions(selected or "")
+        used = {name for item in items for name in item.names()}
+        return whole._replace(constants=constants.hidden_in(table, used))
     names = expressions.names(listed, whole.names)
     if "aggregates=[" in text:  # The fields are then results, under names of the planner's.
         return Row(tuple(Field(name, rows.NOT_SHOWN) for name in names))
@@ -43,7 +51,7 @@ def scanned(index: int, text: str, table: Table, vocabulary: Collection[str]) ->
         scope.filter(pushed[1])
     if pruned := _PUSHED_PARTITIONS.search(text):
         _add_partitions(pruned[1].split("}, {"), scope)
-    return scope.row(fields)._replace(fits=True)
+    return scope.row(fields)._replace(fits=True, has_required=whole.has_required)
 
 
 def _add_partitions(partitions: list[str], scope: Scope) -> None:

@@ -20,7 +20,7 @@ from metadata_assets.sources.flink.columns.wiring import Constraints, Wiring, Wi
 from metadata_assets.sources.flink.plan import operator_names
 from metadata_assets.sources.flink.plan.descriptions import attribute, kind_of
 from metadata_assets.sources.flink.snapshot import Operator
-from metadata_assets.sources.flink.tables.ddl import Table
+from metadata_assets.sources.flink.tables.definitions import Table
 
 MAX_ITEMS = 5000
 """An operator that lists more columns and arguments is not traced."""
@@ -169,9 +169,12 @@ class Trace:
         if rule and rule.read is joins.lookup:
             if inputs:
                 both = [*inputs, table_rows.table_row(reader, table)]
-                yield from rule.read(Operation(text, both, self._vocabulary))
+                for row in joins.lookup(Operation(text, both, self._vocabulary), table):
+                    yield row._replace(has_required=table.has_required_column)
         elif index in self._read:
-            yield table_rows.scanned(reader, text, table, self._vocabulary)
+            after = [op.text for op in self._operators if index in op.possible_feeders]
+            only = after[0] if len(after) == 1 else ""
+            yield table_rows.scanned(reader, text, table, self._vocabulary, only)
         elif index in self._written and inputs:
             yield self._delivered(index, inputs[0])
         elif index in self._in_connector:

@@ -48,7 +48,7 @@ _SOURCES = [
 # Writers that more operators follow, to commit or to compact.
 _WRITERS = [
     NamePattern(r"(?:StreamingFileWriter|streaming-writer|batch_writer)$", "none", "files"),
-    NamePattern(r"Writer(?:\(write-only\))? : (.+)", "suffix"),  # Paimon
+    NamePattern(r"Writer(?:\(write-only\))? : (.+)", "suffix", "paimon"),
     NamePattern(
         r"(?:(?:stream|bucket|hoodie_append)_write|(?:bucket|hoodie)_bulk_insert\w*): (.+)",
         "suffix",

@@ -1,6 +1,7 @@
 """Finds the table that a plan names, and the datasets behind it."""
 
 import itertools
+import re
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
@@ -10,17 +11,31 @@ from metadata_assets.sources.flink.cluster.gateway import Gateway, StatementFail
 from metadata_assets.sources.flink.config import CatalogPlatform, FlinkConfig
 from metadata_assets.sources.flink.tables import connectors, ddl
 from metadata_assets.sources.flink.tables.connectors import Dataset, UnknownDataset
-from metadata_assets.sources.flink.tables.ddl import Session, Table, TablePath
+from metadata_assets.sources.flink.tables.ddl import Session
+from metadata_assets.sources.flink.tables.definitions import Table, TableColumn, TablePath
+from metadata_assets.sources.flink.tables.tokens import SqlError
 
 MAX_SPLITS = 45
 """The most ways to split a name into catalog, database and table that are tried."""
 NOT_VISIBLE = "the gateway cannot see it: it is temporary, or its catalog is private to the job"
+NOT_DEFINED = "none of the job's SQL that was found defines it, and no `sql_gateway_url` is set"
+NO_CONNECTOR = (
+    "no definition that we can see gives its connector: it is LIKE an unknown table, "
+    "or it is a materialized table of Flink 1.20"
+)
+CONFLICTING = "the job's SQL files define it in more than one way"
+
+_MATERIALIZED = re.compile(r"is a materialized table|CatalogMaterializedTable cannot be cast")
 
 T = TypeVar("T")
 
 
 class CatalogFailure(UnknownDataset):
     """A catalog failed to answer. Unlike a missing table, this may pass."""
+
+
+class _MaterializedTableError(Exception):
+    """SHOW CREATE TABLE failed because the table is a materialized one."""
 
 
 class Catalogs:
@@ -49,13 +64,22 @@ class Catalogs:
         def ask() -> Table | None:
             with self._lock:
                 self.tables_described += 1
-            rows = self._rows(f"SHOW CREATE TABLE {quoted(*path)}")
             try:
-                return ddl.parse_table(rows[0][0]) if rows else None
-            except ddl.SqlError as error:
+                return self._describe(quoted(*path))
+            except SqlError as error:
                 raise UnknownDataset(f"its definition cannot be read: {error}") from None
 
         return self._cached(path, ask) if path.catalog in self.names() else None
+
+    def _describe(self, name: str) -> Table | None:
+        try:
+            rows = self._rows(f"SHOW CREATE TABLE {name}")
+        except _MaterializedTableError:
+            rows = self._rows(f"SHOW CREATE MATERIALIZED TABLE {name}")
+            if not rows:  # Flink 1.20 shows only its columns.
+                columns = self._rows(f"DESCRIBE {name}")
+                return Table(tuple(TableColumn(row[0], row[1]) for row in columns))
+        return ddl.parse_table(rows[0][0]) if rows else None
 
     def ending_in(self, name: str) -> list[TablePath]:
         """Finds the tables whose path ends in this name. The first call lists every catalog."""
@@ -78,6 +102,8 @@ class Catalogs:
         try:
             return self.gateway.rows(*statements) if self.gateway else []
         except StatementFailed as failure:
+            if statements[0].startswith("SHOW CREATE TABLE") and _MATERIALIZED.search(str(failure)):
+                raise _MaterializedTableError from None
             if failure.absent:
                 return []
             raise CatalogFailure(f"{statements[0]} failed: {failure}") from None
@@ -107,8 +133,9 @@ class Tables:
 
     def definition(self, path: TablePath) -> Table | None:
         if path in self.script.conflicting:
-            raise UnknownDataset("the job's SQL files define it in more than one way")
-        return self.script.tables.get(path) or self._catalogs.table(path)
+            raise UnknownDataset(CONFLICTING)
+        own = self.script.tables.get(path)
+        return own.completed(self._catalogs.table) if own else self._catalogs.table(path)
 
     def defines(self, text: str) -> bool:
         """Tells whether this dotted name is a table's."""
@@ -127,7 +154,7 @@ class Tables:
         if len(readings) > 1:
             # Postgres catalogs call their tables `schema.table`.
             mirrored = [
-                p for p in readings if self._platform(p.catalog) and separator not in p.database
+                p for p in readings if self.platform(p.catalog) and separator not in p.database
             ]
             readings = [path for path in readings if self.definition(path)] or mirrored
         if len(readings) != 1:
@@ -137,12 +164,12 @@ class Tables:
 
     def ending_in(self, name: str) -> list[TablePath]:
         """Finds the tables whose path ends in this name, in the SQL files or else the catalogs."""
-        own = [path for path in self.script.tables if ends_in(path, name)]
+        own = [p for p, table in self.script.tables.items() if ends_in(p, name) and not table.view]
         return own or [path for path in self._catalogs.ending_in(name) if self.definition(path)]
 
     def datasets(self, path: TablePath, hints: dict[str, str]) -> list[Dataset]:
         """Names the datasets behind a table. Raises UnknownDataset."""
-        platform = self._platform(path.catalog)
+        platform = self.platform(path.catalog)
         table = self.definition(path)
         options = (table.options if table else {}) | hints
         if platform and not self._prefers_own_options(path, platform, options):
@@ -151,6 +178,8 @@ class Tables:
             raise UnknownDataset(self._not_visible())
         if self._catalog_options(path.catalog).get("type") == "hive":
             options.setdefault("connector", "hive")
+        if "connector" not in options:
+            raise UnknownDataset(NO_CONNECTOR)
         return connectors.datasets(options, path.database, path.table)
 
     def _prefers_own_options(self, path: TablePath, platform: str, options: dict[str, str]) -> bool:
@@ -169,7 +198,7 @@ class Tables:
     def _catalog_options(self, catalog: str) -> dict[str, str]:
         return self.script.catalogs.get(catalog) or self._catalogs.options(catalog)
 
-    def _platform(self, catalog: str) -> str | None:
+    def platform(self, catalog: str) -> str | None:
         """Returns the platform of a catalog that holds one kind of table."""
         if platform := self.mapping(catalog).platform:
             return platform
@@ -180,9 +209,7 @@ class Tables:
         return kind if kind in ("iceberg", "paimon", "hudi") else None
 
     def _not_visible(self) -> str:
-        if not self._catalogs.gateway:
-            return "no `sql_gateway_url` is set, so nothing says what the table stands for"
-        return NOT_VISIBLE
+        return NOT_VISIBLE if self._catalogs.gateway else NOT_DEFINED
 
 
 def _splits(text: str, separator: str) -> Iterator[TablePath]:

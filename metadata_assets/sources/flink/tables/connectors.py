@@ -12,6 +12,12 @@ class UnknownDataset(Exception):
     """A source or a sink cannot be tied to a dataset. The message says why."""
 
 
+class UnfilledVariables(UnknownDataset):
+    def __init__(self, names: list[str]) -> None:
+        super().__init__("its options hold a variable that is filled in elsewhere")
+        self.names = names
+
+
 class Dataset(NamedTuple):
     platform: str
     name: str
@@ -79,6 +85,8 @@ CONNECTORS = {
     "print": ("print", "{@db}.{@table}"),
     "blackhole": ("blackhole", "{@db}.{@table}"),
 }
+WITH_SYSTEM_TABLES = ("paimon", "iceberg")
+"""The platforms on which `orders$snapshots` is a way to read `orders`."""
 FILE_SYSTEMS = {
     **dict.fromkeys(("s3", "s3a", "s3n", "s3p"), "s3"),
     **dict.fromkeys(("abfs", "abfss", "wasb", "wasbs"), "abs"),
@@ -94,6 +102,7 @@ _NAMING_KEYS = {
     for slot, _ in _SLOT.findall(template)
     for key in slot.split("|")
 } | {"connector", "type", "path", "url", "base-url", "default-database", "stream.arn"}
+_NAMING_KEYS |= {"key.fields", "key.fields-prefix"}
 # The options of the table factories before Flink 1.11, which Flink 1.x still takes.
 _LEGACY_KEYS = {
     "connector.type": "connector",
@@ -103,6 +112,13 @@ _LEGACY_KEYS = {
 _URL_SETTING = re.compile(r"[?&;:](databaseName|database|db|currentSchema|schema)=([^&;,]+)", re.I)
 _WAREHOUSE_PATH = re.compile(r"/([^/]+)\.db/([^/]+)/?$")
 _KINESIS_ARN = re.compile(r"arn:[^:]+:kinesis:([^:]+):\d*:stream/(.+)")
+_TOPIC = re.compile(r"[A-Za-z0-9._-]+")
+# The placeholders of shells, Kubernetes, Jinja, Python, Maven and sed. A SQL table's name may hold
+# a `$` of its own, as `V$SESSION` does.
+_VARIABLE = re.compile(
+    r"(?:\$[{(]|\{\{? *|%\(|(?<![A-Za-z0-9])\$(?=[A-Za-z_])|(?=@\w+@|<\w+>|%[A-Za-z_]{3,}%).)"
+    r"([A-Za-z_.][\w.]*(?=[ }):])|[A-Za-z_]\w*)|\$\{|\{\{"
+)
 _NOT_A_NAME = re.compile(r"[*+?|\\^\[\](){},]")
 
 
@@ -119,10 +135,10 @@ def naming_options(options: Options) -> dict[str, str]:
 def _url_without_credentials(url: str) -> str:
     """Rewrites any dialect's JDBC URL as `jdbc:dialect:///database/schema`."""
     if not (dialect := re.match(r"jdbc:(\w+):", url)):
-        return ""
+        return f"${{{variable[1] or ''}}}" if (variable := _VARIABLE.match(url)) else ""
     settings = {key.lower(): value for key, value in _URL_SETTING.findall(url)}
     address = re.split(r"[?;]", re.sub(r"//[^/=]*:[^=]*@", "//", url))[0]
-    path = re.search(r"//[^/]*/([\w$.{} -]+)(?:$|[:/])", address)
+    path = re.search(r"//[^/]*/([\w$.{}() -]+)(?:$|[:/])", address)
     database = path[1] if path and dialect[1] != "oracle" else ""
     database = next(
         (settings[k] for k in ("databasename", "database", "db") if k in settings), database
@@ -147,13 +163,15 @@ def in_catalog(platform: str, database: str, table: str) -> Dataset:
     dialect = next((d for d in DIALECTS.values() if d.platform == platform), None)
     if dialect and dialect.default_schema and "." not in table:
         table = f"{dialect.default_schema}.{table}"
+    if platform in WITH_SYSTEM_TABLES:
+        table = table.partition("$")[0]
     return Dataset(platform, f"{database}.{table}")
 
 
 def datasets(options: Options, database: str, table: str) -> list[Dataset]:
     """Names the datasets behind a table with these naming options. Raises UnknownDataset."""
-    if any("${" in value or "{{" in value for value in options.values()):
-        raise UnknownDataset("its options hold a variable that is filled in elsewhere")
+    if variables := [name for value in options.values() for name in _VARIABLE.findall(value)]:
+        raise UnfilledVariables(sorted(set(filter(None, variables))))
     # elasticsearch-7 and hbase-2.2 name their datasets as their other versions do.
     connector = re.sub(r"-[\d.]+$", "", options.get("connector", "").lower())
     if connector in _BY_ADDRESS:
@@ -188,8 +206,20 @@ def datasets(options: Options, database: str, table: str) -> list[Dataset]:
         return [Dataset(platform, name.lower(), folds_case=True)]
     if platform not in ("kafka", "pulsar"):
         return [Dataset(platform, name)]
-    topics = filter(None, map(str.strip, name.split(";")))
+    topics = list(filter(None, map(str.strip, name.split(";"))))
+    if platform == "kafka" and not all(map(_TOPIC.fullmatch, topics)):
+        raise UnknownDataset("its `topic` is not a name that Kafka allows")
     return [Dataset(platform, _pulsar_topic(t) if platform == "pulsar" else t) for t in topics]
+
+
+def stored_field(dataset: Dataset, table: str, column: str) -> str | None:
+    """Returns a column's name in DataHub, or None if only a system table has it."""
+    if dataset.platform in WITH_SYSTEM_TABLES and "$" in table:
+        kind = table.rpartition("$")[2]
+        has_changes = kind in ("audit_log", "binlog") and column != "rowkind"
+        if not (has_changes or kind == "ro" or kind.startswith("branch_")):
+            return None
+    return column.lower() if dataset.folds_case else column
 
 
 def _pulsar_topic(topic: str) -> str:

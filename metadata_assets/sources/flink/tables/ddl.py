@@ -1,127 +1,31 @@
-"""Reads table definitions out of Flink SQL: one SHOW CREATE TABLE, or a job's whole script.
+"""Reads definitions out of Flink SQL: one SHOW CREATE TABLE, or a job's whole script.
 
 Only what names and columns need is parsed, so the rest of a statement may be in any dialect.
 """
 
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
 
+from metadata_assets.sources.flink.tables import tokens
 from metadata_assets.sources.flink.tables.connectors import naming_options
-
-MAX_LENGTH = 8 << 20
-
-_GENERIC_TYPES = ("ROW", "MAP", "ARRAY", "MULTISET", "STRUCTURED")
-_AFTER_TYPE = ("METADATA", "PRIMARY", "CONSTRAINT", "COMMENT")
-_TOKEN = re.compile(
-    r"""(?P<skip>\s+|--[^\n]*|//[^\n]*|/\*(?!\+).*?\*/)
-      | (?P<text>'(?:[^']|'')*+')
-      | (?P<name>`(?:[^`]|``)*+`)
-      | (?P<word>\$\{[^{}\s]*+\}|[\w$]+)
-      | (?P<open>['`]|/\*(?!\+))
-      | (?P<mark>/\*\+|\*/|.)""",
-    re.VERBOSE | re.DOTALL,
+from metadata_assets.sources.flink.tables.definitions import (
+    Insert,
+    Like,
+    Place,
+    Query,
+    Table,
+    TableColumn,
+    TablePath,
 )
+from metadata_assets.sources.flink.tables.tokens import Cursor, SqlError, Token
 
+MAX_JOBS = 2000
+MAX_LIKES = 100
 
-class SqlError(ValueError):
-    """The text is not SQL that we can read. The message never quotes it."""
-
-
-class TablePath(NamedTuple):
-    catalog: str
-    database: str
-    table: str
-
-    def __str__(self) -> str:
-        return ".".join(self)
-
-
-class TableColumn(NamedTuple):
-    name: str
-    type: str
-    metadata: str | None = None
-    """The key of a column that holds the connector's metadata."""
-    virtual: bool = False
-
-
-@dataclass(frozen=True)
-class Table:
-    """The definition of a Flink table: its columns, and the options that locate its data."""
-
-    columns: tuple[TableColumn, ...] = ()
-    """The columns, except computed ones, which the planner replaces by their expressions."""
-    options: dict[str, str] = field(default_factory=dict)
-    from_query: bool = False
-    """Whether the columns are named by the query that fills the table."""
-
-
-class Insert(NamedTuple):
-    target: TablePath
-    hints: dict[str, str]
-
-
-class Token(NamedTuple):
-    kind: str
-    value: str
-
-    def is_(self, *words: str) -> bool:
-        return self.kind in ("word", "mark") and self.value.upper() in words
-
-
-class _Statement:
-    """A cursor over one statement."""
-
-    def __init__(self, tokens: list[Token]) -> None:
-        self._rest = tokens[::-1]
-
-    def __bool__(self) -> bool:
-        return bool(self._rest)
-
-    def next(self) -> Token:
-        if not self._rest:
-            raise SqlError("the statement ends too early")
-        return self._rest.pop()
-
-    def at(self, *words: str) -> bool:
-        ahead = self._rest[: -len(words) - 1 : -1]
-        return len(ahead) == len(words) and all(map(Token.is_, ahead, words))
-
-    def take(self, *words: str) -> bool:
-        if found := self.at(*words):
-            del self._rest[-len(words) :]
-        return found
-
-    def name(self) -> list[str]:
-        parts = [self.next().value]
-        while self.take("."):
-            parts.append(self.next().value)
-        return parts
-
-    def items(self) -> list[list[Token]]:
-        """Returns the comma-separated items of the parentheses that come next."""
-        if not self.take("("):
-            raise SqlError("an opening parenthesis is missing")
-        items: list[list[Token]] = [[]]
-        depth = angles = 0
-        while not (token := self.next()).is_(")") or depth:
-            item = items[-1]
-            if token.is_(",") and not depth and not angles:
-                items.append([])
-                continue
-            depth += token.is_("(", "[") - token.is_(")", "]")
-            if token.is_("<") and item and item[-1].is_(*_GENERIC_TYPES):
-                angles += 1
-            elif token.is_(">") and angles:
-                angles -= 1
-            item.append(token)
-        return [item for item in items if item]
-
-    def options(self) -> dict[str, str]:
-        pairs = (item for item in self.items() if len(item) == 3)
-        return naming_options({key.value: value.value for key, _, value in pairs})
+_AFTER_TYPE = ("METADATA", "PRIMARY", "CONSTRAINT", "COMMENT")
+_QUERY_STARTS = ("SELECT", "WITH", "VALUES", "TABLE", "(")
 
 
 @dataclass
@@ -129,150 +33,266 @@ class Session:
     """The tables, catalogs and INSERTs that a SQL client has after running some scripts."""
 
     tables: dict[TablePath, Table] = field(default_factory=dict)
+    """The tables and the views."""
     catalogs: dict[str, dict[str, str]] = field(default_factory=dict)
     inserts: list[Insert] = field(default_factory=list)
     conflicting: set[TablePath] = field(default_factory=set)
-    """The tables that two scripts define differently."""
-    catalog: str = "default_catalog"
-    database: str = "default_database"
+    """The tables that two scripts, or two jobs of one script, define differently."""
+    place: Place = field(default_factory=Place)
+    job_name: str | None = None
+    """The `pipeline.name` that is set."""
+    is_shared: bool = False
+    """Whether this job is from a file for all jobs, so that only its name tells whose it is."""
+    jobs: list["Session"] = field(default_factory=list)
+    """For each job that the scripts start, the session at that moment, with only its INSERTs."""
 
-    def run(self, script: str) -> None:
+    def run(self, text: str) -> None:
         """Applies a script's statements to this session. Raises SqlError."""
-        for line, tokens in _statements(script):
+        script = _Script(self)
+        for line, statement in tokens.statements(text):
             try:
-                self._statement(_Statement(tokens))
+                script.execute(Cursor(statement))
             except SqlError as error:
                 raise SqlError(f"line {line}: {error}") from None
+        script.end()
 
-    def _statement(self, sql: _Statement) -> None:
+    def copy(self) -> "Session":
+        return replace(
+            self,
+            tables=dict(self.tables),
+            catalogs=dict(self.catalogs),
+            inserts=list(self.inserts),
+            conflicting=set(self.conflicting),
+            jobs=list(self.jobs),
+        )
+
+
+class _Script:
+    """Applies the statements of one script to a session."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._first_insert = len(session.inserts)
+        self._first_job = len(session.jobs)
+        self._own: set[TablePath] = set()
+        """The tables that this script defined, whatever others say of them."""
+        self._unused: set[TablePath] = set()
+        """Those of them that no job can have used yet."""
+        self._dropped: set[TablePath] = set()
+        self._statement_set: list[Insert] | None = None
+
+    def execute(self, sql: Cursor) -> None:
+        session = self._session
+        if sql.take("COMPILE", "AND", "EXECUTE", "PLAN") or sql.take("COMPILE", "PLAN"):
+            sql.until("FOR")
+            sql.take("FOR")
         while any(map(sql.take, ("EXECUTE", "STATEMENT", "BEGIN"))) and sql:
             sql.take("SET")
-        if sql.take("USE", "CATALOG"):
-            self.catalog = sql.next().value
-            self.database = self._default_database(self.catalog)
+            if sql.at("BEGIN") or not sql:
+                self._statement_set = []
+        if sql.take("END"):
+            self._end_statement_set()
+        elif sql.take("SET") or sql.at("RESET"):
+            key, _, value = "".join(token.value for token in sql.rest()).partition("=")
+            if key == "pipeline.name" or key.upper() in ("RESET", "RESETPIPELINE.NAME"):
+                session.job_name = value or None
+        elif sql.take("USE", "CATALOG"):
+            catalog = sql.next().value
+            session.place = Place(catalog, self._default_database(catalog))
         elif sql.take("USE") and not sql.at("MODULES"):
-            self.catalog, self.database = [self.catalog, *sql.name()][-2:]
+            session.place = Place(*[session.place.catalog, *sql.name()][-2:])
         elif sql.take("INSERT", "INTO") or sql.take("INSERT", "OVERWRITE"):
-            sql.take("TABLE")
-            target = self._path(sql)
-            self.inserts.append(Insert(target, sql.options() if sql.take("/*+", "OPTIONS") else {}))
+            self._insert(sql)
         elif sql.take("ALTER", "TABLE"):
             self._alter(sql)
-        elif sql.take("CREATE") or sql.take("REPLACE"):
-            sql.take("OR", "REPLACE")
+        elif sql.take("DROP"):
             sql.take("TEMPORARY")
-            if sql.take("TABLE"):
-                self._create_table(sql)
-            elif sql.take("CATALOG"):
-                self._create_catalog(sql)
+            if sql.take("TABLE") or sql.take("VIEW"):
+                sql.take("IF", "EXISTS")
+                self._dropped.add(self._path(sql))
+        elif sql.take("CREATE") or sql.take("REPLACE"):
+            self._create(sql)
+
+    def end(self) -> None:
+        self._end_statement_set()
+        session = self._session
+        started = session.jobs[self._first_job :]
+        if len(started) > 1:  # Many runners put all of a script's INSERTs into one statement set.
+            together = replace(started[-1], inserts=session.inserts[self._first_insert :])
+            session.jobs.append(together)
+        if started:
+            session.job_name = None
 
     def _default_database(self, catalog: str) -> str:
         usual = "default_database" if catalog == "default_catalog" else "default"
-        return self.catalogs.get(catalog, {}).get("default-database", usual)
+        return self._session.catalogs.get(catalog, {}).get("default-database", usual)
 
-    def _path(self, sql: _Statement) -> TablePath:
-        parts = sql.name()
-        if len(parts) > 3:
-            raise SqlError("a table's name has more than three parts")
-        return TablePath(*[self.catalog, self.database][: 3 - len(parts)], *parts)
+    def _path(self, sql: Cursor) -> TablePath:
+        return self._session.place.path(sql.name())
 
-    def _create_catalog(self, sql: _Statement) -> None:
-        sql.take("IF", "NOT", "EXISTS")
-        name = sql.next().value
-        while sql and not sql.take("WITH"):
-            sql.next()
-        self.catalogs[name] = sql.options() if sql else {}
+    def _insert(self, sql: Cursor) -> None:
+        sql.take("TABLE")
+        target = self._path(sql)
+        hints = options(sql) if sql.take("/*+", "OPTIONS") else {}
+        sql.take("*/")
+        partition = sql.items() if sql.take("PARTITION") else []
+        static = tuple(item[0].value for item in partition if len(item) > 1)
+        self._add(Insert(target, hints, self._query(sql, _listed_columns(sql)), static))
 
-    def _create_table(self, sql: _Statement) -> None:
-        if_not_exists = sql.take("IF", "NOT", "EXISTS")
+    def _query(self, sql: Cursor, names: tuple[str, ...] = ()) -> Query:
+        return Query(sql.rest(), self._session.place, names)
+
+    def _add(self, insert: Insert) -> None:
+        self._session.inserts.append(insert)
+        if self._statement_set is None:
+            self._start_job([insert])
+        else:
+            self._statement_set.append(insert)
+
+    def _end_statement_set(self) -> None:
+        if self._statement_set:
+            self._start_job(self._statement_set)
+        self._statement_set = None
+
+    def _start_job(self, inserts: list[Insert]) -> None:
+        session = self._session
+        if len(session.jobs) >= MAX_JOBS:
+            raise SqlError(f"the scripts start more than {MAX_JOBS:,} jobs")
+        conflicting = session.conflicting - self._own
+        job = replace(session, inserts=inserts, conflicting=conflicting, jobs=[])
+        session.jobs.append(job.copy())
+        self._unused.clear()
+
+    def _define(self, path: TablePath, table: Table, if_absent: bool = False) -> None:
+        tables = self._session.tables
+        exists = path in tables and path not in self._dropped
+        if tables.get(path, table) != table and path not in self._unused:
+            self._session.conflicting.add(path)
+        if not (if_absent and exists):
+            tables[path] = table
+            self._own.add(path)
+            self._unused.add(path)
+            self._dropped.discard(path)
+
+    def _create(self, sql: Cursor) -> None:
+        sql.take("OR", "REPLACE")
+        sql.take("OR", "ALTER")
+        sql.take("TEMPORARY")
+        sql.take("MATERIALIZED")
+        if not sql.peek().is_("TABLE", "VIEW", "CATALOG"):
+            return
+        kind, if_absent = sql.next(), sql.take("IF", "NOT", "EXISTS")
+        if kind.is_("TABLE"):
+            self._create_table(sql, if_absent)
+        elif kind.is_("VIEW"):
+            path, names = self._path(sql), _listed_columns(sql)
+            sql.until("AS")
+            sql.take("AS")
+            self._define(path, Table(view=self._query(sql, names)), if_absent)
+        else:
+            name = sql.next().value
+            sql.until("WITH")
+            self._session.catalogs[name] = options(sql) if sql.take("WITH") else {}
+
+    def _create_table(self, sql: Cursor, if_absent: bool) -> None:
         path = self._path(sql)
-        columns = tuple(filter(None, map(_column, sql.items()))) if sql.at("(") else ()
-        table = Table(columns)
-        while sql:
+        items = sql.items() if sql.at("(") else []
+        key = tuple(name for item in items for name in _key(item))
+        table = Table(tuple(filter(None, map(_column, items))), key=key)
+        while sql and not sql.at("AS"):
             if sql.take("WITH"):
-                table = replace(table, options=sql.options())
+                table = replace(table, options=options(sql))
             elif sql.take("LIKE"):
                 table = self._like(table, sql)
-            elif sql.take("AS"):
-                # Columns listed beside a query are merged with its own in clauses we do not follow.
-                table = Table((), table.options, from_query=not columns)
-                self.inserts.append(Insert(path, {}))
-                break
             else:
                 sql.next()
-        if not (if_not_exists and path in self.tables):
-            self.tables[path] = table
+        if not sql.take("AS"):
+            self._define(path, table, if_absent)
+            return
+        # Columns listed beside a query are merged with its own in clauses we do not follow.
+        named_by_query = all(_key(item) and not _column(item) for item in items)
+        table = Table((), table.options, key, from_query=named_by_query)
+        self._define(path, table, if_absent)
+        self._add(Insert(path, {}, self._query(sql)))
 
-    def _like(self, table: Table, sql: _Statement) -> Table:
-        base = self.tables.get(self._path(sql))
+    def _like(self, table: Table, sql: Cursor) -> Table:
+        path = self._path(sql)
         words = [t.value.upper() for item in sql.items() for t in item] if sql.at("(") else []
-        clauses = dict(zip(words[1::2], words[::2], strict=False))
-        if base is None:
-            return Table((), table.options)
+        base = self._session.tables.get(path)
+        like = Like(base or path, dict(zip(words[1::2], words[::2], strict=False)))
+        table = replace(table, like=like)
+        if base and not base.like:
+            return table.completed(lambda _: None)
+        for _ in range(MAX_LIKES):
+            if not (base and base.like and isinstance(base.like.base, Table)):
+                return table
+            base = base.like.base
+        raise SqlError(f"more than {MAX_LIKES} tables are each LIKE the one before")
 
-        def inherits(feature: str) -> bool:
-            return clauses.get(feature, clauses.get("ALL")) != "EXCLUDING"
-
-        kept = [c for c in base.columns if c.metadata is None or inherits("METADATA")]
-        columns = {column.name: column for column in (*kept, *table.columns)}
-        options = base.options if inherits("OPTIONS") else {}
-        return Table(tuple(columns.values()), options | table.options)
-
-    def _alter(self, sql: _Statement) -> None:
+    def _alter(self, sql: Cursor) -> None:
         sql.take("IF", "EXISTS")
         path = self._path(sql)
-        if table := self.tables.get(path):
+        if table := self._session.tables.get(path):
             if sql.take("SET"):
-                self.tables[path] = replace(table, options=table.options | sql.options())
+                self._define(path, replace(table, options=table.options | options(sql)))
             elif sql.take("RENAME", "TO"):
-                self.tables[path._replace(table=sql.name()[-1])] = self.tables.pop(path)
+                self._define(path._replace(table=sql.name()[-1]), self._session.tables.pop(path))
             else:  # Its columns may have moved, and stale positions would give wrong links.
-                self.tables[path] = Table((), table.options)
+                self._define(path, Table((), table.options))
 
 
 def parse_table(ddl: str) -> Table:
     """Returns the table that a SHOW CREATE TABLE answer defines. Raises SqlError."""
     session = Session()
-    session.run(ddl)
+    # The answer for a materialized table lists all its columns, and then repeats its query.
+    materialized = ddl.startswith("CREATE MATERIALIZED")
+    session.run(ddl.partition("\nAS ")[0] if materialized else ddl)
     if len(session.tables) != 1:
         raise SqlError("it does not define one table")
     return session.tables.popitem()[1]
 
 
-def _column(tokens: list[Token]) -> TableColumn | None:
-    name, *rest = tokens
+def options(sql: Cursor) -> dict[str, str]:
+    """Reads the parentheses that come next, and keeps the options that say where the data is."""
+    return named_options(sql.items())
+
+
+def named_options(items: Iterable[list[Token]]) -> dict[str, str]:
+    pairs = (item for item in items if len(item) == 3)
+    return naming_options({key.value: value.value for key, _, value in pairs})
+
+
+def _listed_columns(sql: Cursor) -> tuple[str, ...]:
+    if not sql.at("(") or sql.peek(1).is_(*_QUERY_STARTS):
+        return ()
+    # A nested field, as in `address.city`, is kept whole, and so is no column of the table.
+    return tuple("".join(token.value for token in item) for item in sql.items())
+
+
+def _key(item: list[Token]) -> list[str]:
+    """Returns the columns of the primary key that this entry of a table's schema declares."""
+    sql = Cursor(item)
+    sql.until("PRIMARY")
+    if not sql.take("PRIMARY", "KEY"):
+        return []
+    return [name[0].value for name in sql.items()] if sql.at("(") else [item[0].value]
+
+
+def _column(item: list[Token]) -> TableColumn | None:
+    name, *rest = item
     constraint = name.is_("CONSTRAINT", "PRIMARY", "UNIQUE")
-    if constraint or not rest or rest[0].is_("AS", "FOR"):
+    if constraint or not rest or rest[0].is_("FOR"):
         return None
+    if rest[0].is_("AS"):
+        commented = len(rest) > 3 and rest[-2].is_("COMMENT")
+        return TableColumn(name.value, "", expression=tuple(rest[1:-2] if commented else rest[1:]))
     depths = itertools.accumulate(token.is_("<", "(") - token.is_(">", ")") for token in rest)
     outside = (i for i, depth in enumerate(depths) if depth <= 0)
     end = next((i for i in outside if rest[i].is_(*_AFTER_TYPE)), len(rest))
     words = " ".join(token.value for token in rest[:end])
     kind = re.sub(r" ?([(<]) | (?=[)>,])", r"\1", words).replace("VARCHAR(2147483647)", "STRING")
-    tail = _Statement(rest[end:])
+    tail = Cursor(rest[end:])
     if not tail.take("METADATA"):
         return TableColumn(name.value, kind)
     key = tail.next().value if tail.take("FROM") else name.value
     return TableColumn(name.value, kind, key, tail.take("VIRTUAL"))
-
-
-def _statements(script: str) -> Iterator[tuple[int, list[Token]]]:
-    """Yields each statement's tokens, with the line it starts on."""
-    if len(script) > MAX_LENGTH:
-        raise SqlError(f"it is longer than {MAX_LENGTH >> 20} MB")
-    tokens: list[Token] = []
-    line = first_line = 1
-    for match in _TOKEN.finditer(script + "\n;"):
-        kind, value = str(match.lastgroup), match[0]
-        if kind == "open":
-            raise SqlError(f"line {line}: {value} is never closed")
-        if not tokens:
-            first_line = line
-        line += value.count("\n")
-        if kind in ("text", "name"):
-            tokens.append(Token(kind, value[1:-1].replace(value[0] * 2, value[0])))
-        elif value == ";":
-            yield first_line, tokens
-            tokens = []
-        elif kind != "skip":
-            tokens.append(Token(kind, value))

@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
+from metadata_assets.sources.flink.columns.sql_values import Read
 from metadata_assets.sources.flink.plan import operator_names
 from metadata_assets.sources.flink.plan.descriptions import kind_of
 from metadata_assets.sources.flink.plan.operator_names import Mention
@@ -12,7 +13,7 @@ from metadata_assets.sources.flink.snapshot import JobRun, Operator
 from metadata_assets.sources.flink.tables import connectors
 from metadata_assets.sources.flink.tables.catalogs import Tables
 from metadata_assets.sources.flink.tables.connectors import Dataset, UnknownDataset
-from metadata_assets.sources.flink.tables.ddl import Table, TablePath
+from metadata_assets.sources.flink.tables.definitions import Table, TablePath
 
 _TOPICS = re.compile(r"\[?([\w.-]+(?:[,;] ?[\w.-]+)*)\]?", re.ASCII)
 
@@ -30,6 +31,11 @@ class Endpoint:
     table: Table | None = None
     datasets: list[Dataset] = field(default_factory=list)
     problem: UnknownDataset | None = None
+
+    def field_of(self, dataset: Dataset, column: str) -> str | None:
+        """Returns a column's name in one of the datasets, or None if that has no such field."""
+        name = self.table.stored_name(column) if self.table else column
+        return name and connectors.stored_field(dataset, self.path.table if self.path else "", name)
 
     @contextlib.contextmanager
     def recording_problem(self) -> Iterator[None]:
@@ -85,7 +91,10 @@ def _endpoint(index: int, operator: Operator, mention: Mention) -> Endpoint:
     return Endpoint(index, mention, label or operator.text[:100], dict(operator.hints))
 
 
-def sources(run: JobRun, tables: Tables, known_topics: Collection[str]) -> list[Endpoint]:
+def sources(
+    run: JobRun, tables: Tables, known_topics: Collection[str], reads: Collection[Read]
+) -> list[Endpoint]:
+    """Lists the sources, resolved. `reads` are the tables that the job's SQL reads."""
     operators = run.operators
     ends: dict[int, Endpoint] = {}
     for index, operator in enumerate(operators):
@@ -107,9 +116,24 @@ def sources(run: JobRun, tables: Tables, known_topics: Collection[str]) -> list[
             _resolve_named_source(ends[index], sql or _feeds_sql(operators, index), tables)
     metrics = {vertex.id: vertex.topics for vertex in run.vertices}
     for index, end in ends.items():
+        if end.path and not end.hints and end.mention.naming != "parts":
+            _apply_hidden_hints(end, end.path, tables, reads)
         if not operators[index].feeds and (topics := metrics.get(operators[index].vertex)):
             _apply_metric_topics(end, topics, known_topics)
     return list(ends.values())
+
+
+def _apply_hidden_hints(
+    end: Endpoint, path: TablePath, tables: Tables, reads: Collection[Read]
+) -> None:
+    """Takes a source's OPTIONS hint from the SQL, since only the planner's own scans show one."""
+    hints = {read.hints for read in reads if read.path == path}
+    if len(hints) > 1:
+        end.datasets = []
+        end.problem = UnknownDataset("the job's SQL reads it with different hints")
+    elif any(hints):
+        end.hints, end.datasets = dict(hints.pop()), []
+        end.resolve(path, tables)
 
 
 def _resolve_named_source(end: Endpoint, feeds_sql: bool, tables: Tables) -> None:
@@ -163,6 +187,16 @@ class UnknownTopics(UnknownDataset):
             f"its metrics show {', '.join(metric_spellings)}, where each `_` may be a `.`"
         )
         self.metric_spellings = metric_spellings
+
+
+class ShortName(UnknownDataset):
+    """A sink's operator gives only its table's own name, which any database may have."""
+
+    def __init__(self, name: str, fits: Sequence[TablePath]) -> None:
+        tables = ", ".join(map(str, fits))
+        which = f"{tables} or a temporary table" if fits else "no table that we can see"
+        super().__init__(f"its operator gives only the name `{name}`, which fits {which}")
+        self.fits = fits
 
 
 def sinks(operators: Sequence[Operator]) -> list[Endpoint]:

@@ -8,6 +8,7 @@ import contextlib
 import itertools
 import re
 from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
 from metadata_assets.sources.flink.columns import table_rows
 from metadata_assets.sources.flink.columns.rows import Row
@@ -17,11 +18,34 @@ from metadata_assets.sources.flink.plan.operator_names import Mention
 from metadata_assets.sources.flink.snapshot import JobRun
 from metadata_assets.sources.flink.tables.catalogs import Tables, ends_in
 from metadata_assets.sources.flink.tables.connectors import UnknownDataset
-from metadata_assets.sources.flink.tables.ddl import Insert
-from metadata_assets.sources.flink.tables.endpoints import Endpoint
+from metadata_assets.sources.flink.tables.ddl import Session
+from metadata_assets.sources.flink.tables.definitions import Insert, TablePath
+from metadata_assets.sources.flink.tables.endpoints import Endpoint, ShortName
+
+_QUOTED = r"`((?:[^`]|``)+)`"
+_REFRESH_JOB = re.compile(rf"Materialized_table_{_QUOTED}\.{_QUOTED}\.{_QUOTED}_\w+_refresh_job")
 
 
-def resolve(run: JobRun, sinks: Sequence[Endpoint], trace: Trace, tables: Tables) -> list[Endpoint]:
+class Known(NamedTuple):
+    """What else is known of where a job writes."""
+
+    sinks_in: Collection[str]
+    """The catalogs and databases in which the recipe says that its sinks are."""
+    read: Collection[TablePath | None]
+    """The tables that it reads."""
+
+
+def could_be_started_by(script: Session, sinks: Sequence[Endpoint]) -> bool:
+    """Tells whether these INSERTs are as many as the sinks, and have a table for each named one."""
+    named = [sink.mention for sink in sinks if sink.mention.naming != "none"]
+    return len(script.inserts) == len(sinks) and all(
+        any(_is_named(insert.target, mention) for insert in script.inserts) for mention in named
+    )
+
+
+def resolve(
+    run: JobRun, sinks: Sequence[Endpoint], trace: Trace, tables: Tables, known: Known
+) -> list[Endpoint]:
     """Resolves the sinks. Returns them, with any table written by a sink that stays unknown."""
     listed = _in_job_name(run.name, sinks, tables)
     free = _with_hints(listed, tables.script.inserts) if listed else list(tables.script.inserts)
@@ -57,7 +81,12 @@ def resolve(run: JobRun, sinks: Sequence[Endpoint], trace: Trace, tables: Tables
             pair(sink, target)
 
     for sink in waiting:
-        sink.resolve_by_name(tables)
+        naming, name, platform = sink.mention
+        if naming == "suffix" and (platform == "paimon" or "." not in name):
+            with sink.recording_problem():
+                sink.resolve(_only_table_named(run, sink.mention, tables, known), tables)
+        else:
+            sink.resolve_by_name(tables)
         row = trace.rows[sink.operator or 0]
         if sink.mention.naming == "suffix" and not table_rows.accepts(sink.table, row):
             sink.problem = UnknownDataset(
@@ -72,6 +101,33 @@ def resolve(run: JobRun, sinks: Sequence[Endpoint], trace: Trace, tables: Tables
             unplaced.append(Endpoint(None, Mention("path"), str(target.target), target.hints))
             unplaced[-1].resolve(target.target, tables)
     return [*sinks, *unplaced]
+
+
+def _only_table_named(run: JobRun, mention: Mention, tables: Tables, known: Known) -> TablePath:
+    """Finds the table of a sink that gives only its last name. Raises ShortName.
+
+    That the gateway sees one table of that name is not enough, since it sees no temporary table.
+    """
+    fits = tables.ending_in(mention.name)
+
+    def is_vouched_for(path: TablePath) -> bool:
+        if known.sinks_in:
+            return bool({path.catalog, f"{path.catalog}.{path.database}"} & {*known.sinks_in})
+        is_of_its_platform = mention.platform and tables.platform(path.catalog) == mention.platform
+        return path in tables.script.tables or bool(is_of_its_platform)
+
+    options = list(filter(is_vouched_for, fits))
+    if run.properties.get("job_type") != "BATCH":  # Only a batch job rewrites what it reads.
+        options = [path for path in options if path not in known.read]
+    if len(options) != 1:
+        raise ShortName(mention.name, fits)
+    return options[0]
+
+
+def _is_named(path: TablePath, mention: Mention) -> bool:
+    if mention.naming == "parts":
+        return ", ".join(path) == mention.name
+    return ends_in(path, mention.name)
 
 
 def _hints_disagree(target: Insert, sinks: Sequence[Endpoint], tables: Tables) -> bool:
@@ -92,10 +148,10 @@ def _in_order(first: Endpoint, second: Endpoint, trace: Trace) -> bool:
 
 
 def _fits(sink: Endpoint, row: Row, target: Insert, tables: Tables) -> bool:
-    naming, name, platform = sink.mention
+    naming, _, platform = sink.mention
     path = target.target
     if naming != "none":
-        return ", ".join(path) == name if naming == "parts" else ends_in(path, name)
+        return _is_named(path, sink.mention)
     try:
         table = tables.definition(path)
     except UnknownDataset:
@@ -107,6 +163,8 @@ def _fits(sink: Endpoint, row: Row, target: Insert, tables: Tables) -> bool:
 
 
 def _in_job_name(job_name: str, sinks: Sequence[Endpoint], tables: Tables) -> list[Insert]:
+    if refreshed := _REFRESH_JOB.fullmatch(job_name):
+        return [Insert(TablePath(*(part.replace("``", "`") for part in refreshed.groups())), {})]
     if not job_name.startswith(operator_names.DEFAULT_NAME):
         return []
     names: list[str] = []
