@@ -66,7 +66,7 @@ def set_up() -> Iterator[Demo]:
         }
         schedule = {"schedule": "*/10 * * * *", "history_start": first_day}
         demo.add("Copy a sample DataHub into the catalog", "demo_copy", "datahub", copy, schedule)
-        jobs = {"connection": servers.enter_context(flink.cluster())}
+        jobs = {"connection": servers.enter_context(flink.cluster()), "jobs": flink.SETTINGS}
         sensor = {"sensor_interval_seconds": 10}
         title = "Trace a Flink cluster's jobs down to columns"
         demo.add(title, "demo_flink", "flink", jobs, sensor)

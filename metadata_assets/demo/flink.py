@@ -13,6 +13,9 @@ from metadata_assets.demo.flink_replay import Replay
 LATE_JOB_SECONDS = 90
 """The delay after which one more job is submitted, for the sensor to find."""
 
+SETTINGS = {"*": {"sinks_in": ["hive"]}}
+"""The recipe's `jobs`. The plan of a named job does not say which catalog a sink is in."""
+
 _MYSQL = "'connector' = 'mysql-cdc', 'database-name' = 'shop', 'table-name' = '{}'"
 _TOPIC = "'connector' = 'upsert-kafka', 'topic' = '{}'"
 _JDBC = "'connector' = 'jdbc', 'url' = 'jdbc:{}', 'table-name' = '{}'"

@@ -46,7 +46,7 @@ def stored_jobs(pipeline: str) -> Jobs | None:
     except Error as error:
         log.warning("The Flink jobs of %s are left out of the graph. %s", pipeline, error)
         return None
-    runs = found.newest if found else {}
+    runs = found.flows if found else {}
     return {
         name: StoredJob(runs[name].link, runs[name].lineage or Lineage()) for name in sorted(runs)
     }

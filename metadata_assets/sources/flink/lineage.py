@@ -165,14 +165,14 @@ class Resolution:
             for name, origins in (written or {}).items()
         }
         statements = self._statements(sink)
-        agreeing = [s for s in statements if s and settle.agrees(found, s)]
+        agreeing = [s for s in statements if settle.agrees(found, s)]
         keys: set[SourceColumn] = set()
-        if statements and all(statements) and not agreeing:
+        if statements and not agreeing:
             lineage.differs_from_sql = True
-            found = settle.shared(found, list(filter(None, statements)))
+            found = settle.shared(found, statements)
             if all(traced.doubt != settle.DIFFERS for traced in found.values()):
                 lineage.untraced.append(f"{sink.path}: {settle.DIFFERS}")
-        elif agreeing and all(statements):
+        elif agreeing:
             found = settle.settled(found, agreeing)
             keys = set(frozenset.intersection(*(statement.keys for statement in agreeing)))
         else:
@@ -196,28 +196,28 @@ class Resolution:
         is_jdbc = bool(end.table and end.table.options.get("connector") == "jdbc")
         return is_jdbc and not self._run.operators[source].feeds and end.mention.naming != "parts"
 
-    def _statements(self, sink: Endpoint) -> list[Statement | None]:
-        """Lists the INSERTs into this sink's table, with None for one that is not followed."""
+    def _statements(self, sink: Endpoint) -> list[Statement]:
+        """Lists the INSERTs that may be this sink's, or none unless all of them were followed."""
         table, reaching = sink.table, self._trace.rows[sink.operator or 0].sources
         if not table or not (table.columns or table.from_query):
             return []
-        found: list[Statement | None] = []
-        for insert, result in self._queries:
-            if insert.target != sink.path:
-                continue
-            if not result:
-                found.append(None)
-                continue
-            values = settle.written(insert, result, table)
+        queries = [(insert, r) for insert, r in self._queries if insert.target == sink.path]
+        if not all(result for _, result in queries):
+            return []
+        writes = [settle.written(insert, result, table) for insert, result in queries if result]
+        if len(writes) > 1:  # Flink 2 may have made one union of them.
+            writes.append(settle.together(writes))
+        found = []
+        for values, reads, keys in writes:
             columns = {
                 name: Stated(self._stated(value.origins), value.may_fold, value.is_open)
-                for name, value in (values or {}).items()
+                for name, value in values
             }
-            linked = {read for value in (values or {}).values() for read, _ in value.origins}
-            paths = {None, *(read.path for read in result.reads)}
-            fits = all(self._sources[i].path in paths for i in reaching)
-            fits &= values is not None and all(map(self._readers, linked))
-            found.append(Statement(columns, self._stated(result.keys), fits))
+            linked = {read for _, value in values for read, _ in value.origins}
+            paths = {None, *(read.path for read in reads)}
+            fits = all(self._sources[source].path in paths for source in reaching)
+            fits &= bool(values) and all(map(self._readers, linked))
+            found.append(Statement(columns, self._stated(keys), fits))
         return found
 
     def _readers(self, read: Read) -> list[Endpoint]:

@@ -40,7 +40,7 @@ def read(config: FlinkConfig, context: SourceContext) -> Iterator[Batch]:
     lineages = [run.lineage for run in found.runs if run.lineage]
     datasets = {name for lineage in lineages for name in (*lineage.inputs, *lineage.output_urns)}
     records = [_dataset_key(name) for name in sorted(datasets)]
-    flows = {name: Flow(config, run) for name, run in found.newest.items()}
+    flows = {name: Flow(config, run) for name, run in found.flows.items()}
     for flow in flows.values():
         records += flow.records(found.flink_version)
         context.report.partly_read.update(flow.partly_read())

@@ -137,7 +137,7 @@ def _warn_together(
 
 def _report(found: Snapshot, report: Report) -> None:
     """Reports on each job's newest run, since older runs would repeat its warnings."""
-    jobs = {name: run.lineage for name, run in found.newest.items() if run.lineage}
+    jobs = {name: run.lineage for name, run in found.flows.items() if run.lineage}
     resolved = sum(lineage.resolved for lineage in jobs.values())
     unresolved = [(name, end) for name, lineage in jobs.items() for end in lineage.unresolved]
     outputs = [output for lineage in jobs.values() for output in lineage.outputs]

@@ -157,8 +157,53 @@ class Snapshot(Struct):
         """The newest run of each job, by the job's name."""
         return {run.name: run for run in self.runs}
 
+    @property
+    def flows(self) -> dict[str, JobRun]:
+        """Like `newest`, but each run also has the lineage of the jobs that run beside it.
+
+        A script with several INSERTs starts several jobs of one name, and none replaces another.
+        """
+        by_name: dict[str, list[JobRun]] = {}
+        for run in self.runs:
+            by_name.setdefault(run.name, []).append(run)
+        return {name: _side_by_side(runs) for name, runs in by_name.items()}
+
     def save(self, notes: Notes, name: str) -> None:
         notes.put(_NOTE_PREFIX + name, msgspec.to_builtins(self))
+
+
+def _side_by_side(runs: list[JobRun]) -> JobRun:
+    *earlier, newest = runs
+    of_statement = {r.lineage.statement: r for r in runs if r.lineage}
+    of_statement.pop(None, None)
+
+    def is_beside(run: JobRun) -> bool:
+        is_batch = run.properties.get("job_type") == "BATCH"
+        overlaps = run.end <= 0 or (is_batch and run.end > newest.start)
+        return overlaps or any(run is other for other in of_statement.values())
+
+    others = [run for run in earlier if run.lineage and is_beside(run)]
+    if not others or not newest.lineage:
+        return newest
+    vertices = {vertex.id: vertex for run in (*others, newest) for vertex in run.vertices}
+    lineage = _combined([run.lineage for run in (*others, newest) if run.lineage])
+    return msgspec.structs.replace(newest, vertices=list(vertices.values()), lineage=lineage)
+
+
+def _combined(parts: list[Lineage]) -> Lineage:
+    whole = Lineage()
+    for part in parts:
+        for name, readers in part.inputs.items():
+            whole.inputs[name] = sorted({*whole.inputs.get(name, ()), *readers})
+        for name, columns in part.schemas.items():
+            whole.schemas[name] = whole.schemas.get(name, {}) | columns
+        whole.outputs += [output for output in part.outputs if output not in whole.outputs]
+        whole.unresolved += [end for end in part.unresolved if end not in whole.unresolved]
+        whole.untraced += [line for line in part.untraced if line not in whole.untraced]
+        whole.keys = sorted({*whole.keys, *part.keys})
+        whole.resolved += part.resolved
+        whole.hides_filters |= part.hides_filters
+    return whole
 
 
 def load(notes: Notes, name: str) -> Snapshot | None:

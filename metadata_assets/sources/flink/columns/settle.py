@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from metadata_assets.sources.flink.columns.sql_queries import Result
-from metadata_assets.sources.flink.columns.sql_values import Value
+from metadata_assets.sources.flink.columns.sql_values import Value, merged
 from metadata_assets.sources.flink.snapshot import SourceColumn
 from metadata_assets.sources.flink.tables.definitions import Insert, Table
 
@@ -40,17 +40,27 @@ class Statement(NamedTuple):
     """Whether it reads all that reaches the sink, and takes values only from the job's sources."""
 
 
-def written(insert: Insert, result: Result, table: Table) -> dict[str, Value] | None:
-    """Gives each of the table's columns its value, or returns None if the widths differ."""
+def written(insert: Insert, result: Result, table: Table) -> Result:
+    """Gives a query's result the columns of its table, or none if the widths differ."""
     if table.from_query:
-        return dict(result.columns)
+        return result
     stored = [column.name for column in table.columns if not column.virtual]
     listed = insert.query.names if insert.query else ()
     names = [name for name in listed or stored if name not in insert.static]
     if len(names) != len(result.columns) or not set(names) <= set(stored):
-        return None
-    values = (value for _, value in result.columns)
-    return dict.fromkeys(stored, Value()) | dict(zip(names, values, strict=True))
+        return result._replace(columns=[])
+    values = dict(zip(names, (value for _, value in result.columns), strict=True))
+    return result._replace(columns=[(name, values.get(name, Value())) for name in stored])
+
+
+def together(results: Sequence[Result]) -> Result:
+    """Returns the union of what several INSERTs write to one table."""
+    rows = zip(*(result.columns for result in results), strict=False)
+    return Result(
+        [(same[0][0], merged(value for _, value in same)) for same in rows],
+        frozenset().union(*(result.reads for result in results)),
+        frozenset().union(*(result.keys for result in results)),
+    )
 
 
 def agrees(plan: Mapping[str, Traced], statement: Statement) -> bool:

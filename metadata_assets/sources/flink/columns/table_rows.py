@@ -95,7 +95,7 @@ def _width(table: Table) -> int:
 
 
 def written(table: Table, row: Row, casts_all: bool) -> dict[str, Origins] | None:
-    """Returns the origins of each column of a sink's table, or None if positions are unknown.
+    """Returns the origins of each stored column of a sink, or None if positions are unknown.
 
     Flink casts literals when it converts a row to the table's types, and then uses the table's
     names. Flink 2 `casts_all` of them, and Flink 1 only those of another type than their column.
@@ -104,7 +104,6 @@ def written(table: Table, row: Row, casts_all: bool) -> dict[str, Origins] | Non
         return {field.name: field.origins for field in row.fields}
     row = row.at_width(_width(table))
     physical = [column for column in table.columns if column.metadata is None]
-    metadata = [c for c in table.columns if c.metadata is not None and not c.virtual]
     if not physical or not row.exact or not accepts(table, row):
         return None
     converted = [c.name for c in physical] == row.names[: len(physical)]
@@ -113,9 +112,4 @@ def written(table: Table, row: Row, casts_all: bool) -> dict[str, Origins] | Non
         found[column.name] = (_is_time(column) and field.if_timestamp) or field.origins
         if field.from_cast and converted and (casts_all or not _TYPE_OF_LITERAL.match(column.type)):
             found[column.name] = constants.MAYBE_FOLDED
-    # Metadata comes last, in the connector's order and under the connector's keys.
-    rest = {field.name: field.origins for field in row.fields[len(physical) :]}
-    for column in metadata:
-        keys = [*rest] if len(metadata) == 1 else [column.metadata, column.name]
-        found[column.name] = next((rest[key] for key in keys if key in rest), rows.NOT_SHOWN)
     return found

@@ -110,13 +110,14 @@ _LEGACY_KEYS = {
     **{f"connector.{key}": key for key in ("path", "topic", "url", "table-name", "index")},
 }
 _URL_SETTING = re.compile(r"[?&;:](databaseName|database|db|currentSchema|schema)=([^&;,]+)", re.I)
+_SCHEMA_SETTING = "?schema="
 _WAREHOUSE_PATH = re.compile(r"/([^/]+)\.db/([^/]+)/?$")
 _KINESIS_ARN = re.compile(r"arn:[^:]+:kinesis:([^:]+):\d*:stream/(.+)")
 _TOPIC = re.compile(r"[A-Za-z0-9._-]+")
 # The placeholders of shells, Kubernetes, Jinja, Python, Maven and sed. A SQL table's name may hold
 # a `$` of its own, as `V$SESSION` does.
 _VARIABLE = re.compile(
-    r"(?:\$[{(]|\{\{? *|%\(|(?<![A-Za-z0-9])\$(?=[A-Za-z_])|(?=@\w+@|<\w+>|%[A-Za-z_]{3,}%).)"
+    r"(?:\$[{(]|\{\{ *|\{(?=\w+\})|%\(|(?<![A-Za-z0-9])\$(?=[A-Za-z_])|(?=@\w+@|<\w+>|%[A-Za-z_]{3,}%).)"
     r"([A-Za-z_.][\w.]*(?=[ }):])|[A-Za-z_]\w*)|\$\{|\{\{"
 )
 _NOT_A_NAME = re.compile(r"[*+?|\\^\[\](){},]")
@@ -133,7 +134,7 @@ def naming_options(options: Options) -> dict[str, str]:
 
 
 def _url_without_credentials(url: str) -> str:
-    """Rewrites any dialect's JDBC URL as `jdbc:dialect:///database/schema`."""
+    """Rewrites any dialect's JDBC URL as `jdbc:dialect:///database?schema=name`."""
     if not (dialect := re.match(r"jdbc:(\w+):", url)):
         return f"${{{variable[1] or ''}}}" if (variable := _VARIABLE.match(url)) else ""
     settings = {key.lower(): value for key, value in _URL_SETTING.findall(url)}
@@ -144,7 +145,7 @@ def _url_without_credentials(url: str) -> str:
         (settings[k] for k in ("databasename", "database", "db") if k in settings), database
     )
     schema = settings.get("currentschema") or settings.get("schema", "")
-    return f"jdbc:{dialect[1]}:///{database}/{schema}"
+    return f"jdbc:{dialect[1]}:///{database}{_SCHEMA_SETTING}{schema}"
 
 
 def _path_without_credentials(path: str) -> str:
@@ -231,7 +232,7 @@ def _pulsar_topic(topic: str) -> str:
 def _jdbc(options: Options) -> Dataset:
     url = options.get("url", "")
     dialect = dialect_of(url)
-    database, _, schema = url.partition(":///")[2].partition("/")
+    database, _, schema = url.partition(":///")[2].partition(_SCHEMA_SETTING)
     written = options.get("table-name", "")
     if not written or "(" in written:
         raise UnknownDataset("its `table-name` is missing or is a query")

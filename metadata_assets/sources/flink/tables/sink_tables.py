@@ -36,11 +36,19 @@ class Known(NamedTuple):
 
 
 def could_be_started_by(script: Session, sinks: Sequence[Endpoint]) -> bool:
-    """Tells whether these INSERTs are as many as the sinks, and have a table for each named one."""
+    """Tells whether these INSERTs can make this many sinks, and have a table for each named one."""
     named = [sink.mention for sink in sinks if sink.mention.naming != "none"]
-    return len(script.inserts) == len(sinks) and all(
+    return len(_distinct(script.inserts)) <= len(sinks) <= len(script.inserts) and all(
         any(_is_named(insert.target, mention) for insert in script.inserts) for mention in named
     )
+
+
+def _distinct(inserts: Sequence[Insert]) -> list[Insert]:
+    """Keeps the first INSERT into each table, since Flink 2 gives them one sink."""
+    first: dict[object, Insert] = {}
+    for insert in inserts:
+        first.setdefault((insert.target, *sorted(insert.hints.items())), insert)
+    return list(first.values())
 
 
 def resolve(
@@ -49,6 +57,8 @@ def resolve(
     """Resolves the sinks. Returns them, with any table written by a sink that stays unknown."""
     listed = _in_job_name(run.name, sinks, tables)
     free = _with_hints(listed, tables.script.inserts) if listed else list(tables.script.inserts)
+    if len(_distinct(free)) == len(sinks):
+        free = _distinct(free)
     waiting = sorted(sinks, key=lambda sink: len(_earlier(sink, trace)))
 
     def fits(sink: Endpoint, target: Insert) -> bool:

@@ -104,14 +104,18 @@ class Cursor:
         return taken
 
 
+def pieces(script: str) -> Iterator[tuple[str, str]]:
+    """Yields the kind and the text of each token, comment (`skip`) and unclosed quote (`open`)."""
+    return ((str(match.lastgroup), match[0]) for match in _TOKEN.finditer(script))
+
+
 def statements(script: str) -> Iterator[tuple[int, list[Token]]]:
     """Yields each statement's tokens, with the line it starts on."""
     if len(script) > MAX_LENGTH:
         raise SqlError(f"it is longer than {MAX_LENGTH >> 20} MB")
     tokens: list[Token] = []
     line = first_line = 1
-    for match in _TOKEN.finditer(script + "\n;"):
-        kind, value = str(match.lastgroup), match[0]
+    for kind, value in pieces(script + "\n;"):
         if kind == "open":
             raise SqlError(f"line {line}: {value} is never closed")
         if not tokens:
