@@ -6,6 +6,7 @@ A path is a recording or a folder of them, by default the tests' own.
 Both read the same replayed cluster and gateway. A dataset is right only under the URN that
 DataHub's own source for its platform gives it. Ours runs with `operator_granularity: sink`.
 Where a recording has its jobs' scripts, ours gets those by `sql_files`, and no gateway.
+Otherwise `sinks_in` names its catalogs.
 """
 
 import argparse
@@ -43,7 +44,8 @@ def official_aspects(connection, **settings):
 
 def scan(recording, cluster):
     if not all("script" in entry for entry in recording["jobs"]):
-        return harness.Scanned(cluster.connection, operator_granularity="sink")
+        jobs = harness.in_its_catalogs(recording)
+        return harness.Scanned(cluster.connection, operator_granularity="sink", jobs=jobs)
     with tempfile.TemporaryDirectory() as folder:
         connection = {"rest_api_url": cluster.url}
         return harness.with_scripts(

@@ -37,7 +37,7 @@ def _check(config: FlinkConfig, context: SourceContext) -> Iterator[Finding]:
         )
         yield Finding("Flink SQL Gateway", "warning", message)
     if any(settings.sql_files for settings in config.jobs.values()):
-        yield probe("SQL files", lambda: f"{sum(map(len, Scripts(config).files.values()))} read")
+        yield probe("SQL files", lambda: f"{sum(map(len, Scripts(config).files.values()))} found")
 
 
 def _count_jobs(config: FlinkConfig, cluster: rest.Cluster) -> str:

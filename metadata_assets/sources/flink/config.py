@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, StrictInt, StrictStr, field_validator, model_validator
 
 from metadata_assets.core.config.base import Config, Environment, Pattern, Secret, Url, suggest
 from metadata_assets.sources.base import SourceConfig
@@ -79,7 +79,7 @@ class JobFacts(Config):
     sql_files: tuple[Name, ...] = ()
     """The job's SQL scripts, as paths or globs, in the order they run. `{name}` and `{namespace}`
     stand for the job's."""
-    sql_variables: dict[Name, str | int | float] = Field(default_factory=dict)
+    sql_variables: dict[Name, StrictStr | StrictInt] = Field(default_factory=dict)
     """Values for the `${NAME}`, `$NAME`, `$(NAME)` and `{{ NAME }}` in its scripts."""
     sinks_in: tuple[Name, ...] = ()
     """The catalogs, or `catalog.database`, that hold the tables it writes. It lets the gateway

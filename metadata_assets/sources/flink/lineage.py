@@ -59,8 +59,11 @@ class Resolution:
         self._config, self._run = config, run
         self._is_flink_1 = flink_version.startswith("1.")
         self._has_sql = bool(tables.script.inserts)
-        self._queries = _traced_queries(tables)
-        reads = {read for _, result in self._queries if result for read in result.reads}
+        sinks = endpoints.sinks(run.operators)
+        inserts = [i for i in tables.script.inserts if sink_tables.may_write(sinks, i.target)]
+        self._queries = [(insert, _traced(insert, tables)) for insert in inserts]
+        results = [result for _, result in self._queries if result]
+        reads = {r for result in results for r in result.reads if len(results) == len(inserts)}
         sources = endpoints.sources(run, tables, topics, reads)
         self._sources = {end.operator or 0: end for end in sources}
         read = {index: end.table for index, end in self._sources.items()}
@@ -71,7 +74,6 @@ class Resolution:
             if end.datasets
         }
         # A row's width helps to name its sink, and a sink's table helps to find what feeds it.
-        sinks = endpoints.sinks(run.operators)
         unknown = {end.operator or 0: None for end in sinks}
         first = trace.Trace(run.operators, read, unknown, first_reader)
         places = [p for entry in config.settings_for(run.name).values() for p in entry.sinks_in]
@@ -263,13 +265,9 @@ class Resolution:
         ]
 
 
-def _traced_queries(tables: Tables) -> list[tuple[Insert, sql_queries.Result | None]]:
-    """Traces each INSERT of the job's SQL. One that is not followed leaves it all to the plan."""
-    found = []
-    for insert in tables.script.inserts:
-        try:
-            result = sql_queries.trace(insert.query, tables.definition) if insert.query else None
-        except (SqlError, UnknownDataset):
-            result = None
-        found.append((insert, result))
-    return found
+def _traced(insert: Insert, tables: Tables) -> sql_queries.Result | None:
+    """Traces an INSERT's query. One that is not followed leaves it all to the plan."""
+    try:
+        return sql_queries.trace(insert.query, tables.definition) if insert.query else None
+    except (SqlError, UnknownDataset):
+        return None

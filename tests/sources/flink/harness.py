@@ -41,6 +41,11 @@ class Scanned:
         return lineage
 
 
+def in_its_catalogs(recording):
+    """The recipe's `jobs` for a cluster whose jobs write no temporary table."""
+    return {"*": {"sinks_in": list(recording["catalogs"])}}
+
+
 def with_scripts(recording, connection, folder, **settings):
     """Scans with each recorded job's script in a file that is named after the job."""
     for entry in recording["jobs"]:

@@ -29,7 +29,7 @@ def table_row(index: int, table: Table) -> Row:
 
 
 def scanned(index: int, text: str, table: Table, vocabulary: Collection[str], reader: str) -> Row:
-    """Makes the row of a scan. `reader` is the text of the only operator after it, or empty."""
+    """Makes the row of a scan. `reader` is the text of an operator that surely reads it, or empty."""
     whole = table_row(index, table)
     listed = attribute(text, "fields")
     if listed is None:

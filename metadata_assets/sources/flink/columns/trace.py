@@ -172,9 +172,8 @@ class Trace:
                 for row in joins.lookup(Operation(text, both, self._vocabulary), table):
                     yield row._replace(has_required=table.has_required_column)
         elif index in self._read:
-            after = [op.text for op in self._operators if index in op.possible_feeders]
-            only = after[0] if len(after) == 1 else ""
-            yield table_rows.scanned(reader, text, table, self._vocabulary, only)
+            after = next((op.text for op in self._operators if op.possible_feeders == {index}), "")
+            yield table_rows.scanned(reader, text, table, self._vocabulary, after)
         elif index in self._written and inputs:
             yield self._delivered(index, inputs[0])
         elif index in self._in_connector:

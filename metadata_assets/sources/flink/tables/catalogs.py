@@ -37,6 +37,11 @@ class CatalogFailure(UnknownDataset):
 class _MaterializedTableError(Exception):
     """SHOW CREATE TABLE failed because the table is a materialized one."""
 
+    @property
+    def has_no_statement(self) -> bool:
+        """Whether this is Flink 1.20, which can show only such a table's columns."""
+        return "cannot be cast" in str(self)
+
 
 class Catalogs:
     """The gateway's catalogs and tables. Answers are cached and shared between threads."""
@@ -74,11 +79,11 @@ class Catalogs:
     def _describe(self, name: str) -> Table | None:
         try:
             rows = self._rows(f"SHOW CREATE TABLE {name}")
-        except _MaterializedTableError:
-            rows = self._rows(f"SHOW CREATE MATERIALIZED TABLE {name}")
-            if not rows:  # Flink 1.20 shows only its columns.
+        except _MaterializedTableError as error:
+            if error.has_no_statement:
                 columns = self._rows(f"DESCRIBE {name}")
                 return Table(tuple(TableColumn(row[0], row[1]) for row in columns))
+            rows = self._rows(f"SHOW CREATE MATERIALIZED TABLE {name}")
         return ddl.parse_table(rows[0][0]) if rows else None
 
     def ending_in(self, name: str) -> list[TablePath]:
@@ -103,7 +108,7 @@ class Catalogs:
             return self.gateway.rows(*statements) if self.gateway else []
         except StatementFailed as failure:
             if statements[0].startswith("SHOW CREATE TABLE") and _MATERIALIZED.search(str(failure)):
-                raise _MaterializedTableError from None
+                raise _MaterializedTableError(failure) from None
             if failure.absent:
                 return []
             raise CatalogFailure(f"{statements[0]} failed: {failure}") from None

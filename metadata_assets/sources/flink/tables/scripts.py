@@ -45,6 +45,7 @@ class Scripts:
         """Reads each file that is not named after a job, so that a wrong one is always found."""
         self._config = config
         self._sessions: dict[object, Session] = {}
+        self._deployed: dict[object, Found] = {}
         self.files: dict[str, list[Path]] = {}
         """The files of each pattern. One with `{name}` or `{namespace}` has those of all jobs."""
         for key, settings in config.jobs.items():
@@ -69,7 +70,11 @@ class Scripts:
         session = self._session(files, variables)
         # Files that the recipe names for this job win over what was found by itself.
         if run.scripts and not session.inserts:
-            session = _with_deployed(session, run.scripts, variables, missing)
+            key = (*sorted(variables.items()), *files, run.scripts)
+            if key not in self._deployed:
+                self._deployed[key] = _with_deployed(session, run.scripts, variables)
+            session, unreadable = self._deployed[key]
+            missing += unreadable
         return Found(_for_job(session, run.name), missing)
 
     def _variables(self, job_name: str, run: JobRun | None) -> dict[str, str]:
@@ -147,21 +152,24 @@ def _after(before: Session, file: _File, variables: Variables) -> Session:
         raise UsageError(f"{file.path}: cannot read it: {error.strerror}.") from None
     except ValueError as error:
         raise UsageError(f"{file.path}: {str(error).rstrip('.')}.") from None
-    if file.is_shared:
-        started = session.jobs[len(before.jobs) :]
+    started = session.jobs[len(before.jobs) :]
+    if not started:  # A glob may list a job's tables after the job.
+        new = {path: table for path, table in session.tables.items() if path not in before.tables}
+        session.jobs = [
+            replace(job, tables=new | job.tables, catalogs=session.catalogs) for job in session.jobs
+        ]
+    elif file.is_shared:
         session.inserts = list(before.inserts)
         session.jobs = before.jobs + [replace(j, is_shared=True) for j in started if j.job_name]
     return session
 
 
-def _with_deployed(
-    base: Session, scripts: Sequence[str], variables: Variables, missing: list[str]
-) -> Session:
+def _with_deployed(base: Session, scripts: Sequence[str], variables: Variables) -> Found:
     """Adds a deployment's scripts. A ConfigMap has them in no order, and may have other jobs'.
 
     So those that only define tables run first, and each of the others runs by itself after them.
     """
-    merged = base
+    merged, missing = base, []
     for script in sorted(scripts, key=lambda script: bool(_STARTS_A_JOB.search(script))):
         session = base.copy()
         try:
@@ -181,7 +189,7 @@ def _with_deployed(
         merged.conflicting |= session.conflicting | differing
         merged.tables |= session.tables
         merged.catalogs |= session.catalogs
-    return merged
+    return Found(merged, missing)
 
 
 def _for_job(session: Session, name: str) -> Session:

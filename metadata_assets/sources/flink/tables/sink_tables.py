@@ -43,6 +43,10 @@ def could_be_started_by(script: Session, sinks: Sequence[Endpoint]) -> bool:
     )
 
 
+def may_write(sinks: Sequence[Endpoint], path: TablePath) -> bool:
+    return any(sink.mention.naming == "none" or _is_named(path, sink.mention) for sink in sinks)
+
+
 def _distinct(inserts: Sequence[Insert]) -> list[Insert]:
     """Keeps the first INSERT into each table, since Flink 2 gives them one sink."""
     first: dict[object, Insert] = {}

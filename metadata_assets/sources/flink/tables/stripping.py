@@ -21,7 +21,9 @@ def stripped(script: str) -> str:
         if kind == "open":  # What follows cannot be told from a string.
             statements[-1] = [(kind, text)]
             break
-        statements[-1].append((kind, "\n" * text.count("\n") or " ") if kind == "skip" else (kind, text))
+        statements[-1].append(
+            (kind, "\n" * text.count("\n") or " ") if kind == "skip" else (kind, text)
+        )
         if (kind, text) == ("mark", ";"):
             statements.append([])
     return "".join(map(_statement, statements))
@@ -38,7 +40,11 @@ def _statement(pieces: list[tuple[str, str]]) -> str:
         if texts[sign] != "=" or {pieces[key][0], pieces[value][0]} != {"text"}:
             continue
         name, content = texts[key][1:-1], texts[value][1:-1]
-        safe = [without_secrets(content)] if name == _JOB_NAME else naming_options({name: content}).values()
+        safe = (
+            [without_secrets(content)]
+            if name == _JOB_NAME
+            else naming_options({name: content}).values()
+        )
         for text in safe:
             kept[key], kept[value] = texts[key], f"'{text}'"
     return "".join(kept)

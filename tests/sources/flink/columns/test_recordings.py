@@ -1,10 +1,13 @@
 """Lineage from the recorded answers of real clusters."""
 
+import string
+
 import pytest
 
+from benchmarks.flink_generator import scripts
 from benchmarks.flink_generator.jobs import generate
 from metadata_assets.demo.flink_replay import Replay
-from tests.sources.flink import harness, recordings
+from tests.sources.flink import fleet, harness, recordings
 
 # The jobs with links that a plan does not give away. They are left out, and never guessed.
 UNTRACEABLE = {
@@ -14,6 +17,9 @@ UNTRACEABLE = {
     "view_on_both_sides": "nothing tells a shared input from another with the same column names",
     "reused_right_side": "as view_on_both_sides",
     "window_join_with_other_aliases": "Flink drops the aliases of both sides' bounds",
+    "window_join": "it has the plan of window_join_with_other_aliases",
+    "window_join_with_a_renamed_key": "as window_join_with_other_aliases",
+    "equality_filter": "on Flink 2.3, `gate` and `7 AS gate` have one plan",
     "like_named_sides": "without operator numbers, nothing tells a join's left from its right",
     "paimon_append_and_lookup": "the planner turns COUNT(key) into COUNT(*)",
     "plain_copies": "Flink 2.3 does not show a projection that is pushed into a JDBC scan",
@@ -22,28 +28,35 @@ UNTRACEABLE = {
     "first_row_number": "the first row's number and the literal 1 have one plan",
     "operators_without_a_description": "the operators that replace its join list no columns",
 }
-# The one wrong link. The join makes the two sides' bounds equal, and the plan names neither.
-LEFT_FOR_RIGHT = {
-    "window_join_with_other_aliases: wrong datagen:fleet.taps#ts > blackhole:mart.right_bound#opens"
-}
 # The column links that are found, the incomplete columns without a warning, and the complete
 # columns with one.
 SCORES = {
-    "basics-1.19.3": (242, 0, 1),
-    "basics-1.20.5": (242, 0, 1),
-    "basics-2.3.0": (242, 0, 1),
-    "causes-1.20.3": (91, 0, 0),
-    "causes-2.3.0": (84, 0, 1),
-    "first-1.20.3": (114, 0, 0),
-    "first-2.3.0": (107, 0, 1),
+    "basics-1.19.3": (240, 0, 1),
+    "basics-1.20.5": (240, 0, 1),
+    "basics-2.3.0": (240, 0, 1),
+    "causes-1.20.3": (88, 0, 0),
+    "causes-2.3.0": (80, 0, 1),
+    "first-1.20.3": (111, 0, 0),
+    "first-2.3.0": (104, 0, 1),
     "generated-1.20.3": (98, 0, 1),
     "generated-2.3.0": (64, 0, 0),
-    "hard-1.20.3": (22, 1, 6),
-    "hard-2.3.0": (43, 1, 6),
-    "second-1.20.3": (87, 1, 0),
-    "second-2.3.0": (88, 0, 0),
+    "hard-1.20.3": (21, 0, 6),
+    "hard-2.3.0": (42, 0, 6),
+    "second-1.20.3": (86, 0, 0),
+    "second-2.3.0": (87, 0, 0),
     "third-1.20.3": (55, 0, 0),
     "third-2.3.0": (57, 0, 1),
+}
+# What the recorded scripts' variables stand for, as far as names go.
+VARIABLES = {
+    "kafka": "'connector'='kafka'",
+    "upsert": "'connector'='upsert-kafka'",
+    "jdbc": "'connector'='jdbc', 'url'='jdbc:postgresql://h/depot'",
+    "files": "'connector'='filesystem'",
+    "blackhole": "'connector'='blackhole'",
+    "data": "file:///data",
+    "postgres": "jdbc:postgresql://h",
+    "login": "'username'='me'",
 }
 
 
@@ -55,18 +68,48 @@ def scan(name, *cases, **settings):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", recordings.names())
 def test_all_that_the_answers_identify_is_found_and_nothing_else(name):
-    scanned = scan(name, operator_granularity="sink")
-    counts, faults = harness.score(recordings.load(name), scanned.found())
-    warned, _ = harness.score_warnings(recordings.load(name), scanned)
+    recording = recordings.load(name)
+    scanned = scan(name, operator_granularity="sink", jobs=harness.in_its_catalogs(recording))
+    counts, faults = harness.score(recording, scanned.found())
+    warned, _ = harness.score_warnings(recording, scanned)
 
     def excused(fault):
         case, _, fact = fault.partition(": ")
         return case in UNTRACEABLE and fact.startswith("missed") and "#" in fact
 
-    assert {fault for fault in faults if not excused(fault)} <= LEFT_FOR_RIGHT
+    assert [fault for fault in faults if not excused(fault)] == []
     score = counts["columns", "right"], warned["warnings", "silent"], warned["warnings", "needless"]
     assert score == SCORES[name]
     assert scanned.report.failures == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [n for n in recordings.names() if n[:3] not in ("bas", "gen")])
+def test_with_its_script_no_job_misses_a_link_under_any_name(name, tmp_path):
+    recording, cases = recordings.load(name), fleet.cases(name.partition("-")[0])
+    recording["jobs"] = [job for job in recording["jobs"] if "sql" in cases[job["case"]]]
+    for job in recording["jobs"]:
+        job["job"]["name"] = job["case"]
+        sql = string.Template(cases[job["case"]]["sql"]).substitute(VARIABLES)
+        job["script"] = f"USE hub.fleet;\n{sql}"
+    with Replay(recording) as cluster:
+        scanned = harness.with_scripts(
+            recording, cluster.connection, tmp_path, operator_granularity="sink"
+        )
+    assert harness.score(recording, scanned.found())[1] == []
+
+
+@pytest.mark.parametrize("file", sorted(recordings.FOLDER.glob("scripts/*")), ids=lambda f: f.stem)
+def test_generated_jobs_need_only_their_scripts(file, tmp_path):
+    recording = recordings.load(f"scripts/{file.stem}")
+    with Replay(recording) as cluster:
+        scanned = harness.with_scripts(
+            recording, {"rest_api_url": cluster.url}, tmp_path, operator_granularity="sink"
+        )
+    assert (harness.score(recording, scanned.found())[1], scanned.report.warnings) == ([], [])
+    for job in recording["jobs"]:
+        number = int(job["case"].removeprefix("job"))
+        assert scripts.generate(recording["seed"], number).expected == job["expected"]
 
 
 @pytest.mark.parametrize(("name", "seed"), [("generated-1.20.3", 7001), ("generated-2.3.0", 48151)])
@@ -86,7 +129,7 @@ def test_the_columns_that_a_job_only_joins_on_are_published():
 
 
 def test_a_windows_bound_is_a_time_whatever_it_was_computed_from():
-    recording = recordings.load("causes-1.20.3", "window_join")
+    recording = recordings.load("causes-1.20.3", "window_ranks")
     [taps] = (table for table in recording["tables"] if table[2] == "taps")
     assert "`ts` TIMESTAMP(3)" in taps[3]
     taps[3] = taps[3].replace("`ts` TIMESTAMP(3)", "`ts` BIGINT")

@@ -113,7 +113,7 @@ def test_two_scans_of_one_table_with_the_same_filter_agree_on_its_column():
         return f"{chain} -> [{number + 1}]:Calc(select=[note], where=[(id = 5)])"
 
     join = "[7]:Join(joinType=[InnerJoin], where=[(note = note0)], select=[note, note0])"
-    calc = "[8]:Calc(select=[CAST(5 AS BIGINT) AS id, note])"
+    calc = "[8]:Calc(select=[CAST(5 AS BIGINT) AS five, note])"
     entry = job("insert-into_hub.db.b", join, calc, WRITER)
     nodes = entry["job"]["plan"]["nodes"]
     nodes[0]["inputs"] = [{"id": "left"}, {"id": "right"}]

@@ -222,7 +222,7 @@ kafka_metadata_order:
     INSERT INTO mart.marked SELECT a, part, off FROM marks
   datasets: {marks: "kafka:marks"}
   writes:
-    marked: {from: marks, a: marks.a, second_: marks.part, third_: marks.off}
+    marked: {from: marks, a: marks.a}
 
 jdbc_columns_reordered:
   sql: |

@@ -135,7 +135,7 @@ unnest_and_json:
     INSERT INTO mart.readings SELECT car, k, v, s.name, p.pos.lat, JSON_VALUE(body, '$$.engine'), JSON_OBJECT('car' VALUE car, 'part' VALUE part)
     FROM pings p CROSS JOIN UNNEST(readings) AS r(k, v) CROSS JOIN UNNEST(stops) AS s(name, wait)
   writes:
-    readings: {from: pings, car: pings.car, sensor: pings.readings, reading: pings.readings, stop: pings.stops, lat: pings.pos, engine: pings.body, doc: pings.car pings.part}
+    readings: {from: pings, car: pings.car, sensor: pings.readings, reading: pings.readings, stop: pings.stops, lat: pings.pos, engine: pings.body, doc: pings.car}
 
 metadata_columns:
   sql: |
@@ -144,7 +144,7 @@ metadata_columns:
     INSERT INTO mart.forwarded SELECT sent, body, headers, car FROM pings
   datasets: {forwarded: "kafka:forwarded"}
   writes:
-    forwarded: {from: pings, stamp: pings.sent, body: pings.body, h: pings.headers, car: pings.car}
+    forwarded: {from: pings, body: pings.body, car: pings.car}
 
 two_lookups:
   sql: |

@@ -100,7 +100,7 @@ constructors:
     INSERT INTO mart.docs SELECT ROW(car, lon), MAP['body', body], ARRAY[lon, readings['oil']], stops[1].name, FLOOR(CAST(sent AS TIMESTAMP(3)) TO DAY),
       COALESCE(TRY_CAST(body AS INT), IF(car IS NULL, -1, CARDINALITY(stops))) FROM (SELECT *, p.pos.lon AS lon FROM pings p)
   writes:
-    docs: {from: pings, r: pings.car pings.pos, m: pings.body, l: pings.pos pings.readings, first_stop: pings.stops, day_of: pings.sent, n: pings.body pings.car pings.stops}
+    docs: {from: pings, r: pings.car pings.pos, m: pings.body, l: pings.pos pings.readings, first_stop: pings.stops, n: pings.body pings.car pings.stops}
 
 table_function:
   sql: |

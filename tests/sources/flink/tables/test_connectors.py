@@ -97,7 +97,25 @@ def test_other_connectors(connector, options, datasets):
     ("connector", "options", "reason"),
     [
         ("kafka", {"topic-pattern": "a.*"}, "no `topic` option"),
-        ("kafka", {"topic": "${TOPIC}"}, "variable"),
+        *(
+            (connector, {key: f"{start}{spelling}"}, "variable")
+            for connector, key, start in [("kafka", "topic", ""), ("filesystem", "path", "s3://b/")]
+            for spelling in (
+                "${T}",
+                "$T",
+                "$(T)",
+                "{{ t }}",
+                "{t}",
+                "%(t)s",
+                "%TOPIC%",
+                "@t@",
+                "<t>",
+            )
+        ),
+        ("kafka", {"topic": "out$T"}, "not a name that Kafka allows"),
+        ("jdbc", {"url": "$JDBC_URL", "table-name": "t"}, "variable"),
+        ("jdbc", {"url": "jdbc:mysql://h/$DB", "table-name": "t"}, "variable"),
+        ("jdbc", {"url": "jdbc:mysql://h/d", "table-name": "t_$STAGE"}, "variable"),
         ("mysql-cdc", CDC | {"table-name": "orders_[0-9]+"}, "is a pattern"),
         ("elasticsearch-7", {"index": "logs-{ts|yyyy}"}, "is a pattern"),
         ("sqlserver-cdc", CDC | {"table-name": "dbo.a,dbo.b"}, "or a list"),

@@ -81,10 +81,11 @@ def test_the_forms_of_a_datastream_job(sink):
     assert found["edges"] == {"kafka:web.clicks.v1 > kafka:out.v1"}
 
 
-def test_a_short_name_counts_only_while_it_is_unique():
-    writer = job("j", scan_of("hub.db.a"), "b[2]: Writer")
-    assert scan(writer).only_job()["outputs"] == {"kafka:b"}
-    scanned = scan(writer, tables=[table("hub.other.b", {"connector": "print"})])
+def test_a_short_name_counts_only_where_the_recipe_says_that_sinks_are():
+    writer, in_hub = job("j", scan_of("hub.db.a"), "b[2]: Writer"), {"j": {"sinks_in": ["hub"]}}
+    assert scan(writer).only_job()["outputs"] == set()
+    assert scan(writer, jobs=in_hub).only_job()["outputs"] == {"kafka:b"}
+    scanned = scan(writer, tables=[table("hub.other.b", {"connector": "print"})], jobs=in_hub)
     assert scanned.only_job()["outputs"] == set()
     assert "fits hub.db.b, hub.other.b" in scanned.report.failed_checks["lineage_resolved"].message
     assert scanned.figures["lineage_resolved"] == 0.5
