@@ -11,6 +11,7 @@ from tests.services.browser import browser_page
 from tests.services.gms import GMS, ChangeLog
 from tests.services.gms.tls import Certificates
 from tests.services.kafka import kafka_broker
+from tests.services.kubernetes import kubernetes_server
 from tests.services.mysql import mariadb_server, mysql_server
 from tests.services.official import official_client
 from tests.services.postgres import postgres_server
@@ -31,7 +32,7 @@ settings.register_profile(
 settings.load_profile("repeatable")
 
 SERVERS = {"mysql", "mariadb", "postgres", "kafka", "redis"}
-SLOW_FIXTURES = SERVERS | {"database", "official", "page", "flink"}
+SLOW_FIXTURES = SERVERS | {"database", "official", "page", "flink", "api_server"}
 
 
 @pytest.hookimpl(tryfirst=True)  # Before `-m` selects by marker.
@@ -65,7 +66,7 @@ def pytest_runtest_makereport(item, call):
 def isolated_environment(tmp_path, monkeypatch):
     """Keep a test away from the developer's own state, credentials and servers."""
     for name in list(os.environ):
-        ours = name.startswith(("DATAHUB_", "METADATA_ASSETS_", "KAFKA_", "DAGSTER_HOME"))
+        ours = name.startswith(("DATAHUB_", "METADATA_ASSETS_", "KAFKA_", "DAGSTER_HOME", "KUBE"))
         if ours and not name.startswith("DATAHUB_TEST_"):
             monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(tmp_path))
@@ -125,6 +126,19 @@ def kafka(_started):
 @pytest.fixture(scope="session")
 def redis(_started):
     yield from _share(redis_server(), _started)
+
+
+@pytest.fixture(scope="session")
+def api_server():
+    with kubernetes_server() as server:
+        yield server
+
+
+@pytest.fixture
+def kubernetes(api_server):
+    """The API server, with no resource of Flink's on it."""
+    yield api_server
+    api_server.clear()
 
 
 @pytest.fixture(params=["mysql", "mariadb", "postgres"])

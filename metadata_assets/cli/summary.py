@@ -32,6 +32,7 @@ _READ: Nouns = {
     "tables": "table[/s]",
     "views": "view[/s]",
     "procedures": "procedure[/s]",
+    "deployments_read": "Flink deployment[/s]",
     "jobs_processed": "Flink job[/s]",
 }
 _PROFILED: Nouns = {"tables_profiled": "table[/s]"}
@@ -65,6 +66,7 @@ _UNREAD: Nouns = {
     "num_kafka_parse_errors": _RECORDS,
     "parse_errors": _RECORDS,
     "num_api_parse_errors": "entit[y/ies]",
+    "deployments_unanswered": "Flink deployment[/s]",
     "jobs_failed": "Flink job[/s]",
     "lineage_failed": "job['s plan/s' plans]",
 }

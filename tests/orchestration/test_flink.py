@@ -66,15 +66,16 @@ def test_an_unreachable_cluster_is_not_an_empty_one(tick, served):
     assert "has changed" in tick()
 
 
-def test_a_slow_cluster_ends_the_tick_and_keeps_the_cursor(tick, served, monkeypatch):
+def test_a_slow_cluster_ends_the_tick_and_asks_for_no_scan(tick, served, monkeypatch):
     assert sensors.LISTING_SECONDS + sensors.RELOAD_SECONDS + FAILURES_SECONDS < 60
     tick()
-    cursor, answering = tick.cursor, threading.Event()
-    monkeypatch.setattr(sensors, "LISTING_SECONDS", 0.01)
+    answering = threading.Event()
+    monkeypatch.setattr(sensors, "LISTING_SECONDS", 0.5)
     served.fault = lambda path: not answering.wait(70)
-    assert "did not list its jobs" in tick()
+    assert "did not answer" in tick()
     answering.set()
-    assert tick.cursor == cursor
+    monkeypatch.setattr(sensors, "LISTING_SECONDS", 20)
+    assert "has changed" in tick()
 
 
 def reload_answer(**result):

@@ -46,7 +46,7 @@ def values(event):
 
 def test_a_failure_shows_without_a_reload(tick, served):
     tick()
-    seen, check = tick.events
+    seen, check, _, _ = tick.events
     assert seen.asset_key == check.asset_key == dg.AssetKey(["p", "jobs", "j"])
     assert (values(seen)["state"], values(seen)["duration"]) == ("RUNNING", "0:00:05")
     assert values(seen)["started"] == START / 1000 and check.passed
@@ -55,14 +55,37 @@ def test_a_failure_shows_without_a_reload(tick, served):
 
     served.jobs[:] = [failed("j")]
     tick()
-    seen, check = tick.events
+    seen, check, _, _ = tick.events
     assert (check.passed, check.severity) == (False, dg.AssetCheckSeverity.ERROR)
     assert (values(seen)["state"], values(seen)["last_failure"]) == ("FAILED", CAUSE)
 
     served.jobs[:] = [copy("j", start=START + 9000)]
     tick()
-    seen, check = tick.events
+    seen, check, _, _ = tick.events
     assert check.passed and values(seen)["last_failure"] == CAUSE
+
+
+def failing_checks(tick):
+    tick()
+    return {it.check_name: it.severity.value for it in tick.events[1:] if not it.passed}
+
+
+def test_a_cancelled_job_and_a_cluster_that_is_down_each_look_different(tick, served, recipe):
+    assert failing_checks(tick) == {}
+    served.fault = lambda path: (503, {})
+    assert failing_checks(tick)["reachable"] == "ERROR"
+    assert values(tick.events[0])["state"] == "UNREACHABLE"
+    assert "answered 503" in tick.events[-1].description
+    tick()
+    assert not tick.events
+
+    served.fault = lambda path: None
+    assert failing_checks(tick) == {} and values(tick.events[0])["state"] == "RUNNING"
+    served.jobs[:] = [copy("j", state="CANCELED")]
+    assert failing_checks(tick) == {"not_stopped": "WARN"}
+    deliver(recipe)
+    specs = build_definitions(recipe).resolve_all_asset_specs()
+    assert [it.kinds for it in specs if it.key.path[-1] == "j"] == [{"flink", "cancelled"}]
 
 
 def test_a_running_jobs_duration_is_kept_within_a_tenth(tick, served):
@@ -108,7 +131,8 @@ def test_the_scan_lists_the_jobs_and_the_check_can_be_run(recipe, served):
     ]
     selection = dg.AssetSelection.checks_for_assets(["hub", "p", "jobs", "j"])
     both = dg.Definitions.merge(ours, dg.Definitions(jobs=[dg.define_asset_job("c", selection)]))
-    [check] = both.resolve_job_def("c").execute_in_process().get_asset_check_evaluations()
+    checks = both.resolve_job_def("c").execute_in_process().get_asset_check_evaluations()
+    [check] = [it for it in checks if not it.passed]
     assert (check.passed, check.description) == (False, f"FAILED: {CAUSE}")
     [output] = [it for it in both.resolve_all_asset_specs() if it.key.path[-1] == "b"]
     [origin] = output.metadata["dagster/column_lineage"].deps_by_column["id"]

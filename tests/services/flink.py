@@ -170,6 +170,37 @@ def flink_cluster(version: str = "1.20", workers: bool = True) -> Iterator[Flink
         yield flink
 
 
+@contextlib.contextmanager
+def application_cluster(name: str, script: str, version: str = "2.3") -> Iterator[Flink]:
+    """Runs one SQL script in application mode, with the settings that the operator gives it."""
+    with scratch("flink") as directory, contextlib.ExitStack() as stack:
+        java, ports = _java_command(version, directory), [free_port(), free_port()]
+        settings = _settings(directory, *ports) | {
+            "pipeline.name": name,
+            "execution.shutdown-on-application-finish": False,
+            "table.catalog-store.kind": "generic_in_memory",
+        }
+        del settings["table.catalog-store.file.path"], settings["execution.target"]
+        (directory / "config.yaml").write_text(yaml.safe_dump(settings))
+        (directory / "job.sql").write_text(script)
+        flink = Flink(version, directory, java, ports)
+
+        def start(main: str, *arguments: Any, ready: Callable[[], Any]) -> None:
+            command = [*java, f"org.apache.flink.{main}", "--configDir", directory, *arguments]
+            environment = {**os.environ, "FLINK_CONF_DIR": str(directory)}
+            log = directory / f"{main}.log"
+            stack.enter_context(Process(command, log=log, ready=ready, env=environment))
+
+        start("runtime.taskexecutor.TaskManagerRunner", ready=lambda: True)
+        start(
+            "container.entrypoint.StandaloneApplicationClusterEntryPoint",
+            *("--job-classname", "RunScript", directory / "job.sql"),
+            ready=lambda: flink.get("/jobs/overview")["jobs"],
+        )
+        flink.wait_for(flink.get("/jobs/overview")["jobs"][0]["jid"], "RUNNING")
+        yield flink
+
+
 def _java_command(version: str, directory: Path) -> list[Any]:
     release = RELEASES[version]
     install = "a JDK 17 (apt-get install default-jdk-headless)"

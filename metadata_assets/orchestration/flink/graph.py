@@ -17,12 +17,14 @@ from metadata_assets.core.model.report import log
 from metadata_assets.orchestration.names import asset_key, identifier
 from metadata_assets.orchestration.translation import Translation, external, translate
 from metadata_assets.sources.flink import snapshot
-from metadata_assets.sources.flink.snapshot import Lineage, platform_and_name
+from metadata_assets.sources.flink.config import STOPPED
+from metadata_assets.sources.flink.snapshot import Lineage, Snapshot, platform_and_name
 from metadata_assets.state.notes import StoredNotes
 from metadata_assets.state.store import URL_VARIABLE, StateStore
 
 # The platforms whose icon has another name in Dagster.
 _KINDS = {"mssql": "sqlserver", "abs": "azure", "hdfs": "hadoop"}
+_BADGES = {"CANCELED": "cancelled", "FAILED": "failed", STOPPED: "stopped"}
 _COLUMN_LINEAGE = "dagster/column_lineage"
 
 
@@ -30,25 +32,31 @@ class StoredJob(NamedTuple):
     link: str
     """Its page in the Flink UI."""
     lineage: Lineage
+    badge: str | None
+    """A word for its tile, if it has stopped before its work was done."""
 
 
 Jobs = dict[str, StoredJob]
-"""By the job's name."""
+"""By the job's key."""
 
 
-def stored_jobs(pipeline: str) -> Jobs | None:
+def stored_scan(pipeline: str) -> Snapshot | None:
     """None if the state store cannot be read, so that the definitions load without the jobs."""
     if not os.environ.get(URL_VARIABLE) and not home().exists():
-        return {}
+        return Snapshot([])
     try:
         with StateStore() as store:
             found = snapshot.load(StoredNotes(store, pipeline), snapshot.LINEAGE)
     except Error as error:
         log.warning("The Flink jobs of %s are left out of the graph. %s", pipeline, error)
         return None
-    runs = found.newest if found else {}
+    return found or Snapshot([])
+
+
+def jobs_of(scan: Snapshot) -> Jobs:
     return {
-        name: StoredJob(runs[name].link, runs[name].lineage or Lineage()) for name in sorted(runs)
+        key: StoredJob(run.link, run.lineage or Lineage(), _BADGES.get(run.state))
+        for key, run in sorted(scan.newest.items())
     }
 
 
@@ -89,7 +97,7 @@ def _specs(pipeline: str, jobs: Jobs) -> list[dg.AssetSpec]:
         return asset_key(pipeline, "datasets", *map(_key_part, platform_and_name(node)))
 
     upstream: dict[str, set[str]] = defaultdict(set)
-    for name, (_, lineage) in jobs.items():
+    for name, (_, lineage, _) in jobs.items():
         upstream[name] = set(lineage.inputs)
         for dataset in lineage.output_urns:
             upstream[dataset].add(name)
@@ -98,7 +106,7 @@ def _specs(pipeline: str, jobs: Jobs) -> list[dg.AssetSpec]:
 
     schemas: dict[str, dict[str, str]] = defaultdict(dict)
     columns: dict[str, dict[str, set[tuple[str, str]]]] = defaultdict(lambda: defaultdict(set))
-    for _, lineage in jobs.values():
+    for _, lineage, _ in jobs.values():
         for dataset, schema in lineage.schemas.items():
             schemas[dataset] |= schema
         for output in lineage.outputs:
@@ -106,7 +114,7 @@ def _specs(pipeline: str, jobs: Jobs) -> list[dg.AssetSpec]:
                 columns[output.urn][column].update(origins)
 
     def job_spec(name: str) -> dg.AssetSpec:
-        link, lineage = jobs[name]
+        link, lineage, badge = jobs[name]
         notes = {
             "unresolved": [f"{end.subject}: {end.reason}" for end in lineage.unresolved],
             "also reads (left out, as it closes a cycle)": removed_inputs[name],
@@ -117,7 +125,7 @@ def _specs(pipeline: str, jobs: Jobs) -> list[dg.AssetSpec]:
             description="A Flink job.",
             deps=sorted(map(key, upstream[name])),
             group_name=group,
-            kinds={"flink"},
+            kinds={"flink", badge} if badge else {"flink"},
             metadata=metadata
             | {label: "\n".join(lines) for label, lines in notes.items() if lines},
         )

@@ -3,7 +3,6 @@
 import math
 import os
 import time
-from collections.abc import Sequence
 from urllib.parse import urlsplit
 
 import dagster as dg
@@ -19,8 +18,10 @@ from metadata_assets.orchestration.names import UI_VARIABLE, identifier, job_nam
 from metadata_assets.orchestration.retry_pause import seconds_until_retry
 from metadata_assets.orchestration.translation import Translation
 from metadata_assets.recipe.loader import Outline, load
-from metadata_assets.sources.flink.cluster import rest
+from metadata_assets.sources.flink import job_states
+from metadata_assets.sources.flink.cluster import fleet
 from metadata_assets.sources.flink.config import FlinkConfig
+from metadata_assets.sources.flink.snapshot import Snapshot
 from metadata_assets.state.pipeline import PipelineState
 from metadata_assets.state.store import StateStore
 
@@ -42,11 +43,11 @@ class SensorCursor(msgspec.Struct):
     graph: str = ""
     """A digest of the graph that the last reload was for."""
     shown: dict[str, flink_states.Shown] = {}
-    """By the job's name."""
+    """By the job's key."""
 
 
 def definitions(outline: Outline, translation: Translation = lambda spec: spec) -> dg.Definitions:
-    jobs = flink_graph.stored_jobs(outline.name) or {}
+    jobs = flink_graph.jobs_of(flink_graph.stored_scan(outline.name) or Snapshot([]))
     loaded_graph = flink_graph.digest(jobs)
     specs = flink_graph.specs(outline.name, jobs, translation)
     keys = {name: specs[flink_graph.job_key(outline.name, name)].key for name in jobs}
@@ -62,11 +63,15 @@ def definitions(outline: Outline, translation: Translation = lambda spec: spec) 
         cursor = msgspec.json.decode(context.cursor or "{}", type=SensorCursor)
         events: list[flink_states.Event] = []
         try:
-            _reload_if_graph_changed(context, outline, cursor, loaded_graph)
+            if scan := flink_graph.stored_scan(outline.name):
+                _reload_if_graph_changed(context, cursor, scan, loaded_graph)
+            scan = scan or Snapshot([])
             config = load(outline.address).recipe.source.config
-            listed = _list_jobs(config)
-            events = flink_states.new_events(config, listed, keys, cursor.shown)
-            answer = _request_or_skip(context, outline, cursor, listed)
+            survey, states = job_states.look(config, scan, LISTING_SECONDS)
+            events = flink_states.new_events(config, states, keys, cursor.shown)
+            if isinstance(survey, Error):
+                raise survey
+            answer = _request_or_skip(context, outline, cursor, config, survey, scan)
         except Error as error:
             answer = dg.SkipReason(f"No scan is asked for. {error}")
         return dg.SensorResult(
@@ -84,10 +89,15 @@ def _request_or_skip(
     context: dg.SensorEvaluationContext,
     outline: Outline,
     cursor: SensorCursor,
-    listed: Sequence[rest.Listed],
+    config: FlinkConfig,
+    survey: fleet.Survey,
+    scan: Snapshot,
 ) -> dg.RunRequest | dg.SkipReason:
-    states = {job.jid: job.state for job in listed}
-    digest = flink_graph.digest(states)
+    digest = _digest(config, survey)
+    # An outage may have begun and ended between two ticks, and have met only the scan.
+    missed = any(
+        it.has_answered and it.deployment.id in scan.unanswered for it in survey.deployments
+    )
     last = _last_scan(context, cursor)
     with StateStore() as store:
         locked = PipelineState(store, outline.name).is_running
@@ -98,12 +108,16 @@ def _request_or_skip(
         return dg.SkipReason("A scan is under way.")
     if digest != cursor.jobs:
         cursor.retries = 0
-    elif last and not last.is_success:
+    elif last and (missed or not last.is_success):
         if (left := seconds_until_retry(outline, cursor.asked_at, cursor.retries)) > 0:
-            return dg.SkipReason(f"The last scan failed. It is asked for again in {left:.0f} s.")
+            fault = "missed a cluster" if last.is_success else "failed"
+            return dg.SkipReason(f"The last scan {fault}. It is asked for again in {left:.0f} s.")
         cursor.retries += 1
     else:
-        return dg.SkipReason(f"None of the {len(states)} Flink jobs has changed.")
+        jobs = (job for seen in survey.deployments for job in seen.jobs)
+        count = sum(config.job_name_pattern.admits(job.name) for job in jobs)
+        down = f" Deployments that do not answer: {n}." if (n := len(survey.unanswered)) else ""
+        return dg.SkipReason(f"None of the {count} Flink jobs has changed.{down}")
     cursor.jobs, cursor.asked_at = digest, time.time()
     cursor.scan = f"{digest}-{time.time_ns()}"
     return dg.RunRequest(cursor.scan, tags={SCAN_TAG: cursor.scan})
@@ -116,25 +130,27 @@ def _last_scan(context: dg.SensorEvaluationContext, cursor: SensorCursor) -> dg.
     return records[0].dagster_run if records else None
 
 
-def _list_jobs(config: FlinkConfig) -> list[rest.Listed]:
-    def list_jobs() -> list[rest.Listed]:
-        with rest.connect(config.connection, config.connection.rest_api_url) as http:
-            return rest.Cluster(http).jobs()
-
-    try:  # The recipe's time-out is for one request, and retries could outlast the tick.
-        jobs = call_within(LISTING_SECONDS, list_jobs)
-    except TimeoutError:
-        raise TransientError(f"Flink did not list its jobs in {LISTING_SECONDS:g} s.") from None
-    return [job for job in jobs if config.job_name_pattern.admits(job.name)]
+def _digest(config: FlinkConfig, survey: fleet.Survey) -> str:
+    """Changes with anything that a scan would publish or report."""
+    admits = config.job_name_pattern.admits
+    return flink_graph.digest(
+        {
+            seen.deployment.id: (
+                seen.deployment.has_ended and seen.deployment.state,
+                seen.is_unanswered,
+                {job.jid: (job.state, job.start_time) for job in seen.jobs if admits(job.name)},
+            )
+            for seen in survey.deployments
+        }
+    )
 
 
 def _reload_if_graph_changed(
-    context: dg.SensorEvaluationContext, outline: Outline, cursor: SensorCursor, loaded_graph: str
+    context: dg.SensorEvaluationContext, cursor: SensorCursor, scan: Snapshot, loaded_graph: str
 ) -> None:
     """Reloads the code location if the stored graph differs from the one that it has loaded."""
-    jobs = flink_graph.stored_jobs(outline.name)
-    graph = flink_graph.digest(jobs)
-    if jobs is None or graph in (loaded_graph, cursor.graph):
+    graph = flink_graph.digest(flink_graph.jobs_of(scan))
+    if graph in (loaded_graph, cursor.graph):
         return
     url, location = os.environ.get(UI_VARIABLE), internals.code_location_name(context)
     if not url or not location:

@@ -2,33 +2,43 @@
 
 Three steps run in turn, and each hands the next a `snapshot`:
 
-    discovery   lists the jobs (`cluster`) and reads each one's operators (`plan`)
+    discovery   lists the clusters and their jobs (`cluster`), and reads each job's `plan`
     resolve     finds each job's `lineage`: its datasets (`tables`) and their columns (`columns`)
     publish     turns that into DataHub's aspects
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Literal
 
-from metadata_assets.core.errors import PermanentError
+from metadata_assets.core.errors import Error, PermanentError
 from metadata_assets.core.model.report import Finding, probe
 from metadata_assets.sources.base import Source, SourceContext, Stream
 from metadata_assets.sources.flink import discovery, publish, resolve, snapshot
-from metadata_assets.sources.flink.cluster import rest
+from metadata_assets.sources.flink.cluster import fleet, rest
 from metadata_assets.sources.flink.cluster.gateway import Gateway, StatementFailed
-from metadata_assets.sources.flink.config import FlinkConfig
+from metadata_assets.sources.flink.config import FlinkConfig, without_login
 from metadata_assets.sources.flink.tables.scripts import Scripts
 
 
 def _identity(config: FlinkConfig) -> str:
-    return f"flink:{rest.address(config.connection.rest_api_url)}"
+    places = list(config.connection.clusters.values())
+    if config.discover and (yarn := config.discover.yarn):
+        places = ["yarn", *yarn.resource_managers]
+    elif config.discover and (kubernetes := config.discover.kubernetes):
+        places = ["kubernetes", *filter(None, [kubernetes.context]), kubernetes.url_template]
+    return f"flink:{' '.join(map(without_login, places))}"
 
 
 def _check(config: FlinkConfig, context: SourceContext) -> Iterator[Finding]:
     connection = config.connection
-    with rest.connect(connection, connection.rest_api_url) as http:
-        cluster = rest.Cluster(http)
-        yield probe("Flink JobManager", lambda: f"Flink {cluster.version()}")
-        yield probe("Flink jobs", lambda: _count_jobs(config, cluster))
+    if config.is_fleet:
+        yield from _check_fleet(config)
+    else:
+        [address] = connection.clusters.values()
+        with rest.connect(connection, address) as http:
+            cluster = rest.Cluster(http)
+            yield probe("Flink JobManager", lambda: f"Flink {cluster.version()}")
+            yield probe("Flink jobs", lambda: _count_jobs(config, cluster.jobs()))
     if url := connection.sql_gateway_url:
         yield probe("Flink SQL Gateway", lambda: _list_catalogs(config, url))
     elif config.include_lineage:
@@ -40,8 +50,23 @@ def _check(config: FlinkConfig, context: SourceContext) -> Iterator[Finding]:
         yield probe("SQL files", lambda: f"{sum(map(len, Scripts(config).files.values()))} read")
 
 
-def _count_jobs(config: FlinkConfig, cluster: rest.Cluster) -> str:
-    jobs = cluster.jobs()
+def _check_fleet(config: FlinkConfig) -> Iterator[Finding]:
+    try:
+        survey = fleet.survey(config, claims={})
+    except Error as error:
+        yield Finding("Flink deployments", "failed", str(error))
+        return
+    yield Finding("Flink deployments", "ok", f"{len(survey.deployments)} listed")
+    for warning in survey.warnings:
+        yield Finding("Flink deployments", "warning", warning)
+    for seen in survey.unanswered:
+        status: Literal["failed", "warning"] = "failed" if survey.is_outage else "warning"
+        yield Finding(f"Flink deployment {seen.deployment.id}", status, str(seen.problem))
+    jobs = [job for seen in survey.deployments for job in seen.jobs]
+    yield Finding("Flink jobs", "ok", _count_jobs(config, jobs))
+
+
+def _count_jobs(config: FlinkConfig, jobs: Sequence[rest.Listed]) -> str:
     chosen = [job for job in jobs if config.job_name_pattern.admits(job.name)]
     chosen = [job for job in chosen if job.state in config.include_job_states]
     return f"{len(jobs)} listed, {len(chosen)} chosen by name and state"
@@ -64,11 +89,12 @@ SOURCE = Source(
     streams=[
         Stream(
             snapshot.JOBS,
-            "The cluster's jobs, each with its state, its settings and its graph of operators.",
+            "The clusters' jobs, each with its state, its settings and its graph of operators.",
             discovery.read,
             _identity,
             origin=("cluster", "flink"),
             writes=False,
+            checks={discovery.CHECK: "Every JobManager that should be up has answered."},
         ),
         Stream(
             snapshot.LINEAGE,

@@ -12,12 +12,12 @@ from metadata_assets.core.model.proposal import Batch, Proposal
 from metadata_assets.core.redaction import redact
 from metadata_assets.sources.base import SourceContext
 from metadata_assets.sources.flink import snapshot
-from metadata_assets.sources.flink.config import FlinkConfig
+from metadata_assets.sources.flink.config import STOPPED, FlinkConfig
 from metadata_assets.sources.flink.snapshot import JobRun, Lineage, Output, SourceColumn
 
 PLATFORM = "flink"
 BATCH_SIZE = 1000
-RESULTS = {"FINISHED": "SUCCESS", "FAILED": "FAILURE", "CANCELED": "SKIPPED"}
+RESULTS = {"FINISHED": "SUCCESS", "FAILED": "FAILURE", "CANCELED": "SKIPPED", STOPPED: "SKIPPED"}
 PROCESS_TYPES = {"BATCH": "BATCH_SCHEDULED", "STREAMING": "STREAMING"}
 
 
@@ -42,11 +42,11 @@ def read(config: FlinkConfig, context: SourceContext) -> Iterator[Batch]:
     records = [_dataset_key(name) for name in sorted(datasets)]
     flows = {name: Flow(config, run) for name, run in found.newest.items()}
     for flow in flows.values():
-        records += flow.records(found.flink_version)
+        records += flow.records()
         context.report.partly_read.update(flow.partly_read())
     runs = found.runs if config.include_run_history else []
     for run in runs:
-        records += flows[run.name].run_records(run)
+        records += flows[run.key].run_records(run)
     context.report.source.update(flows_emitted=len(flows), dpis_emitted=len(runs))
     for number, chunk in enumerate(chunks(records, BATCH_SIZE), 1):
         yield Batch(chunk, progress=min(number * BATCH_SIZE / len(records), 1))
@@ -67,7 +67,7 @@ class Flow:
         # DataJob's URN holds it twice.
         for length in (None, 100, 10):
             self._length = length
-            name = self._shortened(run.name)
+            name = self._shortened(run.key)
             flow_id = urn.escape(f"{instance}.{name}" if instance else name)
             self.urn = urn.make("dataFlow", PLATFORM, flow_id, config.env)
             if not any(urn.problem(self._task_urn(task.name)) for task in self._tasks):
@@ -89,10 +89,12 @@ class Flow:
             return []
         return [self.urn, *(self._task_urn(task.name) for task in self._tasks)]
 
-    def records(self, flink_version: str) -> Iterator[Proposal]:
+    def records(self) -> Iterator[Proposal]:
         run = self._run
         kind = run.properties.get("job_type", "").title()
-        properties = {"job_state": run.state, "flink_version": flink_version, **run.properties}
+        properties = {"job_state": run.state, "flink_version": run.flink_version, **run.properties}
+        place = {"deployment": run.deployment, "namespace": run.namespace}
+        properties |= {label: name for label, name in place.items() if name}
         description = f"Flink {kind} job" if kind else "Flink job"
         yield Proposal.of(self.urn, "dataFlowInfo", self._info(run.name, description, properties))
         yield from self._common(self.urn, [])
@@ -145,7 +147,7 @@ class Flow:
         }
 
     def run_records(self, run: JobRun) -> Iterator[Proposal]:
-        title = f"{run.name}_{run.start}"
+        title = f"{run.key}_{run.start}"
         key = {"cluster": self._config.env, "id": title, "orchestrator": PLATFORM}
         name = urn.make("dataProcessInstance", _digest(json.dumps(key, separators=(",", ":"))))
         properties: Json = {

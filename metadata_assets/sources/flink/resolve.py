@@ -44,7 +44,7 @@ def _resolve(config: FlinkConfig, found: Snapshot, last: Snapshot | None, report
                 if run.plan_error:
                     raise PermanentError(f"Its plan cannot be read: {run.plan_error}.")
                 tables = Tables(config, catalogs, scripts.of(run.name))
-                return Resolution(config, run, tables, topics, found.flink_version)
+                return Resolution(config, run, tables, topics, run.flink_version)
             except Error as error:
                 return error
 
@@ -56,17 +56,17 @@ def _resolve(config: FlinkConfig, found: Snapshot, last: Snapshot | None, report
             for run, result in zip(found.runs, results, strict=True)
         ]
 
-    earlier = {(run.id, run.start): run.lineage for run in last.runs} if last else {}
+    earlier = {(run.key, run.id, run.start): run.lineage for run in last.runs} if last else {}
     report.source.start("lineage_extracted", "lineage_failed")
     report.source["tables_described"] = catalogs.tables_described
     failed: dict[str, list[str]] = defaultdict(list)
     for run, result in zip(found.runs, results, strict=True):
         # A run's tables do not change, so an outage must not replace what was known of them.
-        known = earlier.get((run.id, run.start))
+        known = earlier.get((run.key, run.id, run.start))
         if isinstance(result, Error):
             run.lineage = known
             report.source.add("lineage_failed")
-            failed[str(result)].append(run.name)
+            failed[str(result)].append(run.key)
         else:
             run.lineage = known if _table_disappeared(known, result.lineage) else result.lineage
             report.source.add("lineage_extracted")

@@ -111,6 +111,14 @@ class Lineage(Struct):
         return sorted({output.urn for output in self.outputs})
 
 
+class Reading(Struct, array_like=True):
+    """What a job was like when its plan and its metrics were read, and when that was."""
+
+    version: str
+    duration_ms: int
+    time: float
+
+
 class JobRun(Struct, omit_defaults=True):
     """One submission of a job."""
 
@@ -133,23 +141,37 @@ class JobRun(Struct, omit_defaults=True):
     """That resource's Kubernetes namespace."""
     scripts: tuple[str, ...] = ()
     """The SQL texts that were found with its deployment, with their credentials masked."""
+    owner: str = ""
+    """The id of the deployment that it was found under. A job's id is unique only within that."""
+    qualified_name: str = ""
+    """Its name among all the recipe's clusters. Empty, that is `name`."""
+    flink_version: str = ""
+    reading: Reading | None = None
+    """Set if nothing was missing, so that a later scan need not read the job again."""
+
+    @property
+    def key(self) -> str:
+        """Names its flow, in DataHub and in Dagster."""
+        return self.qualified_name or self.name
 
 
 class Snapshot(Struct):
-    """Everything that one scan found on a cluster."""
+    """Everything that one scan found."""
 
-    cluster: str
-    flink_version: str
     runs: list[JobRun]
     """The runs, oldest first."""
     failures: list[str] = field(default_factory=list)
     """The messages about what could not be read. With any, the scan is partial."""
+    unanswered: list[str] = field(default_factory=list)
+    """The ids of the deployments whose jobs were kept from earlier, because of an outage."""
+    claims: dict[str, str] = field(default_factory=dict)
+    """The session job that each listed job was started for, by cluster and job id."""
     version: int = VERSION
 
     @property
     def newest(self) -> dict[str, JobRun]:
-        """The newest run of each job, by the job's name."""
-        return {run.name: run for run in self.runs}
+        """The newest run of each job, by its key."""
+        return {run.key: run for run in self.runs}
 
     def save(self, notes: Notes, name: str) -> None:
         notes.put(_NOTE_PREFIX + name, msgspec.to_builtins(self))
@@ -160,7 +182,10 @@ def load(notes: Notes, name: str) -> Snapshot | None:
     document = notes.get(_NOTE_PREFIX + name)
     if not document or document.get("version") != VERSION:
         return None
-    return msgspec.convert(document, Snapshot)
+    found = msgspec.convert(document, Snapshot)
+    for run in found.runs:  # Earlier releases stored it once for all jobs.
+        run.flink_version = run.flink_version or document.get("flink_version", "")
+    return found
 
 
 def require(notes: Notes, name: str) -> Snapshot:

@@ -1,1 +1,1 @@
-"""The clients of the JobManager and of the SQL Gateway."""
+"""The clients of Kubernetes, YARN, the JobManager and the SQL Gateway."""

@@ -2,6 +2,7 @@
 
 import re
 import time
+from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
@@ -9,7 +10,8 @@ from msgspec import Struct, field
 
 from metadata_assets.clients.http import Endpoint, Http, basic, bearer
 from metadata_assets.core import redaction
-from metadata_assets.core.errors import PermanentError
+from metadata_assets.core.config.text import decode
+from metadata_assets.core.errors import PermanentError, UsageError
 from metadata_assets.sources.flink.config import Connection
 
 METRIC_PAUSES = (0.3, 1.0, 0.0)
@@ -37,6 +39,11 @@ class Listed(Struct, rename="kebab"):
 
     def __post_init__(self) -> None:
         self.name = without_secrets(self.name)
+
+    @property
+    def version(self) -> str:
+        """Changes when the job is submitted again, restarts or changes its state."""
+        return f"{self.jid} {self.start_time} {self.state} {self.last_modification}"
 
 
 class Edge(Struct):
@@ -120,34 +127,64 @@ def without_secrets(text: str) -> str:
     return redaction.mask_credentials(_OPTION.sub(masked, text))
 
 
+def safe_line(message: str) -> str:
+    """Gives the start of an error's first line, without credentials."""
+    return redaction.redact(without_secrets(message.partition("\n")[0]))[:300]
+
+
 def connect(connection: Connection, url: str) -> Http:
-    header = None
-    if connection.token:
-        header = bearer(connection.token.get_secret_value())
-    elif connection.password:
-        header = basic(f"{connection.username}:{connection.password.get_secret_value()}")
+    for key in ("ca_certificate_path", "client_certificate_path", "client_key_path"):
+        if (path := getattr(connection, key)) and not Path(path).exists():
+            raise UsageError(f"connection.{key}: there is no file {Path(path).absolute()}.")
+    header = _authorization(connection)
+
+    def authorization(renew: bool) -> str | None:
+        nonlocal header
+        if renew:
+            header = _authorization(connection)
+        return header
+
     return Http(
         Endpoint(
             url,
-            authorization=lambda renew: header,
+            authorization=authorization,
             timeout=connection.timeout_seconds,
             attempts=max(connection.max_retries, 1),
-            verify=connection.verify_ssl,
+            verify=connection.verify_ssl and (connection.ca_certificate_path or True),
+            certificate=connection.client_certificate_path,
+            key=connection.client_key_path,
         )
     )
 
 
-def address(url: str) -> str:
-    """Removes any credentials from the URL."""
-    return re.sub(r"//.*@", "//", url)
+def _authorization(connection: Connection) -> str | None:
+    if connection.token:
+        return bearer(connection.token.get_secret_value())
+    if connection.token_file:
+        return bearer(_read_token(Path(connection.token_file).expanduser()))
+    if connection.password:
+        return basic(f"{connection.username}:{connection.password.get_secret_value()}")
+    return None
 
 
-def typed(http: Http, path: str, answer: Any, shape: type[T]) -> T:
+def _read_token(file: Path) -> str:
+    try:
+        words = decode(file.read_bytes()).split()
+    except OSError as error:
+        raise UsageError(f"connection.token_file: cannot read {file}: {error.strerror}.") from None
+    except ValueError:
+        words = []
+    if len(words) != 1:
+        raise UsageError(f"connection.token_file: {file} must hold one token and nothing else.")
+    return words[0]
+
+
+def typed(http: Http, path: str, answer: Any, shape: type[T], service: str = "Flink") -> T:
     try:
         return msgspec.convert(answer, shape)
     except msgspec.ValidationError as error:
         raise PermanentError(
-            f"{http.endpoint.url}{path} did not answer as Flink does: {error}. "
+            f"{http.endpoint.url}{path} did not answer as {service} does: {error}. "
             "Is it the address of another service?"
         ) from None
 
@@ -176,8 +213,8 @@ class Cluster:
         if not (entries := found.exception_history.entries):
             return None
         newest = max(entries, key=lambda entry: entry.timestamp)
-        cause = newest.stacktrace.rpartition("\nCaused by: ")[2].partition("\n")[0]
-        return Failure(newest.timestamp, redaction.redact(without_secrets(cause))[:300])
+        cause = newest.stacktrace.rpartition("\nCaused by: ")[2]
+        return Failure(newest.timestamp, safe_line(cause))
 
     def checkpointing(self, job_id: str) -> Checkpointing:
         return self._find(f"/jobs/{job_id}/checkpoints/config", Checkpointing) or Checkpointing()
