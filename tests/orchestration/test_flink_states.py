@@ -88,6 +88,13 @@ def test_a_cancelled_job_and_a_cluster_that_is_down_each_look_different(tick, se
     assert [it.kinds for it in specs if it.key.path[-1] == "j"] == [{"flink", "cancelled"}]
 
 
+def test_a_job_that_fails_beside_a_newer_namesake_shows(tick, served):
+    served.jobs[:] = [failed("j"), copy("j", start=START + 1000)]
+    assert failing_checks(tick) == {"not_failed": "ERROR"}
+    served.jobs[1] = copy("j", start=START + 9000)  # This one replaced it.
+    assert failing_checks(tick) == {}
+
+
 def test_a_running_jobs_duration_is_kept_within_a_tenth(tick, served):
     observed = []
     for minutes in (100, 105, 111, 112):

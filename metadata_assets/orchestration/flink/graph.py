@@ -56,7 +56,7 @@ def stored_scan(pipeline: str) -> Snapshot | None:
 def jobs_of(scan: Snapshot) -> Jobs:
     return {
         key: StoredJob(run.link, run.lineage or Lineage(), _BADGES.get(run.state))
-        for key, run in sorted(scan.newest.items())
+        for key, run in sorted(scan.flows.items())
     }
 
 

@@ -130,7 +130,7 @@ class _Scan:
             if job.jid in by_id:
                 runs.append(by_id[job.jid])
             elif not any(run.name == job.name for run in runs):  # It has a new id.
-                runs += [run for run in earlier if run.name == job.name][-1:]
+                runs += [run for run in earlier if run.name == job.name]
         return runs
 
     def _report_unread(self, deployment: Deployment, job: rest.Listed, error: Error) -> None:

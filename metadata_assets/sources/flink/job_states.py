@@ -12,6 +12,7 @@ from metadata_assets.sources.flink.snapshot import JobRun, Snapshot
 
 UNREACHABLE = "UNREACHABLE"
 GONE = "GONE"
+_FAILING = ("FAILED", "FAILING", "RESTARTING")
 
 
 class JobState(NamedTuple):
@@ -54,6 +55,12 @@ def _listed(seen: fleet.Seen) -> dict[str, JobState]:
     deployment, by_key = seen.deployment, defaultdict(list)
     for job in seen.jobs:
         by_key[deployment.key_of(job.name)].append(job)
+    for jobs in by_key.values():
+        # One script may start several jobs of one name. A healthy one must not hide another.
+        beside = (job for job in jobs if job.start_time + job.duration > jobs[-1].start_time)
+        if failing := next((job for job in beside if job.state in _FAILING), None):
+            jobs.remove(failing)
+            jobs.append(failing)
     return {
         key: JobState(deployment.state_of(jobs[-1].state), "", deployment.url, jobs)
         for key, jobs in by_key.items()

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from metadata_assets.core.model.aspects import Json
 from metadata_assets.sources.flink.cluster.kubernetes_api import NotFound
-from metadata_assets.sources.flink.cluster.script_secrets import without_credentials
+from metadata_assets.sources.flink.tables.stripping import stripped
 
 MAIN_CONTAINER = "flink-main-container"
 
@@ -62,7 +62,7 @@ def of_session_job(spec: Json, cluster_spec: Json, read: ReadConfigMap) -> tuple
 
 
 def _cleaned(texts: Iterable[str]) -> tuple[str, ...]:
-    return tuple(map(without_credentials, texts))
+    return tuple(map(stripped, texts))
 
 
 def _is_script_path(word: str) -> bool:

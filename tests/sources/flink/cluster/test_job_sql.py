@@ -4,8 +4,8 @@ import pytest
 
 from metadata_assets.sources.flink.cluster import job_sql
 from metadata_assets.sources.flink.cluster.kubernetes_api import NotFound
-from metadata_assets.sources.flink.cluster.script_secrets import without_credentials
 from metadata_assets.sources.flink.tables.ddl import Session
+from metadata_assets.sources.flink.tables.stripping import stripped
 from tests.sources.flink import recordings
 from tests.sources.flink.operated import mounting
 
@@ -89,13 +89,14 @@ def test_a_session_job_gets_only_the_files_that_it_names():
         f"WITH ('url' = '${{URL}}?key={SECRET}', 'path' = 's3://key:{SECRET}@bucket/x')",
         f"WITH ('url' = 'https://h/hook/{SECRET}')",
         f"SELECT * FROM t /*+ OPTIONS('key' = '{SECRET}') */",
+        f'TBLPROPERTIES ("password" = "{SECRET}")',
         f"SELECT fetch('https://me:{SECRET}@h/x')",
         f"SET 's3.secret-key' = '{SECRET}'; SET fs.key={SECRET};",
         f"-- the password is {SECRET}\n/* {SECRET} */",
     ],
 )
 def test_no_credential_is_kept(sql):
-    assert SECRET not in (kept := without_credentials(sql))
+    assert SECRET not in (kept := stripped(sql))
     assert kept.count("\n") == sql.count("\n")
 
 
@@ -110,4 +111,4 @@ def test_what_is_kept_defines_the_same_tables():
     for name in ("basics-1.20.5", "first-1.20.3", "causes-2.3.0"):
         scripts += [table[3] for table in recordings.load(name)["tables"]]
     for sql in scripts:
-        assert session_of(without_credentials(sql)) == session_of(sql)
+        assert session_of(stripped(sql)) == session_of(sql)
