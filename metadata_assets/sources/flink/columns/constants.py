@@ -21,7 +21,7 @@ _HIDDEN_OF = {
 }
 """The constants for a scan that may hide a filter on a column of that kind."""
 _NUMBER_TYPE = re.compile(r"(?:TINY|SMALL|BIG)?INT(?:EGER)?\b|DEC|NUMERIC|FLOAT|DOUBLE", re.I)
-_TEXT_TYPE = re.compile(r"STRING|(?:VAR)?CHAR", re.I)
+TEXT_TYPE = re.compile(r"STRING|(?:VAR)?CHAR", re.I)
 ROW_NUMBER = "$row_number"
 """The name of the constant 1 that an operator which keeps only the first row leaves."""
 # After the first argument, a literal in these is taken as written: a position, pattern or format.
@@ -48,7 +48,7 @@ def hidden_in(table: Table | None, used: Collection[str]) -> frozenset[Constant]
     if not table or table.options.get("connector") != "jdbc":
         return frozenset()
     kinds = {
-        "text" if _TEXT_TYPE.match(c.type) else "number" if _NUMBER_TYPE.match(c.type) else "other"
+        "text" if TEXT_TYPE.match(c.type) else "number" if _NUMBER_TYPE.match(c.type) else "other"
         for c in table.columns
         if c.name not in used
     }

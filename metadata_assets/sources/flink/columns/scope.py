@@ -10,6 +10,7 @@ from metadata_assets.sources.flink.columns.rows import Field, Origins, Row
 from metadata_assets.sources.flink.plan.descriptions import attribute
 
 _WINDOW_COLUMNS = re.compile(r"(?:time_col|win_start|win_end|slice_end)=\[(.*?)\][,)]")
+_NILADIC = re.compile(r"CURRENT_|LOCALTIME|PI$")
 _GROUP_WINDOW_TIME = re.compile(r"GroupWindow\('[^,]*, (.*?), \d")
 _MAYBE_COUNTED = rows.lost("Flink plans COUNT of a column that cannot be null as COUNT(*)")
 
@@ -61,6 +62,9 @@ class Scope:
             return rows.AMBIGUOUS
         if name.isupper() and name.isascii() and "$" not in name and name not in self._vocabulary:
             return frozenset()  # A keyword.
+        return self._unknown()
+
+    def _unknown(self) -> Origins:
         self.fits &= not self._input.exact and not self._input.fields
         return rows.NOT_SHOWN
 
@@ -72,6 +76,8 @@ class Scope:
     def field(self, name: str, value: Expression) -> Field:
         if value.kind == "name" and (same := self.fields.get(value.text)):
             return same._replace(name=name, from_cast=False, alias="", namesake=None)
+        if value.kind == "name" and value.text.isupper() and not _NILADIC.match(value.text):
+            return Field(name, self._unknown())  # No keyword stands alone.
         if name.startswith("$g_"):  # The planner's own filter for one of several DISTINCTs.
             return Field(name, rows.combined(map(self.named, value.names())))
         return Field(name, self.origins(value))

@@ -11,7 +11,7 @@ from metadata_assets.sources.flink.tables.definitions import Table, TableColumn
 
 _PUSHED_FILTER = re.compile(r", filter=\[(.*?)\](?:, \w+=\[|\]\]|\], fields=)", re.DOTALL)
 _PUSHED_PARTITIONS = re.compile(r", partitions=\[\{(.*?)\}\]", re.DOTALL)
-_TYPE_OF_LITERAL = re.compile(r"(?:INT|INTEGER|STRING|VARCHAR)\b", re.IGNORECASE)
+_INTEGER = re.compile(r"(?:INT|INTEGER)\b", re.IGNORECASE)
 
 
 def table_row(index: int, table: Table) -> Row:
@@ -29,7 +29,7 @@ def table_row(index: int, table: Table) -> Row:
 
 
 def scanned(index: int, text: str, table: Table, vocabulary: Collection[str], reader: str) -> Row:
-    """Makes the row of a scan. `reader` is the text of an operator that surely reads it, or empty."""
+    """Makes the row of a scan. `reader` is the text of an operator that surely reads it."""
     whole = table_row(index, table)
     listed = attribute(text, "fields")
     if listed is None:
@@ -99,6 +99,7 @@ def written(table: Table, row: Row, casts_all: bool) -> dict[str, Origins] | Non
 
     Flink casts literals when it converts a row to the table's types, and then uses the table's
     names. Flink 2 `casts_all` of them, and Flink 1 only those of another type than their column.
+    A text from a view may be cast under any name.
     """
     if table.from_query and row.exact:
         return {field.name: field.origins for field in row.fields}
@@ -110,6 +111,7 @@ def written(table: Table, row: Row, casts_all: bool) -> dict[str, Origins] | Non
     found = {}
     for column, field in zip(physical, row.fields, strict=False):
         found[column.name] = (_is_time(column) and field.if_timestamp) or field.origins
-        if field.from_cast and converted and (casts_all or not _TYPE_OF_LITERAL.match(column.type)):
+        is_cast = converted and (casts_all or not _INTEGER.match(column.type))
+        if field.from_cast and (is_cast or constants.TEXT_TYPE.match(column.type)):
             found[column.name] = constants.MAYBE_FOLDED
     return found

@@ -117,7 +117,8 @@ _TOPIC = re.compile(r"[A-Za-z0-9._-]+")
 # The placeholders of shells, Kubernetes, Jinja, Python, Maven and sed. A SQL table's name may hold
 # a `$` of its own, as `V$SESSION` does.
 _VARIABLE = re.compile(
-    r"(?:\$[{(]|\{\{ *|\{(?=\w+\})|%\(|(?<![A-Za-z0-9])\$(?=[A-Za-z_])|(?=@\w+@|<\w+>|%[A-Za-z_]{3,}%).)"
+    r"(?:\$[{(]|\{\{ *|\{(?=\w+\})|%\(|(?<![A-Za-z0-9])\$(?=[A-Za-z_])"
+    r"|(?=@\w+@|<\w+>|%[A-Za-z_]{3,}%).)"
     r"([A-Za-z_.][\w.]*(?=[ }):])|[A-Za-z_]\w*)|\$\{|\{\{"
 )
 _NOT_A_NAME = re.compile(r"[*+?|\\^\[\](){},]")

@@ -70,10 +70,10 @@ class Scripts:
         session = self._session(files, variables)
         # Files that the recipe names for this job win over what was found by itself.
         if run.scripts and not session.inserts:
-            key = (*sorted(variables.items()), *files, run.scripts)
-            if key not in self._deployed:
-                self._deployed[key] = _with_deployed(session, run.scripts, variables)
-            session, unreadable = self._deployed[key]
+            texts = (*sorted(variables.items()), *files, run.scripts)
+            if texts not in self._deployed:
+                self._deployed[texts] = _with_deployed(session, run.scripts, variables)
+            session, unreadable = self._deployed[texts]
             missing += unreadable
         return Found(_for_job(session, run.name), missing)
 

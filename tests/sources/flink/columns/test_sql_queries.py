@@ -16,8 +16,8 @@ from tests.sources.flink.columns.test_recordings import VARIABLES
 from tests.sources.flink.test_fuzz import damaged
 
 TABLES = """
-CREATE TABLE t (a INT, b INT, `end` INT, `day` INT, week INT, first INT, r ROW<a INT>, ts TIMESTAMP(3),
-  c AS a + b COMMENT 'a sum');
+CREATE TABLE t (a INT, b INT, `end` INT, `day` INT, week INT, first INT, r ROW<a INT>,
+  ts TIMESTAMP(3), c AS a + b COMMENT 'a sum');
 CREATE TABLE u (a INT, x INT);
 CREATE VIEW v (p, q) AS SELECT x, a FROM u;
 """
