@@ -54,7 +54,7 @@ def publish(job, script):
     run.lineage = Resolution(
         CONFIG, run, Tables(CONFIG, Catalogs(None), script), (), "1.20"
     ).lineage
-    return list(Flow(CONFIG, run).records("1.20"))
+    return list(Flow(CONFIG, run).records())
 
 
 @pytest.mark.parametrize("rounds", ROUNDS)

@@ -19,6 +19,7 @@ UNTRACEABLE = {
     "window_join_with_other_aliases": "Flink drops the aliases of both sides' bounds",
     "window_join": "it has the plan of window_join_with_other_aliases",
     "window_join_with_a_renamed_key": "as window_join_with_other_aliases",
+    "equality_filter_on_a_partition": "a text column and a view's equal literal have one plan",
     "equality_filter": "on Flink 2.3, `gate` and `7 AS gate` have one plan",
     "like_named_sides": "without operator numbers, nothing tells a join's left from its right",
     "paimon_append_and_lookup": "the planner turns COUNT(key) into COUNT(*)",
@@ -34,8 +35,8 @@ SCORES = {
     "basics-1.19.3": (240, 0, 1),
     "basics-1.20.5": (240, 0, 1),
     "basics-2.3.0": (240, 0, 1),
-    "causes-1.20.3": (88, 0, 0),
-    "causes-2.3.0": (80, 0, 1),
+    "causes-1.20.3": (87, 0, 0),
+    "causes-2.3.0": (79, 0, 1),
     "first-1.20.3": (111, 0, 0),
     "first-2.3.0": (104, 0, 1),
     "generated-1.20.3": (98, 0, 1),
@@ -117,6 +118,18 @@ def test_the_generator_gives_the_recorded_jobs_again(name, seed):
     jobs = recordings.load(name)["jobs"]
     again = [generate(seed, int(job["case"].removeprefix("job"))).expected for job in jobs]
     assert again == [job["expected"] for job in jobs]
+
+
+def test_the_plan_alone_misreads_no_alias_of_a_view(tmp_path):
+    recording = recordings.load("scripts/aliases-1.20.3")
+    for job in recording["jobs"]:  # A function that nobody follows leaves it all to the plan.
+        job["script"] = job["script"].replace(" FROM ", " FROM unknown(TABLE t), ")
+    with Replay(recording) as cluster:
+        scanned = harness.with_scripts(
+            recording, {"rest_api_url": cluster.url}, tmp_path, operator_granularity="sink"
+        )
+    assert harness.score(recording, scanned.found())[0]["columns", "wrong"] == 0
+    assert "ts0 (the plan does not show where it comes from)" in str(scanned.report.warnings)
 
 
 def test_the_columns_that_a_job_only_joins_on_are_published():

@@ -16,6 +16,7 @@ from metadata_assets.sources.flink.tables.ddl import Session
 from metadata_assets.sources.flink.tables.stripping import stripped
 from tests.sources.flink.harness import Scanned, short
 from tests.sources.flink.made_up import cluster, copy, job, scan_of
+from tests.support.pipeline import invoke, rest, source, write_recipe
 
 TEMPORARY = "default_catalog.default_database"
 SECRET = "hunter2"
@@ -275,3 +276,14 @@ def test_the_targets_topics_settle_a_metrics_spelling(target, inputs):
         settings = {"open_target": target(), "platform_instance_map": {"kafka": "eu"}}
         scanned = Scanned(flink.connection, **settings)
     assert (scanned.only_job()["inputs"], scanned.report.failures) == (inputs, [])
+
+
+@pytest.mark.slow
+def test_a_run_asks_its_own_sink_for_the_topics(gms, tmp_path):
+    topic = urn.dataset("kafka", "web.clicks", "PROD")
+    gms.put(topic, "datasetProperties", {"name": "web.clicks"})
+    with cluster(job("j", "Source: feed", "Sink: KafkaSink-out", topics=["web_clicks"])) as flink:
+        recipe = write_recipe(tmp_path, source("flink", connection=flink.connection), rest(gms))
+        assert invoke("run", recipe).exit_code == 0
+    task = "urn:li:dataJob:(urn:li:dataFlow:(flink,j,PROD),j)"
+    assert gms.value(task, "dataJobInputOutput")["inputDatasets"] == [topic]
