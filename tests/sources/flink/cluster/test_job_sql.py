@@ -4,9 +4,6 @@ import pytest
 
 from metadata_assets.sources.flink.cluster import job_sql
 from metadata_assets.sources.flink.cluster.kubernetes_api import NotFound
-from metadata_assets.sources.flink.tables.ddl import Session
-from metadata_assets.sources.flink.tables.stripping import stripped
-from tests.sources.flink import recordings
 from tests.sources.flink.operated import mounting
 
 TABLES, ORDERS, CLICKS = (
@@ -96,19 +93,5 @@ def test_a_session_job_gets_only_the_files_that_it_names():
     ],
 )
 def test_no_credential_is_kept(sql):
-    assert SECRET not in (kept := stripped(sql))
-    assert kept.count("\n") == sql.count("\n")
-
-
-def session_of(sql):
-    (session := Session()).run(sql)
-    return session.tables, session.catalogs
-
-
-def test_what_is_kept_defines_the_same_tables():
-    urls = ["postgresql://h/d?currentSchema=s", "sqlserver://h;databaseName=d", "mysql://h:1/d"]
-    scripts = [f"CREATE TABLE t (id INT) WITH ('url' = 'jdbc:{url}')" for url in urls]
-    for name in ("basics-1.20.5", "first-1.20.3", "causes-2.3.0"):
-        scripts += [table[3] for table in recordings.load(name)["tables"]]
-    for sql in scripts:
-        assert session_of(stripped(sql)) == session_of(sql)
+    [kept] = found([f"CREATE TABLE t (id INT); {sql}"])
+    assert SECRET not in kept

@@ -125,7 +125,7 @@ def test_only_a_deployment_that_leaves_the_list_goes_stale(fleet, gms, tmp_path)
     fleet.clusters["a/unreadable"] = broken = replay(job("unreadable", start=LATER))
     broken.fault = lambda path: path != "/jobs/overview" and (500, {})
     fleet.delete("a/deleted")
-    assert invoke("state", "reset", recipe, "--yes").returncode == 0
+    assert invoke("state", "reset", recipe).returncode == 0
     for _ in range(2):
         report = deliver(recipe)
         assert (report["outcome"], removed(gms)) == ("succeeded", {"a.deleted"})
