@@ -11,16 +11,20 @@ from metadata_assets.core.errors import TransientError
 from metadata_assets.orchestration.flink import sensors
 from metadata_assets.orchestration.flink.states import FAILURES_SECONDS
 from tests.services.slow_server import HEAD, slow_server
-from tests.sources.flink.made_up import cluster, copy, job, scan_of, topic
+from tests.sources.flink.made_up import cluster, copy, job, scan_of, table
 from tests.support.pipeline import deliver, rest, source, write_recipe
 from tests.support.ticker import FAILURE, Ticker
 
 pytestmark = pytest.mark.slow
 
 
+def folder(name):
+    return table(f"hub.db.{name}", {"connector": "filesystem", "path": name})
+
+
 @pytest.fixture
 def served():
-    with cluster(copy("j"), tables=[topic("März"), topic("M_rz")]) as flink:
+    with cluster(copy("j"), tables=[folder("März"), folder("M_rz")]) as flink:
         yield flink
 
 

@@ -51,7 +51,11 @@ def test_the_lineage_of_sql_and_datastream_jobs(flink, postgres):
         found, expected = scanned.found()[job_id], fleet.expected(CASES[name])
         for kind in ("inputs", "outputs", "edges", "columns"):
             assert sorted(found[kind]) == expected[kind], name
-    assert (scanned.report.warnings, scanned.report.failures) == ([], [])
+    hidden_filters = ["a filter in a JDBC scan" in warning for warning in scanned.report.warnings]
+    assert (hidden_filters, scanned.report.failures) == (
+        [True] * (flink.flink.version == "2.3"),
+        [],
+    )
     everything = repr([scanned.notes.documents, [record.json() for record in scanned.records]])
     assert postgres.password not in everything
     assert "hint-pw" not in everything
@@ -96,6 +100,26 @@ def test_a_temporary_table_is_unresolved_and_no_failure(flink):
         "`hub.mart.private` is unresolved: the gateway cannot see it" in scanned.report.warnings[0]
     )
     assert scanned.report.failures == []
+
+
+def test_a_named_job_on_temporary_tables_needs_only_its_script(flink, tmp_path):
+    statements = [
+        "SET 'pipeline.name' = 'scripted'",
+        "CREATE TEMPORARY TABLE t (id BIGINT NOT NULL, gate INT) "
+        "WITH ('connector' = 'datagen', 'number-of-rows' = '1')",
+        "CREATE TEMPORARY TABLE n (gate INT, n BIGINT) WITH ('connector' = 'blackhole')",
+        "INSERT INTO n SELECT gate, COUNT(id) FROM t GROUP BY gate",
+    ]
+    flink.flink.wait_for(flink.flink.submit(*statements), "FINISHED")
+    (tmp_path / "scripted.sql").write_text(";\n".join(statements))
+    scanned = harness.Scanned(
+        {"rest_api_url": flink.flink.url},
+        job_name_pattern={"allow": ["scripted"]},
+        jobs={"*": {"sql_files": [f"{tmp_path}/{{name}}.sql"]}},
+    )
+    source, sink = "datagen:default_database.t", "blackhole:default_database.n"
+    links = {f"{source}#gate > {sink}#gate", f"{source}#id > {sink}#n"}
+    assert (scanned.only_job()["columns"], scanned.report.warnings) == (links, [])
 
 
 @pytest.mark.parametrize("flink", ["1.20"], indirect=True)

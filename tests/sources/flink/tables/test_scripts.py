@@ -1,6 +1,7 @@
 """How a job's SQL is found, and what happens where it is not the SQL that runs."""
 
 import contextlib
+import json
 from datetime import UTC, datetime
 
 import pytest
@@ -284,6 +285,6 @@ def test_a_run_asks_its_own_sink_for_the_topics(gms, tmp_path):
     gms.put(topic, "datasetProperties", {"name": "web.clicks"})
     with cluster(job("j", "Source: feed", "Sink: KafkaSink-out", topics=["web_clicks"])) as flink:
         recipe = write_recipe(tmp_path, source("flink", connection=flink.connection), rest(gms))
-        assert invoke("run", recipe).exit_code == 0
+        assert invoke("run", recipe).returncode == 0
     task = "urn:li:dataJob:(urn:li:dataFlow:(flink,j,PROD),j)"
-    assert gms.value(task, "dataJobInputOutput")["inputDatasets"] == [topic]
+    assert json.loads(gms.raw(task, "dataJobInputOutput"))["inputDatasets"] == [topic]
