@@ -39,14 +39,16 @@ def _check(config: FlinkConfig, context: SourceContext) -> Iterator[Finding]:
             cluster = rest.Cluster(http)
             yield probe("Flink JobManager", lambda: f"Flink {cluster.version()}")
             yield probe("Flink jobs", lambda: _count_jobs(config, cluster.jobs()))
+    has_files = any(settings.sql_files for settings in config.jobs.values())
+    kubernetes = config.discover and config.discover.kubernetes
     if url := connection.sql_gateway_url:
         yield probe("Flink SQL Gateway", lambda: _list_catalogs(config, url))
-    elif config.include_lineage:
+    elif config.include_lineage and not (has_files or (kubernetes and kubernetes.find_sql)):
         message = (
             "No `sql_gateway_url`: tables resolve only through `jobs` and `catalog_platform_map`."
         )
         yield Finding("Flink SQL Gateway", "warning", message)
-    if any(settings.sql_files for settings in config.jobs.values()):
+    if has_files:
         yield probe("SQL files", lambda: f"{sum(map(len, Scripts(config).files.values()))} found")
 
 

@@ -1,6 +1,7 @@
 """Lists a recipe's deployments, and asks each one's JobManager for its jobs."""
 
 import math
+import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -110,18 +111,19 @@ def ask(
 
     def attempt(url: str, call: Callable[[rest.Cluster], T]) -> T | Error:
         try:
-            with rest.connect(connection, url) as http:
+            with rest.connect(connection, url, stopping) as http:
                 return call(rest.Cluster(http))
         except UsageError:
             raise
         except Error as error:
             return error
 
-    pool = ThreadPoolExecutor(CALLS_AT_ONCE)
+    pool, stopping = ThreadPoolExecutor(CALLS_AT_ONCE), threading.Event()
     try:
         futures = [pool.submit(attempt, url, call) for url, call in calls]
         done, _ = wait(futures, seconds)  # Looking up a host's name has no time-out.
     finally:
+        stopping.set()
         pool.shutdown(wait=False, cancel_futures=True)
     return [
         future.result() if future in done else TransientError(f"{url} did not answer in time.")
@@ -164,8 +166,8 @@ def _claims(
     A resource names only its newest job. Its earlier ones are remembered, or known by their name.
     """
     session_jobs = [it for it in deployments if it.job_id is not None]
-    by_id = {**known, **{it.job_id: it.id for it in session_jobs if it.job_id}}
-    claims = {}
+    claims = {it.job_id: it.id for it in session_jobs if it.job_id}
+    by_id = {**known, **claims}
     for job in jobs:
         namesakes = [it.id for it in session_jobs if job.name in (it.job_name, it.name)]
         if job.jid in by_id:

@@ -1,6 +1,7 @@
 """The JobManager's REST API. Its paths go without `/v1`, which a history server lacks."""
 
 import re
+import threading
 import time
 from pathlib import Path
 from typing import Any, TypeVar
@@ -132,7 +133,7 @@ def safe_line(message: str) -> str:
     return redaction.redact(without_secrets(message.partition("\n")[0]))[:300]
 
 
-def connect(connection: Connection, url: str) -> Http:
+def connect(connection: Connection, url: str, stopping: threading.Event | None = None) -> Http:
     for key in ("ca_certificate_path", "client_certificate_path", "client_key_path"):
         if (path := getattr(connection, key)) and not Path(path).exists():
             raise UsageError(f"connection.{key}: there is no file {Path(path).absolute()}.")
@@ -153,7 +154,8 @@ def connect(connection: Connection, url: str) -> Http:
             verify=connection.verify_ssl and (connection.ca_certificate_path or True),
             certificate=connection.client_certificate_path,
             key=connection.client_key_path,
-        )
+        ),
+        stopping,
     )
 
 

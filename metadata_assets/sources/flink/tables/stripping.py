@@ -33,7 +33,8 @@ def _statement(pieces: list[tuple[str, str]]) -> str:
     words = [i for i, (kind, _) in enumerate(pieces) if kind != "skip"]
     texts = [text for _, text in pieces]
     is_setting = bool(words) and texts[words[0]].upper() == "SET"
-    if is_setting and not _SETS_THE_NAME.match("".join(texts).lstrip()):
+    is_hive = ("mark", '"') in pieces  # Its strings may be in double quotes.
+    if is_hive or (is_setting and not _SETS_THE_NAME.match("".join(texts).lstrip())):
         return "\n" * "".join(texts).count("\n")
     kept = ["''" if kind == "text" else text for kind, text in pieces]
     for (key, sign), (_, value) in itertools.pairwise(itertools.pairwise(words)):

@@ -190,6 +190,8 @@ def test_session_jobs_are_deployments_of_their_own(fleet):
     shared.jobs[:] = [job("copy", state="CANCELED")]
     for _ in range(2):
         assert flows(scan(fleet, first)) == {"a.two.copy": "STOPPED"}
+    shared.jobs.clear()
+    scan(fleet, first)
     with pytest.raises(
         PermanentError, match="does not allow this account to list flinksessionjobs"
     ):
@@ -343,7 +345,7 @@ def test_check_names_each_deployment_that_does_not_answer(fleet):
     fleet.deploy("a/up")
     fleet.deploy("a/down")
     del fleet.clusters["a/down"]
-    config = SOURCE.config(discover=fleet.discover(), include_lineage=False)
+    config = SOURCE.config(discover=fleet.discover())
     assert [(it.subject, it.status) for it in SOURCE.check(config, new_scan())] == [
         ("Flink deployments", "ok"),
         ("Flink deployment a/down", "warning"),
