@@ -10,6 +10,7 @@ from metadata_assets.sources.flink.columns.rows import Field, Origins, Row
 from metadata_assets.sources.flink.plan.descriptions import attribute
 
 _WINDOW_COLUMNS = re.compile(r"(?:time_col|win_start|win_end|slice_end)=\[(.*?)\][,)]")
+_KEYWORD = re.compile(r"[A-Z_]+")
 _NILADIC = re.compile(r"CURRENT_|LOCALTIME|PI$")
 _GROUP_WINDOW_TIME = re.compile(r"GroupWindow\('[^,]*, (.*?), \d")
 _MAYBE_COUNTED = rows.lost("Flink plans COUNT of a column that cannot be null as COUNT(*)")
@@ -60,7 +61,7 @@ class Scope:
             return field.origins
         if not name:
             return rows.AMBIGUOUS
-        if name.isupper() and name.isascii() and "$" not in name and name not in self._vocabulary:
+        if _KEYWORD.fullmatch(name) and name not in self._vocabulary:
             return frozenset()  # A keyword.
         return self._unknown()
 

@@ -282,7 +282,8 @@ def test_the_targets_topics_settle_a_metrics_spelling(target, inputs):
 @pytest.mark.slow
 def test_a_run_asks_its_own_sink_for_the_topics(gms, tmp_path):
     topic = urn.dataset("kafka", "web.clicks", "PROD")
-    gms.put(topic, "datasetProperties", {"name": "web.clicks"})
+    key = {"platform": urn.platform("kafka"), "name": "web.clicks", "origin": "PROD"}
+    gms.put(topic, "datasetKey", key)
     with cluster(job("j", "Source: feed", "Sink: KafkaSink-out", topics=["web_clicks"])) as flink:
         recipe = write_recipe(tmp_path, source("flink", connection=flink.connection), rest(gms))
         assert invoke("run", recipe).returncode == 0
