@@ -189,7 +189,8 @@ def test_session_jobs_are_deployments_of_their_own(fleet):
     fleet.kubernetes.patch(SESSION_JOB, "a/two", spec={"job": {"state": "suspended"}})
     shared.jobs[:] = [job("copy", state="CANCELED")]
     for _ in range(2):
-        assert flows(scan(fleet, first)) == {"a.two.copy": "STOPPED"}
+        later = scan(fleet, first)
+        assert (flows(later), edges(later)) == ({"a.two.copy": "STOPPED"}, {"a.two.copy": "in>two"})
     shared.jobs.clear()
     scan(fleet, first)
     with pytest.raises(
