@@ -116,12 +116,12 @@ def _held(entry: Entry) -> Json:
 def _merged(
     run: RunContext, place: Target, reader: AspectReader, parts: Iterable[Sequence[Proposal]]
 ) -> Iterator[Sequence[Proposal]]:
-    if not (names := ownership.merged_aspects(run.pipeline)):
+    if not (merging := ownership.merging(run.pipeline)).aspects:
         yield from parts
         return
     with scratch_store() as scratch:
         inventory = run.state.inventory(place.identity).copied_to(scratch)
-        merger = Merger(inventory, lambda: reader, names, writes_at_once=False)
+        merger = Merger(inventory, lambda: reader, merging, writes_at_once=False)
         for request in (request for part in parts for request in one_version_each(part)):
             merged = merger.merged(request)
             merger.settle(merged, ())
@@ -148,7 +148,8 @@ def _note_effects(
     effects, events = Effects(reader, kept), 0
 
     def note(part: list[Proposal], mode: Mode) -> None:
-        keys.add(change.key for change in effects.note(part) if change.is_deletion)
+        changes = effects.note(effects.without_identical(part))
+        keys.add(change.key for change in changes if change.is_deletion)
 
     limits = Limits(lanes=reader.threads, batch_records=reader.batch_records)
     with closing(_DistinctKeys()) as keys, Lanes(note, limits, threading.Event()) as lanes:
