@@ -62,8 +62,9 @@ def read(config: FlinkConfig, context: SourceContext) -> Iterator[Batch]:
         for runs in cluster_pool.map(scan.runs_of, survey.deployments, histories):
             found.runs += runs
     found.runs.sort(key=lambda run: run.start)
-    if versions := sorted({run.flink_version for run in found.runs}):
-        report.source["flink_version"] = ", ".join(versions)
+    found.cluster = ", ".join(map(without_login, config.connection.clusters.values()))
+    found.flink_version = ", ".join(sorted({run.flink_version for run in found.runs}))
+    report.source["flink_version"] = found.flink_version
     found.save(context.notes, snapshot.JOBS)
     yield from ()
 

@@ -172,6 +172,10 @@ class Snapshot(Struct):
     """The ids of the deployments whose jobs were kept from earlier, because of an outage."""
     claims: dict[str, str] = field(default_factory=dict)
     """The session job that each listed job was started for, by cluster and job id."""
+    cluster: str = ""
+    """The addresses that the recipe names."""
+    flink_version: str = ""
+    """The versions that the runs have."""
     version: int = VERSION
 
     @property
@@ -235,7 +239,7 @@ def load(notes: Notes, name: str) -> Snapshot | None:
         return None
     found = msgspec.convert(document, Snapshot)
     for run in found.runs:  # Earlier releases stored it once for all jobs.
-        run.flink_version = run.flink_version or document.get("flink_version", "")
+        run.flink_version = run.flink_version or found.flink_version
     return found
 
 
