@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
+import msgspec
 from duckdb import DuckDBPyConnection as Connection
 
 from metadata_assets.catalog import cached, names
@@ -13,6 +14,7 @@ from metadata_assets.catalog.tables import IDS, id_of, json_list, parsed
 from metadata_assets.core.errors import UsageError
 from metadata_assets.core.model import aspects
 from metadata_assets.core.model.aspects import Json
+from metadata_assets.core.model.lineage import split_field
 from metadata_assets.core.model.urn import PREFIX
 
 _CANDIDATES_SHOWN = 10
@@ -37,28 +39,50 @@ class Summary:
     """The first 500 characters."""
     removed: bool
     deprecated: bool
+    table: str | None
+    """For a column, the name of the entity that has it."""
 
 
 def summaries(db: Connection, urns: Iterable[str]) -> dict[str, Summary]:
     """Returns each entity's summary. For one that is not stored, it is made from the URN."""
-    ids = {urn: id_of(urn) for urn in urns}
-    if not ids:
+    if not (asked := dict.fromkeys(urns)):
         return {}
+    tables = {urn: column.urn for urn in asked if (column := split_field(urn))}
+    facts = _summary_facts(db, {*asked, *tables.values()})
+    table_names = {urn: _name(table, facts[table]) for urn, table in tables.items()}
+    return {urn: _summary(urn, facts[urn], table_names.get(urn)) for urn in asked}
+
+
+def display_names(db: Connection, urns: Iterable[str]) -> dict[str, str]:
+    """Returns the names of `summaries` alone, which is quicker for thousands of entities."""
+    facts = _summary_facts(db, urns, "kind = 'name'")
+    return {urn: _name(urn, own) for urn, own in facts.items()}
+
+
+def _summary_facts(
+    db: Connection, urns: Iterable[str], condition: str = "true"
+) -> dict[str, dict[str, Any]]:
+    ids = {urn: id_of(urn) for urn in urns}
     facts: dict[int, dict[str, Any]] = defaultdict(dict)
     for entity, kind, value in db.execute(
-        f"SELECT id, kind, value FROM {cached.SUMMARY_FACTS.source(db)} WHERE id IN {IDS} "
+        f"SELECT id, kind, value FROM {cached.SUMMARY_FACTS.source(db)} "
+        f"WHERE id IN {IDS} AND {condition} "
         "ORDER BY aspect ILIKE '%editable%', aspect",  # People's edits come last, and win.
         [json_list(ids.values())],
     ).fetchall():
         facts[entity][kind] = value
-    return {urn: _summary(urn, facts[entity]) for urn, entity in ids.items()}
+    return {urn: facts[entity] for urn, entity in ids.items()}
 
 
-def _summary(urn: str, facts: dict[str, Any]) -> Summary:
+def _name(urn: str, facts: dict[str, Any]) -> str:
+    return facts.get("name") or names.describe(urn).short_name
+
+
+def _summary(urn: str, facts: dict[str, Any], table: str | None) -> Summary:
     own = names.describe(urn)
     return Summary(
         urn=urn,
-        name=facts.get("name") or own.short_name,
+        name=_name(urn, facts),
         type=own.type,
         subtype=facts.get("subtype"),
         platform=own.platform or facts.get("platform"),
@@ -66,7 +90,47 @@ def _summary(urn: str, facts: dict[str, Any]) -> Summary:
         description=facts.get("description"),
         removed="removed" in facts,
         deprecated="deprecated" in facts,
+        table=table,
     )
+
+
+def siblings(db: Connection, urns: Iterable[str]) -> dict[str, list[str]]:
+    """Returns the live siblings of the entities that have any, whichever side names the other."""
+    rows = db.execute(
+        "WITH stated AS (SELECT id, urn, target, value FROM catalog_fact "
+        "JOIN catalog_entity USING (id) WHERE kind = 'sibling' AND id <> target) "
+        "SELECT urn, list(value ORDER BY value) "
+        "FROM (FROM stated UNION SELECT target, value, id, urn FROM stated) "
+        f"WHERE id IN {IDS} AND target NOT IN {cached.removed(db)} GROUP BY urn",
+        [json_list(map(id_of, urns))],
+    )
+    return dict(rows.fetchall())
+
+
+def owners(db: Connection, urns: Collection[str]) -> dict[str, set[str]]:
+    """Returns the URNs of each entity's owners, with those of its siblings."""
+    others = siblings(db, urns)
+    holders = {id_of(urn): urn for urn in set(urns).union(*others.values())}
+    rows = db.execute(
+        "SELECT id, list(value) FROM catalog_fact "
+        f"WHERE kind = 'owner' AND id IN {IDS} GROUP BY id",
+        [json_list(holders)],
+    )
+    own = {holders[entity]: found for entity, found in rows.fetchall()}
+    return {
+        urn: {owner for holder in (urn, *others.get(urn, ())) for owner in own.get(holder, ())}
+        for urn in urns
+    }
+
+
+def columns(db: Connection, urns: Iterable[str]) -> dict[str, list[str]]:
+    """Returns the columns in the current schema of the entities that have one."""
+    by_id = {id_of(urn): urn for urn in urns}
+    rows = db.execute(
+        f"SELECT id, value FROM catalog_fact WHERE kind = 'column' AND id IN {IDS}",
+        [json_list(by_id)],
+    ).fetchall()
+    return {by_id[entity]: msgspec.json.decode(value) for entity, value in rows}
 
 
 def is_known(db: Connection, urn: str) -> bool:

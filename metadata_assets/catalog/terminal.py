@@ -4,10 +4,11 @@ import sys
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
-from rich.cells import cell_len, set_cell_size
+from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
+from metadata_assets.catalog import names
 from metadata_assets.catalog.browse import Entry
 from metadata_assets.catalog.entities import Summary, time_text
 from metadata_assets.catalog.history import Change
@@ -16,6 +17,7 @@ from metadata_assets.catalog.search import Results
 from metadata_assets.core import printable
 from metadata_assets.core.config.base import suggest
 from metadata_assets.core.model.differences import brief
+from metadata_assets.core.model.impact import Dependent
 
 
 def note(message: str) -> None:
@@ -42,7 +44,7 @@ def results(found: Results) -> None:
 
 def _marked_name(entity: Summary) -> str:
     mark = " (removed)" if entity.removed else " (deprecated)" if entity.deprecated else ""
-    return entity.name + mark
+    return ".".join(filter(None, (entity.table, entity.name))) + mark
 
 
 def entries(found: Iterable[Entry]) -> None:
@@ -65,6 +67,21 @@ def edges(found: Iterable[Edge], about: Mapping[str, Summary]) -> None:
     ]
     headers = ("Direction", "Depth", "Name", "Platform", "Reached from", "Through", "Operation")
     _table((*headers, "URN"), rows, "No lineage is known.")
+
+
+def dependents(found: Sequence[Dependent]) -> None:
+    rows = [
+        (
+            *(it.name, it.type, names.describe(it.urn).platform, it.distance),
+            *("may depend" if it.may_depend else "depends", ", ".join(it.columns)),
+            *(", ".join(it.owners), it.urn),
+        )
+        for it in found
+    ]
+    headers = ("Name", "Type", "Platform", "Distance", "Impact", "Columns", "Owners", "URN")
+    _table(headers, rows, "Nothing is known to depend on it.")
+    if any(it.may_depend for it in found):
+        note("`may depend` means that a step on the way has no column lineage.")
 
 
 def changes(found: Iterable[Change]) -> None:
@@ -91,11 +108,16 @@ def _table(headers: Sequence[str], rows: Sequence[Sequence[Any]], if_empty: str)
     if not rows:
         note(if_empty)
         return
-    cells = [[printable.line("" if cell is None else str(cell)) for cell in row] for row in rows]
+    cells = [["" if cell is None else str(cell) for cell in row] for row in rows]
     columns = [column for column in zip(headers, *cells, strict=True) if any(column[1:])]
-    widths = [max(map(cell_len, column)) for column in columns]
-    heading, *lines = (
-        "  ".join(map(set_cell_size, row, widths)).rstrip() for row in zip(*columns, strict=True)
-    )
+    heading, *lines = ("  ".join(row).rstrip() for row in zip(*map(_padded, columns), strict=True))
     Console(soft_wrap=True).print(Text(heading, style="bold"))
     print("\n".join(lines))
+
+
+def _padded(column: Sequence[str]) -> list[str]:
+    """Makes the cells printable and of one width. Each distinct one is measured once."""
+    shown = {cell: printable.line(cell) for cell in set(column)}
+    sizes = {cell: len(text) if text.isascii() else cell_len(text) for cell, text in shown.items()}
+    width = max(sizes.values())
+    return [shown[cell] + " " * (width - sizes[cell]) for cell in column]
