@@ -11,16 +11,20 @@ from metadata_assets.core.errors import TransientError
 from metadata_assets.orchestration.flink import sensors
 from metadata_assets.orchestration.flink.states import FAILURES_SECONDS
 from tests.services.slow_server import HEAD, slow_server
-from tests.sources.flink.made_up import cluster, copy, job, scan_of, topic
+from tests.sources.flink.made_up import cluster, copy, job, scan_of, table
 from tests.support.pipeline import deliver, rest, source, write_recipe
 from tests.support.ticker import FAILURE, Ticker
 
 pytestmark = pytest.mark.slow
 
 
+def folder(name):
+    return table(f"hub.db.{name}", {"connector": "filesystem", "path": name})
+
+
 @pytest.fixture
 def served():
-    with cluster(copy("j"), tables=[topic("März"), topic("M_rz")]) as flink:
+    with cluster(copy("j"), tables=[folder("März"), folder("M_rz")]) as flink:
         yield flink
 
 
@@ -66,15 +70,16 @@ def test_an_unreachable_cluster_is_not_an_empty_one(tick, served):
     assert "has changed" in tick()
 
 
-def test_a_slow_cluster_ends_the_tick_and_keeps_the_cursor(tick, served, monkeypatch):
+def test_a_slow_cluster_ends_the_tick_and_asks_for_no_scan(tick, served, monkeypatch):
     assert sensors.LISTING_SECONDS + sensors.RELOAD_SECONDS + FAILURES_SECONDS < 60
     tick()
-    cursor, answering = tick.cursor, threading.Event()
-    monkeypatch.setattr(sensors, "LISTING_SECONDS", 0.01)
+    answering = threading.Event()
+    monkeypatch.setattr(sensors, "LISTING_SECONDS", 0.5)
     served.fault = lambda path: not answering.wait(70)
-    assert "did not list its jobs" in tick()
+    assert "did not answer" in tick()
     answering.set()
-    assert tick.cursor == cursor
+    monkeypatch.setattr(sensors, "LISTING_SECONDS", 20)
+    assert "has changed" in tick()
 
 
 def reload_answer(**result):
