@@ -138,7 +138,8 @@ class World:
     def differences(self, snapshot=None):
         """The keys whose value the target lacks, and the numbers of the events that it lacks.
 
-        Against a snapshot, a key that keeps changing may also have a later value.
+        Against a snapshot, a key that keeps changing may also have a later value. And a row that
+        was written again before the scan reached it has moved past the run's end, to the next run.
         """
         rows, events = snapshot or self.snapshot()
         held, series = self.gms.aspects, self.gms.all_timeseries
@@ -146,6 +147,14 @@ class World:
         if snapshot:
             changing = {key for key in wrong if "hot" in key[0] and key in held}
             wrong -= {key for key in changing if label(held[key]) > label(rows[key])}
+            sent = {
+                it.key
+                for request in self.gms.writes
+                for it in request.proposals
+                if it.key in wrong and "hot" in it.urn and label(it.value) >= label(rows[it.key])
+            }
+            current = self.table.current
+            wrong -= {key for key in wrong - sent if current[key] != rows[key]}
         seen = {value["rowCount"] for values in series.values() for value in values}
         return (wrong - set(self.edited)) | (set(range(events)) - seen)
 

@@ -1,19 +1,24 @@
 """Whether a pipeline is well, from the state store alone. No source or server is asked."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from typing import Literal, get_args
 
 from metadata_assets.core import cron
+from metadata_assets.core.errors import Error
 from metadata_assets.core.model.report import REMOVALS
 from metadata_assets.core.model.results import ErrorKind, Outcome
 from metadata_assets.engine import days
 from metadata_assets.engine.context import RunContext
-from metadata_assets.engine.delivery import left_behind, selection
+from metadata_assets.engine.delivery import left_behind, selection, shrinking
 from metadata_assets.engine.delivery.guard import held_removals
 from metadata_assets.engine.delivery.ownership import keeps_inventory
 from metadata_assets.engine.verify.step import can_be_verified
+from metadata_assets.recipe.loader import outline
+from metadata_assets.recipe.members import Finder, Member
 from metadata_assets.state.inventory import WAITING
 from metadata_assets.state.notes import (
     HELD_REPAIR,
@@ -26,7 +31,15 @@ from metadata_assets.state.notes import (
 from metadata_assets.state.runs import StoredStep
 
 ConcernKind = Literal[
-    "broken", "failed", "dead_letters", "held", "failed_days", "unverified", "overdue", "clock"
+    "broken",
+    "failed",
+    "dead_letters",
+    "held",
+    "failed_days",
+    "unverified",
+    "overdue",
+    "clock",
+    "shrank",
 ]
 
 FOLLOW_LAG = timedelta(minutes=15)
@@ -89,7 +102,7 @@ def health(run: RunContext, now: datetime | None = None, after: Sequence[str] = 
         if cause := selection.shared_state(run, stream):
             concern = Concern("broken", cause, selection.HOW_TO_PART)
             return Health(concerns=[concern], steps={}, failed_days=[])
-    activity = _Activity(run, now or datetime.now(UTC))
+    activity = _Activity(run, now := now or datetime.now(UTC))
     letters, held = run.dead_letters().count(), list(_held(run))
     failed_days = days.failed_days(days.open_faults(run))
     proof = state.notes.read(LAST_PROOF) if can_be_verified(pipeline) else None
@@ -102,6 +115,9 @@ def health(run: RunContext, now: datetime | None = None, after: Sequence[str] = 
         cause = f"Backfilled days that are at fault: {days.listed(failed_days)}."
         concerns.append(Concern("failed_days", cause, "Backfill these days again."))
     concerns += _unverified(run, proof) if can_be_verified(pipeline) else ()
+    if fall := shrinking.recent(run, now):
+        cause = f"The run of {fall.time:%Y-%m-%d %H:%M:%S} UTC {shrinking.words(fall)}."
+        concerns.append(Concern("shrank", cause, shrinking.ADVICE))
     return Health(
         concerns=[*concerns, *activity.concerns(after)],
         steps=activity.steps,
@@ -112,6 +128,18 @@ def health(run: RunContext, now: datetime | None = None, after: Sequence[str] = 
         failed_days=failed_days,
         last_proof=proof,
     )
+
+
+def schedules_before(finder: Finder, member: Member) -> list[str]:
+    """Lists the schedules of the pipelines that this one comes after."""
+    return sorted({it for it in map(_schedule_of, finder.all_earlier(member)) if it})
+
+
+@lru_cache(maxsize=1024)
+def _schedule_of(member: Member) -> str | None:
+    with suppress(Error):  # A broken recipe shows by itself.
+        return outline(member).orchestration.schedule
+    return None
 
 
 def _left_behind(run: RunContext) -> Iterator[Concern]:
@@ -203,7 +231,7 @@ class _Activity:
         if self._ahead > _CLOCK_SKEW:
             cause = "Its last complete run is dated in the future, so its lag is not known."
             yield Concern("clock", cause, "Set the clocks right, and run it again.")
-        look = "See whether Dagster runs its schedule, or whether a run hangs."
+        look = "See whether its schedule is running, or whether a run hangs."
         if self.running and self._is_follows:
             if self._delay() > FOLLOW_LAG:
                 cause = "`follow` is running, but is frozen or far behind."

@@ -1,9 +1,7 @@
 """The health of each recipe, in the form that `status` shows."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from datetime import UTC, datetime
-from functools import cache
 from pathlib import Path
 from typing import Literal
 from zoneinfo import ZoneInfo
@@ -13,12 +11,13 @@ import msgspec
 from metadata_assets.core import cron
 from metadata_assets.core.errors import Error
 from metadata_assets.core.model.results import Outcome
+from metadata_assets.engine import notify
 from metadata_assets.engine.context import RunContext
-from metadata_assets.engine.health import Concern, health
+from metadata_assets.engine.health import Concern, health, schedules_before
 from metadata_assets.engine.verify.step import can_be_verified
 from metadata_assets.recipe.files import default_recipe_paths
-from metadata_assets.recipe.loader import Pipeline, load, outline
-from metadata_assets.recipe.members import Finder, Member, refuse_namesakes, selected
+from metadata_assets.recipe.loader import Pipeline, load
+from metadata_assets.recipe.members import Finder, refuse_namesakes, selected
 from metadata_assets.state.notes import Proof
 from metadata_assets.state.pipeline import PipelineState
 from metadata_assets.state.store import StateStore
@@ -48,31 +47,31 @@ class Status(msgspec.Struct, kw_only=True):
     """The cause of each concern."""
 
 
-def statuses(paths: Sequence[Path], select: Sequence[str] = ()) -> list[Status]:
-    """Looks at these recipes and folders of recipes, or else at the default ones."""
+def statuses(
+    paths: Sequence[Path], select: Sequence[str] = (), *, notifies: bool = False
+) -> list[Status]:
+    """Looks at these recipes and folders of recipes, or else at the default ones.
+
+    With `notifies`, it also tells each one's recipients what they do not know yet.
+    """
     finder, found = Finder(), list[Status]()
     for path in paths or default_recipe_paths():
         refuse_namesakes(finder.in_order(finder.listing([path]).members))
     members = selected(finder.listing(paths).members, select)
-    schedule_of = cache(_schedule_of)
     with StateStore() as store:
         for member in members:
-            after = {it for it in map(schedule_of, finder.all_earlier(member)) if it}
+            after = schedules_before(finder, member)
             try:
-                status = _status(load(member), store, [*after])
+                status = _status(load(member), store, after)
             except Error as error:
                 advice = "Mend it. `metadata-assets check` tries a recipe."
                 status = Status(pipeline=member.name, recipe=str(member.path), outcome="broken")
                 status.concerns = [Concern("broken", it, advice) for it in str(error).splitlines()]
             status.attention = [concern.cause for concern in status.concerns]
             found.append(status)
+    if notifies:
+        notify.watch(finder, members, "status")
     return found
-
-
-def _schedule_of(member: Member) -> str | None:
-    with suppress(Error):  # A broken recipe shows by itself.
-        return outline(member).orchestration.schedule
-    return None
 
 
 def _status(pipeline: Pipeline, store: StateStore, after: Sequence[str]) -> Status:

@@ -10,6 +10,7 @@ import dagster as dg
 from metadata_assets.core.model.aspects import Json
 from metadata_assets.core.model.report import COMPLETE, DEAD_LETTERS, Problem, Verification
 from metadata_assets.core.model.results import WRITTEN, StepReport
+from metadata_assets.core.redaction import redact
 from metadata_assets.state.dead_letters import DeadLetter
 
 BY_REASON = "dead_letters_by_reason"
@@ -23,6 +24,7 @@ def metadata(report: StepReport, totals: Json | None = None) -> dict[str, Any]:
     counts = report.delivery
     leading: Json = {
         "summary": _summary(report),
+        **({"changes": redact(report.changes.sentence)} if report.changes else {}),
         WRITTEN: counts.written,
         "dagster/row_count": counts.written,
         "unconfirmed": counts.unconfirmed,

@@ -24,6 +24,7 @@ from metadata_assets.clients.database import DatabaseConfig
 from metadata_assets.clients.gms.config import ServerConfig
 from metadata_assets.connectors.config import ConnectorConfig
 from metadata_assets.core.config.base import Config
+from metadata_assets.recipe.notify import Recipient
 from metadata_assets.recipe.reporting import Reporter
 from metadata_assets.sinks import SinkChoice
 from metadata_assets.sources import OfficialSourceChoice, SourceChoice, choice_for
@@ -61,10 +62,10 @@ def _valid_owner(text: str) -> str:
 
 
 class Orchestration(Config):
-    """How Dagster runs the pipeline."""
+    """How Dagster or Airflow runs the pipeline."""
 
     schedule: Annotated[str, AfterValidator(_valid_cron)] | None = None
-    """A cron expression. Without it the schedule is hourly, and stopped."""
+    """A cron expression. Without it Dagster's schedule is hourly, and stopped."""
     timezone: Annotated[str, AfterValidator(_valid_zone)] = "UTC"
     """The time zone of the pipeline's schedules, such as `Europe/Berlin`."""
     owners: tuple[Annotated[str, AfterValidator(_valid_owner)], ...] = ()
@@ -95,7 +96,7 @@ class Verification(Config):
     wait_seconds: NonNegativeFloat = 30
     """How long to wait for asynchronous writes once the differences stop going down."""
     schedule: Annotated[str, AfterValidator(_valid_cron)] | None = None
-    """A cron expression on which Dagster verifies the whole target."""
+    """A cron expression on which the whole target is verified."""
     repair: bool = False
     """Repair in the runs that `schedule` starts. For a mirror, that includes deleting."""
     max_delete_percent: float = Field(10, ge=0, le=100)
@@ -144,6 +145,8 @@ class Recipe(Config):
     """The official client's experimental flags, for an official source."""
     reporting: tuple[Reporter, ...] = ()
     """Where each run's report goes. DataHub's Ingestion page needs no entry here."""
+    notify: tuple[Recipient, ...] = ()
+    """Who is told of failures, held removals and breaking changes."""
     orchestration: Orchestration = Field(default_factory=Orchestration)
     """Schedule, partitions and retries."""
     verification: Verification = Field(default_factory=Verification)
