@@ -82,7 +82,9 @@ def _round(world, number):
     wait_until(lambda: run.ended() and (not window or window.ended()), pause=0.2)
     if run.succeeded():
         world.delivered = before
-    _check_status(world, run, window, is_ahead=bool(shift), could_record=faults.full_disk not in struck)
+    _check_status(
+        world, run, window, is_ahead=bool(shift), could_record=faults.full_disk not in struck
+    )
 
 
 def _check_status(world, run, window, *, is_ahead, could_record):

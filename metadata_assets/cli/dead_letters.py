@@ -27,10 +27,10 @@ def list_(
 ) -> None:
     """Show the dead letters, grouped by reason."""
     from metadata_assets.engine import maintenance
-    from metadata_assets.engine.context import opened
+    from metadata_assets.engine.last_start import opened_where_it_ran
 
     group, count = None, 0
-    with opened(recipe) as run:
+    with opened_where_it_ran(recipe) as run:
         for letter in maintenance.letters(run, values=as_json):
             count += 1
             if as_json:
@@ -47,11 +47,11 @@ def list_(
 @app.command(cls=RecipeCommand)
 def retry(recipe: RecipeFile, report_to: ReportFile = None, verbose: Verbose = False) -> None:
     """Send the dead letters again now, at the source's current value."""
-    from metadata_assets.engine.context import opened
+    from metadata_assets.engine.last_start import opened_where_it_ran
     from metadata_assets.engine.run import Run
 
     def work(pipeline: "Pipeline") -> "RunReport":
-        with opened(pipeline) as context, checks.kept_true(context):
+        with opened_where_it_ran(pipeline) as context, checks.kept_true(context):
             return report.executed(Run.retry(context))
 
     report.perform(recipe, "retry", work, report_to, verbose)
@@ -68,11 +68,11 @@ def drop(
 ) -> None:
     """Give up on dead letters. They are sent again only if they change at the source."""
     from metadata_assets.engine import maintenance
-    from metadata_assets.engine.context import opened
+    from metadata_assets.engine.last_start import opened_where_it_ran
 
     if everything == bool(ids or reason):
         raise UsageError("Say which to drop: ids or URNs, --reason, or else --all.")
-    with opened(recipe) as run, checks.kept_true(run):
+    with opened_where_it_ran(recipe) as run, checks.kept_true(run):
         dropped = maintenance.drop_letters(run, ids or (), reason)
     output.say(f"Dropped: {dropped:,}")
     raise typer.Exit(int(not dropped and not everything))

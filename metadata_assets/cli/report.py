@@ -4,7 +4,7 @@ import json
 import logging
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -33,13 +33,19 @@ def perform(
     work: Callable[["Pipeline"], "RunReport"],
     path: Path | None,
     verbose: bool,
+    *,
+    counts: bool = False,
 ) -> NoReturn:
-    """Does a command's run, and exits with its code. `path` never holds an earlier run's report."""
+    """Does a command's run, and exits with its code. `path` never holds an earlier run's report.
+
+    `counts` says that `status` goes by this run, even if it cannot load its recipe.
+    """
 
     def keep(report: "RunReport", is_last: bool) -> None:
         _save(report, path if is_last or not _is_pipe(path) else None)
 
-    raise typer.Exit(_performed(recipe, recipe.path.stem, kind, work, keep, verbose).exit_code)
+    done = _performed(recipe, recipe.path.stem, kind, work, keep, verbose, counts)
+    raise typer.Exit(done.exit_code)
 
 
 def perform_each(
@@ -48,6 +54,8 @@ def perform_each(
     work: Callable[["Pipeline"], "RunReport"],
     path: Path | None,
     verbose: bool,
+    *,
+    counts: bool = False,
 ) -> NoReturn:
     """`path` gets a list, with the report of each pipeline that was begun."""
     reports = dict["Member", "RunReport"]()
@@ -57,7 +65,7 @@ def perform_each(
             reports[member] = report
             _save(list(reports.values()), None if _is_pipe(path) else path)
 
-        report = _performed(member, member.name, kind, work, keep, verbose)
+        report = _performed(member, member.name, kind, work, keep, verbose, counts)
         errors = [step.error for step in report.steps.values() if step.error]
         if any(error.kind == "stopped" for error in errors):
             raise typer.Exit(1)
@@ -96,6 +104,7 @@ def _performed(
     work: Callable[["Pipeline"], "RunReport"],
     keep: Callable[["RunReport", bool], None],
     verbose: bool,
+    counts: bool,
 ) -> "RunReport":
     """Does a run and prints its report.
 
@@ -103,6 +112,7 @@ def _performed(
     """
     with gc_paused():
         from metadata_assets.core.model.results import RunReport, StepError, StepReport
+        from metadata_assets.engine import last_start
         from metadata_assets.recipe.loader import load
 
     start = {"start": StepReport(kind, "unfinished")}
@@ -110,7 +120,7 @@ def _performed(
     keep(begun, False)
     try:
         with gc_paused():
-            pipeline = load(recipe)
+            pipeline = last_start.load_for_run(recipe) if counts else load(recipe)
         keep(begun := replace(begun, pipeline=pipeline.name, recipe=pipeline.redacted), False)
         report = work(pipeline)
     except BaseException as error:
@@ -170,26 +180,33 @@ def _indented(values: Mapping[str, Any]) -> Iterator[str]:
             yield f"  {name}: {value if isinstance(value, str) else json.dumps(value)}"
 
 
-def _save(report: "RunReport | list[RunReport]", path: Path | None) -> None:
-    if not path:
-        return
+@contextmanager
+def writing(path: Path) -> Iterator[TextIO]:
+    """Opens the file of `--report-to`."""
     try:
         private.make_folder(path.parent)
         with open(
             path, "w", encoding="utf-8", errors="backslashreplace", opener=private.opener
         ) as file:
-            if isinstance(report, list):
-                output.stream_json([it.to_json() for it in report], file)
-            elif path.suffix.lower() in (".html", ".htm") and (
-                verification := next((it for it in report.steps.values() if it.verifies), None)
-            ):
-                from metadata_assets.engine.verify.page import render
-
-                file.write(render(report, verification))
-            else:
-                _write_json(report, file)
+            yield file
     except OSError as error:
         raise UsageError(f"--report-to: cannot write {path}: {error.strerror}.") from None
+
+
+def _save(report: "RunReport | list[RunReport]", path: Path | None) -> None:
+    if not path:
+        return
+    with writing(path) as file:
+        if isinstance(report, list):
+            output.stream_json([it.to_json() for it in report], file)
+        elif path.suffix.lower() in (".html", ".htm") and (
+            verification := next((it for it in report.steps.values() if it.verifies), None)
+        ):
+            from metadata_assets.engine.verify.page import render
+
+            file.write(render(report, verification))
+        else:
+            _write_json(report, file)
 
 
 def _write_json(report: "RunReport", file: TextIO) -> None:

@@ -1,17 +1,17 @@
 """`check`, `run` and `verify`."""
 
-import json
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
-from metadata_assets.cli import options, output, report, several
+from metadata_assets.cli import checks, options, output, report, several
 from metadata_assets.cli.options import End, RecipeFile, ReportFile, Start, Verbose
 from metadata_assets.cli.startup import gc_paused
 from metadata_assets.core.errors import UsageError
 from metadata_assets.core.model.report import Finding
+from metadata_assets.core.redaction import redact_all
 from metadata_assets.recipe.address import RecipeAddress
 from metadata_assets.recipe.options import RunOptions
 
@@ -58,12 +58,20 @@ def _test_source(recipe: RecipeAddress, report_to: Path | None) -> NoReturn:
 
     failures = _show(of_source(load(recipe, needs_sink=False)))
     result = {"capable": not failures, "failure_reason": "\n".join(failures) or None}
-    try:
-        if report_to:
-            report_to.write_text(json.dumps({"basic_connectivity": result}, indent=2) + "\n")
-    except OSError as error:
-        raise UsageError(f"--report-to: cannot write {report_to}: {error.strerror}.") from None
+    if report_to:
+        with report.writing(report_to) as file:
+            output.stream_json(redact_all({"basic_connectivity": result}), file)
     raise typer.Exit(int(bool(failures)))
+
+
+def _preview(pipeline: "Pipeline", force: bool) -> "RunReport":
+    """It is no Dagster run, since that would make its assets fresh and start those after it."""
+    from metadata_assets.engine.context import opened
+    from metadata_assets.engine.run import Run
+
+    with opened(pipeline) as context, checks.kept_true(context):
+        context.force = force
+        return report.executed(Run.copy(context))
 
 
 def run(
@@ -124,6 +132,8 @@ def run(
 
             with opened(pipeline) as context:
                 return preview(context, window)
+        if is_preview:
+            return _preview(pipeline, force)
         with gc_paused():
             from metadata_assets.orchestration.launch import materialize
 
@@ -139,9 +149,10 @@ def run(
             )
     except UsageError as error:  # It goes into the report, in the place of an earlier run's.
         report.refuse(recipe, kind, error, report_to)
+    counts = not (start or end or dry_run or is_preview)
     if pipelines:
-        report.perform_each(pipelines, kind, work, report_to, verbose)
-    report.perform(recipe, kind, work, report_to, verbose)
+        report.perform_each(pipelines, kind, work, report_to, verbose, counts=counts)
+    report.perform(recipe, kind, work, report_to, verbose, counts=counts)
 
 
 def verify(

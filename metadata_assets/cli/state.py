@@ -9,6 +9,7 @@ import typer
 
 from metadata_assets.cli import options, output
 from metadata_assets.cli.options import AsJson, RecipeCommand, RecipeFile
+from metadata_assets.core.redaction import redact_all
 
 if TYPE_CHECKING:
     from metadata_assets.core.model.results import RunReport
@@ -26,18 +27,20 @@ def show(
 ) -> None:
     """Show each stream's position and lag, the last proof, and the last runs."""
     from metadata_assets.engine import maintenance
-    from metadata_assets.engine.context import opened
     from metadata_assets.engine.health import health
+    from metadata_assets.engine.last_start import opened_where_it_ran
     from metadata_assets.engine.verify.step import can_be_verified
 
-    with opened(recipe) as run:
+    with opened_where_it_ran(recipe) as run:
         doubts = [it.cause for it in health(run).concerns if it.kind == "unverified"]
         summary, reports = maintenance.describe(run), run.state.runs.latest(runs)
+        elsewhere = maintenance.kept_elsewhere(run)
     if as_json:
+        summary["checkpoints"] = redact_all(summary["checkpoints"])
         return output.as_json(summary | {"runs": [report.to_json() for report in reports]})
     for checkpoint in summary["checkpoints"]:
         _show_checkpoint(checkpoint)
-    if elsewhere := maintenance.kept_elsewhere(run):
+    if elsewhere:
         output.say(elsewhere)
     elif not summary["checkpoints"]:
         output.say("No checkpoint: the next run starts at the beginning.")

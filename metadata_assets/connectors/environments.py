@@ -32,7 +32,7 @@ from metadata_assets.core.redaction import redact
 FOLDER_VARIABLE = "METADATA_ASSETS_CONNECTORS"
 
 _UNUSED_FOR = timedelta(days=90)
-_MANIFEST, _DRAFT = "requirements.json", ".draft"
+_MANIFEST, _DRAFT, _CACHE = "requirements.json", ".draft", "cache"
 _NAME = re.compile(r"[0-9a-f]{16}")
 _LOCAL_PATH = re.compile(r"(-e\s+|--editable\s+)?([.~].*)")
 _PIN = re.compile(r"([\w.-]+)(?:\[[^\]]*\]|\{[^}]*\})*(==[\w.+!]*\w)")
@@ -128,6 +128,9 @@ def prune(unused_since: datetime) -> list[Environment]:
                 if environment.last_used < unused_since:
                     shutil.rmtree(environment.path.rename(draft))
                     removed.append(environment)
+    if removed and (downloads := folder() / _CACHE).is_dir():  # uv waits for installs that use it.
+        command = [find_uv_bin(), "cache", "clean", "--cache-dir", str(downloads)]
+        subprocess.run(command, capture_output=True, cwd=folder(), check=False)
     return removed
 
 
@@ -195,11 +198,18 @@ def _tell_once(unmet: str) -> None:
     log.info("A pin of acryl-datahub cannot be met, so the newest versions are used: %s", unmet)
 
 
+def _uv_settings() -> dict[str, str]:
+    """Unless the user names a cache, ours is used, since `prune` may empty only that."""
+    own_cache = {"UV_CACHE_DIR": str(folder() / _CACHE), "UV_LINK_MODE": "hardlink"}
+    # A wrapped error would split a name at its hyphen.
+    return {"UV_NO_WRAP": "1"} | ({} if os.environ.get("UV_CACHE_DIR") else own_cache)
+
+
 def _uv(arguments: list[str], lines: list[str], lock: IO[str]) -> None:
     done = subprocess.run(
         [find_uv_bin(), "--quiet", "--color", "never", *arguments],
         input="\n".join(lines),  # Not as arguments: an address may hold a token.
-        env=os.environ | {"UV_NO_WRAP": "1"},  # A wrapped error would split a name at its hyphen.
+        env=os.environ | _uv_settings(),
         capture_output=True,
         text=True,
         errors="replace",

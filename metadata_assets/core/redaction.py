@@ -78,6 +78,7 @@ class _Known(NamedTuple):
 
 _known: dict[str, _Known] = {}
 """An entry for each spelling of each remembered value."""
+_names: set[str] = set()
 
 
 def is_secret_key(key: object) -> bool:
@@ -100,7 +101,16 @@ def remember_variable(name: str, value: str) -> None:
         remember(value)
     elif not _PLAIN_SETTING.fullmatch(value.strip()):
         for text in _spellings(value) - _known.keys():
-            _known[text] = _Known(_pattern_for(text, kept_in_urns=True), f"${{{name}}}")
+            if not any(text in public for public in _names.copy()):
+                _known[text] = _Known(_pattern_for(text, kept_in_urns=True), f"${{{name}}}")
+
+
+def remember_name(name: str) -> None:
+    """Every screen has to show a pipeline's name, so no plain variable masks a part of it."""
+    _names.add(name)
+    for text, known in _known.copy().items():
+        if known.mask != MASK and text in name:
+            _known.pop(text, None)
 
 
 def _spellings(secret: str) -> set[str]:
@@ -131,6 +141,7 @@ def _pattern_for(secret: str, *, kept_in_urns: bool = False) -> re.Pattern[str]:
 def forget_all() -> None:
     """Stops masking the secrets that were remembered so far."""
     _known.clear()
+    _names.clear()
 
 
 def remember_all(settings: Any, secret: bool = False) -> None:

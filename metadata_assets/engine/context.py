@@ -141,6 +141,8 @@ def opened(recipe: Given | Pipeline, state_url: str | None = None) -> Iterator[R
     pipeline = recipe if isinstance(recipe, Pipeline) else load(recipe)
     with StateStore(state_url) as store:
         context = RunContext(pipeline, PipelineState(store, pipeline.name, pipeline.scope))
+        if pipeline.options.preview:  # It says nothing of the whole source, so health ignores it.
+            context.state.runs = replace(context.state.runs, scope="preview")
         try:
             yield context
         finally:

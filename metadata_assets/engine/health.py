@@ -8,7 +8,8 @@ from typing import Literal, get_args
 from metadata_assets.core import cron
 from metadata_assets.core.model.report import REMOVALS
 from metadata_assets.core.model.results import ErrorKind, Outcome
-from metadata_assets.engine import days
+from metadata_assets.core.redaction import redact
+from metadata_assets.engine import days, last_start
 from metadata_assets.engine.context import RunContext
 from metadata_assets.engine.delivery import left_behind, selection
 from metadata_assets.engine.delivery.guard import held_removals
@@ -52,6 +53,9 @@ class Concern:
     step: str | None = None
     """The step that it is about, if it is about one."""
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "cause", redact(self.cause))  # It may quote an address.
+
 
 @dataclass(frozen=True, kw_only=True)
 class Health:
@@ -67,12 +71,14 @@ class Health:
     removals_held: int = 0
     failed_days: list[str]
     last_proof: Proof | None = None
+    has_failed_to_load: bool = False
 
     @property
     def outcome(self) -> Outcome | None:
         """The worst among the streams, so that a run of one does not hide another's failure."""
         outcomes = (step.report.outcome for step in self.steps.values())
-        return max(outcomes, key=get_args(Outcome).index, default=None)
+        worst = max(outcomes, key=get_args(Outcome).index, default=None)
+        return "failed" if self.has_failed_to_load else worst
 
     @property
     def last_run(self) -> datetime | None:
@@ -94,6 +100,9 @@ def health(run: RunContext, now: datetime | None = None, after: Sequence[str] = 
     failed_days = days.failed_days(days.open_faults(run))
     proof = state.notes.read(LAST_PROOF) if can_be_verified(pipeline) else None
     concerns = [*_left_behind(run), *_failures(activity.steps)]
+    if error := last_start.failure(run):
+        cause = f"The last run could not load the recipe: {_one_line(error)}"
+        concerns.append(Concern("failed", cause, _RUN_AGAIN))
     if letters:
         advice = "`metadata-assets dead-letters list` says why. Then `retry` or `drop` them."
         concerns.append(Concern("dead_letters", f"Dead letters: {letters:,}.", advice))
@@ -111,6 +120,7 @@ def health(run: RunContext, now: datetime | None = None, after: Sequence[str] = 
         removals_held=held[0][1] if held else 0,
         failed_days=failed_days,
         last_proof=proof,
+        has_failed_to_load=bool(error),
     )
 
 

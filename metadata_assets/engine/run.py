@@ -18,7 +18,7 @@ from metadata_assets.core.model.results import (
     Timing,
     Window,
 )
-from metadata_assets.engine import days, reporting, tidying
+from metadata_assets.engine import days, last_start, reporting, tidying
 from metadata_assets.engine import steps as make
 from metadata_assets.engine.changes import brake
 from metadata_assets.engine.context import RunContext
@@ -136,6 +136,8 @@ class Run:
 
         self._warn_of_the_recipe(step, report)
         record(finished=False)
+        if step.kind == "run" and step.stream in context.pipeline.streams:
+            last_start.note_begun(context)
         try:
             yield report
         except BaseException as error:

@@ -15,6 +15,7 @@ from metadata_assets.core.errors import Error
 from metadata_assets.core.model.results import Outcome
 from metadata_assets.engine.context import RunContext
 from metadata_assets.engine.health import Concern, health
+from metadata_assets.engine.last_start import where_it_ran
 from metadata_assets.engine.verify.step import can_be_verified
 from metadata_assets.recipe.files import default_recipe_paths
 from metadata_assets.recipe.loader import Pipeline, load, outline
@@ -77,7 +78,8 @@ def _schedule_of(member: Member) -> str | None:
 
 def _status(pipeline: Pipeline, store: StateStore, after: Sequence[str]) -> Status:
     state, now = PipelineState(store, pipeline.name, pipeline.scope), datetime.now(UTC)
-    found = health(RunContext(pipeline, state), now, after)
+    with where_it_ran(RunContext(pipeline, state)) as run:
+        found = health(run, now, after)
     schedule, zone = pipeline.recipe.orchestration.schedule, pipeline.recipe.orchestration.timezone
     next_run = schedule and cron.next_tick(schedule, now.astimezone(ZoneInfo(zone)))
     return Status(

@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 from metadata_assets.core.errors import Error
 from metadata_assets.core.model.report import log
 from metadata_assets.recipe.schema import Undo
+from metadata_assets.state.inventory import forget_inventories
 from metadata_assets.state.notes import KEEP_DAYS, Note, StoredNotes
 from metadata_assets.state.pipeline import PipelineState
 from metadata_assets.state.store import StateStore
@@ -39,7 +40,9 @@ def _expire(state: PipelineState, now: datetime) -> None:
     for run in runs:
         if (kept := days[run.target]) and run.began < now - timedelta(days=kept):
             state.changes.forget(run.id)
-    state.runs.forget_before(now - _REPORTS_LAST)
+    state.runs.forget_before(long_ago := now - _REPORTS_LAST)
+    if not state.runs.has_run_since(long_ago):
+        forget_inventories(state.store, state.pipeline, long_ago.timestamp())
 
 
 def _keep_days(state: PipelineState, target: str) -> int | None:

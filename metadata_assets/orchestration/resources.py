@@ -15,6 +15,7 @@ from metadata_assets.core.errors import UsageError
 from metadata_assets.core.model.aspects import Json
 from metadata_assets.core.model.proposal import Proposal
 from metadata_assets.engine.context import RunContext, opened
+from metadata_assets.engine.last_start import load_for_run
 from metadata_assets.engine.run import Run
 from metadata_assets.orchestration.internals import IntEnvVar
 from metadata_assets.orchestration.orphans import marked_alive
@@ -127,7 +128,7 @@ class PipelineResource(dg.ConfigurableResource[Any]):
         """Loads the recipe inside the step, so that a wrong one fails it with a clear message."""
         if not self._run:
             run = self._cleanup.enter_context(
-                opened(RecipeAddress(Path(self.recipe), (*self.select,)))
+                opened(load_for_run(RecipeAddress(Path(self.recipe), (*self.select,))))
             )
             if run.pipeline.name != self.pipeline_name:
                 raise UsageError(

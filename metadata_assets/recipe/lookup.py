@@ -93,8 +93,7 @@ class Variables:
         name, default = reference.groups()
         if (value := self.get(name, needed_by)) is None and default is None:
             raise ValueError(f"the variable {name}, which {needed_by[-1]} is made of, is not set.")
-        if redaction.is_secret_key(name):
-            redaction.remember(value or "")
+        redaction.remember_variable(name, value or "")
         return value or default or ""
 
     def export(self, also: Sequence[str]) -> None:

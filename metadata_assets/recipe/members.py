@@ -11,7 +11,7 @@ from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from metadata_assets.core import environment
+from metadata_assets.core import environment, redaction
 from metadata_assets.core.config.base import suggest
 from metadata_assets.core.config.documents import STANDARD_INPUT, read_with_warning
 from metadata_assets.core.errors import UsageError
@@ -41,7 +41,9 @@ class Member:
     @cached_property
     def name(self) -> str:
         name = expand_those_set(self.written.get("pipeline_name"), self.variables.without_providers)
-        return (str(name).strip() if isinstance(name, str | int | float) else "") or self.path.stem
+        name = (str(name).strip() if isinstance(name, str | int | float) else "") or self.path.stem
+        redaction.remember_name(name)
+        return name
 
     @property
     def address(self) -> RecipeAddress:

@@ -12,6 +12,7 @@ from typing import Any
 
 import yaml
 
+from metadata_assets.core import private
 from metadata_assets.core.config.documents import read_document
 from metadata_assets.core.errors import UsageError
 from metadata_assets.core.model.aspects import Json
@@ -115,8 +116,9 @@ def _yaml(document: Any) -> str:
 
 
 def _create(path: Path, content: str, done: Started) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("x", encoding="utf-8") as file:
+    """A recipe may hold a secret under a key that does not tell so."""
+    private.make_folder(path.parent)
+    with open(path, "x", encoding="utf-8", opener=private.opener) as file:
         file.write(content)
     done.written.append(path)
 
@@ -132,6 +134,7 @@ def _add_variables(folder: Path, values: dict[str, str], done: Started) -> None:
     before = path.read_bytes() if path.exists() else b""
     if b"\0" in before:
         raise UsageError(f"{path} is not UTF-8, so nothing can be added. Save it as UTF-8.")
+    private.make_folder(folder)
     path.touch(0o600)
     path.chmod(0o600)
     with path.open("a", encoding="utf-8") as file:

@@ -1,7 +1,7 @@
 """Environment variables in a recipe's values, by the official client's rules."""
 
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from typing import Any
 
 import expandvars
@@ -18,8 +18,8 @@ _NEEDED = re.compile(r"(?<!\\)\$\{(\w+)(?::?\?[^}]*)?\}|\A\$([A-Z_][A-Z0-9_]*)\Z
 _NAME = re.compile(r"\$\{?(\w+)", re.ASCII)
 
 
-def expand(text: str, variables: Variables | None = None, shown: Collection[str] = ()) -> str:
-    """Expands a value's variables, and masks all but those `shown` and those of `for_each`.
+def expand(text: str, variables: Variables | None = None) -> str:
+    """Expands a value's variables, and masks them from now on.
 
     Its ValueError never quotes the text, which may be secret.
     """
@@ -34,8 +34,7 @@ def expand(text: str, variables: Variables | None = None, shown: Collection[str]
     for name in _NAME.findall(text):
         if (value := variables.get(name)) is not None:
             values[name] = value
-            if redaction.is_secret_key(name) or not (name in shown or name in variables.given):
-                redaction.remember_variable(name, value)
+            redaction.remember_variable(name, value)
     try:
         return str(expandvars.expand(text, nounset=True, environ=values))
     except (expandvars.UnboundVariable, expandvars.ParameterNullOrNotSet) as error:
@@ -67,21 +66,21 @@ def expand_those_set(document: Any, variables: Variables | None = None) -> Any:
 
 
 def _expanded(document: Any, variables: Variables | None, problems: list[str]) -> Any:
-    # Every screen has to show the pipeline's name.
-    shown = mentioned(document.get("pipeline_name")) if isinstance(document, dict) else ()
-
     def walk(value: Any, path: str) -> Any:
         if isinstance(value, dict):
             return {key: walk(item, f"{path}{key}.") for key, item in value.items()}
         if isinstance(value, list):
             return [walk(item, f"{path}{n}.") for n, item in enumerate(value)]
         try:
-            return expand(value, variables, shown) if isinstance(value, str) else value
+            return expand(value, variables) if isinstance(value, str) else value
         except ValueError as error:
             problems.append(f"{path[:-1]}: {error}")
             return value
 
-    return walk(document, "")
+    expanded = walk(document, "")
+    if isinstance(expanded, dict) and (name := expanded.get("pipeline_name")):
+        redaction.remember_name(str(name))
+    return expanded
 
 
 def needed(document: Any) -> set[str]:

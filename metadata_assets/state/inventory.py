@@ -277,6 +277,17 @@ class Inventory:
             yield from self.store.rows(table.select().where(owners, table.c.urn.in_(part)))
 
 
+def forget_inventories(store: StateStore, pipeline: str, inactive_since: float) -> None:
+    """Spares one with held removals, which wait for a person."""
+    with store.transaction():
+        for row in store.rows(sa.select(inventories).filter_by(pipeline=pipeline)):
+            is_old = _summary(row).active_at < inactive_since
+            if is_old and not Inventory(store, pipeline, row.target).count(*WAITING):
+                for table in (written_keys, supplied_elements):
+                    store.change(table.delete().where(table.c.inventory == row.id))
+                store.change(inventories.delete().filter_by(id=row.id))
+
+
 def _bytes(name: str) -> bytes:
     """Names are stored as bytes, since a bad one may hold a NUL or half of a surrogate pair."""
     return name.encode("utf-8", "surrogatepass")

@@ -94,6 +94,9 @@ CLAIM = Note("recipe of {}", Claim)
 LAST_RUN_PAST_BRAKE = Note("last run that passed the brake", str)
 LAST_RUN_OF_FOLLOW = Note("last run of follow", str, is_scoped=True)
 KEEP_DAYS = Note("days to keep the earlier values of {}", int)
+FAILED_START = Note("error in loading {}", str)
+WORKING_DIRECTORY = Note("working directory of {}", str)
+ENVIRONMENT = Note("environment of {}", str)
 SOURCE_SIZE = Note("aspects at the source", int)
 
 

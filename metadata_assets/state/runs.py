@@ -91,6 +91,10 @@ class RunHistory:
             for seq, run_id, stop_time, began, report in self.store.rows(query.limit(count))
         ]
 
+    def has_run_since(self, moment: datetime) -> bool:
+        query = sa.select(_c.seq).where(self._in_scope, _c.began >= moment.isoformat())
+        return bool(self.store.rows(query.limit(1)))
+
     def last_scope(self) -> str:
         """Tells whose step began last, among the recipes of this name."""
         query = sa.select(_c.scope).where(_c.pipeline == self.pipeline).order_by(_c.seq.desc())

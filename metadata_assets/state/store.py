@@ -32,15 +32,20 @@ _REWRITTEN_BYTES = 512 << 20
 class StateStore:
     """The database that holds every pipeline's state. Threads may share it."""
 
-    def __init__(self, url: str | None = None, *, scratch: bool = False) -> None:
-        """`scratch` is for a new file that is thrown away, and so needs no migration."""
-        address = _address(url or os.environ.get(URL_VARIABLE))
-        if address.get_backend_name() == "sqlite" and not scratch:
+    def __init__(
+        self, url: str | None = None, *, scratch: bool = False, common: bool = False
+    ) -> None:
+        """`scratch` is for a new file that is thrown away, and so needs no migration.
+
+        `common` opens the store of no environment, whichever is chosen.
+        """
+        self._url, address = url, _address(url or os.environ.get(URL_VARIABLE))
+        if address.get_backend_name() == "sqlite" and not (scratch or common):
             file = Path(str(address.database))
             address = address.set(database=str(file.with_stem(environment.own(file.stem))))
         self.shared = address.get_backend_name() == "postgresql"
         """Whether several machines can use it."""
-        name = environment.name()
+        name = None if common else environment.name()
         self._schema = f"metadata_assets_{name}" if name and self.shared else None
         self._open = threading.local()
         self.address = address.set(query={}).render_as_string()
@@ -57,6 +62,10 @@ class StateStore:
         except BaseException:
             self.close()
             raise
+
+    def open_common(self) -> "StateStore":
+        """Opens the store beside this one that all environments can see."""
+        return StateStore(self._url, common=True)
 
     def __enter__(self) -> Self:
         return self

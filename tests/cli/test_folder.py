@@ -11,6 +11,7 @@ import pytest
 import yaml
 
 from metadata_assets import build_definitions
+from metadata_assets.core import redaction
 from metadata_assets.core.home import home
 from metadata_assets.engine import status
 from metadata_assets.orchestration.launch import open_instance
@@ -185,7 +186,7 @@ def test_init_brings_over_the_recipes_of_the_ui(tmp_path, gms):
     shop = folder / "datahub_ui/shop_db.yml"
     assert "made up" not in shop.read_text() + done.stdout
     assert yaml.safe_load(shop.read_text()).keys() == {"source", "pipeline_name"}
-    assert stat.S_IMODE((folder / ".env").stat().st_mode) == 0o600
+    assert {stat.S_IMODE(it.stat().st_mode) for it in (folder / ".env", shop)} == {0o600}
     pipeline = load(shop)
     recipe = pipeline.recipe
     assert pipeline.name == "urn:li:dataHubIngestionSource:10"
@@ -268,3 +269,53 @@ def test_a_later_init_loses_no_source_and_no_schedule(tmp_path, gms):
     ] == [("b", "made-up-b", "0 4 * * *"), ("a", "made-up-a", "0 4 * * *")]
     assert "Add these" not in invoke("init", tmp_path, "--from-datahub").stdout
     assert "dataHubIngestionSource:a (shop_2)" in invoke("status", tmp_path).stdout
+
+
+def test_no_variable_of_a_project_is_printed_or_reported(tmp_path, gms):
+    folder, path = tmp_path / "team", "${DB}/${PW}/${LOGIN}/${OUTER}/planted4.json"
+    write(folder / "pg.yml", file_recipe(path, rest(gms)))
+    write(folder / "other.yml", file_recipe("${SCHEMA}", rest(gms)))
+    write(folder / "private/LOGIN", "planted2")
+    write(folder / ".env", "INNER=planted4\nOUTER=planted3/${INNER}\nSCHEMA=shop1")
+    each = {
+        "recipes": "pg.yml",
+        "name": "pg_${DB}",
+        "for_each": [{"DB": "shop1", "PW": "planted1"}],
+    }
+    keys = {"secrets": [{"directory": "private"}], "pipelines": [each]}
+    write(folder / "metadata-assets.yml", keys)
+
+    def shown(command, recipe=folder / "pg.yml"):
+        redaction.forget_all()  # Each command is a process of its own.
+        done = invoke(*command.split(), recipe)
+        return done.stdout + done.stderr
+
+    report = tmp_path / "new/source.json"
+    seen = [shown(f"run --test-source-connection --report-to {report}"), report.read_text()]
+    assert stat.S_IMODE(report.stat().st_mode) == 0o600
+    seen += [shown("run", folder), shown("status", folder)]
+    assert all("${PW}" in text for text in seen) and "pg_shop1 " in seen[-1]
+
+    # These name the source's address, which is stored as it is.
+    good = tag(folder, "refused").read_text()
+    write(folder / "shop1/planted1/planted2.json", good)
+    gms.faults.refuse(lambda proposal: proposal.urn == "urn:li:tag:refused")
+    write(folder / "pg.yml", file_recipe(folder / "${DB}/${PW}/${LOGIN}.json", rest(gms)))
+    shown("run")
+    write(folder / "pg.yml", file_recipe(folder / "${DB}/${PW}/${LOGIN}.jsonl", rest(gms)))
+    seen += [shown("status --json"), shown("state show --json --runs 0")]
+    assert all("/shop1/${PW}/***.json" in text for text in seen[-2:])
+    assert [text for text in seen if "planted" in text] == []
+
+
+def test_a_preview_neither_hides_a_failure_nor_starts_a_later_pipeline(folder):
+    (folder / "data/dbt.json").unlink()
+    assert invoke("run", folder / "dbt.yml").returncode == 2
+    tag(folder, "dbt")
+    assert invoke("run", folder / "dbt.yml", "--preview").returncode == 0
+    assert status.statuses([folder / "dbt.yml"])[0].outcome == "failed"
+    definitions = build_definitions(folder)
+    with open_instance() as instance:
+        context = dg.build_sensor_context(instance, definitions=definitions)
+        sensor = definitions.resolve_sensor_def("a_last_after")
+        assert not sensor.evaluate_tick(context).run_requests

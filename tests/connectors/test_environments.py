@@ -67,7 +67,8 @@ def version_in(requirements, module):
 
 
 def leftovers():
-    return [path.name for path in environments.folder().iterdir() if path.suffix != ".lock"]
+    paths = environments.folder().iterdir()
+    return [path.name for path in paths if path.suffix != ".lock" and path.name != "cache"]
 
 
 def test_one_environment_for_each_set_of_requirements(tmp_path):
@@ -166,3 +167,17 @@ def test_prune_keeps_what_is_recent_or_in_use(tmp_path):
         assert invoke("connectors", "prune").stdout == f"Removed {unused.path}\n"
         invoke("connectors", "prune", "--days", "0")
         assert sorted(leftovers()) == [running.path.name, "not-ours"]
+
+
+def test_downloads_go_with_a_pruned_environment(tmp_path, monkeypatch):
+    for name in ("UV_CACHE_DIR", "XDG_CACHE_HOME"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("UV_LINK_MODE", "symlink")
+    old, recent = ([wheel(tmp_path, name)] for name in ("old", "recent"))
+    version_in(recent, "recent")
+    with environments.using(old) as unused:
+        os.utime(unused.manifest, (time.time() - 40 * 86_400,) * 2)
+    assert len(list(tmp_path.rglob("old.py"))) == 2
+    invoke("connectors", "prune")
+    assert list(tmp_path.rglob("old.py")) == []
+    assert version_in(recent, "recent") == "1.0"

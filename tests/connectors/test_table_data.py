@@ -26,10 +26,10 @@ COLUMNS = [
 ]
 
 
-def delivered(type="postgres", table_data=False, **profiling):
+def delivered(type="postgres", table_data=False, schema=SCHEMA, **profiling):
     connector = Connector(ConnectorConfig(table_data=table_data), {"type": type})
     with closing(TableDataFilter(connector, {"profiling": profiling}, Report())) as scan:
-        scan.filtered(Proposal.of(table("t"), "schemaMetadata", SCHEMA))
+        scan.filtered(Proposal.of(table("t"), "schemaMetadata", schema))
         profile = Proposal.of(table("t"), "datasetProfile", {"fieldProfiles": COLUMNS})
         return json.loads(scan.filtered(profile).value)["fieldProfiles"]
 
@@ -47,3 +47,9 @@ def test_a_switch_lets_only_its_own_figure_through():
 @pytest.mark.parametrize("recipe", [{"table_data": True}, {"type": "file"}, {"type": "datahub"}])
 def test_our_key_and_a_copy_keep_everything(recipe):
     assert delivered(**recipe) == COLUMNS
+
+
+@pytest.mark.parametrize(("kind", "stays"), [("Null", False), ("Union", False), ("Number", True)])
+def test_a_column_of_unknown_type_may_be_text(kind, stays):
+    schema = {"fields": [CARD | {"type": {"type": {f"com.linkedin.schema.{kind}Type": {}}}}]}
+    assert ("min" in delivered(schema=schema)[-1]) == stays

@@ -1,12 +1,15 @@
 """What `status` says when names, clocks and processes misbehave."""
 
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import pytest
 
 from metadata_assets import Error, UsageError
 from metadata_assets.core import cron
 from metadata_assets.core.errors import TransientError
+from metadata_assets.core.model.file_format import encode_entry
+from metadata_assets.core.model.proposal import Proposal
 from metadata_assets.engine import steps
 from metadata_assets.engine.context import opened
 from metadata_assets.engine.delivery.selection import claim_state
@@ -15,6 +18,7 @@ from metadata_assets.engine.run import Run
 from metadata_assets.engine.verify.audit import Audit
 from metadata_assets.state.notes import LAST_RUN_OF_FOLLOW
 from tests.services.gms import GMS
+from tests.support.jobs import execute
 from tests.support.pipeline import deliver, invoke, lite, rest, source, write_recipe
 from tests.support.status import status
 from tests.support.table import dataset
@@ -205,3 +209,67 @@ def test_the_cause_is_shown_and_no_proof_is_asked_of_a_scan(tmp_path, gms):
 )
 def test_lateness_goes_by_the_longest_gap(schedule, gap):
     assert cron.age_after_missing(schedule, 1) - cron.age_after_missing(schedule, 0) == gap
+
+
+def test_relative_paths_are_judged_where_the_recipe_ran(tmp_path, gms, monkeypatch):
+    entry = encode_entry(Proposal.of(dataset(1), "status", {"removed": False}))
+    recipe = write_recipe(tmp_path, source("file", path="in.json"), rest(gms))
+    for name in ("first", "second", "elsewhere"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "in.json").write_bytes(entry)
+    monkeypatch.chdir(tmp_path / "first")
+    deliver(recipe)
+    gms.faults.refuse(lambda proposal: proposal.urn == dataset(1))
+    monkeypatch.chdir(tmp_path / "second")
+    deliver(recipe)
+    monkeypatch.chdir(tmp_path / "elsewhere")
+    assert kinds(recipe) == ["dead_letters"]
+    for command in (("state", "show"), ("dead-letters", "list")):
+        assert "Dead letters: 1" in invoke(*command, recipe).stdout
+    assert invoke("dead-letters", "retry", recipe).returncode == 1
+    assert invoke("dead-letters", "drop", recipe, "--all").stdout == "Dropped: 1\n"
+    assert Path.cwd().name == "elsewhere"
+    monkeypatch.chdir(tmp_path / "first")
+    assert status(recipe)["outcome"] == "succeeded"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("host", "lacking"), [("cli", "GMS"), ("cli", "NAME"), ("job", "GMS")])
+def test_a_run_that_cannot_load_its_recipe_has_failed(tmp_path, gms, monkeypatch, host, lacking):
+    (tmp_path / "in.json").write_text("[]")
+    block, sink = source("file", path=str(tmp_path / "in.json")), rest(gms, server="${GMS}")
+    recipe = write_recipe(tmp_path, block, sink, pipeline_name="${NAME}")
+    monkeypatch.setenv("GMS", gms.url)
+    monkeypatch.setenv("NAME", "copy")
+    deliver(recipe)
+    with monkeypatch.context() as under_cron:
+        under_cron.delenv(lacking)
+        assert invoke("run", recipe, "--dry-run").returncode == 2
+    assert kinds(recipe) == []
+    with monkeypatch.context() as under_cron:
+        under_cron.delenv(lacking)
+        assert invoke("run", recipe).returncode if host == "cli" else not execute(recipe).success
+    found = status(recipe)
+    assert found["outcome"] == "failed" and f"{lacking} is not set" in found["attention"][0]
+    deliver(recipe)
+    assert kinds(recipe) == []
+
+
+def test_environments_do_not_share_a_connectors_state(tmp_path, gms, monkeypatch):
+    def claim(environment, sink, **top):
+        monkeypatch.setenv("METADATA_ASSETS_ENV", environment)
+        block = source("postgres", database="${DB}", stateful_ingestion={"enabled": True})
+        monkeypatch.setenv("DB", f"shop_{environment}")
+        with opened(write_recipe(tmp_path, block, sink, **top)) as run:
+            claim_state(run, run.pipeline.streams[0])
+
+    claim("prod", rest(gms))
+    for other in ("dev", ""):
+        with pytest.raises(UsageError, match="has run with --env prod"):
+            claim(other, rest(gms))
+    assert kinds(tmp_path / "copy.yml") == ["broken"]
+    claim("prod", rest(gms))
+    claim("dev", rest(gms), pipeline_name="copy_dev")
+    claim("dev", rest(gms, server=f"{gms.url}/another"))
+    for environment in ("prod", "dev"):
+        claim(environment, lite(tmp_path / "catalog.duckdb"))

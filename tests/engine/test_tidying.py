@@ -6,6 +6,7 @@ import time
 from datetime import UTC, datetime, timedelta
 
 from metadata_assets.core.home import home
+from metadata_assets.core.model.results import StepReport
 from metadata_assets.core.scratch import scratch_folder
 from metadata_assets.engine import maintenance
 from metadata_assets.engine.context import opened
@@ -13,7 +14,9 @@ from metadata_assets.engine.run import Run
 from metadata_assets.engine.tidying import tidy_if_due
 from metadata_assets.engine.verify import findings
 from metadata_assets.state.changes import AspectChange
+from metadata_assets.state.inventory import Entry, Mark
 from metadata_assets.state.store import StateStore
+from metadata_assets.state.tables import supplied_elements
 from tests.support.pipeline import deliver
 from tests.support.table import dataset
 
@@ -74,3 +77,20 @@ def test_a_killed_runs_scratch_folder_goes_and_a_live_one_stays(tmp_path, monkey
             os.utime(folder, (0, 0))
         with scratch_folder():
             assert (live.exists(), dead.exists()) == (True, False)
+
+
+def test_an_inventory_goes_400_days_after_its_pipelines_last_run(table, gms, copy_recipe):
+    table.fill(1)
+    deliver(recipe := copy_recipe())
+    with opened(recipe) as run:
+        plain, holding = (run.state.inventory(target) for target in ("plain", "holding"))
+        plain.put([Entry(dataset(1), "status")])
+        plain.put_supplied({(dataset(1), "globalTags"): {"urn:li:tag:a": True}})
+        holding.put([Entry(dataset(1), "status", Mark.TO_SOFT_DELETE)])
+        failed = run.report_of("run", {"aspects": StepReport("run", "failed")})
+        run.state.runs.record(failed, datetime.now(UTC) + timedelta(days=300))
+        tidy_after(500, 502)
+        assert list(plain.pages())
+        tidy_after(702, 704)
+        assert not list(plain.pages()) and list(holding.pages())
+        assert not run.state.store.rows(supplied_elements.select())

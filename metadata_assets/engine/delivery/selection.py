@@ -2,26 +2,29 @@
 
 import json
 from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from hashlib import blake2b
 from pathlib import Path
 from typing import Any
 
 from pydantic_core import to_jsonable_python
 
+from metadata_assets.core import environment
 from metadata_assets.core.config.base import may_be_on
-from metadata_assets.core.errors import UsageError
+from metadata_assets.core.errors import Error, UsageError
 from metadata_assets.core.model.aspects import Json
 from metadata_assets.core.redaction import redact_settings
 from metadata_assets.engine.context import RunContext
 from metadata_assets.engine.delivery import ownership
 from metadata_assets.recipe.loader import Pipeline
 from metadata_assets.sources.base import Stream
-from metadata_assets.state.notes import CLAIM, Claim
+from metadata_assets.state.notes import CLAIM, ENVIRONMENT, Claim, StoredNotes
 
 HOW_TO_PART = (
     "Give this one a `pipeline_name` of its own. If it replaces the other, run "
     "`metadata-assets state reset` on it."
 )
+_IN = "the connector's state in {}"
 
 
 def filters_of(pipeline: Pipeline) -> Json:
@@ -75,6 +78,9 @@ def claim_state(run: RunContext, stream: Stream[Any], *, from_any: bool = False)
     for subject, ours, _ in _claims(run.pipeline, stream):
         if run.state.notes.read(CLAIM.of(subject)) != ours:
             run.state.notes.write(CLAIM.of(subject), ours)
+    if stream in run.pipeline.streams and (place := _place_beyond_environment(run.pipeline)):
+        with suppress(Error), _common_notes(run) as notes:
+            notes.write(ENVIRONMENT.of(place), environment.name() or "")
 
 
 def shared_state(run: RunContext, stream: Stream[Any]) -> str | None:
@@ -91,7 +97,34 @@ def shared_state(run: RunContext, stream: Stream[Any]) -> str | None:
                 f"{pipeline.path} and {last.path} are both the pipeline {pipeline.name}, but "
                 "choose different records, so they cannot share its state."
             )
+    return _shared_between_environments(run) if stream in pipeline.streams else None
+
+
+def _shared_between_environments(run: RunContext) -> str | None:
+    """Each environment's scan would take the other's entities for stale."""
+    if not (place := _place_beyond_environment(run.pipeline)):
+        return None
+    with suppress(Error), _common_notes(run) as notes:  # The account may have only its own schema.
+        if (other := notes.read(ENVIRONMENT.of(place))) not in (None, environment.name() or ""):
+            runs = f"with --env {other}" if other else "with no --env"
+            return (
+                f"The pipeline {run.pipeline.name} has run {runs}, and two environments cannot "
+                f"share {place}."
+            )
     return None
+
+
+def _place_beyond_environment(pipeline: Pipeline) -> str | None:
+    """With no server and no provider, a connector's state is in the environment's own store."""
+    place = _place_of_connector_state(pipeline)
+    is_in_our_store = not pipeline.datahub_api and place == _IN.format(pipeline.target.address)
+    return None if is_in_our_store else place
+
+
+@contextmanager
+def _common_notes(run: RunContext) -> Iterator[StoredNotes]:
+    with run.state.store.open_common() as store:
+        yield StoredNotes(store, run.pipeline.name)
 
 
 def _claims(pipeline: Pipeline, stream: Stream[Any]) -> Iterator[tuple[str, Claim, bool]]:
@@ -122,4 +155,4 @@ def _place_of_connector_state(pipeline: Pipeline) -> str | None:
         place = _digest(redact_settings(provider))
     else:
         place = server.identity if server else pipeline.target.address
-    return f"the connector's state in {place}"
+    return _IN.format(place)

@@ -85,7 +85,8 @@ class TableDataFilter:
         keys = [
             (_key(urn, field),)
             for field in pluck(schema, "fields", dict)
-            if re.search(r"\.(String|Bytes|Enum)Type", str(field.get("type")))
+            # A type that the connector does not know, such as `citext`, may be text.
+            if not re.search(r"\.(Number|Date|Time|Boolean)Type", str(field.get("type")))
         ]
         self._db.executemany("INSERT OR IGNORE INTO text_columns VALUES (?)", keys)
 
