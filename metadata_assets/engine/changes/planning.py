@@ -35,6 +35,7 @@ from metadata_assets.sources.base import Stream
 from metadata_assets.state.changes import KeptChanges
 from metadata_assets.state.inventory import WAITING, Entry, Mark
 from metadata_assets.state.store import scratch_store
+from metadata_assets.transformers import overwritten_aspects
 
 Records = Callable[[Target, AspectReader, Report], Iterable[Sequence[Proposal]]]
 """Gives what would be sent to one place of the target, in order."""
@@ -116,12 +117,12 @@ def _held(entry: Entry) -> Json:
 def _merged(
     run: RunContext, place: Target, reader: AspectReader, parts: Iterable[Sequence[Proposal]]
 ) -> Iterator[Sequence[Proposal]]:
-    if not (names := ownership.merged_aspects(run.pipeline)):
+    if not (merging := ownership.merging(run.pipeline)).aspects:
         yield from parts
         return
     with scratch_store() as scratch:
         inventory = run.state.inventory(place.identity).copied_to(scratch)
-        merger = Merger(inventory, lambda: reader, names, writes_at_once=False)
+        merger = Merger(inventory, lambda: reader, merging, writes_at_once=False)
         for request in (request for part in parts for request in one_version_each(part)):
             merged = merger.merged(request)
             merger.settle(merged, ())
@@ -138,7 +139,26 @@ def plans_of(pipeline: Pipeline, records: Records, report: Report) -> Iterator[l
             kept = KeptChanges(scratch, pipeline.name, "plan", place.place)
             sent, events = _note_effects(records(place, reader, report), reader, kept)
             plans.append(Plan(kept, reader, sent, events, report))
+            plans[-1].advice = _advice(pipeline)
         yield plans
+
+
+def _advice(pipeline: Pipeline) -> str:
+    """Says what in this recipe makes it overwrite what others have set."""
+    recipe, remedies = pipeline.recipe, list[str]()
+    if ownership.is_scan(pipeline):
+        if not recipe.keep_edits:
+            remedies.append("leave out `keep_edits: false`")
+        if overwritten_aspects(recipe.transformers):
+            remedies.append("leave out `semantics: OVERWRITE`")
+    elif any(getattr(it.config, "semantics", None) == "OVERWRITE" for it in recipe.transformers):
+        remedies.append("give the transformer `semantics: PATCH`")
+    else:
+        return (
+            f"The source `{recipe.source.type}` replaces each aspect whole. To keep what others "
+            "have set, add it at the source, or leave that aspect out."
+        )
+    return f"To keep what others have set, {' and '.join(remedies)}." if remedies else ""
 
 
 def _note_effects(
@@ -148,7 +168,8 @@ def _note_effects(
     effects, events = Effects(reader, kept), 0
 
     def note(part: list[Proposal], mode: Mode) -> None:
-        keys.add(change.key for change in effects.note(part) if change.is_deletion)
+        changes = effects.note(effects.without_identical(part))
+        keys.add(change.key for change in changes if change.is_deletion)
 
     limits = Limits(lanes=reader.threads, batch_records=reader.batch_records)
     with closing(_DistinctKeys()) as keys, Lanes(note, limits, threading.Event()) as lanes:
