@@ -18,7 +18,7 @@ def target_specs(graphs: Iterable[PipelineGraph], translation: Translation) -> l
     by_target = defaultdict[object, list[PipelineGraph]](list)
     for graph in graphs:
         sink = graph.outline.sink
-        by_target[sink.config, sink.open, graph.outline.target_name].append(graph)
+        by_target[sink.config, sink.open, graph.outline.target_digest].append(graph)
     return [
         external(translation(_spec(writers))).merge_attributes(
             deps=[key for graph in writers for key in _last_writers(graph)]

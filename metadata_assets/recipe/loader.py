@@ -62,6 +62,8 @@ class Outline:
     verification: Verification
     target_name: str = ""
     """The sink's server or file, with any variable that is not set. It is empty for a default."""
+    target_digest: str = ""
+    """Tells apart targets whose names are masked alike."""
 
     @property
     def verifies_after_run(self) -> bool:
@@ -260,6 +262,7 @@ def _outline_of(member: Member) -> Outline:
     sink = SinkChoice.find(document["sink"]["type"])
     variable = _DEFAULT_TARGETS.get(document["sink"]["type"], "")
     default = known.get(variable) or f"${{{variable}}}"
+    target = _target_name(sink, document["sink"].get("config") if written.get("sink") else default)
     return Outline(
         member.name,
         path.resolve(),
@@ -270,7 +273,8 @@ def _outline_of(member: Member) -> Outline:
         sink,
         Orchestration.model_validate(document.get("orchestration") or {}),
         Verification.model_validate(_resolved_scalars(document.get("verification"))),
-        _target_name(sink, document["sink"].get("config") if written.get("sink") else default),
+        redaction.redact(target),
+        blake2b(target.encode(errors="replace"), digest_size=8).hexdigest(),
     )
 
 
@@ -280,9 +284,9 @@ def _target_name(sink: Sink[Any], block: Any) -> str:
     if not (sink.named_by and isinstance(block, str)):
         return ""
     if sink.local:
-        return redaction.redact(os.path.normpath(block))
+        return os.path.normpath(block)
     # A scheme, a user and a query say nothing of which server it is.
-    return redaction.redact(re.sub(r"^\w+://|.*@|\?.*|/+$", "", block))
+    return re.sub(r"^\w+://|.*@|\?.*|/+$", "", block)
 
 
 def connector_to_install(member: Member) -> Connector | None:

@@ -19,7 +19,7 @@ from metadata_assets.core.model.aspects import Json
 from metadata_assets.recipe import files
 from metadata_assets.recipe.address import RecipeAddress
 from metadata_assets.recipe.lookup import Variables
-from metadata_assets.recipe.project_file import OWN_BLOCKS, Project
+from metadata_assets.recipe.project_file import NAMES_FIRST, OWN_BLOCKS, Project
 from metadata_assets.recipe.variables import expand_those_set, mentioned
 
 
@@ -315,7 +315,10 @@ def _unused(given: Collection[str], settings: Any) -> str | None:
     for name in sorted(used - {*given}):
         if (other := by_upper_case.get(name.upper())) and other not in used:
             return f"uses ${{{name}}}, so write `{name}` for `{other}`."
-    return f"uses none of its variables: {', '.join(given)}." if used.isdisjoint(given) else None
+    if not used.isdisjoint(given):
+        return None
+    others = f", but {', '.join(sorted(used))}" if used else ""
+    return f"uses none of its variables{others}. {NAMES_FIRST}"
 
 
 def _overlaid(under: Json, over: Json) -> Json:

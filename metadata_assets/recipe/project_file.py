@@ -25,6 +25,8 @@ from metadata_assets.recipe.schema import Recipe
 Place = Sequence[str | int]
 Words = Annotated[tuple[str, ...], BeforeValidator(lambda it: [it] if isinstance(it, str) else it)]
 
+NAMES_FIRST = "A CSV file has their names in its first line."
+"""Its errors quote no name, since a file that lacks this line has values there."""
 OWN_BLOCKS = ("connector", "orchestration", "verification", "undo", "keep_edits")
 _SHORTCUTS = ("schedule", "timezone", "owners")
 _STARTS_AS_PATH = re.compile(r"(-e\s+|--editable\s+)?(\.\.?(?:/.*)?)")
@@ -237,7 +239,9 @@ class Project:
             raise self.error(place, "it lists no variables.")
         for name in {name for values in sets for name in values}:
             if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
-                raise self.error(place, f"`{name}` cannot be a variable's name.")
+                raise self.error(
+                    place, f"a name may have only letters, digits and _. {NAMES_FIRST}"
+                )
             # Otherwise the environment's value would be taken for that pipeline.
             if not all(name in values for values in sets):
                 raise self.error(place, f"give `{name}` in every set of variables.")

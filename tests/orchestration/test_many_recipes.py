@@ -201,3 +201,12 @@ def test_the_ui_shows_a_broken_recipe_as_failed_and_a_commands_run_in_its_job(tm
         run = ui.launch("c_run")
         wait_until(lambda: ui.ask(latest, keys=keys) == [{"latestRun": {"status": "FAILURE"}}], 90)
         wait_until(lambda: ui.status(run) == "SUCCESS", 90)
+
+
+def test_servers_that_one_variable_names_are_masked_and_stay_apart(tmp_path):
+    sets = [{"N": name, "HOST": f"planted{number}"} for name, number in ("a1", "b2", "c2")]
+    project(tmp_path, {"recipes": "a.yml", "name": "p_${N}", "for_each": sets}, names="a")
+    write_recipe(tmp_path, source("file", path="in.json"), server("http://${HOST}"), name="a")
+    specs = build_definitions(tmp_path).resolve_all_asset_specs()
+    targets = sorted(it.description for it in specs if (it.description or "").startswith("Where"))
+    assert targets == ["Where 2 pipelines write: `${HOST}`.", "Where a.yml writes: `${HOST}`."]

@@ -356,8 +356,12 @@ def test_for_each_must_reach_the_recipe(tmp_path):
         return [path_of(it) for it in members(tmp_path)]
 
     write(tmp_path / ".env", "DB=shop")
-    with pytest.raises(UsageError, match=r"for_each: a\.yml uses none of its variables: DATABASE"):
+    with pytest.raises(UsageError, match=r"for_each: a\.yml uses none of its variables, but DB"):
         paths("${DB}", "DATABASE;PORT")
+    for values in ("shop;planted", "shop;planted!"):  # The line of names is missing.
+        with pytest.raises(UsageError, match="first line") as refusal:
+            paths("${DB}", values)
+        assert "planted" not in str(refusal.value)
     with pytest.raises(UsageError, match="write `DB` for `db`"):
         paths("${DB}-${PORT}", "db;PORT")
     write(tmp_path / ".env", "PLACE=${DB}-data")
