@@ -36,8 +36,7 @@ def show(
         summary, reports = maintenance.describe(run), run.state.runs.latest(runs)
         elsewhere = maintenance.kept_elsewhere(run)
     if as_json:
-        summary["checkpoints"] = redact_all(summary["checkpoints"])
-        return output.as_json(summary | {"runs": [report.to_json() for report in reports]})
+        return output.as_json(redact_all(summary) | {"runs": [it.to_json() for it in reports]})
     for checkpoint in summary["checkpoints"]:
         _show_checkpoint(checkpoint)
     if elsewhere:

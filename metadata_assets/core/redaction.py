@@ -170,11 +170,12 @@ def remember_all(settings: Any, secret: bool = False) -> None:
                     remember(match[2][1:-1].replace("}}", "}"))
 
 
-def redact(text: str) -> str:
+def redact(text: str, *, only_secrets: bool = False) -> str:
+    """`only_secrets` leaves the values of plain variables, for a path that a program will open."""
     # Longest first, so that a secret inside another does not leave the rest showing.
-    for secret in sorted(_known.copy(), key=len, reverse=True):
-        if secret in text:
-            text = _known[secret].masked_in(text)
+    for secret in sorted(known := _known.copy(), key=len, reverse=True):
+        if secret in text and (known[secret].mask == MASK or not only_secrets):
+            text = known[secret].masked_in(text)
     return _mask_by_form(text) if "=" in text or "@" in text else text
 
 

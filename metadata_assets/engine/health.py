@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Literal, get_args
 
+import msgspec
+
 from metadata_assets.core import cron
 from metadata_assets.core.model.report import REMOVALS
 from metadata_assets.core.model.results import ErrorKind, Outcome
@@ -99,6 +101,7 @@ def health(run: RunContext, now: datetime | None = None, after: Sequence[str] = 
     letters, held = run.dead_letters().count(), list(_held(run))
     failed_days = days.failed_days(days.open_faults(run))
     proof = state.notes.read(LAST_PROOF) if can_be_verified(pipeline) else None
+    proof = proof and msgspec.structs.replace(proof, target=redact(proof.target))
     concerns = [*_left_behind(run), *_failures(activity.steps)]
     if error := last_start.failure(run):
         cause = f"The last run could not load the recipe: {_one_line(error)}"

@@ -79,3 +79,20 @@ def test_an_inline_key_has_one_copy_and_a_killed_runs_is_cleared(tmp_path, recor
 
     assert (own.read_text(), mode(own), mode(own.parent)) == ("KEY", 0o600, 0o700)
     assert not left.parent.exists()
+
+
+@pytest.mark.slow
+def test_a_secret_in_an_address_stays_out_of_reports_and_dagster(tmp_path, monkeypatch):
+    monkeypatch.setenv("FEED_TOKEN", "planted1")
+    monkeypatch.setenv("OUT", str(tmp_path / "out"))
+    (tmp_path / "planted1.json").write_text("[]")
+    block = source("file", path=str(tmp_path / "${FEED_TOKEN}.json"))
+    recipe = write_recipe(tmp_path, block, source("file", filename="${OUT}/${FEED_TOKEN}.json"))
+    run, proof = tmp_path / "run.json", tmp_path / "proof.html"
+    commands = [f"run --report-to {run}", f"verify --report-to {proof}", "status --json"]
+    results = [invoke(*it.split(), recipe) for it in (*commands, "state show --json")]
+    assert [it.returncode for it in results] == [0] * 4
+    files = [run, proof, *(it for it in (home() / "dagster").rglob("*") if it.is_file())]
+    assert [it.args for it in results if "planted1" in it.stdout + it.stderr] == []
+    assert [it.name for it in files if b"planted1" in it.read_bytes()] == []
+    assert f"{tmp_path}/out/***.json" in run.read_text()

@@ -14,6 +14,7 @@ from metadata_assets.core.model.report import (
     Verification,
     WithProblems,
 )
+from metadata_assets.core.redaction import redact
 
 Kind = Literal["run", "backfill", "retry", "verify", "repair", "undo"]
 """What a run or a step is for."""
@@ -95,14 +96,18 @@ class StepReport(WithProblems):
         finished: bool = True,
     ) -> Self:
         outcome: Outcome = "incomplete" if report.failures else "succeeded"
+        if found := report.verification:
+            found = replace(
+                found, sources=[*map(redact, found.sources)], target=redact(found.target)
+            )
         return cls(
             kind,
             "failed" if error else outcome if finished else "unfinished",
-            dict(report.source),
-            dict(report.sink),
+            _masked(report.source),
+            _masked(report.sink),
             list(report.problems),
             replace(report.delivery),
-            report.verification,
+            found,
             report.would_send,
             {day: dict(counts) for day, counts in sorted(report.by_day.items())},
             error,
@@ -160,6 +165,14 @@ class StepReport(WithProblems):
             "warnings": self.warnings,
             "failures": self.failures,
         }
+
+
+def _masked(figures: Mapping[str, Any]) -> Json:
+    """A figure may be a path or an address."""
+    return {
+        name: redact(it, only_secrets=True) if isinstance(it, str) else it
+        for name, it in dict(figures).items()
+    }
 
 
 @dataclass(frozen=True)
