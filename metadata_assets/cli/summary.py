@@ -32,6 +32,7 @@ _READ: Nouns = {
     "tables": "table[/s]",
     "views": "view[/s]",
     "procedures": "procedure[/s]",
+    "deployments_read": "Flink deployment[/s]",
     "jobs_processed": "Flink job[/s]",
 }
 _PROFILED: Nouns = {"tables_profiled": "table[/s]"}
@@ -65,6 +66,7 @@ _UNREAD: Nouns = {
     "num_kafka_parse_errors": _RECORDS,
     "parse_errors": _RECORDS,
     "num_api_parse_errors": "entit[y/ies]",
+    "deployments_unanswered": "Flink deployment[/s]",
     "jobs_failed": "Flink job[/s]",
     "lineage_failed": "job['s plan/s' plans]",
 }
@@ -100,6 +102,7 @@ def of_run(
         yield from _undone(report, pipeline)
     else:
         yield from delivered(report, pipeline)
+    yield from changed(report)
     yield from findings(report)
     for message in dict.fromkeys(
         step.error.message for step in report.steps.values() if step.error
@@ -111,6 +114,11 @@ def of_run(
         ending = _how_to_undo(report, pipeline) or ending
     sentences = [*verdicts(report), _outcome(report, seconds), ending]
     yield Line(" ".join(sentences), colour_of(report.outcome))
+
+
+def changed(report: "RunReport") -> Iterator[Line]:
+    if changes := report.changes:
+        yield Line(f"Changes: {changes.sentence}.", "yellow" if changes.breaking else None)
 
 
 def colour_of(outcome: str) -> str:

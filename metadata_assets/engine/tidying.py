@@ -13,6 +13,7 @@ from metadata_assets.state.store import StateStore
 _TIDIED_AT = Note("tidied at", datetime)
 _INTERVAL = timedelta(days=1)
 _REPORTS_LAST = timedelta(days=400)
+_SUMMARIES_LAST = timedelta(days=90)
 
 
 def tidy_if_due(store: StateStore, now: datetime) -> None:
@@ -43,6 +44,7 @@ def _expire(state: PipelineState, now: datetime) -> None:
     state.runs.forget_before(long_ago := now - _REPORTS_LAST)
     if not state.runs.has_run_since(long_ago):
         forget_inventories(state.store, state.pipeline, long_ago.timestamp())
+    state.summaries.forget_before(now - _SUMMARIES_LAST)
 
 
 def _keep_days(state: PipelineState, target: str) -> int | None:

@@ -24,6 +24,7 @@ from metadata_assets.orchestration.graph import PipelineGraph, pipeline_graph
 from metadata_assets.orchestration.housekeeping import SHARED_SENSOR
 from metadata_assets.orchestration.manual_jobs import manual_jobs
 from metadata_assets.orchestration.names import RETRY_JOB, identifier, job_name, pipeline_tags
+from metadata_assets.orchestration.notify_sensor import notify_sensors
 from metadata_assets.orchestration.resources import RESOURCE, OpenedPipeline, open_pipelines
 from metadata_assets.orchestration.schedules import require_valid_schedules, schedules
 from metadata_assets.orchestration.steps import AssetStep, as_assets
@@ -119,7 +120,9 @@ def recipe_definitions(
             )
         if module := _SOURCE_MODULES.get(recipe.source_type):
             parts.append(importlib.import_module(module).definitions(recipe, translation))
-    targets = dg.Definitions(target_specs(graphs, translation))
+    targets = dg.Definitions(
+        target_specs(graphs, translation), sensors=notify_sensors(recipes, members)
+    )
     return dg.Definitions.merge(*parts, targets, broken_definitions(broken))
 
 

@@ -27,7 +27,7 @@ Words = Annotated[tuple[str, ...], BeforeValidator(lambda it: [it] if isinstance
 
 NAMES_FIRST = "A CSV file has their names in its first line."
 """Its errors quote no name, since a file that lacks this line has values there."""
-OWN_BLOCKS = ("connector", "orchestration", "verification", "undo", "keep_edits")
+OWN_BLOCKS = ("connector", "orchestration", "verification", "undo", "keep_edits", "notify")
 _SHORTCUTS = ("schedule", "timezone", "owners")
 _STARTS_AS_PATH = re.compile(r"(-e\s+|--editable\s+)?(\.\.?(?:/.*)?)")
 _PATH_KEY = re.compile(r"(.*_)?(path|file|filename)|python")
@@ -79,6 +79,8 @@ class Entry(Config):
     undo: dict[str, Any] | None = None
     """As in a recipe."""
     keep_edits: bool | None = None
+    """As in a recipe."""
+    notify: tuple[dict[str, Any], ...] | None = None
     """As in a recipe."""
 
     @property

@@ -9,11 +9,13 @@ from functools import partial
 from typing import Any, Literal
 
 from metadata_assets.core.errors import Error, PermanentError
+from metadata_assets.core.model.changes import noun_of
 from metadata_assets.core.model.proposal import Key, Proposal
 from metadata_assets.core.model.report import Report
 from metadata_assets.core.redaction import redact
 from metadata_assets.engine.context import RunContext
 from metadata_assets.engine.delivery.effects import Effects, Noted, Outlook
+from metadata_assets.engine.delivery.neighbours import FormerNeighbours
 from metadata_assets.recipe.loader import Pipeline
 from metadata_assets.sinks.target import HOW_TO_READ, ReaderOnDemand
 from metadata_assets.sources.base import SourceContext, Stream
@@ -23,6 +25,7 @@ Keeping = Literal["all", "overwrites", "overwrites and conflicts", "deletions"]
 """Which changes a step keeps. Overwrites include deletions, and leave out creations."""
 
 _READERS = 8
+_FEW_ENTITIES = 1000
 _MAX_REFUSALS = 20
 """After so many records of a type in a row, a refused read of that type is no longer split."""
 _counting = threading.Lock()
@@ -51,6 +54,7 @@ class EarlierValues:
         self._stopped, self._refusals = False, Counter[str]()
         self._kept = run.state.changes.of_run(run.id, reader.target.place)
         self._effects: Effects | None = None
+        self._neighbours = FormerNeighbours(reader.target.api, report.former_neighbours)
         self._lock, self._threads = threading.Lock(), ThreadPoolExecutor(_READERS)
         run.state.notes.write(
             KEEP_DAYS.of(run.pipeline.target.identity), run.pipeline.recipe.undo.keep_days
@@ -89,10 +93,13 @@ class EarlierValues:
             return None
         outlook = Outlook(held=set() if finds_held else None)
         try:
-            self._count(self._opened().note(records, just_read, outlook))
+            noted = self._opened().note(records, just_read, outlook)
         except PermanentError as error:
             self._keep_readable(records, just_read, error)
             return None
+        self._count(noted)
+        self._note_touched(noted)
+        self._neighbours.note([it.key[0] for it in noted if it.fate in ("deleted", "hidden")])
         for name in {record.entity_type for record in records} if self._refusals else ():
             self._refusals.pop(name, None)
         return None if self._keeping == "deletions" else outlook
@@ -126,6 +133,18 @@ class EarlierValues:
                         f"Conflict: {change.key[1]} of {change.key[0]} was newer on the target "
                         "than at the source. It is overwritten, and `undo` brings it back."
                     )
+
+    def _note_touched(self, changes: Sequence[Noted]) -> None:
+        touched = self._report.touched
+        with _counting:
+            touched.kept += len(changes)
+            if self._reader.target.place or touched.others is None:
+                return
+            whole = [it for it in changes if it.fate]
+            touched.created.update(noun_of(it.key[0]) for it in whole if it.fate == "created")
+            touched.others.update(it.key[0] for it in changes if not it.of_new_entity)
+            if len(touched.others) > _FEW_ENTITIES or any(it.fate == "deleted" for it in whole):
+                touched.others = None
 
     def _opened(self) -> Effects:
         with self._lock:

@@ -105,10 +105,24 @@ class Lineage(Struct):
     """The places where column lineage is incomplete, each with the reason."""
     keys: list[SourceColumn] = field(default_factory=list)
     """The key columns of the whole job, including those of unresolved sinks and of a SELECT."""
+    hides_filters: bool = False
+    """Whether `keys` may lack the columns of a filter that the plan does not show."""
+    differs_from_sql: bool = False
+    """Whether the plan contradicts the SQL that was found for the job."""
+    statement: int | None = None
+    """Which of its scripts' jobs it is, if they start several."""
 
     @property
     def output_urns(self) -> list[str]:
         return sorted({output.urn for output in self.outputs})
+
+
+class Reading(Struct, array_like=True):
+    """What a job was like when its plan and its metrics were read, and when that was."""
+
+    version: str
+    duration_ms: int
+    time: float
 
 
 class JobRun(Struct, omit_defaults=True):
@@ -127,26 +141,95 @@ class JobRun(Struct, omit_defaults=True):
     plan_error: str | None = None
     lineage: Lineage | None = None
     """The lineage, or None where it is switched off or could not be read."""
+    deployment: str | None = None
+    """The name of the Kubernetes resource or the YARN application that runs it."""
+    namespace: str | None = None
+    """That resource's Kubernetes namespace."""
+    scripts: tuple[str, ...] = ()
+    """The SQL texts that were found with its deployment, with their credentials masked."""
+    owner: str = ""
+    """The id of the deployment that it was found under. A job's id is unique only within that."""
+    qualified_name: str = ""
+    """Its name among all the recipe's clusters. Empty, that is `name`."""
+    flink_version: str = ""
+    reading: Reading | None = None
+    """Set if nothing was missing, so that a later scan need not read the job again."""
+
+    @property
+    def key(self) -> str:
+        """Names its flow, in DataHub and in Dagster."""
+        return self.qualified_name or self.name
 
 
 class Snapshot(Struct):
-    """Everything that one scan found on a cluster."""
+    """Everything that one scan found."""
 
-    cluster: str
-    flink_version: str
     runs: list[JobRun]
     """The runs, oldest first."""
     failures: list[str] = field(default_factory=list)
     """The messages about what could not be read. With any, the scan is partial."""
+    unanswered: list[str] = field(default_factory=list)
+    """The ids of the deployments whose jobs were kept from earlier, because of an outage."""
+    claims: dict[str, str] = field(default_factory=dict)
+    """The session job that each listed job was started for, by cluster and job id."""
+    cluster: str = ""
+    """The addresses that the recipe names."""
+    flink_version: str = ""
+    """The versions that the runs have."""
     version: int = VERSION
 
     @property
     def newest(self) -> dict[str, JobRun]:
-        """The newest run of each job, by the job's name."""
-        return {run.name: run for run in self.runs}
+        """The newest run of each job, by its key."""
+        return {run.key: run for run in self.runs}
+
+    @property
+    def flows(self) -> dict[str, JobRun]:
+        """Like `newest`, but each run also has the lineage of the jobs that run beside it.
+
+        A script with several INSERTs starts several jobs of one name, and none replaces another.
+        """
+        by_name: dict[str, list[JobRun]] = {}
+        for run in self.runs:
+            by_name.setdefault(run.key, []).append(run)
+        return {name: _side_by_side(runs) for name, runs in by_name.items()}
 
     def save(self, notes: Notes, name: str) -> None:
         notes.put(_NOTE_PREFIX + name, msgspec.to_builtins(self))
+
+
+def _side_by_side(runs: list[JobRun]) -> JobRun:
+    *earlier, newest = runs
+    of_statement = {r.lineage.statement: r for r in runs if r.lineage and r.owner == newest.owner}
+    of_statement.pop(None, None)
+
+    def is_beside(run: JobRun) -> bool:
+        is_batch = run.properties.get("job_type") == "BATCH"
+        overlaps = run.end <= 0 or (is_batch and run.end > newest.start)
+        return overlaps or any(run is other for other in of_statement.values())
+
+    others = [run for run in earlier if run.lineage and is_beside(run)]
+    if not others or not newest.lineage:
+        return newest
+    vertices = {vertex.id: vertex for run in (*others, newest) for vertex in run.vertices}
+    lineage = _combined([run.lineage for run in (*others, newest) if run.lineage])
+    return msgspec.structs.replace(newest, vertices=list(vertices.values()), lineage=lineage)
+
+
+def _combined(parts: list[Lineage]) -> Lineage:
+    whole = Lineage()
+    for part in parts:
+        for name, readers in part.inputs.items():
+            whole.inputs[name] = sorted({*whole.inputs.get(name, ()), *readers})
+        for name, columns in part.schemas.items():
+            whole.schemas[name] = whole.schemas.get(name, {}) | columns
+        whole.outputs += [output for output in part.outputs if output not in whole.outputs]
+        whole.unresolved += [end for end in part.unresolved if end not in whole.unresolved]
+        whole.untraced += [line for line in part.untraced if line not in whole.untraced]
+        whole.keys = sorted({*whole.keys, *part.keys})
+        whole.resolved += part.resolved
+        whole.hides_filters |= part.hides_filters
+    return whole
 
 
 def load(notes: Notes, name: str) -> Snapshot | None:
@@ -154,7 +237,10 @@ def load(notes: Notes, name: str) -> Snapshot | None:
     document = notes.get(_NOTE_PREFIX + name)
     if not document or document.get("version") != VERSION:
         return None
-    return msgspec.convert(document, Snapshot)
+    found = msgspec.convert(document, Snapshot)
+    for run in found.runs:  # Earlier releases stored it once for all jobs.
+        run.flink_version = run.flink_version or found.flink_version
+    return found
 
 
 def require(notes: Notes, name: str) -> Snapshot:

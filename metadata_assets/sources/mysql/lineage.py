@@ -2,17 +2,18 @@
 
 import logging
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import sqlglot
 from sqlglot import TokenType, exp
 from sqlglot.dialects.mysql import MySQL
 from sqlglot.optimizer.qualify import qualify
+from sqlglot.optimizer.resolver import Resolver
 from sqlglot.optimizer.scope import Scope, traverse_scope, walk_in_scope
-from sqlglot.parsers.mysql import MySQLParser
 from sqlglot.schema import MappingSchema
 
 from metadata_assets.core.errors import TransientError
@@ -78,19 +79,28 @@ def of_view(view: Table, definition: str, find: Find, with_columns: bool) -> Lin
     return lineage
 
 
-class _PipesAsConcat(MySQL):
-    """Reads `||` as CONCAT, and not as OR."""
-
-    class Parser(MySQLParser):
-        FACTOR = MySQLParser.FACTOR | {TokenType.DPIPE: exp.DPipe}
-
-
 def parse(sql: str, sql_mode: str = "") -> exp.Expr:
-    tree = sqlglot.parse_one(
-        sql, dialect=_PipesAsConcat if "PIPES_AS_CONCAT" in sql_mode else MySQL
-    )
-    if isinstance(tree, exp.Command):
+    joins_text = "PIPES_AS_CONCAT" in sql_mode
+    tree = _with_pipes_as_concat(sql) if joins_text else sqlglot.parse_one(sql, dialect=MySQL)
+    if not tree or isinstance(tree, exp.Command):
         raise ValueError("the statement is not supported")
+    return tree
+
+
+def _with_pipes_as_concat(sql: str) -> exp.Expr | None:
+    """Reads `||` as CONCAT, and not as OR.
+
+    sqlglot's compiled parser, which DataHub's and dbt's packages install, allows no subclass. So
+    `||` is parsed as `<->`, which binds as tightly as `*` and which MySQL does not have.
+    """
+    dialect = MySQL()
+    tokens = dialect.tokenize(sql)
+    for token in tokens:
+        if token.token_type == TokenType.DPIPE:
+            token.token_type = TokenType.LR_ARROW
+    tree = dialect.parser().parse(tokens, sql)[0]
+    for node in list(tree.find_all(exp.Distance)) if tree else ():
+        node.replace(exp.DPipe(this=node.this, expression=node.expression))
     return tree
 
 
@@ -157,15 +167,38 @@ def _qualify(query: exp.Query, database: str, find: Find) -> None:
             schema.setdefault(node.db or database, {})[node.name] = names
             shown = {column.name.lower() for column in table.columns if column.is_visible}
             visible.setdefault(node.db or database, {})[node.name] = shown
-    qualify(
-        query,
+    known = MappingSchema(schema, visible, dialect="mysql", normalize=False)
+    qualified = partial(
+        qualify,
         dialect="mysql",
         db=exp.to_identifier(database, quoted=True).sql("mysql"),
-        schema=MappingSchema(schema, visible, dialect="mysql", normalize=False),
+        schema=known,
         validate_qualify_columns=False,
         allow_partial_qualification=True,
         quote_identifiers=False,
     )
+    for place, scope in enumerate(traverse_scope(query)):
+        joins = scope.expression.args.get("joins") or ()
+        if any(join.method == "NATURAL" for join in joins):
+            # In a qualified copy, the columns of subqueries are known too.
+            twin = traverse_scope(qualified(query.copy()))[place]
+            _spell_out_natural_joins(joins, Resolver(twin, known))
+    qualified(query)
+
+
+def _spell_out_natural_joins(joins: Sequence[exp.Join], resolver: Resolver) -> None:
+    """Turns NATURAL into USING, since sqlglot 30.12 would not merge the common columns."""
+    left, *others = (
+        list(resolver.get_source_columns(name, only_visible=True))
+        for name in resolver.scope.selected_sources
+    )
+    if len(others) != len(joins):  # Joins in parentheses.
+        return
+    for join, right in zip(joins, others, strict=True):
+        if join.method == "NATURAL" and (common := [name for name in left if name in right]):
+            join.set("method", None)
+            join.set("using", [exp.to_identifier(name) for name in common])
+        left += [name for name in right if name not in left]
 
 
 class _Trace(NamedTuple):

@@ -6,12 +6,12 @@ from collections.abc import Collection
 from metadata_assets.sources.flink.columns import constants, expressions, rows
 from metadata_assets.sources.flink.columns.rows import Constant, Field, Origin, Origins, Row
 from metadata_assets.sources.flink.columns.scope import Scope
-from metadata_assets.sources.flink.plan.descriptions import attribute
-from metadata_assets.sources.flink.tables.ddl import Table, TableColumn
+from metadata_assets.sources.flink.plan.descriptions import attribute, kind_of
+from metadata_assets.sources.flink.tables.definitions import Table, TableColumn
 
 _PUSHED_FILTER = re.compile(r", filter=\[(.*?)\](?:, \w+=\[|\]\]|\], fields=)", re.DOTALL)
 _PUSHED_PARTITIONS = re.compile(r", partitions=\[\{(.*?)\}\]", re.DOTALL)
-_TYPE_OF_LITERAL = re.compile(r"(?:INT|INTEGER|STRING|VARCHAR)\b", re.IGNORECASE)
+_INTEGER = re.compile(r"(?:INT|INTEGER)\b", re.IGNORECASE)
 
 
 def table_row(index: int, table: Table) -> Row:
@@ -20,20 +20,28 @@ def table_row(index: int, table: Table) -> Row:
     fields = tuple(Field(c.name, frozenset({Origin(index, c.name, _is_time(c))})) for c in ordered)
     # Metadata comes last, but in the connector's order.
     in_order = sum(column.metadata is not None for column in ordered) < 2
-    return Row(fields, exact=False, after="scan" if in_order else "")
+    return Row(
+        fields,
+        exact=False,
+        after="scan" if in_order else "",
+        has_required=table.has_required_column,
+    )
 
 
-def scanned(index: int, text: str, table: Table, vocabulary: Collection[str]) -> Row:
+def scanned(index: int, text: str, table: Table, vocabulary: Collection[str], reader: str) -> Row:
+    """Makes the row of a scan. `reader` is the text of an operator that surely reads it."""
     whole = table_row(index, table)
     listed = attribute(text, "fields")
     if listed is None:
         # The Kafka connectors take no projections or filters from the planner. Others do.
         if table.options.get("connector", "").endswith("kafka"):
             return whole.at_width(len(whole.fields)) if whole.fields else whole
-        is_jdbc = table.options.get("connector") == "jdbc"
-        return whole._replace(
-            constants=frozenset({constants.ANY_HIDDEN if is_jdbc else constants.HIDDEN})
-        )
+        if table.options.get("connector") != "jdbc":
+            return whole._replace(constants=frozenset({constants.HIDDEN}))
+        selected = attribute(reader, "select") if kind_of(reader) == "Calc" else None
+        items = Scope(whole, vocabulary).conditions(selected or "")
+        used = {name for item in items for name in item.names()}
+        return whole._replace(constants=constants.hidden_in(table, used))
     names = expressions.names(listed, whole.names)
     if "aggregates=[" in text:  # The fields are then results, under names of the planner's.
         return Row(tuple(Field(name, rows.NOT_SHOWN) for name in names))
@@ -43,7 +51,7 @@ def scanned(index: int, text: str, table: Table, vocabulary: Collection[str]) ->
         scope.filter(pushed[1])
     if pruned := _PUSHED_PARTITIONS.search(text):
         _add_partitions(pruned[1].split("}, {"), scope)
-    return scope.row(fields)._replace(fits=True)
+    return scope.row(fields)._replace(fits=True, has_required=whole.has_required)
 
 
 def _add_partitions(partitions: list[str], scope: Scope) -> None:
@@ -87,27 +95,23 @@ def _width(table: Table) -> int:
 
 
 def written(table: Table, row: Row, casts_all: bool) -> dict[str, Origins] | None:
-    """Returns the origins of each column of a sink's table, or None if positions are unknown.
+    """Returns the origins of each stored column of a sink, or None if positions are unknown.
 
     Flink casts literals when it converts a row to the table's types, and then uses the table's
     names. Flink 2 `casts_all` of them, and Flink 1 only those of another type than their column.
+    A text from a view may be cast under any name.
     """
     if table.from_query and row.exact:
         return {field.name: field.origins for field in row.fields}
     row = row.at_width(_width(table))
     physical = [column for column in table.columns if column.metadata is None]
-    metadata = [c for c in table.columns if c.metadata is not None and not c.virtual]
     if not physical or not row.exact or not accepts(table, row):
         return None
     converted = [c.name for c in physical] == row.names[: len(physical)]
     found = {}
     for column, field in zip(physical, row.fields, strict=False):
         found[column.name] = (_is_time(column) and field.if_timestamp) or field.origins
-        if field.from_cast and converted and (casts_all or not _TYPE_OF_LITERAL.match(column.type)):
+        is_cast = converted and (casts_all or not _INTEGER.match(column.type))
+        if field.from_cast and (is_cast or constants.TEXT_TYPE.match(column.type)):
             found[column.name] = constants.MAYBE_FOLDED
-    # Metadata comes last, in the connector's order and under the connector's keys.
-    rest = {field.name: field.origins for field in row.fields[len(physical) :]}
-    for column in metadata:
-        keys = [*rest] if len(metadata) == 1 else [column.metadata, column.name]
-        found[column.name] = next((rest[key] for key in keys if key in rest), rows.NOT_SHOWN)
     return found
