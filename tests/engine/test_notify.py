@@ -260,3 +260,12 @@ def test_follow_tells_of_an_outage_that_lasts_and_of_its_end(
     with opened(recipe) as run:
         follow.follow(run, stop, on_run)
     assert told == [[], [], ["copy failed"], [], ["copy recovered"]]
+
+
+def test_a_preview_is_no_news(scan, webhook, gms):
+    deliver(scan.recipe), fail(scan.recipe)
+    assert webhook.titles() == ["scan failed"]
+    assert invoke("run", scan.recipe, "--preview").returncode == 0
+    assert webhook.take() == []
+    deliver(scan.recipe)
+    assert webhook.titles() == ["scan recovered"]
