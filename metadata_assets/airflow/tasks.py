@@ -19,9 +19,10 @@ from metadata_assets.core.model.results import StepReport, Window
 from metadata_assets.core.redaction import redact, redact_all
 from metadata_assets.engine import workers
 from metadata_assets.engine.context import RunContext, opened
+from metadata_assets.engine.last_start import load_for_run
 from metadata_assets.engine.run import Run
 from metadata_assets.engine.steps import Step
-from metadata_assets.recipe.loader import Pipeline, load
+from metadata_assets.recipe.loader import Pipeline
 from metadata_assets.recipe.members import Member
 
 FORCE = "force"
@@ -95,7 +96,7 @@ class StepOperator(BaseOperator):
     def _pipeline(self) -> Pipeline:
         member = self._member
         variables = member.variables.with_last_resort(lambda name: Variable.get(name, None))
-        pipeline = load(replace(member, variables=variables))
+        pipeline = load_for_run(replace(member, variables=variables))
         if pipeline.name != member.name:
             raise UsageError(
                 f"{member.path} is the pipeline {member.name} in the DAG file, and {pipeline.name} "
