@@ -81,11 +81,11 @@ def test_each_step_has_the_variables_of_its_own_project(tmp_path, monkeypatch):
 
 @pytest.mark.slow
 def test_a_reexecution_is_not_green_while_a_step_that_it_skips_is_at_fault(tmp_path, monkeypatch):
-    write(tmp_path / "a.yml", recipe(tmp_path, **VERIFIED))
+    write(tmp_path / "again.yml", recipe(tmp_path, **VERIFIED))
     monkeypatch.setenv("METADATA_ASSETS_RECIPES", str(tmp_path))
     definitions._built.cache_clear()
     location = ReconstructableRepository.for_module(definitions.__name__, "defs")
-    job = location.get_reconstructable_job("a_run")
+    job = location.get_reconstructable_job("again_run")
     with open_instance() as instance:
         write(tmp_path / ".records.json", "[{}]")
         failed = dg.execute_job(job, instance)
