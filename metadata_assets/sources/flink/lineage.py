@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import replace
 from typing import Literal
 
 from metadata_assets.core.errors import TransientError
@@ -30,13 +31,28 @@ Side = Literal["inputs", "outputs"]
 def best(run: JobRun, script: Session, resolve: Callable[[Session], "Resolution"]) -> "Resolution":
     """Resolves a run as the one of its scripts' jobs that fits its plan.
 
-    If none or several do, it goes by what all the scripts say.
+    If none or several do, it goes by what all the scripts say. If the plan refutes that too, the
+    tables that they define stay unresolved.
     """
+    found = _closest(run, script, resolve)
+    if found.refutes_script:
+        found = resolve(replace(script, inserts=[], is_refuted=True))
+        found.lineage.differs_from_sql = True
+    return found
+
+
+def _closest(
+    run: JobRun, script: Session, resolve: Callable[[Session], "Resolution"]
+) -> "Resolution":
     sinks = endpoints.sinks(run.operators)
     jobs = {n: j for n, j in enumerate(script.jobs) if sink_tables.could_be_started_by(j, sinks)}
     found = {n: resolve(job) for n, job in jobs.items()} if len(jobs) <= MAX_CANDIDATES else {}
     if len(found) > 1:
-        found = {n: each for n, each in found.items() if not each.lineage.differs_from_sql}
+        found = {
+            n: each
+            for n, each in found.items()
+            if not (each.lineage.differs_from_sql or each.refutes_script)
+        }
     number, first = next(iter(found.items()), (None, None))
     if not first or any(each.lineage != first.lineage for each in found.values()):
         return resolve(script)
@@ -62,8 +78,7 @@ class Resolution:
         sinks = endpoints.sinks(run.operators)
         inserts = [i for i in tables.script.inserts if sink_tables.may_write(sinks, i.target)]
         self._queries = [(insert, _traced(insert, tables)) for insert in inserts]
-        results = [result for _, result in self._queries if result]
-        reads = {r for result in results for r in result.reads if len(results) == len(inserts)}
+        reads = _reads(self._queries, tables.script)
         sources = endpoints.sources(run, tables, topics, reads)
         self._sources = {end.operator or 0: end for end in sources}
         read = {index: end.table for index, end in self._sources.items()}
@@ -91,6 +106,23 @@ class Resolution:
         self.doubtful_topics = {name for doubt in doubts for name in doubt.metric_spellings}
         self.topics = {d.name for end in everything for d in end.datasets if d.platform == "kafka"}
         self.lineage = self._assemble(sources, sinks)
+        self.refutes_script = self._has_sql and self._refutes(tables.script, sources, sinks)
+
+    def _refutes(self, script: Session, sources: list[Endpoint], sinks: list[Endpoint]) -> bool:
+        """Tells whether the job has other tables, topics or columns than the script gives it."""
+        read = [end for end in sources if end.path in script.tables]
+        written = [end for end in sinks if end.path in script.tables and end.operator is not None]
+        results = [result for _, result in self._queries if result]
+        is_followed = bool(results) and len(results) == len(self._queries)
+        stated = {None, *(each.path for result in results for each in result.reads)}
+        rows = self._trace.rows
+        return bool(read or written) and (
+            any(end.reads_other_topics for end in read)
+            or (is_followed and any(end.path not in stated for end in sources))
+            or self._trace.contradicts({end.operator or 0 for end in read})
+            or not sink_tables.has_inserts_for(script, sinks)
+            or not all(table_rows.accepts(end.table, rows[end.operator or 0]) for end in written)
+        )
 
     def _assemble(self, sources: list[Endpoint], sinks: list[Endpoint]) -> Lineage:
         lineage = Lineage()
@@ -207,6 +239,8 @@ class Resolution:
         if not all(result for _, result in queries):
             return []
         writes = [settle.written(insert, result, table) for insert, result in queries if result]
+        if not all(write.columns for write in writes):  # Flink would refuse it, so we misread it.
+            return []
         if len(writes) > 1:  # Flink 2 may have made one union of them.
             writes.append(settle.together(writes))
         found = []
@@ -218,7 +252,7 @@ class Resolution:
             linked = {read for _, value in values for read, _ in value.origins}
             paths = {None, *(read.path for read in reads)}
             fits = all(self._sources[source].path in paths for source in reaching)
-            fits &= bool(values) and all(map(self._readers, linked))
+            fits &= all(map(self._readers, linked))
             found.append(Statement(columns, self._stated(keys), fits))
         return found
 
@@ -263,6 +297,16 @@ class Resolution:
             for settings in entries
             for d in getattr(settings, side)
         ]
+
+
+def _reads(
+    queries: Sequence[tuple[Insert, sql_queries.Result | None]], script: Session
+) -> set[Read]:
+    """Lists the tables that the INSERTs read, or that they may read with a hint."""
+    if all(result for _, result in queries):
+        return {read for _, result in queries if result for read in result.reads}
+    texts = [insert.query for insert, _ in queries] + [t.view for t in script.tables.values()]
+    return {read for query in texts if query for read in sql_queries.possible_reads(query)}
 
 
 def _traced(insert: Insert, tables: Tables) -> sql_queries.Result | None:

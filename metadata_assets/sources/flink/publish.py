@@ -187,10 +187,15 @@ def _tasks(granularity: str, run: JobRun) -> list[Task]:
     lineage = run.lineage or Lineage()
     if granularity == "vertex" and run.vertices:
         return _vertex_tasks(run, lineage)
-    if granularity == "sink" and lineage.outputs:
-        return [_sink_task(run, lineage, name) for name in lineage.output_urns]
     properties = {"operator_count": str(len(run.vertices))}
     description = f"Coalesced Flink job operators for {run.name}"
+    if granularity == "sink" and lineage.outputs:
+        tasks = [_sink_task(run, lineage, name) for name in lineage.output_urns]
+        others = sorted(lineage.inputs.keys() - {name for task in tasks for name in task.inputs})
+        if others and any(end.side == "outputs" for end in lineage.unresolved):
+            keys = [key for key in lineage.keys if key.dataset in others]
+            tasks.append(Task(run.name, description, properties, others, [], keys))
+        return tasks
     return [
         Task(run.name, description, properties, list(lineage.inputs), lineage.outputs, lineage.keys)
     ]

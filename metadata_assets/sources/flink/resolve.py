@@ -101,8 +101,9 @@ def _was_better_known(known: Lineage | None, now: Lineage) -> bool:
     if known is None:
         return False
     hidden = any(end.reason.startswith((NOT_VISIBLE, NOT_DEFINED)) for end in now.unresolved)
-    is_edited = now.differs_from_sql and not (known.differs_from_sql or known.unresolved)
-    return is_edited or (hidden and now.resolved < known.resolved)
+    has_lost = now.resolved < known.resolved
+    is_edited = now.differs_from_sql and not known.differs_from_sql
+    return (is_edited and (has_lost or not known.unresolved)) or (hidden and has_lost)
 
 
 def _indented(fix: str) -> str:
@@ -160,7 +161,8 @@ def _report(found: Snapshot, report: Report) -> None:
     for name, lineage in jobs.items():
         if lineage.untraced:
             report.warn(
-                f"Job `{name}` has incomplete column lineage: {'; '.join(lineage.untraced)}."
+                f"Job `{name}` has incomplete column lineage: {'; '.join(lineage.untraced)}.",
+                CHECK if lineage.differs_from_sql else None,  # Its datasets are in doubt too.
             )
     if hiding := [name for name, lineage in jobs.items() if lineage.hides_filters]:
         report.warn(

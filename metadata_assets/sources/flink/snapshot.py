@@ -229,6 +229,7 @@ def _combined(parts: list[Lineage]) -> Lineage:
         whole.keys = sorted({*whole.keys, *part.keys})
         whole.resolved += part.resolved
         whole.hides_filters |= part.hides_filters
+        whole.differs_from_sql |= part.differs_from_sql
     return whole
 
 

@@ -46,6 +46,23 @@ def trace(query: Query, definition: Callable[[TablePath], Table | None]) -> Resu
     return Result(columns, frozenset(tracer.reads), frozenset(tracer.keys))
 
 
+def possible_reads(query: Query) -> set[Read]:
+    """Lists each table that has a hint in a query that was not followed, with it and without."""
+    reads = set()
+    for position, token in enumerate(query.tokens):
+        if not token.is_("/*+"):
+            continue
+        start = position - 1
+        while start > 1 and query.tokens[start - 1].is_("."):
+            start -= 2
+        with contextlib.suppress(SqlError):
+            sql = Cursor(query.tokens[max(start, 0) :])
+            path = query.place.path(sql.name())
+            if sql.take("/*+") and (hints := _hints(grouped(sql.until("*/")))):
+                reads |= {Read(path), Read(path, tuple(sorted(hints.items())))}
+    return reads
+
+
 class _Tracer:
     def __init__(self, definition: Callable[[TablePath], Table | None], place: Place) -> None:
         self._definition, self._place = definition, place

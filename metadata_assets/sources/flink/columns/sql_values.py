@@ -25,6 +25,8 @@ _KEYWORDS = frozenset(
     NULLS OBJECT PI PLACING PRECEDING RESPECT RUNNING SCALAR SECONDS UNBOUNDED UNCONDITIONAL
     WRAPPER YEARS""".split()  # noqa: SIM905
 )
+_COMPARISONS = ("=", "<", ">")
+_UNITS = ("YEAR", "MONTH", "DAY", "HOUR", "MINUTE", "SECOND")
 _BEFORE_A_KEYWORD = ("NULLS", "ON", "IS")
 _WITH_A_UNIT_FIRST = ("EXTRACT", "TIMESTAMPADD", "TIMESTAMPDIFF")
 # The planner drops the arguments of these where it can prove that they make no difference.
@@ -96,6 +98,9 @@ class Scope:
             return self._group(sql.next().inner)._replace(is_open=True)
         if token.is_(*_WITH_A_UNIT_FIRST) and sql.at("("):
             return self.value(sql.next().inner[1:])
+        if token.is_(*_COMPARISONS) and sql.peek().is_placeholder:
+            sql.next()
+            return Value(is_open=True)
         if token.is_("INTERVAL"):
             sql.take("-")
             amount, _unit = self._next(sql), sql.next()
@@ -175,5 +180,6 @@ def can_be_alias(token: Token) -> bool:
 def ends_an_operand(token: Token) -> bool:
     """Tells whether an identifier after this token is an alias."""
     if token.kind == "word" and token.value.upper() in _RESERVED:
-        return token.is_("END", "NULL", "TRUE", "FALSE") or token.value.upper().startswith("CURR")
+        is_clock = token.value.upper().startswith(("CURR", "LOCALTIME"))
+        return is_clock or token.is_("END", "NULL", "TRUE", "FALSE", "UNKNOWN", *_UNITS)
     return token.kind != "mark"

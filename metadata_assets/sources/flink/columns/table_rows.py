@@ -54,6 +54,20 @@ def scanned(index: int, text: str, table: Table, vocabulary: Collection[str], re
     return scope.row(fields)._replace(fits=True, has_required=whole.has_required)
 
 
+def lacks_a_field(table: Table, text: str) -> bool:
+    """Tells whether a scan lists a field that is no column of the table, and no part of one."""
+    listed = attribute(text, "fields")
+    if not listed or not table.columns or "aggregates=[" in text:
+        return False
+    known = {name for c in table.declared for name in (c.name, c.metadata) if name}
+    nested = tuple(f"{c.name}_" for c in table.columns if c.type.upper().startswith("ROW"))
+    try:
+        names = expressions.names(listed, known)
+    except expressions.UnreadableError:
+        return False
+    return any(name not in known and not name.startswith(nested) for name in names)
+
+
 def _add_partitions(partitions: list[str], scope: Scope) -> None:
     """Infers the filter from the partitions that passed it, since the plan shows only those."""
     pairs = {pair for partition in partitions for pair in partition.split(", ")}

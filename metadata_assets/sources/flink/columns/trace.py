@@ -27,6 +27,8 @@ MAX_ITEMS = 5000
 MAX_READINGS = 20_000
 """An operator whose inputs can be combined in more ways is not traced."""
 
+_KEEP_NAMES = ("Calc", "WatermarkAssigner", "MiniBatchAssigner")
+
 
 class Trace:
     """Traces each operator's row, and keeps only what every reading of the plan agrees on.
@@ -53,6 +55,8 @@ class Trace:
         self._cache: dict[tuple[int, tuple[Row, ...]], list[Row]] = {}
         self._unchecked: set[int] = set()
         """The operators whose text fits no possible input, and so rules out no wiring."""
+        self._misfits: set[int] = set()
+        """Those of them for which every reading was tried."""
         self._shapes: list[set[Row]] = []
         for index in range(len(operators)):
             self._shapes.append(self._possible_shapes(index))
@@ -63,6 +67,25 @@ class Trace:
         for index in range(len(operators)):
             self._readings.append(self._traced(index))
         self.rows = [rows.agreed(readings) for readings in self._readings]
+
+    def contradicts(self, sources: Collection[int]) -> bool:
+        """Tells whether the plan shows other columns than the tables of these sources have.
+
+        Only the operators near a source count. Further on, Flink prints some names that are stale.
+        """
+        near: dict[int, bool] = {}  # For each such operator, whether it follows one of them.
+        for index, operator in enumerate(self._operators):
+            kind, table = kind_of(operator.text), self._read.get(index)
+            if index in sources and table and table_rows.lacks_a_field(table, operator.text):
+                return True
+            if not operator.possible_feeders <= near.keys() or kind == "MultiJoin":
+                continue
+            follows_one = index in sources or any(near[i] for i in operator.possible_feeders)
+            if follows_one and index in self._misfits and index not in self._written:
+                return True
+            if index in self._read or kind in _KEEP_NAMES:
+                near[index] = follows_one
+        return False
 
     def _input_count(self, index: int) -> int:
         operator = self._operators[index]
@@ -83,6 +106,7 @@ class Trace:
         found = [r for shapes in itertools.product(*by_input) for r in self._apply(index, shapes)]
         if not any(row.fits for row in found):
             self._unchecked.add(index)
+            self._misfits.add(index)
         return {row.shape() for row in _fitting(found)}
 
     def _outputs(self, index: int, shapes: tuple[Row, ...]) -> Collection[Row]:

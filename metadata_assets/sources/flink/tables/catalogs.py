@@ -24,6 +24,7 @@ NO_CONNECTOR = (
     "or it is a materialized table of Flink 1.20"
 )
 CONFLICTING = "the job's SQL files define it in more than one way"
+REFUTED = "the SQL that was found is not the job's, since its plan has other tables or columns"
 
 _MATERIALIZED = re.compile(r"is a materialized table|CatalogMaterializedTable cannot be cast")
 
@@ -140,6 +141,8 @@ class Tables:
         if path in self.script.conflicting:
             raise UnknownDataset(CONFLICTING)
         own = self.script.tables.get(path)
+        if own and self.script.is_refuted:
+            raise UnknownDataset(REFUTED)
         return own.completed(self._catalogs.table) if own else self._catalogs.table(path)
 
     def defines(self, text: str) -> bool:

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 Options = Mapping[str, str]
 MAX_ADDRESS_LENGTH = 8192
+UNKNOWN_VALUE = "${-}"
+"""Stands for an option's value that a template decides in a way that we do not follow."""
 
 
 class UnknownDataset(Exception):
@@ -114,12 +116,13 @@ _SCHEMA_SETTING = "?schema="
 _WAREHOUSE_PATH = re.compile(r"/([^/]+)\.db/([^/]+)/?$")
 _KINESIS_ARN = re.compile(r"arn:[^:]+:kinesis:([^:]+):\d*:stream/(.+)")
 _TOPIC = re.compile(r"[A-Za-z0-9._-]+")
-# The placeholders of shells, Kubernetes, Jinja, Python, Maven and sed. A SQL table's name may hold
-# a `$` of its own, as `V$SESSION` does.
+# The placeholders of shells, Kubernetes, Jinja, Python, Java, Maven and sed. A SQL table's name may
+# hold a `$` of its own, as `V$SESSION` does.
 _VARIABLE = re.compile(
     r"(?:\$[{(]|\{\{ *|\{(?=\w+\})|%\(|(?<![A-Za-z0-9])\$(?=[A-Za-z_])"
     r"|(?=@\w+@|<\w+>|%[A-Za-z_]{3,}%).)"
     r"([A-Za-z_.][\w.]*(?=[ }):])|[A-Za-z_]\w*)|\$\{|\{\{"
+    r"|\{\d*\}|[{<]%|%(?:\d\$)?s|%d(?![0-9A-Fa-f])|(?<![A-Za-z0-9])\$\d|__[A-Z][A-Z0-9_]{0,60}__"
 )
 _NOT_A_NAME = re.compile(r"[*+?|\\^\[\](){},]")
 
@@ -140,6 +143,8 @@ def _url_without_credentials(url: str) -> str:
         return f"${{{variable[1] or ''}}}" if (variable := _VARIABLE.match(url)) else ""
     settings = {key.lower(): value for key, value in _URL_SETTING.findall(url)}
     address = re.split(r"[?;]", re.sub(r"//[^/=]*:[^=]*@", "//", url))[0]
+    if "@" in address:  # A password may hold a slash.
+        address = "//" + address.rpartition("@")[2].removeprefix("//")
     path = re.search(r"//[^/]*/([\w$.{}() -]+)(?:$|[:/])", address)
     database = path[1] if path and dialect[1] != "oracle" else ""
     database = next(

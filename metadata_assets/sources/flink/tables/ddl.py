@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from metadata_assets.sources.flink.tables import tokens
-from metadata_assets.sources.flink.tables.connectors import naming_options
+from metadata_assets.sources.flink.tables.connectors import UNKNOWN_VALUE, naming_options
 from metadata_assets.sources.flink.tables.definitions import (
     Insert,
     Like,
@@ -24,7 +24,7 @@ from metadata_assets.sources.flink.tables.tokens import Cursor, SqlError, Token
 MAX_JOBS = 2000
 MAX_LIKES = 100
 
-_AFTER_TYPE = ("METADATA", "PRIMARY", "CONSTRAINT", "COMMENT")
+_AFTER_TYPE = ("METADATA", "PRIMARY", "CONSTRAINT", "COMMENT", "DEFAULT")
 _QUERY_STARTS = ("SELECT", "WITH", "VALUES", "TABLE", "(")
 
 
@@ -43,6 +43,8 @@ class Session:
     """The `pipeline.name` that is set."""
     is_shared: bool = False
     """Whether this job is from a file for all jobs, so that only its name tells whose it is."""
+    is_refuted: bool = False
+    """Whether the job's plan shows that these are not the tables that it uses."""
     jobs: list["Session"] = field(default_factory=list)
     """For each job that the scripts start, the session at that moment, with only its INSERTs."""
 
@@ -79,6 +81,8 @@ class _Script:
         self._unused: set[TablePath] = set()
         """Those of them that no job can have used yet."""
         self._dropped: set[TablePath] = set()
+        self._hidden: dict[TablePath, Table] = {}
+        """The permanent tables that a temporary one of the same name hides."""
         self._statement_set: list[Insert] | None = None
 
     def execute(self, sql: Cursor) -> None:
@@ -106,10 +110,10 @@ class _Script:
         elif sql.take("ALTER", "TABLE"):
             self._alter(sql)
         elif sql.take("DROP"):
-            sql.take("TEMPORARY")
+            is_temporary = sql.take("TEMPORARY")
             if sql.take("TABLE") or sql.take("VIEW"):
                 sql.take("IF", "EXISTS")
-                self._dropped.add(self._path(sql))
+                self._drop(self._path(sql), is_temporary)
         elif sql.take("CREATE") or sql.take("REPLACE"):
             self._create(sql)
 
@@ -140,7 +144,10 @@ class _Script:
         self._add(Insert(target, hints, self._query(sql, _listed_columns(sql)), static))
 
     def _query(self, sql: Cursor, names: tuple[str, ...] = ()) -> Query:
-        return Query(sql.rest(), self._session.place, names)
+        query = []
+        while sql and not sql.at("ON", "CONFLICT", "DO"):
+            query.append(sql.next())
+        return Query(tuple(query), self._session.place, names)
 
     def _add(self, insert: Insert) -> None:
         self._session.inserts.append(insert)
@@ -159,13 +166,28 @@ class _Script:
         if len(session.jobs) >= MAX_JOBS:
             raise SqlError(f"the scripts start more than {MAX_JOBS:,} jobs")
         conflicting = session.conflicting - self._own
-        job = replace(session, inserts=inserts, conflicting=conflicting, jobs=[])
-        session.jobs.append(job.copy())
+        job = replace(session, inserts=inserts, conflicting=conflicting, jobs=[]).copy()
+        for path in self._dropped:
+            job.tables.pop(path, None)
+        session.jobs.append(job)
         self._unused.clear()
+
+    def _drop(self, path: TablePath, is_temporary: bool) -> None:
+        table = self._session.tables.get(path)
+        if table and is_temporary and not table.is_temporary:
+            return
+        self._dropped.add(path)
+        if path in self._hidden:
+            self._define(path, self._hidden.pop(path))
 
     def _define(self, path: TablePath, table: Table, if_absent: bool = False) -> None:
         tables = self._session.tables
         exists = path in tables and path not in self._dropped
+        if exists and path in self._own and tables[path].is_temporary != table.is_temporary:
+            if not table.is_temporary:
+                self._hidden.setdefault(path, table)
+                return
+            self._hidden[path], exists = tables[path], False
         if tables.get(path, table) != table and path not in self._unused:
             self._session.conflicting.add(path)
         if not (if_absent and exists):
@@ -177,50 +199,58 @@ class _Script:
     def _create(self, sql: Cursor) -> None:
         sql.take("OR", "REPLACE")
         sql.take("OR", "ALTER")
-        sql.take("TEMPORARY")
+        is_temporary = sql.take("TEMPORARY")
         sql.take("MATERIALIZED")
         if not sql.peek().is_("TABLE", "VIEW", "CATALOG"):
             return
         kind, if_absent = sql.next(), sql.take("IF", "NOT", "EXISTS")
         if kind.is_("TABLE"):
-            self._create_table(sql, if_absent)
+            self._create_table(sql, if_absent, is_temporary)
         elif kind.is_("VIEW"):
             path, names = self._path(sql), _listed_columns(sql)
             sql.until("AS")
             sql.take("AS")
-            self._define(path, Table(view=self._query(sql, names)), if_absent)
+            view = Table(view=self._query(sql, names), is_temporary=is_temporary)
+            self._define(path, view, if_absent)
         else:
             name = sql.next().value
             sql.until("WITH")
             self._session.catalogs[name] = options(sql) if sql.take("WITH") else {}
 
-    def _create_table(self, sql: Cursor, if_absent: bool) -> None:
+    def _create_table(self, sql: Cursor, if_absent: bool, is_temporary: bool) -> None:
         path = self._path(sql)
         items = sql.items() if sql.at("(") else []
         key = tuple(name for item in items for name in _key(item))
         table = Table(tuple(filter(None, map(_column, items))), key=key)
+        settings: list[list[Token]] = []
         while sql and not sql.at("AS"):
             if sql.take("WITH"):
-                table = replace(table, options=options(sql))
+                settings = sql.items()
+                table = replace(table, options=named_options(settings))
             elif sql.take("LIKE"):
-                table = self._like(table, sql)
+                # A placeholder for whole options may override any that the table would inherit.
+                table = self._like(table, sql, not any(map(_is_placeholder, settings)))
             else:
                 sql.next()
+        if any(map(_is_placeholder, items)):
+            table = Table((), table.options)
         if not sql.take("AS"):
-            self._define(path, table, if_absent)
+            self._define(path, replace(table, is_temporary=is_temporary), if_absent)
             return
         # Columns listed beside a query are merged with its own in clauses we do not follow.
         named_by_query = all(_key(item) and not _column(item) for item in items)
-        table = Table((), table.options, key, from_query=named_by_query)
+        table = Table((), table.options, key, from_query=named_by_query, is_temporary=is_temporary)
         self._define(path, table, if_absent)
         self._add(Insert(path, {}, self._query(sql)))
 
-    def _like(self, table: Table, sql: Cursor) -> Table:
+    def _like(self, table: Table, sql: Cursor, may_inherit_options: bool) -> Table:
         path = self._path(sql)
         words = [t.value.upper() for item in sql.items() for t in item] if sql.at("(") else []
         base = self._session.tables.get(path)
-        like = Like(base or path, dict(zip(words[1::2], words[::2], strict=False)))
-        table = replace(table, like=like)
+        clauses = dict(zip(words[1::2], words[::2], strict=False))
+        if not may_inherit_options:
+            clauses["OPTIONS"] = "EXCLUDING"
+        table = replace(table, like=Like(base or path, clauses))
         if base and not base.like:
             return table.completed(lambda _: None)
         for _ in range(MAX_LIKES):
@@ -237,8 +267,32 @@ class _Script:
                 self._define(path, replace(table, options=table.options | options(sql)))
             elif sql.take("RENAME", "TO"):
                 self._define(path._replace(table=sql.name()[-1]), self._session.tables.pop(path))
+            elif sql.take("RESET"):
+                gone = {item[0].value for item in sql.items()}
+                kept = {key: value for key, value in table.options.items() if key not in gone}
+                self._define(path, replace(table, options=kept))
+            elif sql.at("ADD") and table.declared and not table.like:
+                self._define(path, _with_added(table, sql))
             else:  # Its columns may have moved, and stale positions would give wrong links.
-                self._define(path, Table((), table.options))
+                self._define(path, replace(table, declared=(), like=None, from_query=False))
+
+
+def _with_added(table: Table, sql: Cursor) -> Table:
+    """Applies the ADD clause of an ALTER TABLE."""
+    sql.take("ADD")
+    if sql.peek().is_("IF", "PARTITION", "DISTRIBUTION"):
+        return table
+    columns, key = list(table.declared), table.key
+    for item in sql.items() if sql.at("(") else [list(sql.rest())]:
+        names, position, end = [column.name for column in columns], len(columns), len(item)
+        if end > 2 and item[-1].is_("FIRST"):
+            position, end = 0, end - 1
+        elif end > 3 and item[-2].is_("AFTER") and item[-1].value in names:
+            position, end = names.index(item[-1].value) + 1, end - 2
+        if item and (column := _column(item[:end])):
+            columns.insert(position, column)
+        key = key or tuple(_key(item))
+    return replace(table, declared=tuple(columns), key=key)
 
 
 def parse_table(ddl: str) -> Table:
@@ -258,8 +312,15 @@ def options(sql: Cursor) -> dict[str, str]:
 
 
 def named_options(items: Iterable[list[Token]]) -> dict[str, str]:
-    pairs = (item for item in items if len(item) == 3)
-    return naming_options({key.value: value.value for key, _, value in pairs})
+    pairs = (item for item in items if len(item) > 2 and item[1].is_("="))
+    return naming_options(
+        {key.value: UNKNOWN_VALUE if more else value.value for key, _, value, *more in pairs}
+    )
+
+
+def _is_placeholder(item: list[Token]) -> bool:
+    """Tells whether a template fills in this entry of a list of columns or of options."""
+    return item[0].kind == "mark" or item[0].is_placeholder
 
 
 def _listed_columns(sql: Cursor) -> tuple[str, ...]:

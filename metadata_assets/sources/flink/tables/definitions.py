@@ -71,6 +71,7 @@ class Table:
     view: Query | None = None
     like: Like | None = None
     """Set until `completed` has applied it."""
+    is_temporary: bool = field(default=False, compare=False)
 
     @cached_property
     def columns(self) -> tuple[TableColumn, ...]:

@@ -31,6 +31,8 @@ class Endpoint:
     table: Table | None = None
     datasets: list[Dataset] = field(default_factory=list)
     problem: UnknownDataset | None = None
+    reads_other_topics: bool = False
+    """Whether its metrics show topics that its table does not name."""
 
     def field_of(self, dataset: Dataset, column: str) -> str | None:
         """Returns a column's name in one of the datasets, or None if that has no such field."""
@@ -130,7 +132,7 @@ def _apply_hidden_hints(
     hints = {read.hints for read in reads if read.path == path}
     if len(hints) > 1:
         end.datasets = []
-        end.problem = UnknownDataset("the job's SQL reads it with different hints")
+        end.problem = UnknownDataset("the job's SQL may read it with different hints")
     elif any(hints):
         end.hints, end.datasets = dict(hints.pop()), []
         end.resolve(path, tables)
@@ -170,6 +172,7 @@ def _apply_metric_topics(
     claimed = [dataset.name for dataset in end.datasets if dataset.platform == "kafka"]
     if set(metric_spellings) <= {topic.replace(".", "_") for topic in claimed}:
         return
+    end.reads_other_topics = bool(claimed)
     end.datasets, end.problem, ambiguous = [], None, []
     for name in metric_spellings:
         fits = {topic for topic in (*claimed, *known) if topic.replace(".", "_") == name}

@@ -1,5 +1,6 @@
 """Finds each job's SQL: in the files that a recipe names, and with the job's deployment."""
 
+import bisect
 import glob
 import re
 from collections.abc import Mapping, Sequence
@@ -12,6 +13,7 @@ from metadata_assets.core.errors import UsageError
 from metadata_assets.sources.flink.config import FlinkConfig
 from metadata_assets.sources.flink.snapshot import JobRun
 from metadata_assets.sources.flink.tables import tokens
+from metadata_assets.sources.flink.tables.connectors import UNKNOWN_VALUE
 from metadata_assets.sources.flink.tables.ddl import Session
 from metadata_assets.sources.flink.tables.tokens import SqlError
 
@@ -19,6 +21,12 @@ _SLOT = re.compile(r"\{(name|namespace)\}")
 _PLACEHOLDER = re.compile(
     r"\$\{([\w.-]+)(?::[^{}]*+)?\}|\$\(([\w.-]+)\)|\$([A-Za-z_]\w*)|\{\{ *([\w.:/-]+) *\}\}"
 )
+# The statements and comments of Jinja's and Go's templates.
+_TEMPLATE_TAG = re.compile(
+    r"\{%[-+]?\s*(\w+)[^%]{0,999}%\}|\{\{-?\s*(if|else|end|range|with)\b[^{}]{0,999}\}\}"
+    r"|\{#[^#]{0,999}#\}"
+)
+_OPTION_VALUE = re.compile(r"(?<=')(\s*+=\s*+)'(?:[^']|'')*+'")
 _STARTS_A_JOB = re.compile(r"\bINSERT\s+(?:INTO|OVERWRITE)\b", re.IGNORECASE)
 
 Variables = Mapping[str, str]
@@ -67,6 +75,7 @@ class Scripts:
                 else:
                     missing.append(f"no file matches {pattern}")
         variables = self._variables(run.name, run)
+        files = [file for file in files if not self._is_of_others(file, run.name, variables)]
         session = self._session(files, variables)
         # Files that the recipe names for this job win over what was found by itself.
         if run.scripts and not session.inserts:
@@ -76,6 +85,16 @@ class Scripts:
             session, unreadable = self._deployed[texts]
             missing += unreadable
         return Found(_for_job(session, run.name), missing)
+
+    def _is_of_others(self, file: _File, job_name: str, variables: Variables) -> bool:
+        """Tells whether a file for all jobs starts jobs, and names each of them otherwise."""
+        if not file.is_shared:
+            return False
+        alone = self._session([file._replace(is_shared=False)], variables)
+        names = {job.job_name for job in alone.jobs}
+        return bool(names) and all(
+            name and name != job_name and not _PLACEHOLDER.search(name) for name in names
+        )
 
     def _variables(self, job_name: str, run: JobRun | None) -> dict[str, str]:
         slots = {"name": run.name, "namespace": run.namespace or ""} if run else {}
@@ -102,8 +121,33 @@ class Scripts:
 def filled(script: str, variables: Variables) -> str:
     """Fills in the placeholders whose variables are given, and leaves the others."""
     return _PLACEHOLDER.sub(
-        lambda found: variables.get("".join(found.groups("")), found[0]), script
+        lambda found: variables.get("".join(found.groups("")), found[0]), _without_tags(script)
     )
+
+
+def _without_tags(script: str) -> str:
+    """Drops a template's tags. An option that they decide gets an unknown value."""
+    parts, depth, start = [], 0, 0
+    strings = _string_spans(script) if _TEMPLATE_TAG.search(script) else []
+    for tag in _TEMPLATE_TAG.finditer(script):
+        between, word = script[start : tag.start()], tag[1] or tag[2] or ""
+        parts.append(_OPTION_VALUE.sub(rf"\1'{UNKNOWN_VALUE}'", between) if depth else between)
+        is_in_a_string = bisect.bisect(strings, tag.start()) % 2
+        parts.append(UNKNOWN_VALUE * is_in_a_string + "\n" * tag[0].count("\n"))
+        depth += word in ("if", "for", "range") or tag[2] == "with"
+        depth -= bool(depth) and word in ("endif", "endfor", "end")
+        start = tag.end()
+    return "".join(parts) + script[start:]
+
+
+def _string_spans(script: str) -> list[int]:
+    """Lists where each string starts and ends. Quotes inside a template's tags do not count."""
+    bounds, position = [], 0
+    for kind, piece in tokens.pieces(_TEMPLATE_TAG.sub(lambda tag: " " * len(tag[0]), script)):
+        if kind == "text":
+            bounds += [position, position + len(piece)]
+        position += len(piece)
+    return bounds
 
 
 def _glob(pattern: str) -> list[Path]:

@@ -43,6 +43,16 @@ def could_be_started_by(script: Session, sinks: Sequence[Endpoint]) -> bool:
     )
 
 
+def has_inserts_for(script: Session, sinks: Sequence[Endpoint]) -> bool:
+    """Tells whether the script has an INSERT for each sink that names a table."""
+    named = [sink.mention for sink in sinks if sink.mention.naming not in ("none", "topic")]
+    targets = [insert.target for insert in script.inserts]
+    has_placeholder = any({"$", "{"} & {*str(target)} for target in targets)
+    return len(named) <= len(targets) and (
+        has_placeholder or all(any(_is_named(t, mention) for t in targets) for mention in named)
+    )
+
+
 def may_write(sinks: Sequence[Endpoint], path: TablePath) -> bool:
     return any(sink.mention.naming == "none" or _is_named(path, sink.mention) for sink in sinks)
 

@@ -32,7 +32,7 @@ def stripped(script: str) -> str:
 def _statement(pieces: list[tuple[str, str]]) -> str:
     words = [i for i, (kind, _) in enumerate(pieces) if kind != "skip"]
     texts = [text for _, text in pieces]
-    is_setting = bool(words) and texts[words[0]].upper() == "SET"
+    is_setting = bool(words) and texts[words[0]].upper() in ("SET", "ADD")
     is_hive = ("mark", '"') in pieces  # Its strings may be in double quotes.
     if is_hive or (is_setting and not _SETS_THE_NAME.match("".join(texts).lstrip())):
         return "\n" * "".join(texts).count("\n")

@@ -9,7 +9,7 @@ MAX_LENGTH = 8 << 20
 _GENERIC_TYPES = ("ROW", "MAP", "ARRAY", "MULTISET", "STRUCTURED")
 _CLOSING = {"(": ")", "[": "]", "/*+": "*/"}
 _TOKEN = re.compile(
-    r"""(?P<skip>\s+|--[^\n]*|//[^\n]*|/\*(?!\+).*?\*/)
+    r"""(?P<skip>\s+|--[^\n]*|(?<![:/])//[^\n]*|/\*(?!\+).*?\*/)
       | (?P<text>'(?:[^']|'')*+')
       | (?P<name>`(?:[^`]|``)*+`)
       | (?P<word>\$\{[^{}\s]*+\}|[\w$]+)
@@ -37,6 +37,10 @@ class Token(NamedTuple):
     @property
     def is_identifier(self) -> bool:
         return self.kind == "name" or (self.kind == "word" and not self.value[0].isdigit())
+
+    @property
+    def is_placeholder(self) -> bool:
+        return self.kind == "word" and self.value.startswith("$")
 
 
 class Cursor:
@@ -149,10 +153,12 @@ def grouped(tokens: Sequence[Token]) -> list[Token]:
 
 
 def split(tokens: Sequence[Token]) -> list[list[Token]]:
-    """Splits grouped tokens at their commas."""
+    """Splits grouped tokens at their commas, except those of a `CASE x WHEN 1, 2`."""
     items: list[list[Token]] = [[]]
+    open_cases = 0
     for token in tokens:
-        if token.is_(","):
+        open_cases += token.is_("CASE") - (token.is_("END") and open_cases > 0)
+        if token.is_(",") and not open_cases:
             items.append([])
         else:
             items[-1].append(token)

@@ -198,9 +198,106 @@ def test_a_run_keeps_its_lineage_when_its_script_is_edited_or_deleted(tmp_path):
     assert links(scan(named("j"), notes=first.notes, sql_files=files)) == links(first)
 
 
+def own_file(tmp_path, text, *jobs, notes=None):
+    (tmp_path / "j.sql").write_text(text)
+    return scan(*(jobs or [named("j")]), notes=notes, sql_files=[f"{tmp_path}/{{name}}.sql"])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        script("x", "y", "SELECT * FROM src").replace("id BIGINT, note", "p INT, q"),
+        script("x", "y").replace("INTO dst", "INTO other"),
+        table("other", "z") + script("x", "y", "SELECT * FROM other"),
+    ],
+    ids=["other columns", "another sink", "another source"],
+)
+def test_another_jobs_script_gives_no_dataset(tmp_path, text):
+    scanned = own_file(tmp_path, text)
+    assert not any(scanned.only_job().values())
+    assert "is not the job's" in scanned.report.failed_checks["lineage_resolved"].text
+
+
+def test_a_job_that_reads_other_topics_does_not_get_the_scripts_sink(tmp_path):
+    staging = job("j", scan_of(f"{TEMPORARY}.src"), "dst[9]: Writer", topics=["staging"])
+    found = own_file(tmp_path, script("prod.in", "prod.out"), staging).only_job()
+    assert (found["inputs"], found["outputs"]) == ({"kafka:staging"}, set())
+
+
+def test_a_script_that_differs_in_a_column_fails_the_check(tmp_path):
+    scanned = own_file(tmp_path, script("in", "out", "SELECT id, note || id FROM src"))
+    assert "lineage_resolved" in scanned.report.failed_checks
+
+
+def test_a_partly_resolved_run_keeps_its_lineage_when_its_script_is_replaced(tmp_path):
+    first = own_file(tmp_path, script("in", "$OUT"))
+    later = own_file(tmp_path, script("in", "$OUT").replace("note", "memo"), notes=first.notes)
+    assert later.only_job()["inputs"] == {"kafka:in"}
+
+
+def test_a_job_does_not_get_the_tables_of_the_only_other_script(tmp_path):
+    (tmp_path / "a.sql").write_text("SET 'pipeline.name' = 'a';" + script("in", "out"))
+    scanned = scan(*map(named, "ac"), sql_files=[f"{tmp_path}/*.sql"])
+    assert edges(scanned) == {"a": {"in > out"}, "c": set()}
+
+
+def mysql(name):
+    return f"'connector'='jdbc', 'url'='jdbc:mysql://h/d', 'table-name'='{name}'"
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "'topic' = {{ out }}",
+        "${OPTIONS}",
+        "'topic' = '__STAGE__.out'",
+        "{% if prod %} 'a'='1', 'topic'='p', {% else %} 'b'='1', 'topic'='d' {% endif %}",
+        "{{- if .Values.prod }} 'a'='1', 'topic'='p' {{- end }}",
+        *map(mysql, ["t_%s", "t_{}", "t_{0}", "t_$1", "<%= t %>", "t{% if a %}x{% endif %}"]),
+    ],
+)
+def test_an_address_that_a_template_decides_is_unresolved(tmp_path, options):
+    text = f"{table('src', 'in')} CREATE TABLE dst WITH ({options}) LIKE src;"
+    found = own_file(tmp_path, f"{text} INSERT INTO dst SELECT * FROM src").only_job()
+    assert (found["inputs"], found["outputs"]) == ({"kafka:in"}, set())
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "{# it's a job #} {% set a = 1 %}" + script("in", "out"),
+        script("in", "out").replace("'in')", "'in' {% if tls %}, 'ssl'='on' {% endif %})"),
+        "SET state.checkpoints.dir = hdfs:///jobs;\n" + script("in", "out"),
+        script("in", "out").replace("note STRING", "${COLUMNS}"),
+    ],
+)
+def test_what_does_not_decide_an_address_costs_no_dataset(tmp_path, text):
+    assert edges(own_file(tmp_path, text)) == {"j": {"in > out"}}
+
+
+def test_a_dropped_table_no_longer_hides_the_catalogs(tmp_path):
+    dropped = f"USE hub.db; {table('a', 'scratch')} DROP TEMPORARY TABLE a;"
+    (tmp_path / "j.sql").write_text(f"{dropped} INSERT INTO b SELECT * FROM a")
+    with cluster(copy("j")) as flink:
+        scanned = Scanned(flink.connection, jobs={"j": {"sql_files": [f"{tmp_path}/j.sql"]}})
+    assert edges(scanned) == {"j": {"a > b"}}
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [("//h/d", f"//me:a=/{SECRET}/b@h/d"), ("note STRING", f"note STRING DEFAULT '{SECRET}'")],
+)
+def test_a_secret_in_an_odd_place_stays_in_the_script(tmp_path, old, new):
+    sink = f"CREATE TABLE dst (id BIGINT, note STRING) WITH ({mysql('t')});".replace(old, new)
+    scanned = own_file(tmp_path, f"{table('src', 'in')} {sink} INSERT INTO dst TABLE src")
+    assert edges(scanned) == {"j": {"in > mysql:d.t"}}
+    assert SECRET not in repr(scanned.notes.documents)
+
+
 SECRETS = f"""
 -- The password is {SECRET}
 SET 's3.key' = '{SECRET}'; SET s3.other={SECRET}; ADD JAR 'https://h/{SECRET}.jar';
+ADD JAR https://me:{SECRET}@h/a.jar;
 SET 'pipeline.name' = 'j';
 CREATE TEMPORARY TABLE src (id BIGINT, note STRING /* {SECRET} */) WITH ('connector' = 'jdbc',
   'url' = 'jdbc:postgresql://me:{SECRET}@h/d?currentSchema=s&password={SECRET}', 'table-name' = 't',
