@@ -21,7 +21,7 @@ test-fast: .venv/installed
 	$(BIN)/pytest -q -n 2 -m "not slow"
 
 test-lowest: $(LOWEST)/installed
-	$(LOWEST)/bin/pytest -n 2 --dist loadfile
+	AIRFLOW_TEST_VERSION=3.2.0 $(LOWEST)/bin/pytest -n 2 --dist loadfile
 
 test-datahub: .venv/installed
 	@test -n "$$DATAHUB_TEST_GMS_URL" || { echo "Set DATAHUB_TEST_GMS_URL to a DataHub that may" \
@@ -49,8 +49,8 @@ facts: .venv/installed
 	$(BIN)/python -m scripts.model_facts
 
 constraints:
-	$(BIN)/uv pip compile -q --all-extras --universal --python-version 3.11 --no-header \
-		--no-annotate --upgrade pyproject.toml -o constraints.txt
+	$(BIN)/uv pip compile -q --extra dev --extra postgres --extra celery --extra k8s --universal \
+		--python-version 3.11 --no-header --no-annotate --upgrade pyproject.toml -o constraints.txt
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

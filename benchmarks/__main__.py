@@ -3,11 +3,13 @@
 from benchmarks import (
     backfill,
     catalog,
+    changes,
     confirming,
     connector,
     copy,
     kafka,
     large_rows,
+    loading,
     mysql_scan,
     plan,
     verify,
@@ -21,6 +23,7 @@ for benchmark, share in (
     (copy, size),
     (kafka, size),
     (catalog, size),
+    (changes, size),
     (mysql_scan, size // 500),
     (verify, size),
     (plan, size // 10),
@@ -29,6 +32,7 @@ for benchmark, share in (
     (large_rows, large_megabytes),
     (verify_large_rows, large_megabytes),
     (backfill, size // 100),
+    (loading, max(size * 300 // 1_000_000, 1)),
 ):
     print(f"\n== python -m {benchmark.__name__} --size {share}", flush=True)
     benchmark.main(share)

@@ -18,11 +18,12 @@ from metadata_assets.core.model.results import (
     Timing,
     Window,
 )
-from metadata_assets.engine import days, reporting, tidying
+from metadata_assets.engine import days, notify, reporting, tidying
 from metadata_assets.engine import steps as make
-from metadata_assets.engine.changes import brake
+from metadata_assets.engine.changes import brake, history
 from metadata_assets.engine.context import RunContext
 from metadata_assets.engine.delivery import ownership, selection
+from metadata_assets.engine.ingestion_page import Link
 from metadata_assets.engine.steps import Step
 from metadata_assets.engine.verify.step import refuse_unless_verifiable
 from metadata_assets.state.changes import ChangingRun
@@ -31,7 +32,7 @@ from metadata_assets.state.changes import ChangingRun
 @dataclass
 class Run:
     """Executes steps, and owns what surrounds them: the lock, the brake, finishing the sink,
-    and the reporters.
+    the summary of changes, the reporters and the notifications.
 
     What has been done is read from the stored reports, so each step may run in another process.
     """
@@ -43,9 +44,13 @@ class Run:
     has_brake: bool = True
     """The run is held to `orchestration.max_change_percent`, unless it is forced."""
     link: str | None = None
-    """The run's page in Dagster."""
+    """The run's page in its host."""
     is_reported: bool = True
     """A run that copies goes to DataHub's Ingestion page, and to the recipe's reporters."""
+    host: str = "Dagster"
+    """Names the host to the reporters."""
+    is_retried: bool = False
+    """Its host tries again after an outage, so nobody is told of one yet."""
 
     @classmethod
     def copy(cls, context: RunContext, window: Window | None = None) -> Self:
@@ -131,19 +136,29 @@ class Run:
             store(error, finished)
             if self.is_reported and any(other.stream for other in self.steps):
                 is_whole = not self.pending()
-                reporting.report_run(context.pipeline, self.report(), is_whole, self.link, report)
+                link = Link(f"{self.host} run", self.link or context.id)
+                reporting.report_run(context.pipeline, self.report(), is_whole, link, report)
                 store(error, finished)  # A reporter's own faults are the step's too.
 
         self._warn_of_the_recipe(step, report)
         record(finished=False)
         try:
-            yield report
+            with history.summing_up(context, step.name, step.kind, report):
+                yield report
         except BaseException as error:
-            with suppress(Error):  # The store may be what failed.
-                record(StepError.of(error))
-            context.release()  # A retry takes its locks afresh, in case one was lost.
+            try:
+                with suppress(Error):  # The store may be what failed.
+                    record(ended := StepError.of(error))
+                    if ended.kind != "stopped" and not (
+                        self.is_retried and ended.kind == "transient"
+                    ):
+                        notify.after_run(context, self.link)
+            finally:
+                context.release()  # A retry takes its locks afresh, in case one was lost.
             raise
         record()
+        if context.pipeline.recipe.notify and not self.pending():
+            notify.after_run(context, self.link)
         tidying.tidy_if_due(context.state.store, context.stop_time)
 
     def _refuse_shared_state(self, step: Step) -> None:

@@ -23,16 +23,14 @@ from metadata_assets.orchestration.names import (
     RETRY_JOB,
     UI_VARIABLE,
     WINDOW_TAG,
-    identifier,
     job_name,
     pipeline_tags,
 )
-from metadata_assets.orchestration.resources import OpenedPipeline, PipelineResource
+from metadata_assets.orchestration.resources import RESOURCE, Context, OpenedPipeline, OpenPipelines
 from metadata_assets.orchestration.steps import AssetStep
 from metadata_assets.recipe.loader import Outline
 
 T = TypeVar("T")
-Context = dg.AssetExecutionContext | dg.OpExecutionContext
 
 RETRY_DELAY_SECONDS = 10
 _FAILURES_SHOWN = 5
@@ -40,16 +38,12 @@ _FAILURES_SHOWN = 5
 CONNECTOR_LINES, _CONNECTOR_LINE_LENGTH = 100, 4000
 
 
-def resource_key(outline: Outline) -> str:
-    return f"recipe_{identifier(outline.name)}"
-
-
 def op_settings(outline: Outline, tags: str = "op_tags") -> dict[str, Any]:
     """Gives the arguments that all of a pipeline's ops share. `tags` names that of their tags."""
     retries = outline.orchestration.retries
     return {
         tags: pipeline_tags(outline),
-        "required_resource_keys": {resource_key(outline)},
+        "required_resource_keys": {RESOURCE},
         "retry_policy": dg.RetryPolicy(retries, RETRY_DELAY_SECONDS, dg.Backoff.EXPONENTIAL),
     }
 
@@ -74,7 +68,9 @@ def run_of(
     steps = [it.configured(config(context)) if it is own else it.step for it in assets or [own]]
     shared.force = tags.get(FORCE_TAG, "").lower() == "true"
     link = f"{address}/runs/{shared.id}" if address else None
-    return Run(shared, steps[0].kind, steps, window, link=link)
+    policy = context.op_def.retry_policy
+    is_retried = bool(policy and context.retry_number < policy.max_retries)
+    return Run(shared, steps[0].kind, steps, window, link=link, is_retried=is_retried)
 
 
 class _DagsterLogHandler(logging.Handler):
@@ -104,12 +100,12 @@ class _DagsterLogHandler(logging.Handler):
 
 def execute(context: Context, outline: Outline, work: Callable[[RunContext], T]) -> T:
     """Does the work, and raises any error as a Failure. Only a transient one may be retried."""
-    pipeline: PipelineResource | OpenedPipeline = getattr(context.resources, resource_key(outline))
+    pipeline: OpenPipelines | OpenedPipeline = getattr(context.resources, RESOURCE)
     handler = _DagsterLogHandler(context)
     log.addHandler(handler)
     log.setLevel(log.level or logging.INFO)
     try:
-        return work(pipeline.current_run(context))
+        return work(pipeline.current_run(context, outline))
     except (dg.DagsterExecutionInterruptedError, KeyboardInterrupt):
         message, transient = "It was stopped.", False  # Dagster would retry a cancelled step.
     except dg.Failure:
@@ -132,7 +128,7 @@ def execute(context: Context, outline: Outline, work: Callable[[RunContext], T])
 
 
 def fail_if_incomplete(
-    context: Context, outline: Outline, reports: Mapping[str, StepReport]
+    context: Context, outline: Outline, reports: Mapping[str, StepReport], details: str = ""
 ) -> None:
     """Fails the Dagster run if the command line would end these steps with exit 1."""
     failures = [f"{name}: {text}" for name, report in reports.items() for text in report.failures]
@@ -145,4 +141,4 @@ def fail_if_incomplete(
         failures[_FAILURES_SHOWN:] = [f"The steps' reports hold {more} more."]
     if outline.sink.resumable and any(it.delivery.dead_letters for it in reports.values()):
         failures.append(f"The job {job_name(outline, RETRY_JOB)} sends the dead letters again.")
-    raise dg.Failure("\n\n".join(failures), allow_retries=False)
+    raise dg.Failure("\n\n".join(filter(None, [details, *failures])), allow_retries=False)

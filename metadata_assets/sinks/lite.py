@@ -5,7 +5,7 @@ import dataclasses
 import os
 import shlex
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
@@ -138,7 +138,8 @@ class _CatalogWriter:
         try:
             return self._store(records, _LOW_MEMORY)
         except PermanentError as error:
-            if "memory" not in str(error).lower() or not isinstance(error.__cause__, duckdb.Error):
+            cause = error.__cause__
+            if not isinstance(cause, duckdb.Error) or "memory" not in str(cause).lower():
                 raise
         return self._store(records, {})  # An aspect of many megabytes needs more.
 
@@ -192,6 +193,9 @@ class _CatalogReader(AspectReader):
         found = stored.referrers(self._file, urn, limit + 1)
         return set(found) if len(found) <= limit else None
 
+    def lineage_neighbours(self, urns: Collection[str], limit: int) -> list[str]:
+        return stored.downstreams(self._file, urns, limit)
+
 
 def _address(config: LiteConfig) -> str:
     other = config.forward_to
@@ -228,6 +232,7 @@ SINK = Sink(
     open=_open,
     identity=_identity,
     address=_address,
+    named_by=("config", "file"),
     check=_check,
     local=True,
     reader=lambda config: contextlib.nullcontext(_CatalogReader(config.catalog_file)),

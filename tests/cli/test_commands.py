@@ -154,7 +154,8 @@ def test_help_imports_nothing_heavy():
 
 def test_the_demo_ends_verified(tmp_path):
     result = invoke("demo")
-    assert (result.returncode, result.stderr) == (0, "")
+    assert result.returncode == 0
+    assert result.stderr == "Warning: Breaking changes: 1.\n  `shop.tmp_export` gone (table)\n"
     assert "The target is equal to the source. Succeeded" in result.stdout
     assert "Read 2 Flink jobs.\nTraced 3 inputs, 2 outputs and 7 column links.\n" in result.stdout
     assert "Read 2,528 aspects and 1,080 timeseries values." in result.stdout

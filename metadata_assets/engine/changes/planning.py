@@ -15,7 +15,8 @@ from metadata_assets.core.model.report import Report
 from metadata_assets.core.model.results import Window
 from metadata_assets.core.model.urn import entity_type
 from metadata_assets.core.scratch import scratch_database
-from metadata_assets.engine.changes.plan import HELD, Group, Plan
+from metadata_assets.engine.changes.items import Group
+from metadata_assets.engine.changes.plan import HELD, Plan
 from metadata_assets.engine.context import RunContext
 from metadata_assets.engine.delivery import ownership
 from metadata_assets.engine.delivery.copy import reading
@@ -35,6 +36,7 @@ from metadata_assets.sources.base import Stream
 from metadata_assets.state.changes import KeptChanges
 from metadata_assets.state.inventory import WAITING, Entry, Mark
 from metadata_assets.state.store import scratch_store
+from metadata_assets.transformers import overwritten_aspects
 
 Records = Callable[[Target, AspectReader, Report], Iterable[Sequence[Proposal]]]
 """Gives what would be sent to one place of the target, in order."""
@@ -137,8 +139,27 @@ def plans_of(pipeline: Pipeline, records: Records, report: Report) -> Iterator[l
             reader = opened.enter_context(place.open_reader(may_be_absent=True))
             kept = KeptChanges(scratch, pipeline.name, "plan", place.place)
             sent, events = _note_effects(records(place, reader, report), reader, kept)
-            plans.append(Plan(kept, reader, sent, events, report))
+            plans.append(Plan(kept, place, reader, sent, events, report))
+            plans[-1].advice = _advice(pipeline)
         yield plans
+
+
+def _advice(pipeline: Pipeline) -> str:
+    """Says what in this recipe makes it overwrite what others have set."""
+    recipe, remedies = pipeline.recipe, list[str]()
+    if ownership.is_scan(pipeline):
+        if not recipe.keep_edits:
+            remedies.append("leave out `keep_edits: false`")
+        if overwritten_aspects(recipe.transformers):
+            remedies.append("leave out `semantics: OVERWRITE`")
+    elif any(getattr(it.config, "semantics", None) == "OVERWRITE" for it in recipe.transformers):
+        remedies.append("give the transformer `semantics: PATCH`")
+    else:
+        return (
+            f"The source `{recipe.source.type}` replaces each aspect whole. To keep what others "
+            "have set, add it at the source, or leave that aspect out."
+        )
+    return f"To keep what others have set, {' and '.join(remedies)}." if remedies else ""
 
 
 def _note_effects(
