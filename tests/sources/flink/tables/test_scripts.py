@@ -231,7 +231,7 @@ def test_a_script_that_differs_in_a_column_fails_the_check(tmp_path):
 
 def test_a_partly_resolved_run_keeps_its_lineage_when_its_script_is_replaced(tmp_path):
     first = own_file(tmp_path, script("in", "$OUT"))
-    later = own_file(tmp_path, script("in", "$OUT").replace("note", "memo"), notes=first.notes)
+    later = own_file(tmp_path, script("new", "$OUT").replace("note", "memo"), notes=first.notes)
     assert later.only_job()["inputs"] == {"kafka:in"}
 
 
