@@ -11,7 +11,7 @@ from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from metadata_assets.core import environment
+from metadata_assets.core import environment, redaction
 from metadata_assets.core.config.base import suggest
 from metadata_assets.core.config.documents import STANDARD_INPUT, read_with_warning
 from metadata_assets.core.errors import UsageError
@@ -19,7 +19,7 @@ from metadata_assets.core.model.aspects import Json
 from metadata_assets.recipe import files
 from metadata_assets.recipe.address import RecipeAddress
 from metadata_assets.recipe.lookup import Variables
-from metadata_assets.recipe.project_file import OWN_BLOCKS, Project
+from metadata_assets.recipe.project_file import NAMES_FIRST, OWN_BLOCKS, Project
 from metadata_assets.recipe.variables import expand_those_set, mentioned
 
 
@@ -41,7 +41,9 @@ class Member:
     @cached_property
     def name(self) -> str:
         name = expand_those_set(self.written.get("pipeline_name"), self.variables.without_providers)
-        return (str(name).strip() if isinstance(name, str | int | float) else "") or self.path.stem
+        name = (str(name).strip() if isinstance(name, str | int | float) else "") or self.path.stem
+        redaction.remember_name(name)
+        return name
 
     @property
     def address(self) -> RecipeAddress:
@@ -313,7 +315,10 @@ def _unused(given: Collection[str], settings: Any) -> str | None:
     for name in sorted(used - {*given}):
         if (other := by_upper_case.get(name.upper())) and other not in used:
             return f"uses ${{{name}}}, so write `{name}` for `{other}`."
-    return f"uses none of its variables: {', '.join(given)}." if used.isdisjoint(given) else None
+    if not used.isdisjoint(given):
+        return None
+    others = f", but {', '.join(sorted(used))}" if used else ""
+    return f"uses none of its variables{others}. {NAMES_FIRST}"
 
 
 def _overlaid(under: Json, over: Json) -> Json:

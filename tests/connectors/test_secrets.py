@@ -38,6 +38,7 @@ COMMANDS = [
     "plan",
     "plan --json",
     "run --verbose --debug --report-to report.json",
+    "run --test-source-connection --report-to source.json",
     "verify --report-to proof.html",
     "status",
     "status --json",

@@ -16,6 +16,7 @@ from metadata_assets.core.model.report import Finding, log, probe
 from metadata_assets.core.model.values import pluck
 from metadata_assets.engine.context import RunContext
 from metadata_assets.engine.health import Concern, Health, health, schedules_before
+from metadata_assets.engine.last_start import load_for_run
 from metadata_assets.engine.notify import events, message, outbox, sending
 from metadata_assets.engine.notify.events import News
 from metadata_assets.engine.notify.message import Subject
@@ -34,8 +35,9 @@ _RETRIES_LAST = timedelta(minutes=5)
 
 
 def after_run(run: RunContext, link: str | None) -> None:
-    with _failing_nothing():
-        _tell(run, link, _RUN)
+    if not run.pipeline.options.preview:  # Its success would pass for a recovery.
+        with _failing_nothing():
+            _tell(run, link, _RUN)
 
 
 def watch(
@@ -54,11 +56,14 @@ def watch(
                 _tell(RunContext(pipeline, state), link, observer, schedules_before(finder, member))
 
 
-def load_to_run(given: RecipeAddress | Member) -> Pipeline:
-    """Loads a pipeline. If that fails, its recipients are told before the error is raised."""
+def load_to_run(given: RecipeAddress | Member, *, is_noted: bool = False) -> Pipeline:
+    """Loads a pipeline. If that fails, its recipients are told before the error is raised.
+
+    With `is_noted`, the failure also counts as the pipeline's last run.
+    """
     member = only_member(given) if isinstance(given, RecipeAddress) else given
     try:
-        return load(member)
+        return load_for_run(member) if is_noted else load(member)
     except Error as error:
         if member.written.get("notify"):
             with _failing_nothing(), StateStore() as store:
