@@ -156,7 +156,8 @@ def test_held_soft_deletions_wait_for_the_source_or_for_force(setup):
     pipeline.run(urns[0], exits=1)  # The day's removals add up.
     assert removed() == 5
     assert invoke("run", pipeline.recipe, "--force").returncode == 0
-    assert (removed(), invoke("status", pipeline.recipe).returncode) == (9, 0)
+    shown = invoke("status", pipeline.recipe).stdout  # The shrink needs attention for a day.
+    assert (removed(), "Removals held" in shown, "fewer" in shown) == (9, False, True)
 
 
 @pytest.mark.parametrize(("threshold", "left", "exits"), [(10, 9, 0), (10, 8, 1), (100, 0, 0)])
