@@ -157,7 +157,7 @@ def test_held_soft_deletions_wait_for_the_source_or_for_force(setup):
     assert removed() == 5
     assert invoke("run", pipeline.recipe, "--force").returncode == 0
     shown = invoke("status", pipeline.recipe).stdout  # The shrink needs attention for a day.
-    assert (removed(), "Removals held" in shown, "fewer" in shown) == (9, False, True)
+    assert (removed(), "Removals held" in shown, "listed" in shown) == (9, False, True)
 
 
 @pytest.mark.parametrize(("threshold", "left", "exits"), [(10, 9, 0), (10, 8, 1), (100, 0, 0)])

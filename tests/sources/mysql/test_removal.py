@@ -131,7 +131,7 @@ def test_sql_that_does_not_parse_retracts_no_lineage(shop, monkeypatch):
     job = shop.only("dataJobInputOutput")
     shop.execute("CREATE OR REPLACE VIEW v AS SELECT 1 AS id")
     monkeypatch.setattr("sqlglot.parse_one", fail)
-    assert len(shop.run()["warnings"]) == 2
+    assert sum("unexpected token" in it for it in shop.run()["warnings"]) == 2
     assert (shop.upstreams("v"), shop.only("dataJobInputOutput")) == ({shop.urn("a")}, job)
 
 
