@@ -1,5 +1,6 @@
 """Whether a pipeline is well, from the state store alone. No source or server is asked."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from typing import Literal, get_args
 
 from metadata_assets.core import cron
 from metadata_assets.core.errors import Error
-from metadata_assets.core.model.report import REMOVALS
+from metadata_assets.core.model.report import REMOVALS, UNREAD_SINCE
 from metadata_assets.core.model.results import ErrorKind, Outcome
 from metadata_assets.engine import days
 from metadata_assets.engine.context import RunContext
@@ -37,6 +38,7 @@ ConcernKind = Literal[
     "held",
     "failed_days",
     "unverified",
+    "unread",
     "overdue",
     "clock",
     "shrank",
@@ -44,6 +46,8 @@ ConcernKind = Literal[
 
 FOLLOW_LAG = timedelta(minutes=15)
 """Three of the runs that `follow` is cut into."""
+UNREAD_GRACE = timedelta(hours=1)
+"""A part of a source may be away this long, as for an upgrade, before that needs attention."""
 _CLOCK_SKEW = timedelta(minutes=5)
 _CAUSE_LENGTH = 1000
 
@@ -64,6 +68,8 @@ class Concern:
     next_step: str
     step: str | None = None
     """The step that it is about, if it is about one."""
+    since: datetime | None = None
+    """Tells apart concerns of one kind that begin and end by themselves."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -106,7 +112,7 @@ def health(run: RunContext, now: datetime | None = None, after: Sequence[str] = 
     letters, held = run.dead_letters().count(), list(_held(run))
     failed_days = days.failed_days(days.open_faults(run))
     proof = state.notes.read(LAST_PROOF) if can_be_verified(pipeline) else None
-    concerns = [*_left_behind(run), *_failures(activity.steps)]
+    concerns = [*_left_behind(run), *_failures(activity.steps), *_unread(activity.steps, now)]
     if letters:
         advice = "`metadata-assets dead-letters list` says why. Then `retry` or `drop` them."
         concerns.append(Concern("dead_letters", f"Dead letters: {letters:,}.", advice))
@@ -163,6 +169,19 @@ def _failures(steps: Mapping[str, StoredStep]) -> Iterator[Concern]:
         elif others := [it for it in report.failures_besides_dead_letters if it.check != REMOVALS]:
             cause = f"{name} was incomplete: {_one_line(others[0].text)}"
             yield Concern("failed", cause, _one_line(others[0].advice) or _RUN_AGAIN, name)
+
+
+def _unread(steps: Mapping[str, StoredStep], now: datetime) -> Iterator[Concern]:
+    """Gives one concern for the parts of a source that stopped answering in the same run."""
+    parts = defaultdict[datetime, list[str]](list)
+    for step in steps.values():
+        for name, seconds in step.report.source.get(UNREAD_SINCE, {}).items():
+            parts[datetime.fromtimestamp(seconds, UTC)].append(f"`{name}`")
+    advice = "The last run's warnings say why. Bring it back or delete it, and run again."
+    for since, names in sorted(parts.items()):
+        if now - since > UNREAD_GRACE:
+            cause = f"Not read since {since:%Y-%m-%d %H:%M} UTC: {', '.join(sorted(names))}."
+            yield Concern("unread", _one_line(cause), advice, since=since)
 
 
 def _held(run: RunContext) -> Iterator[tuple[Concern, int]]:

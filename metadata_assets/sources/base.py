@@ -201,7 +201,8 @@ class Stream(Generic[C]):
     """The stream honours `SourceContext.window`, and so also has a daily asset `<name>_by_day`."""
     is_full_listing: bool = False
     """The stream lists all there is, so what it no longer lists is stale. It owns the entities
-    that it gives a `status`. Nothing is removed after a `report.fail`, so a partial scan calls it.
+    that it gives a `status`. Nothing is removed after a `report.fail`, so a partial scan calls it,
+    or names what it could not list in `report.spared`.
     """
     is_change_log: bool = False
     """The stream starts at `ChangeLog.end`, asked before the pipeline first copies anything.

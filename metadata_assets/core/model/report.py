@@ -24,6 +24,9 @@ BREAKING_CHANGES = "breaking_changes"
 SHRANK = "shrank"
 VERIFIED = "verified"
 
+UNREAD_SINCE = "unread_since"
+"""A figure: for each part of the source that did not answer, when that began, as Unix time."""
+
 Severity = Literal["warning", "failure"]
 ProofResult = Literal["equal", "complete", "different"]
 """With `complete`, the target has all of the source, but holds more or was not wholly checked."""
@@ -56,6 +59,8 @@ class Problem:
     """The asset check that does not pass because of it."""
     advice: str = ""
     examples: tuple[str, ...] = ()
+    is_confined: bool = False
+    """It concerns only what `Report.spared` covers, so the rest of the listing is whole."""
 
     @property
     def message(self) -> str:
@@ -156,8 +161,15 @@ class Report(WithProblems):
         """In a window, the counts of each day that has any."""
         self.partly_read: set[str] = set()
         """The entities that were read with a warning. None of their aspects is retracted."""
+        self.spared: set[str] = set()
+        """Parts of the URNs of what could not be listed. An entity that has one is not stale."""
         self.has_untransformed = False
         """A transformer has failed on a record of this step."""
+
+    @property
+    def is_partial(self) -> bool:
+        """Whether a failure leaves it open what the source no longer has."""
+        return any(not it.is_confined for it in self.failures_besides_dead_letters)
 
     def count_day(self, day: str | None, name: str, amount: int = 1) -> None:
         if day and amount:

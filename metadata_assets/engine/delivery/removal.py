@@ -132,7 +132,7 @@ class Removals:
         self.guard.report_held()
 
     def _has_failed(self) -> bool:
-        return bool(self.source.report.failures_besides_dead_letters)
+        return self.source.report.is_partial
 
     def _note_complete_run(self) -> None:
         inventory = self.guard.inventory

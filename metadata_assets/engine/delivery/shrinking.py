@@ -52,7 +52,7 @@ def _counted(run: RunContext, batches: Iterable[Batch], report: Report) -> Itera
             db.executemany("INSERT OR IGNORE INTO entities VALUES (?)", hashes)
             yield batch
         [(count,)] = db.execute("SELECT count(*) FROM entities")
-    if not report.failures_besides_dead_letters:  # A partial listing fails by itself.
+    if not report.is_partial:  # A partial listing fails by itself.
         _compare(run, count, report)
 
 

@@ -81,6 +81,10 @@ def _unlisted(
     retracts = ownership.is_scan(pipeline) and pipeline.target.sink.resumable
     retracts &= ownership.removes_stale(pipeline)
     merged = EMPTY if pipeline.target.is_readable else ()
+
+    def is_spared(entry: Entry) -> bool:
+        return any(part in entry.urn or part in entry.source_key[0] for part in report.spared)
+
     for page in guard.inventory.pages():
         due = [
             entry
@@ -93,7 +97,7 @@ def _unlisted(
         listed = listing.among({key for it in due for key in (it.key, (it.urn, "status"))})
         lacking = [entry for entry in due if entry.key not in listed]
         yield (
-            [entry for entry in lacking if entry.aspect == "status"],
+            [entry for entry in lacking if entry.aspect == "status" and not is_spared(entry)],
             [
                 entry
                 for entry in (lacking if retracts else ())

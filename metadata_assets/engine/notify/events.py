@@ -15,6 +15,7 @@ _EVENTS: Mapping[ConcernKind, Event] = {
     "dead_letters": "failed",
     "failed_days": "failed",
     "unverified": "failed",
+    "unread": "failed",
     "held": "held",
     "overdue": "overdue",
     "clock": "overdue",
@@ -56,7 +57,7 @@ def of_health(
     before, states = told.states.pop(scope, []), sorted(set(map(_state, concerns)))
     if states:
         told.states[scope] = states
-    was_alarmed = any(state in _EVENTS for state in before)
+    was_alarmed = any(map(_is_alarm, before))
     if (fault := told.unloadable) and (
         fault.observer == observer or now - fault.time > _UNLOADABLE_LASTS
     ):
@@ -64,7 +65,7 @@ def of_health(
     begun = [it for it in concerns if _state(it) not in before and _EVENTS[it.kind] in events]
     if told.unloadable or any(it.kind in ("broken", "failed", "held") for it in concerns):
         begun = [it for it in begun if it.kind != "overdue"]  # That follows from the other.
-    is_alarmed = told.unloadable or any(state in _EVENTS for state in states)
+    is_alarmed = told.unloadable or any(map(_is_alarm, states))
     return News(begun, was_alarmed and not is_alarmed and "recovered" in events)
 
 
@@ -80,4 +81,10 @@ def of_unloadable(
 
 def _state(concern: Concern) -> str:
     """Each shrinking is news. An outage is not, when only its error's words have changed."""
+    if concern.since:
+        return f"{concern.kind} {concern.since.isoformat()}"
     return concern.cause if concern.kind == "shrank" else concern.kind
+
+
+def _is_alarm(state: str) -> bool:
+    return state.partition(" ")[0] in _EVENTS

@@ -54,7 +54,7 @@ def _check(config: FlinkConfig, context: SourceContext) -> Iterator[Finding]:
 
 def _check_fleet(config: FlinkConfig) -> Iterator[Finding]:
     try:
-        survey = fleet.survey(config, claims={})
+        survey = fleet.survey(config, snapshot.Snapshot([]))
     except Error as error:
         yield Finding("Flink deployments", "failed", str(error))
         return

@@ -132,6 +132,13 @@ class KubernetesDiscovery(Config):
     def _known_placeholders(cls, template: str) -> str:
         if "{name}" not in template or re.search("[{}]", re.sub("{name(space)?}", "", template)):
             raise ValueError("it needs `{name}`, may have `{namespace}`, and has no other braces")
+        # `dev`, `prod` and `app` are names of namespaces, and also top-level domains.
+        host = without_login(template).partition("//")[2]
+        if re.match(r"[^/]*\.[^/.]*\{[^/.]*\.?(:\d+)?(/|$)", host):
+            raise ValueError(
+                "its host ends in a placeholder, so it could be a public one. "
+                "Add `.svc` or your domain"
+            )
         return template
 
 

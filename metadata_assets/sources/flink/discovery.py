@@ -4,14 +4,14 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 
 from msgspec.structs import replace
 
 from metadata_assets.core.errors import Error, TransientError
 from metadata_assets.core.model.proposal import Batch
-from metadata_assets.core.model.report import Report
+from metadata_assets.core.model.report import UNREAD_SINCE, Report
 from metadata_assets.sources.base import SourceContext
 from metadata_assets.sources.flink import snapshot
 from metadata_assets.sources.flink.cluster import fleet, rest
@@ -50,9 +50,14 @@ def read(config: FlinkConfig, context: SourceContext) -> Iterator[Batch]:
     for run in last.runs:
         if config.job_name_pattern.admits(run.name):
             earlier[run.owner].append(run)
-    survey = fleet.survey(config, last.claims)
+    survey = fleet.survey(config, last)
     found = Snapshot([], claims=survey.claims)
     _report_clusters(config, survey, found, report)
+    # The target may have flows of theirs from a predecessor, or from before this state.
+    owners = {run.owner for run in last.runs}
+    for new in (it.deployment for it in survey.deployments if it.is_silent):
+        if new.scope and new.id not in owners:
+            found.unseen += [new.scope, f"{new.scope}."]
     with (
         ThreadPoolExecutor(config.max_workers) as job_pool,
         ThreadPoolExecutor(CLUSTERS_AT_ONCE) as cluster_pool,
@@ -62,6 +67,13 @@ def read(config: FlinkConfig, context: SourceContext) -> Iterator[Batch]:
         for runs in cluster_pool.map(scan.runs_of, survey.deployments, histories):
             found.runs += runs
     found.runs.sort(key=lambda run: run.start)
+    session_jobs = {it.deployment.id for it in survey.deployments if it.deployment.is_session_job}
+    found.has_session_jobs = any(run.owner in session_jobs for run in found.runs)
+    unread = {seen.deployment.id for seen in survey.unanswered} | scan.partly_read
+    now = context.stop_time.timestamp()
+    found.unanswered = {name: last.unanswered.get(name, now) for name in sorted(unread)}
+    if config.is_fleet and found.unanswered:
+        report.source[UNREAD_SINCE] = found.unanswered
     found.cluster = ", ".join(map(without_login, config.connection.clusters.values()))
     found.flink_version = ", ".join(sorted({run.flink_version for run in found.runs}))
     report.source["flink_version"] = found.flink_version
@@ -82,7 +94,6 @@ def _report_clusters(
     for warning in survey.warnings:
         report.warn(warning)
     for seen in survey.unanswered:
-        found.unanswered.append(seen.deployment.id)
         report.warn(
             f"`{seen.deployment.id}` was not read, and its jobs stay as they were last seen. "
             f"{seen.problem}",
@@ -103,6 +114,8 @@ class _Scan:
     report: Report
     found: Snapshot
     job_pool: Executor
+    partly_read: set[str] = field(default_factory=set)
+    """The ids of the deployments with a job that could not be read."""
 
     def runs_of(self, seen: Seen, earlier: list[JobRun]) -> list[JobRun]:
         """Gives a deployment's runs, oldest first. `earlier` are those of the last scan."""
@@ -132,6 +145,8 @@ class _Scan:
                 runs.append(by_id[job.jid])
             elif not any(run.name == job.name for run in runs):  # It has a new id.
                 runs += [run for run in earlier if run.name == job.name]
+            if not any(run.name == job.name for run in runs):
+                self.found.unseen.append(deployment.key_of(job.name))
         return runs
 
     def _report_unread(self, deployment: Deployment, job: rest.Listed, error: Error) -> None:
@@ -141,7 +156,7 @@ class _Scan:
             self.report.warn(message)
             return
         self.report.warn(message, CHECK)
-        self.found.unanswered.append(deployment.id)
+        self.partly_read.add(deployment.id)
         if not self.config.is_fleet:
             self.found.failures.append(message)
 
@@ -171,7 +186,8 @@ class _Scan:
                     run.owner, run.qualified_name = deployment.id, deployment.key_of(run.name)
                     run.deployment, run.namespace = deployment.name, deployment.namespace
                     had_sql = any(it.scripts for it in earlier.values())
-                    run.scripts = self._scripts(deployment, job, known, had_sql)
+                    scripts = self._scripts(deployment, job, known, had_sql)
+                    run.scripts, run.lacks_sql = scripts or (), scripts is None
                 except Error as error:
                     return error
                 return run
@@ -180,8 +196,8 @@ class _Scan:
 
     def _scripts(
         self, deployment: Deployment, job: rest.Listed, known: JobRun | None, had_sql: bool
-    ) -> tuple[str, ...]:
-        """A run keeps the SQL that it was first seen with, since an edit does not change it."""
+    ) -> tuple[str, ...] | None:
+        """Gives None if the SQL cannot be read. A run keeps what it was first seen with."""
         if not (self.config.include_lineage and deployment.find_sql):
             return ()
         if known and known.scripts:
@@ -195,8 +211,10 @@ class _Scan:
                 raise  # Publishing the job without its SQL would take its lineage away.
             # A missing permission is one cause for all of a namespace's jobs.
             whose = "some jobs" if isinstance(error, Forbidden) else f"`{deployment.id}`"
-            self.report.warn(f"The SQL of {whose} was not read. {error}")
-            return ()
+            self.report.warn(
+                f"The SQL of {whose} was not read, so only complete lineage is published. {error}"
+            )
+            return None
 
 
 def _is_current(reading: Reading | None, job: rest.Listed) -> bool:

@@ -41,7 +41,7 @@ def look(
 ) -> tuple[fleet.Survey | Error, dict[str, JobState]]:
     """Surveys the clusters, and gives the state of each job that they or the last scan have."""
     try:
-        survey = fleet.survey(config, scan.claims, seconds)
+        survey = fleet.survey(config, scan, seconds)
     except Error as error:
         return error, dict.fromkeys(scan.newest, JobState(UNREACHABLE, str(error)))
     owners = {seen.deployment.id: seen for seen in survey.deployments}

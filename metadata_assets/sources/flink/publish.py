@@ -9,6 +9,7 @@ from metadata_assets.core.chunks import chunks
 from metadata_assets.core.model import urn
 from metadata_assets.core.model.aspects import Json, audit_stamp
 from metadata_assets.core.model.proposal import Batch, Proposal
+from metadata_assets.core.model.report import Problem
 from metadata_assets.core.redaction import redact
 from metadata_assets.sources.base import SourceContext
 from metadata_assets.sources.flink import snapshot
@@ -19,6 +20,9 @@ PLATFORM = "flink"
 BATCH_SIZE = 1000
 RESULTS = {"FINISHED": "SUCCESS", "FAILED": "FAILURE", "CANCELED": "SKIPPED", STOPPED: "SKIPPED"}
 PROCESS_TYPES = {"BATCH": "BATCH_SCHEDULED", "STREAMING": "STREAMING"}
+NAME_LENGTHS = (None, 100, 10)
+"""Names are shortened until the URNs fit. A default job name lists every sink, and a DataJob's URN
+holds it twice."""
 
 
 class Task(NamedTuple):
@@ -37,6 +41,12 @@ def read(config: FlinkConfig, context: SourceContext) -> Iterator[Batch]:
     found = snapshot.require(context.notes, snapshot.LINEAGE)
     for failure in found.failures:
         context.report.fail(failure)
+    for failure in found.job_failures:
+        context.report.note(Problem("failure", failure, is_confined=config.is_fleet))
+    # Without its lineage, it is not known which DataJobs a flow has.
+    untraced = [key for key, run in found.flows.items() if not run.lineage_to_publish]
+    for key in (*found.unseen, *(untraced if config.include_lineage else ())):
+        context.report.spared.update(_urn_starts(config, key))
     lineages = [run.lineage for run in found.runs if run.lineage]
     datasets = {name for lineage in lineages for name in (*lineage.inputs, *lineage.output_urns)}
     records = [_dataset_key(name) for name in sorted(datasets)]
@@ -52,6 +62,26 @@ def read(config: FlinkConfig, context: SourceContext) -> Iterator[Batch]:
         yield Batch(chunk, progress=min(number * BATCH_SIZE / len(records), 1))
 
 
+def _urn_starts(config: FlinkConfig, key: str) -> Iterator[str]:
+    """Yields how the URNs of the flows that a key stands for may start. DataJobs' hold them too."""
+    start = f"urn:li:dataFlow:({PLATFORM},"
+    if key.endswith("."):
+        yield start + _flow_id(config, key, None)
+    for length in NAME_LENGTHS:
+        yield f"{start}{_flow_id(config, key, length)},"
+
+
+def _flow_id(config: FlinkConfig, key: str, length: int | None) -> str:
+    instance, name = config.platform_instance, _shortened(key, length)
+    return urn.escape(f"{instance}.{name}" if instance else name)
+
+
+def _shortened(name: str, length: int | None) -> str:
+    if name and (length is None or len(name) <= length):
+        return name
+    return f"{name[:length]}_{_digest(name)[:12]}"
+
+
 class Flow:
     """Makes the records of one Flink job: its DataFlow, its DataJobs and its runs."""
 
@@ -63,23 +93,14 @@ class Flow:
             name = urn.make("dataPlatformInstance", urn.platform(PLATFORM), urn.escape(instance))
             self._platform["instance"] = name
         self._tasks = _tasks(config.operator_granularity, run)
-        # Names are shortened until the URNs fit. A default job name lists every sink, and a
-        # DataJob's URN holds it twice.
-        for length in (None, 100, 10):
+        for length in NAME_LENGTHS:
             self._length = length
-            name = self._shortened(run.key)
-            flow_id = urn.escape(f"{instance}.{name}" if instance else name)
-            self.urn = urn.make("dataFlow", PLATFORM, flow_id, config.env)
+            self.urn = urn.make("dataFlow", PLATFORM, _flow_id(config, run.key, length), config.env)
             if not any(urn.problem(self._task_urn(task.name)) for task in self._tasks):
                 break
 
-    def _shortened(self, name: str) -> str:
-        if name and (self._length is None or len(name) <= self._length):
-            return name
-        return f"{name[: self._length]}_{_digest(name)[:12]}"
-
     def _task_urn(self, name: str) -> str:
-        return urn.make("dataJob", self.urn, urn.escape(self._shortened(name)))
+        return urn.make("dataJob", self.urn, urn.escape(_shortened(name, self._length)))
 
     def partly_read(self) -> list[str]:
         """Lists the flow and its DataJobs, if the job's lineage is missing or incomplete."""
@@ -104,7 +125,7 @@ class Flow:
             info |= {"type": {"string": "COMMAND"}, "flowUrn": self.urn}
             yield Proposal.of(name, "dataJobInfo", info)
             yield from self._common(name, [self.urn])
-            if run.lineage:  # Where it could not be read, that of an earlier scan stays.
+            if run.lineage_to_publish:  # Where it could not be read, that of an earlier scan stays.
                 yield Proposal.of(name, "dataJobInputOutput", self._input_output(task))
 
     def _info(self, name: str, description: str, properties: dict[str, str]) -> Json:
@@ -164,7 +185,7 @@ class Flow:
         yield Proposal.of(name, "dataProcessInstanceProperties", properties)
         yield Proposal.of(name, "dataProcessInstanceRelationships", relationships)
         yield Proposal.of(name, "dataPlatformInstance", self._platform)
-        if run.lineage:
+        if run.lineage and run.lineage_to_publish:
             inputs, outputs = sorted(run.lineage.inputs), run.lineage.output_urns
             yield Proposal.of(name, "dataProcessInstanceInput", {"inputs": inputs})
             yield Proposal.of(name, "dataProcessInstanceOutput", {"outputs": outputs})

@@ -85,8 +85,8 @@ def _resolve(
             run.lineage = known if _was_better_known(known, result.lineage) else result.lineage
             report.source.add("lineage_extracted")
     for error, names in failed.items():
-        found.failures.append(f"The lineage of {_jobs(names)} was not read. {error}")
-        report.warn(found.failures[-1], CHECK)
+        found.job_failures.append(f"The lineage of {_jobs(names)} was not read. {error}")
+        report.warn(found.job_failures[-1], CHECK)
 
 
 def _jobs(names: Iterable[str]) -> str:

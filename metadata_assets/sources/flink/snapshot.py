@@ -147,6 +147,8 @@ class JobRun(Struct, omit_defaults=True):
     """That resource's Kubernetes namespace."""
     scripts: tuple[str, ...] = ()
     """The SQL texts that were found with its deployment, with their credentials masked."""
+    lacks_sql: bool = False
+    """Whether its deployment may have SQL that could not be read."""
     owner: str = ""
     """The id of the deployment that it was found under. A job's id is unique only within that."""
     qualified_name: str = ""
@@ -154,6 +156,11 @@ class JobRun(Struct, omit_defaults=True):
     flink_version: str = ""
     reading: Reading | None = None
     """Set if nothing was missing, so that a later scan need not read the job again."""
+
+    @property
+    def lineage_to_publish(self) -> Lineage | None:
+        """A part must not replace the whole that the target may have from the job's SQL."""
+        return None if self.lacks_sql and self.lineage and self.lineage.unresolved else self.lineage
 
     @property
     def key(self) -> str:
@@ -168,8 +175,15 @@ class Snapshot(Struct):
     """The runs, oldest first."""
     failures: list[str] = field(default_factory=list)
     """The messages about what could not be read. With any, the scan is partial."""
-    unanswered: list[str] = field(default_factory=list)
-    """The ids of the deployments whose jobs were kept from earlier, because of an outage."""
+    job_failures: list[str] = field(default_factory=list)
+    """The messages about lineage that could not be read. In a fleet, each costs only its jobs."""
+    unanswered: dict[str, float] = field(default_factory=dict)
+    """The deployments whose jobs were kept from earlier, by id, and when each one's outage began."""
+    unseen: list[str] = field(default_factory=list)
+    """The keys of flows that may exist though `runs` lacks them. One that ends in `.` stands for
+    all that start with it."""
+    has_session_jobs: bool = False
+    """Whether any of the runs is that of a FlinkSessionJob."""
     claims: dict[str, str] = field(default_factory=dict)
     """The session job that each listed job was started for, by cluster and job id."""
     cluster: str = ""

@@ -34,6 +34,10 @@ class Deployment:
     """Gives its job's SQL, without credentials. It may call Kubernetes, and raise an Error."""
 
     @property
+    def is_session_job(self) -> bool:
+        return self.job_id is not None
+
+    @property
     def has_ended(self) -> bool:
         return self.state in (*ENDED_STATES, STOPPED)
 

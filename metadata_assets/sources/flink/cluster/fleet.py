@@ -15,10 +15,12 @@ from metadata_assets.sources.flink.cluster import kubernetes, rest, yarn
 from metadata_assets.sources.flink.cluster.deployment import Deployment
 from metadata_assets.sources.flink.config import (
     ENDED_STATES,
+    STARTING,
     Connection,
     FlinkConfig,
     without_login,
 )
+from metadata_assets.sources.flink.snapshot import Snapshot
 
 CALLS_AT_ONCE = 200
 """Each goes to a server of its own, and one that is down holds its thread until it times out."""
@@ -41,7 +43,8 @@ class Seen(NamedTuple):
     @property
     def is_silent(self) -> bool:
         """Whether its jobs' absence from `jobs` does not mean that they are gone."""
-        return not self.has_answered or not (self.jobs or self.deployment.is_session)
+        may_be_idle = self.deployment.is_session and self.deployment.state != STARTING
+        return not self.has_answered or not (self.jobs or may_be_idle)
 
     @property
     def is_unanswered(self) -> bool:
@@ -68,11 +71,11 @@ class Survey(NamedTuple):
         return any(seen.deployment.state is None for seen in self.unanswered)
 
 
-def survey(config: FlinkConfig, claims: Mapping[str, str], seconds: float | None = None) -> Survey:
+def survey(config: FlinkConfig, last: Snapshot, seconds: float | None = None) -> Survey:
     """Raises an Error if there is no list, or if a recipe's only cluster does not answer."""
-    started = time.monotonic()
+    started, claims = time.monotonic(), last.claims
     try:
-        list_all = partial(_list, config, claims, seconds and seconds / 2)
+        list_all = partial(_list, config, last.has_session_jobs, seconds and seconds / 2)
         deployments, warnings = call_within(seconds / 2, list_all) if seconds else list_all()
     except TimeoutError:
         raise TransientError("The list of Flink's deployments did not arrive in time.") from None
@@ -138,13 +141,13 @@ def _hurried(connection: Connection, seconds: float, turns: int) -> Connection:
 
 
 def _list(
-    config: FlinkConfig, claims: Mapping[str, str], seconds: float | None
+    config: FlinkConfig, had_session_jobs: bool, seconds: float | None
 ) -> tuple[list[Deployment], list[str]]:
     """Gives the deployments, and warnings about the list."""
     warnings: list[str] = []
     if config.discover and config.discover.kubernetes:
         found, warnings = kubernetes.deployments(
-            config.discover.kubernetes, config.connection, had_session_jobs=bool(claims)
+            config.discover.kubernetes, config.connection, had_session_jobs=had_session_jobs
         )
     elif config.discover and config.discover.yarn:
         settings, connection = config.discover.yarn, config.connection
@@ -165,7 +168,7 @@ def _claims(
 
     A resource names only its newest job. Its earlier ones are remembered, or known by their name.
     """
-    session_jobs = [it for it in deployments if it.job_id is not None]
+    session_jobs = [it for it in deployments if it.is_session_job]
     claims = {it.job_id: it.id for it in session_jobs if it.job_id}
     by_id = {**known, **claims}
     for job in jobs:
@@ -180,5 +183,5 @@ def _claims(
 def _own_jobs(
     deployment: Deployment, jobs: Sequence[rest.Listed], claims: Mapping[str, str]
 ) -> list[rest.Listed]:
-    owner = None if deployment.job_id is None else deployment.id
+    owner = deployment.id if deployment.is_session_job else None
     return [job for job in jobs if claims.get(job.jid) == owner]

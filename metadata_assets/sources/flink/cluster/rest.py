@@ -4,10 +4,10 @@ import re
 import threading
 import time
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import msgspec
-from msgspec import Struct, field
+from msgspec import Meta, Struct, field
 
 from metadata_assets.clients.http import Endpoint, Http, basic, bearer
 from metadata_assets.core import redaction
@@ -22,6 +22,8 @@ _TOPIC_METRIC = re.compile(r"\.(?:KafkaSourceReader|KafkaConsumer)\.topic\.([^.]
 _OPTION = re.compile(r"('([\w.-]+)'\s*=\s*')(?:[^']|'')*+")
 
 T = TypeVar("T")
+_Id = Annotated[str, Meta(pattern=r"^[\w-]+$")]
+"""It goes into paths, where `..` could lead to another service behind the same ingress or proxy."""
 
 
 class JobNotFound(PermanentError):
@@ -31,7 +33,7 @@ class JobNotFound(PermanentError):
 class Listed(Struct, rename="kebab"):
     """A job as the cluster's overview lists it."""
 
-    jid: str
+    jid: _Id
     name: str
     state: str
     start_time: int = -1
@@ -54,7 +56,7 @@ class Edge(Struct):
 
 
 class PlanNode(Struct):
-    id: str
+    id: _Id
     description: str = ""
     parallelism: int = -1
     inputs: list[Edge] = field(default_factory=list)

@@ -9,6 +9,11 @@ from metadata_assets.sources.flink.tables.connectors import naming_options
 
 _JOB_NAME = "pipeline.name"
 _SETS_THE_NAME = re.compile(r"SET\s+'?pipeline\.name\b", re.IGNORECASE)
+_FIRST_WORD = re.compile(
+    r"ALTER|BEGIN|COMPILE|CREATE|DROP|END|EXECUTE|INSERT|REPLACE|RESET|SET|STATEMENT|USE|[${].*",
+    re.IGNORECASE,
+)
+"""Of the statements that lineage needs. Other text may be a shell's, with unquoted secrets."""
 
 
 def stripped(script: str) -> str:
@@ -17,7 +22,7 @@ def stripped(script: str) -> str:
     A list of the options that hold secrets would miss some, so this lists those that stay.
     """
     statements: list[list[tuple[str, str]]] = [[]]
-    for kind, text in tokens.pieces(script):
+    for kind, text in tokens.pieces(script.removeprefix("\ufeff")):
         if kind == "open":  # What follows cannot be told from a string.
             statements[-1] = [(kind, text)]
             break
@@ -32,9 +37,11 @@ def stripped(script: str) -> str:
 def _statement(pieces: list[tuple[str, str]]) -> str:
     words = [i for i, (kind, _) in enumerate(pieces) if kind != "skip"]
     texts = [text for _, text in pieces]
-    is_setting = bool(words) and texts[words[0]].upper() == "SET"
+    first = texts[words[0]].upper() if words else ""
+    is_needed = _FIRST_WORD.fullmatch(first) or any(kind == "open" for kind, _ in pieces)
+    is_setting = first == "SET" and not _SETS_THE_NAME.match("".join(texts).lstrip())
     is_hive = ("mark", '"') in pieces  # Its strings may be in double quotes.
-    if is_hive or (is_setting and not _SETS_THE_NAME.match("".join(texts).lstrip())):
+    if is_hive or is_setting or not is_needed:
         return "\n" * "".join(texts).count("\n")
     kept = ["''" if kind == "text" else text for kind, text in pieces]
     for (key, sign), (_, value) in itertools.pairwise(itertools.pairwise(words)):

@@ -35,6 +35,8 @@ def flows(scanned):
         ({"discover": {"kubernetes": None}}, "give one of"),
         ({"discover": {"kubernetes": {"url_template": URL}}}, "it needs `{name}`"),
         ({"discover": {"kubernetes": {"url_template": URL + "/{{name}}"}}}, "no other braces"),
+        ({"discover": {"kubernetes": {"url_template": "http://{name}.{namespace}:1"}}}, "public"),
+        ({"discover": {"kubernetes": {"url_template": "http://x.{name}/{namespace}"}}}, "public"),
         ({"discover": {"kubernetes": {"namespaces": ["a/b"]}}}, "namespaces.0"),
     ],
 )
@@ -42,6 +44,25 @@ def test_wrong_settings_are_refused_with_one_cause(settings, words):
     with pytest.raises(ValidationError, match=words) as raised:
         SOURCE.config(**settings)
     assert raised.value.error_count() == 1
+
+
+@pytest.mark.parametrize(
+    "place", ["{name}-rest:8081", "{name}.{namespace}.svc", "flink.example.com/{namespace}.{name}"]
+)
+def test_templates_that_stay_in_their_domain_are_accepted(place):
+    config = SOURCE.config(discover={"kubernetes": {"url_template": f"http://{place}"}})
+    assert config.discover.kubernetes.url_template == f"http://{place}"
+
+
+@pytest.mark.parametrize("odd", ["job", "vertex"])
+def test_an_id_cannot_lead_the_token_to_another_path(odd):
+    entry = copy("j")
+    holder = entry["job"] if odd == "job" else entry["job"]["plan"]["nodes"][0]
+    holder["jid" if odd == "job" else "id"] = "../../../admin"
+    with cluster(entry) as eu, cluster(copy("k")) as us:
+        scanned = Scanned({"rest_api_url": {"eu": eu.url, "us": us.url}, "token": "flink-token"})
+    assert [path for path, _ in eu.requests if "admin" in path] == []
+    assert flows(scanned) == ["us.k"] and "`eu" in scanned.report.warnings[0]
 
 
 def test_each_address_has_flows_of_its_own():
