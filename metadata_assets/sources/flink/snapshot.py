@@ -178,7 +178,7 @@ class Snapshot(Struct):
     job_failures: list[str] = field(default_factory=list)
     """The messages about lineage that could not be read. In a fleet, each costs only its jobs."""
     unanswered: dict[str, float] = field(default_factory=dict)
-    """The deployments whose jobs were kept from earlier, by id, and when each one's outage began."""
+    """The deployments whose jobs were kept from earlier, by id, and when each outage began."""
     unseen: list[str] = field(default_factory=list)
     """The keys of flows that may exist though `runs` lacks them. One that ends in `.` stands for
     all that start with it."""
