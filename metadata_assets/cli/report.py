@@ -4,7 +4,7 @@ import json
 import logging
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -119,7 +119,7 @@ def _performed(
     keep(begun, False)
     try:
         with gc_paused():
-            pipeline = load_to_run(recipe) if notifies else load(recipe)
+            pipeline = load_to_run(recipe, is_noted=kind == "run") if notifies else load(recipe)
         keep(begun := replace(begun, pipeline=pipeline.name, recipe=pipeline.redacted), False)
         report = work(pipeline)
     except BaseException as error:
@@ -179,26 +179,33 @@ def _indented(values: Mapping[str, Any]) -> Iterator[str]:
             yield f"  {name}: {value if isinstance(value, str) else json.dumps(value)}"
 
 
-def _save(report: "RunReport | list[RunReport]", path: Path | None) -> None:
-    if not path:
-        return
+@contextmanager
+def writing(path: Path) -> Iterator[TextIO]:
+    """Opens the file of `--report-to`."""
     try:
         private.make_folder(path.parent)
         with open(
             path, "w", encoding="utf-8", errors="backslashreplace", opener=private.opener
         ) as file:
-            if isinstance(report, list):
-                output.stream_json([it.to_json() for it in report], file)
-            elif path.suffix.lower() in (".html", ".htm") and (
-                verification := next((it for it in report.steps.values() if it.verifies), None)
-            ):
-                from metadata_assets.engine.verify.page import render
-
-                file.write(render(report, verification))
-            else:
-                _write_json(report, file)
+            yield file
     except OSError as error:
         raise UsageError(f"--report-to: cannot write {path}: {error.strerror}.") from None
+
+
+def _save(report: "RunReport | list[RunReport]", path: Path | None) -> None:
+    if not path:
+        return
+    with writing(path) as file:
+        if isinstance(report, list):
+            output.stream_json([it.to_json() for it in report], file)
+        elif path.suffix.lower() in (".html", ".htm") and (
+            verification := next((it for it in report.steps.values() if it.verifies), None)
+        ):
+            from metadata_assets.engine.verify.page import render
+
+            file.write(render(report, verification))
+        else:
+            _write_json(report, file)
 
 
 def _write_json(report: "RunReport", file: TextIO) -> None:

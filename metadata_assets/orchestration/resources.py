@@ -14,6 +14,7 @@ from metadata_assets.core.errors import UsageError
 from metadata_assets.core.model.aspects import Json
 from metadata_assets.core.model.proposal import Proposal
 from metadata_assets.engine.context import RunContext, opened
+from metadata_assets.engine.last_start import load_for_run
 from metadata_assets.engine.run import Run
 from metadata_assets.engine.workers import require_shared_sink_and_state
 from metadata_assets.orchestration.executors import on_celery
@@ -123,7 +124,7 @@ class OpenPipelines:
         return self._runs[outline.name]
 
     def _open(self, context: Context, outline: Outline) -> RunContext:
-        run = self._cleanup.enter_context(opened(outline.address))
+        run = self._cleanup.enter_context(opened(load_for_run(outline.address)))
         if run.pipeline.name != outline.name:
             raise UsageError(
                 f"{outline.address.path} was the pipeline {outline.name} when Dagster loaded it, "

@@ -166,6 +166,15 @@ def test_each_cluster_that_stays_down_is_told_once(recipe, webhook):
         assert not status(path)["attention"]
 
 
+def test_two_deployments_with_one_address_cost_only_themselves(fleet):
+    for place in ("a/j-k", "a-j/k", "a/m"):
+        fleet.deploy(place, script())
+    fleet.clusters["x/a-m"] = fleet.clusters["a/m"]
+    scanned = scan(fleet, url_template=fleet.url + "/x/{namespace}-{name}")
+    assert edges(scanned) == {"a.m": "in>out"}
+    assert ["`a-j/k` and `a/j-k` the same" in it for it in scanned.report.warnings] == [True] * 2
+
+
 def test_text_around_a_script_is_not_stored(fleet):
     shell = f"export PGPASSWORD=hunter2; cat > job.sql <<END;\n{script()}END_OF_SQL\nlogin hunter2"
     fleet.deploy("a/j", job={"args": [shell]})
