@@ -47,7 +47,7 @@ def test_a_job_is_removed_without_its_datasets_and_runs_and_may_return(recipe, f
 def test_nothing_is_removed_after_a_failure(recipe, flink_jobs, gms, failing):
     place = {"job": flink_jobs.jobs[0]["job"]["jid"], "gateway": "/sessions"}.get(failing, "none")
     flink_jobs.fault = lambda path: place in path and (503, {})
-    gms.faults.refuse(lambda proposal: failing == "write" and proposal.aspect == "dataJobInfo")
+    gms.faults.refuse(lambda it: failing == "write" and it.aspect == "dataJobInputOutput")
     assert deliver(recipe)["outcome"] == "incomplete"
     assert removed(gms) == set()
 

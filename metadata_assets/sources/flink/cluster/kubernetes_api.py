@@ -1,5 +1,6 @@
 """Reads Flink's resources and ConfigMaps through the official Kubernetes client."""
 
+import json
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -62,6 +63,8 @@ class Api:
             options = {"label_selector": self._settings.label_selector or "", "limit": PAGE_SIZE}
             while True:
                 page = self._call(what, method, GROUP, VERSION, *place, **options)
+                if not isinstance(page.get("items"), list):
+                    raise self._stranger()
                 yield from page["items"]
                 if not (token := page["metadata"].get("continue")):
                     break
@@ -94,12 +97,15 @@ class Api:
         except ValueError:
             answer = None
         if not isinstance(answer, dict) or "metadata" not in answer:
-            raise PermanentError(f"{self._server} did not answer as an API server does.")
+            raise self._stranger()
         return answer
+
+    def _stranger(self) -> PermanentError:
+        return PermanentError(f"{self._server} did not answer as an API server does.")
 
     def _refusal(self, what: str, error: Any) -> Exception:
         try:
-            message = aspects.loads(error.body)["message"]
+            message = json.loads(error.body)["message"]  # A proxy may answer with a page.
         except (ValueError, LookupError, TypeError):
             message = error.reason
         if error.status == 401:

@@ -6,10 +6,12 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from metadata_assets.clients import http
-from metadata_assets.core.errors import PermanentError
+from metadata_assets.core.errors import Error, PermanentError
 from metadata_assets.engine.context import opened
+from tests.services.slow_server import slow_server
 from tests.services.yarn import ResourceManager
 from tests.sources.flink.cluster.test_kubernetes import LATER, edges, removed, scan, session_job
+from tests.sources.flink.harness import Scanned
 from tests.sources.flink.made_up import cluster, copy
 from tests.sources.flink.operated import DEPLOYMENT, SESSION_JOB, Operated, job, replay, script
 from tests.support.pipeline import deliver, invoke, rest, source, write_recipe
@@ -173,6 +175,30 @@ def test_two_deployments_with_one_address_cost_only_themselves(fleet):
     scanned = scan(fleet, url_template=fleet.url + "/x/{namespace}-{name}")
     assert edges(scanned) == {"a.m": "in>out"}
     assert ["`a-j/k` and `a/j-k` the same" in it for it in scanned.report.warnings] == [True] * 2
+
+
+@pytest.mark.parametrize(
+    ("status_line", "body", "words"),
+    [
+        ("307 Temporary Redirect", "", "307, Temporary Redirect"),
+        ("502 Bad Gateway", "<html>", "502, Bad Gateway"),
+        ("200 OK", '{"metadata": {}}', "did not answer as an API server does"),
+    ],
+)
+def test_a_proxy_in_front_of_the_api_server_gives_a_clear_error(tmp_path, status_line, body, words):
+    with cluster() as elsewhere:
+        head = f"HTTP/1.1 {status_line}\r\nLocation: {elsewhere.url}\r\n"
+        with slow_server(f"{head}Content-Length: {len(body)}\r\n\r\n{body}".encode()) as url:
+            login = {
+                "current-context": "c",
+                "contexts": [{"name": "c", "context": {"cluster": "c"}}],
+                "clusters": [{"name": "c", "cluster": {"server": url}}],
+            }
+            (file := tmp_path / "kubeconfig").write_text(json.dumps(login))
+            discover = {"kubernetes": {"kubeconfig": str(file), "url_template": url + "/{name}"}}
+            with pytest.raises(Error, match=words):
+                Scanned({"max_retries": 1}, discover=discover)
+    assert elsewhere.requests == []
 
 
 def test_text_around_a_script_is_not_stored(fleet):
