@@ -1,5 +1,6 @@
 """Whether a pipeline is well, from the state store alone. No source or server is asked."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ import msgspec
 
 from metadata_assets.core import cron
 from metadata_assets.core.errors import Error
-from metadata_assets.core.model.report import REMOVALS
+from metadata_assets.core.model.report import REMOVALS, UNREAD_SINCE
 from metadata_assets.core.model.results import ErrorKind, Outcome
 from metadata_assets.core.redaction import redact
 from metadata_assets.engine import days, last_start
@@ -40,6 +41,7 @@ ConcernKind = Literal[
     "held",
     "failed_days",
     "unverified",
+    "unread",
     "overdue",
     "clock",
     "shrank",
@@ -47,6 +49,8 @@ ConcernKind = Literal[
 
 FOLLOW_LAG = timedelta(minutes=15)
 """Three of the runs that `follow` is cut into."""
+UNREAD_GRACE = timedelta(hours=1)
+"""A part of a source may be away this long, as for an upgrade, before that needs attention."""
 _CLOCK_SKEW = timedelta(minutes=5)
 _CAUSE_LENGTH = 1000
 
@@ -67,6 +71,8 @@ class Concern:
     next_step: str
     step: str | None = None
     """The step that it is about, if it is about one."""
+    since: datetime | None = None
+    """Tells apart concerns of one kind that begin and end by themselves."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "cause", redact(self.cause))  # It may quote an address.
@@ -115,7 +121,7 @@ def health(run: RunContext, now: datetime | None = None, after: Sequence[str] = 
     failed_days = days.failed_days(days.open_faults(run))
     proof = state.notes.read(LAST_PROOF) if can_be_verified(pipeline) else None
     proof = proof and msgspec.structs.replace(proof, target=redact(proof.target))
-    concerns = [*_left_behind(run), *_failures(activity.steps)]
+    concerns = [*_left_behind(run), *_failures(activity.steps), *_unread(activity.steps, now)]
     if error := last_start.failure(run):
         cause = f"The last run could not load the recipe: {_one_line(error)}"
         concerns.append(Concern("failed", cause, _RUN_AGAIN))
@@ -176,6 +182,19 @@ def _failures(steps: Mapping[str, StoredStep]) -> Iterator[Concern]:
         elif others := [it for it in report.failures_besides_dead_letters if it.check != REMOVALS]:
             cause = f"{name} was incomplete: {_one_line(others[0].text)}"
             yield Concern("failed", cause, _one_line(others[0].advice) or _RUN_AGAIN, name)
+
+
+def _unread(steps: Mapping[str, StoredStep], now: datetime) -> Iterator[Concern]:
+    """Gives one concern for the parts of a source that stopped answering in the same run."""
+    parts = defaultdict[datetime, list[str]](list)
+    for step in steps.values():
+        for name, seconds in step.report.source.get(UNREAD_SINCE, {}).items():
+            parts[datetime.fromtimestamp(seconds, UTC)].append(f"`{name}`")
+    advice = "The last run's warnings say why. Bring it back or delete it, and run again."
+    for since, names in sorted(parts.items()):
+        if now - since > UNREAD_GRACE:
+            cause = f"Not read since {since:%Y-%m-%d %H:%M} UTC: {', '.join(sorted(names))}."
+            yield Concern("unread", _one_line(cause), advice, since=since)
 
 
 def _held(run: RunContext) -> Iterator[tuple[Concern, int]]:

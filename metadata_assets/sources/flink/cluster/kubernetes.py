@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+from collections import defaultdict
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -41,19 +42,23 @@ def deployments(
         if isinstance(error, Forbidden):
             warnings.append(f"FlinkSessionJobs are left out. {error}")
 
-    hosts: dict[str, tuple[str, str]] = {}
+    hosts: dict[str | None, set[str]] = defaultdict(set)
 
     def locate(found: Deployment, namespace: str, cluster: str) -> Deployment:
         # `deploymentName` is free text, and a dot or a slash in it could name any host.
         if not re.fullmatch(DNS_LABEL, cluster):
             return replace(found, refusal=f"`{cluster}` is not a name that the operator accepts.")
         url = settings.url_template.replace("{name}", cluster).replace("{namespace}", namespace)
-        if (other := hosts.setdefault(url, (namespace, cluster))) != (namespace, cluster):
-            raise UsageError(
-                f"discover.kubernetes.url_template gives `{'/'.join(other)}` and "
-                f"`{namespace}/{cluster}` the same address. Use `{{namespace}}` in it."
-            )
+        hosts[url].add(f"`{namespace}/{cluster}`")
         return replace(found, url=url)
+
+    def unless_shared(found: Deployment) -> Deployment:
+        if len(sharing := hosts[found.url]) < 2:
+            return found
+        cause = f"discover.kubernetes.url_template gives {' and '.join(sorted(sharing))} the same"
+        if "{namespace}" not in settings.url_template:
+            raise UsageError(f"{cause} address. Use `{{namespace}}` in it.")
+        return replace(found, url=None, refusal=f"{cause} address. Rename one of them.")
 
     found = []
     for (namespace, name), resource in clusters.items():
@@ -66,7 +71,7 @@ def deployments(
         host = clusters.get((namespace, name))
         job = _session_job(resource, host, api if settings.find_sql else None)
         found.append(locate(job, namespace, name))
-    return found, warnings
+    return list(map(unless_shared, found)), warnings
 
 
 def _place(resource: Json) -> tuple[str, str]:
