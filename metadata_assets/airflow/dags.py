@@ -21,7 +21,7 @@ from airflow.sdk import (
     chain,
 )
 
-from metadata_assets.airflow.tasks import FORCE, BrokenRecipeOperator, StepOperator
+from metadata_assets.airflow.tasks import FORCE, BrokenRecipeOperator, StepOperator, WatchOperator
 from metadata_assets.core.errors import Error, UsageError, describe
 from metadata_assets.engine import steps
 from metadata_assets.engine.steps import Step
@@ -62,7 +62,27 @@ def dags_of(
             dags.append(pipeline.backfill(recipe))
         if recipe.verification.schedule:
             dags.append(pipeline.verify(recipe))
+    if notifying := [name for name, member in taken.items() if member.written.get("notify")]:
+        dags.append(_watcher(notifying[0], recipes, default_args, tags))
     return dags
+
+
+def _watcher(
+    name: str, recipes: Sequence[str | Path], default_args: Mapping[str, Any], tags: Sequence[str]
+) -> DAG:
+    """Gives the one DAG that watches all these pipelines. `name` is that of the first."""
+    with DAG(
+        f"metadata_assets_notify_{name}",
+        description="Tells the recipes' `notify` recipients of killed runs and overdue pipelines.",
+        schedule=CronTriggerTimetable("*/5 * * * *", timezone="UTC"),
+        default_args=dict(default_args),
+        tags=[_TAG, *tags],
+        catchup=False,
+        max_active_runs=1,
+        is_paused_upon_creation=False,
+    ) as dag:
+        WatchOperator(task_id="notify", recipes=recipes, retries=0)
+    return dag
 
 
 @dataclass(frozen=True)
@@ -126,7 +146,7 @@ class _PipelineDags:
             doc_md=f"This recipe cannot be loaded.\n\n```\n{cause.replace('`' * 3, '')}\n```",
             schedule=_schedule(settings, earlier),
         ) as dag:
-            BrokenRecipeOperator(task_id="broken_recipe", cause=cause)
+            BrokenRecipeOperator(task_id="broken_recipe", member=member, cause=cause)
         return dag
 
     def _dag(self, kind: str, settings: Orchestration, tag: str, **arguments: Any) -> DAG:

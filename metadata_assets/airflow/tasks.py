@@ -5,8 +5,10 @@ import logging
 import traceback
 import uuid
 from collections.abc import Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 
 from airflow.sdk import BaseOperator, Context, Variable
@@ -17,12 +19,12 @@ from metadata_assets.core.errors import Error, TransientError, UsageError, descr
 from metadata_assets.core.model.report import log
 from metadata_assets.core.model.results import StepReport, Window
 from metadata_assets.core.redaction import redact, redact_all
-from metadata_assets.engine import workers
+from metadata_assets.engine import notify, workers
 from metadata_assets.engine.context import RunContext, opened
 from metadata_assets.engine.run import Run
 from metadata_assets.engine.steps import Step
 from metadata_assets.recipe.loader import Pipeline, load
-from metadata_assets.recipe.members import Member
+from metadata_assets.recipe.members import Finder, Member
 
 FORCE = "force"
 """The DAG's parameter that does what `run --force` does."""
@@ -78,13 +80,15 @@ class StepOperator(BaseOperator):
         return str(report["run_id"])
 
     def _work(self, context: Context, before: str | None) -> tuple[str, StepReport]:
-        step = self._steps[self._place]
-        with opened(self._pipeline()) as shared:
-            shared.id, shared.force = _run_id(context), context["params"].get(FORCE) is True
-            if kind := remote_workers(self.executor):
-                workers.require_shared_sink_and_state(shared, kind)
-            if before:
-                workers.require_report_of(shared, before)
+        step, member = self._steps[self._place], _with_variables(self._member)
+        with ExitStack() as cleanup:
+            with notify.starting(member, context["ti"].log_url, is_retried=_is_retried(context)):
+                shared = cleanup.enter_context(opened(self._pipeline(member)))
+                shared.id, shared.force = _run_id(context), context["params"].get(FORCE) is True
+                if kind := remote_workers(self.executor):
+                    workers.require_shared_sink_and_state(shared, kind)
+                if before:
+                    workers.require_report_of(shared, before)
             if stored := shared.state.runs.report(shared.id):
                 shared.stop_time = stored.stop_time
             report = shared.stored_steps().get(step.name)
@@ -92,14 +96,13 @@ class StepOperator(BaseOperator):
                 report = self._run(context, shared).execute(step)
             return shared.id, report
 
-    def _pipeline(self) -> Pipeline:
-        member = self._member
-        variables = member.variables.with_last_resort(lambda name: Variable.get(name, None))
-        pipeline = load(replace(member, variables=variables))
-        if pipeline.name != member.name:
+    def _pipeline(self, member: Member) -> Pipeline:
+        pipeline = load(member)
+        if pipeline.name != self._member.name:
             raise UsageError(
-                f"{member.path} is the pipeline {member.name} in the DAG file, and {pipeline.name} "
-                "in this task. Set the variables of its `pipeline_name` in the environment."
+                f"{member.path} is the pipeline {self._member.name} in the DAG file, and "
+                f"{pipeline.name} in this task. Set the variables of its `pipeline_name` in the "
+                "environment."
             )
         return pipeline
 
@@ -109,8 +112,8 @@ class StepOperator(BaseOperator):
         earlier = [step for step in self._steps[: self._place] if step.name in stored]
         steps = [*earlier, *self._steps[self._place :]]
         window = _window(context, steps[0].by_day)
-        link = context["ti"].log_url
-        return Run(shared, steps[0].kind, steps, window, host="Airflow", link=link)
+        kind, link, is_retried = steps[0].kind, context["ti"].log_url, _is_retried(context)
+        return Run(shared, kind, steps, window, host="Airflow", link=link, is_retried=is_retried)
 
     def _show(self, context: Context, run_id: str, report: StepReport) -> None:
         document = json.loads(json.dumps(redact_all(report.to_json()), default=str))
@@ -122,14 +125,44 @@ class StepOperator(BaseOperator):
 
 
 class BrokenRecipeOperator(BaseOperator):
-    """Fails with the reason that a recipe cannot be loaded."""
+    """Fails with the reason that a recipe cannot be loaded, and tells it to its recipients."""
 
-    def __init__(self, *, cause: str, **arguments: Any) -> None:
+    def __init__(self, *, member: Member, cause: str, **arguments: Any) -> None:
         super().__init__(**arguments)
-        self._cause = cause
+        self._member, self._cause = member, cause
 
     def execute(self, context: Context) -> None:
+        member = _with_variables(self._member)
+        with suppress(UsageError), notify.starting(member, context["ti"].log_url):
+            raise UsageError(self._cause)
         raise AirflowFailException(self._cause)
+
+
+class WatchOperator(BaseOperator):
+    """Sends the notifications which no run can: of kills and of missed schedules."""
+
+    def __init__(self, *, recipes: Sequence[str | Path], **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self._recipes = recipes
+
+    def execute(self, context: Context) -> None:
+        log.addFilter(_redacted)
+        finder, home_page = Finder(lenient=True), context["ti"].log_url.partition("/dags/")[0]
+        notify.watch(finder, finder.listing(self._recipes).members, "Airflow", home_page, _variable)
+
+
+def _variable(name: str) -> str | None:
+    value: str | None = Variable.get(name, None)
+    return value
+
+
+def _with_variables(member: Member) -> Member:
+    return replace(member, variables=member.variables.with_last_resort(_variable))
+
+
+def _is_retried(context: Context) -> bool:
+    """Clearing a task raises its `max_tries`, so the task's `retries` would not do."""
+    return bool(context["ti"].try_number <= context["ti"].max_tries)
 
 
 def _run_id(context: Context) -> str:

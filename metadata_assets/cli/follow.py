@@ -24,11 +24,12 @@ def follow(recipe: RecipeFile, verbose: Verbose = False) -> None:
     if str(recipe.path) == "-":
         raise UsageError("`follow` reads its recipe more than once, so give it as a file.")
     with gc_paused():
-        from metadata_assets.engine import follow
+        from metadata_assets.engine import follow, notify
         from metadata_assets.engine.context import opened
         from metadata_assets.orchestration.follow_events import FollowEvents
 
-    with opened(recipe) as run, FollowEvents(run.pipeline.address) as events:
+    pipeline = notify.load_to_run(recipe)
+    with opened(pipeline) as run, FollowEvents(pipeline.address) as events:
 
         def on_run(result: "RunReport") -> None:
             events.add(result)

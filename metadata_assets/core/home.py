@@ -8,7 +8,9 @@ from pathlib import Path
 from metadata_assets.core import private
 
 _DEFAULT_NAME = ".metadata-assets"
-_OUR_ENTRY = re.compile(r"state(\.[\w-]+)?\.sqlite.*|connectors|demo|(dagster|findings)(\.[\w-]+)?")
+_OUR_ENTRY = re.compile(
+    r"(state|outages)(\.[\w-]+)?\.sqlite.*|connectors|demo|(dagster|findings)(\.[\w-]+)?"
+)
 
 
 def home() -> Path:

@@ -122,9 +122,13 @@ class RunContext:
         self.pipeline.target.finish(SinkContext(self.id, report), is_whole=is_whole)
 
     def fail_on_warnings(self, last: Report, others: Iterable[StepReport]) -> None:
-        """Applies `--strict-warnings` at the run's end, so that it changes only the outcome."""
-        if self.pipeline.options.strict_warnings and (
-            last.warnings or any(step.warnings for step in others)
+        """Applies `--strict-warnings` at the run's end, so that it changes only the outcome.
+
+        As with the official client, a dropped table or column fails no run.
+        """
+        problems = (problem for step in [last, *others] for problem in step.problems)
+        if self.pipeline.options.strict_warnings and any(
+            it.severity == "warning" and not it.is_news for it in problems
         ):
             last.fail("The run has warnings, and --strict-warnings is set.")
 

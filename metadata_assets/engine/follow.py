@@ -16,7 +16,7 @@ from metadata_assets.core.errors import Error, TransientError, UsageError
 from metadata_assets.core.model.proposal import Batch
 from metadata_assets.core.model.report import Report, log
 from metadata_assets.core.model.results import RunReport
-from metadata_assets.engine import mirror, steps
+from metadata_assets.engine import mirror, notify, steps
 from metadata_assets.engine.context import RunContext
 from metadata_assets.engine.delivery.channel import open_channel
 from metadata_assets.engine.delivery.copy import with_removals
@@ -69,9 +69,10 @@ def follow(
         log.warning("Deletions and rollbacks are not carried over, since `mirror` is not set.")
     following, pause = _Following(run.pipeline, stop), FIRST_PAUSE_SECONDS
     while True:
-        run = run.for_next_run()
+        run, is_retried = run.for_next_run(), pause < LONGEST_PAUSE_SECONDS
         try:
-            following.one_run(run, is_retried=pause < LONGEST_PAUSE_SECONDS)
+            with notify.telling_errors(run, None, is_retried=is_retried):
+                following.one_run(run, is_retried=is_retried)
             pause = FIRST_PAUSE_SECONDS
         except TransientError as error:
             if following.was_connected:

@@ -86,6 +86,10 @@ class Run:
         return self.report()
 
     def execute(self, step: Step) -> StepReport:
+        with notify.telling_errors(self.context, self.link, is_retried=self.is_retried):
+            return self._execute(step)
+
+    def _execute(self, step: Step) -> StepReport:
         # A run that finds another under way leaves no report, since nothing is wrong.
         if step.stream and not step.by_day and self._is_approval_beside_follow():
             step = make.held_removals(step.stream)
@@ -148,11 +152,7 @@ class Run:
         except BaseException as error:
             try:
                 with suppress(Error):  # The store may be what failed.
-                    record(ended := StepError.of(error))
-                    if ended.kind != "stopped" and not (
-                        self.is_retried and ended.kind == "transient"
-                    ):
-                        notify.after_run(context, self.link)
+                    record(StepError.of(error))
             finally:
                 context.release()  # A retry takes its locks afresh, in case one was lost.
             raise

@@ -54,6 +54,9 @@ def statuses(
 
     With `notifies`, it also tells each one's recipients what they do not know yet.
     """
+    if notifies:  # First, since one wrong entry or an outage of the store ends the rest.
+        lenient = Finder(lenient=True)
+        notify.watch(lenient, selected(lenient.listing(paths).members, select), "status")
     finder, found = Finder(), list[Status]()
     for path in paths or default_recipe_paths():
         refuse_namesakes(finder.in_order(finder.listing([path]).members))
@@ -69,8 +72,6 @@ def statuses(
                 status.concerns = [Concern("broken", it, advice) for it in str(error).splitlines()]
             status.attention = [concern.cause for concern in status.concerns]
             found.append(status)
-    if notifies:
-        notify.watch(finder, members, "status")
     return found
 
 

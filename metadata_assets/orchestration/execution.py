@@ -15,6 +15,7 @@ from metadata_assets.core.model.aspects import Json
 from metadata_assets.core.model.report import log
 from metadata_assets.core.model.results import StepReport, Window
 from metadata_assets.core.redaction import redact
+from metadata_assets.engine import notify
 from metadata_assets.engine.context import RunContext
 from metadata_assets.engine.run import Run
 from metadata_assets.orchestration import internals
@@ -59,18 +60,25 @@ def run_of(
     own: AssetStep,
 ) -> Run:
     """Translates the assets and tags of a Dagster run into the engine's run."""
-    tags, address = context.run.tags, os.environ.get(UI_VARIABLE, "").rstrip("/")
-    window = None
+    tags, window = context.run.tags, None
     if span := tags.get(WINDOW_TAG):
         window = Window(*map(datetime.fromisoformat, span.split("/")))
     elif own.by_day:
         window = Window(*context.partition_time_window)
     steps = [it.configured(config(context)) if it is own else it.step for it in assets or [own]]
     shared.force = tags.get(FORCE_TAG, "").lower() == "true"
-    link = f"{address}/runs/{shared.id}" if address else None
-    policy = context.op_def.retry_policy
-    is_retried = bool(policy and context.retry_number < policy.max_retries)
+    link, is_retried = _link(context), _is_retried(context)
     return Run(shared, steps[0].kind, steps, window, link=link, is_retried=is_retried)
+
+
+def _link(context: Context) -> str | None:
+    address = os.environ.get(UI_VARIABLE, "").rstrip("/")
+    return f"{address}/runs/{context.run.run_id}" if address else None
+
+
+def _is_retried(context: Context) -> bool:
+    policy = context.op_def.retry_policy
+    return bool(policy and context.retry_number < policy.max_retries)
 
 
 class _DagsterLogHandler(logging.Handler):
@@ -105,7 +113,9 @@ def execute(context: Context, outline: Outline, work: Callable[[RunContext], T])
     log.addHandler(handler)
     log.setLevel(log.level or logging.INFO)
     try:
-        return work(pipeline.current_run(context, outline))
+        with notify.starting(outline.address, _link(context), is_retried=_is_retried(context)):
+            run = pipeline.current_run(context, outline)
+        return work(run)
     except (dg.DagsterExecutionInterruptedError, KeyboardInterrupt):
         message, transient = "It was stopped.", False  # Dagster would retry a cancelled step.
     except dg.Failure:

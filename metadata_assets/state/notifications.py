@@ -26,7 +26,7 @@ class Message(msgspec.Struct, frozen=True):
 
 
 class Unloadable(msgspec.Struct, frozen=True):
-    """Who could not load the recipe, and when that was last so."""
+    """Who could not load the recipe or start its run, and when that was last so."""
 
     observer: str
     time: datetime

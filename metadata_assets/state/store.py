@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,13 +16,14 @@ from metadata_assets.clients.database import (
     database_errors,
 )
 from metadata_assets.core import environment, private, redaction
-from metadata_assets.core.errors import PermanentError, UsageError
+from metadata_assets.core.errors import Error, PermanentError, UsageError
 from metadata_assets.core.home import home
 from metadata_assets.core.scratch import scratch_folder
 from metadata_assets.state import tables
 from metadata_assets.state.locks import AdvisoryLock, FileLock, Lock, remove_free_files
 
 URL_VARIABLE = "METADATA_ASSETS_STATE_URL"
+_SPARE = "outages"
 _BUSY_SECONDS = 60
 _LOG_BYTES = 64 << 20
 _REWRITTEN_BYTES = 512 << 20
@@ -183,6 +184,25 @@ def scratch_store() -> Iterator[StateStore]:
         url = sa.URL.create("sqlite", database=str(folder / "state"))
         with StateStore(str(url), scratch=True) as store:
             yield store
+
+
+@contextmanager
+def spare_store() -> Iterator[StateStore]:
+    """Opens this machine's store for what is told while the state store is down.
+
+    If the disk refuses that too, it opens a scratch store.
+    """
+    with ExitStack() as opened:
+        try:
+            url = sa.URL.create("sqlite", database=str(home() / f"{_SPARE}.sqlite"))
+            store = opened.enter_context(StateStore(str(url)))
+        except Error:
+            store = opened.enter_context(scratch_store())
+        yield store
+
+
+def has_spare_store() -> bool:
+    return os.access(home() / f"{environment.own(_SPARE)}.sqlite", os.F_OK)
 
 
 def _address(url: str | None) -> sa.URL:

@@ -12,6 +12,8 @@ from metadata_assets.engine.context import opened
 from tests.services.airflow import Airflow
 from tests.services.dagster_ui import wait_until
 from tests.services.gms import GMS
+from tests.services.inboxes import TOKEN as HOOK_TOKEN
+from tests.services.inboxes import Webhook
 from tests.support.pages import ROOT, blocks
 from tests.support.pipeline import letters, lite, rest, source
 from tests.support.project import file_recipe, write
@@ -31,7 +33,8 @@ from metadata_assets.airflow import build_dags
 
 here = Path(__file__).parent
 quick = {"retry_delay": timedelta(seconds=1)}
-build_dags(here / "project", default_args=quick)
+*_, watcher = build_dags(here / "project", default_args=quick)
+watcher.is_paused_upon_creation = True  # A test starts it.
 
 
 def on_a_disk_of_its_own(context):
@@ -85,7 +88,7 @@ def parsed(airflow, tmp_path_factory):
     write(project / "dbt.yml", {"source": source("dbt", manifest_path="${MANIFEST}")})
     write(project / "shop.yml", {"source": source("mysql", host_port="${HOST}", database="${DB}")})
     write(project / "typo.yml", {"source": source("mysqll"), "orchestration": {"retries": -1}})
-    write(project / "early.yml", file_recipe())
+    write(project / "early.yml", file_recipe() | {"notify": [{"to": "${HOOK}"}]})
     write(project / "unreadable.yml", "source: [")
     for file in ("odd_1.yml", "odd_2.yml"):
         write(project / file, file_recipe() | {"pipeline_name": "Büro/a..b {{ ds }}"})
@@ -159,6 +162,11 @@ def test_a_wrong_entry_breaks_only_its_own_pipelines(parsed):
     assert "gone.yml" in parsed.dags["metadata-assets_run"]["doc"]
 
 
+def test_one_dag_watches_the_pipelines_that_have_recipients(parsed):
+    [watcher] = [dag for name, dag in parsed.dags.items() if "notify" in name]
+    assert (watcher["first_tick"], watcher["is_paused_upon_creation"]) == ("07-01 00:00", False)
+
+
 def test_any_name_gives_an_id_and_a_namesake_is_broken(parsed):
     odd = {name: dag for name, dag in parsed.dags.items() if name.startswith("Büro_a_b_ds_")}
     assert list(odd.pop("Büro_a_b_ds__run")["tasks"]) == ["records"]
@@ -188,17 +196,22 @@ def pipelines(airflow):
             made[name] = SimpleNamespace(table=table, gms=gms)
             made[name].recipe = write(folder / f"{name}.yml", recipe | top)
 
+        hooks = {name: stack.enter_context(Webhook()) for name in TOLD}
+        told = {name: {"notify": [{"to": f"${{HOOK_{name}}}"}]} for name in TOLD}
+
         careless = [source("team_code.Careless", word="${GMS_ACCESS}")]
         copy("copy", sink={"token": "${GMS_ACCESS}"}, transformers=careless, **VERIFIED)
-        copy("unset", sink={"token": "${NOWHERE}"}, **VERIFIED)
+        copy("unset", sink={"token": "${NOWHERE}"}, **VERIFIED, **told["unset"])
         copy("refused", **VERIFIED)
         copy("apart", airflow.dags, **VERIFIED)
-        copy("braked", orchestration={"max_change_percent": 10})
+        copy("braked", orchestration={"max_change_percent": 10}, **told["braked"])
+        copy("down", orchestration={"retries": 1}, **told["down"])
         copy("history", orchestration={"schedule": "0 0 1 1 *"})
         for name in ("follower", "waiting"):
             copy(name)
-        copy("stopped", sink={"max_per_batch": 1, "max_threads": 1})
-        write(project / "broken.yml", {"source": source("mysqll"), "sink": lite("unused")})
+        copy("stopped", sink={"max_per_batch": 1, "max_threads": 1}, **told["stopped"])
+        broken = {"source": source("mysqll"), "sink": lite("unused")}
+        write(project / "broken.yml", broken | told["broken"])
         entries = [
             {"recipes": "follower.yml", "after": ["copy"]},
             {"recipes": "waiting.yml", "after": ["refused"]},
@@ -207,9 +220,14 @@ def pipelines(airflow):
         write(airflow.dags / "team_code.py", TRANSFORMER)
         write(airflow.dags / "ingestion.py", DAG_FILE)
         stack.enter_context(airflow.running())
-        yield SimpleNamespace(**made)
+        for name, hook in hooks.items():
+            airflow.ask("variables", {"key": f"HOOK_{name}", "value": hook.url})
+        yield SimpleNamespace(**made, hooks=SimpleNamespace(**hooks))
 
 
+TOLD = ("unset", "broken", "braked", "down", "stopped")
+"""The pipelines with a recipient, whose URL is one of Airflow's Variables."""
+WATCHER = "metadata_assets_notify_braked"
 ROWS = [(1, 23), (2, 0), (3, 12), (4, 23), (5, 0)]
 """The day of January 2024 and the hour of each dataset."""
 
@@ -305,6 +323,10 @@ def test_a_wrong_recipe_fails_without_a_retry(airflow, pipelines):
     assert unset.tasks["verification"][0] == "skipped"
     assert "the variable NOWHERE is not set" in unset.log("versioned_aspects")
     assert "mysqll" in broken.log("broken_recipe")
+    for name, cause in (("unset", "NOWHERE is not set"), ("broken", "mysqll")):
+        [(title, body)] = getattr(pipelines.hooks, name).take()
+        assert title == f"{name} failed" and cause in body
+        assert f"Link: {airflow.url}/dags/{name}_run/runs/" in body
 
 
 def test_the_brake_holds_until_forced_and_an_outage_is_retried(airflow, pipelines):
@@ -314,6 +336,7 @@ def test_the_brake_holds_until_forced_and_an_outage_is_retried(airflow, pipeline
     held = airflow.trigger("braked_run")
     assert (held.wait(), held.tasks) == ("failed", {"versioned_aspects": ("failed", 1)})
     assert "max_change_percent" in held.log("versioned_aspects")
+    assert pipelines.hooks.braked.titles() == ["braked failed"]
 
     with braked.gms.faults.fail(503, times=None):
         run = airflow.trigger("braked_run", force=True)
@@ -321,13 +344,26 @@ def test_the_brake_holds_until_forced_and_an_outage_is_retried(airflow, pipeline
     assert run.wait() == "success"
     assert run.tasks["versioned_aspects"][1] > 1
     assert braked.gms.aspects == braked.table.current
+    assert pipelines.hooks.braked.titles() == ["braked recovered"]
+
+
+def test_only_the_last_try_tells_of_an_outage(airflow, pipelines):
+    down, hook, task = pipelines.down, pipelines.hooks.down, "versioned_aspects"
+    with down.gms.faults.fail(503, times=None):
+        run = airflow.trigger("down_run")
+        assert (run.wait(), run.tasks) == ("failed", {task: ("failed", 2)})
+    [(title, body)] = hook.take()
+    [link] = [line for line in body.splitlines() if line.startswith("Link: ")]
+    assert title == "down failed" and link.startswith(f"Link: {airflow.url}/dags/down_run/runs/")
+    assert link.endswith("try_number=2") and HOOK_TOKEN not in run.log(task, 2)
 
 
 FIRST_TRY = [(None, 0), *((state, 1) for state in ("scheduled", "queued", "running"))]
 
 
-def test_a_task_that_is_stopped_says_so_in_its_report(airflow, pipelines):
-    stopped = pipelines.stopped
+def test_a_task_that_is_stopped_says_so_and_the_watcher_tells(airflow, pipelines, monkeypatch):
+    stopped, hook = pipelines.stopped, pipelines.hooks.stopped
+    monkeypatch.setenv("HOOK_stopped", hook.url)
 
     def error():
         with opened(stopped.recipe) as context:
@@ -339,7 +375,10 @@ def test_a_task_that_is_stopped_says_so_in_its_report(airflow, pipelines):
         slow.wait(timeout=300)
         run.mark_failed("versioned_aspects")
         assert wait_until(error, 60).kind == "stopped"
-    assert run.wait() == "failed"
+    assert (run.wait(), hook.take()) == ("failed", [])
+    assert airflow.trigger(WATCHER).wait() == "success"
+    [(title, body)] = hook.take()
+    assert title == "stopped failed" and "It was stopped" in body
 
 
 def test_tasks_that_share_no_disk_need_their_state_in_postgres(airflow, pipelines, postgres):

@@ -172,7 +172,7 @@ def test_a_recipe_that_cannot_be_loaded_is_told_by_its_project(scan, webhook, mo
     assert invoke("run", scan.recipe).returncode == 2
     invoke("run", scan.recipe), watch(scan.recipe)
     [(title, body)] = webhook.take()
-    assert title == "scan failed" and "cannot be loaded" in body
+    assert title == "scan failed" and "It cannot run" in body
     scan.configure()
     deliver(scan.recipe)
     assert webhook.titles() == ["scan recovered"]

@@ -56,6 +56,8 @@ class Problem:
     """The asset check that does not pass because of it."""
     advice: str = ""
     examples: tuple[str, ...] = ()
+    is_news: bool = False
+    """It tells of a change at the source, and of no fault in the run."""
 
     @property
     def message(self) -> str:

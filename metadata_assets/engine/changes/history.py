@@ -136,4 +136,4 @@ def _warn(report: Report, changes: Changes, heading: str, *, is_checked: bool = 
         lines = [f"  {line}" for line in changes.breaking_lines(_CHANGES_SHOWN, _DEPENDENTS_SHOWN)]
         check = BREAKING_CHANGES if is_checked else None
         text = f"{heading}: {changes.breaking_total:,}."
-        report.note(Problem("warning", text, check, examples=tuple(lines)))
+        report.note(Problem("warning", text, check, examples=tuple(lines), is_news=True))

@@ -71,7 +71,7 @@ def _compare(run: RunContext, count: int, report: Report) -> None:
     elif fall and not _is_far_fewer(count, fall.before):
         fall = None
     if fall and fall.time == run.stop_time:  # A step that is tried again warns again.
-        report.note(Problem("warning", f"The run {words(fall)}.", SHRANK, ADVICE))
+        report.note(Problem("warning", f"The run {words(fall)}.", SHRANK, ADVICE, is_news=True))
     if (now := Listed(count, fall)) != last:
         run.state.notes.write(LISTED, now)
 

@@ -1,32 +1,30 @@
 """Tells a recipe's `notify` recipients of each change in its health, and of breaking changes.
 
-A run calls `after_run`. What no run can tell, such as a kill or a missed schedule, `watch` finds.
-Neither raises an error, since a message that cannot be sent must fail nothing.
+A run tells at its end, and a host tells why it could not start one. What no run can tell, such as
+a kill or a missed schedule, `watch` finds. A message that cannot be sent fails nothing.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import partial
-from pathlib import Path
 
 from metadata_assets.core import cron
-from metadata_assets.core.errors import Error, describe
+from metadata_assets.core.errors import Error, TransientError, describe
 from metadata_assets.core.model.report import Finding, log, probe
-from metadata_assets.core.model.values import pluck
 from metadata_assets.engine.context import RunContext
 from metadata_assets.engine.health import Concern, Health, health, schedules_before
 from metadata_assets.engine.notify import events, message, outbox, sending
+from metadata_assets.engine.notify.audience import Audience
 from metadata_assets.engine.notify.events import News
-from metadata_assets.engine.notify.message import Subject
-from metadata_assets.recipe import variables
 from metadata_assets.recipe.address import RecipeAddress
 from metadata_assets.recipe.loader import Pipeline, load
-from metadata_assets.recipe.members import Finder, Member, only_member, title
+from metadata_assets.recipe.members import Finder, Member, only_member
 from metadata_assets.recipe.notify import Recipient
 from metadata_assets.state.notifications import Told
 from metadata_assets.state.pipeline import PipelineState
-from metadata_assets.state.store import StateStore
+from metadata_assets.state.store import StateStore, spare_store
 
 _RUN = "run"
 _RETRIES_LAST = timedelta(minutes=5)
@@ -38,32 +36,84 @@ def after_run(run: RunContext, link: str | None) -> None:
         _tell(run, link, _RUN)
 
 
-def watch(
-    finder: Finder, members: Iterable[Member], observer: str, link: str | None = None
-) -> None:
-    """Looks at each pipeline that has recipients. `observer` names the caller."""
-    for member in members:
-        if member.written.get("notify"):
-            with _failing_nothing(), StateStore() as store:
+@contextmanager
+def telling_errors(run: RunContext, link: str | None, *, is_retried: bool) -> Iterator[None]:
+    """Surrounds a run's work. With `is_retried`, an outage is left to the next try."""
+    try:
+        yield
+    except Exception as error:
+        if not (is_retried and isinstance(error, TransientError)):
+            with _failing_nothing():
                 try:
-                    pipeline = load(member)
-                except Error as error:
-                    _tell_unloadable(store, member, error, link, observer)
-                    continue
-                state = PipelineState(store, pipeline.name, pipeline.scope)
-                _tell(RunContext(pipeline, state), link, observer, schedules_before(finder, member))
+                    _tell(run, link, _RUN)
+                except Error as of_store:
+                    _tell_without_store(Audience.of(run.pipeline, link), of_store, _RUN)
+        raise
+
+
+@contextmanager
+def starting(
+    given: RecipeAddress | Member, link: str | None = None, *, is_retried: bool = False
+) -> Iterator[None]:
+    """Surrounds what a host does before a run, since an error there leaves no report."""
+    try:
+        yield
+    except Error as error:
+        if not (is_retried and isinstance(error, TransientError)):
+            with _failing_nothing():
+                audience = Audience.of_written(_member(given), link)
+                try:
+                    if audience.recipients:
+                        with StateStore() as store:
+                            _tell_fault(store, audience, error, _RUN)
+                except Error:
+                    _tell_without_store(audience, error, _RUN)
+        raise
 
 
 def load_to_run(given: RecipeAddress | Member) -> Pipeline:
-    """Loads a pipeline. If that fails, its recipients are told before the error is raised."""
-    member = only_member(given) if isinstance(given, RecipeAddress) else given
+    """Loads a pipeline, and tells its recipients if that fails or the state store is down."""
+    with starting(member := _member(given)):
+        if (pipeline := load(member)).recipe.notify:
+            StateStore().close()
+        return pipeline
+
+
+def watch(
+    finder: Finder,
+    members: Iterable[Member],
+    observer: str,
+    link: str | None = None,
+    last_resort: Callable[[str], str | None] | None = None,
+) -> None:
+    """Looks at each pipeline that has recipients.
+
+    `observer` names the caller, and `last_resort` gives the variables that only its host has.
+    """
+    watched = {it: it for it in members if it.written.get("notify")}
+    if not watched:
+        return
+    if last_resort:
+        watched = {
+            it: replace(it, variables=it.variables.with_last_resort(last_resort)) for it in watched
+        }
     try:
-        return load(member)
+        store = StateStore()
     except Error as error:
-        if member.written.get("notify"):
-            with _failing_nothing(), StateStore() as store:
-                _tell_unloadable(store, member, error, None, _RUN)
-        raise
+        for member in watched.values():
+            with _failing_nothing():
+                _tell_without_store(Audience.of_written(member, link), error, observer)
+        return
+    with store:
+        for listed, member in watched.items():
+            with _failing_nothing():
+                try:
+                    pipeline = load(member)
+                except Error as error:
+                    _tell_fault(store, Audience.of_written(member, link), error, observer)
+                    continue
+                state = PipelineState(store, pipeline.name, pipeline.scope)
+                _tell(RunContext(pipeline, state), link, observer, schedules_before(finder, listed))
 
 
 def findings(pipeline: Pipeline, *, sends: bool) -> Iterator[Finding]:
@@ -73,7 +123,8 @@ def findings(pipeline: Pipeline, *, sends: bool) -> Iterator[Finding]:
         sending.service_for(recipient)
         if not sends:
             return "the URL is valid. `check --notify` sends a test"
-        sending.send(recipient, message.of_test(_subject(pipeline, None), recipient.events))
+        subject = Audience.of(pipeline, None).subject
+        sending.send(recipient, message.of_test(subject, recipient.events))
         return "a test message was sent"
 
     recipients = [it for it in pipeline.recipe.notify if it.url]
@@ -104,7 +155,8 @@ def _tell(run: RunContext, link: str | None, observer: str, after: Sequence[str]
     def look() -> outbox.Judge:
         return partial(_news, run, health(run, after=after), observer, after)
 
-    outbox.post(state, _subject(pipeline, link), pipeline.recipe.notify, look, with_changes=True)
+    outbox.take_over_from_spare(state, pipeline.recipe.notify)
+    outbox.post(state, Audience.of(pipeline, link), look, with_changes=True)
 
 
 def _news(
@@ -138,34 +190,33 @@ def _may_be_retried(found: Health, now: datetime) -> bool:
     )
 
 
-def _tell_unloadable(
-    store: StateStore, member: Member, error: Error, link: str | None, observer: str
+def _tell_fault(
+    store: StateStore,
+    audience: Audience,
+    error: Error,
+    observer: str,
+    patience: timedelta = timedelta(),
 ) -> None:
-    """Tells those recipients whose own entries can be read."""
-    recipients, entries = list[Recipient](), member.written["notify"]
-    for entry in entries if isinstance(entries, list) else ():
-        with suppress(ValueError, Error):
-            recipients.append(
-                Recipient.model_validate(variables.expand_all(entry, member.variables))
-            )
-    block = variables.expand_those_set(member.written.get("orchestration"), member.variables)
-    subject = Subject(
-        title(member.name, member.path), pluck(block, "owners"), link or _file_link(member.path)
-    )
-    cause = f"The recipe cannot be loaded: {' '.join(str(error).split())}"
-    concern = Concern("broken", cause, "Mend it. `metadata-assets check` tries a recipe.")
+    """Tells why the pipeline cannot run, once a recipient's record is as old as `patience`."""
+    cause = f"It cannot run: {' '.join(str(error).split())}"
+    concern = Concern("broken", cause, "Mend the cause. `metadata-assets check` tries a recipe.")
 
     def judge(recipient: Recipient, told: Told, now: datetime) -> News:
+        if patience and now - told.since < patience:
+            return News()
         return events.of_unloadable(told, recipient.events, concern, observer, now)
 
-    state = PipelineState(store, member.name)
-    outbox.post(state, subject, recipients, lambda: judge, with_changes=False)
+    state = PipelineState(store, audience.pipeline)
+    outbox.post(state, audience, lambda: judge, with_changes=False)
 
 
-def _subject(pipeline: Pipeline, link: str | None) -> Subject:
-    owners = pipeline.recipe.orchestration.owners
-    return Subject(title(pipeline.name, pipeline.path), owners, link or _file_link(pipeline.path))
+def _tell_without_store(audience: Audience, error: Error, observer: str) -> None:
+    """A watcher waits, since a restart of the database that failed no run is no news."""
+    if audience.recipients:
+        patience = timedelta() if observer == _RUN else _RETRIES_LAST
+        with spare_store() as spare:
+            _tell_fault(spare, audience, error, observer, patience)
 
 
-def _file_link(recipe: Path) -> str:
-    return recipe.absolute().as_uri()
+def _member(given: RecipeAddress | Member) -> Member:
+    return only_member(given) if isinstance(given, RecipeAddress) else given
