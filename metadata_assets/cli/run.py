@@ -136,7 +136,7 @@ def run(
 
     kind: Kind = "backfill" if start else "run"
     try:
-        pipelines = several.of(recipe)
+        pipelines = several.of(recipe) if dry_run else _pipelines_to_run(recipe)
         if force and pipelines and len(pipelines.members) > 1 and not recipe.select:
             raise UsageError(
                 "--force would lift the limits on removals for every pipeline here. "
@@ -147,6 +147,16 @@ def run(
     if pipelines:
         report.perform_each(pipelines, kind, work, report_to, verbose, notifies=not dry_run)
     report.perform(recipe, kind, work, report_to, verbose, notifies=not dry_run)
+
+
+def _pipelines_to_run(recipe: RecipeAddress) -> several.Several | None:
+    try:
+        return several.of(recipe)
+    except UsageError as error:
+        from metadata_assets.engine.notify import tell_refusal
+
+        tell_refusal(recipe, error)
+        raise
 
 
 def verify(

@@ -5,7 +5,7 @@ a kill or a missed schedule, `watch` finds. A message that cannot be sent fails 
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import partial
@@ -20,7 +20,7 @@ from metadata_assets.engine.notify.audience import Audience
 from metadata_assets.engine.notify.events import News
 from metadata_assets.recipe.address import RecipeAddress
 from metadata_assets.recipe.loader import Pipeline, load
-from metadata_assets.recipe.members import Finder, Member, only_member
+from metadata_assets.recipe.members import Finder, Member, only_member, selected
 from metadata_assets.recipe.notify import Recipient
 from metadata_assets.state.notifications import Told
 from metadata_assets.state.pipeline import PipelineState
@@ -60,20 +60,26 @@ def starting(
         yield
     except Error as error:
         if not (is_retried and isinstance(error, TransientError)):
-            with _failing_nothing():
-                audience = Audience.of_written(_member(given), link)
+            tell_refusal(given, error, link)
+        raise
+
+
+def tell_refusal(given: RecipeAddress | Member, error: Error, link: str | None = None) -> None:
+    """Tells the recipients of each of these pipelines why it cannot run."""
+    for member in _members(given):
+        with _failing_nothing():
+            if (audience := Audience.of_written(member, link)).recipients:
                 try:
-                    if audience.recipients:
-                        with StateStore() as store:
-                            _tell_fault(store, audience, error, _RUN)
+                    with StateStore() as store:
+                        _tell_fault(store, audience, error, _RUN)
                 except Error:
                     _tell_without_store(audience, error, _RUN)
-        raise
 
 
 def load_to_run(given: RecipeAddress | Member) -> Pipeline:
     """Loads a pipeline, and tells its recipients if that fails or the state store is down."""
-    with starting(member := _member(given)):
+    member = only_member(given) if isinstance(given, RecipeAddress) else given
+    with starting(member):
         if (pipeline := load(member)).recipe.notify:
             StateStore().close()
         return pipeline
@@ -156,7 +162,9 @@ def _tell(run: RunContext, link: str | None, observer: str, after: Sequence[str]
         return partial(_news, run, health(run, after=after), observer, after)
 
     outbox.take_over_from_spare(state, pipeline.recipe.notify)
-    outbox.post(state, Audience.of(pipeline, link), look, with_changes=True)
+    # A watcher may lack a URL that the runs have, and would use up that recipient's news.
+    with_changes = observer == _RUN or all(it.url for it in pipeline.recipe.notify)
+    outbox.post(state, Audience.of(pipeline, link), look, with_changes=with_changes)
 
 
 def _news(
@@ -218,5 +226,9 @@ def _tell_without_store(audience: Audience, error: Error, observer: str) -> None
             _tell_fault(spare, audience, error, observer, patience)
 
 
-def _member(given: RecipeAddress | Member) -> Member:
-    return only_member(given) if isinstance(given, RecipeAddress) else given
+def _members(given: RecipeAddress | Member) -> list[Member]:
+    if isinstance(given, Member):
+        return [given]
+    with suppress(Error):  # Then no recipient can be read.
+        return selected(Finder(lenient=True).listing([given.path]).members, given.select)
+    return []

@@ -2,6 +2,8 @@
 
 import logging
 import re
+from collections.abc import Callable
+from functools import cache
 from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
@@ -16,7 +18,12 @@ if TYPE_CHECKING:
 SECONDS = 20
 _SHORTEST_SECRET = 4
 # `<!channel>`, `<at>Ana</at>`, `<https://...|words>` and `@everyone`, but no e-mail address.
-_MARKUP_START = re.compile(r"<(?=\S)|(?<![^\W_])@(?=\S)")
+# Discord also finds a mention inside a word.
+_MARKUP_START = re.compile(
+    r"<(?=\S)|(?<![^\W_])@(?=\S)|@(?=everyone|here|channel|room|\d)|@(?=\S)(?![\w-]+\.\w)",
+    re.IGNORECASE,
+)
+_LOGS_WITH_URLS = ("connection", "connectionpool", "poolmanager", "util.retry")
 _ZERO_WIDTH_SPACE = "\u200b"
 
 
@@ -24,6 +31,8 @@ def service_for(recipient: Recipient) -> "Apprise":
     from apprise import Apprise, AppriseAsset  # Slow to import, and most runs send nothing.
 
     logging.getLogger("apprise").propagate = False  # Its log may quote the URL.
+    for name in _LOGS_WITH_URLS:
+        logging.getLogger(f"urllib3.{name}").addFilter(_masking(recipient.url))
     asset = AppriseAsset(
         app_id="metadata-assets",
         app_desc="metadata-assets",
@@ -65,6 +74,15 @@ def send(recipient: Recipient, message: Message) -> None:
 def as_text(words: str) -> str:
     """Breaks up what a chat would take for a mention, also where a webhook passes the text on."""
     return _MARKUP_START.sub(rf"\g<0>{_ZERO_WIDTH_SPACE}", words)
+
+
+@cache
+def _masking(url: str) -> Callable[[logging.LogRecord], bool]:
+    def mask(record: logging.LogRecord) -> bool:
+        record.msg, record.args = _without(url, record.getMessage()), ()
+        return True
+
+    return mask
 
 
 def _without(url: str, text: str) -> str:
