@@ -21,9 +21,10 @@ from metadata_assets.core.model.results import StepReport, Window
 from metadata_assets.core.redaction import redact, redact_all
 from metadata_assets.engine import notify, workers
 from metadata_assets.engine.context import RunContext, opened
+from metadata_assets.engine.last_start import load_for_run
 from metadata_assets.engine.run import Run
 from metadata_assets.engine.steps import Step
-from metadata_assets.recipe.loader import Pipeline, load
+from metadata_assets.recipe.loader import Pipeline
 from metadata_assets.recipe.members import Finder, Member
 
 FORCE = "force"
@@ -97,7 +98,7 @@ class StepOperator(BaseOperator):
             return shared.id, report
 
     def _pipeline(self, member: Member) -> Pipeline:
-        pipeline = load(member)
+        pipeline = load_for_run(member)
         if pipeline.name != self._member.name:
             raise UsageError(
                 f"{member.path} is the pipeline {self._member.name} in the DAG file, and "

@@ -18,7 +18,7 @@ from metadata_assets.core.model.results import (
     Timing,
     Window,
 )
-from metadata_assets.engine import days, notify, reporting, tidying
+from metadata_assets.engine import days, last_start, notify, reporting, tidying
 from metadata_assets.engine import steps as make
 from metadata_assets.engine.changes import brake, history
 from metadata_assets.engine.context import RunContext
@@ -146,6 +146,8 @@ class Run:
 
         self._warn_of_the_recipe(step, report)
         record(finished=False)
+        if step.kind == "run" and step.stream in context.pipeline.streams:
+            last_start.note_begun(context)
         try:
             with history.summing_up(context, step.name, step.kind, report):
                 yield report

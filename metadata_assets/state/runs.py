@@ -91,6 +91,10 @@ class RunHistory:
             for seq, run_id, stop_time, began, report in self.store.rows(query.limit(count))
         ]
 
+    def has_run_since(self, moment: datetime) -> bool:
+        query = sa.select(_c.seq).where(self._in_scope, _c.began >= moment.isoformat())
+        return bool(self.store.rows(query.limit(1)))
+
     def has_ended_before(self, run_id: str) -> bool:
         """Says whether another run has got to the end of a step."""
         query = sa.select(_c.report).where(self._in_scope, _c.run_id != run_id)

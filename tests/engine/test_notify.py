@@ -4,6 +4,7 @@ import json
 import logging
 import subprocess
 import threading
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from unittest.mock import Mock
 
@@ -346,6 +347,29 @@ def test_a_watcher_that_lacks_a_url_leaves_the_breaking_changes(scan, webhook, m
     assert webhook.titles() == ["scan made breaking changes"]
 
 
+@pytest.mark.slow
+def test_a_run_that_lacks_a_variable_is_not_told_again_by_a_watcher(scan, webhook, monkeypatch):
+    scan.configure(notify=[{"to": webhook.url}], run_id="${NOT_IN_CRON}")
+    assert invoke("run", scan.recipe).returncode == 2
+    monkeypatch.setenv("NOT_IN_CRON", "nightly")
+    assert watch(scan.recipe).returncode == 1
+    assert webhook.titles() == ["scan failed"]
+    deliver(scan.recipe)
+    assert webhook.titles() == ["scan recovered"]
+
+
+def test_a_watcher_in_another_directory_sees_what_status_sees(scan, webhook, monkeypatch):
+    monkeypatch.chdir(folder := scan.setup.folder)
+    scan.recipe.write_text(scan.recipe.read_text().replace(str(scan.file), scan.file.name))
+    with opened(scan.recipe) as run, pytest.raises(KeyboardInterrupt):
+        [step] = Run.copy(run).steps
+        Run(run, "run", [replace(step, work=Mock(side_effect=KeyboardInterrupt))]).execute_all()
+    (folder / "elsewhere").mkdir()
+    monkeypatch.chdir(folder / "elsewhere")
+    assert watch(scan.recipe).returncode == 1
+    assert webhook.titles() == ["scan failed"]
+
+
 def test_check_tries_each_url_and_sends_only_when_asked(scan, webhook):
     assert invoke("check", scan.recipe).returncode == 0 and webhook.take() == []
     assert invoke("check", scan.recipe, "--notify").returncode == 0
@@ -431,3 +455,12 @@ def test_follow_tells_of_an_outage_that_lasts_and_of_its_end(
     with opened(recipe) as run:
         follow.follow(run, stop, on_run)
     assert told == [[], [], ["copy failed"], [], ["copy recovered"]]
+
+
+def test_a_preview_is_no_news(scan, webhook, gms):
+    deliver(scan.recipe), fail(scan.recipe)
+    assert webhook.titles() == ["scan failed"]
+    assert invoke("run", scan.recipe, "--preview").returncode == 0
+    assert webhook.take() == []
+    deliver(scan.recipe)
+    assert webhook.titles() == ["scan recovered"]

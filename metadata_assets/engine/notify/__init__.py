@@ -15,6 +15,7 @@ from metadata_assets.core.errors import Error, TransientError, describe
 from metadata_assets.core.model.report import Finding, log, probe
 from metadata_assets.engine.context import RunContext
 from metadata_assets.engine.health import Concern, Health, health, schedules_before
+from metadata_assets.engine.last_start import load_for_run
 from metadata_assets.engine.notify import events, message, outbox, sending
 from metadata_assets.engine.notify.audience import Audience
 from metadata_assets.engine.notify.events import News
@@ -32,8 +33,9 @@ _RETRIES_LAST = timedelta(minutes=5)
 
 
 def after_run(run: RunContext, link: str | None) -> None:
-    with _failing_nothing():
-        _tell(run, link, _RUN)
+    if not run.pipeline.options.preview:  # Its success would pass for a recovery.
+        with _failing_nothing():
+            _tell(run, link, _RUN)
 
 
 @contextmanager
@@ -42,7 +44,7 @@ def telling_errors(run: RunContext, link: str | None, *, is_retried: bool) -> It
     try:
         yield
     except Exception as error:
-        if not (is_retried and isinstance(error, TransientError)):
+        if not (run.pipeline.options.preview or (is_retried and isinstance(error, TransientError))):
             with _failing_nothing():
                 try:
                     _tell(run, link, _RUN)
@@ -76,11 +78,15 @@ def tell_refusal(given: RecipeAddress | Member, error: Error, link: str | None =
                     _tell_without_store(audience, error, _RUN)
 
 
-def load_to_run(given: RecipeAddress | Member) -> Pipeline:
-    """Loads a pipeline, and tells its recipients if that fails or the state store is down."""
+def load_to_run(given: RecipeAddress | Member, *, is_noted: bool = False) -> Pipeline:
+    """Loads a pipeline, and tells its recipients if that fails or the state store is down.
+
+    With `is_noted`, a failure to load also counts as the pipeline's last run.
+    """
     member = only_member(given) if isinstance(given, RecipeAddress) else given
     with starting(member):
-        if (pipeline := load(member)).recipe.notify:
+        pipeline = load_for_run(member) if is_noted else load(member)
+        if pipeline.recipe.notify:
             StateStore().close()
         return pipeline
 
