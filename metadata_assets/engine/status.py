@@ -57,7 +57,8 @@ def statuses(
     """
     if notifies:  # First, since one wrong entry or an outage of the store ends the rest.
         lenient = Finder(lenient=True)
-        notify.watch(lenient, selected(lenient.listing(paths).members, select), "status")
+        watched = selected(lenient.listing(paths).members, select)
+        notify.watch(lenient, watched, "status", owns_process=True)
     finder, found = Finder(), list[Status]()
     for path in paths or default_recipe_paths():
         refuse_namesakes(finder.in_order(finder.listing([path]).members))

@@ -13,10 +13,11 @@ import pytest
 import sqlalchemy as sa
 import yaml
 
-from metadata_assets import TransientError, build_definitions
-from metadata_assets.engine import follow, steps
+from metadata_assets import TransientError, UsageError, build_definitions
+from metadata_assets.engine import follow, notify, steps
 from metadata_assets.engine.context import opened
 from metadata_assets.engine.run import Run
+from metadata_assets.recipe.address import RecipeAddress
 from metadata_assets.state.store import URL_VARIABLE, StateStore
 from tests.services.dagster_ui import dagster_ui, wait_until
 from tests.services.gms import everything
@@ -368,6 +369,16 @@ def test_a_watcher_in_another_directory_sees_what_status_sees(scan, webhook, mon
     monkeypatch.chdir(folder / "elsewhere")
     assert watch(scan.recipe).returncode == 1
     assert webhook.titles() == ["scan failed"]
+
+
+def test_only_a_run_ends_a_fault_that_a_run_saw(scan, webhook, time_machine):
+    deliver(scan.recipe)
+    notify.tell_refusal(RecipeAddress(scan.recipe), UsageError("Its workers share no state."))
+    time_machine.move_to(datetime.now(UTC) + timedelta(days=2))
+    watch(scan.recipe)
+    assert webhook.titles() == ["scan failed"]
+    deliver(scan.recipe)
+    assert webhook.titles() == ["scan recovered"]
 
 
 def test_check_tries_each_url_and_sends_only_when_asked(scan, webhook):

@@ -5,7 +5,7 @@ a kill or a missed schedule, `watch` finds. A message that cannot be sent fails 
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import partial
@@ -15,10 +15,10 @@ from metadata_assets.core.errors import Error, TransientError, describe
 from metadata_assets.core.model.report import Finding, log, probe
 from metadata_assets.engine.context import RunContext
 from metadata_assets.engine.health import Concern, Health, health, schedules_before
-from metadata_assets.engine.last_start import load_for_run
+from metadata_assets.engine.last_start import load_for_run, where_it_ran
 from metadata_assets.engine.notify import events, message, outbox, sending
 from metadata_assets.engine.notify.audience import Audience
-from metadata_assets.engine.notify.events import News
+from metadata_assets.engine.notify.events import RUN, News
 from metadata_assets.recipe.address import RecipeAddress
 from metadata_assets.recipe.loader import Pipeline, load
 from metadata_assets.recipe.members import Finder, Member, only_member, selected
@@ -27,7 +27,6 @@ from metadata_assets.state.notifications import Told
 from metadata_assets.state.pipeline import PipelineState
 from metadata_assets.state.store import StateStore, spare_store
 
-_RUN = "run"
 _RETRIES_LAST = timedelta(minutes=5)
 """For this long after an outage, a watcher leaves it to the run, which may be tried again."""
 
@@ -35,7 +34,7 @@ _RETRIES_LAST = timedelta(minutes=5)
 def after_run(run: RunContext, link: str | None) -> None:
     if not run.pipeline.options.preview:  # Its success would pass for a recovery.
         with _failing_nothing():
-            _tell(run, link, _RUN)
+            _tell(run, link, RUN)
 
 
 @contextmanager
@@ -47,9 +46,9 @@ def telling_errors(run: RunContext, link: str | None, *, is_retried: bool) -> It
         if not (run.pipeline.options.preview or (is_retried and isinstance(error, TransientError))):
             with _failing_nothing():
                 try:
-                    _tell(run, link, _RUN)
+                    _tell(run, link, RUN)
                 except Error as of_store:
-                    _tell_without_store(Audience.of(run.pipeline, link), of_store, _RUN)
+                    _tell_without_store(Audience.of(run.pipeline, link), of_store, RUN)
         raise
 
 
@@ -73,9 +72,9 @@ def tell_refusal(given: RecipeAddress | Member, error: Error, link: str | None =
             if (audience := Audience.of_written(member, link)).recipients:
                 try:
                     with StateStore() as store:
-                        _tell_fault(store, audience, error, _RUN)
+                        _tell_fault(store, audience, error, RUN)
                 except Error:
-                    _tell_without_store(audience, error, _RUN)
+                    _tell_without_store(audience, error, RUN)
 
 
 def load_to_run(given: RecipeAddress | Member, *, is_noted: bool = False) -> Pipeline:
@@ -97,10 +96,13 @@ def watch(
     observer: str,
     link: str | None = None,
     last_resort: Callable[[str], str | None] | None = None,
+    *,
+    owns_process: bool = False,
 ) -> None:
     """Looks at each pipeline that has recipients.
 
     `observer` names the caller, and `last_resort` gives the variables that only its host has.
+    A caller that `owns_process` looks from the working directory of each pipeline's last run.
     """
     watched = {it: it for it in members if it.written.get("notify")}
     if not watched:
@@ -124,8 +126,10 @@ def watch(
                 except Error as error:
                     _tell_fault(store, Audience.of_written(member, link), error, observer)
                     continue
-                state = PipelineState(store, pipeline.name, pipeline.scope)
-                _tell(RunContext(pipeline, state), link, observer, schedules_before(finder, listed))
+                here = RunContext(pipeline, PipelineState(store, pipeline.name, pipeline.scope))
+                after = schedules_before(finder, listed)
+                with where_it_ran(here) if owns_process else nullcontext(here) as run:
+                    _tell(run, link, observer, after)
 
 
 def findings(pipeline: Pipeline, *, sends: bool) -> Iterator[Finding]:
@@ -159,7 +163,7 @@ def _tell(run: RunContext, link: str | None, observer: str, after: Sequence[str]
     if not pipeline.recipe.notify:
         return
     # A watcher leaves what a run is doing for that run's one message, unless the run hangs.
-    if observer != _RUN and state.is_running and not state.is_followed:
+    if observer != RUN and state.is_running and not state.is_followed:
         concerns = health(run, after=after).concerns
         if not any(concern.kind == "overdue" for concern in concerns):
             return
@@ -169,7 +173,7 @@ def _tell(run: RunContext, link: str | None, observer: str, after: Sequence[str]
 
     outbox.take_over_from_spare(state, pipeline.recipe.notify)
     # A watcher may lack a URL that the runs have, and would use up that recipient's news.
-    with_changes = observer == _RUN or all(it.url for it in pipeline.recipe.notify)
+    with_changes = observer == RUN or all(it.url for it in pipeline.recipe.notify)
     outbox.post(state, Audience.of(pipeline, link), look, with_changes=with_changes)
 
 
@@ -182,7 +186,7 @@ def _news(
     told: Told,
     now: datetime,
 ) -> News:
-    if observer != _RUN and _may_be_retried(found, now):
+    if observer != RUN and _may_be_retried(found, now):
         return News()
     concerns, scope = found.concerns, run.pipeline.scope
     own = run.pipeline.recipe.orchestration.schedule
@@ -191,7 +195,7 @@ def _news(
         concerns = [it for it in concerns if it.kind != "overdue"]  # Its first run is not due yet.
     # A run does not know the schedules that it comes after, so only a copy ends their delay.
     has_copied = any(step.run_id == run.id for step in found.steps.values())
-    if observer == _RUN and not has_copied and "overdue" in told.states.get(scope, ()):
+    if observer == RUN and not has_copied and "overdue" in told.states.get(scope, ()):
         concerns = [*concerns, Concern("overdue", "", "")]
     return events.of_health(told, recipient.events, scope, concerns, observer, now)
 
@@ -227,7 +231,7 @@ def _tell_fault(
 def _tell_without_store(audience: Audience, error: Error, observer: str) -> None:
     """A watcher waits, since a restart of the database that failed no run is no news."""
     if audience.recipients:
-        patience = timedelta() if observer == _RUN else _RETRIES_LAST
+        patience = timedelta() if observer == RUN else _RETRIES_LAST
         with spare_store() as spare:
             _tell_fault(spare, audience, error, observer, patience)
 

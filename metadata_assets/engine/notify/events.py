@@ -23,6 +23,9 @@ _EVENTS: Mapping[ConcernKind, Event] = {
 _ALARMS = {"failed", "held", "overdue"}
 """The events that last until a recovery."""
 _UNLOADABLE_LASTS = timedelta(days=1)
+"""A watcher that has not seen its fault for this long is taken to be gone."""
+RUN = "run"
+"""The observer that is no watcher."""
 
 
 @dataclass
@@ -58,10 +61,13 @@ def of_health(
         told.states[scope] = states
     was_alarmed = any(state in _EVENTS for state in before)
     if (fault := told.unloadable) and (
-        fault.observer == observer or now - fault.time > _UNLOADABLE_LASTS
+        fault.observer == observer
+        or (fault.observer != RUN and now - fault.time > _UNLOADABLE_LASTS)
     ):
         was_alarmed, told.unloadable = True, None
     begun = [it for it in concerns if _state(it) not in before and _EVENTS[it.kind] in events]
+    if told.unloadable and told.unloadable.observer == RUN:  # It has told of its failed start.
+        begun = [it for it in begun if it.kind != "failed" or it.step]
     if told.unloadable or any(it.kind in ("broken", "failed", "held") for it in concerns):
         begun = [it for it in begun if it.kind != "overdue"]  # That follows from the other.
     is_alarmed = told.unloadable or any(state in _EVENTS for state in states)
