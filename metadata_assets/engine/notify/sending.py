@@ -23,16 +23,22 @@ _MARKUP_START = re.compile(
     r"<(?=\S)|(?<![^\W_])@(?=\S)|@(?=everyone|here|channel|room|\d)|@(?=\S)(?![\w-]+\.\w)",
     re.IGNORECASE,
 )
-_LOGS_WITH_URLS = ("connection", "connectionpool", "poolmanager", "util.retry")
+_LOGS_WITH_URLS = (
+    "apprise",
+    "urllib3.connection",
+    "urllib3.connectionpool",
+    "urllib3.poolmanager",
+    "urllib3.util.retry",
+)
 _ZERO_WIDTH_SPACE = "\u200b"
 
 
 def service_for(recipient: Recipient) -> "Apprise":
     from apprise import Apprise, AppriseAsset  # Slow to import, and most runs send nothing.
 
-    logging.getLogger("apprise").propagate = False  # Its log may quote the URL.
+    logging.getLogger("apprise").propagate = False  # We report its faults ourselves.
     for name in _LOGS_WITH_URLS:
-        logging.getLogger(f"urllib3.{name}").addFilter(_masking(recipient.url))
+        logging.getLogger(name).addFilter(_masking(recipient.url))
     asset = AppriseAsset(
         app_id="metadata-assets",
         app_desc="metadata-assets",
