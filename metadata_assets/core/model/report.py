@@ -61,6 +61,8 @@ class Problem:
     examples: tuple[str, ...] = ()
     is_confined: bool = False
     """It concerns only what `Report.spared` covers, so the rest of the listing is whole."""
+    is_news: bool = False
+    """It tells of a change at the source, and of no fault in the run."""
 
     @property
     def message(self) -> str:
