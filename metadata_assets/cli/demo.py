@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from metadata_assets.cli import output, report
+from metadata_assets.cli import output, report, summary
 from metadata_assets.cli.options import Env, Verbose
 
 Host = Annotated[str, typer.Option(metavar="ADDRESS", help="Where Dagster listens.")]
@@ -19,14 +19,19 @@ def demo(
     port: Port = 3000,
     verbose: Verbose = False,
 ) -> None:
-    """Copy a sample DataHub into the local catalog. It needs no server."""
+    """Tour a copy, Flink lineage, a dropped column and an undo. It needs no server."""
     from metadata_assets import demo
 
     with demo.set_up() as prepared:
-        for title, pipeline, result in demo.run_recipes(prepared):
-            output.say(f"\n{title}", "cyan")
-            report.show(report.of_run(result, pipeline, verbose, next_steps=False))
-            if result.outcome != "succeeded":
+        for number, (title, pipeline, run) in enumerate(demo.tour(prepared), 1):
+            output.say(f"{number}. {title}", "cyan")
+            result = run(pipeline)
+            has_failed = result.outcome != "succeeded"
+            if verbose or has_failed:
+                report.show(report.of_run(result, pipeline, verbose, next_steps=False))
+            else:
+                report.show(summary.in_brief(result, pipeline))
+            if has_failed:
                 raise typer.Exit(1)
         output.say(f"\n{demo.next_steps(prepared, with_ui=with_ui)}")
         if with_ui:

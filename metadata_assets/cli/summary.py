@@ -116,6 +116,13 @@ def of_run(
     yield Line(" ".join(sentences), colour_of(report.outcome))
 
 
+def in_brief(report: "RunReport", pipeline: "Pipeline") -> Iterable[Line]:
+    """Says only what a successful run read, restored or proved."""
+    if report.kind == "undo":
+        return _undone(report, pipeline)
+    return [Line(verdict, "green") for verdict in verdicts(report)] or _read(report, pipeline)
+
+
 def changed(report: "RunReport") -> Iterator[Line]:
     if changes := report.changes:
         yield Line(f"Changes: {changes.sentence}.", "yellow" if changes.breaking else None)

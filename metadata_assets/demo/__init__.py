@@ -1,13 +1,14 @@
-"""A tour that needs no server: a sample DataHub is copied into the local catalog."""
+"""A tour that needs no server: a copy, Flink's lineage, a dropped column and its undo."""
 
 import os
 import shlex
 import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import yaml
 
@@ -16,8 +17,19 @@ from metadata_assets.core.home import home
 from metadata_assets.core.model.aspects import Json
 from metadata_assets.core.model.results import RunReport
 from metadata_assets.demo import flink, kafka, sample, shop
+from metadata_assets.engine.changes import undo
+from metadata_assets.engine.context import opened
+from metadata_assets.engine.run import Run
 from metadata_assets.orchestration.launch import materialize, verify
 from metadata_assets.recipe.loader import Pipeline, load
+
+
+class Stage(NamedTuple):
+    """One run of the tour."""
+
+    title: str
+    pipeline: Pipeline
+    run: Callable[[Pipeline], RunReport]
 
 
 @dataclass(frozen=True)
@@ -26,12 +38,16 @@ class Demo:
 
     folder: Path
     recipe_paths: dict[str, Path]
-    """The recipes to run, by title."""
+    """The recipes' files, by their names without `demo_`."""
     kafka_connection: Json = field(default_factory=dict)
 
     @property
     def database(self) -> Path:
         return self.folder / "datahub.sqlite"
+
+    @property
+    def orders(self) -> Path:
+        return self.folder / "orders.json"
 
     @property
     def recipes(self) -> Path:
@@ -41,10 +57,10 @@ class Demo:
     def catalog(self) -> Path:
         return self.folder / "catalog.duckdb"
 
-    def add(self, title: str, name: str, source: str, config: Json, orchestration: Json) -> None:
+    def add(self, name: str, source: str, config: Json, orchestration: Json) -> None:
         recipe = {"source": {"type": source, "config": config}, "orchestration": orchestration}
         sink = {"type": "datahub-lite", "config": {"config": {"file": str(self.catalog)}}}
-        path = self.recipe_paths[title] = self.recipes / f"{name}.yml"
+        path = self.recipe_paths[name] = self.recipes / f"demo_{name}.yml"
         path.write_text(yaml.safe_dump(recipe | {"sink": sink}, sort_keys=False))
 
 
@@ -55,6 +71,7 @@ def set_up() -> Iterator[Demo]:
     shutil.rmtree(demo.folder, ignore_errors=True)
     private.make_folder(demo.recipes)
     first_day = sample.write_table(demo.database)
+    sample.write_orders(demo.orders)
     with ExitStack() as servers:
         demo.kafka_connection.update(servers.enter_context(kafka.cluster()))
         copy = {
@@ -65,24 +82,33 @@ def set_up() -> Iterator[Demo]:
             "structured_properties_template_cache_invalidation_interval": 0,
         }
         schedule = {"schedule": "*/10 * * * *", "history_start": first_day}
-        demo.add("Copy a sample DataHub into the catalog", "demo_copy", "datahub", copy, schedule)
+        demo.add("copy", "datahub", copy, schedule)
         jobs = {"connection": servers.enter_context(flink.cluster()), "jobs": flink.SETTINGS}
         sensor = {"sensor_interval_seconds": 10}
-        title = "Trace a Flink cluster's jobs down to columns"
-        demo.add(title, "demo_flink", "flink", jobs, sensor)
+        demo.add("flink", "flink", jobs, sensor)
+        demo.add("orders", "file", {"path": str(demo.orders)}, {})
         yield demo
 
 
-def run_recipes(demo: Demo) -> Iterator[tuple[str, Pipeline, RunReport]]:
-    for title, recipe in demo.recipe_paths.items():
-        pipeline = load(recipe)
-        yield title, pipeline, materialize(pipeline)
-        if recipe.stem == "demo_copy":  # Before other sources add to the catalog.
-            sample.delete_entity(demo.database, shop.SCRATCH_TABLE)
-            kafka.announce_deletion(demo.kafka_connection, shop.SCRATCH_TABLE)
-            title = "Delete shop.tmp_export at the source, and carry that over"
-            yield title, pipeline, materialize(pipeline)
-            yield "Prove that the copy equals the source", pipeline, verify(pipeline)
+def tour(demo: Demo) -> Iterator[Stage]:
+    """Yields the stages in order. Each must have run before the next is asked for."""
+    copy, jobs, orders = (load(demo.recipe_paths[name]) for name in ("copy", "flink", "orders"))
+    yield Stage("Copy a sample DataHub into the catalog", copy, materialize)
+    sample.delete_entity(demo.database, shop.SCRATCH_TABLE)
+    kafka.announce_deletion(demo.kafka_connection, shop.SCRATCH_TABLE)
+    yield Stage("Delete shop.tmp_export at the source, and carry that over", copy, materialize)
+    # The proof comes before other sources add to the catalog.
+    yield Stage("Prove that the copy equals the source", copy, verify)
+    yield Stage("Trace a Flink cluster's jobs down to columns", jobs, materialize)
+    sample.write_orders(demo.orders, without="amount")
+    yield Stage("Drop the column shop.orders.amount, and see what that breaks", orders, materialize)
+    sample.write_orders(demo.orders)
+    yield Stage("Take that run back", orders, _undo_last_run)
+
+
+def _undo_last_run(pipeline: Pipeline) -> RunReport:
+    with opened(pipeline) as context:
+        return Run.undo(context, undo.undoable_runs(context)[0]).execute_all()
 
 
 def next_steps(demo: Demo, *, with_ui: bool) -> str:

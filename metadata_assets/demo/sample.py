@@ -14,6 +14,7 @@ from metadata_assets.core.model.proposal import Key
 from metadata_assets.demo import shop
 
 DAYS = 365
+_SEED = 7
 
 _SCHEMA = """
 CREATE TABLE metadata_aspect_v2 (
@@ -40,10 +41,33 @@ def delete_entity(path: Path, urn: str) -> None:
         db.execute("DELETE FROM metadata_aspect_v2 WHERE urn = ?", [urn])
 
 
+def write_orders(path: Path, *, without: str | None = None) -> None:
+    """Writes the newest schema of shop.orders as a metadata file, less the column `without`.
+
+    Each column has a line of its own, so that the tutorial's reader can delete one.
+    """
+    writes = shop.writes(random.Random(_SEED), DAYS)
+    *_, schema = (
+        aspects["schemaMetadata"]
+        for _, urn, aspects in writes
+        if urn == shop.ORDERS and "schemaMetadata" in aspects
+    )
+    columns = [json.dumps(field) for field in schema["fields"] if field["fieldPath"] != without]
+    record = {
+        "entityType": "dataset",
+        "entityUrn": shop.ORDERS,
+        "changeType": "UPSERT",
+        "aspectName": "schemaMetadata",
+        "aspect": {"json": schema | {"fields": ["COLUMNS"]}},
+    }
+    text = json.dumps([record], indent=1).replace('"COLUMNS"', ",\n     ".join(columns))
+    path.write_text(f"{text}\n")
+
+
 def _rows(start: datetime) -> Iterator[tuple[object, ...]]:
     """Yields rows as a server stores them: the newest is version 0, and older ones count from 1."""
     versions: defaultdict[Key, list[tuple[int, Json]]] = defaultdict(list)
-    for day, urn, aspects in shop.writes(random.Random(7), DAYS):
+    for day, urn, aspects in shop.writes(random.Random(_SEED), DAYS):
         for aspect, value in aspects.items():
             versions[urn, aspect].append((day, value))
     for (urn, aspect), history in versions.items():

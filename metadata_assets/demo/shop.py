@@ -64,6 +64,8 @@ _TYPES = {
 }
 SCRATCH_TABLE = urn.dataset("mysql", "shop.tmp_export")
 """The table that the demo deletes at the source, after the first copy."""
+ORDERS = urn.dataset("mysql", "shop.orders")
+"""The table from which the demo and the tutorial drop a column."""
 _RETENTION = "urn:li:structuredProperty:shop.retention_days"
 
 
@@ -127,7 +129,8 @@ def _warehouse(
     team, staged_name = TABLES[name].team, f"analytics.staging.stg_{name}"
     staged = urn.dataset("snowflake", staged_name)
     aspects = _dataset("snowflake", staged_name, f"A nightly copy of shop.{name}.", columns, team)
-    yield 3, staged, aspects | {"upstreamLineage": _lineage(table, staged, columns)}
+    copied = {column: column for column in columns}
+    yield 3, staged, aspects | {"upstreamLineage": _lineage(table, staged, copied)}
     key, dashboard_inputs = next(iter(columns)), []
     for region in _REGIONS:
         for grain in _GRAINS:
@@ -138,7 +141,10 @@ def _warehouse(
             yield day, mart, _dataset("snowflake", mart_name, about, mart_columns, team)
             if region == _REGIONS[0]:
                 dashboard_inputs.append({"destinationUrn": mart})
-                yield day, mart, {"upstreamLineage": _lineage(staged, mart, {key: "bigint"})}
+                origins = {key: key}
+                if grain == "daily" and "amount" in columns:
+                    origins["total"] = "amount"
+                yield day, mart, {"upstreamLineage": _lineage(staged, mart, origins)}
             elif random.random() < 0.05:
                 yield day + 25, mart, {"status": {"removed": True}}
     stamps = {"created": audit_stamp(), "lastModified": audit_stamp()}
@@ -183,16 +189,17 @@ def _schema(platform: str, name: str, columns: dict[str, str]) -> Json:
     }
 
 
-def _lineage(upstream: str, downstream: str, columns: dict[str, str]) -> Json:
+def _lineage(upstream: str, downstream: str, origins: dict[str, str]) -> Json:
+    """`origins` gives, for each downstream column, the upstream one that it is made from."""
     return {
         "upstreams": [{"dataset": upstream, "type": "TRANSFORMED", "auditStamp": audit_stamp()}],
         "fineGrainedLineages": [
             {
                 "upstreamType": "FIELD_SET",
-                "upstreams": [urn.schema_field(upstream, column)],
+                "upstreams": [urn.schema_field(upstream, origin)],
                 "downstreamType": "FIELD",
                 "downstreams": [urn.schema_field(downstream, column)],
             }
-            for column in columns
+            for column, origin in origins.items()
         ],
     }
