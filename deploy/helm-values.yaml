@@ -1,4 +1,4 @@
-# Values for Dagster's own Helm chart: each run gets a pod. See docs/guides/deployment.md.
+# Values for Dagster's own Helm chart: each run gets a pod. See docs/reference/deployment.md.
 dagster-user-deployments:
   deployments:
     - name: metadata-assets

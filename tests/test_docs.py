@@ -5,6 +5,7 @@ import importlib
 import json
 import re
 import shlex
+import subprocess
 from functools import cache
 from itertools import pairwise
 
@@ -19,7 +20,7 @@ from metadata_assets.recipe.schema import Recipe
 from metadata_assets.sources import SOURCES
 from scripts import reference
 from tests.support.pages import FENCED, ROOT, blocks
-from tests.support.pipeline import cli, deliver, invoke, lite, rest, source, write_recipe
+from tests.support.pipeline import COMMAND, deliver, invoke, lite, rest, source, write_recipe
 from tests.support.table import dataset
 
 DOCS = ROOT / "docs"
@@ -344,23 +345,51 @@ def test_the_example_of_the_catalog_runs(table, tmp_path, monkeypatch):
     assert urn in (tmp_path / "shop.json").read_text()
 
 
+def tutorial_steps():
+    """Each command with the lines shown under it. A YAML block names its file in its first line."""
+    for _, language, text in FENCED.findall((DOCS / "start/tutorial.md").read_text()):
+        if language == "console":
+            for step in re.split(r"(?m)^\$ ", text)[1:]:
+                command, *shown = step.splitlines()
+                yield command, shown
+        elif language == "sh":
+            # The commands that stay up are tested in tests/cli/test_signals.py.
+            yield from ((line, []) for line in text.splitlines() if "on port" not in line)
+        else:
+            yield f"printf %s {shlex.quote(text)} > {text.split()[1]}", []
+
+
 @pytest.mark.slow
-def test_the_tutorial_runs_and_prints_its_counts(tmp_path):
-    doc = DOCS / "start/tutorial.md"
-    recipe, transformer = blocks(doc, "yaml")
-    (tmp_path / "first.yml").write_text(recipe)
-    printed = ""
-    for step in re.split(r"(?m)^\$ ", "".join(blocks(doc, "console")))[1:]:
-        command, *shown = step.splitlines()
-        arguments = shlex.split(command)[1:]  # `make demo` is `metadata-assets demo`.
-        if arguments[:2] == ["state", "reset"]:
-            (tmp_path / "first.yml").write_text(recipe + transformer)
-        elif arguments[0] == "undo":
-            arguments[2] = printed.split()[-1]
-        result = cli(*arguments, cwd=tmp_path)
-        assert result.returncode == 0, result.stderr
-        printed = result.stdout
-        assert not [line for line in shown if "..." not in line and line not in printed]
+def test_the_tutorial_runs_and_prints_what_it_shows(tmp_path):
+    (tmp_path / ".venv/bin").mkdir(parents=True)
+    program = f'metadata-assets() {{ {shlex.join(COMMAND)} "$@"; }}'
+    (tmp_path / ".venv/bin/activate").write_text(program)
+    make = f'make() {{ METADATA_ASSETS_HOME=$PWD/.demo {shlex.join(COMMAND)} "$@"; }}'
+    steps, script = list(tutorial_steps()), ["set -e", make]
+    printed = [tmp_path / f"step-{number}.txt" for number in range(len(steps))]
+    folder = shlex.quote(str(tmp_path))
+    last_id = f"$(cat {folder}/step-* | grep 'To take this run back' | awk '{{print $NF}}')"
+    for (command, _), file in zip(steps, printed, strict=True):
+        typed = command.replace("a6392fe8", last_id)
+        script.append(f"{{ {typed}; }} > {shlex.quote(str(file))} 2>&1")
+    result = subprocess.run(["bash", "-c", "\n".join(script)], cwd=tmp_path, check=False)
+    outputs = [file.read_text() for file in printed if file.exists()]
+    assert result.returncode == 0, outputs[-1]
+    for (command, shown), output in zip(steps, outputs, strict=True):
+        lines = iter(output.splitlines())  # The lines must come in the order shown.
+        for expected in (line for line in shown if line != "..."):
+            pattern = ".*".join(map(re.escape, expected.split("...")))
+            assert any(re.fullmatch(pattern, line) for line in lines), (command, expected, output)
+
+
+def test_the_readmes_project_loads(tmp_path):
+    [project] = blocks(ROOT / "README.md", "yml")
+    (tmp_path / "metadata-assets.yml").write_text(project)
+    (tmp_path / ".env").write_text("SLACK_URL=json://127.0.0.1:1\n")
+    for name in ("snowflake", "dbt"):
+        write_recipe(tmp_path, source("file", path="absent.json"), {"type": "console"}, name)
+    assert load(tmp_path / "snowflake.yml").recipe.orchestration.schedule == "0 5 * * *"
+    assert load(tmp_path / "dbt.yml").recipe.notify
 
 
 # Links

@@ -1,6 +1,7 @@
 import json
 import os
 import pty
+import re
 import signal
 import subprocess
 import sys
@@ -152,15 +153,20 @@ def test_help_imports_nothing_heavy():
     assert not {"dagster", "duckdb", "pandas", "pydantic", "sqlalchemy"} & set(loaded)
 
 
-def test_the_demo_ends_verified(tmp_path):
+def test_the_demo_tells_its_story_in_a_screenful(tmp_path):
     result = invoke("demo")
     assert result.returncode == 0
-    assert result.stderr == "Warning: Breaking changes: 1.\n  `shop.tmp_export` gone (table)\n"
-    assert "The target is equal to the source. Succeeded" in result.stdout
+    nothing, gone, dropped = result.stderr.split("Warning: Breaking changes: 1.\n")
+    assert (nothing, gone) == ("", "  `shop.tmp_export` gone (table)\n")
+    assert dropped.startswith("  `shop.orders.amount` dropped\n")
+    assert "reaches the job `publish-orders`" in dropped
+    assert "The target is equal to the source.\n" in result.stdout
     assert "Read 2 Flink jobs.\nTraced 3 inputs, 2 outputs and 7 column links.\n" in result.stdout
     assert "Read 2,528 aspects and 1,080 timeseries values." in result.stdout
-    assert result.stdout.count("\n") < 30
+    assert (result.stdout + result.stderr).count("\n") < 30
     catalog = tmp_path / ".metadata-assets" / "demo" / "catalog.duckdb"
     assert "shop.orders" in invoke("catalog", "search", "orders", "--file", catalog).stdout
+    history = invoke("catalog", "history", "shop.orders", "--column", "amount", "--file", catalog)
+    assert re.findall(r"(\w+) fields", history.stdout) == ["added", "removed", "added"]
     assert "Read 1 deletion of an entity." in result.stdout
     assert "shop.tmp_export" not in invoke("catalog", "search", "export", "--file", catalog).stdout
