@@ -379,6 +379,7 @@ def test_the_tutorial_runs_and_prints_what_it_shows(tmp_path):
         lines = iter(output.splitlines())  # The lines must come in the order shown.
         for expected in (line for line in shown if line != "..."):
             pattern = ".*".join(map(re.escape, expected.split("...")))
+            pattern = pattern.replace("a6392fe8", "[0-9a-f]{8}")  # Each run has its own id.
             assert any(re.fullmatch(pattern, line) for line in lines), (command, expected, output)
 
 

@@ -26,6 +26,8 @@ _OFFLINE = {"autoinstall_known_extensions": False, "autoload_known_extensions": 
 _PORTABLE = {"storage_compatibility_version": "v1.0.0"}
 _OFFICIAL_INDEX = "aspect_idx"
 
+_ids = dict[Path, tuple[tuple[int, int, int], str | None]]()
+
 
 @dataclass(frozen=True)
 class CatalogFile:
@@ -58,11 +60,21 @@ class CatalogFile:
             duckdb.connect(config={**self.options, **_OFFLINE}).close()
 
     def stored_id(self) -> str | None:
-        """Returns the random id that tells this catalog from an earlier one at the same path."""
+        """Returns the random id that tells this catalog from an earlier one at the same path.
+
+        A run asks often, and opening takes 20 ms, so it is read again only if the file changed.
+        """
         if not self.exists:
             return None
-        with self.catalog_errors(), self._locked(), self._connect(read_only=True) as db:
-            return _settings(db).get("id")
+        with self.catalog_errors():
+            stat = self.path.stat()
+            version = (stat.st_ino, stat.st_size, stat.st_ctime_ns)
+            seen, found = _ids.get(self.path, (None, None))
+            if seen != version or not found:
+                with self._locked(), self._connect(read_only=True) as db:
+                    found = _settings(db).get("id")
+                _ids[self.path] = version, found
+        return found
 
     @contextlib.contextmanager
     def reading(self) -> Iterator[Connection]:

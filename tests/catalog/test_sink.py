@@ -49,6 +49,12 @@ def test_a_catalog_made_anew_is_another_target(shelf):
     assert SINK.identity(shelf.config) != first
 
 
+def test_an_unchanged_catalog_is_not_opened_again_for_its_identity(shelf, monkeypatch):
+    first = SINK.identity(shelf.config)
+    monkeypatch.delattr("duckdb.connect")
+    assert SINK.identity(shelf.config) == first
+
+
 def test_check_changes_nothing_and_finds_what_would_stop_a_run(shelf, tmp_path):
     def check(path, **options):
         [finding] = SINK.check(LiteConfig(config={"file": str(path), "options": options}))

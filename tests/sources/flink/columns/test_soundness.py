@@ -132,7 +132,7 @@ def window_join(select):
             "size=[1 min])], select=[id, start('w$) AS window_start, end('w$) AS window_end])"
         )
         chain = scan_of(path).replace("[1]", f"[{number}]")
-        return {"id": path, "description": f"{chain} -> {aggregate}"}
+        return {"id": f"{number:032x}", "description": f"{chain} -> {aggregate}"}
 
     window = "TUMBLE(win_start=[window_start], win_end=[window_end], size=[1 min])"
     join = (
@@ -142,8 +142,9 @@ def window_join(select):
     )
     entry = job("insert-into_hub.db.b", join, f"[8]:Calc(select=[{select}])", WRITER)
     nodes = entry["job"]["plan"]["nodes"]
-    nodes[0]["inputs"] = [{"id": "hub.db.a"}, {"id": "hub.db.c"}]
-    nodes += [side(1, "hub.db.a"), side(4, "hub.db.c")]
+    sides = [side(1, "hub.db.a"), side(4, "hub.db.c")]
+    nodes[0]["inputs"] = [{"id": it["id"]} for it in sides]
+    nodes += sides
     with cluster(entry) as flink:
         return Scanned(flink.connection)
 
