@@ -21,6 +21,8 @@ from tests.support.table import START
 from tests.support.verifying import LIVE, add_datasets, delete_row, found, verified
 from tests.transformers.chain import step
 
+pytestmark = pytest.mark.slow
+
 A, B = dataset("a"), dataset("b")
 MODEL = A.replace("mysql", "dbt")
 DOMAIN, TERM = "urn:li:domain:d", "urn:li:glossaryTerm:t"

@@ -15,6 +15,8 @@ from tests.catalog.shelf import carried, change, reads, removed, schema, table
 from tests.catalog.site import links_in, served, text_of
 from tests.support.pipeline import invoke
 
+pytestmark = pytest.mark.slow
+
 A, B, C, D = map(table, "abcd")
 BOARD, WALL = "urn:li:dashboard:(looker,board)", "urn:li:dashboard:(looker,wall)"
 MAY = "may depend"
@@ -212,7 +214,6 @@ def test_a_column_may_be_one_that_was_dropped_but_not_a_mistyped_one(shelf):
             shelf.impact(A, column=slip)
 
 
-@pytest.mark.slow
 def test_the_table_the_json_the_csv_and_python_give_one_list(shop):
     def printed(*options):
         done = invoke("catalog", "impact", s.ORDERS, "--column", "amount", *options)
@@ -252,7 +253,6 @@ def test_no_formula_begins_where_a_spreadsheet_splits_at_semicolons(shelf):
     assert row["name"] == "a;'=1;'\"@2;' -3;b-c"
 
 
-@pytest.mark.slow
 def test_a_long_list_is_cut_on_the_page_and_whole_in_its_csv_and_in_the_command(shelf):
     shelf.put(*(reads(table(f"表{n}"), A) for n in range(model.LIMIT + 1)))
     with served(shelf) as get:

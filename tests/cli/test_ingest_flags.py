@@ -11,6 +11,8 @@ from metadata_assets.recipe.loader import load
 from tests.support.pipeline import deliver, invoke, rest, source, write_recipe
 from tests.support.table import dataset
 
+pytestmark = pytest.mark.slow
+
 STATEFUL = {"stateful_ingestion": {"enabled": True}}
 
 

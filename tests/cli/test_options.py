@@ -8,6 +8,8 @@ from scripts import reference
 from tests.support.pipeline import invoke, letters
 from tests.support.table import dataset
 
+pytestmark = pytest.mark.slow
+
 
 def test_the_recipe_option_joins_other_short_options(table, gms, copy_recipe):
     table.fill(3)

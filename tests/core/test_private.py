@@ -15,6 +15,8 @@ from metadata_assets.core.home import home
 from metadata_assets.recipe.loader import load
 from tests.support.pipeline import invoke, lite, rest, source, write_recipe
 
+pytestmark = pytest.mark.slow
+
 URN = "urn:li:dataset:(urn:li:dataPlatform:mysql,shop.orders,PROD)"
 
 
@@ -81,7 +83,6 @@ def test_an_inline_key_has_one_copy_and_a_killed_runs_is_cleared(tmp_path, recor
     assert not left.parent.exists()
 
 
-@pytest.mark.slow
 def test_a_secret_in_an_address_stays_out_of_reports_and_dagster(tmp_path, monkeypatch):
     monkeypatch.setenv("FEED_TOKEN", "planted1")
     monkeypatch.setenv("OUT", str(tmp_path / "out"))

@@ -23,6 +23,8 @@ from tests.support.pipeline import deliver, invoke, lite, rest, source, write_re
 from tests.support.status import status
 from tests.support.table import dataset
 
+pytestmark = pytest.mark.slow
+
 DAY, MINUTE = timedelta(days=1), timedelta(minutes=1)
 
 
@@ -233,7 +235,6 @@ def test_relative_paths_are_judged_where_the_recipe_ran(tmp_path, gms, monkeypat
     assert status(recipe)["outcome"] == "succeeded"
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("host", "lacking"), [("cli", "GMS"), ("cli", "NAME"), ("job", "GMS")])
 def test_a_run_that_cannot_load_its_recipe_has_failed(tmp_path, gms, monkeypatch, host, lacking):
     (tmp_path / "in.json").write_text("[]")

@@ -10,7 +10,7 @@ from tests.support.mirror import dataset_key
 from tests.support.pipeline import deliver, invoke, letters, lite, rest, source, write_recipe
 from tests.support.table import START, dataset
 
-pytestmark = pytest.mark.usefixtures("no_ingestion_page")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_ingestion_page")]
 
 
 def respelt(gms, host="localhost"):

@@ -29,6 +29,8 @@ from tests.support.jobs import execute, retries
 from tests.support.pipeline import COMMAND, deliver, invoke
 from tests.support.project import write
 
+pytestmark = pytest.mark.slow
+
 ORDERS = dataset("orders")
 TABLES = [dataset(n) for n in range(8)]
 OWNERS = {"owners": ["team:data", "ops@example.com"]}
@@ -108,7 +110,6 @@ def test_each_recipient_gets_its_events(scan, webhook):
         assert "7 tables gone" in body and "Link: http://127.0.0.1/wiki" in body
 
 
-@pytest.mark.slow
 def test_a_message_that_cannot_be_sent_fails_no_run_and_goes_with_the_next(scan, webhook, tmp_path):
     deliver(scan.recipe)
     webhook.status = 500
@@ -154,7 +155,6 @@ def store_is_down(monkeypatch):
     return is_down
 
 
-@pytest.mark.slow
 def test_an_outage_of_the_state_store_is_told_once_and_so_is_its_end(scan, postgres, monkeypatch):
     url = sa.make_url(postgres.create_database().url)
     up, down = (it.render_as_string(False) for it in (url, url.set(port=free_port())))
@@ -207,7 +207,6 @@ def test_a_wrong_entry_of_a_project_silences_no_watcher_and_no_run(scan, webhook
     assert title == "scan failed" and "gone.yml" in body
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("host", ["dagster", "follow"])
 def test_each_host_tells_of_a_variable_that_its_run_lacks(copy_recipe, webhook, host):
     recipe = copy_recipe({"token": "${NOWHERE}"}, {"notify": [{"to": webhook.url}]})
@@ -216,7 +215,6 @@ def test_each_host_tells_of_a_variable_that_its_run_lacks(copy_recipe, webhook, 
     assert title == "copy failed" and "NOWHERE is not set" in body
 
 
-@pytest.mark.slow
 def test_strict_warnings_fail_no_run_for_what_the_source_dropped(scan, webhook):
     scan.offer(*TABLES, (TABLES[0], "schemaMetadata", schema(a="int", b="int")))
     deliver(scan.recipe)
@@ -348,7 +346,6 @@ def test_a_watcher_that_lacks_a_url_leaves_the_breaking_changes(scan, webhook, m
     assert webhook.titles() == ["scan made breaking changes"]
 
 
-@pytest.mark.slow
 def test_a_run_that_lacks_a_variable_is_not_told_again_by_a_watcher(scan, webhook, monkeypatch):
     scan.configure(notify=[{"to": webhook.url}], run_id="${NOT_IN_CRON}")
     assert invoke("run", scan.recipe).returncode == 2
@@ -394,7 +391,6 @@ def test_check_tries_each_url_and_sends_only_when_asked(scan, webhook):
         assert result.returncode == code and TOKEN not in result.stdout + result.stderr
 
 
-@pytest.mark.slow
 def test_a_kill_is_told_by_the_sensor_or_by_status(tmp_path, gms, webhook, monkeypatch):
     setup = Setup(tmp_path, gms)
     setup.configure(notify=[{"to": "${HOOK}"}])
@@ -415,7 +411,6 @@ def test_a_kill_is_told_by_the_sensor_or_by_status(tmp_path, gms, webhook, monke
     assert watch(setup.recipe).returncode == 1 and webhook.take() == []
 
 
-@pytest.mark.slow
 def test_dagsters_daemon_runs_the_sensor(tmp_path, gms, webhook):
     setup = Setup(tmp_path, gms)
     setup.configure(notify=[{"to": webhook.url}])
@@ -428,7 +423,6 @@ def test_dagsters_daemon_runs_the_sensor(tmp_path, gms, webhook):
     assert title == "copy failed" and "It was stopped" in body and f"Link: {ui.url}" in body
 
 
-@pytest.mark.slow
 def test_dagster_tells_of_an_outage_only_after_its_last_retry(scan, webhook, gms, monkeypatch):
     monkeypatch.setattr("metadata_assets.orchestration.execution.RETRY_DELAY_SECONDS", 0)
     monkeypatch.setenv("METADATA_ASSETS_UI_URL", "http://127.0.0.1:3000")

@@ -1,7 +1,10 @@
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from metadata_assets.core.model import urn
+
+pytestmark = pytest.mark.slow
 
 PIECES = ["urn:li:", "dataset:", "schemaField:", "dataPlatform:", "PROD", *"(),: aé\0\ud800"]
 

@@ -18,6 +18,8 @@ from tests.support.changing import (
 from tests.support.pipeline import deliver, invoke, source, write_recipe
 from tests.support.table import status
 
+pytestmark = pytest.mark.slow
+
 A, B, C = map(dataset, "abc")
 LIVE = {"removed": False}
 

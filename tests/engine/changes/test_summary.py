@@ -18,6 +18,8 @@ from tests.support.lineage import DASHBOARD, dashboard_on, derived
 from tests.support.pipeline import deliver, invoke
 from tests.support.status import status
 
+pytestmark = pytest.mark.slow
+
 ORDERS, VIEW, OLD, NEW = map(dataset, ("orders", "view", "old", "new"))
 WIDE = (ORDERS, "schemaMetadata", schema(id="int", discount="int", total="DECIMAL(9, 2)"))
 NARROW = (ORDERS, "schemaMetadata", schema(id="int", total="decimal(9,2)"))
@@ -49,7 +51,6 @@ def scan(server, monkeypatch):
     return scanning.Scan(server)
 
 
-@pytest.mark.slow
 def test_one_summary_serves_the_plan_the_terminal_the_report_and_changes(either, tmp_path):
     either.run(WIDE, (OLD, "status", scanning.LIVE), *dashboard_on(ORDERS, "discount"))
     retyped = (ORDERS, "schemaMetadata", schema(id="text", total="decimal(9,2)", note="text"))
@@ -261,7 +262,6 @@ def test_a_quarter_fewer_entities_ask_for_attention_for_a_day(scan, removes, tim
     assert not status(scan.recipe)["concerns"]
 
 
-@pytest.mark.slow
 def test_dagster_shows_the_summary_and_both_checks(scan):
     scan.offer(ORDERS, OLD, WIDE)
     assert checks(execute(scan.recipe, "scan_run")).items() >= {

@@ -8,6 +8,8 @@ from tests.support.pipeline import deliver, invoke, letters
 from tests.support.records import add_tag, remove_tag, statuses, step_of, tags
 from tests.support.table import START, dataset, status
 
+pytestmark = pytest.mark.slow
+
 DELETION = Proposal(dataset(0), "datasetKey", change_type="DELETE")
 
 
@@ -62,7 +64,6 @@ def test_refused_versions_of_a_history_are_reported(table, gms, copy_recipe):
     assert gms.history(dataset(0), "status") == [status(1), status(4), status(5)]
 
 
-@pytest.mark.slow
 @pytest.mark.usefixtures("no_ingestion_page")
 def test_older_letters_take_turns_and_a_mended_one_gets_its_turn(table, gms, copy_recipe):
     table.fill(13)
@@ -78,7 +79,6 @@ def test_older_letters_take_turns_and_a_mended_one_gets_its_turn(table, gms, cop
     assert tried == bad
 
 
-@pytest.mark.slow
 def test_reasons_that_differ_only_in_their_urn_are_one(table, gms, copy_recipe):
     table.fill(68)
     for n in range(67):
@@ -90,7 +90,6 @@ def test_reasons_that_differ_only_in_their_urn_are_one(table, gms, copy_recipe):
     assert "67" in invoke("dead-letters", "drop", recipe, "--reason", "Invalid <urn>").stdout
 
 
-@pytest.mark.slow
 def test_many_reasons_are_counted_rightly(table, gms, copy_recipe):
     table.fill(26)
     for n, letter in enumerate("abcdefghijklmnopqrstuvwxy"):
@@ -99,7 +98,6 @@ def test_many_reasons_are_counted_rightly(table, gms, copy_recipe):
     assert (len(reasons), reasons["16 other reasons"]) == (10, 16)
 
 
-@pytest.mark.slow
 def test_an_outage_that_begins_midway_blames_no_record(table, gms, copy_recipe):
     table.fill(600)
     recipe = copy_recipe({"max_threads": 1}, commit_state_interval=50)
@@ -111,7 +109,6 @@ def test_an_outage_that_begins_midway_blames_no_record(table, gms, copy_recipe):
     assert gms.aspects == table.current
 
 
-@pytest.mark.slow
 def test_a_stretch_of_records_that_each_cause_a_500_is_no_outage(table, gms, copy_recipe):
     table.fill(400)
     bad = {dataset(n) for n in range(250) if n != 30}
@@ -120,7 +117,6 @@ def test_a_stretch_of_records_that_each_cause_a_500_is_no_outage(table, gms, cop
     assert {letter["urn"] for letter in letters(recipe)} == bad
 
 
-@pytest.mark.slow
 @pytest.mark.usefixtures("no_ingestion_page")
 def test_a_record_past_the_size_limit_is_refused_unsent(gms, file_recipe):
     huge = Proposal.of(dataset("huge"), "datasetProperties", {"name": "x" * MAX_RECORD_BYTES})

@@ -21,7 +21,7 @@ from tests.support.mirror import dataset_key
 from tests.support.pipeline import deliver, invoke, rest, source, write_recipe
 from tests.support.table import START, AspectTable, dataset, status
 
-pytestmark = pytest.mark.usefixtures("no_ingestion_page")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_ingestion_page")]
 
 DELETION = Proposal(dataset(0), "datasetKey", change_type="DELETE")
 

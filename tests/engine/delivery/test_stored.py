@@ -16,7 +16,7 @@ from tests.support.pipeline import deliver, invoke, letters, rest, source, write
 from tests.support.records import statuses, step_of, tags
 from tests.support.table import START, dataset, definition, status
 
-pytestmark = pytest.mark.usefixtures("no_ingestion_page")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_ingestion_page")]
 
 KEY = (dataset(0), "status")
 DELETION = Proposal(dataset(0), "datasetKey", change_type="DELETE")

@@ -11,6 +11,8 @@ from tests.services.topics import dataset, profile, until
 from tests.support.pipeline import deliver, invoke, letters, rest, source, write_recipe
 from tests.support.table import definition
 
+pytestmark = pytest.mark.slow
+
 PROPERTY = "urn:li:structuredProperty:tier"
 TYPES = ["corpuser", "dataHubSecret", "dataset", "tag"]
 DATASETS = sorted(dataset(number) for number in range(12))
@@ -111,7 +113,6 @@ def test_an_interrupted_run_goes_on_where_it_stopped(recipe, origin, gms, meanwh
     assert bool(resent) == (meanwhile == "the last one went")
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("status", [500, 403], ids=["a broken aspect", "a forbidden entity"])
 def test_an_entity_that_the_server_cannot_give_costs_only_itself(recipe, origin, gms, status):
     def broken(request):

@@ -10,6 +10,8 @@ from tests.support.pipeline import deliver, invoke
 from tests.support.table import START, dataset, now
 from tests.support.verifying import found, verified
 
+pytestmark = pytest.mark.slow
+
 MINUTE, HOUR, DAY = timedelta(minutes=1), timedelta(hours=1), timedelta(days=1)
 NEW_YORK = "America/New_York"
 REPEATED = datetime(2024, 11, 3, 1)

@@ -13,6 +13,8 @@ from tests.support.properties import DEFINITION, PROPERTY
 from tests.support.table import START, dataset
 from tests.support.verifying import verified
 
+pytestmark = pytest.mark.slow
+
 DAY = timedelta(days=1)
 VALUE = {"properties": [{"propertyUrn": PROPERTY, "values": [{"string": "gold"}]}]}
 REMOVED = {"removed": True}

@@ -18,6 +18,8 @@ from tests.support.properties import DEFINITIONS
 from tests.support.scans import new_scan
 from tests.support.table import START, AspectTable, dataset
 
+pytestmark = pytest.mark.slow
+
 DAY, MB = timedelta(days=1), 1_000_000
 PROPERTIES = "datasetProperties"
 
@@ -171,7 +173,6 @@ def test_a_row_past_the_limit_is_refused_by_name_and_not_read(tmp_path, mysql, g
     assert {proposal.urn for proposal in gms.proposals} == {dataset(0), dataset(2)}
 
 
-@pytest.mark.slow
 @pytest.mark.usefixtures("no_ingestion_page")
 def test_the_api_is_read_in_bounded_answers(tmp_path, gms, monkeypatch):
     monkeypatch.setattr("metadata_assets.sources.datahub.api._AHEAD_BYTES", 1)

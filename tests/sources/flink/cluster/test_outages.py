@@ -17,6 +17,8 @@ from tests.sources.flink.operated import DEPLOYMENT, SESSION_JOB, Operated, job,
 from tests.support.pipeline import deliver, invoke, rest, source, write_recipe
 from tests.support.status import status
 
+pytestmark = pytest.mark.slow
+
 BLUE_GREEN = {"apiVersion": "flink.apache.org/v1beta1", "kind": "FlinkBlueGreenDeployment"}
 OWNED = {"ownerReferences": [BLUE_GREEN | {"name": "pay", "uid": "1"}]}
 
@@ -142,7 +144,6 @@ def test_lineage_that_cannot_be_read_costs_only_its_job(gms, recipe, granularity
     assert "eu.j" in json.dumps(status(path))
 
 
-@pytest.mark.slow
 def test_each_cluster_that_stays_down_is_told_once(recipe, webhook):
     def hours_ago(hours):
         deliver(path, stop_time=datetime.now(UTC) - timedelta(hours=hours))
