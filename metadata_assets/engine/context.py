@@ -42,6 +42,8 @@ class RunContext:
     stop_time: datetime = field(default_factory=lambda: datetime.now(UTC))
     force: bool = False
     """Someone has approved the run's removals and changes, however many they are."""
+    look_up_seconds: float | None = None
+    """The time for finding what a step's breaking changes reach, if not the usual."""
     _dry_run_notes: InMemoryNotes | None = None
     _locks: dict[str, Lock] = field(default_factory=dict)
 

@@ -35,6 +35,8 @@ RUN_SECONDS = 300.0
 SHORT_RUN_SECONDS = 30.0
 """A run with new dead letters ends this soon, since what they needed may have arrived. While
 some remain, each run takes twice as long as the last."""
+LOOK_UP_SECONDS = 3.0
+"""Delivery waits for the look-up at the end of each run, and so does a stop."""
 IDLE_SECONDS = 0.1
 FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 1.0, 30.0
 
@@ -63,6 +65,7 @@ def follow(
 ) -> RunReport:
     """Runs until `stop` is set, or an error that waiting cannot mend. Returns the last report."""
     refuse_unless_followable(run.pipeline)
+    run = replace(run, look_up_seconds=LOOK_UP_SECONDS)
     run.hold_pipeline()
     refuse_beside_way_back(run)
     if not run.pipeline.recipe.source.config.is_mirror:

@@ -211,6 +211,21 @@ def test_what_cannot_be_followed_is_refused(tmp_path, gms, block, sink, words):
     assert (result.returncode, words in result.stderr) == (2, True)
 
 
+def test_a_slow_graph_index_does_not_spoil_a_stop(mirror, table, gms):
+    for number in range(4):
+        mirror.create(dataset(number), START)
+    command = [*COMMAND, "follow", mirror.recipe]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        assert any("Following" in line for line in process.stderr)
+        table.delete(dataset(0))
+        until(mirror.is_equal)
+        with gms.faults.hold(when=lambda request: "relationships" in request.path):
+            process.terminate()
+            said = process.stderr.read()
+    assert process.returncode == 0, said
+    assert "gone (table)" in said and "cut short" in said
+
+
 def test_sigkill_loses_nothing_and_sigterm_ends_it_cleanly(mirror, table, gms):
     for number in range(4):
         mirror.create(dataset(number), START)

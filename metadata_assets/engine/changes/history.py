@@ -89,7 +89,8 @@ def _extend(
     changes = tally.changes
     if summary.kind != "undo":
         its_kept = run.state.changes.of_run(summary.run_id, richest.place)
-        changes = reach.looked_up(changes, richest, its_kept, report.former_neighbours)
+        former = report.former_neighbours
+        changes = reach.looked_up(changes, richest, its_kept, former, run.look_up_seconds)
     summary.up_to = last
     if changes:
         summary.steps[step] = total([summary.steps.get(step, Changes()), changes])

@@ -29,6 +29,7 @@ def looked_up(
     place: Target,
     kept: KeptChanges | None = None,
     former_neighbours: Mapping[str, Collection[str]] | None = None,
+    seconds: float | None = None,
 ) -> Changes:
     """Gives the changes with the reach of each breaking one. A fault only cuts the look-up short.
 
@@ -38,27 +39,28 @@ def looked_up(
         return changes
     found, cut_short = list[BreakingChange](), "for lack of the server's address in `datahub_api`"
     if place.api or place.sink.reader:
-        deadline, former = time.monotonic() + SECONDS, former_neighbours or {}
+        seconds, former = seconds or SECONDS, former_neighbours or {}
+        deadline = time.monotonic() + seconds
         try:
-            with _reader(place) as reader:
+            with _reader(place, seconds) as reader:
                 graph = TargetGraph(reader, kept, former, deadline)
                 graph.is_partial |= any(len(it) >= MAX_NEIGHBOURS for it in former.values())
-                for change in _walked(graph, changes.breaking, deadline):
+                for change in _walked(graph, changes.breaking, deadline, seconds):
                     is_too_late = kept and reader.is_server and change.urn not in former
                     found.append(_after_removal(change) if is_too_late else change)
-            cut_short = _bound(graph) or f"at {DEPENDENTS_OF_ALL:,} dependents"
+            cut_short = _bound(graph, seconds) or f"at {DEPENDENTS_OF_ALL:,} dependents"
         except Error as error:
             cut_short = f"by an error: {redact(describe(error)).rstrip('.')}"
     rest = [replace(it, reach=Impact((), cut_short)) for it in changes.breaking[len(found) :]]
     return replace(changes, breaking=[*found, *rest])
 
 
-def _reader(place: Target) -> AbstractContextManager[AspectReader]:
-    return open_api_briefly(place.api, SECONDS) if place.api else place.open_reader()
+def _reader(place: Target, seconds: float) -> AbstractContextManager[AspectReader]:
+    return open_api_briefly(place.api, seconds) if place.api else place.open_reader()
 
 
 def _walked(
-    graph: TargetGraph, changes: Sequence[BreakingChange], deadline: float
+    graph: TargetGraph, changes: Sequence[BreakingChange], deadline: float, seconds: float
 ) -> Iterator[BreakingChange]:
     """Yields the changes in order, until the time or the number of dependents is used up."""
     room = DEPENDENTS_OF_ALL
@@ -71,9 +73,9 @@ def _walked(
             reach = None
             if _has_lineage(change):
                 columns = [change.column] if change.column else []
-                limit, seconds = min(room, DEPENDENTS_OF_ONE), deadline - time.monotonic()
-                reach = impact.walk(graph, change.urn, columns, limit=limit, seconds=seconds)
-                reach = replace(reach, cut_short=_bound(graph) or reach.cut_short)
+                limit, left = min(room, DEPENDENTS_OF_ONE), deadline - time.monotonic()
+                reach = impact.walk(graph, change.urn, columns, limit=limit, seconds=left)
+                reach = replace(reach, cut_short=_bound(graph, seconds) or reach.cut_short)
                 room -= len(reach.dependents)
             yield replace(change, name=titles[change.urn], reach=reach)
 
@@ -82,9 +84,9 @@ def _has_lineage(change: BreakingChange) -> bool:
     return entity_type(change.urn) in lineage.ASPECTS_OF
 
 
-def _bound(graph: TargetGraph) -> str | None:
+def _bound(graph: TargetGraph, seconds: float) -> str | None:
     if graph.is_late:
-        return f"after {SECONDS:g} seconds"
+        return f"after {seconds:g} seconds"
     return f"at {MAX_NEIGHBOURS:,} links of one entity" if graph.is_partial else None
 
 
