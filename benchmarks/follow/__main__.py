@@ -120,7 +120,7 @@ def _stop_when_caught_up(mirror, process, streams):
     while process.poll() is None:
         shown = json.loads(invoke("state", "show", mirror.recipe, "--json", "--runs", 0).stdout)
         times = [it["caught_up_to"] for it in shown["checkpoints"] if it["stream"] in streams]
-        if all(datetime.fromisoformat(moment) >= now.replace(microsecond=0) for moment in times):
+        if all(datetime.fromisoformat(moment) >= now for moment in times):
             break
         time.sleep(1)
     process.terminate()
