@@ -15,7 +15,7 @@ ui: .venv/installed
 	@$(BIN)/metadata-assets demo --ui
 
 test: .venv/installed
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 3 --dist loadfile
 
 test-fast: .venv/installed
 	$(BIN)/pytest -q -n 2 -m "not slow"

@@ -199,7 +199,7 @@ def pipelines(airflow):
         hooks = {name: stack.enter_context(Webhook()) for name in TOLD}
         told = {name: {"notify": [{"to": f"${{HOOK_{name}}}"}]} for name in TOLD}
 
-        careless = [source("team_code.Careless", word="${GMS_ACCESS}")]
+        careless = [source("dag_code.Careless", word="${GMS_ACCESS}")]
         copy("copy", sink={"token": "${GMS_ACCESS}"}, transformers=careless, **VERIFIED)
         copy("unset", sink={"token": "${NOWHERE}"}, **VERIFIED, **told["unset"])
         copy("refused", **VERIFIED)
@@ -217,7 +217,7 @@ def pipelines(airflow):
             {"recipes": "waiting.yml", "after": ["refused"]},
         ]
         write(project / "metadata-assets.yml", {"pipelines": entries})
-        write(airflow.dags / "team_code.py", TRANSFORMER)
+        write(airflow.dags / "dag_code.py", TRANSFORMER)
         write(airflow.dags / "ingestion.py", DAG_FILE)
         stack.enter_context(airflow.running())
         for name, hook in hooks.items():

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import secrets
+import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -88,7 +89,11 @@ class Airflow:
     def ask(self, path: str, body: object = None, method: str = "POST"):
         method = "GET" if body is None else method
         url = f"{self.url}/api/v2/{path}"
-        answer = requests.request(method, url, json=body, headers=self._headers, timeout=120)
+        for _ in range(20):
+            answer = requests.request(method, url, json=body, headers=self._headers, timeout=120)
+            if answer.ok or "Retry the request" not in answer.text:  # The scheduler has SQLite.
+                break
+            time.sleep(0.5)
         assert answer.ok, answer.text
         return answer.json()
 
