@@ -12,7 +12,7 @@ from metadata_assets.clients.kafka.messages import LogDecoder
 from metadata_assets.core.errors import PermanentError
 from metadata_assets.recipe.loader import load
 from metadata_assets.sinks import kafka
-from tests.services.gms import VERSIONS, conformance
+from tests.services.gms import VERSIONS, conformance, hooks
 from tests.support import scan, showcase
 from tests.support.changing import Setup, dataset, deletion, owners, properties, schema, tags
 from tests.support.mirror import dataset_key
@@ -178,15 +178,47 @@ def test_undo_deletes_a_column_that_gained_only_propagated_documentation(gms, tm
     assert (setup.undo(run_id).returncode, setup.entities()) == (0, {B})
 
 
-@pytest.mark.parametrize("table_existed", [False, True])
-def test_undo_takes_back_the_siblings_that_its_lineage_made(gms, tmp_path, table_existed):
-    setup = Setup(tmp_path, gms.use_version("1.6"))
-    if table_existed:
-        setup.edit(A, "status", LIVE)
+@pytest.mark.parametrize("order", [1, -1], ids=["model first", "lineage first"])
+@pytest.mark.parametrize("existing", [[], [A], [MODEL]], ids=["neither", "table", "model"])
+def test_undo_takes_back_the_siblings_that_its_lineage_made(gms, tmp_path, existing, order):
+    setup = Setup(tmp_path, gms.use_version("1.6"), max_threads=1, max_per_batch=1)
+    for urn in existing:
+        setup.edit(urn, "status", LIVE)
     before = setup.contents(), setup.entities()
-    run_id = setup.run((MODEL, "status", LIVE), (A, "upstreamLineage", lineage(MODEL)))
+    records = [(MODEL, "globalTags", tags("pii")), (A, "upstreamLineage", lineage(MODEL))]
+    run_id = setup.run(*records[::order])
     assert gms.stored[A, "siblings"]["siblings"] == [MODEL]
     assert (setup.undo(run_id).returncode, setup.contents(), setup.entities()) == (0, *before)
+
+
+def test_undo_deletes_a_table_that_the_server_created_for_a_dbt_source(gms, tmp_path):
+    setup = Setup(tmp_path, gms.use_version("1.6"), max_threads=1, max_per_batch=1)
+    is_source = MODEL, "subTypes", {"typeNames": ["Source"]}
+    run_id = setup.run(is_source, (MODEL, "upstreamLineage", lineage(A)), (A, "status", LIVE))
+    assert (A, "siblings") in gms.stored
+    assert (setup.undo(run_id).returncode, setup.entities()) == (0, set())
+
+
+@pytest.mark.parametrize("aspect, value", [("status", LIVE), ("globalTags", tags("theirs"))])
+def test_undo_keeps_a_sibling_that_someone_wrote_during_the_run(
+    gms, tmp_path, monkeypatch, aspect, value
+):
+    setup = Setup(tmp_path, gms.use_version("1.6"), max_threads=1, max_per_batch=1)
+    pair = hooks._associate_siblings
+
+    def pair_and_edit(*change):
+        pair(*change)
+        setup.edit(MODEL, aspect, value)
+
+    with monkeypatch.context() as patched:
+        patched.setattr(hooks, "_associate_siblings", pair_and_edit)
+        run_id = setup.run(
+            (A, "upstreamLineage", lineage(MODEL)),
+            (MODEL, "datasetProperties", properties("Ours")),
+            (MODEL, "globalTags", tags("ours")),
+        )
+    assert setup.undo(run_id).returncode == 0
+    assert setup.contents() == {(MODEL, aspect): value}
 
 
 def test_undo_deletes_a_dbt_source_but_leaves_other_siblings(gms, tmp_path):

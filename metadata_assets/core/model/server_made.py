@@ -7,13 +7,14 @@ from typing import Any
 
 from metadata_assets.core.model.aspects import key_aspect
 from metadata_assets.core.model.proposal import Proposal
-from metadata_assets.core.model.urn import entity_type
-from metadata_assets.core.model.values import first
+from metadata_assets.core.model.urn import entity_type, problem
+from metadata_assets.core.model.values import first, pluck
 
 MAINTAINED_ASPECTS = frozenset({"forms", "incidentsSummary", "siblings", "versionSetProperties"})
 """The server's hooks write these when other aspects change."""
 _DEFAULT_ASPECTS = frozenset({"browsePaths", "browsePathsV2", "dataPlatformInstance"})
 _ROOT_USER = "urn:li:corpuser:datahub"
+_DBT_NODE = "urn:li:dataset:(urn:li:dataPlatform:dbt,"
 
 _BUILT_IN = re.compile(
     r"""urn:li:(
@@ -54,6 +55,15 @@ def is_propagated(stored: Proposal) -> bool:
     if (stored.entity_type, stored.aspect) != ("schemaField", "documentation"):
         return False
     return not stored.syntax_error() and without_propagated(stored.json()) == {"documentations": []}
+
+
+def possible_siblings(lineage: Proposal) -> list[str]:
+    """Lists the upstreams that a server may pair with this dataset, and create if it lacks them."""
+    is_dbt = lineage.urn.startswith(_DBT_NODE)
+    if not (is_dbt or _DBT_NODE.encode() in lineage.value) or lineage.syntax_error():
+        return []
+    upstreams = pluck(lineage.json(), "upstreams.dataset")
+    return [it for it in upstreams if it.startswith(_DBT_NODE) != is_dbt and not problem(it)]
 
 
 def added_aspects(urn: str, aspects: Collection[str]) -> set[str]:

@@ -24,6 +24,7 @@ from metadata_assets.core.model.proposal import (
     is_removed,
 )
 from metadata_assets.core.model.reader import AspectReader
+from metadata_assets.core.model.server_made import added_aspects, possible_siblings
 from metadata_assets.engine.delivery.new_entities import NewEntities
 from metadata_assets.state.changes import AspectChange, KeptChanges
 
@@ -94,6 +95,8 @@ class Effects:
         self._created: set[int] = set()
         """Hashes of the latest entities that the target lacked, where creations are not kept."""
         self._new = NewEntities(target)
+        self._absent_siblings = set[str]()
+        """What the server lacked, and may since have created because of the run's lineage."""
         self._changed, self._lock = KeySet(), threading.Lock()
         self._changed.update(it.key for page in kept.pages() for entity in page for it in entity)
 
@@ -135,6 +138,8 @@ class Effects:
         outlook.changing.update(change.key for change in made)
         if not self._keeps_creations:
             made = self._without_creations(made)
+        elif self._target.is_server:
+            self._find_absent_siblings(made)
         if made and (begin := self._begin):
             begin()
             self._begin = None
@@ -197,6 +202,27 @@ class Effects:
             created.update(map(hash, absent - {urn for urn, _ in again}))
         return [record for record in records if hash(record.urn) not in created]
 
+    def _find_absent_siblings(self, made: Sequence[AspectChange]) -> None:
+        lineages = (
+            Proposal(*it.key, it.after)
+            for it in made
+            if it.aspect == "upstreamLineage" and it.after
+        )
+        urns = {urn for lineage in lineages for urn in possible_siblings(lineage)}
+        with suppress(PermanentError):  # One that cannot be read counts as existing.
+            unknown = {urn for urn in urns if entity_key(urn) not in self._changed}
+            self._absent_siblings.update(self._new.among(unknown, ()))
+
+    def _made_as_siblings(self, urns: set[str]) -> set[str]:
+        """Picks those that the server created for the run's lineage, and nobody has added to."""
+        if not (once_absent := urns & self._absent_siblings):
+            return set()
+        self._absent_siblings.difference_update(once_absent)
+        held = defaultdict[str, set[str]](set)
+        for (urn, aspect), _ in self._target.sizes(list(once_absent)):
+            held[urn].add(aspect)
+        return {urn for urn in once_absent if held[urn] == added_aspects(urn, held[urn])}
+
     def _without_creations(self, made: Sequence[AspectChange]) -> list[AspectChange]:
         """What is created again after the run deleted it is kept, or it would look like an edit."""
         created = [it for it in made if it.before is None]
@@ -238,6 +264,7 @@ class Effects:
             existing.update(urn for (urn, _), _ in target.sizes(doubtful))
         for urn in existing:
             entities[urn].values.setdefault(entity_key(urn)[1], _IMPLIED_KEY)
+        entities.update({urn: _Entity() for urn in self._made_as_siblings(existing)})
         return entities
 
     def _stored(self, keys: Sequence[Key], *, may_split: bool) -> Iterator[Proposal]:
