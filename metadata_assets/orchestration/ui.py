@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from metadata_assets.orchestration.launch import dagster_home, open_instance
@@ -41,4 +42,7 @@ def serve_ui(recipes: Sequence[Path], host: str, port: int) -> int:
         except KeyboardInterrupt:
             dagster.send_signal(signal.SIGINT)
             dagster.wait()
+            # Dagster leaves runs in progress behind, in its process group.
+            with suppress(ProcessLookupError):
+                os.killpg(dagster.pid, signal.SIGTERM)
             return 0

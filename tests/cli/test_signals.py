@@ -8,7 +8,10 @@ import time
 
 import psutil
 import pytest
+from dagster_graphql import DagsterGraphQLClient
 
+from metadata_assets.orchestration.launch import open_instance
+from metadata_assets.recipe.loader import load
 from tests.services.dagster_ui import wait_until
 from tests.services.process import free_port, port_open
 from tests.support.pipeline import COMMAND, invoke
@@ -102,6 +105,23 @@ def test_dagster_survives_a_hangup_and_ends_on_sigterm(copy_recipe, command, on_
         process.terminate()
         assert process.wait(40) == 0
         assert have_ended(children)
+
+
+def test_a_run_ends_with_the_ui_that_launched_it(table, gms, copy_recipe):
+    table.fill(1000)
+    recipe = copy_recipe({"max_records_per_second": 5})
+    port, variables = free_port(), os.environ | {"METADATA_ASSETS_RECIPES": str(recipe)}
+    with in_background("ui", "--port", port, env=variables) as process:
+        wait_for_dagster(process, port)
+        client = DagsterGraphQLClient("127.0.0.1", port)
+        run_id = client.submit_job_execution(f"{load(recipe).name}_run")
+        wait_until(lambda: gms.writes, 120, pause=0.1)
+        children = process.children(recursive=True)
+        process.terminate()
+        assert process.wait(60) == 0
+        assert have_ended(children)
+    with open_instance() as instance:
+        assert instance.get_run_by_id(run_id).is_finished
 
 
 def test_without_nohup_a_hangup_ends_dagster(copy_recipe):
