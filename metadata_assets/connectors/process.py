@@ -21,6 +21,7 @@ from typing import IO, Any, NamedTuple, cast
 from metadata_assets.connectors.config import ConnectorConfig
 from metadata_assets.core.errors import PermanentError, TransientError, UsageError
 from metadata_assets.core.model.report import log
+from metadata_assets.core.process_group import signal_group
 from metadata_assets.core.redaction import redact, remember
 
 _PROGRAM = Path(__file__).with_name("child") / "__main__.py"
@@ -60,7 +61,7 @@ def started(connector: ConnectorConfig, source: str | None, name: str) -> Iterat
         except OSError as error:
             raise UsageError(f"connector.python: cannot run {python}: {error.strerror}.") from None
         stack.enter_context(process)
-        stack.callback(_kill_group, process)
+        stack.callback(signal_group, process, signal.SIGKILL)
         selector = stack.enter_context(selectors.DefaultSelector())
         yield Child(process, selector, name, connector.timeout_seconds)
 
@@ -72,11 +73,6 @@ def _variables(python: Path, scratch: str) -> dict[str, str]:
     if python.is_absolute():  # As in an activated environment, for the programs that it starts.
         inherited["PATH"] = os.pathsep.join([str(python.parent), *os.get_exec_path()])
     return inherited | {"DATAHUB_TELEMETRY_ENABLED": "false", "TMPDIR": scratch}
-
-
-def _kill_group(process: subprocess.Popen[bytes]) -> None:
-    with suppress(ProcessLookupError, PermissionError):  # macOS refuses a group of zombies.
-        os.killpg(process.pid, signal.SIGKILL)
 
 
 class Child:
@@ -129,7 +125,7 @@ class Child:
     def _exchange(self) -> None:
         began, exited = time.monotonic(), self._process.poll() is not None
         if exited:  # Its own children may hold the pipes open.
-            _kill_group(self._process)
+            signal_group(self._process, signal.SIGKILL)
         ready = self._selector.select(0 if exited else _POLL_SECONDS)
         # The log comes last, since a message may name the secrets in it.
         for key, _ in sorted(ready, key=lambda event: event[0].fd == self._log):

@@ -5,9 +5,9 @@ import signal
 import subprocess
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
+from metadata_assets.core.process_group import signal_group
 from metadata_assets.orchestration.launch import dagster_home, open_instance
 from metadata_assets.orchestration.names import LOCATION, UI_VARIABLE, WORKING_DIRECTORY
 from metadata_assets.recipe.files import RECIPES_VARIABLE
@@ -43,6 +43,5 @@ def serve_ui(recipes: Sequence[Path], host: str, port: int) -> int:
             dagster.send_signal(signal.SIGINT)
             dagster.wait()
             # Dagster leaves runs in progress behind, in its process group.
-            with suppress(ProcessLookupError):
-                os.killpg(dagster.pid, signal.SIGTERM)
+            signal_group(dagster, signal.SIGTERM)
             return 0
