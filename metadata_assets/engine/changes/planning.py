@@ -166,7 +166,7 @@ def _note_effects(
     records: Iterable[Sequence[Proposal]], reader: AspectReader, kept: KeptChanges
 ) -> tuple[Counter[Group], int]:
     """Returns the counts of the distinct keys, and the number of timeseries values."""
-    effects, events = Effects(reader, kept), 0
+    effects, events = Effects(reader, kept, is_plan=True), 0
 
     def note(part: list[Proposal], mode: Mode) -> None:
         changes = effects.note(effects.without_identical(part))

@@ -87,10 +87,11 @@ class Effects:
         kept: KeptChanges,
         *,
         keeps_creations: bool = True,
+        is_plan: bool = False,
         begin: Callable[[], None] | None = None,
     ) -> None:
         """`begin` is called before the first change is kept."""
-        self._begin = begin
+        self._begin, self._is_plan = begin, is_plan
         self._target, self._kept, self._keeps_creations = target, kept, keeps_creations
         self._created: set[int] = set()
         """Hashes of the latest entities that the target lacked, where creations are not kept."""
@@ -138,7 +139,7 @@ class Effects:
         outlook.changing.update(change.key for change in made)
         if not self._keeps_creations:
             made = self._without_creations(made)
-        elif self._target.is_server:
+        elif self._target.is_server and not self._is_plan:
             self._find_absent_siblings(made)
         if made and (begin := self._begin):
             begin()
@@ -209,8 +210,8 @@ class Effects:
             if it.aspect == "upstreamLineage" and it.after
         )
         urns = {urn for lineage in lineages for urn in possible_siblings(lineage)}
+        unknown = {it for it in urns - self._absent_siblings if entity_key(it) not in self._changed}
         with suppress(PermanentError):  # One that cannot be read counts as existing.
-            unknown = {urn for urn in urns if entity_key(urn) not in self._changed}
             self._absent_siblings.update(self._new.among(unknown, ()))
 
     def _made_as_siblings(self, urns: set[str]) -> set[str]:
