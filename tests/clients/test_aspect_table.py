@@ -93,6 +93,31 @@ def test_a_page_that_mysql_cuts_short_is_read_in_smaller_ones(tmp_path, mysql, m
             assert {it.key: it.json() for it in read} == table.current
 
 
+@pytest.mark.parametrize(
+    ("server", "setting", "value"),
+    [
+        ("mysql", "max_allowed_packet", 65536),
+        ("mariadb", "max_allowed_packet", 65536),
+        ("mariadb", "sql_mode", "EMPTY_STRING_IS_NULL"),
+    ],
+)
+def test_a_servers_settings_change_no_value(tmp_path, request, server, setting, value):
+    server = request.getfixturevalue(server)
+    table = AspectTable(server.create_database())
+    table.fill(3)
+    for size in (100_000, 200_000):
+        table.write(dataset(size), "status", {"text": "x" * size})
+    stored = table.current
+    [(before,)] = server.execute(f"SELECT @@global.{setting}")
+    server.execute(f"SET GLOBAL {setting} = {value!r}")
+    try:
+        with reader(tmp_path, table) as rows:
+            for pages in (rows.pages(Span(None, None), history=False), rows.every_row()):
+                assert {it.record.key: it.record.json() for page in pages for it in page} == stored
+    finally:
+        server.execute(f"SET GLOBAL {setting} = {before!r}")
+
+
 @pytest.mark.slow
 def test_a_long_scan_takes_one_connection(tmp_path, mysql, monkeypatch):
     table = AspectTable(mysql.create_database())

@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, ClassVar
 
 import sqlalchemy as sa
-from sqlalchemy.dialects import mysql
 from sqlalchemy.dialects.postgresql import BIT
 
 from metadata_assets.clients.aspect_table.rows import Row, parse_stamp
@@ -19,6 +18,7 @@ Column = sa.ColumnElement[Any]
 _READ_TIMEOUT_SECONDS = 3600
 _FETCH_ROWS = 100
 _MAX_JOINED_BYTES = 16 << 20
+_SEPARATOR = sa.text("x'FF'")
 
 
 class Dialect(ABC):
@@ -144,20 +144,18 @@ class MySql(Dialect):
         A byte that UTF-8 never has separates them. The aspect stays apart, since CONCAT's result
         has a size limit.
         """
-        nullable = ("createdon", "LENGTH(metadata)", "systemmetadata")
-        texts = ("urn", "aspect", "version", *(f"IFNULL({name}, '')" for name in nullable))
-        parts = ", ".join(f"CAST(CONVERT({text} USING utf8mb4) AS BINARY)" for text in texts)
-        packed: Column = sa.literal_column(f"CONCAT_WS(x'FF', {parts})").label("packed")
+        c, size = table.c, self.byte_length(table.c.metadata)
+        small = (c.urn, c.aspect, c.version, c.createdon, size, c.systemmetadata)
+        packed = sa.func.concat_ws(_SEPARATOR, *map(_utf8_bytes, small)).label("packed")
         return [packed, _utf8_bytes(value).label("value")]
 
     def unpack(self, results: Iterable[Any]) -> list[Row]:
-        return _mysql_rows((*packed.split(b"\xff"), value or b"", b"") for packed, value in results)
+        return _mysql_rows((*packed.split(b"\xff"), value, b"") for packed, value in results)
 
     def page(
         self, connection: sa.Connection, query: sa.Select[Any], max_bytes: int
     ) -> list[Row] | None:
-        packed, value = query.selected_columns
-        found = _joined(connection, query, [packed, sa.func.ifnull(value, "")], width=7)
+        found = _joined(connection, query, list(query.selected_columns), width=7)
         rows = None if found is None else _mysql_rows(found)
         return None if rows and sum([row.size for row in rows]) > max_bytes else rows
 
@@ -175,9 +173,8 @@ def _joined(
 
     A row has `width` fields and then a dot. Gives None if the server cut the value short.
     """
-    separator = sa.text("x'FF'")
-    row = sa.func.concat_ws(separator, *columns, ".")
-    joined = sa.func.group_concat(row.op("SEPARATOR", precedence=100)(separator))
+    row = sa.func.concat_ws(_SEPARATOR, *columns, ".")
+    joined = sa.func.group_concat(row.op("SEPARATOR", precedence=100)(_SEPARATOR))
     count, text = connection.execute(query.with_only_columns(sa.func.count(), joined)).one()
     fields = text.split(b"\xff") if text else []
     if len(fields) != (width + 1) * count or (count and fields[-1] != b"."):
@@ -186,7 +183,10 @@ def _joined(
 
 
 def _utf8_bytes(text: Column) -> Column:
-    return sa.cast(sa.cast(text, mysql.CHAR(charset="utf8mb4")), mysql.BINARY)
+    """Never gives NULL. MariaDB's CAST does past `max_allowed_packet`, and its '' may be NULL."""
+    for charset in ("utf8mb4", "binary"):
+        text = sa.func.convert(text.op("USING")(sa.text(charset)))
+    return sa.func.ifnull(text, sa.text("x''"))
 
 
 def _mysql_rows(results: Iterable[Sequence[bytes]]) -> list[Row]:
