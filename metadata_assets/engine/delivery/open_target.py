@@ -16,7 +16,7 @@ from metadata_assets.engine.delivery.merge import Merged, Merger
 from metadata_assets.engine.delivery.ownership import Merging, is_scan
 from metadata_assets.engine.delivery.sample import Sample
 from metadata_assets.engine.delivery.server_write import OpenServer, write_to_server
-from metadata_assets.engine.delivery.up_to_date import UpToDate
+from metadata_assets.engine.delivery.up_to_date import UpToDate, shows_latest_values
 from metadata_assets.engine.delivery.writes import Mode, Written, without
 from metadata_assets.sinks.base import (
     BatchRefused,
@@ -187,8 +187,7 @@ def open_target(
                         closing(ReaderOnDemand(replace(place, table=None)))
                     )
                 confirmer = Confirmer(writer, reader, by_api, patience, context)
-                # Without confirming, an earlier run's value may still wait in the queue.
-                skips = is_scan(run.pipeline) and confirmer.enabled
+                skips = is_scan(run.pipeline) and shows_latest_values(place, confirmer)
                 sample = Sample(confirmer, context.stopping)
                 server = OpenServer(confirmer, sample, late_writes, UpToDate() if skips else None)
                 late_writes.load()

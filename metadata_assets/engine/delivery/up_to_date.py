@@ -4,9 +4,21 @@ import threading
 from collections.abc import Collection, Iterable, Sequence
 
 from metadata_assets.core.model.facts import LINEAGE_ASPECTS
-from metadata_assets.core.model.proposal import Key, Proposal
+from metadata_assets.core.model.proposal import PROBE, Key, Proposal
+from metadata_assets.engine.delivery.confirm import Confirmer
+from metadata_assets.sinks.target import Target
 
 _REMEMBERED_ENTITIES = 250_000
+
+
+def shows_latest_values(place: Target, confirmer: Confirmer) -> bool:
+    """A database may be a replica that lags, and a queue may hold an earlier run's value."""
+    if place.table or not confirmer.enabled:
+        return False
+    if not confirmer.server.queued([Proposal(*PROBE)], sync=False):
+        return True
+    lags = confirmer.server.backlog().values()
+    return bool(lags) and all(lag.consumed >= lag.end for lag in lags)
 
 
 class UpToDate:

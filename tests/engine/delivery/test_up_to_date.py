@@ -4,10 +4,12 @@ from collections import Counter
 
 import pytest
 
+from metadata_assets.sinks.rest import RestWriter
 from tests.support import scan
 from tests.support.changing import Setup, add_tag, dataset, owners, profile, properties, tags
 from tests.support.pipeline import letters
 from tests.support.scan import Scan
+from tests.support.table import START, AspectTable
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_ingestion_page")]
 
@@ -83,3 +85,40 @@ def test_a_refused_value_is_not_taken_as_held_when_it_comes_again(tmp_path, gms,
     wrong = (A, "subTypes", {"typeNames": 5})
     pipeline.run(A, wrong, wrong, exits=1)
     assert len(letters(pipeline.recipe)) == 1
+
+
+def description(text):
+    return A, (A, "datasetProperties", properties(text))
+
+
+def test_a_database_that_is_behind_the_server_spares_no_write(tmp_path, gms, monkeypatch):
+    scan.register(monkeypatch)
+    pipeline, replica = Scan(Setup(tmp_path, gms)), AspectTable.in_sqlite(tmp_path)
+    pipeline.run(*description("One"))
+    replica.insert((*key, dict(value), START) for key, value in gms.stored.items())
+    pipeline.configure(verification={"database_connection": replica.database.connection})
+    pipeline.run(*description("Two"))
+    pipeline.run(*description("One"))
+    assert gms.stored[A, "datasetProperties"]["description"] == "One"
+
+
+def test_a_value_in_the_queue_does_not_outlast_a_newer_scan(tmp_path, gms, monkeypatch):
+    scan.register(monkeypatch)
+    pipeline = Scan(Setup(tmp_path, gms, mode="ASYNC_BATCH"))
+    pipeline.run(*description("One"))
+    gms.backlog.hold()
+    pipeline.setup.sink["config"]["confirm"] = False  # A kill leaves the same behind.
+    pipeline.configure()
+    pipeline.run(*description("Two"))
+    del pipeline.setup.sink["config"]["confirm"]
+    pipeline.configure()
+    ask = RestWriter.backlog
+
+    def ask_and_release(writer):
+        lags = ask(writer)
+        gms.backlog.release()
+        return lags
+
+    monkeypatch.setattr(RestWriter, "backlog", ask_and_release)
+    pipeline.run(*description("One"))
+    assert gms.stored[A, "datasetProperties"]["description"] == "One"
