@@ -155,8 +155,7 @@ class TableReader(AspectReader):
         self.name, self.reads_timeseries = table.place, api is not None
 
     def current(self, keys: Iterable[Key]) -> Iterator[Proposal]:
-        for part in self.split(keys):
-            yield from self._table.current(part)
+        return (row.record for page in self._table.current_pages(keys) for row in page)
 
     def identical(self, records: Sequence[Proposal]) -> set[Key]:
         given = {(it.urn, it.aspect): it for it in records}
@@ -186,9 +185,10 @@ class TableReader(AspectReader):
         return self._table.split(keys)
 
     def pages(self, keys: Iterable[Key]) -> Iterator[list[Proposal]]:
-        for part in self.split(keys):
-            rows = self._table.current_rows(part)
-            rows.sort(key=lambda row: row.createdon)  # What a value needs was written before it.
+        places = {key: place for place, key in enumerate(keys)}
+        for rows in self._table.current_pages(places):
+            # What a value needs was written before it.
+            rows.sort(key=lambda row: (row.createdon, places.get(row.record.key, 0)))
             self._on_page(rows)
             yield [row.record for row in rows]
 

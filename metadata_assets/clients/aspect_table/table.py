@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from datetime import datetime, timedelta
+from functools import cache
 from operator import attrgetter, itemgetter
 from threading import Lock
 from typing import Any, Self, TypeVar
@@ -66,7 +67,7 @@ class AspectTable:
         self._table = sa.table(name, *map(sa.column, columns), schema=schema or None)
         self._c = self._table.c
         self._size = self._dialect.byte_length(self._c.metadata)
-        self._separator = " "
+        self._separator, self._rows = " ", cache(self._select_rows)
         self._turn: AbstractContextManager[Any] = Lock() if connects_once else nullcontext()
 
     def __enter__(self) -> Self:
@@ -247,6 +248,14 @@ class AspectTable:
     def current(self, keys: Iterable[Key]) -> list[Proposal]:
         return [row.record for row in self.current_rows(keys)]
 
+    def current_pages(self, keys: Iterable[Key]) -> Iterator[list[Row]]:
+        """Reads these keys' current rows. Their sizes are asked for only if they fill a page."""
+        for chunk in chunks(keys, _URNS_PER_QUERY):
+            if (rows := self._page(self._rows(False).where(_is_among(chunk)))) is None:
+                yield from map(self.current_rows, self.split(chunk))
+            else:
+                yield self._with_large_values(rows)
+
     def current_rows(self, keys: Iterable[Key]) -> list[Row]:
         """Reads these keys' current rows all at once. Use `split` to bound their size."""
         queries = (self._rows(False).where(match) for match in self._matching(keys))
@@ -335,7 +344,7 @@ class AspectTable:
         query = self._rows(history).where(of_type, *self._within(span))
         return self._with_large_values(self._fetch(query))
 
-    def _rows(self, history: bool, max_bytes: int = _INLINE_BYTES) -> sa.Select[Any]:
+    def _select_rows(self, history: bool, max_bytes: int = _INLINE_BYTES) -> sa.Select[Any]:
         """Builds the query for rows. A value larger than `max_bytes` comes back empty."""
         value = sa.case((self._size <= max_bytes, self._c.metadata)).label("value")
         query = sa.select(*self._dialect.row_columns(self._table, value))
@@ -355,14 +364,8 @@ class AspectTable:
         read = (row if row.size <= _INLINE_BYTES else self.read(row.listed) for row in rows)
         return [row for row in read if row is not None]
 
-    def _matching(self, keys: Iterable[Key]) -> Iterator[sa.ColumnElement[bool]]:
-        # One aspect at a time: not every planner uses an index for a list of pairs.
-        urns_by_aspect = defaultdict(list)
-        for urn, aspect in keys:
-            urns_by_aspect[aspect].append(urn)
-        for aspect, urns in urns_by_aspect.items():
-            for chunk in chunks(urns, _URNS_PER_QUERY):
-                yield sa.and_(self._c.urn.in_(chunk), self._c.aspect == aspect)
+    def _matching(self, keys: Iterable[Key]) -> Iterator[Column]:
+        return map(_is_among, chunks(dict.fromkeys(keys), _URNS_PER_QUERY))
 
     def _within(self, span: Span) -> list[Column]:
         createdon = self._c.createdon
@@ -415,6 +418,20 @@ class AspectTable:
             raise
         except (ValueError, TypeError) as error:
             raise PermanentError(f"{self.place} holds a row that we cannot read: {error}") from None
+
+
+def _is_among(keys: Iterable[Key]) -> Column:
+    """Lists the URNs by aspect, since not every planner uses an index for a list of pairs.
+
+    It is written as text, which takes a tenth of the time to build.
+    """
+    by_aspect, terms, values = defaultdict[str, list[str]](list), [], list[sa.BindParameter[Any]]()
+    for urn, aspect in keys:
+        by_aspect[aspect].append(urn)
+    for n, (aspect, urns) in enumerate(by_aspect.items()):
+        terms.append(f"urn IN :urns{n} AND aspect = :aspect{n}")
+        values += sa.bindparam(f"urns{n}", urns, expanding=True), sa.bindparam(f"aspect{n}", aspect)
+    return sa.and_(sa.true(), sa.text(f"({' OR '.join(terms)})").bindparams(*values))
 
 
 def _with_creation_times(rows: list[Row]) -> list[Row]:
