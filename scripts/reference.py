@@ -77,7 +77,7 @@ def pages():
 
 def _project_schema():
     """Each block refuses unknown keys, and one word may stand for a list of them."""
-    schema = ProjectFile.model_json_schema()
+    schema = json.loads(json.dumps(ProjectFile.model_json_schema()), object_hook=_without_default)
     for block in (schema, *schema["$defs"].values()):
         block["additionalProperties"] = False
     entry = schema["$defs"]["Entry"]["properties"]
@@ -92,6 +92,11 @@ def _project_schema():
     schema["properties"]["defaults"] |= {"propertyNames": {"enum": [*Recipe.model_fields]}}
     head = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
     return json.dumps(head | schema, indent=2) + "\n"
+
+
+def _without_default(block):
+    """Only newer versions of pydantic state that an object may have any keys."""
+    return {key: it for key, it in block.items() if (key, it) != ("additionalProperties", True)}
 
 
 def _keys_page():
