@@ -16,6 +16,7 @@ import sys
 import time
 from collections import deque
 from dataclasses import dataclass
+from itertools import islice
 
 import requests
 
@@ -27,6 +28,7 @@ _CONFIG = {
 }
 _LENGTH = re.compile(rb"content-length: *(\d+)", re.IGNORECASE)
 _KEPT_BODIES, _KEPT_BYTES = 400, 64 << 20
+_MOST_SAMPLED = 15
 _ENTRY = b'{"entityType":'
 
 
@@ -94,24 +96,28 @@ class _Counter:
         return {"value": "success"}
 
     def current(self, body):
-        """Answers a read of one aspect, as a sample is. To any other read it looks empty."""
-        if body.count(b'"urn"') != 1 or len(asked := json.loads(body)[0]) != 2:
+        """Answers a read of a few aspects, as a sample is. To any other read it looks empty."""
+        if body.count(b'"urn"') > _MOST_SAMPLED:
             return []
-        urn = asked.pop("urn")
-        [aspect] = asked
-        for entry in self.entries(urn, aspect, _quoted(urn)):
+        asked = json.loads(body)
+        if any(len(entity) != 2 for entity in asked):
+            return []
+        return [found for entity in asked if (found := self.stored(entity.pop("urn"), *entity))]
+
+    def stored(self, urn, aspect):
+        for entry in self.entries(urn, aspect, _quoted(urn), 4 * _MOST_SAMPLED):
             value = json.loads(entry["aspect"]["value"].encode("latin-1"))
-            return [{"urn": urn, aspect: {"value": value}}]
-        return []
+            return {"urn": urn, aspect: {"value": value}}
+        return None
 
     def values(self, asked):
         millis = b"%d" % asked.get("endTimeMillis", -1)
         for entry in self.entries(asked["urn"], asked["aspect"], millis):
             yield {"aspect": entry["aspect"]}
 
-    def entries(self, urn, aspect, text):
+    def entries(self, urn, aspect, text, writes=None):
         """Parses only the proposals that hold `text`, of the newest write that has a match."""
-        for body in self.bodies:
+        for body in islice(self.bodies, writes):
             end, found = len(body), False
             while (place := body.rfind(text, 0, end)) >= 0:
                 end = max(0, body.rfind(_ENTRY, 0, place))

@@ -6,13 +6,14 @@ from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from metadata_assets.catalog import index
 from metadata_assets.catalog.file import CatalogFile
 from metadata_assets.catalog.tables import IDS, ROWS, TEXTS, from_stored, id_of, json_list
 from metadata_assets.core import private
 from metadata_assets.core.errors import PermanentError, UsageError
 from metadata_assets.core.model import aspects
 from metadata_assets.core.model.file_format import encode_entry
-from metadata_assets.core.model.proposal import Key, Proposal
+from metadata_assets.core.model.proposal import Key, Proposal, entity_key
 
 URNS_PER_PAGE = 50_000
 _EXPORT_START = b'[\n{"entityType":'
@@ -47,15 +48,14 @@ def sizes(file: CatalogFile, urns: Collection[str]) -> list[tuple[Key, int]]:
     """Lists each versioned aspect of these entities with its size. A key aspect that was never
     written has the size 0."""
     with file.reading() as db:
-        entities = db.execute(
-            f"SELECT urn, type FROM catalog_entity WHERE urn IN {TEXTS}", [json_list(urns)]
-        ).fetchall()
+        if not (known := index.known(db, urns)):  # That spares a scan of the aspect table.
+            return []
         rows = db.execute(
             "SELECT urn, aspect_name, strlen(metadata) FROM metadata_aspect_v2 "
             f"WHERE version = 0 AND urn IN {TEXTS} AND aspect_name NOT IN {TEXTS}",
-            [json_list(urns), json_list(aspects.TIMESERIES)],
+            [json_list(known), json_list(aspects.TIMESERIES)],
         ).fetchall()
-    found = {(urn, aspects.key_aspect(kind)): 0 for urn, kind in entities}
+    found = dict.fromkeys(map(entity_key, known), 0)
     return list((found | {(urn, aspect): size for urn, aspect, size in rows}).items())
 
 

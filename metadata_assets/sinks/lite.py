@@ -4,10 +4,7 @@ import contextlib
 import dataclasses
 import os
 import shlex
-import threading
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
-from itertools import islice
 from typing import Any
 
 import duckdb
@@ -16,6 +13,7 @@ from pydantic import Field, field_validator
 from metadata_assets.catalog import DEFAULT_FILE, stored, write
 from metadata_assets.catalog.file import CatalogFile
 from metadata_assets.catalog.prepare import Prepared, Problem, prepare
+from metadata_assets.core.combiner import Combiner
 from metadata_assets.core.config.base import Config
 from metadata_assets.core.errors import PermanentError
 from metadata_assets.core.model.aspects import TIMESERIES
@@ -97,42 +95,18 @@ class LiteConfig(SinkConfig):
         return CatalogFile.at(self.config.file, options=self.config.options)
 
 
-@dataclass(eq=False)
-class _Request:
-    records: Sequence[Prepared | Problem]
-    problems: list[Problem | None] | None = None
-    """One for each record, once they are stored."""
-
-
-@dataclass(frozen=True)
 class _CatalogWriter:
-    file: CatalogFile
-    run_id: str
-    figures: Figures
-    waiting: list[_Request] = field(default_factory=list)
-    committing: threading.Lock = field(default_factory=threading.Lock)
     limits = _LIMITS
+
+    def __init__(self, file: CatalogFile, run_id: str, figures: Figures) -> None:
+        self.file, self.run_id, self.figures = file, run_id, figures
+        self._commits = Combiner(self._store_in_low_memory)  # Forwarding makes many small batches.
 
     def write(self, records: Sequence[Proposal], *, sync: bool) -> Sequence[Refusal]:
         mostly_new = self.figures["versions_written"] >= self.figures["aspects_unchanged"]
-        request = _Request(prepare(records, index_ahead=mostly_new))
-        outcomes = zip(records, self._commit(request), strict=True)
+        problems = self._commits.add(prepare(records, index_ahead=mostly_new))()
+        outcomes = zip(records, problems, strict=True)
         return [Refusal(record, problem) for record, problem in outcomes if problem]
-
-    def _commit(self, own_request: _Request) -> list[Problem | None]:
-        """Commits all waiting requests together, since forwarding makes many small batches."""
-        self.waiting.append(own_request)
-        with self.committing:
-            try:
-                if own_request.problems is None:
-                    group = [request for request in self.waiting[:] if request.problems is None]
-                    records = [record for request in group for record in request.records]
-                    problems = iter(self._store_in_low_memory(records))
-                    for request in group:
-                        request.problems = list(islice(problems, len(request.records)))
-                return own_request.problems or []
-            finally:
-                self.waiting.remove(own_request)
 
     def _store_in_low_memory(self, records: Sequence[Prepared | Problem]) -> list[Problem | None]:
         try:

@@ -93,8 +93,8 @@ class Effects:
         """`begin` is called before the first change is kept."""
         self._begin, self._is_plan = begin, is_plan
         self._target, self._kept, self._keeps_creations = target, kept, keeps_creations
-        self._created: set[int] = set()
-        """Hashes of the latest entities that the target lacked, where creations are not kept."""
+        self._is_created: dict[int, bool] = {}
+        """Where creations are not kept: whether the target lacked each recent entity, by hash."""
         self._new = NewEntities(target)
         self._absent_siblings = set[str]()
         """What the server lacked, and may since have created because of the run's lineage."""
@@ -103,9 +103,8 @@ class Effects:
 
     def expect(self, records: Iterable[Proposal], threads: Executor) -> None:
         """Begins the reads that `note` will need for these records, if creations are not kept."""
-        if self._target.is_server:
-            urns = {record.urn for record in records}
-            self._new.ask_ahead((it for it in urns if hash(it) not in self._created), threads)
+        urns = {record.urn for record in records}
+        self._new.ask_ahead([it for it in urns if hash(it) not in self._is_created], threads)
 
     def note(
         self,
@@ -190,18 +189,17 @@ class Effects:
 
     def _of_old_entities(self, records: Sequence[Proposal]) -> Sequence[Proposal]:
         """Leaves out the entities that this run creates, so that a first copy reads little."""
-        created = self._created
-        if len(created) > _REMEMBERED_ENTITIES:
-            created = self._created = set()
-        deleted = {record.urn for record in records if record.change_type == "DELETE"}
-        created.difference_update(map(hash, deleted))
+        is_created = self._is_created
+        if len(is_created) > _REMEMBERED_ENTITIES:
+            is_created = self._is_created = {}
+        is_created |= {hash(it.urn): False for it in records if it.change_type == "DELETE"}
         every = {record.urn for record in records}
-        unknown = {urn for urn in every if hash(urn) not in created} - deleted
+        unknown = {urn for urn in every if hash(urn) not in is_created}
         if absent := self._new.among(unknown, every - unknown):
             keys = [key for key in map(entity_key, absent) if key in self._changed]
-            again = self._kept.last_values(keys, ())
-            created.update(map(hash, absent - {urn for urn, _ in again}))
-        return [record for record in records if hash(record.urn) not in created]
+            absent -= {urn for urn, _ in self._kept.last_values(keys, ())}
+        is_created |= {hash(urn): urn in absent for urn in unknown}
+        return [record for record in records if not is_created[hash(record.urn)]]
 
     def _find_absent_siblings(self, made: Sequence[AspectChange]) -> None:
         lineages = (

@@ -1,36 +1,34 @@
 """Asks a target which entities it lacks, ahead of the lanes that need to know."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from concurrent.futures import Executor, Future
 from contextlib import suppress
+from itertools import compress
 
-from metadata_assets.core.chunks import chunks
+from metadata_assets.clients.gms.reads import by_type
+from metadata_assets.core.combiner import Combiner
 from metadata_assets.core.errors import Error
 from metadata_assets.core.model.proposal import entity_key
 from metadata_assets.core.model.reader import AspectReader
-from metadata_assets.core.model.urn import entity_type
-
-_URNS_PER_READ = 100
 
 
 class NewEntities:
-    """A request names entities of one type, so asking for a whole batch takes far fewer than
-    asking for each lane's share of it."""
+    """Reads for a whole batch, which takes far fewer reads than for each lane's share of it."""
 
     def __init__(self, target: AspectReader) -> None:
         self._target = target
         self._asked = dict[str, Future[set[str]]]()
+        self._catalog_reads = Combiner(self._are_absent)
 
     def ask_ahead(self, urns: Iterable[str], threads: Executor) -> None:
-        by_type = defaultdict[str, list[str]](list)
-        for urn in urns:
-            if urn not in self._asked:
-                by_type[entity_type(urn)].append(urn)
-        for part in (
-            part for of_type in by_type.values() for part in chunks(of_type, _URNS_PER_READ)
-        ):
-            self._asked |= dict.fromkeys(part, threads.submit(self._absent, part))
+        new = [urn for urn in urns if urn not in self._asked]
+        if self._target.is_server:
+            for part in by_type(new):
+                self._asked |= dict.fromkeys(part, threads.submit(self._absent, part))
+        elif new:  # The catalog can only be read between two writes.
+            answers = self._catalog_reads.add(new)
+            self._asked |= dict.fromkeys(new, threads.submit(lambda: {*compress(new, answers())}))
 
     def among(self, urns: Collection[str], others: Iterable[str]) -> set[str]:
         """Picks those that the target lacks. The answers for `others` are no longer needed."""
@@ -46,6 +44,10 @@ class NewEntities:
                     absent |= asked & answer.result()
                     unanswered -= asked
         return absent | self._absent(unanswered) if unanswered else absent
+
+    def _are_absent(self, urns: Sequence[str]) -> list[bool]:
+        absent = self._absent(urns)
+        return [urn in absent for urn in urns]
 
     def _absent(self, urns: Collection[str]) -> set[str]:
         if self._target.is_server:

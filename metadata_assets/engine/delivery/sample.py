@@ -11,6 +11,7 @@ from collections import deque
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
+from metadata_assets.core.combiner import Combiner
 from metadata_assets.core.errors import TransientError
 from metadata_assets.core.model.compare import FIELDS_DROPPED, MATCHED, REWRITTEN
 from metadata_assets.core.model.proposal import Key, Oversized, Proposal, Refusal, is_event
@@ -40,7 +41,7 @@ class Sample:
 
     def __init__(self, confirmer: Confirmer, stopping: threading.Event) -> None:
         self._confirmer, self._stopping, self._lock = confirmer, stopping, threading.Lock()
-        self._began = time.time()
+        self._began, self._witnesses = time.time(), Combiner(self._read)
         self._reads_all = self._has_stored = False
         self._dropped = 0
         """How many records were dropped since the server was last seen to store one."""
@@ -72,7 +73,7 @@ class Sample:
             return Written(queued=records)
         final = _final(records)
         while witness := self._witness(final, changing):
-            [reading] = self._read([witness])
+            [reading] = self._witnesses.add([witness])()
             if not isinstance(reading, str):
                 break
         else:
