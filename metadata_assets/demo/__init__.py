@@ -17,6 +17,7 @@ from metadata_assets.core.home import home
 from metadata_assets.core.model.aspects import Json
 from metadata_assets.core.model.results import RunReport
 from metadata_assets.demo import flink, kafka, sample, shop
+from metadata_assets.engine import maintenance
 from metadata_assets.engine.changes import undo
 from metadata_assets.engine.context import opened
 from metadata_assets.engine.run import Run
@@ -93,6 +94,9 @@ def set_up() -> Iterator[Demo]:
 def tour(demo: Demo) -> Iterator[Stage]:
     """Yields the stages in order. Each must have run before the next is asked for."""
     copy, jobs, orders = (load(demo.recipe_paths[name]) for name in ("copy", "flink", "orders"))
+    for pipeline in (copy, jobs, orders):  # An earlier tour's servers and catalog are gone.
+        with opened(pipeline) as context:
+            maintenance.reset(context, None)
     yield Stage("Copy a sample DataHub into the catalog", copy, materialize)
     sample.delete_entity(demo.database, shop.SCRATCH_TABLE)
     kafka.announce_deletion(demo.kafka_connection, shop.SCRATCH_TABLE)

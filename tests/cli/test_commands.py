@@ -170,3 +170,9 @@ def test_the_demo_tells_its_story_in_a_screenful(tmp_path):
     assert re.findall(r"(\w+) fields", history.stdout) == ["added", "removed", "added"]
     assert "Read 1 deletion of an entity." in result.stdout
     assert "shop.tmp_export" not in invoke("catalog", "search", "export", "--file", catalog).stdout
+
+
+def test_the_demo_tells_the_same_story_a_second_time():
+    first, second = invoke("demo"), invoke("demo")
+    assert (first.returncode, second.returncode) == (0, 0)
+    assert (first.stdout, first.stderr) == (second.stdout, second.stderr)
