@@ -73,7 +73,7 @@ class DataHubConfig(SourceConfig):
     """The database that holds the versioned aspects."""
     database_table_name: str = "metadata_aspect_v2"
     """The table, or `schema.table`."""
-    database_query_batch_size: PositiveInt = 10_000
+    database_query_batch_size: PositiveInt = 4000
     """Rows in one query. Large rows make it smaller."""
     database_timezone: Annotated[str, AfterValidator(_zone)] = "UTC"
     """The zone that the source's GMS stamps `createdon` in. Its rows can overrule this."""
