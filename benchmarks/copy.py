@@ -31,7 +31,7 @@ def main(size):
             before = _rows_examined(mysql)
             we = _copy(ours, table, size, server)
             examined = _rows_examined(mysql) - before
-            compare("MySQL to REST", size, we, _copy(official, table, size, server))
+            compare("MySQL to REST", size, we, _official_copy(mysql, size, server))
             print(f"  MySQL examined {examined / size:.2f} rows for each that we copied")
             bare = measure_module("benchmarks.bare_loop", table.database.url, server.url)
             expect(size, server.take()["proposals"])
@@ -43,14 +43,15 @@ def main(size):
             _with_nothing_to_do(small, server)
         with postgres_server("shared_buffers=1GB") as postgres:
             table = data.load_table(postgres.create_database(), size)
-
-            def official_copy(count):
-                first = data.load_table(postgres.create_database(), count)
-                return _copy(official, first, count, server)
-
             we = _copy(ours, table, size, server)
-            they = on_fewer_records(official_copy, size, size // SMALLER)
-            compare("Postgres to REST", size, we, they)
+            compare("Postgres to REST", size, we, _official_copy(postgres, size, server))
+
+
+def _official_copy(databases, size, server):
+    def copy(count):
+        return _copy(official, data.load_table(databases.create_database(), count), count, server)
+
+    return on_fewer_records(copy, size, size // SMALLER)
 
 
 def _copy(client, table, count, server):
