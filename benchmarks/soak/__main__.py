@@ -46,6 +46,8 @@ def soak(way, size):
             print(f"Equal after {struck.total()} faults in {rounds} rounds.", flush=True)
         minutes = (time.monotonic() - began) / 60
         print(f"{world.rows:,} rows and {world.events:,} events in {minutes:.0f} minutes.")
+        sizes = (f"{it.name} {it.stat().st_size >> 20} MB" for it in world.disk.glob("state*"))
+        print(f"The state store's files: {', '.join(sizes)}.")
         print(f"{healed} records needed `verify --repair`.")
         for name, count in struck.most_common():
             print(f"{count:6} {name.replace('_', ' ')}")

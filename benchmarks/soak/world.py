@@ -224,9 +224,12 @@ def open_world(way):
 
 @contextlib.contextmanager
 def _small_disk(folder: Path):
-    """A file system that can be filled. Gives False where this user may not mount one."""
+    """A file system that can be filled. Gives False where this user may not mount one.
+
+    It has room for SQLite's log of 32 MB, and for the 128 MB of records that may await confirming.
+    """
     folder.mkdir()
-    mount = ["mount", "-t", "tmpfs", "-o", "size=32m", "tmpfs", folder]
+    mount = ["mount", "-t", "tmpfs", "-o", "size=256m", "tmpfs", folder]
     mounted = subprocess.run(mount, capture_output=True, check=False).returncode == 0
     try:
         yield mounted
