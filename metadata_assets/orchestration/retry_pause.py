@@ -11,4 +11,4 @@ def seconds_until_retry(outline: Outline, asked_at: float, retries: int) -> floa
     """The first retry is due at once, and each later one waits about twice as long."""
     interval = outline.orchestration.sensor_interval_seconds
     pause: int = min(interval * (2**retries - 1), MAX_PAUSE_SECONDS)
-    return asked_at + pause - time.time()
+    return pause - abs(time.time() - asked_at)  # The clock may have been set back since.

@@ -7,6 +7,9 @@ import sqlalchemy as sa
 from metadata_assets.state.store import StateStore
 from metadata_assets.state.tables import rates
 
+_MOST_WAITING = 1000
+"""The most bookings that can be ahead of one. A later time is from a clock that was ahead."""
+
 
 def reserve(store: StateStore, pipeline: str, seconds: float) -> float:
     """Books the target's next free `seconds`, and returns how long it is until they start."""
@@ -14,7 +17,8 @@ def reserve(store: StateStore, pipeline: str, seconds: float) -> float:
         # Machines disagree about the time, so those that share a store use its clock.
         clock = sa.select(sa.extract("epoch", sa.func.clock_timestamp()))
         now = float(connection.scalar(clock) or 0) if store.shared else time.time()
-        start = sa.case((rates.c.busy_until > now, rates.c.busy_until), else_=now)
+        booked = rates.c.busy_until.between(now, now + _MOST_WAITING * max(1, seconds))
+        start = sa.case((booked, rates.c.busy_until), else_=now)
         booking = (
             store.insert(rates)
             .values(pipeline=pipeline, busy_until=now + seconds)

@@ -134,6 +134,12 @@ def test_the_rate_limit_is_shared_by_all_who_use_the_store(store):
     assert rate.reserve(store, "another", 1) == pytest.approx(0, abs=1e-3)
 
 
+def test_time_that_was_booked_under_a_clock_that_was_ahead_is_not_waited_for(store):
+    rate.reserve(store, "pipeline", 1)
+    store.change(tables.rates.update().values(busy_until=tables.rates.c.busy_until + 3600))
+    assert rate.reserve(store, "pipeline", 1) == pytest.approx(0, abs=1e-3)
+
+
 def test_only_the_last_steps_are_kept(store, monkeypatch):
     monkeypatch.setattr(runs, "KEPT_STEPS", 3)
     history, step = PipelineState(store, "p").runs, StepReport("run", "failed")

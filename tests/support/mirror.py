@@ -83,8 +83,8 @@ class Mirror:
         assert target == source
 
 
-def let_an_hour_pass(recipe):
+def let_an_hour_pass(recipe, hours=1):
     with opened(recipe) as run:
         inventory = run.state.inventory(run.pipeline.target.identity)
         with inventory.changing_summary() as summary:
-            summary.compared_at -= 3600
+            summary.compared_at -= 3600 * hours

@@ -72,7 +72,9 @@ class Healer:
         for page in inventory.pages(*WAITING):
             yield from self._look_again(page)
         last = inventory.summary().compared_at
-        if has_losses or last + self.source.seconds_between_comparisons <= since:
+        # A time in the future is from a clock that was ahead.
+        is_recent = since - self.source.seconds_between_comparisons < last <= time.time()
+        if has_losses or not is_recent:
             began = time.time()
             for keys in chunks(self._differing(with_new=has_losses or self.source.misses_new_keys)):
                 self.report.source.add(DIFFERING, len(keys))

@@ -223,7 +223,7 @@ def _is_current(reading: Reading | None, job: rest.Listed) -> bool:
         reading is not None
         and reading.version == job.version
         and job.duration <= max(2 * reading.duration_ms, 0)
-        and time.time() - reading.time < REREAD_SECONDS
+        and abs(time.time() - reading.time) < REREAD_SECONDS
     )
 
 

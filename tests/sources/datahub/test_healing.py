@@ -52,6 +52,14 @@ def test_lost_deletions_and_rollbacks_are_carried_over_within_the_hour(copied, t
     assert not [it for it in gms.requests if not it.path.startswith(("/config", "/schema-reg"))]
 
 
+def test_a_comparison_under_a_clock_that_was_ahead_delays_no_other(copied, table):
+    let_an_hour_pass(copied.recipe, hours=-24)
+    with table.log.losing():
+        table.delete(dataset(2))
+    copied.run()
+    copied.assert_equal()
+
+
 def test_an_entity_that_is_back_after_a_lost_deletion_has_only_its_new_profiles(copied, table, gms):
     copied.profile(dataset(1), 1)
     copied.profile(dataset(2), 1)
