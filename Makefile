@@ -62,7 +62,7 @@ constraints:
 $(LOWEST)/installed: .venv/installed
 	$(BIN)/uv venv -q --clear -p $(BIN)/python $(LOWEST)
 	$(BIN)/uv pip compile -q -p $(LOWEST) --resolution lowest-direct --only-binary :all: \
-		--extra postgres --extra celery pyproject.toml -o $(LOWEST)/constraints.txt
+		--extra postgres --extra celery --extra k8s pyproject.toml -o $(LOWEST)/constraints.txt
 	$(BIN)/uv pip install -q --compile-bytecode -p $(LOWEST) -c $(LOWEST)/constraints.txt \
 		-e '.[dev,postgres,celery]'
 	@touch $@

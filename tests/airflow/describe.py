@@ -3,8 +3,9 @@
 import json
 import os
 import sys
-from datetime import UTC, datetime
+from datetime import UTC
 
+import pendulum
 from airflow.dag_processing.dagbag import DagBag
 from airflow.serialization.encoders import coerce_to_core_timetable
 from airflow.timetables.base import TimeRestriction
@@ -22,7 +23,7 @@ bag = DagBag(sys.argv[1])
 def described(dag):
     timetable, tick = coerce_to_core_timetable(dag.timetable), None
     if timetable.periodic or hasattr(timetable, "timetable"):
-        since = TimeRestriction(datetime(2024, 7, 1, tzinfo=UTC), None, catchup=True)
+        since = TimeRestriction(pendulum.datetime(2024, 7, 1), None, catchup=True)
         first = timetable.next_dagrun_info(last_automated_data_interval=None, restriction=since)
         tick = f"{first.run_after.astimezone(UTC):%m-%d %H:%M}"
     assets = getattr(dag.timetable, "asset_condition", None)
