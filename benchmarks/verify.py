@@ -83,7 +83,7 @@ def _store(target, proposal):
         sa.delete(target.table).where(c.urn == proposal.urn, c.aspect == proposal.aspect)
     )
     target.write(*proposal.key, proposal.raw.decode())
-    return True
+    return False  # The server keeps it too, for the sample that is read back.
 
 
 def _verify(recipe, *flags, exit_code=0):
