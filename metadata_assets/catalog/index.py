@@ -34,11 +34,22 @@ def known(db: Connection, urns: Iterable[str]) -> set[str]:
     return {by_id[entity] for (entity,) in found.fetchall()}
 
 
-def stored(db: Connection, keys: Collection[Key]) -> list[Key]:
-    """Returns the keys that have a current value, without scanning the slow aspect table."""
+def current_rows(db: Connection, keys: Collection[Key]) -> dict[int, int]:
+    """Finds the rowid of each key's current value, with the key's last version.
+
+    The aspect table is slow to scan, so only keys that it has are sought, and no value is read.
+    """
     ids = json_list({id_of(urn) for urn, _ in keys})
     present = set(db.execute(f"FROM catalog_aspect WHERE id IN {IDS}", [ids]).fetchall())
-    return [(urn, aspect) for urn, aspect in keys if (id_of(urn), aspect) in present]
+    if not (stored := [(urn, aspect) for urn, aspect in keys if (id_of(urn), aspect) in present]):
+        return {}
+    found = db.execute(
+        "SELECT max(rowid) FILTER (version = 0), max(version) "
+        f"FROM metadata_aspect_v2 SEMI JOIN {ROWS} ON urn = r[1] AND aspect_name = r[2] "
+        "GROUP BY urn, aspect_name",
+        [json_list(stored)],
+    )
+    return dict(found.fetchall())
 
 
 def of_entity(urn: str) -> Derived:

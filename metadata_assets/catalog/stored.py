@@ -30,10 +30,10 @@ def lookup(file: CatalogFile, keys: Collection[Key]) -> list[Proposal]:
     with file.reading() as db:
         rows = db.execute(
             "SELECT urn, aspect_name, metadata, system_metadata, version FROM metadata_aspect_v2 "
-            f"SEMI JOIN {ROWS} ON urn = r[1] AND aspect_name = r[2] WHERE version = 0 "
+            f"WHERE rowid IN {IDS} "
             "UNION ALL SELECT urn, aspect, metadata, system_metadata, time FROM catalog_event "
             f"SEMI JOIN {ROWS} ON id = r[1]::BIGINT AND aspect = r[2] ORDER BY 5",
-            [json_list(versioned), json_list(timeseries)],
+            [json_list(index.current_rows(db, versioned)), json_list(timeseries)],
         ).fetchall()
     return list(map(_proposal, rows))
 

@@ -71,19 +71,11 @@ class _Transaction:
         self.deleted_aspects: set[Key] = set()
         self.may_remove_rows = False
         keys = {it.record.key for it in records if it.record.urn in self.entities}
-        self._read_current(index.stored(db, keys))
+        self._read_current(index.current_rows(db, keys))
 
-    def _read_current(self, keys: list[Key]) -> None:
-        """Finds the current rows first, so that only their large columns are read."""
-        if not keys:
+    def _read_current(self, versions: dict[int, int]) -> None:
+        if not versions:
             return
-        found = self.db.execute(
-            "SELECT max(rowid) FILTER (version = 0), max(version) "
-            f"FROM metadata_aspect_v2 SEMI JOIN {ROWS} ON urn = r[1] AND aspect_name = r[2] "
-            "GROUP BY urn, aspect_name",
-            [json_list(keys)],
-        ).fetchall()
-        versions = dict(found)
         for row, urn, name, value, system, created in self.db.execute(
             "SELECT rowid, urn, aspect_name, metadata, system_metadata, createdon "
             f"FROM metadata_aspect_v2 WHERE rowid IN {IDS}",

@@ -4,8 +4,10 @@ import contextlib
 import dataclasses
 import os
 import shlex
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from typing import Any
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any, TypeVar
 
 import duckdb
 from pydantic import Field, field_validator
@@ -22,6 +24,8 @@ from metadata_assets.core.model.reader import AspectReader
 from metadata_assets.core.model.report import Figures, Finding, probe
 from metadata_assets.sinks import SinkChoice
 from metadata_assets.sinks.base import Limits, NotMadeYet, Sink, SinkConfig, SinkContext, Writer
+
+T = TypeVar("T")
 
 # Each write opens the file and scans for its keys, so large batches are much faster.
 # One lane prepares its batch while DuckDB, on another core, stores the other's.
@@ -100,7 +104,7 @@ class _CatalogWriter:
 
     def __init__(self, file: CatalogFile, run_id: str, figures: Figures) -> None:
         self.file, self.run_id, self.figures = file, run_id, figures
-        self._commits = Combiner(self._store_in_low_memory)  # Forwarding makes many small batches.
+        self._commits = Combiner(self._store)  # Forwarding makes many small batches.
 
     def write(self, records: Sequence[Proposal], *, sync: bool) -> Sequence[Refusal]:
         mostly_new = self.figures["versions_written"] >= self.figures["aspects_unchanged"]
@@ -108,24 +112,29 @@ class _CatalogWriter:
         outcomes = zip(records, problems, strict=True)
         return [Refusal(record, problem) for record, problem in outcomes if problem]
 
-    def _store_in_low_memory(self, records: Sequence[Prepared | Problem]) -> list[Problem | None]:
-        try:
-            return self._store(records, _LOW_MEMORY)
-        except PermanentError as error:
-            cause = error.__cause__
-            if not isinstance(cause, duckdb.Error) or "memory" not in str(cause).lower():
-                raise
-        return self._store(records, {})  # An aspect of many megabytes needs more.
+    def _store(self, records: Sequence[Prepared | Problem]) -> list[Problem | None]:
+        def store(file: CatalogFile) -> tuple[list[Problem | None], Counter[str]]:
+            with file.writing() as db:
+                return write.write(db, records, self.run_id)
 
-    def _store(
-        self, records: Sequence[Prepared | Problem], memory: dict[str, Any]
-    ) -> list[Problem | None]:
-        file = dataclasses.replace(self.file, options={**_SETTINGS, **memory, **self.file.options})
-        with file.writing() as db:
-            problems, counts = write.write(db, records, self.run_id)
+        problems, counts = _in_low_memory(_with_defaults(self.file, _SETTINGS), store)
         for name, count in counts.items():
             self.figures.add(name, count)
         return problems
+
+
+def _in_low_memory(file: CatalogFile, work: Callable[[CatalogFile], T]) -> T:
+    try:
+        return work(_with_defaults(file, _LOW_MEMORY))
+    except PermanentError as error:
+        cause = error.__cause__
+        if not isinstance(cause, duckdb.Error) or "memory" not in str(cause).lower():
+            raise
+    return work(file)  # An aspect of many megabytes needs more.
+
+
+def _with_defaults(file: CatalogFile, options: Mapping[str, Any]) -> CatalogFile:
+    return dataclasses.replace(file, options={**options, **file.options})
 
 
 @contextlib.contextmanager
@@ -149,7 +158,7 @@ class _CatalogReader(AspectReader):
             )
 
     def current(self, keys: Iterable[Key]) -> list[Proposal]:
-        return stored.lookup(self._file, list(keys))
+        return _in_low_memory(self._file, partial(stored.lookup, keys=list(keys)))
 
     def events(self, records: Sequence[Proposal]) -> list[Proposal]:
         return self.current({record.key for record in records})
@@ -158,7 +167,7 @@ class _CatalogReader(AspectReader):
         return stored.urns(self._file)
 
     def sizes(self, urns: Sequence[str]) -> list[tuple[Key, int]]:
-        return stored.sizes(self._file, urns)
+        return _in_low_memory(self._file, partial(stored.sizes, urns=urns))
 
     def newest_events(self, urns: Sequence[str]) -> list[Proposal]:
         return self.current((urn, aspect) for urn in urns for aspect in TIMESERIES)
