@@ -67,7 +67,8 @@ class AspectTable:
         self._table = sa.table(name, *map(sa.column, columns), schema=schema or None)
         self._c = self._table.c
         self._size = self._dialect.byte_length(self._c.metadata)
-        self._separator, self._rows = " ", cache(self._select_rows)
+        self._separator = " "
+        self._rows = cache(self._select_rows)
         self._turn: AbstractContextManager[Any] = Lock() if connects_once else nullcontext()
 
     def __enter__(self) -> Self:
@@ -423,7 +424,7 @@ class AspectTable:
 def _is_among(keys: Iterable[Key]) -> Column:
     """Lists the URNs by aspect, since not every planner uses an index for a list of pairs.
 
-    It is written as text, which takes a tenth of the time to build.
+    It is written as text, because SQLAlchemy is slow to build an expression of many terms.
     """
     by_aspect, terms, values = defaultdict[str, list[str]](list), [], list[sa.BindParameter[Any]]()
     for urn, aspect in keys:
