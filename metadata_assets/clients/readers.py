@@ -12,7 +12,7 @@ from operator import itemgetter
 
 from metadata_assets.clients.aspect_table.rows import UNDATED, Row
 from metadata_assets.clients.aspect_table.table import AspectTable
-from metadata_assets.clients.gms import reads
+from metadata_assets.clients.gms import graph, reads
 from metadata_assets.clients.gms.config import ServerConfig
 from metadata_assets.clients.http import Http
 from metadata_assets.core.chunks import by_size, chunks
@@ -76,11 +76,11 @@ class ApiReader(AspectReader):
                 yield from found
 
     def referrers(self, urn: str, limit: int) -> set[str] | None:
-        return reads.referrers(self.http, urn, limit)
+        return graph.referrers(self.http, urn, limit)
 
     def lineage_neighbours(self, urns: Collection[str], limit: int) -> list[str]:
         valid = [urn for urn in urns if not problem(urn)]
-        return [it for urn in valid for it in reads.downstreams(self.http, urn, limit)][:limit]
+        return [it for urn in valid for it in graph.downstreams(self.http, urn, limit)][:limit]
 
     def entities(self, urns: Sequence[str], wanted: Iterable[Key]) -> Iterator[Proposal]:
         return reads.each_aspect(self.http, urns)

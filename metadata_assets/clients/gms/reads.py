@@ -1,10 +1,10 @@
-"""Reads what a server stores. Only timeseries values and references come from its indexes."""
+"""Reads what a server stores. Only timeseries values come from its indexes."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
-from urllib.parse import quote, urlencode
+from urllib.parse import quote
 
 import msgspec
 
@@ -15,7 +15,6 @@ from metadata_assets.core.chunks import by_size, chunks
 from metadata_assets.core.errors import Error, PermanentError, ServerFault, TransientError
 from metadata_assets.core.model import aspects, facts, urn
 from metadata_assets.core.model.aspects import Json
-from metadata_assets.core.model.lineage import split_field
 from metadata_assets.core.model.proposal import MAX_RECORD_BYTES, Key, Oversized, Proposal, is_event
 from metadata_assets.core.model.values import pluck
 
@@ -32,19 +31,6 @@ _QUERY_BYTES = 7000
 
 ENTITY_TYPES = tuple(facts.ENTITY_TYPES)
 """The entity types of DataHub's own model. A server lists one type at a time."""
-
-USES = (
-    *("TaggedWith", "SchemaFieldTaggedWith", "EditableSchemaFieldTaggedWith"),
-    *("TermedWith", "SchemaFieldWithGlossaryTerm", "EditableSchemaFieldWithGlossaryTerm"),
-    *("IsA", "HasA", "HasValue", "IsRelatedTo", "AssociatedWith", "IsPartOf"),
-    *("OwnedBy", "ownershipType", "IsMemberOfGroup", "IsMemberOfNativeGroup", "ReportsTo"),
-)
-"""The relationships by which an entity uses a tag, term, domain, owner, group or parent."""
-LINEAGE = (
-    *("DownstreamOf", "Consumes", "consumesField", "Contains", "DashboardContainsDashboard"),
-    *("DerivedFrom", "TrainedBy"),
-)
-"""The relationships by which an entity names its upstreams."""
 
 
 class Forbidden(PermanentError):
@@ -157,10 +143,10 @@ def each_aspect(http: Http, urns: Iterable[str]) -> Iterator[Proposal]:
 
 def _id_lists(urns: Iterable[str]) -> Iterator[list[str]]:
     for part in by_type(urns):
-        yield from by_size(part, lambda name: len(_escaped(name)) + 1, _QUERY_BYTES)
+        yield from by_size(part, lambda name: len(escaped(name)) + 1, _QUERY_BYTES)
 
 
-def _escaped(name: str) -> str:
+def escaped(name: str) -> str:
     return quote(name, safe="", errors="surrogatepass")
 
 
@@ -169,7 +155,7 @@ def _versioned(http: Http, urns: Sequence[str], max_bytes: int) -> list[Proposal
 
     `batchGet` would also search each entity's timeseries, unless it is told the aspects' names.
     """
-    path = f"/entitiesV2?ids=List({','.join(map(_escaped, urns))})&alwaysIncludeKeyAspect=false"
+    path = f"/entitiesV2?ids=List({','.join(map(escaped, urns))})&alwaysIncludeKeyAspect=false"
     if not (response := _send(http, path, None, max_bytes)):
         return []
     records = _bounded(response, _results_in(http, response))
@@ -320,37 +306,6 @@ def _as_record(name: str, aspect: str, raw: msgspec.Raw) -> Proposal:
 
 def system_metadata(found: Json) -> bytes | None:
     return aspects.dumps(found["systemMetadata"]) if found.get("systemMetadata") else None
-
-
-def referrers(http: Http, name: str, limit: int) -> set[str] | None:
-    """Asks the graph index who uses an entity. Gives None unless one answer names them all.
-
-    Pages would shift while edges go, and so could hide one.
-    """
-    with suppress(PermanentError, LookupError, TypeError):
-        answer = _incoming(http, name, USES, limit)
-        if answer["total"] <= len(answer["entities"]):
-            return {entity["urn"] for entity in answer["entities"]}
-    return None
-
-
-def downstreams(http: Http, name: str, limit: int) -> list[str]:
-    """Asks the graph index who names an entity or a column as an upstream, soft-deleted or not.
-
-    Each edge gives one URN. That from a column gives its entity's.
-    """
-    found = pluck(_incoming(http, name, LINEAGE, limit), "entities.urn")
-    return [column.urn if (column := split_field(it)) else it for it in found]
-
-
-def _incoming(http: Http, name: str, relationships: Sequence[str], limit: int) -> Any:
-    query = {
-        "urn": _escaped(name),  # The server decodes it twice.
-        "direction": "INCOMING",
-        "relationshipTypes": relationships,
-        "count": limit,
-    }
-    return ask(http, f"/openapi/relationships/v1/?{urlencode(query, doseq=True)}")
 
 
 def ask(http: Http, path: str, body: Any = None, max_bytes: int | None = None) -> Any:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from metadata_assets.clients.gms.reads import USES
+from metadata_assets.clients.gms.graph import USES
 from metadata_assets.engine.changes import reverser
 from metadata_assets.engine.delivery import ownership
 from tests.services.gms import model
