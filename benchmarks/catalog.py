@@ -152,7 +152,8 @@ def _questions(file, tables):
 def _take_turn(file):
     """The seconds until a writer has the file open. The server then starts with nothing cached."""
     started = time.perf_counter()
-    with CatalogFile.at(file).writing():
+    # By default DuckDB would merge all row groups and double the file, which no run does.
+    with CatalogFile.at(file, options={"max_vacuum_tasks": 0}).writing():
         return time.perf_counter() - started
 
 
