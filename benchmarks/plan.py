@@ -1,4 +1,4 @@
-"""`plan` beside `verify`, and what keeping earlier values adds to a MySQL scan."""
+"""`plan` beside `verify`, what keeping earlier values adds to a MySQL scan, and what it spares."""
 
 import json
 import statistics
@@ -53,6 +53,7 @@ def _scan(mysql, tables):
     mysql_scan.create(mysql, tables)
     login = {name: getattr(mysql, name) for name in ("host_port", "username", "password")}
     scan = source("mysql", **login, database_pattern={"allow": ["app"]})
+    _count_writes(scan, tables)
     print(f"MySQL scan of {tables:,} tables into REST, medians of {ROUNDS}")
     for name, server, scans in (("stand-in", GMS, 2), ("counting server", counting_server, 1)):
         seconds = {
@@ -68,6 +69,19 @@ def _scan(mysql, tables):
             print(
                 f"  {name}, {('first', 'second')[number]} scan: {without:.2f} s without undo, "
                 f"{with_undo:.2f} s with it ({with_undo / without - 1:+.0%})"
+            )
+
+
+def _count_writes(scan, tables):
+    with GMS() as gms, tempfile.TemporaryDirectory() as folder:
+        recipe = write_recipe(Path(folder), scan, rest(gms))
+        for which in ("first", "second"):
+            before = len(gms.proposals)
+            ours(recipe)
+            urns = [it.urn for it in gms.proposals[before:]]
+            print(
+                f"The {which} scan of {tables:,} tables wrote {len(urns):,} aspects "
+                f"of {len(set(urns)):,} entities"
             )
 
 
