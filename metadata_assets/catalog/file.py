@@ -27,6 +27,7 @@ _PORTABLE = {"storage_compatibility_version": "v1.0.0"}
 _OFFICIAL_INDEX = "aspect_idx"
 
 _ids = dict[Path, tuple[tuple[int, int, int], str | None]]()
+_read_only_turns = dict[Path, threading.Lock]()
 
 
 @dataclass(frozen=True)
@@ -195,10 +196,13 @@ class CatalogFile:
             raise UsageError(f"{self.path} is a folder. Name the catalog's file.")
         deadline = time.monotonic() + LOCK_TIMEOUT_SECONDS
         with contextlib.ExitStack() as held:
-            # On a read-only disk nobody writes, and no lock file can be made.
             if os.access(self.path.parent, os.W_OK):
                 with self._lock("queue", deadline):
                     held.enter_context(self._lock("lock", deadline))
+            else:
+                # No lock file can be made. Our threads still take turns, since DuckDB refuses
+                # a second connection with other settings.
+                held.enter_context(_read_only_turns.setdefault(self.path, threading.Lock()))
             yield
 
     def _lock(self, suffix: str, deadline: float) -> contextlib.AbstractContextManager[Any]:

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from pydantic import ValidationError
 
+from metadata_assets.catalog import file as catalog_file
 from metadata_assets.core.errors import Error
 from metadata_assets.sinks.lite import SINK, LiteConfig
 from tests.catalog.shelf import Shelf, change, removed, table
@@ -53,6 +54,14 @@ def test_an_unchanged_catalog_is_not_opened_again_for_its_identity(shelf, monkey
     first = SINK.identity(shelf.config)
     monkeypatch.delattr("duckdb.connect")
     assert SINK.identity(shelf.config) == first
+
+
+def test_threads_read_a_catalog_in_a_read_only_folder_at_once(shelf, monkeypatch):
+    shelf.put(removed(A))
+    monkeypatch.setattr(catalog_file.os, "access", lambda *_: False)
+    with SINK.reader(shelf.config) as reader, ThreadPoolExecutor(2) as threads:
+        reads = [lambda: list(reader.urns("dataset")), lambda: reader.current([(A, "status")])]
+        assert [len(it) for it in threads.map(lambda read: read(), reads * 20)] == [1] * 40
 
 
 def test_check_changes_nothing_and_finds_what_would_stop_a_run(shelf, tmp_path):
