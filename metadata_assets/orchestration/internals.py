@@ -24,11 +24,13 @@ from dagster._core.storage.tags import REPOSITORY_LABEL_TAG
 from dagster.components.utils.translation import TranslationFn as TranslationFn
 from dagster.components.utils.translation import TranslationFnResolver as TranslationFnResolver
 
+from metadata_assets.core.elapsed import seconds_since
+
 
 class LastEvent(NamedTuple):
     id: int
-    quiet_from: float
-    """When it was logged, or else when the retry that it announces is due."""
+    quiet_seconds: float
+    """Since it was logged, or else since the retry that it announces was due. Negative before."""
 
 
 class StartingRun(NamedTuple):
@@ -165,7 +167,7 @@ def last_event(instance: dg.DagsterInstance, run_id: str) -> LastEvent | None:
         event, delay = record.event_log_entry.dagster_event, None
         if event and event.is_step_up_for_retry:
             delay = event.step_retry_data.seconds_to_wait
-        return LastEvent(record.storage_id, record.timestamp + (delay or 0))
+        return LastEvent(record.storage_id, seconds_since(record.timestamp) - (delay or 0))
     return None
 
 

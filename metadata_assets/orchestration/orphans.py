@@ -4,7 +4,6 @@ While a process works on a run it holds a lock, and a tag on the run names that 
 """
 
 import socket
-import time
 import uuid
 import zlib
 from collections.abc import Iterator
@@ -85,7 +84,7 @@ def fail_lost_steps(instance: dg.DagsterInstance, store: StateStore, quiet_befor
         if not steps or not all(PIPELINE_TAG in tags for tags in steps) or _is_alive(run, store):
             continue
         last = internals.last_event(instance, run.run_id)
-        if not last or time.time() < last.quiet_from:
+        if not last or last.quiet_seconds < 0:
             continue
         if (last_event := f"{run.run_id}/{last.id}") in quiet_before.split():
             _fail(instance, run)
@@ -106,7 +105,7 @@ def is_under_way(instance: dg.DagsterInstance, store: StateStore, job: str) -> b
         if run.status == dg.DagsterRunStatus.QUEUED or _is_alive(run, store):
             return True
         last = internals.last_event(instance, run.run_id)
-        if last and time.time() < last.quiet_from + LONGEST_SILENCE_SECONDS:
+        if last and last.quiet_seconds < LONGEST_SILENCE_SECONDS:
             return True
     return False
 

@@ -1,7 +1,6 @@
 """How long a sensor waits before it asks again for a run that failed."""
 
-import time
-
+from metadata_assets.core.elapsed import seconds_since
 from metadata_assets.recipe.loader import Outline
 
 MAX_PAUSE_SECONDS = 3600
@@ -11,4 +10,4 @@ def seconds_until_retry(outline: Outline, asked_at: float, retries: int) -> floa
     """The first retry is due at once, and each later one waits about twice as long."""
     interval = outline.orchestration.sensor_interval_seconds
     pause: int = min(interval * (2**retries - 1), MAX_PAUSE_SECONDS)
-    return pause - abs(time.time() - asked_at)  # The clock may have been set back since.
+    return pause - seconds_since(asked_at)

@@ -155,4 +155,5 @@ rates = sa.Table(
     metadata,
     sa.Column("pipeline", sa.Text, primary_key=True),
     sa.Column("busy_until", sa.Double, nullable=False),
+    sa.Column("booked_at", sa.Double, nullable=False, server_default="0"),
 )

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import time
 from unittest import mock
 
 import dagster as dg
@@ -124,6 +125,17 @@ def test_a_tick_is_skipped_while_a_run_waits(copy_recipe, monkeypatch):
         with orphans.marked_alive(instance, run.run_id, store):
             assert not starts_a_run()
         assert starts_a_run(), "a run that died unnoticed must not stop the schedule"
+
+
+def test_a_dead_run_under_a_clock_that_was_ahead_stops_no_schedule(copy_recipe, monkeypatch):
+    job, real = build_definitions(copy_recipe()).resolve_job_def("copy_run"), time.time
+    with open_instance() as instance, StateStore() as store:
+        run = instance.create_run_for_job(job, status=dg.DagsterRunStatus.STARTED)
+        with monkeypatch.context() as clock:
+            clock.setattr(time, "time", lambda: real() + 86_400)
+            instance.report_engine_event("Its last event.", run)
+            assert orphans.is_under_way(instance, store, "copy_run")
+        assert not orphans.is_under_way(instance, store, "copy_run")
 
 
 def test_a_sink_alone_keeps_its_secret_out_of_dagster(gms, tmp_path, monkeypatch):

@@ -134,10 +134,17 @@ def test_the_rate_limit_is_shared_by_all_who_use_the_store(store):
     assert rate.reserve(store, "another", 1) == pytest.approx(0, abs=1e-3)
 
 
-def test_time_that_was_booked_under_a_clock_that_was_ahead_is_not_waited_for(store):
+@pytest.mark.parametrize("ahead", [300, 86_400])
+def test_time_that_was_booked_under_a_clock_that_was_ahead_is_not_waited_for(store, ahead):
     rate.reserve(store, "pipeline", 1)
-    store.change(tables.rates.update().values(busy_until=tables.rates.c.busy_until + 3600))
+    times = [it for it in tables.rates.c if not it.primary_key]
+    store.change(tables.rates.update().values({it: it + ahead for it in times}))
     assert rate.reserve(store, "pipeline", 1) == pytest.approx(0, abs=1e-3)
+
+
+def test_a_short_booking_waits_for_a_long_one(store):
+    rate.reserve(store, "pipeline", 5000)
+    assert round(rate.reserve(store, "pipeline", 1), -3) == 5000
 
 
 def test_only_the_last_steps_are_kept(store, monkeypatch):

@@ -9,6 +9,7 @@ from functools import cache
 
 from msgspec.structs import replace
 
+from metadata_assets.core.elapsed import seconds_since
 from metadata_assets.core.errors import Error, TransientError
 from metadata_assets.core.model.proposal import Batch
 from metadata_assets.core.model.report import UNREAD_SINCE, Report
@@ -223,7 +224,7 @@ def _is_current(reading: Reading | None, job: rest.Listed) -> bool:
         reading is not None
         and reading.version == job.version
         and job.duration <= max(2 * reading.duration_ms, 0)
-        and abs(time.time() - reading.time) < REREAD_SECONDS
+        and seconds_since(reading.time) < REREAD_SECONDS
     )
 
 

@@ -1,4 +1,4 @@
-"""Adds the inventory, typed and numbered reports, a dead letter's day and a kept change's place."""
+"""Adds the inventory, typed and numbered reports, and columns for letters, changes and rates."""
 
 import json
 import time
@@ -22,6 +22,8 @@ def upgrade() -> None:
     op.add_column("metadata_assets_dead_letters", sa.Column("day", sa.Text))
     place = sa.Column("place", sa.Integer, nullable=False, server_default="0")
     op.add_column("metadata_assets_changes", place)
+    booked_at = sa.Column("booked_at", sa.Double, nullable=False, server_default="0")
+    op.add_column("metadata_assets_rates", booked_at)
     op.execute(
         "UPDATE metadata_assets_changing_runs SET gap = 'They are those to `forward_to`.' "
         "WHERE gap IS NULL AND target LIKE 'datahub-lite %#% and %'"
