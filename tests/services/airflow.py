@@ -3,7 +3,6 @@
 import contextlib
 import os
 import secrets
-import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -11,6 +10,7 @@ import requests
 
 from tests.services.dagster_ui import wait_until
 from tests.services.environments import with_wheel
+from tests.services.postgres import postgres_server
 from tests.services.process import HOST, Process, free_port, run
 
 # A release's API server works only with the libraries of its time.
@@ -19,7 +19,7 @@ _LIBRARIES = {
     "3.4.1": ["cadwyn<9.2", "fastapi<0.171", "pydantic<2.15", "sqlalchemy<2.2"],
 }
 _VERSION = os.environ.get("AIRFLOW_TEST_VERSION", "3.4.1")
-_PACKAGES = [f"apache-airflow=={_VERSION}", *_LIBRARIES.get(_VERSION, ())]
+_PACKAGES = [f"apache-airflow=={_VERSION}", "asyncpg", *_LIBRARIES.get(_VERSION, ())]
 _ENDED = ("success", "failed")
 
 
@@ -69,14 +69,27 @@ class Airflow:
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
-        """The DAG files are read once, at the start. Tasks read them again."""
+        """The DAG files are read once, at the start. Tasks read them again.
 
+        Its database is Postgres, since on SQLite the scheduler's lock fails requests to the API.
+        """
+        with postgres_server() as postgres:
+            url = postgres.create_database().url
+            database = {
+                "AIRFLOW__DATABASE__SQL_ALCHEMY_CONN": url,
+                "AIRFLOW__DATABASE__SQL_ALCHEMY_CONN_ASYNC": url.replace("psycopg2", "asyncpg", 1),
+            }
+            self.command("airflow", "db", "migrate", **database)
+            self.command("airflow", "dags", "reserialize", **database)
+            with self._processes(self.env | database):
+                yield
+
+    @contextlib.contextmanager
+    def _processes(self, env: Mapping[str, str]) -> Iterator[None]:
         def process(ready, *arguments):
             command, log = [self._installed.bin / "airflow", *arguments], f"{arguments[0]}.log"
-            return Process(command, log=self.folder / log, ready=ready, env=self.env, timeout=400)
+            return Process(command, log=self.folder / log, ready=ready, env=env, timeout=400)
 
-        self.command("airflow", "db", "migrate")
-        self.command("airflow", "dags", "reserialize")
         with (
             # Its server of logs would listen on every address.
             process(lambda: True, "scheduler", "--skip-serve-logs"),
@@ -89,11 +102,7 @@ class Airflow:
     def ask(self, path: str, body: object = None, method: str = "POST"):
         method = "GET" if body is None else method
         url = f"{self.url}/api/v2/{path}"
-        for _ in range(20):
-            answer = requests.request(method, url, json=body, headers=self._headers, timeout=120)
-            if answer.ok or "Retry the request" not in answer.text:  # The scheduler has SQLite.
-                break
-            time.sleep(0.5)
+        answer = requests.request(method, url, json=body, headers=self._headers, timeout=120)
         assert answer.ok, answer.text
         return answer.json()
 
