@@ -14,7 +14,7 @@ from metadata_assets.clients.readers import InstanceReader
 from metadata_assets.core.model.aspects import Json
 from metadata_assets.core.model.proposal import Batch, Key, Proposal
 from metadata_assets.sources.base import SourceContext
-from metadata_assets.sources.datahub import offsets, replica, topic
+from metadata_assets.sources.datahub import offsets, replica, topic, unannounced
 from metadata_assets.sources.datahub.by_key import open_source
 from metadata_assets.sources.datahub.config import DataHubConfig
 from metadata_assets.sources.datahub.offsets import LOST, Bookmark
@@ -26,9 +26,6 @@ CHECKS = {LOST: "The log still had every change that was due, so nothing had to 
 MESSAGES = "num_change_messages"
 TIMESERIES_ENDS = "timeseries ends"
 """A note for the run's timeseries step: where its topic ended before this stream read its own."""
-
-DELETED_UNANNOUNCED = "deleted unannounced"
-"""A note of the latest entities that were created again after a deletion with no message."""
 
 _CLOCK_SKEW = timedelta(minutes=1)
 _MAX_ROUNDS = 10
@@ -91,7 +88,7 @@ class ChangeScan:
         definitions: dict[Key, int] | None = None,
     ) -> None:
         self._config, self._report, self._log = config, context.report, log
-        self._stored, extents = stored, log.extents()
+        self._notes, self._stored, extents = context.notes, stored, log.extents()
         # With no checkpoint, this run has copied everything before its start.
         saved = Bookmark.read(context.position) or Bookmark(
             log.offsets_at(extents, context.stop_time - _CLOCK_SKEW)
@@ -119,6 +116,7 @@ class ChangeScan:
     def _visible(self, page: list[Any]) -> list[Proposal]:
         """Gives the changes that can be looked up now, and keeps the others in the bookmark."""
         messages = list(self._decoded(page))
+        unannounced.forget_announced(self._notes, messages)
         if self._config.database_connection:  # A scan of the table brings what a replica lacked.
             return messages
         published = max((message.timestamp()[1] for message in page), default=0) / 1000

@@ -9,15 +9,13 @@ from metadata_assets.core.chunks import chunks
 from metadata_assets.core.model.aspects import Json
 from metadata_assets.core.model.proposal import Batch, Key, Proposal
 from metadata_assets.sources.base import SourceContext
-from metadata_assets.sources.datahub import rules
+from metadata_assets.sources.datahub import rules, unannounced
 from metadata_assets.sources.datahub.by_key import open_source
-from metadata_assets.sources.datahub.changes import DELETED_UNANNOUNCED
 from metadata_assets.sources.datahub.config import DataHubConfig
 from metadata_assets.sources.datahub.offsets import Bookmark
 from metadata_assets.sources.datahub.resolver import ChangeResolver
 
 TABLE_SECONDS, API_SECONDS = 3600, 86_400
-_NOTED_ENTITIES = 5000
 
 
 @dataclass(frozen=True)
@@ -51,8 +49,9 @@ class MirroredSource:
         return self._as_if_announced(keys, "UPSERT")
 
     def anew(self, keys: Sequence[Key]) -> Iterator[Batch]:
-        urns = [*(self.context.notes.get(DELETED_UNANNOUNCED) or ()), *(urn for urn, _ in keys)]
-        self.context.notes.put(DELETED_UNANNOUNCED, urns[-_NOTED_ENTITIES:])
+        with open_source(self.config, self.context) as source:
+            assert source
+            unannounced.note_deleted(self.context.notes, source.created({urn for urn, _ in keys}))
         return self._as_if_announced(keys, "DELETE")
 
     def _as_if_announced(self, keys: Sequence[Key], change_type: str) -> Iterator[Batch]:

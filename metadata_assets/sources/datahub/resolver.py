@@ -6,13 +6,14 @@ the order of messages and their repetition do not matter.
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from datetime import UTC, datetime
 from itertools import chain
 
 from metadata_assets.clients.readers import InstanceReader, open_api
 from metadata_assets.core.model.aspects import PREREQUISITES
 from metadata_assets.core.model.proposal import Batch, Key, Proposal, Refusal, entity_key, is_event
 from metadata_assets.sources.base import SourceContext
-from metadata_assets.sources.datahub import rules
+from metadata_assets.sources.datahub import rules, unannounced
 from metadata_assets.sources.datahub.config import DataHubConfig
 
 INGESTED = "num_changed_aspects"
@@ -57,7 +58,9 @@ class ChangeResolver:
 
     def _still_absent(self, absent: list[Key]) -> Iterator[Key]:
         """Finds what to delete for keys that the source lacks: each aspect, or its whole entity."""
-        existing = self._stored.existing({urn for urn, _ in absent})
+        urns, now = {urn for urn, _ in absent}, datetime.now(UTC)
+        existing = self._stored.existing(urns)
+        unannounced.note_deleted(self._context.notes, dict.fromkeys(urns - existing, now))
         for key in absent:
             if key[0] not in existing:
                 yield entity_key(key[0])

@@ -22,7 +22,14 @@ from metadata_assets.core.model.proposal import (
 )
 from metadata_assets.core.model.results import Window
 from metadata_assets.sources.base import SourceContext
-from metadata_assets.sources.datahub import changes, offsets, parse_errors, rules, topic
+from metadata_assets.sources.datahub import (
+    changes,
+    offsets,
+    parse_errors,
+    rules,
+    topic,
+    unannounced,
+)
 from metadata_assets.sources.datahub.by_key import open_source
 from metadata_assets.sources.datahub.config import DataHubConfig
 from metadata_assets.sources.datahub.days import messages_by_day
@@ -231,9 +238,10 @@ class TopicScan:
         """Finds, for entities that were created again, the time up to which values were deleted.
 
         A value that is a little older than its entity may instead have overtaken the queued write
-        that created it. Only the versioned log tells the two apart.
+        that created it. Only a known deletion tells the two apart.
         """
-        created = {urn: _millis(moment) for urn, moment in stored.created(existing).items()}
+        creations = stored.created(existing)
+        created = {urn: _millis(moment) for urn, moment in creations.items()}
         spans = [
             (record.urn, place.millis, created[record.urn])
             for record, place in values
@@ -241,14 +249,13 @@ class TopicScan:
         ]
         announced = changes.deletion_times(self.versioned_log, spans)
         deleted = {urn: min(millis, created[urn]) for urn, millis in announced.items()}
-        if unexplained := {urn for urn, _, _ in spans} - deleted.keys():
-            noted = self.context.notes.get(changes.DELETED_UNANNOUNCED) or ()
-            deleted |= {urn: created[urn] for urn in unexplained.intersection(noted)}
-        if (
-            not self.context.verifying
-        ):  # Older ones are copied, in case the source's clock is wrong.
+        if recent := {urn: creations[urn] for urn, _, _ in spans}:
+            for urn, moment in unannounced.deletion_times(self.context.notes, recent).items():
+                deleted[urn] = max(_millis(moment), deleted.get(urn, 0))
+        # A run copies older ones, in case the source's clock is wrong.
+        if not self.context.verifying:
             return deleted
-        return {urn: at - _AWAIT_MILLIS for urn, at in created.items()} | deleted
+        return {urn: max(at - _AWAIT_MILLIS, deleted.get(urn, 0)) for urn, at in created.items()}
 
     def _await(self, urn: str, place: Place) -> None:
         recent = place.millis > time.time() * 1000 - _AWAIT_MILLIS

@@ -79,6 +79,70 @@ def test_an_entity_that_is_back_after_a_lost_deletion_has_only_its_new_profiles(
         ] == counts
 
 
+@pytest.mark.parametrize("found_by", ["comparison", "another message", "its creation"])
+@pytest.mark.parametrize("was_deleted_before", [False, True])
+def test_verify_expects_no_profile_that_went_with_a_lost_deletion(
+    copied, table, gms, found_by, was_deleted_before
+):
+    urn = dataset(1)
+    copied.profile(urn, 0)
+    copied.run()
+    if was_deleted_before:
+        table.delete(urn)
+        copied.create(urn)
+        copied.run()
+    copied.profile(urn, 1)
+    copied.run()
+    if found_by == "another message":
+        table.write(urn, PROPERTIES, named("last"))
+    with table.log.losing():
+        table.delete(urn)
+    if found_by == "comparison":
+        let_an_hour_pass(copied.recipe)
+    copied.run()
+    copied.create(urn)
+    copied.profile(urn, 2)
+    copied.run()
+    assert exits(copied, "verify") == 0
+    assert [it["rowCount"] for it in gms.timeseries(urn, "datasetProfile")] == [2]
+
+
+def test_a_profile_that_overtakes_a_creation_is_kept_after_a_lost_deletion(copied, table, gms):
+    with table.log.losing():
+        table.delete(dataset(1))
+    let_an_hour_pass(copied.recipe)
+    copied.run()
+    copied.profile(dataset(1), 1)
+    copied.create(dataset(1))
+    copied.run()
+    assert [it["rowCount"] for it in gms.timeseries(dataset(1), "datasetProfile")] == [1]
+
+
+def test_a_profile_that_overtakes_a_creation_is_kept_after_an_edit_and_a_deletion(
+    copied, table, gms
+):
+    copied.configure(commit_state_interval=1)  # The edit is read without the deletion.
+    table.write(dataset(1), PROPERTIES, named("last"))
+    table.delete(dataset(1))
+    copied.profile(dataset(1), 1)
+    copied.run()
+    copied.create(dataset(1))
+    copied.run()
+    assert [it["rowCount"] for it in gms.timeseries(dataset(1), "datasetProfile")] == [1]
+
+
+def test_a_profile_that_overtakes_a_creation_is_kept_though_a_replica_lags(copied, table, gms):
+    copied.profile(dataset("new"), 1)
+    copied.create(dataset("new"))
+    of_new = table.table.c.urn == dataset("new")
+    rows = [row._asdict() for row in table.execute(table.table.select().where(of_new))]
+    table.execute(table.table.delete().where(of_new))
+    copied.run()
+    table.execute(table.table.insert(), rows)
+    copied.run()
+    assert [it["rowCount"] for it in gms.timeseries(dataset("new"), "datasetProfile")] == [1]
+
+
 def test_every_database_computes_our_digest(database, gms, tmp_path):
     table = AspectTable(database)
     table.insert((dataset(n), PROPERTIES, named(f"bücher 😀 {n}"), START) for n in range(3))
