@@ -1,5 +1,6 @@
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 
@@ -140,6 +141,17 @@ def test_time_that_was_booked_under_a_clock_that_was_ahead_is_not_waited_for(sto
     times = [it for it in tables.rates.c if not it.primary_key]
     store.change(tables.rates.update().values({it: it + ahead for it in times}))
     assert rate.reserve(store, "pipeline", 1) == pytest.approx(0, abs=1e-3)
+
+
+def test_a_booking_that_waited_for_the_store_keeps_the_later_ones(store):
+    rate.reserve(store, "pipeline", 1000)
+    with StateStore() as other, ThreadPoolExecutor(1) as thread:
+        with store.transaction():
+            rate.reserve(store, "pipeline", 1000)
+            waiting = thread.submit(rate.reserve, other, "pipeline", 1)
+            time.sleep(1.5)
+            rate.reserve(store, "pipeline", 1000)
+        assert round(waiting.result(), -3) == 3000
 
 
 def test_a_short_booking_waits_for_a_long_one(store):
