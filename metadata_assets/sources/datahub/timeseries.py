@@ -238,7 +238,7 @@ class TopicScan:
         """Finds, for entities that were created again, the time up to which values were deleted.
 
         A value that is a little older than its entity may instead have overtaken the queued write
-        that created it. Only a known deletion tells the two apart.
+        that created it. Only the versioned log tells the two apart.
         """
         creations = stored.created(existing)
         created = {urn: _millis(moment) for urn, moment in creations.items()}
@@ -249,12 +249,11 @@ class TopicScan:
         ]
         announced = changes.deletion_times(self.versioned_log, spans)
         deleted = {urn: min(millis, created[urn]) for urn, millis in announced.items()}
+        if not self.context.verifying:  # A run sends every value that the source may still have.
+            return deleted
         if recent := {urn: creations[urn] for urn, _, _ in spans}:
             for urn, moment in unannounced.deletion_times(self.context.notes, recent).items():
                 deleted[urn] = max(_millis(moment), deleted.get(urn, 0))
-        # A run copies older ones, in case the source's clock is wrong.
-        if not self.context.verifying:
-            return deleted
         return {urn: max(at - _AWAIT_MILLIS, deleted.get(urn, 0)) for urn, at in created.items()}
 
     def _await(self, urn: str, place: Place) -> None:

@@ -1,6 +1,6 @@
 """Remembers the entities that a mirror found deleted with no message.
 
-Their earlier timeseries values are still on the source's topic, and are no longer due.
+Their earlier timeseries values are still on the source's topic, and `verify` must not expect them.
 """
 
 from collections.abc import Mapping, Sequence
@@ -16,7 +16,8 @@ _MOST_ENTITIES = 5000
 def note_deleted(notes: Notes, times: Mapping[str, datetime]) -> None:
     """Each time is the latest at which the entity is known to have been absent."""
     if times:
-        noted = [*(notes.get(_NOTE) or ()), *((urn, at.isoformat()) for urn, at in times.items())]
+        noted = [(urn, at) for urn, at in notes.get(_NOTE) or () if urn not in times]
+        noted += ((urn, at.isoformat()) for urn, at in times.items())
         notes.put(_NOTE, noted[-_MOST_ENTITIES:])
 
 

@@ -32,6 +32,10 @@ def exits(mirror, *command):
     return invoke(*command, mirror.recipe).returncode
 
 
+def row_counts(mirror, urn):
+    return [it["rowCount"] for it in mirror.gms.timeseries(urn, "datasetProfile")]
+
+
 def test_lost_deletions_and_rollbacks_are_carried_over_within_the_hour(copied, table, gms):
     table.write(dataset(1), PROPERTIES, named("undone"))
     copied.run()
@@ -60,7 +64,7 @@ def test_a_comparison_under_a_clock_that_was_ahead_delays_no_other(copied, table
     copied.assert_equal()
 
 
-def test_an_entity_that_is_back_after_a_lost_deletion_has_only_its_new_profiles(copied, table, gms):
+def test_an_entity_that_is_back_after_a_lost_deletion_has_only_its_new_profiles(copied, table):
     copied.profile(dataset(1), 1)
     copied.profile(dataset(2), 1)
     copied.run()
@@ -73,16 +77,13 @@ def test_an_entity_that_is_back_after_a_lost_deletion_has_only_its_new_profiles(
     assert figures["num_deleted_entities"] == 1
     copied.assert_equal()
     assert exits(copied, "verify") == 0
-    for number, counts in ((1, [2]), (2, [1])):
-        assert [
-            it["rowCount"] for it in gms.timeseries(dataset(number), "datasetProfile")
-        ] == counts
+    assert [row_counts(copied, dataset(number)) for number in (1, 2)] == [[2], [1]]
 
 
 @pytest.mark.parametrize("found_by", ["comparison", "another message", "its creation"])
 @pytest.mark.parametrize("was_deleted_before", [False, True])
 def test_verify_expects_no_profile_that_went_with_a_lost_deletion(
-    copied, table, gms, found_by, was_deleted_before
+    copied, table, found_by, was_deleted_before
 ):
     urn = dataset(1)
     copied.profile(urn, 0)
@@ -104,22 +105,49 @@ def test_verify_expects_no_profile_that_went_with_a_lost_deletion(
     copied.profile(urn, 2)
     copied.run()
     assert exits(copied, "verify") == 0
-    assert [it["rowCount"] for it in gms.timeseries(urn, "datasetProfile")] == [2]
+    assert row_counts(copied, urn) == [2]
 
 
-def test_a_profile_that_overtakes_a_creation_is_kept_after_a_lost_deletion(copied, table, gms):
+@pytest.mark.parametrize("found_by", ["comparison", "another message", "its creation"])
+def test_a_profile_that_overtakes_a_creation_is_sent_after_a_lost_deletion(copied, table, found_by):
+    urn = dataset(1)
+    if found_by == "another message":
+        table.write(urn, PROPERTIES, named("last"))
     with table.log.losing():
-        table.delete(dataset(1))
-    let_an_hour_pass(copied.recipe)
+        table.delete(urn)
+    copied.profile(urn, 1)
+    if found_by == "comparison":
+        let_an_hour_pass(copied.recipe)
+    if found_by != "its creation":
+        copied.run()
+    copied.create(urn)
     copied.run()
-    copied.profile(dataset(1), 1)
-    copied.create(dataset(1))
-    copied.run()
-    assert [it["rowCount"] for it in gms.timeseries(dataset(1), "datasetProfile")] == [1]
+    assert row_counts(copied, urn) == [1]
 
 
-def test_a_profile_that_overtakes_a_creation_is_kept_after_an_edit_and_a_deletion(
-    copied, table, gms
+def test_a_profile_that_overtakes_a_creation_is_sent_after_a_held_deletion(copied, table, gms):
+    for number in range(COUNT // 2):
+        table.delete(dataset(number))
+    assert exits(copied, "run") == 1
+    urn = next(urn for urn in map(dataset, range(COUNT)) if urn in gms.entities)
+    copied.profile(urn, 1)
+    assert exits(copied, "run", "--force") == 0
+    copied.create(urn)
+    copied.run()
+    assert row_counts(copied, urn) == [1]
+
+
+def assert_verify_finds_a_dropped_profile(mirror, urn):
+    with mirror.gms.faults.discard(lambda it: it.aspect == "datasetProfile"):
+        mirror.configure({"confirm": False})
+        mirror.run()
+    assert exits(mirror, "verify") == 1
+    assert exits(mirror, "verify", "--repair") == 0
+    assert row_counts(mirror, urn) == [1]
+
+
+def test_a_profile_that_overtakes_a_creation_is_expected_after_an_edit_and_a_deletion(
+    copied, table
 ):
     copied.configure(commit_state_interval=1)  # The edit is read without the deletion.
     table.write(dataset(1), PROPERTIES, named("last"))
@@ -127,11 +155,10 @@ def test_a_profile_that_overtakes_a_creation_is_kept_after_an_edit_and_a_deletio
     copied.profile(dataset(1), 1)
     copied.run()
     copied.create(dataset(1))
-    copied.run()
-    assert [it["rowCount"] for it in gms.timeseries(dataset(1), "datasetProfile")] == [1]
+    assert_verify_finds_a_dropped_profile(copied, dataset(1))
 
 
-def test_a_profile_that_overtakes_a_creation_is_kept_though_a_replica_lags(copied, table, gms):
+def test_a_profile_that_overtakes_a_creation_is_expected_though_a_replica_lags(copied, table):
     copied.profile(dataset("new"), 1)
     copied.create(dataset("new"))
     of_new = table.table.c.urn == dataset("new")
@@ -139,8 +166,7 @@ def test_a_profile_that_overtakes_a_creation_is_kept_though_a_replica_lags(copie
     table.execute(table.table.delete().where(of_new))
     copied.run()
     table.execute(table.table.insert(), rows)
-    copied.run()
-    assert [it["rowCount"] for it in gms.timeseries(dataset("new"), "datasetProfile")] == [1]
+    assert_verify_finds_a_dropped_profile(copied, dataset("new"))
 
 
 def test_every_database_computes_our_digest(database, gms, tmp_path):
