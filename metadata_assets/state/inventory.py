@@ -101,6 +101,8 @@ class Summary(msgspec.Struct, omit_defaults=True):
     is_adopted: bool = False
     """Until a run is complete, unread messages may delete what the earlier copy wrote."""
     compared_at: float = 0
+    being_deleted: list[Key] = []
+    """The source's keys of the entities whose unannounced deletion may not be stored yet."""
     only_annotates: bool = False
     """The pipeline does not list entities as its own, so its `status` keys keep none alive."""
 

@@ -189,11 +189,17 @@ class Guard:
                     it.held_since, it.held_because = it.held_since or time.time(), [*reasons]
 
     def created_again(self, records: Iterable[Proposal]) -> list[Key]:
-        """Picks the source's keys of the entities that are newer than those which we wrote."""
-        times = [(record, record.created) for record in records if record.created]
+        """Picks the source's keys of the entities that are newer than what the target may hold."""
+        if not (times := [(record, record.created) for record in records if record.created]):
+            return []
         ours = self.inventory.of_entities(record.urn for record, _ in times)
         entries = ((ours[record.urn].get(record.aspect), time) for record, time in times)
-        return [it.source_key for it, time in entries if it and (it.created or time) < time]
+        being_deleted = set(self.inventory.summary().being_deleted)
+        return [
+            it.source_key
+            for it, time in entries
+            if it and ((it.created or time) < time or it.source_key in being_deleted)
+        ]
 
     def size(self) -> Amount:
         return self.inventory.size(limits.UNCOUNTED_TYPES, only_listed=not self._is_mirror)

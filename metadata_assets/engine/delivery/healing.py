@@ -85,9 +85,25 @@ class Healer:
     def with_lost_deletions(self, log: Iterable[Batch]) -> Iterator[Batch]:
         """An entity that the log creates a second time was deleted, even if no message said so."""
         for batch in log:
-            yield batch
-            if batch.removals == "streamed" and (keys := self.guard.created_again(batch.records)):
-                yield from self.transformed(self.source.anew(keys))
+            if batch.removals != "streamed":
+                yield batch
+            elif batch.unannounced and (
+                keys := [it.source_key for it in batch.records if it.is_key_aspect]
+            ):
+                yield from self._deleting(keys, [batch])
+            else:
+                yield batch
+                if keys := self.guard.created_again(batch.records):
+                    yield from self._deleting(keys, self.transformed(self.source.anew(keys)))
+
+    def _deleting(self, keys: Sequence[Key], batches: Iterable[Batch]) -> Iterator[Batch]:
+        """Remembers the keys until the batches are stored, so that a kill loses no deletion."""
+        with self.guard.inventory.changing_summary() as summary:
+            summary.being_deleted = list({*summary.being_deleted, *keys})
+        yield from batches
+        yield Batch(wait_for="stored")
+        with self.guard.inventory.changing_summary() as summary:
+            summary.being_deleted = list(set(summary.being_deleted).difference(keys))
 
     def batches_for(self, entries: Sequence[Entry]) -> Iterator[Batch]:
         return self.transformed(self.source.current([entry.source_key for entry in entries]))

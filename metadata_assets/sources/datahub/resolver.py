@@ -6,6 +6,7 @@ the order of messages and their repetition do not matter.
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 from itertools import chain
 
@@ -54,7 +55,7 @@ class ChangeResolver:
                 if record.urn not in new:  # Only a creation's message comes before its timeseries.
                     record.created = None
             yield from self._values(records)
-        yield self._deletions(self._still_absent(list(absent)))
+        yield replace(self._deletions(self._still_absent(list(absent))), unannounced=True)
 
     def _still_absent(self, absent: list[Key]) -> Iterator[Key]:
         """Finds what to delete for keys that the source lacks: each aspect, or its whole entity."""

@@ -192,6 +192,29 @@ def test_a_kill_while_healing_loses_nothing(copied, table, gms):
     copied.assert_equal()
 
 
+@pytest.mark.parametrize("found_by", ["another message", "its creation"])
+def test_a_kill_before_a_lost_deletion_is_stored_leaves_nothing_of_it(copied, table, gms, found_by):
+    urn = dataset(1)
+    copied.profile(urn, 1)
+    copied.run()
+    table.write(urn, "globalTags", tags("Last"))
+    if found_by == "its creation":
+        copied.run()
+    with table.log.losing():
+        table.delete(urn)
+    if found_by == "its creation":
+        copied.create(urn)
+    refusing = gms.faults.fail(503, times=None, when=lambda request: request.action == "delete")
+    with refusing, pytest.raises(TransientError):
+        copied.run()
+    if found_by == "another message":
+        copied.create(urn)
+    copied.profile(urn, 2)
+    copied.run()
+    copied.assert_equal()
+    assert row_counts(copied, urn) == [2]
+
+
 def test_the_targets_own_entities_and_edits_stay_after_a_loss(copied, table, gms):
     gms.put(dataset("own"), "status", status("own"))
     gms.put(dataset(1), "globalTags", tags("ByHand"))
