@@ -136,9 +136,10 @@ def _compare(mirror, writer):
     with _following(mirror) as process:
         _stop_when_caught_up(mirror, process, ["changes"])
     if differences := _differences(mirror):
-        raise SystemExit(f"The stores differ in {sorted(differences)}")
+        raise SystemExit(f"The stores differ. The source's values: {differences}")
     if stale := _differing_profiles(mirror, writer):
-        raise SystemExit(f"The profiles differ in {sorted(stale)}")
+        sides = {urn: (writer.profiles[urn], _profiles(mirror, urn)) for urn in sorted(stale)}
+        raise SystemExit(f"The profiles differ. The source's and the target's row counts: {sides}")
     profiles = sum(map(len, writer.profiles.values()))
     print(f"After it the stores are equal, and so are their {profiles:,} profiles.")
     proof = ours(mirror.recipe, "--exact", command="verify")
