@@ -85,16 +85,14 @@ class Healer:
     def with_lost_deletions(self, log: Iterable[Batch]) -> Iterator[Batch]:
         """An entity that the log creates a second time was deleted, even if no message said so."""
         for batch in log:
-            if batch.removals != "streamed":
-                yield batch
-            elif batch.unannounced and (
-                keys := [it.source_key for it in batch.records if it.is_key_aspect]
-            ):
+            is_streamed = batch.removals == "streamed"
+            unannounced = batch.records if is_streamed and batch.unannounced else ()
+            if keys := [it.source_key for it in unannounced if it.is_key_aspect]:
                 yield from self._deleting(keys, [batch])
-            else:
-                yield batch
-                if keys := self.guard.created_again(batch.records):
-                    yield from self._deleting(keys, self.transformed(self.source.anew(keys)))
+                continue
+            yield batch
+            if is_streamed and (keys := self.guard.created_again(batch.records)):
+                yield from self._deleting(keys, self.transformed(self.source.anew(keys)))
 
     def _deleting(self, keys: Sequence[Key], batches: Iterable[Batch]) -> Iterator[Batch]:
         """Remembers the keys until the batches are stored, so that a kill loses no deletion."""

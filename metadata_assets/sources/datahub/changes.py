@@ -71,7 +71,7 @@ def deletion_times(log: ChangeLog, spans: Sequence[tuple[str, int, int]]) -> dic
     for page, _ in log.pages(starts, ends, topic.MAX_PAGE_MESSAGES):
         for message in (it for it in page if it.key() in keys):
             for record in log.decodable([message]):
-                if record.change_type == "DELETE" and record.is_key_aspect:
+                if record.deletes_entity:
                     found[record.urn] = message.timestamp()[1]
     return found
 
@@ -187,7 +187,7 @@ class MirrorLog:
 
     def _warn_of_removed_values(self, messages: Sequence[Proposal], stored: InstanceReader) -> None:
         """Repeating an entity's deletion also removes the values that it has had since."""
-        deleted = {it.urn for it in messages if it.change_type == "DELETE" and it.is_key_aspect}
+        deleted = {it.urn for it in messages if it.deletes_entity}
         if stored.existing(deleted):
             self.context.report.warn(
                 "Entities were deleted and created again at the source during a backfill, retry or "

@@ -23,7 +23,7 @@ def note_deleted(notes: Notes, times: Mapping[str, datetime]) -> None:
 
 def forget_announced(notes: Notes, messages: Sequence[Proposal]) -> None:
     """A deletion's message may come after we found it, and has the exact time."""
-    if announced := {it.urn for it in messages if it.change_type == "DELETE" and it.is_key_aspect}:
+    if announced := {it.urn for it in messages if it.deletes_entity}:
         noted = notes.get(_NOTE) or ()
         if len(left := [(urn, at) for urn, at in noted if urn not in announced]) < len(noted):
             notes.put(_NOTE, left)
