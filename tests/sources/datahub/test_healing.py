@@ -2,6 +2,7 @@
 
 import json
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -152,6 +153,7 @@ def test_a_profile_that_overtakes_a_creation_is_expected_after_an_edit_and_a_del
     copied.configure(commit_state_interval=1)  # The edit is read without the deletion.
     table.write(dataset(1), PROPERTIES, named("last"))
     table.delete(dataset(1))
+    time.sleep(0.01)  # A value with the deletion's own millisecond counts as deleted.
     copied.profile(dataset(1), 1)
     copied.run()
     copied.create(dataset(1))
