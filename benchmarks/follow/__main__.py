@@ -5,6 +5,7 @@
 
 import gc
 import json
+import math
 import os
 import random
 import subprocess
@@ -137,11 +138,15 @@ def _compare(mirror, writer):
         _stop_when_caught_up(mirror, process, ["changes"])
     if differences := _differences(mirror):
         raise SystemExit(f"The stores differ. The source's values: {differences}")
-    if stale := _differing_profiles(mirror, writer):
-        sides = {urn: (writer.profiles[urn], _profiles(mirror, urn)) for urn in sorted(stale)}
-        raise SystemExit(f"The profiles differ. The source's and the target's row counts: {sides}")
+    differing = _differing_profiles(mirror, writer)
+    missing = {n for urn in differing for n in writer.profiles[urn] - _profiles(mirror, urn)}
+    extra = {n for urn in differing for n in _profiles(mirror, urn) - writer.profiles[urn]}
+    stale = extra - _sent_after_silent_deletion(mirror, writer)
+    if missing or stale:
+        raise SystemExit(f"Profiles differ, by row count. Missing: {[*missing]}; stale: {[*stale]}")
     profiles = sum(map(len, writer.profiles.values()))
-    print(f"After it the stores are equal, and so are their {profiles:,} profiles.")
+    print(f"After it the stores are equal, and the target has all {profiles:,} profiles.")
+    print(f"  It has {len(extra)} more, sent after a deletion whose message was lost.")
     proof = ours(mirror.recipe, "--exact", command="verify")
     print(f"verify --exact: exit 0 in {proof}\n  {proof.output.splitlines()[-1]}")
 
@@ -153,6 +158,17 @@ def _profiles(mirror, urn):
 def _differing_profiles(mirror, writer):
     urns = {*writer.profiles, *(urn for urn, _ in mirror.gms.all_timeseries)}
     return {urn for urn in urns if writer.profiles[urn] != _profiles(mirror, urn)}
+
+
+def _sent_after_silent_deletion(mirror, writer):
+    """A mirror cannot tell these profiles from those of the entity's next creation."""
+    return {
+        sent.value["rowCount"]
+        for request in mirror.gms.requests
+        for sent in request.proposals
+        if sent.aspect == PROFILE
+        and request.time > writer.silently_deleted.get(sent.value["rowCount"], math.inf)
+    }
 
 
 def _differences(mirror):

@@ -50,6 +50,8 @@ class Writer:
         self._live, self._deleted = list(datasets), []
         self.profiles = defaultdict(set)
         """The row counts in each entity's profiles, as the source's search index has them."""
+        self.silently_deleted = {}
+        """When each profile went with an entity whose message of deletion was lost."""
 
     @contextmanager
     def writing(self, *, lost_share=0.0, reordered=False):
@@ -97,10 +99,11 @@ class Writer:
                 return False
             self.log.aspect_deleted(urn, aspect, _version({}))
         elif kind == "entity deleted":
-            self.profiles.pop(urn, None)
-            aspect = ENTITY
+            aspect, profiles, lost = ENTITY, self.profiles.pop(urn, ()), len(self.log.lost)
             self._commit(("DELETE FROM metadata_aspect_v2 WHERE urn = %s", urn))
             self.log.entity_deleted(urn, {})
+            if len(self.log.lost) > lost:
+                self.silently_deleted |= dict.fromkeys(profiles, began)
             self._live.remove(urn)
             self._deleted.append(urn)
         elif kind == "entity created" and self._deleted:

@@ -69,6 +69,8 @@ def test_sigterm_stops_a_command_that_is_still_reading_its_recipe(tmp_path, comm
     recipe = tmp_path / "recipe.yml"
     os.mkfifo(recipe)
     with in_background(command, recipe) as process, recipe.open("w"):
+        # Python defers a signal that comes in the instant before a blocking call until its end.
+        wait_until(lambda: process.status() == psutil.STATUS_SLEEPING, pause=0.01)
         process.terminate()
         assert process.wait(10) == 130
 

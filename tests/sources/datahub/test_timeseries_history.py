@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from metadata_assets.clients.gms import reads
 from metadata_assets.core.errors import TransientError
+from metadata_assets.engine.delivery.outbox import SAVE_EVERY_SECONDS
 from metadata_assets.recipe.loader import load
 from tests.services.gms import GMS
 from tests.support.mirror import dataset_key
@@ -102,6 +103,8 @@ def test_an_interrupted_read_goes_on(recipe, origin, gms, per_day):
     for number, day in itertools.product(range(per_day), range(40 // per_day)):
         add(origin, number, usage(FIRST + day * DAY))
     late = lambda request: request.proposals and len(gms.proposals) >= 25  # noqa: E731
+    # A checkpoint passes only the values that the run has seen indexed, and it looks at intervals.
+    gms.faults.delay(4 * SAVE_EVERY_SECONDS, times=1, when=late)
     with gms.faults.fail(503, times=None, when=late), pytest.raises(TransientError):
         deliver(recipe())
     gms.requests.clear()
