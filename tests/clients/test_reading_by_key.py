@@ -6,7 +6,7 @@ import sqlalchemy as sa
 from metadata_assets.clients.aspect_table import table as aspect_table
 from metadata_assets.clients.readers import TableReader
 from tests.clients.test_aspect_table import make_table, reader  # noqa: F401
-from tests.support.table import START, dataset
+from tests.support.table import START, AspectTable, dataset
 
 ASPECTS = ["status", "domains", "it's :odd", "subTypes"]
 ROWS = [(dataset(n), name, {"n": n}, START) for n in range(30) for name in ASPECTS]
@@ -49,3 +49,18 @@ def test_values_that_pass_a_page_come_in_several(target, monkeypatch):
     pages = list(target.pages(WANTED))
     assert sorted(record.key for page in pages for record in page) == sorted(WANTED)
     assert max(sum(len(record.value) for record in page) for page in pages) <= 100
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("key", [(dataset("😀\0"), "status"), (dataset(1), "😀\0")])
+def test_a_key_that_the_database_cannot_hold_is_absent(tmp_path, database, key):
+    table = AspectTable(database)
+    if database.engine.dialect.name == "mysql":
+        table.execute("ALTER TABLE metadata_aspect_v2 CONVERT TO CHARACTER SET utf8mb3")
+    table.insert(ROWS)
+    with reader(tmp_path, table) as opened:
+        assert not any(opened.current_pages([key]))
+        assert not opened.listed([key], history=True)
+        assert key not in opened.digests_of([key])
+        assert key not in dict(opened.sizes([key[0]]))
+        assert opened.existing([dataset("😀\0")]) == set()

@@ -1,5 +1,6 @@
 """Holds the differences between MySQL, Postgres and SQLite in reading the aspect table."""
 
+import re
 import sqlite3
 import time
 from abc import ABC, abstractmethod
@@ -19,6 +20,14 @@ _READ_TIMEOUT_SECONDS = 3600
 _FETCH_ROWS = 100
 _MAX_JOINED_BYTES = 16 << 20
 _SEPARATOR = sa.text("x'FF'")
+# MySQL's latin1 is cp1252, and keeps the five codes that this leaves undefined.
+_LATIN1 = bytes(range(256)).decode("cp1252", "ignore") + "\x81\x8d\x8f\x90\x9d"
+_MYSQL_CHARACTERS = {
+    "ascii": r"\0-\x7f",
+    "latin1": re.escape(_LATIN1),
+    "utf8": r"\0-\uffff",
+    "utf8mb3": r"\0-\uffff",
+}
 
 
 class Dialect(ABC):
@@ -40,6 +49,10 @@ class Dialect(ABC):
     @abstractmethod
     def digest(self, text: Column) -> Column:
         """Computes what `proposal.digest` gives for the text in UTF-8."""
+
+    def unstorable(self, connection: sa.Connection, text: Column) -> re.Pattern[str] | None:
+        """Matches the characters that the column cannot hold. A query with one would fail."""
+        return None
 
     def stores_instants(self, column_type: Any) -> bool:
         return False
@@ -103,6 +116,11 @@ class MySql(Dialect):
         joined = min(_MAX_JOINED_BYTES, packet - 1024)
         connection.exec_driver_sql(f"SET SESSION {limit}, group_concat_max_len = {joined}")
         connection.info["ready"] = True
+
+    def unstorable(self, connection: sa.Connection, text: Column) -> re.Pattern[str] | None:
+        charset = connection.scalar(sa.select(sa.func.charset(sa.func.max(text))).where(sa.false()))
+        characters = _MYSQL_CHARACTERS.get(str(charset))
+        return re.compile(f"[^{characters}]") if characters else None
 
     def from_utc(self, stamp: str, column_type: Any) -> Column:
         """A `timestamp` is no true instant: the database took the wall time of GMS to be in its
@@ -212,6 +230,9 @@ class Postgres(Dialect):
             "SET LOCAL timezone = 'UTC'; SET LOCAL datestyle = 'ISO';"
             "SET LOCAL enable_sort = off; SET LOCAL jit = off"
         )
+
+    def unstorable(self, connection: sa.Connection, text: Column) -> re.Pattern[str] | None:
+        return re.compile("\0")
 
     def stores_instants(self, column_type: Any) -> bool:
         return bool(getattr(column_type, "timezone", False))

@@ -91,6 +91,7 @@ class AspectTable:
             )
         types = {c["name"].lower(): c["type"] for c in inspector.get_columns(name, schema)}
         self._stamp_type = types.get("createdon")
+        self._unstorable = self._dialect.unstorable(connection, self._c.urn)
         self.stores_instants = self._dialect.stores_instants(self._stamp_type)
         """Whether `createdon` has a time zone. It is then read in UTC."""
         self.time_index = next(
@@ -252,7 +253,7 @@ class AspectTable:
     def current_pages(self, keys: Iterable[Key]) -> Iterator[list[Row]]:
         """Reads these keys' current rows. Their sizes are asked for only if they fill a page."""
         for chunk in chunks(keys, _URNS_PER_QUERY):
-            if (rows := self._page(self._rows(False).where(_is_among(chunk)))) is None:
+            if (rows := self._page(self._rows(False).where(self._is_among(chunk)))) is None:
                 yield from map(self.current_rows, self.split(chunk))
             else:
                 yield self._with_large_values(rows)
@@ -287,7 +288,7 @@ class AspectTable:
     def sizes(self, urns: Iterable[str]) -> Iterator[tuple[Key, int]]:
         """Yields each current aspect of these entities, with the bytes of its value."""
         for chunk in chunks(urns, _URNS_PER_QUERY):
-            yield from self._numbers(self._size, self._c.urn.in_(chunk)).items()
+            yield from self._numbers(self._size, self._is_in(self._c.urn, chunk)).items()
 
     def digests_of(self, keys: Collection[Key]) -> dict[Key, int]:
         """Has the database digest these keys' current values. Other keys may come too."""
@@ -297,8 +298,8 @@ class AspectTable:
         found, c = dict[Key, int](), self._c
         for urns in chunks(by_entity, _URNS_PER_QUERY):
             names = set[str]().union(*(by_entity[urn] for urn in urns))
-            digest = self._dialect.digest(c.metadata)
-            found |= self._numbers(digest, c.urn.in_(urns) & c.aspect.in_(names))
+            wanted = self._is_in(c.urn, urns) & self._is_in(c.aspect, names)
+            found |= self._numbers(self._dialect.digest(c.metadata), wanted)
         return found
 
     def _numbers(self, number: Column, condition: Column) -> dict[Key, int]:
@@ -308,8 +309,9 @@ class AspectTable:
 
     def existing(self, urns: Iterable[str]) -> set[str]:
         """Returns the given URNs that have a row."""
-        query, parts = sa.select(self._c.urn).distinct(), chunks(urns, _URNS_PER_QUERY)
-        return {urn for part in parts for (urn,) in self._all(query.where(self._c.urn.in_(part)))}
+        query = sa.select(self._c.urn).distinct()
+        matches = (self._is_in(self._c.urn, part) for part in chunks(urns, _URNS_PER_QUERY))
+        return {urn for match in matches for (urn,) in self._all(query.where(match))}
 
     def entities(self, urns: Iterable[str]) -> Iterator[list[Row]]:
         """Yields the current rows of these entities, a page at a time."""
@@ -366,7 +368,30 @@ class AspectTable:
         return [row for row in read if row is not None]
 
     def _matching(self, keys: Iterable[Key]) -> Iterator[Column]:
-        return map(_is_among, chunks(dict.fromkeys(keys), _URNS_PER_QUERY))
+        return map(self._is_among, chunks(dict.fromkeys(keys), _URNS_PER_QUERY))
+
+    def _is_among(self, keys: Iterable[Key]) -> Column:
+        """Lists the URNs by aspect, since not every planner uses an index for a list of pairs.
+
+        It is written as text, because SQLAlchemy is slow to build an expression of many terms.
+        """
+        by_aspect = defaultdict[str, list[str]](list)
+        for urn, aspect in keys:
+            if self._can_hold(urn + aspect):
+                by_aspect[aspect].append(urn)
+        terms, values = list[str](), list[sa.BindParameter[Any]]()
+        for n, (aspect, urns) in enumerate(by_aspect.items()):
+            terms.append(f"urn IN :urns{n} AND aspect = :aspect{n}")
+            values.append(sa.bindparam(f"urns{n}", urns, expanding=True))
+            values.append(sa.bindparam(f"aspect{n}", aspect))
+        return sa.and_(sa.true(), sa.text(f"({' OR '.join(terms) or '0 = 1'})").bindparams(*values))
+
+    def _is_in(self, column: Column, names: Iterable[str]) -> Column:
+        storable = [*filter(self._can_hold, names)]
+        return column.in_(storable) if storable else sa.false()
+
+    def _can_hold(self, text: str) -> bool:
+        return not (self._unstorable and self._unstorable.search(text))
 
     def _within(self, span: Span) -> list[Column]:
         createdon = self._c.createdon
@@ -419,20 +444,6 @@ class AspectTable:
             raise
         except (ValueError, TypeError) as error:
             raise PermanentError(f"{self.place} holds a row that we cannot read: {error}") from None
-
-
-def _is_among(keys: Iterable[Key]) -> Column:
-    """Lists the URNs by aspect, since not every planner uses an index for a list of pairs.
-
-    It is written as text, because SQLAlchemy is slow to build an expression of many terms.
-    """
-    by_aspect, terms, values = defaultdict[str, list[str]](list), [], list[sa.BindParameter[Any]]()
-    for urn, aspect in keys:
-        by_aspect[aspect].append(urn)
-    for n, (aspect, urns) in enumerate(by_aspect.items()):
-        terms.append(f"urn IN :urns{n} AND aspect = :aspect{n}")
-        values += sa.bindparam(f"urns{n}", urns, expanding=True), sa.bindparam(f"aspect{n}", aspect)
-    return sa.and_(sa.true(), sa.text(f"({' OR '.join(terms)})").bindparams(*values))
 
 
 def _with_creation_times(rows: list[Row]) -> list[Row]:

@@ -57,3 +57,30 @@ def test_plan(recipe, fetched):
     changes = json.loads(invoke("plan", recipe, "--json").stdout)["changes"]
     assert {(it["urn"], it["aspect"]) for it in changes} == {(CHANGED, TEXT), (MISSING, TEXT)}
     assert RESPELT in fetched and SAME not in fetched
+
+
+@pytest.mark.parametrize(
+    ("server", "charset", "held", "not_held"),
+    [
+        ("mysql", "utf8mb3", "名", "😀"),
+        ("mariadb", "utf8mb3", "名", "😀"),
+        ("mysql", "latin1", "€\x81é", "名"),
+        ("mysql", "ascii", "e", "é"),
+        ("postgres", None, "😀", "\0"),
+    ],
+)
+def test_a_urn_that_the_database_cannot_hold_is_missing_and_stops_nothing(
+    request, tmp_path, table, gms, server, charset, held, not_held
+):
+    target = AspectTable(request.getfixturevalue(server).create_database())
+    if charset:
+        target.execute(f"ALTER TABLE metadata_aspect_v2 CONVERT TO CHARACTER SET {charset}")
+    target.insert([(dataset(held), TEXT, {}, START)])
+    table.insert([(dataset(name), TEXT, {}, START) for name in (held, not_held)])
+    settings = {"database_connection": target.database.connection, "wait_seconds": 0}
+    recipe = write_recipe(tmp_path, table.source(), rest(gms), verification=settings)
+    assert found(verified(recipe, exact=True)) == {("missing", dataset(not_held), TEXT)}
+    changes = json.loads(invoke("plan", recipe, "--json").stdout)["changes"]
+    assert {it["urn"] for it in changes} == {dataset(not_held)}
+    invoke("run", recipe)
+    assert (dataset(not_held), TEXT) in {it.key for it in gms.proposals}
