@@ -108,4 +108,5 @@ def _caught_up_since(outline: Outline, seconds: float) -> bool:
     with opened(outline.address) as run:
         stream = mirror.log_stream(run)
         moment = stream and run.checkpoint(stream).caught_up_to
-    return bool(moment and moment.timestamp() >= seconds)
+    # A time in the future is from a clock that was ahead.
+    return bool(moment and seconds <= moment.timestamp() <= time.time())

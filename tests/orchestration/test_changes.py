@@ -1,6 +1,6 @@
 """The sensor of a mirror, and what `follow` tells Dagster."""
 
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import dagster as dg
 import pytest
@@ -58,6 +58,18 @@ def test_failed_runs_are_repeated_ever_more_slowly_unless_they_caught_up(tick, m
     mirror.run()
     mirror.create(dataset(2))
     assert tick() == "run"
+
+
+def test_a_run_whose_clock_was_ahead_does_not_end_the_pause_after_failures(tick, mirror):
+    mirror.run()
+    with opened(mirror.recipe) as run:
+        checkpoints = run.checkpoints(run.pipeline.stream("changes"))
+        checkpoint = checkpoints.load()
+        checkpoint.caught_up_to += timedelta(days=1)
+        checkpoints.save(checkpoint)
+    mirror.create(dataset(1))
+    assert [tick(FAILURE), tick(FAILURE)] == ["run", "run"]
+    assert "The last run failed" in tick()
 
 
 def test_a_source_that_is_down_is_a_reason_to_skip(tick, mirror):
