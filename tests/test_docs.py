@@ -15,7 +15,8 @@ import yaml
 
 import metadata_assets
 from metadata_assets.cli import app
-from metadata_assets.recipe.loader import load, outline
+from metadata_assets.recipe.loader import load
+from metadata_assets.recipe.outline import outline
 from metadata_assets.recipe.schema import Recipe
 from metadata_assets.sources import SOURCES
 from scripts import reference

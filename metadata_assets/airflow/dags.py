@@ -25,8 +25,9 @@ from metadata_assets.airflow.tasks import FORCE, BrokenRecipeOperator, StepOpera
 from metadata_assets.core.errors import Error, UsageError, describe
 from metadata_assets.engine import steps
 from metadata_assets.engine.steps import Step
-from metadata_assets.recipe.loader import Outline, outline
-from metadata_assets.recipe.members import Finder, Member, namesakes, title
+from metadata_assets.recipe.finder import Finder
+from metadata_assets.recipe.members import Member, namesakes, title
+from metadata_assets.recipe.outline import Outline, outline
 from metadata_assets.recipe.schema import Orchestration
 from metadata_assets.recipe.variables import expand_those_set
 

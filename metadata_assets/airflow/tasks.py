@@ -24,8 +24,9 @@ from metadata_assets.engine.context import RunContext, opened
 from metadata_assets.engine.last_start import load_for_run
 from metadata_assets.engine.run import Run
 from metadata_assets.engine.steps import Step
+from metadata_assets.recipe.finder import Finder
 from metadata_assets.recipe.loader import Pipeline
-from metadata_assets.recipe.members import Finder, Member
+from metadata_assets.recipe.members import Member
 
 FORCE = "force"
 """The DAG's parameter that does what `run --force` does."""

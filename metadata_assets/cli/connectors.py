@@ -21,9 +21,9 @@ def install(
 ) -> None:
     """Build the environments that these recipes need. Only `connector` needs its variables."""
     from metadata_assets.connectors import environments
-    from metadata_assets.recipe.installing import install_side_by_side
-    from metadata_assets.recipe.loader import connector_to_install
-    from metadata_assets.recipe.members import Finder, selected
+    from metadata_assets.recipe.finder import Finder
+    from metadata_assets.recipe.installing import connector_to_install, install_side_by_side
+    from metadata_assets.recipe.members import selected
 
     members = selected(Finder().listing(recipes).members, select or ())
     connectors, compiled = [(it.path, connector_to_install(it)) for it in members], set[Path]()

@@ -16,7 +16,8 @@ from metadata_assets.core.redaction import redact_all
 if TYPE_CHECKING:
     from metadata_assets.core.model.results import RunReport
     from metadata_assets.engine.changes.plan import Plan
-    from metadata_assets.recipe.loader import Given, Pipeline
+    from metadata_assets.recipe.finder import Given
+    from metadata_assets.recipe.loader import Pipeline
     from metadata_assets.recipe.members import Member
 
 _CHANGES = "changes"

@@ -13,7 +13,8 @@ from metadata_assets.recipe.address import RecipeAddress
 if TYPE_CHECKING:
     from pathlib import Path
 
-    from metadata_assets.recipe.members import Finder, Member
+    from metadata_assets.recipe.finder import Finder
+    from metadata_assets.recipe.members import Member
 
 _SKIPPED = "skipped"
 
@@ -80,16 +81,17 @@ def _attempted(work: Callable[["Member"], Result], member: "Member") -> Result:
 def of(address: RecipeAddress) -> Several | None:
     """Gives None for a file that stands for one pipeline."""
     from metadata_assets.recipe import members
+    from metadata_assets.recipe.finder import Finder, is_folder
     from metadata_assets.recipe.project_file import Project
 
-    path, is_folder = address.path.expanduser(), members.is_folder(address.path)
+    path = address.path.expanduser()
     # A pipe can be read only once.
-    if not (is_folder or (path.is_file() and Project.file_above(path.absolute()))):
+    if not (is_folder(path) or (path.is_file() and Project.file_above(path.absolute()))):
         return None
-    found = (finder := members.Finder()).listing([path])
+    found = (finder := Finder()).listing([path])
     members.refuse_namesakes(found.members)
     chosen = members.selected(found.members, address.select)
-    if len(chosen) == 1 and not is_folder:
+    if len(chosen) == 1 and not is_folder(path):
         return None
     ordered = list(filter({*chosen}.__contains__, finder.in_order(found.members)))
     return Several(finder, ordered, found.data_files)

@@ -11,7 +11,8 @@ from typing import Any, Self
 from metadata_assets.core.errors import PermanentError
 from metadata_assets.core.model.report import Report
 from metadata_assets.core.model.results import Kind, RunReport, StepReport, Window
-from metadata_assets.recipe.loader import Given, Pipeline, load
+from metadata_assets.recipe.finder import Given
+from metadata_assets.recipe.loader import Pipeline, load
 from metadata_assets.sinks.base import SinkContext
 from metadata_assets.sources.base import SourceContext, Stream
 from metadata_assets.state.checkpoints import Checkpoint, Checkpoints

@@ -21,8 +21,9 @@ from metadata_assets.engine.delivery import left_behind, selection, shrinking
 from metadata_assets.engine.delivery.guard import held_removals
 from metadata_assets.engine.delivery.ownership import keeps_inventory
 from metadata_assets.engine.verify.step import can_be_verified
-from metadata_assets.recipe.loader import outline
-from metadata_assets.recipe.members import Finder, Member
+from metadata_assets.recipe.finder import Finder
+from metadata_assets.recipe.members import Member
+from metadata_assets.recipe.outline import outline
 from metadata_assets.state.inventory import WAITING
 from metadata_assets.state.notes import (
     HELD_REPAIR,

@@ -12,8 +12,9 @@ from metadata_assets.core.config.documents import STANDARD_INPUT
 from metadata_assets.core.errors import Error, describe
 from metadata_assets.engine.context import RunContext, opened
 from metadata_assets.recipe.address import RecipeAddress
-from metadata_assets.recipe.loader import Given, Pipeline, load
-from metadata_assets.recipe.members import Member, only_member
+from metadata_assets.recipe.finder import Given, only_member
+from metadata_assets.recipe.loader import Pipeline, load
+from metadata_assets.recipe.members import Member
 from metadata_assets.state.notes import FAILED_START, WORKING_DIRECTORY, StoredNotes
 from metadata_assets.state.pipeline import PipelineState
 from metadata_assets.state.store import StateStore

@@ -17,8 +17,9 @@ from metadata_assets.engine.health import Concern, health, schedules_before
 from metadata_assets.engine.last_start import where_it_ran
 from metadata_assets.engine.verify.step import can_be_verified
 from metadata_assets.recipe.files import default_recipe_paths
+from metadata_assets.recipe.finder import Finder
 from metadata_assets.recipe.loader import Pipeline, load
-from metadata_assets.recipe.members import Finder, refuse_namesakes, selected
+from metadata_assets.recipe.members import refuse_namesakes, selected
 from metadata_assets.state.notes import Proof
 from metadata_assets.state.pipeline import PipelineState
 from metadata_assets.state.store import StateStore

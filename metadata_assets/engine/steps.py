@@ -12,7 +12,7 @@ from metadata_assets.engine.changes import undo as undoing
 from metadata_assets.engine.context import OWN_RECORDS, RunContext
 from metadata_assets.engine.delivery import copy as copying
 from metadata_assets.engine.verify.step import verify
-from metadata_assets.recipe.loader import Outline
+from metadata_assets.recipe.outline import Outline
 from metadata_assets.sources.base import Stream
 from metadata_assets.state.changes import ChangingRun
 

@@ -6,7 +6,7 @@ import dagster as dg
 
 from metadata_assets.orchestration.names import FOLDER_LOCK_TAG, identifier, job_name
 from metadata_assets.orchestration.orphans import is_under_way
-from metadata_assets.recipe.loader import Outline
+from metadata_assets.recipe.outline import Outline
 from metadata_assets.state.pipeline import PipelineState
 from metadata_assets.state.store import StateStore
 

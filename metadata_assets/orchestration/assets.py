@@ -16,7 +16,7 @@ from metadata_assets.orchestration import checks, execution, internals, pruning,
 from metadata_assets.orchestration.graph import PipelineGraph
 from metadata_assets.orchestration.names import identifier, job_name
 from metadata_assets.orchestration.steps import AssetStep
-from metadata_assets.recipe.loader import Outline
+from metadata_assets.recipe.outline import Outline
 
 
 def step_asset(graph: PipelineGraph, asset: AssetStep) -> dg.AssetsDefinition:

@@ -16,7 +16,7 @@ from metadata_assets.orchestration.orphans import is_under_way
 from metadata_assets.orchestration.retry_pause import seconds_until_retry
 from metadata_assets.orchestration.translation import Translation
 from metadata_assets.recipe.address import RecipeAddress
-from metadata_assets.recipe.loader import Outline
+from metadata_assets.recipe.outline import Outline
 from metadata_assets.state.pipeline import PipelineState
 from metadata_assets.state.store import StateStore
 

@@ -20,7 +20,7 @@ from metadata_assets.orchestration import checks, execution, internals, results
 from metadata_assets.orchestration.graph import PipelineGraph
 from metadata_assets.orchestration.names import FIRST_DAY_TAG, identifier
 from metadata_assets.orchestration.steps import AssetStep
-from metadata_assets.recipe.loader import Outline
+from metadata_assets.recipe.outline import Outline
 
 CAUSE = "cause"
 _BACKFILL_TAG = "dagster/backfill"

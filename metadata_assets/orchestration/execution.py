@@ -29,7 +29,7 @@ from metadata_assets.orchestration.names import (
 )
 from metadata_assets.orchestration.resources import RESOURCE, Context, OpenedPipeline, OpenPipelines
 from metadata_assets.orchestration.steps import AssetStep
-from metadata_assets.recipe.loader import Outline
+from metadata_assets.recipe.outline import Outline
 
 T = TypeVar("T")
 

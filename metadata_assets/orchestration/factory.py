@@ -30,8 +30,9 @@ from metadata_assets.orchestration.schedules import require_valid_schedules, sch
 from metadata_assets.orchestration.steps import AssetStep, as_assets
 from metadata_assets.orchestration.targets import target_specs
 from metadata_assets.orchestration.translation import Translation, as_function, as_key
-from metadata_assets.recipe.loader import Outline, outline
-from metadata_assets.recipe.members import Finder, Member, namesakes
+from metadata_assets.recipe.finder import Finder
+from metadata_assets.recipe.members import Member, namesakes
+from metadata_assets.recipe.outline import Outline, outline
 
 # Sources that add definitions of their own, through `definitions(outline, translation)`.
 _SOURCE_MODULES = {

@@ -9,7 +9,7 @@ from metadata_assets.orchestration.names import asset_key, identifier
 from metadata_assets.orchestration.schedules import freshness_policy
 from metadata_assets.orchestration.steps import AssetStep
 from metadata_assets.orchestration.translation import Translation, external, translate
-from metadata_assets.recipe.loader import Outline
+from metadata_assets.recipe.outline import Outline
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,8 @@ from metadata_assets.orchestration.orphans import fail_orphans, liveness_tags
 from metadata_assets.orchestration.pruning import prune
 from metadata_assets.orchestration.resources import OpenedPipeline
 from metadata_assets.orchestration.schedules import require_valid_schedules
-from metadata_assets.recipe.loader import Outline, Pipeline
+from metadata_assets.recipe.loader import Pipeline
+from metadata_assets.recipe.outline import Outline
 
 # The command line shows our own log. Dagster's is kept with the run.
 _QUIET: Json = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}

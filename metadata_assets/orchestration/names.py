@@ -5,7 +5,7 @@ import zlib
 
 import dagster as dg
 
-from metadata_assets.recipe.loader import Outline
+from metadata_assets.recipe.outline import Outline
 
 PIPELINE_TAG = "metadata_assets/pipeline"
 FORCE_TAG = "metadata_assets/force"

@@ -8,7 +8,8 @@ import dagster as dg
 
 from metadata_assets.engine import notify
 from metadata_assets.orchestration.names import UI_VARIABLE, identifier
-from metadata_assets.recipe.members import Finder, Member
+from metadata_assets.recipe.finder import Finder
+from metadata_assets.recipe.members import Member
 
 
 def notify_sensors(

@@ -21,8 +21,9 @@ from metadata_assets.orchestration.executors import on_celery
 from metadata_assets.orchestration.internals import IntEnvVar
 from metadata_assets.orchestration.orphans import marked_alive
 from metadata_assets.recipe import lookup
-from metadata_assets.recipe.loader import Outline, Pipeline, from_member, load
+from metadata_assets.recipe.loader import Pipeline, from_member, load
 from metadata_assets.recipe.members import Member
+from metadata_assets.recipe.outline import Outline
 from metadata_assets.state.pipeline import PipelineState
 from metadata_assets.state.store import StateStore
 

@@ -1,7 +1,7 @@
 """How long a sensor waits before it asks again for a run that failed."""
 
 from metadata_assets.core.elapsed import seconds_since
-from metadata_assets.recipe.loader import Outline
+from metadata_assets.recipe.outline import Outline
 
 MAX_PAUSE_SECONDS = 3600
 

@@ -16,7 +16,7 @@ from metadata_assets.orchestration import launch, pruning, results
 from metadata_assets.orchestration.names import asset_key
 from metadata_assets.orchestration.steps import as_assets
 from metadata_assets.recipe.address import RecipeAddress
-from metadata_assets.recipe.loader import outline
+from metadata_assets.recipe.outline import outline
 
 
 def report_without_a_run(recipe: RecipeAddress, reports: Mapping[str, StepReport]) -> None:

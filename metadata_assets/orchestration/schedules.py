@@ -9,7 +9,7 @@ from metadata_assets.core.model.aspects import Json
 from metadata_assets.engine.steps import VERIFICATION
 from metadata_assets.orchestration.names import identifier, job_name
 from metadata_assets.orchestration.orphans import is_under_way
-from metadata_assets.recipe.loader import Outline
+from metadata_assets.recipe.outline import Outline
 from metadata_assets.state.pipeline import PipelineState
 from metadata_assets.state.store import StateStore
 

@@ -18,7 +18,7 @@ from metadata_assets.engine.days import DAILY_VERIFICATION
 from metadata_assets.engine.delivery import shrinking
 from metadata_assets.engine.steps import Step
 from metadata_assets.orchestration.names import asset_key
-from metadata_assets.recipe.loader import Outline
+from metadata_assets.recipe.outline import Outline
 
 _FLAGS = {
     "exact": "Also fail on what only the target has, and on gaps in the proof, as a mirror does.",

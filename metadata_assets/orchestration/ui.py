@@ -11,7 +11,7 @@ from metadata_assets.core.process_group import signal_group
 from metadata_assets.orchestration.launch import dagster_home, open_instance
 from metadata_assets.orchestration.names import LOCATION, UI_VARIABLE, WORKING_DIRECTORY
 from metadata_assets.recipe.files import RECIPES_VARIABLE
-from metadata_assets.recipe.members import Finder
+from metadata_assets.recipe.finder import Finder
 
 
 def serve_ui(recipes: Sequence[Path], host: str, port: int) -> int:

@@ -1,6 +1,12 @@
-"""Puts the faults that pydantic finds into a user's words."""
+"""Puts a recipe's faults into a user's words."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
 
 from pydantic_core import ErrorDetails
+
+from metadata_assets.core.errors import UsageError
 
 
 def place_of(fault: ErrorDetails) -> list[str | int]:
@@ -22,3 +28,18 @@ def explain(fault: ErrorDetails) -> str:
 
 def line_for(fault: ErrorDetails) -> str:
     return f"{'.'.join(map(str, place_of(fault)))}: {explain(fault)}"
+
+
+def usage_error(path: Path, problems: Iterable[str]) -> UsageError:
+    return UsageError("\n".join(f"{path}: {problem}" for problem in problems))
+
+
+@contextmanager
+def errors_led_by(warning: str | None, path: Path) -> Iterator[None]:
+    """A warning about the file's text is the likely cause of an error in its values."""
+    try:
+        yield
+    except UsageError as error:
+        if warning:
+            raise UsageError(f"{path}: {warning}\n{error}") from None
+        raise

@@ -1,17 +1,48 @@
-"""Builds the environments of many recipes at once."""
+"""Finds the connectors that recipes need, and builds their environments."""
 
 import os
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import suppress
 
+from pydantic import ValidationError
+
 from metadata_assets.connectors import environments
+from metadata_assets.connectors.config import ConnectorConfig
+from metadata_assets.connectors.connector import Connector
+from metadata_assets.core import redaction
 from metadata_assets.core.errors import Error
 from metadata_assets.core.model.report import log
-from metadata_assets.recipe.loader import connector_to_install
+from metadata_assets.recipe import variables
+from metadata_assets.recipe.faults import line_for, usage_error
 from metadata_assets.recipe.members import Member
+from metadata_assets.recipe.outline import outline
+from metadata_assets.sources import OfficialSourceChoice, choice_for
+from metadata_assets.transformers import OfficialSettings, PackagedTransformerChoice
 
 _AT_ONCE = min(8, 2 * (os.cpu_count() or 1))
+
+
+def connector_to_install(member: Member) -> Connector | None:
+    """Gives the recipe's connector, if any, without its blocks, whose variables may be unset."""
+    name, written, path = outline(member).source_type, member.written, member.path
+    try:
+        block = variables.expand_all({"connector": written.get("connector")}, member.variables)[
+            "connector"
+        ]
+        redaction.remember_all(block)
+        config = ConnectorConfig.model_validate(block or {})
+    except ValidationError as error:
+        raise usage_error(path, (f"connector.{line_for(it)}" for it in error.errors())) from None
+    except ValueError as error:
+        raise usage_error(path, str(error).splitlines()) from None
+    if choice_for(name, config) is OfficialSourceChoice:
+        return Connector(config, {"type": name})
+    transformers = variables.expand_those_set(
+        written.get("transformers") or [], member.variables.without_providers
+    )
+    found = (PackagedTransformerChoice.find(it["type"]).config for it in transformers)
+    return Connector(config) if OfficialSettings in found else None
 
 
 def install_side_by_side(members: Iterable[Member]) -> None:

@@ -17,9 +17,10 @@ from metadata_assets.core.config.documents import read_document
 from metadata_assets.core.errors import UsageError
 from metadata_assets.core.model.aspects import Json
 from metadata_assets.recipe import files, variables
+from metadata_assets.recipe.finder import Finder
 from metadata_assets.recipe.from_ui import UiRecipe
 from metadata_assets.recipe.lookup import Variables, read_env_file
-from metadata_assets.recipe.members import Finder, Member
+from metadata_assets.recipe.members import Member
 from metadata_assets.recipe.project_file import Project
 
 UI_FOLDER = "datahub_ui"

@@ -16,8 +16,8 @@ from metadata_assets.core.home import home
 from metadata_assets.engine import status
 from metadata_assets.orchestration import launch
 from metadata_assets.orchestration.launch import open_instance
+from metadata_assets.recipe.finder import Finder
 from metadata_assets.recipe.loader import load
-from metadata_assets.recipe.members import Finder
 from tests.support.pipeline import invoke, rest
 from tests.support.project import file_recipe, write
 

@@ -6,8 +6,9 @@ import pytest
 
 from metadata_assets.core.errors import UsageError
 from metadata_assets.recipe.address import RecipeAddress
-from metadata_assets.recipe.loader import connector_to_install, load
-from metadata_assets.recipe.members import only_member
+from metadata_assets.recipe.finder import only_member
+from metadata_assets.recipe.installing import connector_to_install
+from metadata_assets.recipe.loader import load
 from tests.clients.gms.test_session import Session, jwt
 from tests.connectors.recipes import STATEFUL, TEAM, checkpoints, removed, table, tables
 from tests.support.pipeline import deliver, invoke, source, write_recipe

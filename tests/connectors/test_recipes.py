@@ -11,8 +11,10 @@ from metadata_assets.connectors import environments, names
 from metadata_assets.core.errors import UsageError
 from metadata_assets.core.redaction import redact
 from metadata_assets.recipe.address import RecipeAddress
-from metadata_assets.recipe.loader import connector_to_install, load, outline
-from metadata_assets.recipe.members import only_member
+from metadata_assets.recipe.finder import only_member
+from metadata_assets.recipe.installing import connector_to_install
+from metadata_assets.recipe.loader import load
+from metadata_assets.recipe.outline import outline
 from tests.support.pipeline import invoke, source, write_recipe
 
 CONSOLE = source("console")

@@ -3,7 +3,7 @@ import time
 import pytest
 
 from metadata_assets.orchestration.retry_pause import seconds_until_retry
-from metadata_assets.recipe.loader import outline
+from metadata_assets.recipe.outline import outline
 from tests.support.pipeline import source, write_recipe
 
 

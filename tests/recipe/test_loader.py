@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 from metadata_assets.core.errors import UsageError
 from metadata_assets.recipe import variables
-from metadata_assets.recipe.loader import load, outline
+from metadata_assets.recipe.loader import load
+from metadata_assets.recipe.outline import outline
 
 RECIPE = """\
 pipeline_name: copy

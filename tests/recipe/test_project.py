@@ -11,8 +11,10 @@ import yaml
 from metadata_assets.core.errors import UsageError
 from metadata_assets.core.redaction import redact
 from metadata_assets.recipe.address import RecipeAddress
-from metadata_assets.recipe.loader import load, outline
-from metadata_assets.recipe.members import Finder, refuse_namesakes
+from metadata_assets.recipe.finder import Finder
+from metadata_assets.recipe.loader import load
+from metadata_assets.recipe.members import refuse_namesakes
+from metadata_assets.recipe.outline import outline
 from tests.support.project import file_recipe, write
 
 

@@ -3,7 +3,7 @@
 import dagster as dg
 
 from metadata_assets.orchestration.flink import sensors
-from metadata_assets.recipe.loader import outline
+from metadata_assets.recipe.outline import outline
 
 SUCCESS, FAILURE = dg.DagsterRunStatus.SUCCESS, dg.DagsterRunStatus.FAILURE
 

@@ -8,7 +8,8 @@ from metadata_assets.core.model.aspects import Json
 from metadata_assets.core.model.changes import Changes
 from metadata_assets.core.model.results import Kind
 from metadata_assets.recipe.address import RecipeAddress
-from metadata_assets.recipe.members import Finder, selected
+from metadata_assets.recipe.finder import Finder
+from metadata_assets.recipe.members import selected
 from metadata_assets.state.store import StateStore
 from metadata_assets.state.summaries import Summaries
 

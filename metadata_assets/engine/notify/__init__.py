@@ -20,8 +20,9 @@ from metadata_assets.engine.notify import events, message, outbox, sending
 from metadata_assets.engine.notify.audience import Audience
 from metadata_assets.engine.notify.events import RUN, News
 from metadata_assets.recipe.address import RecipeAddress
+from metadata_assets.recipe.finder import Finder, only_member
 from metadata_assets.recipe.loader import Pipeline, load
-from metadata_assets.recipe.members import Finder, Member, only_member, selected
+from metadata_assets.recipe.members import Member, selected
 from metadata_assets.recipe.notify import Recipient
 from metadata_assets.state.notifications import Told
 from metadata_assets.state.pipeline import PipelineState

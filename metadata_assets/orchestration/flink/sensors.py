@@ -17,7 +17,8 @@ from metadata_assets.orchestration.flink import states as flink_states
 from metadata_assets.orchestration.names import UI_VARIABLE, identifier, job_name
 from metadata_assets.orchestration.retry_pause import seconds_until_retry
 from metadata_assets.orchestration.translation import Translation
-from metadata_assets.recipe.loader import Outline, load
+from metadata_assets.recipe.loader import load
+from metadata_assets.recipe.outline import Outline
 from metadata_assets.sources.flink import job_states
 from metadata_assets.sources.flink.cluster import fleet
 from metadata_assets.sources.flink.config import FlinkConfig

@@ -11,7 +11,7 @@ from metadata_assets.engine.context import RunContext
 from metadata_assets.orchestration import execution, results
 from metadata_assets.orchestration.names import identifier, pipeline_tags
 from metadata_assets.orchestration.resources import RESOURCE
-from metadata_assets.recipe.loader import Outline
+from metadata_assets.recipe.outline import Outline
 from metadata_assets.sources.flink import job_states, snapshot
 from metadata_assets.sources.flink.cluster import rest
 from metadata_assets.sources.flink.config import STARTING, STOPPED, FlinkConfig
