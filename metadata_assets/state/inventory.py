@@ -18,6 +18,8 @@ from metadata_assets.state.tables import inventories, supplied_elements, written
 
 ACTIVE_SECONDS = 30 * 86_400
 """A pipeline with no complete run for this long no longer keeps others from removing a key."""
+UNSENT = 0
+"""The digest of a key whose value the target may lack, so that a comparison finds it different."""
 
 _MAX_URN_BYTES = 2000  # Postgres indexes no more. A server takes 512.
 _PAGE_ROWS = 5000
@@ -101,8 +103,8 @@ class Summary(msgspec.Struct, omit_defaults=True):
     is_adopted: bool = False
     """Until a run is complete, unread messages may delete what the earlier copy wrote."""
     compared_at: float = 0
-    being_deleted: list[Key] = []
-    """The source's keys of the entities whose unannounced deletion may not be stored yet."""
+    being_deleted: list[str] = []
+    """The entities whose deletion may not be stored yet."""
     only_annotates: bool = False
     """The pipeline does not list entities as its own, so its `status` keys keep none alive."""
 
@@ -185,6 +187,17 @@ class Inventory:
     def forget_deleted(self) -> None:
         deleted = (_c.inventory == self._id, _IS_MARKED, _c.mark == Mark.DELETED)
         self.store.change(written_keys.delete().where(*deleted))
+
+    def doubt_deletions(self, urns: Iterable[str]) -> None:
+        """Makes a comparison due, which includes what is marked as deleted of these entities."""
+        entries = (it for found in self.of_entities(urns).values() for it in found.values())
+        with self.changing_summary() as summary:
+            summary.compared_at = 0
+            self.put(
+                it._replace(mark=Mark.LIVE, digest=it.digest and UNSENT)
+                for it in entries
+                if it.mark == Mark.DELETED
+            )
 
     def of_entities(self, urns: Iterable[str]) -> defaultdict[str, dict[str, Entry]]:
         """Reads our entries, by URN and aspect."""

@@ -210,8 +210,6 @@ class Batch:
     removals: Literal["streamed", "collected", "approved"] = "streamed"
     """How the guard takes its removals: up to the limit, as part of a set that goes or is held
     whole when the step ends, or with no limit."""
-    unannounced: bool = False
-    """No message names its deletions, so reading the log again may not repeat them."""
 
 
 def prerequisites_first(records: Iterable[Proposal]) -> Iterator[Batch]:

@@ -25,6 +25,10 @@ HOW_TO_APPROVE = (
     "`metadata-assets plan` lists them. To apply them, use `run --force`, the tag "
     "`metadata_assets/force: true` in Dagster's launchpad, or `force` in Airflow."
 )
+_KEPT = (
+    "Entities are back at the source while their deletion was held. They are not deleted, so the "
+    "target keeps their earlier timeseries values."
+)
 
 _DONE = {Mark.TO_SOFT_DELETE: Mark.SOFT_DELETED, Mark.TO_DELETE: Mark.DELETED}
 
@@ -76,6 +80,8 @@ class Guard:
 
     def screen(self, batch: Batch) -> Batch:
         """Gives the batch without the removals that are not ours to make, or that have to wait."""
+        if self._is_mirror:
+            self._keep_returned_entities(batch.records)
         urns = {record.urn for record in batch.records if _removes(record)}
         if not urns:
             self.inventory.put(_entry(it) for it in batch.records if not it.is_timeseries)
@@ -107,6 +113,19 @@ class Guard:
                     ENTITIES_DELETED if record.is_key_aspect else ASPECTS_DELETED
                 )
         return replace(batch, records=passed)
+
+    def _keep_returned_entities(self, records: Sequence[Proposal]) -> None:
+        """Drops the held deletion of each entity that is back, which may have fewer aspects."""
+        inventory = self.inventory
+        if not (records and inventory.summary().held_since):
+            return
+        keys = [it.key for it in records if it.is_key_aspect and it.change_type != "DELETE"]
+        ours = inventory.of_entities(urn for urn, _ in keys)
+        entries = filter(None, (ours[urn].get(aspect) for urn, aspect in keys))
+        if back := [it for it in entries if it.mark == Mark.TO_DELETE]:
+            inventory.doubt_deletions(it.urn for it in back)
+            inventory.forget(it.key for it in back)  # With the time of its former creation.
+            self._report.warn(_KEPT)
 
     def _admits_soft_deletion(self, record: Proposal, now: _Screening) -> bool:
         entry, entries, how = Entry(*_entry(record)), now.ours[record.urn], now.batch.removals
@@ -188,17 +207,17 @@ class Guard:
                 if reasons:
                     it.held_since, it.held_because = it.held_since or time.time(), [*reasons]
 
-    def created_again(self, records: Iterable[Proposal]) -> list[Key]:
-        """Picks the source's keys of the entities that are newer than what the target may hold."""
+    def created_again(self, records: Iterable[Proposal]) -> list[Entry]:
+        """Finds the keys of the entities that are newer than what the target may hold."""
         if not (times := [(record, record.created) for record in records if record.created]):
             return []
         ours = self.inventory.of_entities(record.urn for record, _ in times)
         entries = ((ours[record.urn].get(record.aspect), time) for record, time in times)
         being_deleted = set(self.inventory.summary().being_deleted)
         return [
-            it.source_key
+            it
             for it, time in entries
-            if it and ((it.created or time) < time or it.source_key in being_deleted)
+            if it and ((it.created or time) < time or it.urn in being_deleted)
         ]
 
     def size(self) -> Amount:

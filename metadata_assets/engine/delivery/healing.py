@@ -14,13 +14,11 @@ from metadata_assets.core.scratch import scratch_database
 from metadata_assets.engine.delivery.guard import Guard
 from metadata_assets.sinks.target import ReaderOnDemand
 from metadata_assets.sources.base import Mirrored
-from metadata_assets.state.inventory import WAITING, Entry, Mark
+from metadata_assets.state.inventory import UNSENT, WAITING, Entry, Mark
 
 COMPARED = "num_keys_compared"
 DIFFERING = "num_unannounced_changes"
 
-_UNSENT = 0
-"""The digest of a key until its new value is stored, so that a kill leaves it different."""
 _TABLES = "CREATE TABLE source (urn, aspect, digest); CREATE TABLE ours (urn, aspect, digest)"
 
 
@@ -69,6 +67,10 @@ class Healer:
         `since` is when the run began.
         """
         inventory = self.guard.inventory
+        if interrupted := inventory.summary().being_deleted:  # The log has not repeated these.
+            inventory.doubt_deletions(interrupted)
+            with inventory.changing_summary() as summary:
+                summary.being_deleted = []
         for page in inventory.pages(*WAITING):
             yield from self._look_again(page)
         last = inventory.summary().compared_at
@@ -85,23 +87,27 @@ class Healer:
     def with_lost_deletions(self, log: Iterable[Batch]) -> Iterator[Batch]:
         """An entity that the log creates a second time was deleted, even if no message said so."""
         for batch in log:
-            is_streamed = batch.removals == "streamed"
-            unannounced = batch.records if is_streamed and batch.unannounced else ()
-            if keys := [it.source_key for it in unannounced if it.is_key_aspect]:
-                yield from self._deleting(keys, [batch])
+            if batch.removals != "streamed":
+                yield batch
                 continue
-            yield batch
-            if is_streamed and (keys := self.guard.created_again(batch.records)):
-                yield from self._deleting(keys, self.transformed(self.source.anew(keys)))
+            yield from self._deleting(
+                {it.urn for it in batch.records if it.deletes_entity}, [batch]
+            )
+            if former := self.guard.created_again(batch.records):
+                anew = self.transformed(self.source.anew([it.source_key for it in former]))
+                yield from self._deleting({it.urn for it in former}, anew)
 
-    def _deleting(self, keys: Sequence[Key], batches: Iterable[Batch]) -> Iterator[Batch]:
-        """Remembers the keys until the batches are stored, so that a kill loses no deletion."""
+    def _deleting(self, urns: set[str], batches: Iterable[Batch]) -> Iterator[Batch]:
+        """Remembers the entities until the batches are stored, so that a kill loses no deletion."""
+        if not urns:
+            yield from batches
+            return
         with self.guard.inventory.changing_summary() as summary:
-            summary.being_deleted = list({*summary.being_deleted, *keys})
+            summary.being_deleted = list(urns.union(summary.being_deleted))
         yield from batches
         yield Batch(wait_for="stored")
         with self.guard.inventory.changing_summary() as summary:
-            summary.being_deleted = list(set(summary.being_deleted).difference(keys))
+            summary.being_deleted = list(set(summary.being_deleted) - urns)
 
     def batches_for(self, entries: Sequence[Entry]) -> Iterator[Batch]:
         return self.transformed(self.source.current([entry.source_key for entry in entries]))
@@ -120,7 +126,7 @@ class Healer:
         for batch in self.transformed(self.source.current(keys)):
             digests |= {record.key: record.digest for record in batch.records if record.digest}
             records = [
-                msgspec.structs.replace(it, digest=it.digest and _UNSENT) for it in batch.records
+                msgspec.structs.replace(it, digest=it.digest and UNSENT) for it in batch.records
             ]
             yield replace(batch, records=records, removals="collected")
         yield Batch(wait_for="stored")
@@ -129,7 +135,7 @@ class Healer:
             entry._replace(digest=digests[entry.key])
             for entries in ours.values()
             for entry in entries.values()
-            if entry.key in digests and entry.digest == _UNSENT
+            if entry.key in digests and entry.digest == UNSENT
         )
 
     def _differing(self, *, with_new: bool) -> Iterator[Key]:

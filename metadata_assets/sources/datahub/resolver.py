@@ -6,7 +6,6 @@ the order of messages and their repetition do not matter.
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from datetime import UTC, datetime
 from itertools import chain
 
@@ -55,7 +54,7 @@ class ChangeResolver:
                 if record.urn not in new:  # Only a creation's message comes before its timeseries.
                     record.created = None
             yield from self._values(records)
-        yield replace(self._deletions(self._still_absent(list(absent))), unannounced=True)
+        yield self._deletions(self._still_absent(list(absent)))
 
     def _still_absent(self, absent: list[Key]) -> Iterator[Key]:
         """Finds what to delete for keys that the source lacks: each aspect, or its whole entity."""

@@ -10,8 +10,9 @@ import pytest
 from metadata_assets.core.errors import TransientError
 from metadata_assets.engine import follow
 from metadata_assets.engine.context import opened
+from tests.services.gms.changelog import Version
 from tests.services.topics import until
-from tests.support.mirror import PROPERTIES, let_an_hour_pass, named, tags
+from tests.support.mirror import PROPERTIES, dataset_key, let_an_hour_pass, named, tags
 from tests.support.pipeline import cli, deliver, invoke, rest, write_recipe
 from tests.support.table import START, AspectTable, dataset, status
 
@@ -35,6 +36,13 @@ def exits(mirror, *command):
 
 def row_counts(mirror, urn):
     return [it["rowCount"] for it in mirror.gms.timeseries(urn, "datasetProfile")]
+
+
+def run_with_failing_deletions(mirror, *, after_commit=False):
+    deletes = lambda request: request.action == "delete"  # noqa: E731
+    failing = mirror.gms.faults.fail(503, times=None, when=deletes, after_commit=after_commit)
+    with failing, pytest.raises(TransientError):
+        mirror.run()
 
 
 def test_lost_deletions_and_rollbacks_are_carried_over_within_the_hour(copied, table, gms):
@@ -206,9 +214,7 @@ def test_a_kill_before_a_lost_deletion_is_stored_leaves_nothing_of_it(copied, ta
         table.delete(urn)
     if found_by == "its creation":
         copied.create(urn)
-    refusing = gms.faults.fail(503, times=None, when=lambda request: request.action == "delete")
-    with refusing, pytest.raises(TransientError):
-        copied.run()
+    run_with_failing_deletions(copied)
     if found_by == "another message":
         copied.create(urn)
     copied.profile(urn, 2)
@@ -257,6 +263,76 @@ def test_held_deletions_are_dropped_when_the_source_is_back(copied, table, gms):
     table.execute(table.table.insert(), rows)
     assert [exits(copied, "run", "--force"), exits(copied, "status")] == [0, 0]
     assert len(gms.entities) == COUNT
+
+
+@pytest.mark.parametrize("is_back", ["in the same run", "in a later run"])
+def test_an_entity_that_is_back_while_its_deletion_is_held_leaves_no_aspect_unnoticed(
+    copied, table, is_back
+):
+    urn = dataset(50)
+    for number in range(20):
+        table.delete(dataset(number))
+    copied.profile(urn, 1)
+    assert exits(copied, "run") == 0
+    table.delete(urn)
+    if is_back == "in a later run":
+        assert exits(copied, "run") == 1
+    copied.create(urn)
+    result = invoke("run", copied.recipe)
+    assert (result.returncode, exits(copied, "status")) == (1, 1)
+    assert "Removals held: 1." in result.stderr and "timeseries values" in result.stderr
+    assert exits(copied, "run", "--force") == 0
+    copied.assert_equal()
+    assert_a_repeated_creation_message_deletes_nothing(copied, urn)
+    assert row_counts(copied, urn) == [1]
+
+
+def assert_a_repeated_creation_message_deletes_nothing(mirror, urn):
+    mirror.gms.put(urn, "globalTags", tags("ByHand"))
+    mirror.table.log.written(urn, "datasetKey", Version(json.dumps(dataset_key(urn)).encode()))
+    assert exits(mirror, "run") == 0
+    assert (urn, "globalTags") in mirror.gms.aspects
+
+
+def test_failed_deletions_that_are_then_held_leave_no_aspect_unnoticed(copied, table):
+    for number in range(15):
+        table.delete(dataset(number))
+    run_with_failing_deletions(copied)
+    for number in range(15):
+        copied.create(dataset(number))
+    assert [exits(copied, "run"), exits(copied, "run", "--force")] == [1, 0]
+    copied.assert_equal()
+
+
+@pytest.mark.parametrize("was_stored", [False, True])
+def test_an_entity_that_is_restored_after_a_failed_deletion_is_whole_and_stays(
+    copied, table, was_stored
+):
+    urn = dataset(1)
+    table.write(urn, PROPERTIES, named("last"))
+    of_entity = table.table.select().where(table.table.c.urn == urn)
+    rows = [row._asdict() for row in table.execute(of_entity)]
+    with table.log.losing():
+        table.delete(urn)
+    run_with_failing_deletions(copied, after_commit=was_stored)
+    table.execute(table.table.insert(), rows)
+    copied.run()
+    copied.assert_equal()
+    assert_a_repeated_creation_message_deletes_nothing(copied, urn)
+
+
+def test_a_failed_deletion_is_not_repeated_once_its_own_message_has_been_read(copied, table, gms):
+    urn = dataset(1)
+    copied.configure(commit_state_interval=1)  # The edit is read without the deletion.
+    table.write(urn, PROPERTIES, named("last"))
+    table.delete(urn)
+    run_with_failing_deletions(copied)
+    copied.configure()
+    copied.run()
+    gms.put(urn, "globalTags", tags("ByHand"))
+    copied.create(urn)
+    copied.run()
+    assert (urn, "globalTags") in gms.aspects
 
 
 def test_the_clean_up_of_soft_deleted_entities_has_no_limit(copied, table):
