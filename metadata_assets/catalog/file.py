@@ -202,7 +202,10 @@ class CatalogFile:
             else:
                 # No lock file can be made. Our threads still take turns, since DuckDB refuses
                 # a second connection with other settings.
-                held.enter_context(_read_only_turns.setdefault(self.path, threading.Lock()))
+                turn = _read_only_turns.setdefault(self.path, threading.Lock())
+                while not turn.acquire(timeout=_POLL_SECONDS):
+                    self._wait(deadline, "Another reader holds it.")
+                held.callback(turn.release)
             yield
 
     def _lock(self, suffix: str, deadline: float) -> contextlib.AbstractContextManager[Any]:

@@ -1,3 +1,4 @@
+import contextlib
 import json
 import shlex
 from concurrent.futures import ThreadPoolExecutor
@@ -62,6 +63,16 @@ def test_threads_read_a_catalog_in_a_read_only_folder_at_once(shelf, monkeypatch
     with SINK.reader(shelf.config) as reader, ThreadPoolExecutor(2) as threads:
         reads = [lambda: list(reader.urns("dataset")), lambda: reader.current([(A, "status")])]
         assert [len(it) for it in threads.map(lambda read: read(), reads * 20)] == [1] * 40
+
+
+def test_the_wait_for_a_catalog_in_a_read_only_folder_ends(shelf, monkeypatch):
+    shelf.put(removed(A))
+    monkeypatch.setattr(catalog_file.os, "access", lambda *_: False)
+    monkeypatch.setattr(catalog_file, "LOCK_TIMEOUT_SECONDS", 0.05)
+    file = shelf.config.catalog_file
+    with ThreadPoolExecutor(1) as threads, file.reading():
+        second = threads.submit(contextlib.ExitStack().enter_context, file.reading())
+        assert "Gave up waiting" in str(second.exception(timeout=10))
 
 
 def test_check_changes_nothing_and_finds_what_would_stop_a_run(shelf, tmp_path):

@@ -38,6 +38,10 @@ def row_counts(mirror, urn):
     return [it["rowCount"] for it in mirror.gms.timeseries(urn, "datasetProfile")]
 
 
+def announce_creation(mirror, urn):
+    mirror.table.log.written(urn, "datasetKey", Version(json.dumps(dataset_key(urn)).encode()))
+
+
 def run_with_failing_deletions(mirror, *, after_commit=False):
     deletes = lambda request: request.action == "delete"  # noqa: E731
     failing = mirror.gms.faults.fail(503, times=None, when=deletes, after_commit=after_commit)
@@ -153,6 +157,20 @@ def assert_verify_finds_a_dropped_profile(mirror, urn):
     assert exits(mirror, "verify") == 1
     assert exits(mirror, "verify", "--repair") == 0
     assert row_counts(mirror, urn) == [1]
+
+
+def test_verify_finds_a_profile_that_went_because_its_creation_was_announced_late(copied, table):
+    urn = dataset(1)
+    with table.log.losing():
+        table.delete(urn)
+        copied.create(urn)
+    time.sleep(0.01)  # A value with the creation's own millisecond counts as deleted.
+    copied.profile(urn, 1)
+    copied.run()
+    announce_creation(copied, urn)
+    copied.run()
+    assert [exits(copied, "verify"), exits(copied, "verify", "--repair")] == [1, 0]
+    assert row_counts(copied, urn) == [1]
 
 
 def test_a_profile_that_overtakes_a_creation_is_expected_after_an_edit_and_a_deletion(
@@ -289,7 +307,7 @@ def test_an_entity_that_is_back_while_its_deletion_is_held_leaves_no_aspect_unno
 
 def assert_a_repeated_creation_message_deletes_nothing(mirror, urn):
     mirror.gms.put(urn, "globalTags", tags("ByHand"))
-    mirror.table.log.written(urn, "datasetKey", Version(json.dumps(dataset_key(urn)).encode()))
+    announce_creation(mirror, urn)
     assert exits(mirror, "run") == 0
     assert (urn, "globalTags") in mirror.gms.aspects
 
