@@ -147,7 +147,7 @@ class LogDecoder:
 
 
 def _as_record(log: Any) -> Proposal:
-    """Turns a change log into a record. It holds the new value, so all but a DELETE is UPSERT."""
+    """Makes a record of a change log, which holds the new value even for a patch or a creation."""
     try:
         urn, aspect, system = log["entityUrn"], log["aspectName"], log["systemMetadata"]
         if log["changeType"] == "DELETE":
@@ -155,7 +155,8 @@ def _as_record(log: Any) -> Proposal:
         if not (urn and aspect and log["aspect"]):
             raise ValueError("The change log lacks its URN, its aspect's name or its value.")
         system_json = aspects.dumps(_without_nulls(system)) if system else None
-        return Proposal(urn, aspect, log["aspect"]["value"], system_json)
+        change_type = "RESTATE" if log["changeType"] == "RESTATE" else "UPSERT"
+        return Proposal(urn, aspect, log["aspect"]["value"], system_json, change_type=change_type)
     except (LookupError, TypeError):
         raise ValueError("The message is not a change log. Check `kafka_topic_name`.") from None
 

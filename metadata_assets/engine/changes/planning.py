@@ -34,7 +34,7 @@ from metadata_assets.sinks.base import Limits, one_version_each
 from metadata_assets.sinks.target import HOW_TO_READ, Target
 from metadata_assets.sources.base import Stream
 from metadata_assets.state.changes import KeptChanges
-from metadata_assets.state.inventory import WAITING, Entry, Mark
+from metadata_assets.state.inventory import WAITING, Entry, Inventory, Mark
 from metadata_assets.state.store import scratch_store
 from metadata_assets.transformers import overwritten_aspects
 
@@ -67,14 +67,13 @@ def would_send(
 
 
 @contextmanager
-def trial_guard(run: RunContext, report: Report) -> Iterator[Guard | None]:
-    """Gives a guard over a copy of the inventory, which is thrown away."""
+def trial_inventory(run: RunContext) -> Iterator[Inventory | None]:
+    """Gives a copy of the inventory, which is thrown away."""
     if not ownership.keeps_inventory(run.pipeline):
         yield None
         return
     with scratch_store() as scratch:
-        inventory = run.state.inventory(run.pipeline.target.identity).copied_to(scratch)
-        yield Guard(run.pipeline, inventory, report)
+        yield run.state.inventory(run.pipeline.target.identity).copied_to(scratch)
 
 
 def plans_of_run(
@@ -84,7 +83,8 @@ def plans_of_run(
 
     def sent(report: Report) -> Iterator[Sequence[Proposal]]:
         trial = run.as_dry_run()
-        with trial_guard(run, report) as guard:
+        with trial_inventory(run) as inventory:
+            guard = Guard(run.pipeline, inventory, report) if inventory else None
             for stream in run.pipeline.streams:
                 if stream.windowed or not window:
                     yield from (

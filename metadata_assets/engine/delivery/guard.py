@@ -119,12 +119,12 @@ class Guard:
         inventory = self.inventory
         if not (records and inventory.summary().held_since):
             return
-        keys = [it.key for it in records if it.is_key_aspect and it.change_type != "DELETE"]
-        ours = inventory.of_entities(urn for urn, _ in keys)
-        entries = filter(None, (ours[urn].get(aspect) for urn, aspect in keys))
-        if back := [it for it in entries if it.mark == Mark.TO_DELETE]:
+        keys = [it for it in records if it.is_key_aspect and it.change_type != "DELETE"]
+        ours = inventory.of_entities(it.urn for it in keys).values()
+        held = {it.key for entries in ours for it in entries.values() if it.mark == Mark.TO_DELETE}
+        if back := [it for it in keys if it.key in held]:
             inventory.doubt_deletions(it.urn for it in back)
-            inventory.forget(it.key for it in back)  # With the time of its former creation.
+            inventory.forget(it.key for it in back if it.created)  # To store the new `created`.
             self._report.warn(_KEPT)
 
     def _admits_soft_deletion(self, record: Proposal, now: _Screening) -> bool:

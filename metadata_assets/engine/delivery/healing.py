@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import msgspec
 
 from metadata_assets.core.chunks import chunks
-from metadata_assets.core.model.proposal import Batch, Key, Proposal
+from metadata_assets.core.model.proposal import Batch, Key, Proposal, entity_key
 from metadata_assets.core.model.report import Report
 from metadata_assets.core.scratch import scratch_database
 from metadata_assets.engine.delivery.guard import Guard
@@ -78,11 +78,19 @@ class Healer:
         is_recent = since - self.source.seconds_between_comparisons < last <= time.time()
         if has_losses or not is_recent:
             began = time.time()
-            for keys in chunks(self._differing(with_new=has_losses or self.source.misses_new_keys)):
-                self.report.source.add(DIFFERING, len(keys))
-                yield from self._carry_over(keys)
+            yield from self._compare(has_unread_keys=has_losses or self.source.misses_new_keys)
             with inventory.changing_summary() as summary:
                 summary.compared_at = began
+
+    def _compare(self, *, has_unread_keys: bool) -> Iterator[Batch]:
+        """A key that we lack was restored, unless it is unread, unparsable or was transformed."""
+        with_new = has_unread_keys or not self.guard.pipeline.recipe.transformers
+        for page in chunks(self._differing(with_new=with_new)):
+            self.report.source.add(DIFFERING, len(page))
+            read_before = {key for key, is_new in page if is_new and not has_unread_keys}
+            for batch in self._carry_over([key for key, _ in page]):
+                refused = [it for it in batch.refused if it.record.key not in read_before]
+                yield replace(batch, refused=refused)
 
     def with_lost_deletions(self, log: Iterable[Batch]) -> Iterator[Batch]:
         """An entity that the log creates a second time was deleted, even if no message said so."""
@@ -110,6 +118,11 @@ class Healer:
             summary.being_deleted = list(set(summary.being_deleted) - urns)
 
     def batches_for(self, entries: Sequence[Entry]) -> Iterator[Batch]:
+        """Gives the released removals. After a kill, the target may lack their entities."""
+        inventory = self.guard.inventory
+        ours = inventory.of_entities(it.urn for it in entries if it.key == entity_key(it.urn))
+        doomed = (it for of_entity in ours.values() for it in of_entity.values())
+        inventory.put(it._replace(digest=UNSENT) for it in doomed if it.digest)
         return self.transformed(self.source.current([entry.source_key for entry in entries]))
 
     def _look_again(self, waiting: Sequence[Entry]) -> Iterator[Batch]:
@@ -138,8 +151,8 @@ class Healer:
             if entry.key in digests and entry.digest == UNSENT
         )
 
-    def _differing(self, *, with_new: bool) -> Iterator[Key]:
-        """Lists the source's keys whose value is not the one that we wrote, or that are gone."""
+    def _differing(self, *, with_new: bool) -> Iterator[tuple[Key, bool]]:
+        """Lists the source's keys that have changed or are gone, each with whether it is new."""
         with closing(scratch_database(_TABLES)) as db:
             for entries in self.guard.inventory.pages():
                 rows = [
@@ -151,10 +164,10 @@ class Healer:
             for page in self.source.digests():
                 self.report.source.add(COMPARED, len(page))
                 db.executemany("INSERT INTO source VALUES (?, ?, ?)", [(*k, d) for k, d in page])
-            query = "SELECT urn, aspect FROM (SELECT * FROM ours EXCEPT SELECT * FROM source)"
+            query = "SELECT urn, aspect, 0 FROM (SELECT * FROM ours EXCEPT SELECT * FROM source)"
             if with_new:
                 query += (
-                    " UNION SELECT * FROM "
+                    " UNION SELECT *, 1 FROM "
                     "(SELECT urn, aspect FROM source EXCEPT SELECT urn, aspect FROM ours)"
                 )
-            yield from db.execute(query)
+            yield from (((urn, name), bool(is_new)) for urn, name, is_new in db.execute(query))

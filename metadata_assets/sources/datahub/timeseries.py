@@ -213,6 +213,7 @@ class TopicScan:
             if record.change_type == "DELETE":
                 self.figures.add(DELETIONS)
             else:
+                record.change_type = "UPSERT"
                 place = Place(message.partition(), message.offset(), message.timestamp()[1])
                 values.append(_Value(record, place))
         return values, refused

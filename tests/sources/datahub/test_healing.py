@@ -25,6 +25,8 @@ COUNT = 100
 def copied(mirror):
     for number in range(COUNT):
         mirror.create(dataset(number), START, datasetProperties=named(0))
+    # A recent row keeps the table scan's look-back from reaching the others.
+    mirror.table.write(dataset(COUNT - 1), PROPERTIES, named("recent"))
     mirror.run()
     mirror.gms.requests.clear()
     return mirror
@@ -36,6 +38,10 @@ def exits(mirror, *command):
 
 def row_counts(mirror, urn):
     return [it["rowCount"] for it in mirror.gms.timeseries(urn, "datasetProfile")]
+
+
+def backup_of(table, *where):
+    return [row._asdict() for row in table.execute(table.table.select().where(*where))]
 
 
 def announce_creation(mirror, urn):
@@ -190,7 +196,7 @@ def test_a_profile_that_overtakes_a_creation_is_expected_though_a_replica_lags(c
     copied.profile(dataset("new"), 1)
     copied.create(dataset("new"))
     of_new = table.table.c.urn == dataset("new")
-    rows = [row._asdict() for row in table.execute(table.table.select().where(of_new))]
+    rows = backup_of(table, of_new)
     table.execute(table.table.delete().where(of_new))
     copied.run()
     table.execute(table.table.insert(), rows)
@@ -274,7 +280,7 @@ def test_an_emptied_source_is_held_at_the_limit(copied, table, gms, messages):
 
 
 def test_held_deletions_are_dropped_when_the_source_is_back(copied, table, gms):
-    rows = [row._asdict() for row in table.execute(table.table.select())]
+    rows = backup_of(table)
     table.execute(table.table.delete())
     let_an_hour_pass(copied.recipe)
     assert exits(copied, "run") == 1
@@ -328,8 +334,7 @@ def test_an_entity_that_is_restored_after_a_failed_deletion_is_whole_and_stays(
 ):
     urn = dataset(1)
     table.write(urn, PROPERTIES, named("last"))
-    of_entity = table.table.select().where(table.table.c.urn == urn)
-    rows = [row._asdict() for row in table.execute(of_entity)]
+    rows = backup_of(table, table.table.c.urn == urn)
     with table.log.losing():
         table.delete(urn)
     run_with_failing_deletions(copied, after_commit=was_stored)
@@ -351,6 +356,76 @@ def test_a_failed_deletion_is_not_repeated_once_its_own_message_has_been_read(co
     copied.create(urn)
     copied.run()
     assert (urn, "globalTags") in gms.aspects
+
+
+@pytest.mark.parametrize("has_log", [True, False])
+@pytest.mark.parametrize("aspect", [None, PROPERTIES], ids=["entity", "aspect"])
+def test_what_is_restored_after_its_deletion_is_copied_again(copied, table, has_log, aspect):
+    if not has_log:
+        copied.configure(kafka_connection=None)
+    rows = backup_of(table)
+    table.delete(dataset(1), aspect)
+    copied.run()
+    table.execute(table.table.delete())
+    table.execute(table.table.insert(), rows)
+    let_an_hour_pass(copied.recipe)
+    copied.run()
+    copied.assert_equal()
+
+
+def test_a_comparison_does_not_report_an_unparsable_row_again(mirror, table):
+    mirror.configure(commit_with_parse_errors=True)
+    table.insert([(dataset(1), PROPERTIES, "{", START)])
+    mirror.create(dataset(2))
+    assert exits(mirror, "run") == 1
+    assert invoke("dead-letters", "drop", mirror.recipe, "--all").returncode == 0
+    let_an_hour_pass(mirror.recipe)
+    assert exits(mirror, "run") == 0
+
+
+def test_a_source_that_is_restored_after_an_interrupted_approval_is_copied_again(
+    copied, table, gms
+):
+    rows = backup_of(table)
+    table.execute(table.table.delete())
+    let_an_hour_pass(copied.recipe)
+    assert exits(copied, "run") == 1
+    late = lambda request: request.action == "delete" and len(gms.entities) < 90  # noqa: E731
+    with gms.faults.fail(503, times=None, when=late):
+        assert exits(copied, "run", "--force") == 1
+    table.execute(table.table.insert(), rows)
+    assert exits(copied, "run") == 0
+    copied.assert_equal()
+
+
+def test_restored_indexes_delete_no_entity_that_was_created_again(copied, table, gms):
+    urn = dataset(1)
+    with table.log.losing():
+        table.delete(urn)
+        copied.create(urn)
+    let_an_hour_pass(copied.recipe)
+    copied.run()
+    gms.put(urn, "globalTags", tags("ByHand"))
+    table.restore_indexes()
+    copied.run()
+    assert (urn, "globalTags") in gms.aspects
+
+
+def test_restored_indexes_hide_no_later_deletion_of_an_entity_that_was_held(copied, table):
+    urn, rows = dataset(1), backup_of(table)
+    copied.profile(urn, 1)
+    copied.run()
+    table.execute(table.table.delete())
+    let_an_hour_pass(copied.recipe)
+    assert exits(copied, "run") == 1
+    table.execute(table.table.insert(), rows)
+    table.restore_indexes()
+    copied.run()
+    with table.log.losing():
+        table.delete(urn)
+    copied.create(urn)
+    copied.run()
+    assert row_counts(copied, urn) == []
 
 
 def test_the_clean_up_of_soft_deleted_entities_has_no_limit(copied, table):
