@@ -47,9 +47,12 @@ class Mark(IntEnum):
     """The entity is stale, and is soft-deleted once no other pipeline lists it."""
     PATCHED = 7
     """The key is live, but our last write was a patch, so the rest of its value is not ours."""
+    GONE = 8
+    """A mirror has deleted the key. Only its comparison reads the row, to notice a restore."""
 
 
 WAITING = (Mark.TO_SOFT_DELETE, Mark.TO_DELETE)
+DELETED_MARKS = (Mark.DELETED, Mark.GONE)
 
 
 class Entry(NamedTuple):
@@ -169,8 +172,8 @@ class Inventory:
             f"INSERT INTO {written_keys.name} AS old VALUES {values} "
             "ON CONFLICT (inventory, urn, aspect) DO UPDATE SET mark = excluded.mark, "
             "origin = excluded.origin, digest = coalesce(excluded.digest, old.digest), "
-            f"created = coalesce(CASE WHEN old.mark != {Mark.DELETED:d} THEN old.created END, "
-            "excluded.created)"
+            f"created = coalesce(CASE WHEN old.mark NOT IN ({Mark.DELETED:d}, {Mark.GONE:d}) "
+            "THEN old.created END, excluded.created)"
         )
 
     def forget(self, keys: Iterable[Key]) -> None:
@@ -184,8 +187,11 @@ class Inventory:
                 ours = (table.c.inventory == self._id, table.c.urn.in_(part))
                 self.store.change(table.delete().where(*ours))
 
-    def forget_deleted(self) -> None:
+    def forget_deleted(self, short_lived_types: Sequence[str]) -> None:
+        """Keeps as `GONE` the keys that a mirror compares, unless they are of these types."""
         deleted = (_c.inventory == self._id, _IS_MARKED, _c.mark == Mark.DELETED)
+        kept = (_c.digest.is_not(None), *_not_of_types(short_lived_types))
+        self.store.change(written_keys.update().where(*deleted, *kept).values(mark=Mark.GONE))
         self.store.change(written_keys.delete().where(*deleted))
 
     def doubt_deletions(self, urns: Iterable[str]) -> None:
@@ -202,7 +208,8 @@ class Inventory:
     def of_entities(self, urns: Iterable[str]) -> defaultdict[str, dict[str, Entry]]:
         """Reads our entries, by URN and aspect."""
         found = defaultdict[str, dict[str, Entry]](dict)
-        for entry in map(_entry, self._rows(written_keys, _c.inventory == self._id, urns)):
+        ours = (_c.inventory == self._id) & (_c.mark != Mark.GONE)
+        for entry in map(_entry, self._rows(written_keys, ours, urns)):
             found[entry.urn][entry.aspect] = entry
         return found
 
@@ -225,11 +232,13 @@ class Inventory:
             found[entry.urn].add(entry.aspect)
         return found
 
-    def pages(self, *marks: Mark) -> Iterator[list[Entry]]:
+    def pages(self, *marks: Mark, with_gone: bool = False) -> Iterator[list[Entry]]:
         """Reads all entries, or those with one of these marks. `LIVE` cannot be among them."""
         query = sa.select(written_keys).where(_c.inventory == self._id)
         if marks:
             query = query.where(_IS_MARKED, _c.mark.in_(marks))
+        elif not with_gone:
+            query = query.where(_c.mark != Mark.GONE)
         page = query = query.order_by(_c.urn, _c.aspect).limit(_PAGE_ROWS)
         while rows := self.store.rows(page):
             yield list(map(_entry, rows))
@@ -241,9 +250,8 @@ class Inventory:
 
     def size(self, uncounted_types: Sequence[str], *, only_listed: bool) -> Amount:
         """Counts the live entities and their aspects. A listed entity is one with a `status`."""
-        counted = [_c.inventory == self._id, _c.mark != Mark.DELETED]
-        for name in uncounted_types:
-            counted.append(~_c.urn.between(f"urn:li:{name}:".encode(), f"urn:li:{name};".encode()))
+        counted = [_c.inventory == self._id, _c.mark.not_in(DELETED_MARKS)]
+        counted += _not_of_types(uncounted_types)
         gone = (Mark.SOFT_DELETED, Mark.UNLISTED, Mark.DEFERRED)
         entities = (
             sa.select(sa.func.count().label("aspects"))
@@ -313,6 +321,10 @@ def forget_inventories(store: StateStore, pipeline: str, inactive_since: float) 
                 for table in (written_keys, supplied_elements):
                     store.change(table.delete().where(table.c.inventory == row.id))
                 store.change(inventories.delete().filter_by(id=row.id))
+
+
+def _not_of_types(names: Sequence[str]) -> list[sa.ColumnElement[bool]]:
+    return [~_c.urn.between(f"urn:li:{it}:".encode(), f"urn:li:{it};".encode()) for it in names]
 
 
 def _bytes(name: str) -> bytes:

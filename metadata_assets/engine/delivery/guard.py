@@ -51,6 +51,8 @@ class _Screening:
     batch: Batch
     summary: Summary
     ours: dict[str, Entries]
+    new: set[str]
+    """The entities that had no entry before this batch."""
     theirs: dict[str, set[str]]
     held: dict[Mark, str | None]
     """Why the removals of each kind are held. The reason is None if it was given earlier."""
@@ -92,6 +94,7 @@ class Guard:
             batch,
             summary,
             {urn: ours[urn] for urn in urns},
+            {urn for urn in urns if not ours[urn]},
             inventory.written_by_others(urns),
             {mark: None for mark in WAITING if summary.held_since and inventory.count(mark)},
         )
@@ -133,7 +136,8 @@ class Guard:
         if not (is_stated or self._is_mirror) and "status" in now.theirs[record.urn]:
             now.enter(entry._replace(mark=Mark.DEFERRED))
             return False
-        status = entries.get("status") or (self._is_mirror and next(iter(entries.values()), None))
+        was_mirrored = self._is_mirror and record.urn not in now.new
+        status = entries.get("status") or (was_mirrored and next(iter(entries.values())))
         # A connector's own state may know entities from before the inventory began.
         is_stale = how == "collected" and not self._is_mirror
         is_live = status.mark not in _DONE.values() if status else is_stale

@@ -14,12 +14,22 @@ from metadata_assets.core.scratch import scratch_database
 from metadata_assets.engine.delivery.guard import Guard
 from metadata_assets.sinks.target import ReaderOnDemand
 from metadata_assets.sources.base import Mirrored
-from metadata_assets.state.inventory import UNSENT, WAITING, Entry, Mark
+from metadata_assets.state.inventory import DELETED_MARKS, UNSENT, WAITING, Entry, Mark
 
 COMPARED = "num_keys_compared"
 DIFFERING = "num_unannounced_changes"
 
-_TABLES = "CREATE TABLE source (urn, aspect, digest); CREATE TABLE ours (urn, aspect, digest)"
+_TABLES = """
+CREATE TABLE source (urn, aspect, digest);
+CREATE TABLE written (urn, aspect, digest, is_deleted);
+CREATE VIEW ours AS SELECT urn, aspect, digest FROM written WHERE NOT is_deleted
+"""
+_CHANGED = "SELECT urn, aspect FROM (SELECT * FROM ours EXCEPT SELECT * FROM source)"
+_NEW = "SELECT * FROM (SELECT urn, aspect FROM source EXCEPT SELECT urn, aspect FROM ours)"
+_RESTORED = """
+SELECT urn, aspect FROM source WHERE (urn, aspect) IN
+    (SELECT urn, aspect FROM written WHERE is_deleted EXCEPT SELECT urn, aspect FROM ours)
+"""
 
 
 @dataclass(frozen=True)
@@ -78,19 +88,11 @@ class Healer:
         is_recent = since - self.source.seconds_between_comparisons < last <= time.time()
         if has_losses or not is_recent:
             began = time.time()
-            yield from self._compare(has_unread_keys=has_losses or self.source.misses_new_keys)
+            for keys in chunks(self._differing(with_new=has_losses or self.source.misses_new_keys)):
+                self.report.source.add(DIFFERING, len(keys))
+                yield from self._carry_over(keys)
             with inventory.changing_summary() as summary:
                 summary.compared_at = began
-
-    def _compare(self, *, has_unread_keys: bool) -> Iterator[Batch]:
-        """A key that we lack was restored, unless it is unread, unparsable or was transformed."""
-        with_new = has_unread_keys or not self.guard.pipeline.recipe.transformers
-        for page in chunks(self._differing(with_new=with_new)):
-            self.report.source.add(DIFFERING, len(page))
-            read_before = {key for key, is_new in page if is_new and not has_unread_keys}
-            for batch in self._carry_over([key for key, _ in page]):
-                refused = [it for it in batch.refused if it.record.key not in read_before]
-                yield replace(batch, refused=refused)
 
     def with_lost_deletions(self, log: Iterable[Batch]) -> Iterator[Batch]:
         """An entity that the log creates a second time was deleted, even if no message said so."""
@@ -151,23 +153,17 @@ class Healer:
             if entry.key in digests and entry.digest == UNSENT
         )
 
-    def _differing(self, *, with_new: bool) -> Iterator[tuple[Key, bool]]:
-        """Lists the source's keys that have changed or are gone, each with whether it is new."""
+    def _differing(self, *, with_new: bool) -> Iterator[Key]:
+        """Lists the source's keys that have changed, are gone, or are back after their deletion."""
         with closing(scratch_database(_TABLES)) as db:
-            for entries in self.guard.inventory.pages():
+            for entries in self.guard.inventory.pages(with_gone=True):
                 rows = [
-                    (*entry.source_key, entry.digest)
+                    (*entry.source_key, entry.digest, entry.mark in DELETED_MARKS)
                     for entry in entries
-                    if entry.digest is not None and entry.mark != Mark.DELETED
+                    if entry.digest is not None
                 ]
-                db.executemany("INSERT INTO ours VALUES (?, ?, ?)", rows)
+                db.executemany("INSERT INTO written VALUES (?, ?, ?, ?)", rows)
             for page in self.source.digests():
                 self.report.source.add(COMPARED, len(page))
                 db.executemany("INSERT INTO source VALUES (?, ?, ?)", [(*k, d) for k, d in page])
-            query = "SELECT urn, aspect, 0 FROM (SELECT * FROM ours EXCEPT SELECT * FROM source)"
-            if with_new:
-                query += (
-                    " UNION SELECT *, 1 FROM "
-                    "(SELECT urn, aspect FROM source EXCEPT SELECT urn, aspect FROM ours)"
-                )
-            yield from (((urn, name), bool(is_new)) for urn, name, is_new in db.execute(query))
+            yield from db.execute(f"{_CHANGED} UNION {_NEW if with_new else _RESTORED}")

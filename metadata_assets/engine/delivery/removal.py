@@ -139,7 +139,7 @@ class Removals:
         kept = (self.run.checkpoints(stream).by_name() for stream in self.run.pipeline.streams)
         # A backfill, retry or repair that is under way may revive a key, and then delete it again.
         if not any(checkpoint.catch_up_from for named in kept for checkpoint in named.values()):
-            inventory.forget_deleted()
+            inventory.forget_deleted(limits.UNCOUNTED_TYPES)
         size = self.guard.size()
         with inventory.changing_summary() as summary:
             summary.sizes = limits.with_size(summary, size)

@@ -373,6 +373,48 @@ def test_what_is_restored_after_its_deletion_is_copied_again(copied, table, has_
     copied.assert_equal()
 
 
+@pytest.mark.parametrize("store", ["sqlite", "postgres"])
+def test_entities_that_are_restored_as_soft_deleted_do_not_show(
+    request, monkeypatch, mirror, store
+):
+    table = mirror.table
+    if store == "postgres":
+        url = request.getfixturevalue(store).create_database().url
+        monkeypatch.setenv("METADATA_ASSETS_STATE_URL", url)
+    mirror.create(dataset("live"))
+    for number in range(30):
+        mirror.create(dataset(number), START, status={"removed": True})
+    mirror.run()
+    rows = backup_of(table, table.table.c.urn != dataset("live"))
+    for number in range(30):
+        table.delete(dataset(number))
+    mirror.run()
+    table.execute(table.table.insert(), rows)
+    let_an_hour_pass(mirror.recipe)
+    assert exits(mirror, "run") == 0
+    mirror.assert_equal()
+
+
+def test_a_comparison_copies_nothing_from_before_the_time_of_a_reset(mirror, gms):
+    mirror.create(dataset("old"), START)
+    mirror.create(dataset("recent"))
+    assert exits(mirror, "state", "reset", "--to", "2025-01-01T00:00:00Z") == 0
+    for _ in range(2):
+        mirror.run()
+        let_an_hour_pass(mirror.recipe)
+    assert gms.entities == {dataset("recent")}
+
+
+def test_what_the_target_gets_after_a_deletion_is_its_own(copied, table, gms):
+    table.delete(dataset(1))
+    copied.run()
+    gms.put(dataset(1), "status", status("own"))
+    copied.create(dataset(1), START)
+    table.delete(dataset(1))
+    copied.run()
+    assert dataset(1) in gms.entities
+
+
 def test_a_comparison_does_not_report_an_unparsable_row_again(mirror, table):
     mirror.configure(commit_with_parse_errors=True)
     table.insert([(dataset(1), PROPERTIES, "{", START)])
